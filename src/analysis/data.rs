@@ -1,0 +1,136 @@
+//! A cluster together with its stored runs, and the one scan over them.
+
+use foldhash::HashMap;
+
+use crate::model::Text;
+use crate::model::cluster::Cluster;
+use crate::model::error::Result;
+use crate::model::history::History;
+use crate::model::qos::Qos;
+use crate::model::run;
+use crate::model::time::{Time, Window};
+use crate::model::tree::NodeId;
+use crate::model::tres::Tres;
+use crate::policy::billing::{self, Rate};
+use crate::policy::charge::Factors;
+use crate::store::Store;
+use crate::store::scan::Block;
+
+/// What every question is asked of. A what-if edits `cluster`.
+#[derive(Debug, Clone)]
+pub struct Data {
+    pub store: Store,
+    pub cluster: Cluster,
+}
+
+/// What runs with the same partition, QOS and allocation have in common.
+pub struct Kind<'a> {
+    pub tres: Tres,
+    pub rate: Rate,
+    pub usage_factors: &'a Factors,
+}
+
+/// A run that held resources for more than zero seconds.
+pub struct Held<'a> {
+    /// The association that pays, if the tree has one for it.
+    pub node: Option<NodeId>,
+    /// From its true start to its end, or to the as-of time while it is open.
+    pub span: Window,
+    /// It carries on from a resize.
+    pub is_resumed: bool,
+    pub kind: &'a Kind<'a>,
+    /// Its other columns are at `row` in `block`.
+    pub block: &'a Block,
+    pub row: usize,
+}
+
+impl Held<'_> {
+    /// The seconds within `window` in which the run was not suspended.
+    pub fn active_seconds(&self, window: Window) -> f64 {
+        let part = self.span.clip(window);
+        let intervals = self.block.suspensions.get(self.row);
+        let suspended = if intervals.is_empty() {
+            // sacct gives only the total, which is then spread evenly.
+            self.block.suspended_seconds.get(self.row).unwrap_or(0) as f64 * part.seconds() as f64
+                / self.span.seconds() as f64
+        } else {
+            run::suspensions(intervals).map(|interval| interval.clip(part).seconds()).sum::<i64>() as f64
+        };
+        (part.seconds() as f64 - suspended).max(0.0)
+    }
+}
+
+impl Data {
+    /// Folds every run that touches `window` into one value for each thread.
+    pub fn fold<A: Send>(
+        &self,
+        window: Window,
+        begin: impl Fn() -> A + Sync,
+        step: impl Fn(&mut A, &Held) + Sync,
+    ) -> Result<Vec<A>> {
+        let cluster = &self.cluster;
+        let resizes = self.store.resizes(&cluster.name)?;
+        let factors = self.usage_factors();
+        self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
+            let mut kinds = HashMap::<(i32, i32, i32, usize), Kind>::default();
+            let mut payers = HashMap::<(i32, i32, i32), Option<NodeId>>::default();
+            for row in 0..block.rows {
+                let Some(start) = block.start.get(row) else { continue };
+                let mut span = Window::new(start, block.end.get(row).unwrap_or(cluster.as_of));
+                // After a resize, the new row's start can revert to the job's first. It really begins at its submit time.
+                let resumed = block.submit.get(row).filter(|&submit| {
+                    !resizes.is_empty()
+                        && start <= submit
+                        && block.job_id.get(row).is_some_and(|id| resizes.contains(&(id, submit)))
+                });
+                span.from = resumed.unwrap_or(start);
+                if span.seconds() == 0 || span.to < window.from || span.from > window.to {
+                    continue;
+                }
+                let era = cluster.settings.index_at(span.from);
+                let kind = kinds
+                    .entry((block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era))
+                    .or_insert_with(|| {
+                        let tres = Tres::from_stored(block.tres_alloc.get(row));
+                        Kind {
+                            rate: billing::rate(&tres, block.partition.get(row), cluster.settings.at(span.from)),
+                            usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
+                            tres,
+                        }
+                    });
+                if kind.tres.is_empty() {
+                    continue;
+                }
+                let node = match block.assoc_id.get(row) {
+                    // Where associations are not enforced, a job can run without one, and no one is charged.
+                    Some(0) => None,
+                    id => id.and_then(|id| cluster.roster.find_id(id)).or_else(|| {
+                        let names = (block.account.code(row), block.user.code(row), block.partition.code(row));
+                        let find = || {
+                            cluster.roster.payer(block.account.get(row), block.user.get(row), block.partition.get(row))
+                        };
+                        *payers.entry(names).or_insert_with(find)
+                    }),
+                };
+                step(total, &Held { node, span, is_resumed: resumed.is_some(), kind, block, row });
+            }
+        })
+    }
+
+    fn usage_factors(&self) -> HashMap<Text, Vec<(Time, f64)>> {
+        let steps = |(name, history): (&Text, &History<Qos>)| {
+            let mut steps: Vec<_> = history.rows().iter().map(|row| (row.valid_from, row.value.usage_factor)).collect();
+            steps.dedup_by_key(|step| step.1);
+            (name.clone(), steps)
+        };
+        self.cluster.qos.iter().map(steps).collect()
+    }
+
+    /// The time that the stored runs cover.
+    pub fn extent(&self) -> Window {
+        let as_of = self.cluster.as_of;
+        self.store
+            .times(&self.cluster.name)
+            .map_or(Window::new(as_of, as_of), |times| Window::new(times.from.min(times.to), times.to))
+    }
+}

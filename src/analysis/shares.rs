@@ -1,0 +1,157 @@
+//! Usage and fairshare at any instants, under any formulas.
+
+use super::data::Data;
+use super::ledger::{self, Counter, Doubts, Ledger, Measure, Rules};
+use super::spending::Budgets;
+use crate::model::cluster::Cluster;
+use crate::model::error::{Error, Result};
+use crate::model::settings::{Settings, assumption};
+use crate::model::time::{Time, Window};
+use crate::model::tree::Tree;
+use crate::model::tres::BILLING;
+use crate::policy::charge::{Charge, Clock};
+use crate::policy::formula::budget::{self, Spending};
+use crate::policy::formula::classic::{self, Blend};
+use crate::policy::formula::{Formula, Standing, fair_tree};
+
+/// The counters of one scan, from which a snapshot at each of its instants can be made.
+pub struct Timeline<'a> {
+    cluster: &'a Cluster,
+    raw_usage: Ledger,
+    budgets: Option<(Budgets, Vec<Ledger>)>,
+    pub doubts: Doubts,
+    /// What the reader should know before trusting the numbers.
+    pub notes: Vec<String>,
+}
+
+/// The cluster at one instant, with everything that a formula reads. Vectors are indexed by `NodeId`.
+pub struct Snapshot<'a> {
+    pub cluster: &'a Cluster,
+    pub at: Time,
+    pub tree: Tree,
+    pub settings: &'a Settings,
+    /// In billing-seconds, descendants included.
+    pub raw_usage: Vec<f64>,
+    /// The same before the running jobs' last calculation period.
+    settled_usage: Vec<f64>,
+    /// For the accounts that have a budget of their own.
+    pub spending: Vec<Option<Spending>>,
+}
+
+impl<'a> Timeline<'a> {
+    /// Scans for what `formulas` need at `instants`.
+    pub fn new(data: &'a Data, instants: &[Time], formulas: &[Formula]) -> Result<Self> {
+        let cluster = &data.cluster;
+        if formulas.iter().any(Formula::needs_capacity) && cluster.sizes.is_empty() {
+            return Err(Error::new(format!(
+                "the size of {} is not known, so no capacity formula can be used",
+                cluster.name
+            ))
+            .hint("it comes from slurmdbd's events: use `sfair pull` or `sfair import dump`"));
+        }
+        let budgets = formulas.iter().any(Formula::needs_budgets).then(|| Budgets::new(cluster));
+        let mut counters = budgets.as_ref().map(|budgets| budgets.counters(cluster, instants)).unwrap_or_default();
+        counters.insert(0, Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: instants.to_vec() });
+        let (mut ledgers, doubts) = ledger::tally(data, &counters)?;
+        let raw_usage = ledgers.remove(0);
+        let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
+        let notes = notes(cluster, last, doubts, budgets.as_ref());
+        Ok(Self { cluster, raw_usage, budgets: budgets.map(|budgets| (budgets, ledgers)), doubts, notes })
+    }
+
+    /// `at` must be one of the instants that were scanned for.
+    pub fn snapshot(&self, at: Time) -> Snapshot<'a> {
+        let tree = self.cluster.roster.tree_at(at);
+        let spending = match &self.budgets {
+            Some((budgets, ledgers)) => budgets.spending(self.cluster, ledgers, &tree, at),
+            None => vec![None; tree.size()],
+        };
+        Snapshot {
+            cluster: self.cluster,
+            at,
+            settings: self.cluster.settings.at(at),
+            raw_usage: tree.totals(&self.raw_usage.own(at, Charge::total)),
+            settled_usage: tree.totals(&self.raw_usage.own(at, |charge| charge.settled)),
+            spending,
+            tree,
+        }
+    }
+}
+
+impl Snapshot<'_> {
+    pub fn standings(&self, formula: &Formula) -> Result<Vec<Standing>> {
+        let (tree, dampening) = (&self.tree, self.settings.dampening);
+        let delivered = || classic::of_delivered(tree, &self.raw_usage, &self.settled_usage);
+        let capacity = |whole_period| classic::of_capacity(&self.raw_usage, self.capacity(whole_period));
+        Ok(match formula {
+            Formula::Slurm => return self.standings(&Formula::configured(self.settings)),
+            Formula::FairTree => fair_tree::standings(tree, &self.raw_usage),
+            Formula::Classic => classic::standings(tree, &delivered(), Blend::Classic, dampening),
+            Formula::DepthOblivious => classic::standings(tree, &delivered(), Blend::DepthOblivious, dampening),
+            Formula::Capacity => classic::standings(tree, &capacity(true), Blend::Classic, dampening),
+            Formula::CapacityToDate => classic::standings(tree, &capacity(false), Blend::Classic, dampening),
+            Formula::Budget => budget::standings(tree, &self.spending, budget::linear),
+            Formula::BudgetExp => budget::standings(tree, &self.spending, budget::exponential),
+        })
+    }
+
+    /// The billing-seconds that the cluster could have delivered since the last reset, decayed as usage is.
+    /// Without decay, `whole_period` adds the rest of the reset period, at today's size.
+    pub fn capacity(&self, whole_period: bool) -> f64 {
+        let period = self.settings.reset_period.map(|period| period.around(self.at, self.cluster.zone));
+        let past = Window::new(period.map_or(Time::DAWN, |period| period.from), self.at);
+        let clock = Clock::new(self.settings.half_life, self.settings.calc_period);
+        let so_far: f64 = self
+            .cluster
+            .capacity(BILLING)
+            .map(|(held, size)| size * clock.charge(held.clip(past), self.at).total())
+            .sum();
+        let to_come =
+            period.filter(|_| whole_period && self.settings.half_life == 0).map_or(0, |period| period.to - self.at);
+        let size_now = self
+            .cluster
+            .capacity(BILLING)
+            .take_while(|(held, _)| held.from <= self.at)
+            .last()
+            .map_or(0.0, |(_, size)| size);
+        so_far + size_now * to_come as f64
+    }
+}
+
+fn notes(cluster: &Cluster, at: Time, doubts: Doubts, budgets: Option<&Budgets>) -> Vec<String> {
+    let settings = cluster.settings.at(at);
+    let mut notes = Vec::new();
+    if settings.assumed {
+        notes.push(assumption(&cluster.name));
+    }
+    if at > cluster.as_of {
+        notes.push(format!("the data ends on {}; no job is counted after that", cluster.as_of.spoken(cluster.zone)));
+    }
+    if doubts.stored_rate > 0 {
+        let why = if settings.partitions.is_empty() {
+            "no partition's TRESBillingWeights are known"
+        } else {
+            "the TRESBillingWeights have changed since they ran"
+        };
+        notes.push(format!(
+            "{} runs are charged at their stored billing, which lacks its fraction: {why}",
+            doubts.stored_rate
+        ));
+    }
+    if doubts.unattributed > 0 {
+        notes.push(format!(
+            "{} runs belong to no association in the tree, and are charged to no one",
+            doubts.unattributed
+        ));
+    }
+    match budgets {
+        Some(budgets) if budgets.is_empty() => notes.push("no account has a GrpTRESMins, so none has a budget".into()),
+        Some(_) if settings.reset_period.is_none() => {
+            notes.push(
+                "PriorityUsageResetPeriod is NONE, so each GrpTRESMins counts once, over all stored history".into(),
+            );
+        }
+        _ => {}
+    }
+    notes
+}

@@ -1,0 +1,188 @@
+//! Wall time by any keys, clipped to a window.
+
+use std::collections::BTreeMap;
+
+use chrono::Datelike;
+use foldhash::HashMap;
+
+use super::data::{Data, Held};
+use crate::model::Text;
+use crate::model::association::AssocKey;
+use crate::model::error::{Error, Result};
+use crate::model::time::{Period, Time, Window};
+use crate::model::tres::{BILLING, CPU, GPU};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Key {
+    Cluster,
+    Account,
+    User,
+    Partition,
+    Qos,
+    Day,
+    /// ISO weeks, from Monday
+    Week,
+    Month,
+}
+
+impl Key {
+    pub fn name(self) -> &'static str {
+        ["cluster", "account", "user", "partition", "qos", "day", "week", "month"][self as usize]
+    }
+
+    fn period(self) -> Option<Period> {
+        match self {
+            Self::Day => Some(Period::Day),
+            Self::Week => Some(Period::IsoWeek),
+            Self::Month => Some(Period::Month),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Question {
+    pub window: Window,
+    pub by: Vec<Key>,
+    /// Only runs whose key has one of the names.
+    pub only: Vec<(Key, Vec<String>)>,
+    /// Accounts include their descendants.
+    pub tree: bool,
+    /// TRES beside CPUs, GPUs and billing.
+    pub extra_tres: Vec<Text>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Group {
+    /// In the order of the question's keys.
+    pub names: Vec<Text>,
+    pub runs: u64,
+    /// CPU, GPU and billing seconds, then those of the extra TRES.
+    pub seconds: Vec<f64>,
+    /// The CPU-seconds that the cluster could deliver in the group's time; 0 if that is not known.
+    pub capacity: f64,
+}
+
+impl Group {
+    fn absorb(&mut self, runs: u64, seconds: impl ExactSizeIterator<Item = f64>) {
+        self.runs += runs;
+        self.seconds.resize(seconds.len(), 0.0);
+        self.seconds.iter_mut().zip(seconds).for_each(|(sum, seconds)| *sum += seconds);
+    }
+}
+
+/// A group while scanning: the account, user, partition and QOS that it is told by, and its stretch of time.
+type Slot = ([Text; 4], usize);
+const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
+
+/// The groups with any run, in order of their names.
+pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
+    let stretches = stretches(data, question);
+    let lineages = if question.tree { lineages(data, question.window.to) } else { HashMap::default() };
+    let lineage = |account: &str| lineages.get(account).cloned().unwrap_or_else(|| vec![account.into()]);
+    let is_wanted = |key: Key, name: &str| {
+        let passes = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
+        question.only.iter().filter(|(filter, _)| *filter == key).all(|(_, names)| match lineages.get(name) {
+            Some(lineage) if key == Key::Account => lineage.iter().any(|account| passes(names, account)),
+            _ => passes(names, name),
+        })
+    };
+    let tres: Vec<&str> = [CPU, GPU, BILLING].into_iter().chain(question.extra_tres.iter().map(Text::as_str)).collect();
+    let grouped = NAMED.map(|key| question.by.contains(&key));
+    let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
+        let names = [&run.block.account, &run.block.user, &run.block.partition, &run.block.qos]
+            .map(|column| column.get(run.row));
+        if !question.only.is_empty() && !NAMED.into_iter().zip(names).all(|(key, name)| is_wanted(key, name)) {
+            return;
+        }
+        let first = stretches.partition_point(|stretch| stretch.to <= run.span.from);
+        for (index, stretch) in
+            stretches.iter().enumerate().skip(first).take_while(|(_, stretch)| stretch.from < run.span.to)
+        {
+            let slot =
+                (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
+            let seconds = run.active_seconds(*stretch);
+            groups.entry(slot).or_default().absorb(1, tres.iter().map(|tres| count(run, tres) * seconds));
+        }
+    })?;
+
+    let mut groups = BTreeMap::<Vec<Text>, Group>::new();
+    for ((mut names, index), part) in parts.into_iter().flatten() {
+        let stretch = stretches[index];
+        let accounts = if grouped[0] { lineage(&names[0]) } else { vec![Text::default()] };
+        for account in accounts.into_iter().filter(|account| !grouped[0] || is_wanted(Key::Account, account)) {
+            names[0] = account;
+            let label = |key: &Key| {
+                NAMED
+                    .iter()
+                    .position(|named| named == key)
+                    .map_or_else(|| label(data, *key, stretch.from), |place| names[place].clone())
+            };
+            let group = groups.entry(question.by.iter().map(label).collect()).or_default();
+            group.absorb(part.runs, part.seconds.iter().copied());
+            group.capacity =
+                data.cluster.capacity_seconds(CPU, stretch.clip(Window::new(Time::DAWN, data.cluster.as_of)));
+        }
+    }
+    Ok(groups.into_iter().map(|(names, group)| Group { names, ..group }).collect())
+}
+
+/// `billing` is Slurm's integer, as in `sreport`; sources without it get what Slurm would have stored.
+fn count(run: &Held, tres: &str) -> f64 {
+    match run.kind.tres.count(tres) {
+        0 if tres == BILLING => run.kind.rate.per_second.floor(),
+        count => count as f64,
+    }
+}
+
+/// The window, cut wherever one of the calendar keys changes.
+fn stretches(data: &Data, question: &Question) -> Vec<Window> {
+    let Some(stored) = data.store.times(&data.cluster.name) else { return Vec::new() };
+    let covered = question.window.clip(stored);
+    let periods = question.by.iter().filter_map(|key| key.period());
+    let cuts = periods
+        .flat_map(|period| period.covering(covered, data.cluster.zone))
+        .flat_map(|period| [period.from, period.to]);
+    let mut edges: Vec<Time> = cuts.map(|cut| cut.clamp(question.window.from, question.window.to)).collect();
+    if question.by.iter().all(|key| key.period().is_none()) {
+        edges = vec![question.window.from, question.window.to];
+    }
+    edges.sort();
+    edges.dedup();
+    edges.windows(2).map(|pair| Window::new(pair[0], pair[1])).collect()
+}
+
+/// A day and a week are named by their first date.
+fn label(data: &Data, key: Key, time: Time) -> Text {
+    let zone = data.cluster.zone;
+    match key.period().map(|period| period.around(time, zone).from.date(zone)) {
+        Some(first) if key == Key::Month => format!("{}-{:02}", first.year(), first.month()).into(),
+        Some(first) => first.to_string().into(),
+        None => data.cluster.name.as_str().into(),
+    }
+}
+
+/// Each account's name, followed by its ancestors', in the tree at the window's end.
+fn lineages(data: &Data, at: Time) -> HashMap<Text, Vec<Text>> {
+    let tree = data.cluster.roster.tree_at(at);
+    let account = |node| tree.association(node).account.clone();
+    let accounts = (0..tree.size()).filter(|&node| !tree.association(node).is_user());
+    accounts.map(|node| (account(node), tree.path_up(node).map(account).collect())).collect()
+}
+
+/// Refuses a filter that matches nothing because its account or user does not exist.
+pub fn check_names(data: &Data, question: &Question) -> Result<()> {
+    let keys: Vec<AssocKey> =
+        data.cluster.roster.histories().iter().map(|history| history.last().value.key()).collect();
+    for (key, names) in question.only.iter().filter(|(key, _)| [Key::Account, Key::User].contains(key)) {
+        let known = || {
+            keys.iter()
+                .map(|known| if *key == Key::User { &known.user } else { &known.account })
+                .filter(|name| !name.is_empty())
+        };
+        if let Some(name) = names.iter().find(|name| !known().any(|known| known.eq_ignore_ascii_case(name))) {
+            return Err(Error::unknown(key.name(), name, known()));
+        }
+    }
+    Ok(())
+}

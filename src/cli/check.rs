@@ -1,0 +1,63 @@
+use clap::Args;
+
+use super::{Context, Outcome, terminal};
+use crate::model::error::Result;
+use crate::render::number::counted;
+use crate::render::table::{Column, Format, Table};
+use crate::store::check;
+use crate::store::lock::Lock;
+use crate::store::manifest::Entry;
+
+/// Verify the store: every file's checksum and rows, and that no run is there twice
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair check\n  sfair check --repair && sfair pull --full")]
+pub struct Check {
+    /// Drop damaged and stray files, so that a pull or import can bring their rows back
+    #[arg(long)]
+    repair: bool,
+}
+
+impl Check {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let mut verdict = check::check(&context.store_path)?;
+        if self.repair && !verdict.faults.is_empty() {
+            let dropped = check::repair(&Lock::acquire(&context.store_path)?)?;
+            let note = |entry: &Entry| {
+                format!(
+                    "dropped {} with {} of {}; pull or import them again",
+                    entry.path,
+                    counted(entry.rows, "row"),
+                    entry.cluster
+                )
+            };
+            terminal::notes(dropped.iter().map(note));
+            verdict = check::check(&context.store_path)?;
+        }
+        let outcome = Outcome::finding_if(!verdict.faults.is_empty());
+        if context.format != Format::Table {
+            let columns = ["cluster", "path", "problem", "remedy"].map(Column::data).into();
+            let rows = verdict
+                .faults
+                .into_iter()
+                .map(|fault| [fault.cluster, fault.path, fault.problem, fault.remedy].map(Into::into).into());
+            context.print("", Table::new(columns, rows))?;
+        } else if outcome == Outcome::Done {
+            terminal::print_text(&format!(
+                "The store is sound: {} in {}.",
+                counted(verdict.runs, "run"),
+                counted(verdict.files, "file")
+            ))?;
+        } else {
+            let lines = verdict
+                .faults
+                .iter()
+                .map(|fault| format!("\n{}\n  {}\n  To repair: {}.\n", fault.path, fault.problem, fault.remedy));
+            terminal::print_text(&format!(
+                "The store is damaged: {}.\n{}",
+                counted(verdict.faults.len(), "fault"),
+                lines.collect::<String>()
+            ))?;
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,32 @@
+use clap::Args;
+
+use super::args::At;
+use super::{Context, Outcome, terminal};
+use crate::analysis::shares::Timeline;
+use crate::model::error::Result;
+use crate::render;
+
+/// Put fairshare formulas side by side
+#[derive(Args)]
+#[command(after_help = "Example:\n  sfair compare --formulas slurm,budget,capacity --at 2026-03-03T12:00")]
+pub struct Compare {
+    /// The formulas, as `sfair shares --help` lists them
+    #[arg(long, value_delimiter = ',', default_value = "slurm,budget", value_name = "F,G")]
+    formulas: Vec<String>,
+    #[command(flatten)]
+    at: At,
+}
+
+impl Compare {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let formulas = context.formulas(&self.formulas)?;
+        let data = context.data()?;
+        let at = self.at.resolve(&data.cluster)?;
+        let timeline = Timeline::new(&data, &[at], &formulas)?;
+        terminal::notes(&timeline.notes);
+        let snapshot = timeline.snapshot(at);
+        let table = render::shares::comparison(&snapshot, &formulas, snapshot.tree.walk().collect())?;
+        context.print(&format!("Fairshare on {}", render::shares::caption(&snapshot)), table)?;
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,147 @@
+//! What every command starts from: the global flags, the config file and the store.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::terminal;
+use crate::analysis::data::Data;
+use crate::config::{self, Config};
+use crate::model::association::AssocKey;
+use crate::model::cluster::{Cluster, UsageReset};
+use crate::model::error::{Error, Result};
+use crate::model::time::{Time, parse_zone};
+use crate::policy::formula::Formula;
+use crate::render::table::{Format, Table};
+use crate::source::input::Input;
+use crate::store::Store;
+
+const DEFAULT_CONFIGS: [&str; 2] = ["sfair.toml", "/etc/sfair/sfair.toml"];
+const DEFAULT_STORE: &str = "sfair-store";
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// The store's folder [default: `store` in the config file, else ./sfair-store]
+    #[arg(long, global = true, env = "SFAIR_STORE", value_name = "DIR", hide_env_values = true)]
+    pub store: Option<PathBuf>,
+    /// The config file [default: ./sfair.toml or /etc/sfair/sfair.toml, if there is one]
+    #[arg(long, global = true, env = "SFAIR_CONFIG", value_name = "FILE", hide_env_values = true)]
+    pub config: Option<PathBuf>,
+    /// The cluster; not needed when there is only one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// How to print results
+    #[arg(long, global = true, value_enum, default_value_t)]
+    pub format: Format,
+}
+
+pub struct Context {
+    pub config: Config,
+    pub store_path: PathBuf,
+    /// As given with `--cluster`.
+    pub cluster: Option<String>,
+    pub format: Format,
+    pub now: Time,
+}
+
+impl Context {
+    pub fn new(globals: Globals) -> Result<Self> {
+        let path =
+            globals.config.clone().or_else(|| DEFAULT_CONFIGS.iter().map(PathBuf::from).find(|path| path.is_file()));
+        let read = |path: &Path| Config::parse(path, &Input::open(path)?.into_text()?);
+        Ok(Self::with_config(globals, path.as_deref().map(read).transpose()?.unwrap_or_default()))
+    }
+
+    pub fn with_config(globals: Globals, config: Config) -> Self {
+        Self {
+            store_path: globals.store.or_else(|| config.store.clone()).unwrap_or_else(|| DEFAULT_STORE.into()),
+            config,
+            cluster: globals.cluster,
+            format: globals.format,
+            now: Time(chrono::Utc::now().timestamp()),
+        }
+    }
+
+    pub fn store(&self) -> Result<Store> {
+        Store::open(&self.store_path)
+    }
+
+    /// The one cluster that the command is about.
+    pub fn data(&self) -> Result<Data> {
+        let store = self.store()?;
+        self.data_of(&store, store.choose_cluster(self.cluster.as_deref())?)
+    }
+
+    /// The cluster that `--cluster` names, or else every cluster.
+    pub fn all_data(&self, store: &Store) -> Result<Vec<Data>> {
+        match &self.cluster {
+            Some(name) => Ok(vec![self.data_of(store, store.choose_cluster(Some(name))?)?]),
+            None => store.cluster_names().map(|name| self.data_of(store, name)).collect(),
+        }
+    }
+
+    /// A stored cluster, with what the config file adds to it.
+    pub fn data_of(&self, store: &Store, name: &str) -> Result<Data> {
+        let mut cluster = store.cluster(name)?;
+        if let Some(own) = self.config.cluster(name) {
+            let in_config = |error: Error| error.at(format!("[cluster.{name}] in the config file"));
+            cluster.zone = own.timezone.as_deref().map_or(Ok(cluster.zone), parse_zone).map_err(in_config)?;
+            cluster.usage_resets = own
+                .usage_resets
+                .iter()
+                .map(|reset| usage_reset(&cluster, reset))
+                .collect::<Result<_>>()
+                .map_err(in_config)?;
+        }
+        Ok(Data { store: store.clone(), cluster })
+    }
+
+    /// The formulas with these names, each once.
+    pub fn formulas<S: AsRef<str>>(&self, names: &[S]) -> Result<Vec<Formula>> {
+        let mut formulas = Vec::new();
+        for name in names {
+            let formula = self.formula(name.as_ref())?;
+            if !formulas.contains(&formula) {
+                formulas.push(formula);
+            }
+        }
+        Ok(formulas)
+    }
+
+    pub fn formula(&self, name: &str) -> Result<Formula> {
+        Formula::named(name)
+    }
+
+    /// Prints a table in the chosen format. Only people get the caption.
+    pub fn print(&self, caption: &str, table: Table) -> Result<()> {
+        if self.format == Format::Table && !caption.is_empty() {
+            terminal::print_text(caption)?;
+        }
+        terminal::print(|out| table.write(self.format, out))
+    }
+}
+
+fn usage_reset(cluster: &Cluster, reset: &config::UsageReset) -> Result<UsageReset> {
+    let keys = || cluster.roster.histories().iter().map(|history| history.last().value.key());
+    let is_meant = |key: &AssocKey| {
+        key.account.eq_ignore_ascii_case(&reset.account)
+            && key.user.eq_ignore_ascii_case(&reset.user)
+            && reset.partition.as_ref().is_none_or(|partition| key.partition == partition)
+    };
+    let unknown = || match keys()
+        .filter(|key| key.account.eq_ignore_ascii_case(&reset.account))
+        .map(|key| key.user)
+        .collect::<Vec<_>>()
+    {
+        users if users.is_empty() => Error::unknown("account", &reset.account, keys().map(|key| key.account)),
+        users => Error::unknown(
+            &format!("user of {}", reset.account),
+            &reset.user,
+            users.iter().filter(|user| !user.is_empty()),
+        ),
+    };
+    // Without a partition, Slurm too resets only the user's first association in the account.
+    let node = keys().position(|key| is_meant(&key)).ok_or_else(|| unknown().at("usage_resets"))?;
+    Ok(UsageReset { at: Time::parse(&reset.at, cluster.zone).map_err(|error| error.at("usage_resets"))?, node })
+}

@@ -1,0 +1,40 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::cli::Context;
+use crate::cli::ingest::{Ingest, IngestArgs, Written};
+use crate::model::error::Result;
+use crate::source::input::Input;
+use crate::source::slurmdb::dump::Dump;
+use crate::source::slurmdb::{self, Request};
+use crate::store::lock::Lock;
+
+/// Read mysqldump or mariadb-dump output of slurmdbd's database, plain or gzip
+#[derive(Args)]
+#[command(after_help = "Example:
+  mysqldump --single-transaction slurm_acct_db | gzip > slurm_acct_db.sql.gz
+  sfair import dump slurm_acct_db.sql.gz --slurm-conf slurm.conf --timezone Europe/Berlin")]
+pub struct ImportDump {
+    /// The dump; - is stdin
+    file: PathBuf,
+    #[command(flatten)]
+    ingest: IngestArgs,
+}
+
+impl ImportDump {
+    pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
+        import(context, &Ingest::new(context, &self.ingest, lock)?, lock, Input::open(&self.file)?)
+    }
+}
+
+pub fn import(context: &Context, ingest: &Ingest, lock: &Lock, input: Input) -> Result<Written> {
+    let cluster = context.cluster.as_deref();
+    ingest.run("Importing", |sink| {
+        let mut dump = Dump::read(input, lock.root())?;
+        let request =
+            Request { cluster, resume: &BTreeMap::new(), taken_at: dump.latest, now: dump.latest.unwrap_or_default() };
+        slurmdb::read(&mut dump, &request, sink)
+    })
+}

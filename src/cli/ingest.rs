@@ -1,0 +1,254 @@
+//! What `pull` and every `import` share: their flags, and the way from a source into the store.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+use chrono_tz::Tz;
+use clap::Args;
+
+use super::args::time_flag;
+use super::{Context, Outcome, terminal};
+use crate::model::delivery::{Piece, Sink};
+use crate::model::error::{Error, Result};
+use crate::model::settings::assumption;
+use crate::model::time::{Time, parse_zone};
+use crate::render::table::{Cell, Column, Style, Table};
+use crate::source::slurm_conf::{self, Conf};
+use crate::store::lock::Lock;
+use crate::store::manifest;
+use crate::store::merge::{Merge, Merged, Terms};
+use crate::store::{SettingsFrom, SettingsUpdate, Store};
+
+/// Enough pieces for the source to keep reading while the store writes a file.
+const PIECES_IN_FLIGHT: usize = 48;
+
+#[derive(Args, Default)]
+pub struct IngestArgs {
+    /// The cluster's time zone, such as Europe/Berlin [default: the stored one, else this machine's]
+    #[arg(long, value_name = "ZONE")]
+    pub timezone: Option<String>,
+    /// slurm.conf, or saved output of `scontrol show config` or `scontrol show partition`; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub slurm_conf: Vec<PathBuf>,
+    /// When the data was taken; open runs count up to it [default: now for a pull, else the latest time in the input]
+    #[arg(long, value_name = "TIME")]
+    pub as_of: Option<String>,
+    /// From when changed settings hold: a time, or `always` [default: the as-of time]
+    #[arg(long, value_name = "TIME")]
+    pub settings_from: Option<String>,
+}
+
+/// One write to the store, with its flags checked before any data is read.
+pub struct Ingest<'a> {
+    context: &'a Context,
+    args: &'a IngestArgs,
+    lock: &'a Lock,
+    /// The store before this write.
+    pub base: Option<Store>,
+    pub confs: Vec<Conf>,
+    /// The zone of clusters that are given none of their own.
+    pub default_zone: Option<Tz>,
+    /// The as-of time where `--as-of` is not given; without either, the latest time in the input.
+    pub default_as_of: Option<Time>,
+}
+
+/// The store after a write, and what the write did.
+pub struct Written {
+    pub store: Store,
+    pub clusters: Vec<Merged>,
+}
+
+impl<'a> Ingest<'a> {
+    pub fn new(context: &'a Context, args: &'a IngestArgs, lock: &'a Lock) -> Result<Self> {
+        let mut confs = args.slurm_conf.iter().map(|path| slurm_conf::read(path)).collect::<Result<Vec<_>>>()?;
+        // `scontrol show partition` names no cluster, so it goes with the file before it, or else the first that does.
+        let mut named = confs.iter().find_map(|conf| conf.cluster.clone());
+        for conf in &mut confs {
+            named = conf.cluster.take().or(named);
+            conf.cluster.clone_from(&named);
+        }
+        let base = Store::open_if_present(lock.root())?;
+        let ingest = Self { context, args, lock, base, confs, default_zone: None, default_as_of: None };
+        ingest.terms(context.cluster.as_deref().unwrap_or_default()).or_else(|error| match args.timezone {
+            // Without the flag, only the spelling of the times can be checked yet.
+            None => ingest.terms_in("", Tz::UTC),
+            Some(_) => Err(error),
+        })?;
+        Ok(ingest)
+    }
+
+    /// The zone of a cluster's local times: the flag's, the config file's, the stored one or this machine's.
+    pub fn zone(&self, cluster: &str) -> Result<Tz> {
+        self.stated_zone(cluster)?.map_or_else(machine_zone, Ok)
+    }
+
+    fn stated_zone(&self, cluster: &str) -> Result<Option<Tz>> {
+        let configured = self.context.config.cluster(cluster).and_then(|own| own.timezone.as_deref());
+        let named = self.args.timezone.as_deref().or(configured).map(parse_zone).transpose()?;
+        Ok(named.or(self.default_zone).or(self.stored(cluster).map(|state| state.zone)))
+    }
+
+    pub fn stored(&self, cluster: &str) -> Option<&manifest::ClusterState> {
+        self.base.as_ref()?.state(cluster).ok()
+    }
+
+    /// The time that `--as-of` gives.
+    pub fn stated_as_of(&self, cluster: &str) -> Result<Option<Time>> {
+        time_flag("--as-of", self.args.as_of.as_deref(), self.zone(cluster)?)
+    }
+
+    fn terms(&self, cluster: &str) -> Result<(Terms, Vec<&'static str>)> {
+        self.terms_in(cluster, self.zone(cluster)?)
+    }
+
+    /// What holds for `cluster`, and the settings that its files leave to Slurm's defaults.
+    fn terms_in(&self, cluster: &str, zone: Tz) -> Result<(Terms, Vec<&'static str>)> {
+        let applies = |conf: &&Conf| conf.cluster.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(cluster));
+        let mut confs: Vec<Conf> = self.confs.iter().filter(applies).cloned().collect();
+        if let Some(own) = self.context.config.cluster(cluster).filter(|_| confs.is_empty()) {
+            confs = own.slurm_conf.iter().map(|path| slurm_conf::read(path)).collect::<Result<_>>()?;
+            if let Some(other) = confs.iter().find(|conf| !applies(conf)).and_then(|conf| conf.cluster.as_ref()) {
+                return Err(Error::new(format!(
+                    "the slurm_conf of [cluster.{cluster}] in the config file has ClusterName={other}"
+                ))
+                .hint("name that cluster's own slurm.conf"));
+            }
+        }
+        let (mut settings, mut defaulted) = (SettingsUpdate::default(), Vec::new());
+        for conf in confs {
+            if conf.general.is_some() {
+                (settings.general, defaulted) = (conf.general, conf.defaulted);
+            }
+            if let Some(partitions) = conf.partitions {
+                settings.partitions.get_or_insert_with(BTreeMap::new).extend(partitions);
+            }
+        }
+        let settings_from = match self.args.settings_from.as_deref() {
+            Some(word) if word.eq_ignore_ascii_case("always") => Some(SettingsFrom::Always),
+            time => time_flag("--settings-from", time, zone)?.map(SettingsFrom::Time),
+        };
+        let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or(self.default_as_of);
+        Ok((Terms { zone, as_of, settings, settings_from }, defaulted))
+    }
+
+    /// Runs `source` on a thread of its own, merges what it delivers, and commits. On any error the store is as it was.
+    pub fn run(&self, doing: &'static str, source: impl FnOnce(&mut Sink) -> Result<()> + Send) -> Result<Written> {
+        let mut merge = Merge::begin(self.lock, self.base.as_ref())?;
+        let progress = terminal::progress(doing);
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel::<(String, Piece)>(PIECES_IN_FLIGHT);
+            let reader = scope.spawn(move || {
+                source(&mut |cluster, piece| {
+                    sender.send((cluster.to_lowercase(), piece)).map_err(|_| Error::new("the merge has stopped"))
+                })
+            });
+            for (cluster, piece) in receiver {
+                progress.inc(piece.rows() as u64);
+                merge.take(&cluster, piece)?;
+            }
+            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        let names = merge.cluster_names();
+        self.check_confs(&names)?;
+        let (mut terms, mut defaulted) = (BTreeMap::new(), BTreeMap::new());
+        for name in names {
+            let (own, defaults) = self.terms(&name)?;
+            defaulted.insert(name.clone(), defaults);
+            terms.insert(name, own);
+        }
+        let (store, mut clusters) = merge.commit(self.context.now, &terms)?;
+        for merged in &mut clusters {
+            let assumptions = self.assumptions(&store, &merged.cluster, &defaulted[&merged.cluster])?;
+            merged.notes.extend(assumptions);
+        }
+        Ok(Written { store, clusters })
+    }
+
+    /// Refuses settings that would apply to no cluster, or to several by accident.
+    fn check_confs(&self, read: &[String]) -> Result<()> {
+        for conf in &self.confs {
+            match &conf.cluster {
+                Some(name)
+                    if !read.contains(name)
+                        && self
+                            .confs
+                            .iter()
+                            .all(|conf| conf.cluster.as_ref().is_none_or(|name| !read.contains(name))) =>
+                {
+                    return Err(Error::new(format!(
+                        "--slurm-conf has ClusterName={name}, but the data is of {}",
+                        read.join(", ")
+                    ))
+                    .hint("give the slurm.conf of that cluster"));
+                }
+                None if read.len() > 1 => {
+                    return Err(Error::new(format!(
+                        "--slurm-conf names no cluster, and the data is of {}",
+                        read.join(", ")
+                    ))
+                    .hint(
+                        "add --cluster, or give that cluster's slurm.conf or `scontrol show config` output before it",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn assumptions(&self, store: &Store, cluster: &str, defaulted: &[&str]) -> Result<Vec<String>> {
+        let (state, before) = (store.state(cluster)?, self.stored(cluster));
+        let mut notes = Vec::new();
+        if self.stated_zone(cluster)?.is_none() {
+            notes.push(format!(
+                "{cluster}: assuming this machine's time zone, {}; --timezone says otherwise",
+                state.zone
+            ));
+        }
+        let known = before.map(|before| &before.settings).filter(|settings| !settings.last().value.assumed);
+        if state.settings.last().value.assumed {
+            notes.push(assumption(cluster));
+        } else if known.is_none() && !defaulted.is_empty() {
+            notes.push(format!(
+                "{cluster}: assuming Slurm's default where its configuration is silent: {}",
+                defaulted.join(", ")
+            ));
+        } else if known.is_some_and(|known| known.rows().len() < state.settings.rows().len())
+            && self.args.settings_from.is_none()
+        {
+            let from = state.settings.last().valid_from.spoken(state.zone);
+            notes.push(format!("{cluster}: the settings have changed, and are taken to hold from {from}; --settings-from says otherwise"));
+        }
+        Ok(notes)
+    }
+}
+
+fn machine_zone() -> Result<Tz> {
+    let from_variable = std::env::var("TZ").ok().and_then(|name| parse_zone(name.trim_start_matches(':')).ok());
+    let zone = from_variable.or_else(|| parse_zone(&iana_time_zone::get_timezone().ok()?).ok());
+    zone.ok_or_else(|| Error::new("this machine's time zone cannot be told").hint("give the cluster's with --timezone"))
+}
+
+/// Prints what the writes did.
+pub fn report(context: &Context, writes: &[Written]) -> Result<Outcome> {
+    let columns = vec![
+        Column::text("cluster", "Cluster"),
+        Column::new("rows_read", "Rows read", Style::Amount),
+        Column::new("runs_added", "New runs", Style::Amount),
+        Column::new("runs_stored", "Runs stored", Style::Amount),
+        Column::text("as_of", "Complete up to"),
+    ];
+    let mut rows = Vec::new();
+    for (store, merged) in
+        writes.iter().flat_map(|written| written.clusters.iter().map(|merged| (&written.store, merged)))
+    {
+        terminal::notes(&merged.notes);
+        let state = store.state(&merged.cluster)?;
+        let [read, added, stored] =
+            [merged.rows_read, merged.runs_added, merged.runs_stored].map(|count| Cell::Int(count as i64));
+        rows.push(vec![merged.cluster.as_str().into(), read, added, stored, Cell::time(state.as_of, state.zone)]);
+    }
+    context.print("", Table::new(columns, rows))?;
+    Ok(Outcome::Done)
+}

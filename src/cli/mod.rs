@@ -1,0 +1,99 @@
+//! The command line: one file for each command. Owns the clock, the terminal and the exit codes.
+
+mod args;
+mod check;
+mod compare;
+mod context;
+mod import;
+mod ingest;
+mod pull;
+mod shares;
+mod terminal;
+mod usage;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::context::{Context, Globals};
+use crate::model::error::Result;
+
+/// Slurm usage and fairshare: recomputed exactly, explained, and exported back through sacctmgr.
+#[derive(Parser)]
+#[command(
+    name = "sfair",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Exit codes: 0 done; 1 done, and the answer is a finding; 2 not done.
+To see it work without a cluster: sfair demo"
+)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Pull(pull::Pull),
+    Import(import::Import),
+    Shares(shares::Shares),
+    Compare(compare::Compare),
+    Usage(usage::Usage),
+    Check(check::Check),
+}
+
+impl Command {
+    fn run(self, context: &Context) -> Result<Outcome> {
+        match self {
+            Self::Pull(command) => command.run(context),
+            Self::Import(command) => command.run(context),
+            Self::Shares(command) => command.run(context),
+            Self::Compare(command) => command.run(context),
+            Self::Usage(command) => command.run(context),
+            Self::Check(command) => command.run(context),
+        }
+    }
+}
+
+/// How a command that was done ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Done,
+    /// The answer is something to act on: a mismatch, a job that cannot start, a damaged store.
+    Finding,
+}
+
+impl Outcome {
+    fn finding_if(found: bool) -> Self {
+        if found { Self::Finding } else { Self::Done }
+    }
+}
+
+const NOT_DONE: u8 = 2;
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => return help.print().map_or(ExitCode::SUCCESS, |()| ExitCode::SUCCESS),
+        Err(error) => {
+            terminal::say(error.render().to_string().trim_end());
+            return NOT_DONE.into();
+        }
+    };
+    std::panic::set_hook(Box::new(|panic| {
+        terminal::say(&format!("error: a fault in sfair itself; please report it: {panic}"))
+    }));
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.run(&Context::new(cli.globals)?))) {
+        Ok(Ok(Outcome::Done)) => ExitCode::SUCCESS,
+        Ok(Ok(Outcome::Finding)) => ExitCode::FAILURE,
+        Ok(Err(error)) => {
+            terminal::say(&format!("error: {error}"));
+            NOT_DONE.into()
+        }
+        Err(_) => NOT_DONE.into(),
+    }
+}

@@ -1,0 +1,51 @@
+//! Results to stdout; everything else to stderr.
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use regex::Regex;
+
+use crate::model::error::{Context, Result};
+
+/// Writes a result. A reader that has seen enough and closed the pipe is no error.
+pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context(|| "cannot write the output"),
+    }
+}
+
+pub fn print_text(text: &str) -> Result<()> {
+    print(|out| writeln!(out, "{}", text.trim_end_matches('\n')))
+}
+
+/// Writes to stderr. A message can quote an argument or a setting, so passwords in URLs are taken out here, once.
+pub fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", without_passwords(text));
+}
+
+pub fn without_passwords(text: &str) -> std::borrow::Cow<'_, str> {
+    static PASSWORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(://[^:/@ \n]*):[^\n]*@").expect("a valid pattern"));
+    if text.contains("://") { PASSWORD.replace_all(text, "$1:***@") } else { text.into() }
+}
+
+pub fn notes<S: AsRef<str>>(notes: impl IntoIterator<Item = S>) {
+    notes.into_iter().for_each(|note| say(&format!("note: {}", note.as_ref())));
+}
+
+/// A count of rows that is drawn only on a terminal.
+pub fn progress(doing: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg}: {human_pos} rows, {elapsed}").expect("a valid template");
+    let bar = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_message(doing)
+        .with_finish(indicatif::ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+    bar
+}

@@ -1,0 +1,121 @@
+use clap::Args;
+
+use super::args::Span;
+use super::{Context, Outcome, terminal};
+use crate::analysis::usage::{self, Group, Key, Question};
+use crate::model::error::Result;
+use crate::model::time::Window;
+use crate::model::tres::{self, BILLING, CPU, GPU};
+use crate::render;
+
+/// Add up CPU, GPU and billing time by account, user, partition, QOS or date
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  sfair usage --month 2026-03 --by account --tree --percent\n  sfair usage --by user --top 10 --tres mem,gpu:a100"
+)]
+pub struct Usage {
+    #[command(flatten)]
+    span: Span,
+    /// What to group by
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
+    by: Vec<Key>,
+    /// Only these accounts; with --tree, also those below them
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    account: Vec<String>,
+    /// Only these users
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    user: Vec<String>,
+    /// Only these partitions
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    partition: Vec<String>,
+    /// Only these QOS
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    qos: Vec<String>,
+    /// Only the N groups with the most CPU time, largest first
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Add each account's descendants to it
+    #[arg(long)]
+    tree: bool,
+    /// Add a column for each of these TRES: mem (in MiB), node, gpu:a100, license/NAME
+    #[arg(long, value_delimiter = ',', value_name = "TRES")]
+    tres: Vec<String>,
+    /// Add the percentage of the cluster's CPU capacity in each group's time
+    #[arg(long, visible_alias = "capacity")]
+    percent: bool,
+}
+
+impl Usage {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let mut question = self.question();
+        let clusters = context.all_data(&context.store()?)?;
+        let (mut groups, mut captions): (Vec<(String, Group)>, Vec<String>) = Default::default();
+        for data in &clusters {
+            let (name, zone) = (&data.cluster.name, data.cluster.zone);
+            question.window = self.span.resolve(zone, data.extent())?;
+            captions.push(format!(
+                "Usage on {name} from {} to {}",
+                question.window.from.spoken(zone),
+                question.window.to.spoken(zone)
+            ));
+            groups.extend(usage::usage(data, &question)?.into_iter().map(|group| (name.clone(), group)));
+            if self.percent && data.cluster.sizes.is_empty() {
+                terminal::notes([format!(
+                    "the size of {name} is not known; it comes with `sfair pull` or `sfair import dump`"
+                )]);
+            }
+        }
+        if groups.is_empty() {
+            let checks = clusters.iter().map(|data| usage::check_names(data, &question));
+            checks.reduce(Result::or).unwrap_or(Ok(()))?;
+        }
+        let is_unused = |(index, _): &(usize, _)| {
+            !groups.is_empty() && groups.iter().all(|(_, group)| group.seconds[3 + index] == 0.0)
+        };
+        terminal::notes(
+            question
+                .extra_tres
+                .iter()
+                .enumerate()
+                .filter(is_unused)
+                .map(|(_, tres)| format!("none of these runs held any '{tres}'")),
+        );
+        if let Some(top) = self.top {
+            groups.sort_by(|a, b| b.1.seconds[0].total_cmp(&a.1.seconds[0]));
+            groups.truncate(top);
+        }
+        context.print(&captions.join("\n"), render::usage::table(&question, groups, self.percent))?;
+        Ok(Outcome::Done)
+    }
+
+    fn question(&self) -> Question {
+        fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+            items.fold(Vec::new(), |mut kept, item| {
+                kept.extend((!kept.contains(&item)).then_some(item));
+                kept
+            })
+        }
+        let filters = [
+            (Key::Account, &self.account),
+            (Key::User, &self.user),
+            (Key::Partition, &self.partition),
+            (Key::Qos, &self.qos),
+        ];
+        let extra = self
+            .tres
+            .iter()
+            .map(|name| tres::canonical_name(name))
+            .filter(|name| ![CPU, GPU, BILLING].contains(&name.as_str()));
+        Question {
+            window: Window::ALWAYS,
+            by: distinct(self.by.iter().copied()),
+            only: filters
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty())
+                .map(|(key, names)| (key, names.clone()))
+                .collect(),
+            tree: self.tree,
+            extra_tres: distinct(extra),
+        }
+    }
+}

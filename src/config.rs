@@ -1,0 +1,115 @@
+//! sfair's own configuration file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer};
+
+use crate::model::error::{Error, Result};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// A file without it has version 1.
+    version: Option<u32>,
+    pub store: Option<PathBuf>,
+    #[serde(rename = "database")]
+    pub databases: BTreeMap<String, Database>,
+    #[serde(rename = "cluster")]
+    clusters: BTreeMap<String, Cluster>,
+}
+
+/// It has no `Debug`, since the URL can hold a password.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Database {
+    pub url: String,
+    pub password_file: Option<PathBuf>,
+    /// slurmdbd's zone, which its rollups follow; the default for its clusters.
+    pub timezone: Option<String>,
+    #[serde(default)]
+    pub tls: bool,
+    pub tls_ca: Option<PathBuf>,
+    /// Seconds.
+    pub timeout: Option<u64>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    #[serde(deserialize_with = "one_or_more")]
+    pub slurm_conf: Vec<PathBuf>,
+    pub timezone: Option<String>,
+    pub usage_resets: Vec<UsageReset>,
+}
+
+/// A `RawUsage=0`, which leaves no trace in the database.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UsageReset {
+    #[serde(deserialize_with = "time_text")]
+    pub at: String,
+    pub account: String,
+    #[serde(default)]
+    pub user: String,
+    pub partition: Option<String>,
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a path or a list of paths")]
+    enum Paths {
+        One(PathBuf),
+        More(Vec<PathBuf>),
+    }
+    Paths::deserialize(deserializer).map(|paths| match paths {
+        Paths::One(path) => vec![path],
+        Paths::More(paths) => paths,
+    })
+}
+
+/// A time in quotes, or as TOML's own date-time.
+fn time_text<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<String, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => Ok(text),
+        toml::Value::Datetime(time) => Ok(time.to_string()),
+        _ => Err(serde::de::Error::custom("expected a time such as \"2026-06-08T09:01:30\"")),
+    }
+}
+
+impl Config {
+    /// Reads the `text` of the file at `path`, to which its own paths are relative.
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("version")?.as_integer());
+        if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
+            let error = Error::new(format!("it has version {version}, and this sfair reads up to {FORMAT_VERSION}"));
+            return Err(error.at(path.display()).hint("upgrade sfair"));
+        }
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            // The error's own display quotes the line, which can hold a password.
+            let line = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .map_or(1, |before| before.matches('\n').count() + 1);
+            Error::new(error.message().trim())
+                .at(format!("{}:{line}", path.display()))
+                .hint("docs/setup.md lists the settings")
+        })?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let secrets = config
+            .databases
+            .values_mut()
+            .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
+        let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
+        for path in config.store.iter_mut().chain(secrets).chain(confs) {
+            *path = folder.join(&path);
+        }
+        Ok(config)
+    }
+
+    pub fn cluster(&self, name: &str) -> Option<&Cluster> {
+        self.clusters.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, cluster)| cluster)
+    }
+}

@@ -1,0 +1,56 @@
+//! A cluster as a value: everything that a calculation needs beside the runs.
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+
+use super::Text;
+use super::history::History;
+use super::qos::Qos;
+use super::records::Event;
+use super::settings::Settings;
+use super::time::{Time, Window};
+use super::tree::{NodeId, Roster};
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    pub name: String,
+    pub zone: Tz,
+    /// The time up to which the data is complete. Open runs count up to it.
+    pub as_of: Time,
+    pub roster: Roster,
+    pub qos: BTreeMap<Text, History<Qos>>,
+    pub settings: History<Settings>,
+    /// The events that give the cluster's size, in order of time.
+    pub sizes: Vec<Event>,
+    /// Each `RawUsage=0` that the site has recorded.
+    pub usage_resets: Vec<UsageReset>,
+}
+
+/// `RawUsage=0` on one association, which for an account clears all below it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UsageReset {
+    pub at: Time,
+    pub node: NodeId,
+}
+
+impl Cluster {
+    /// The stretches of time over which the cluster had a known count of `tres`, down nodes included.
+    /// The latest size stands for the future.
+    pub fn capacity(&self, tres: &str) -> impl Iterator<Item = (Window, f64)> {
+        self.sizes.iter().enumerate().map(move |(index, event)| {
+            let until = self.sizes.get(index + 1).map_or(Time::NEVER, |next| next.start.min(event.window().to));
+            // Clusters without billing weights, and old releases, may register no billing count.
+            let count = match event.tres.count(tres) {
+                0 if tres == super::tres::BILLING => event.tres.count(super::tres::CPU),
+                count => count,
+            };
+            (Window::new(event.start, until), count as f64)
+        })
+    }
+
+    /// The TRES-seconds that the cluster could deliver within `window`.
+    pub fn capacity_seconds(&self, tres: &str, window: Window) -> f64 {
+        self.capacity(tres).map(|(held, count)| held.clip(window).seconds() as f64 * count).sum()
+    }
+}

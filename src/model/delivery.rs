@@ -1,0 +1,111 @@
+//! What every source hands to the store's one merge.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::association::Association;
+use super::edit::Edit;
+use super::error::Result;
+use super::qos::Qos;
+use super::records::{Change, Event, Grain, Reservation, Rollup};
+use super::run::Run;
+use super::time::Time;
+
+/// A part of one cluster's data.
+pub enum Piece {
+    /// The latest time in the whole input. Sent before the runs, where a source knows it by then,
+    /// it keeps an old input from overwriting newer rows.
+    TakenAt(Time),
+    Runs(Vec<Run>),
+    /// Rows that replace the stored ones of their grain from the earliest among them onwards.
+    Rollups(Vec<Rollup>),
+    Facts(Box<Facts>),
+    /// Something that the user should know about the input.
+    Note(String),
+}
+
+impl Piece {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Runs(runs) => runs.len(),
+            Self::Rollups(rows) => rows.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// Receives a source's pieces, each with its cluster's name.
+pub type Sink<'a> = dyn FnMut(&str, Piece) -> Result<()> + 'a;
+
+/// Gathers one cluster's rows into pieces.
+pub struct Batches<'a, 's, T> {
+    cluster: &'a str,
+    wrap: fn(Vec<T>) -> Piece,
+    sink: &'a mut Sink<'s>,
+    rows: Vec<T>,
+}
+
+impl<'a, 's, T> Batches<'a, 's, T> {
+    const ROWS: usize = 1024;
+
+    pub fn new(cluster: &'a str, wrap: fn(Vec<T>) -> Piece, sink: &'a mut Sink<'s>) -> Self {
+        Self { cluster, wrap, sink, rows: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: T) -> Result<()> {
+        self.rows.push(row);
+        if self.rows.len() < Self::ROWS {
+            return Ok(());
+        }
+        (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(Self::ROWS))))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        (self.sink)(self.cluster, (self.wrap)(self.rows))
+    }
+}
+
+/// A row as a source saw it, with its own dates where it has any.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sighting<T> {
+    pub value: T,
+    pub created: Option<Time>,
+    pub modified: Option<Time>,
+}
+
+/// Everything but runs and rollups. A list that is given is complete: what it lacks was removed.
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub associations: Option<Vec<Sighting<Association>>>,
+    pub qos: Option<Vec<Sighting<Qos>>>,
+    pub edits: Vec<Edit>,
+    pub changes: Vec<Change>,
+    pub events: Vec<Event>,
+    pub reservations: Vec<Reservation>,
+    pub position: Option<Position>,
+    /// slurmdbd's whole job table was read, not only what may have changed.
+    pub is_full_read: bool,
+}
+
+/// How far slurmdbd's tables have been read. Every mark comes from the data, none from a clock.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// When the cluster was added to the database; another value means another database.
+    pub cluster_created: Time,
+    /// The highest `job_db_inx` of each series: auto-increment, and SLUIDs by cluster id.
+    pub highest_keys: Vec<u64>,
+    pub latest_end: Time,
+    pub latest_event: Time,
+    pub last_change: i64,
+    /// For each grain, when a rollup row was last written, and the latest row's start.
+    pub rollups: BTreeMap<Grain, (Time, Time)>,
+}
+
+/// Where a pull can resume for one cluster.
+#[derive(Debug, Clone)]
+pub struct Resume {
+    pub position: Position,
+    /// The job id and submit time of each run that was open.
+    pub open_runs: Vec<(i64, Option<Time>)>,
+}

@@ -1,0 +1,126 @@
+//! Entries of slurmdbd's change log, decoded so that they can be replayed.
+
+use super::Text;
+use super::association::{AssocKey, Association, Shares};
+use super::limits::{Limit, LimitValue, Limits};
+use super::qos::Qos;
+use super::time::Time;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Add,
+    Modify,
+    Remove,
+}
+
+/// What an edit applies to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Target {
+    Association(i64),
+    /// Every association of a user.
+    User(Text),
+    /// An account and its users.
+    Account(Text),
+    QosId(i64),
+    QosName(Text),
+}
+
+/// A new value. The log never has the old one.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Field {
+    Shares(Shares),
+    Parent(Text),
+    Priority(Option<i64>),
+    UsageFactor(f64),
+    Limit(Limit, Option<LimitValue>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Edit {
+    pub id: i64,
+    pub time: Time,
+    pub actor: Text,
+    pub verb: Verb,
+    pub target: Target,
+    pub fields: Vec<Field>,
+}
+
+/// Something whose history the change log tells.
+pub trait Editable: Clone + PartialEq {
+    type Key: Ord + Clone;
+    fn identity(&self) -> Self::Key;
+    fn targets(&self) -> Vec<Target>;
+    fn apply(&mut self, field: &Field);
+    /// Returns the fields that the log can set to Slurm's defaults.
+    fn clear(&mut self);
+    fn is_deleted(&self) -> bool;
+    fn set_deleted(&mut self, deleted: bool);
+}
+
+impl Editable for Association {
+    type Key = AssocKey;
+
+    fn identity(&self) -> AssocKey {
+        self.key()
+    }
+
+    fn targets(&self) -> Vec<Target> {
+        let names = [Target::User(self.user.clone()), Target::Account(self.account.clone())];
+        self.id.map(Target::Association).into_iter().chain(names).collect()
+    }
+
+    fn apply(&mut self, field: &Field) {
+        match field {
+            Field::Shares(shares) => self.shares = *shares,
+            Field::Parent(parent) if !self.is_user() => self.parent = parent.clone(),
+            Field::Priority(priority) => self.priority = *priority,
+            Field::Limit(limit, value) => self.limits.set(*limit, value.clone()),
+            Field::Parent(_) | Field::UsageFactor(_) => {}
+        }
+    }
+
+    fn clear(&mut self) {
+        (self.shares, self.priority, self.limits) = (Shares::default(), None, Limits::default());
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.deleted
+    }
+
+    fn set_deleted(&mut self, deleted: bool) {
+        self.deleted = deleted;
+    }
+}
+
+impl Editable for Qos {
+    type Key = Text;
+
+    fn identity(&self) -> Text {
+        self.name.clone()
+    }
+
+    fn targets(&self) -> Vec<Target> {
+        self.id.map(Target::QosId).into_iter().chain([Target::QosName(self.name.clone())]).collect()
+    }
+
+    fn apply(&mut self, field: &Field) {
+        match field {
+            Field::Priority(priority) => self.priority = *priority,
+            Field::UsageFactor(factor) => self.usage_factor = *factor,
+            Field::Limit(limit, value) => self.limits.set(*limit, value.clone()),
+            Field::Shares(_) | Field::Parent(_) => {}
+        }
+    }
+
+    fn clear(&mut self) {
+        (self.usage_factor, self.priority, self.limits) = (1.0, Some(0), Limits::default());
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.deleted
+    }
+
+    fn set_deleted(&mut self, deleted: bool) {
+        self.deleted = deleted;
+    }
+}

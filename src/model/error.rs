@@ -1,0 +1,62 @@
+//! Errors as values: a cause, and what to do next.
+
+use std::fmt::{self, Display};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a command could not be done.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    pub cause: String,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string(), hint: None }
+    }
+
+    /// Adds the next step: a command to run or a setting to change.
+    pub fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// Names the file, line or table in which the fault lies.
+    pub fn at(self, place: impl Display) -> Self {
+        Self { cause: format!("{place}: {}", self.cause), ..self }
+    }
+
+    /// A name that is not among `known`, with the nearest ones as the hint.
+    pub fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let wanted = name.to_lowercase();
+        let mut ranked: Vec<(f64, String)> = known
+            .into_iter()
+            .map(|known| (strsim::jaro_winkler(&wanted, &known.as_ref().to_lowercase()), known.as_ref().to_owned()))
+            .collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+        ranked.dedup();
+        let nearest: Vec<String> = ranked.into_iter().take(5).map(|(_, name)| name).collect();
+        let error = Self::new(format!("unknown {kind} '{name}'"));
+        if nearest.is_empty() { error } else { error.hint(format!("the nearest names are {}", nearest.join(", "))) }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into ours, saying what was being done.
+pub trait Context<T> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| Error::new(error).at(doing()))
+    }
+}

@@ -1,0 +1,19 @@
+//! The values that every other module passes around. No I/O.
+
+pub mod association;
+pub mod cluster;
+pub mod delivery;
+pub mod edit;
+pub mod error;
+pub mod history;
+pub mod limits;
+pub mod qos;
+pub mod records;
+pub mod run;
+pub mod settings;
+pub mod time;
+pub mod tree;
+pub mod tres;
+
+/// A string that keeps up to 24 bytes inline, as nearly all of Slurm's names are.
+pub type Text = compact_str::CompactString;

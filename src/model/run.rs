@@ -1,0 +1,208 @@
+//! A run: one allocation of one job, or its wait for one.
+
+use super::Text;
+use super::time::{Time, Window};
+use super::tres::{self, Tres};
+
+/// Where a run was read from, poorest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Swf,
+    Pbs,
+    Sacct,
+    SacctJson,
+    #[default]
+    Slurmdbd,
+}
+
+impl Source {
+    pub const ALL: [Self; 5] = [Self::Swf, Self::Pbs, Self::Sacct, Self::SacctJson, Self::Slurmdbd];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Swf => "swf",
+            Self::Pbs => "pbs",
+            Self::Sacct => "sacct",
+            Self::SacctJson => "sacct-json",
+            Self::Slurmdbd => "slurmdbd",
+        }
+    }
+}
+
+/// The state of a run that a resize ended.
+pub const RESIZING: &str = "RESIZING";
+/// The state of a run that slurmdbd dropped before sfair saw it end.
+pub const VANISHED: &str = "VANISHED";
+
+/// Hands the list of a run's fields to another macro, so that it is written once.
+macro_rules! with_run_fields {
+    ($then:ident) => {
+        $then! { Run:
+            job_id job_label account user partition qos state job_name submit eligible start end
+            cpus gpus nodes mem_mib billing tres_alloc tres_req tres_used cpus_req time_limit_seconds
+            suspended_seconds suspensions assoc_id qos_id reservation_id reservation array_job_id array_task_id
+            array_pending het_job_id het_offset exit_code exit_signal reason priority backfilled wckey uid gid
+            group project node_list job_db_inx source
+        }
+    };
+}
+pub(crate) use with_run_fields;
+
+/// One row of the store's `jobs`; `docs/store.md` describes each column.
+/// Text that is not known is empty.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Run {
+    pub job_id: i64,
+    pub job_label: Text,
+    pub account: Text,
+    pub user: Text,
+    pub partition: Text,
+    pub qos: Text,
+    pub state: Text,
+    pub job_name: Text,
+    pub submit: Option<Time>,
+    pub eligible: Option<Time>,
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    pub cpus: Option<i64>,
+    pub gpus: Option<i64>,
+    pub nodes: Option<i64>,
+    pub mem_mib: Option<i64>,
+    pub billing: Option<i64>,
+    pub tres_alloc: Text,
+    pub tres_req: Text,
+    pub tres_used: Text,
+    pub cpus_req: Option<i64>,
+    pub time_limit_seconds: Option<i64>,
+    pub suspended_seconds: Option<i64>,
+    /// `from-to` pairs in Unix seconds, joined by commas; `to` is empty while suspended.
+    pub suspensions: Text,
+    pub assoc_id: Option<i64>,
+    pub qos_id: Option<i64>,
+    pub reservation_id: Option<i64>,
+    pub reservation: Text,
+    pub array_job_id: Option<i64>,
+    pub array_task_id: Option<i64>,
+    pub array_pending: Option<i64>,
+    pub het_job_id: Option<i64>,
+    pub het_offset: Option<i64>,
+    pub exit_code: Option<i64>,
+    pub exit_signal: Option<i64>,
+    pub reason: Text,
+    pub priority: Option<i64>,
+    pub backfilled: Option<bool>,
+    pub wckey: Text,
+    pub uid: Option<i64>,
+    pub gid: Option<i64>,
+    pub group: Text,
+    pub project: Text,
+    pub node_list: Text,
+    pub job_db_inx: Option<u64>,
+    pub source: Source,
+}
+
+/// A run's allocation, worked out once for the many runs that share it.
+#[derive(Debug, Clone, Default)]
+pub struct Allocation {
+    text: Text,
+    counts: [Option<i64>; 5],
+}
+
+impl Allocation {
+    pub fn text(&self) -> &Text {
+        &self.text
+    }
+
+    pub fn new(allocated: &Tres) -> Self {
+        let counted = |name| (!allocated.is_empty()).then(|| allocated.count(name));
+        let [nodes, mem, billing] = [tres::NODE, tres::MEM, tres::BILLING].map(|name| allocated.get(name));
+        Self {
+            text: allocated.to_string().into(),
+            counts: [counted(tres::CPU), counted(tres::GPU), nodes, mem, billing],
+        }
+    }
+}
+
+impl Run {
+    /// Sets `tres_alloc` and the columns that repeat its most used entries.
+    pub fn allocate(&mut self, allocation: &Allocation) {
+        self.tres_alloc = allocation.text.clone();
+        [self.cpus, self.gpus, self.nodes, self.mem_mib, self.billing] = allocation.counts;
+    }
+
+    /// The time that decides the run's folder in the store.
+    pub fn filed_at(&self) -> Time {
+        self.submit.or(self.start).or(self.end).unwrap_or_default()
+    }
+
+    /// PBS reruns share a submit time, and array subjobs a number, so label and start tell them apart.
+    pub fn is_keyed_by_start(&self) -> bool {
+        self.source == Source::Pbs
+    }
+
+    /// Whether two rows describe the same run.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let waiting = |run: &Self| run.start.is_none() && run.end.is_none();
+        let same_start = self.start == other.start || waiting(self) || waiting(other);
+        self.job_id == other.job_id
+            && match (self.submit, other.submit) {
+                _ if self.is_keyed_by_start() => self.job_label == other.job_label && same_start,
+                (Some(mine), Some(theirs)) => mine == theirs,
+                _ => same_start,
+            }
+    }
+
+    /// What is known from two sightings of one run. A run only moves forward, so the one that got
+    /// further wins; then the richer source; then `self`. The other fills what the winner lacks.
+    pub fn merged_with(self, other: &Self) -> Self {
+        let rank = |run: &Self| (run.end.is_some() && run.state != VANISHED, run.start.is_some(), run.source);
+        let (mut winner, loser) = if rank(&self) >= rank(other) { (self, other) } else { (other.clone(), &self) };
+        if winner.source == Source::Slurmdbd && loser.source == Source::Slurmdbd {
+            // A blank in slurmdbd's own row is a fact; only what is joined from other tables can be purged.
+            winner.user.fill(&loser.user);
+            winner.qos.fill(&loser.qos);
+            winner.reservation.fill(&loser.reservation);
+            winner.suspensions.fill(&loser.suspensions);
+            return winner;
+        }
+        let (reason, array_pending) = (winner.reason.clone(), winner.array_pending);
+        macro_rules! fill {
+            ($_:ident: $($field:ident)*) => { $(winner.$field.fill(&loser.$field);)* };
+        }
+        with_run_fields!(fill);
+        if rank(&winner).1 != rank(loser).1 {
+            // These describe the wait, which is over.
+            (winner.reason, winner.array_pending) = (reason, array_pending);
+        }
+        winner
+    }
+}
+
+/// The intervals in a run's `suspensions`.
+pub fn suspensions(text: &str) -> impl Iterator<Item = Window> {
+    text.split(',').filter_map(|pair| {
+        let (from, to) = pair.split_once('-')?;
+        Some(Window::new(Time(from.parse().ok()?), to.parse().map_or(Time::NEVER, Time)))
+    })
+}
+
+trait Fill {
+    fn fill(&mut self, _other: &Self) {}
+}
+
+impl Fill for i64 {}
+impl Fill for Source {}
+
+impl Fill for Text {
+    fn fill(&mut self, other: &Self) {
+        if self.is_empty() {
+            self.clone_from(other);
+        }
+    }
+}
+
+impl<T: Copy> Fill for Option<T> {
+    fn fill(&mut self, other: &Self) {
+        *self = self.or(*other);
+    }
+}

@@ -1,0 +1,109 @@
+//! The part of slurm.conf that bears on usage, fairshare and limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+use super::error::{Error, Result};
+use super::time::{DAY, MINUTE, Period};
+use super::tres;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// No slurm.conf was given: everything but `partitions` is Slurm's default.
+    pub assumed: bool,
+    /// Seconds; 0 turns decay off.
+    pub half_life: i64,
+    /// Seconds.
+    pub calc_period: i64,
+    pub reset_period: Option<Period>,
+    /// `PriorityFlags`, in upper case.
+    pub flags: BTreeSet<String>,
+    pub dampening: f64,
+    /// `PriorityType` is `priority/basic`: jobs run first come, first served.
+    pub basic_priority: bool,
+    /// `PriorityWeight*` by lower-case suffix (`fairshare`, `age`, `tres/cpu`), without the zeros.
+    pub priority_weights: BTreeMap<String, f64>,
+    /// `AccountingStorageEnforce`, in lower case, with the words that others imply.
+    pub enforce: BTreeSet<String>,
+    /// `PrivateData`, in lower case.
+    pub private_data: BTreeSet<String>,
+    pub partitions: BTreeMap<Text, Partition>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            assumed: true,
+            half_life: 7 * DAY,
+            calc_period: 5 * MINUTE,
+            reset_period: None,
+            flags: BTreeSet::new(),
+            dampening: 1.0,
+            basic_priority: false,
+            priority_weights: BTreeMap::new(),
+            enforce: BTreeSet::new(),
+            private_data: BTreeSet::new(),
+            partitions: BTreeMap::new(),
+        }
+    }
+}
+
+/// What to tell the user about a cluster whose settings are assumed.
+pub fn assumption(cluster: &str) -> String {
+    format!(
+        "{cluster}: assuming Slurm's defaults (Fair Tree, a half-life of 7 days, no reset, no billing weights); \
+         give the real settings to pull or import with --slurm-conf"
+    )
+}
+
+impl Settings {
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.contains(flag)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Partition {
+    pub is_default: bool,
+    pub qos: Option<Text>,
+    pub billing_weights: Weights,
+    /// Seconds.
+    pub max_time: Option<i64>,
+    pub default_time: Option<i64>,
+    /// MiB.
+    pub default_mem_per_cpu: Option<i64>,
+    pub default_mem_per_node: Option<i64>,
+}
+
+/// `TRESBillingWeights`: the price of one unit of each TRES, memory by the MiB.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Weights(pub BTreeMap<Text, f64>);
+
+impl Weights {
+    /// Reads `CPU=1.0,Mem=0.25G,GRES/gpu=8`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+        let read = |entry: &str| {
+            Self::parse_entry(entry).ok_or_else(|| {
+                Error::new(format!("'{entry}' is not a weight")).hint("write weights as CPU=1,Mem=0.25G,GRES/gpu=8")
+            })
+        };
+        entries.map(read).collect::<Result<_>>().map(Self)
+    }
+
+    fn parse_entry(entry: &str) -> Option<(Text, f64)> {
+        let (name, weight) = entry.split_once('=')?;
+        let name = tres::canonical_name(name);
+        let number = weight.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let unit = weight.trim()[number.len()..].to_ascii_uppercase();
+        let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| unit.trim_end_matches('B') == *known)?;
+        let counted_in_mib = name == tres::MEM || name.starts_with("bb/");
+        let power = power.saturating_sub(if counted_in_mib { 2 } else { 0 });
+        let weight = number.parse::<f64>().ok().filter(|weight| weight.is_finite() && *weight >= 0.0)?;
+        Some((name, weight / 1024_f64.powi(power as i32)))
+    }
+}

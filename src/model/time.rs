@@ -1,0 +1,222 @@
+//! Instants, windows, calendar periods and Slurm's durations.
+
+use std::ops::{Add, Sub};
+
+use chrono::{DateTime, Datelike, Days, LocalResult, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use super::error::{Error, Result};
+
+pub const MINUTE: i64 = 60;
+pub const HOUR: i64 = 3600;
+pub const DAY: i64 = 86_400;
+
+/// An instant in Unix seconds. The difference of two is in seconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Time(pub i64);
+
+impl Time {
+    /// Earlier than any job. Slurm itself writes 0 for "not set".
+    pub const DAWN: Self = Self(0);
+    /// Later than any job, yet safe to add to and to print.
+    pub const NEVER: Self = Self(253_370_764_800);
+
+    pub fn local(self, zone: Tz) -> DateTime<Tz> {
+        DateTime::from_timestamp(self.0, 0).unwrap_or_default().with_timezone(&zone)
+    }
+
+    pub fn date(self, zone: Tz) -> NaiveDate {
+        self.local(zone).date_naive()
+    }
+
+    /// `3 March 2026 12:00 CET`
+    pub fn spoken(self, zone: Tz) -> String {
+        self.local(zone).format("%-d %B %Y %H:%M %Z").to_string()
+    }
+
+    /// The first instant of a day, which in some zones is not 00:00.
+    pub fn midnight(date: NaiveDate, zone: Tz) -> Self {
+        let midnight = date.and_time(NaiveTime::MIN);
+        (0..=96)
+            .find_map(|step| zone.from_local_datetime(&(midnight + TimeDelta::minutes(15 * step))).earliest())
+            .map_or(Self(midnight.and_utc().timestamp()), |time| Self(time.timestamp()))
+    }
+
+    /// Reads `2026-03-03` or `2026-03-03T12:00[:00]` in `zone`, or either with an offset of its own.
+    pub fn parse(text: &str, zone: Tz) -> Result<Self> {
+        let time = Self::parse_any_year(text.trim(), zone)?;
+        if (Self::DAWN..Self::NEVER).contains(&time) {
+            return Ok(time);
+        }
+        Err(Error::new(format!("'{text}' is not between the years 1970 and 9998")))
+    }
+
+    fn parse_any_year(text: &str, zone: Tz) -> Result<Self> {
+        const FORMS: [&str; 2] = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"];
+        let iso = text.replacen(' ', "T", 1);
+        if let Some(time) = FORMS.iter().find_map(|form| DateTime::parse_from_str(&iso, &format!("{form}%#z")).ok()) {
+            return Ok(Self(time.timestamp()));
+        }
+        if let Ok(date) = NaiveDate::parse_from_str(text, "%Y-%m-%d") {
+            return Ok(Self::midnight(date, zone));
+        }
+        let Some(naive) = FORMS.iter().find_map(|form| NaiveDateTime::parse_from_str(&iso, form).ok()) else {
+            return Err(Error::new(format!("'{text}' is not a time"))
+                .hint("write 2026-03-03, 2026-03-03T12:00 or 2026-03-03T12:00:00+01:00"));
+        };
+        match zone.from_local_datetime(&naive) {
+            LocalResult::Single(time) => Ok(Self(time.timestamp())),
+            LocalResult::Ambiguous(first, second) => Err(Error::new(format!("{text} happens twice in {zone}"))
+                .hint(format!("write {} or {}", first.to_rfc3339(), second.to_rfc3339()))),
+            LocalResult::None => Err(Error::new(format!("{text} does not exist in {zone}: the clocks skip it"))
+                .hint("give a time outside that hour, or add an offset")),
+        }
+    }
+}
+
+impl Add<i64> for Time {
+    type Output = Self;
+    fn add(self, seconds: i64) -> Self {
+        Self(self.0 + seconds)
+    }
+}
+
+impl Sub<i64> for Time {
+    type Output = Self;
+    fn sub(self, seconds: i64) -> Self {
+        Self(self.0 - seconds)
+    }
+}
+
+impl Sub for Time {
+    type Output = i64;
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
+    }
+}
+
+pub fn parse_zone(name: &str) -> Result<Tz> {
+    let names = || chrono_tz::TZ_VARIANTS.iter();
+    let found = names().find(|zone| zone.name().eq_ignore_ascii_case(name.trim()));
+    found.copied().ok_or_else(|| Error::unknown("time zone", name, names().map(|zone| zone.name())))
+}
+
+/// The instants from `from` up to, and without, `to`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Window {
+    pub const ALWAYS: Self = Self { from: Time::DAWN, to: Time::NEVER };
+
+    pub fn new(from: Time, to: Time) -> Self {
+        Self { from, to }
+    }
+
+    pub fn seconds(self) -> i64 {
+        (self.to - self.from).max(0)
+    }
+
+    /// The part that lies within `other`; it has no seconds if they do not meet.
+    pub fn clip(self, other: Self) -> Self {
+        Self { from: self.from.max(other.from), to: self.to.min(other.to) }
+    }
+}
+
+/// A recurring stretch of the local calendar.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Period {
+    Day,
+    /// From Sunday, as Slurm's weekly reset.
+    Week,
+    /// From Monday.
+    IsoWeek,
+    Month,
+    Quarter,
+    Year,
+}
+
+impl Period {
+    /// The period in which `time` lies.
+    pub fn around(self, time: Time, zone: Tz) -> Window {
+        let date = time.date(zone);
+        let days = |back: u32, length: u64| {
+            let first = date - Days::new(back.into());
+            (first, first + Days::new(length))
+        };
+        let months = |length: u32| {
+            let first = date - Days::new(date.day0().into()) - Months::new(date.month0() % length);
+            (first, first + Months::new(length))
+        };
+        let (first, next) = match self {
+            Self::Day => days(0, 1),
+            Self::Week => days(date.weekday().num_days_from_sunday(), 7),
+            Self::IsoWeek => days(date.weekday().num_days_from_monday(), 7),
+            Self::Month => months(1),
+            Self::Quarter => months(3),
+            Self::Year => months(12),
+        };
+        Window::new(Time::midnight(first, zone), Time::midnight(next, zone))
+    }
+
+    /// The whole periods that together cover `window`.
+    pub fn covering(self, window: Window, zone: Tz) -> impl Iterator<Item = Window> {
+        std::iter::successors(Some(self.around(window.from, zone)), move |last| {
+            Some(self.around(last.to, zone)).filter(|next| next.to > last.to)
+        })
+        .take_while(move |period| period.from < window.to)
+    }
+}
+
+/// Seconds in one of Slurm's durations: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
+pub fn parse_duration(text: &str) -> Result<i64> {
+    let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
+    let read = || {
+        let (days, clock) = match text.trim().split_once('-') {
+            Some((days, clock)) => (Some(number(days)?), clock),
+            None => (None, text.trim()),
+        };
+        let parts: Vec<i64> = clock.split(':').map(number).collect::<Option<_>>()?;
+        let units: &[i64] = if days.is_none() && parts.len() < 3 { &[MINUTE, 1] } else { &[HOUR, MINUTE, 1] };
+        let clock: i64 = parts.iter().zip(units).map(|(count, unit)| count * unit).sum();
+        (parts.len() <= 3).then(|| days.unwrap_or(0) * DAY + clock)
+    };
+    read().ok_or_else(|| {
+        Error::new(format!("'{text}' is not a duration")).hint("write minutes, H:M:S or days-H[:M[:S]], such as 7-0")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono_tz::{America::Sao_Paulo, Europe::Berlin};
+
+    use super::*;
+
+    #[test]
+    fn durations_follow_slurms_forms() {
+        let read = ["5", "5:30", "1:02:03", "7-0", "1-2:30", "1-00:00:01"].map(|text| parse_duration(text).unwrap());
+        assert_eq!(read, [300, 330, 3723, 604_800, 95_400, 86_401]);
+        assert!(["", "-1", "1:2:3:4", "1h"].iter().all(|text| parse_duration(text).is_err()));
+    }
+
+    #[test]
+    fn local_times_that_are_skipped_or_repeated_are_refused() {
+        assert_eq!(Time::parse("2026-03-03T12:00", Berlin), Ok(Time(1_772_535_600)));
+        assert_eq!(Time::parse("2026-03-03T11:00Z", Berlin), Ok(Time(1_772_535_600)));
+        assert!(Time::parse("2026-03-29T02:30", Berlin).unwrap_err().cause.contains("does not exist"));
+        assert!(Time::parse("2026-10-25T02:30", Berlin).unwrap_err().cause.contains("twice"));
+    }
+
+    #[test]
+    fn periods_follow_the_local_clock() {
+        let hours = |period: Period, day, zone| period.around(Time::parse(day, zone).unwrap(), zone).seconds() / HOUR;
+        assert_eq!(hours(Period::Month, "2026-03-03", Berlin), 743);
+        assert_eq!(hours(Period::Day, "2026-10-25", Berlin), 25);
+        assert_eq!(hours(Period::Quarter, "2026-05-31", Berlin), 91 * 24);
+        assert_eq!(hours(Period::Day, "2018-11-04", Sao_Paulo), 23, "a day without a midnight");
+    }
+}

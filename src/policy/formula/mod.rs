@@ -1,0 +1,124 @@
+//! Fairshare formulas: from a tree and its usage to a factor for each association.
+
+pub mod budget;
+pub mod classic;
+pub mod fair_tree;
+
+use crate::model::error::{Error, Result};
+use crate::model::settings::Settings;
+use crate::model::tree::{NodeId, Tree};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Formula {
+    /// Whichever of the next three the cluster is configured to use.
+    Slurm,
+    FairTree,
+    Classic,
+    DepthOblivious,
+    Capacity,
+    CapacityToDate,
+    Budget,
+    BudgetExp,
+}
+
+impl Formula {
+    pub const BUILT_IN: [Self; 8] = [
+        Self::Slurm,
+        Self::FairTree,
+        Self::Classic,
+        Self::DepthOblivious,
+        Self::Capacity,
+        Self::CapacityToDate,
+        Self::Budget,
+        Self::BudgetExp,
+    ];
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Slurm => "slurm",
+            Self::FairTree => "fair-tree",
+            Self::Classic => "classic",
+            Self::DepthOblivious => "depth-oblivious",
+            Self::Capacity => "capacity",
+            Self::CapacityToDate => "capacity-to-date",
+            Self::Budget => "budget",
+            Self::BudgetExp => "budget-exp",
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let found = Self::BUILT_IN.into_iter().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| Error::unknown("formula", name, Self::BUILT_IN.iter().map(Self::name)))
+    }
+
+    /// The formula that slurmctld uses under `settings`.
+    pub fn configured(settings: &Settings) -> Self {
+        if settings.has_flag("DEPTH_OBLIVIOUS") {
+            Self::DepthOblivious
+        } else if settings.has_flag("NO_FAIR_TREE") {
+            Self::Classic
+        } else {
+            Self::FairTree
+        }
+    }
+
+    pub fn needs_budgets(&self) -> bool {
+        matches!(self, Self::Budget | Self::BudgetExp)
+    }
+
+    pub fn needs_capacity(&self) -> bool {
+        matches!(self, Self::Capacity | Self::CapacityToDate)
+    }
+}
+
+/// One association's factor and the working behind it, under `sshare`'s names.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Standing {
+    pub norm_shares: Option<f64>,
+    pub norm_usage: Option<f64>,
+    pub effective_usage: Option<f64>,
+    pub level_fs: Option<f64>,
+    pub fairshare: Option<f64>,
+}
+
+/// `part / whole`, or 0 where there is no whole: Slurm's rule throughout.
+pub fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// Who competes with whom, once the accounts on `parent` are looked through.
+pub struct Levels {
+    /// Each live node's fairshare parent.
+    pub parent: Vec<Option<NodeId>>,
+    /// The nodes whose fairshare parent this is, in the tree's order.
+    pub members: Vec<Vec<NodeId>>,
+    /// The sum of those members' shares.
+    pub shares_below: Vec<f64>,
+    /// Own shares over the siblings' sum; `None` on `parent` and for the root.
+    pub part: Vec<Option<f64>>,
+}
+
+impl Levels {
+    pub fn new(tree: &Tree) -> Self {
+        let size = tree.size();
+        let mut levels = Self {
+            parent: vec![None; size],
+            members: vec![Vec::new(); size],
+            shares_below: vec![0.0; size],
+            part: vec![None; size],
+        };
+        let shares = |node| tree.association(node).shares.count().map(f64::from);
+        for node in tree.walk() {
+            if let Some(parent) = tree.fairshare_parent(node) {
+                levels.parent[node] = Some(parent);
+                levels.members[parent].push(node);
+                levels.shares_below[parent] += shares(node).unwrap_or(0.0);
+            }
+        }
+        for node in tree.walk() {
+            levels.part[node] =
+                levels.parent[node].and_then(|parent| Some(ratio(shares(node)?, levels.shares_below[parent])));
+        }
+        levels
+    }
+}

@@ -1,0 +1,252 @@
+//! One grid of typed cells, written as a table for people, as CSV or as JSON.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use chrono::{DateTime, FixedOffset, SecondsFormat};
+use chrono_tz::Tz;
+use textwrap::core::display_width;
+
+use super::number;
+use crate::model::Text;
+use crate::model::time::{HOUR, Time};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cell {
+    Null,
+    Text(Text),
+    /// Text that a table for people indents by its depth in the tree.
+    Nested(usize, Text),
+    Int(i64),
+    Float(f64),
+    Time(DateTime<FixedOffset>),
+}
+
+impl Cell {
+    pub fn time(time: Time, zone: Tz) -> Self {
+        Self::Time(time.local(zone).fixed_offset())
+    }
+
+    /// A sum of seconds: whole, unless an estimate has given it a fraction.
+    pub fn sum(seconds: f64) -> Self {
+        if seconds.fract() == 0.0 && seconds.abs() < 9e15 { Self::Int(seconds as i64) } else { Self::Float(seconds) }
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Self::Int(number) => Some(*number as f64),
+            Self::Float(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// Unrounded, as CSV has it.
+    pub fn exact(&self) -> Cow<'_, str> {
+        match self {
+            Self::Null => "".into(),
+            Self::Text(text) | Self::Nested(_, text) => text.as_str().into(),
+            Self::Int(number) => number.to_string().into(),
+            Self::Float(number) if number.is_nan() => "".into(),
+            Self::Float(number) => serde_json::Number::from_f64(*number)
+                .map_or_else(|| number.to_string(), |number| number.to_string())
+                .into(),
+            Self::Time(time) => time.to_rfc3339_opts(SecondsFormat::Secs, false).into(),
+        }
+    }
+
+    /// As a person should read it.
+    pub fn shown(&self, style: Style) -> String {
+        match (self, self.number(), style) {
+            (Self::Time(time), ..) => time.format("%Y-%m-%d %H:%M").to_string(),
+            (_, Some(number), Style::Factor) => format!("{number:.6}"),
+            (_, Some(number), Style::Amount) => number::amount(number),
+            (_, Some(seconds), Style::SecondsAsHours) => number::amount(seconds / HOUR as f64),
+            (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
+            // A job's name could otherwise move the cursor or break the line.
+            _ => self
+                .exact()
+                .chars()
+                .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
+                .collect(),
+        }
+    }
+}
+
+macro_rules! cell_from {
+    ($($type:ty => $variant:ident),*) => {
+        $(impl From<$type> for Cell {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        })*
+    };
+}
+
+cell_from!(&str => Text, String => Text, Text => Text, i64 => Int, u32 => Int, f64 => Float);
+
+impl From<&Text> for Cell {
+    fn from(text: &Text) -> Self {
+        Self::Text(text.clone())
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+/// How a column's numbers are shown to people. CSV and JSON never round.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    /// Six decimals, as in `sshare`.
+    Factor,
+    /// Rounded, with thousands separators.
+    Amount,
+    SecondsAsHours,
+    /// The number is a percentage already.
+    Percent,
+}
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    /// The key in CSV and JSON.
+    pub name: String,
+    /// `None` leaves the column out of tables for people.
+    pub heading: Option<String>,
+    pub style: Style,
+}
+
+impl Column {
+    pub fn new(name: &str, heading: &str, style: Style) -> Self {
+        Self { name: name.into(), heading: Some(heading.into()), style }
+    }
+
+    pub fn text(name: &str, heading: &str) -> Self {
+        Self::new(name, heading, Style::Plain)
+    }
+
+    /// For CSV and JSON only.
+    pub fn data(name: &str) -> Self {
+        Self { name: name.into(), heading: None, style: Style::Plain }
+    }
+
+    /// Shows the column to people only if `shown`.
+    pub fn shown_if(self, shown: bool) -> Self {
+        Self { heading: self.heading.filter(|_| shown), ..self }
+    }
+}
+
+/// Rows are a stream, since a backtest has millions.
+pub struct Table<'a> {
+    pub columns: Vec<Column>,
+    pub rows: Box<dyn Iterator<Item = Vec<Cell>> + 'a>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(columns: Vec<Column>, rows: impl IntoIterator<Item = Vec<Cell>> + 'a) -> Self {
+        Self { columns, rows: Box::new(rows.into_iter()) }
+    }
+
+    /// Adds the `cluster` column that every CSV and JSON row carries.
+    pub fn of_cluster(mut self, cluster: &str) -> Self {
+        let cell = Cell::from(cluster);
+        self.columns.push(Column::data("cluster"));
+        let rows = self.rows.map(move |mut row| {
+            row.push(cell.clone());
+            row
+        });
+        Self::new(self.columns, rows)
+    }
+
+    pub fn write(self, format: Format, out: &mut impl Write) -> io::Result<()> {
+        match format {
+            Format::Table => self.write_for_people(out),
+            Format::Csv => self.write_csv(out),
+            Format::Json => self.write_json(out),
+        }
+    }
+
+    fn write_for_people(self, out: &mut impl Write) -> io::Result<()> {
+        let shown: Vec<usize> =
+            (0..self.columns.len()).filter(|&index| self.columns[index].heading.is_some()).collect();
+        let mut numeric: Vec<bool> = shown.iter().map(|&index| self.columns[index].style != Style::Plain).collect();
+        let mut lines = vec![shown.iter().filter_map(|&index| self.columns[index].heading.clone()).collect::<Vec<_>>()];
+        for row in self.rows {
+            let texts = shown.iter().zip(&mut numeric).map(|(&index, numeric)| {
+                *numeric |= row[index].number().is_some();
+                let text = row[index].shown(self.columns[index].style);
+                if let Cell::Nested(depth, _) = row[index] { " ".repeat(depth) + &text } else { text }
+            });
+            lines.push(texts.collect());
+        }
+        let widths: Vec<usize> = (0..shown.len())
+            .map(|index| lines.iter().map(|line| display_width(&line[index])).max().unwrap_or(0))
+            .collect();
+        lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+        for line in lines {
+            let padded = line.iter().zip(&widths).zip(&numeric).map(|((text, width), &numeric)| {
+                let padding = " ".repeat(width - display_width(text));
+                if numeric { padding + text } else { format!("{text}{padding}") }
+            });
+            writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn write_csv(self, out: &mut impl Write) -> io::Result<()> {
+        let mut writer = csv::Writer::from_writer(out);
+        let raw = |error: csv::Error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        };
+        writer.write_record(self.columns.iter().map(|column| &column.name)).map_err(raw)?;
+        for row in self.rows {
+            for cell in &row {
+                let text = cell.exact();
+                // A spreadsheet would run such text as a formula.
+                let is_risky = cell.number().is_none() && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+                if is_risky { writer.write_field(format!("'{text}")) } else { writer.write_field(text.as_bytes()) }
+                    .map_err(raw)?;
+            }
+            writer.write_record(None::<&[u8]>).map_err(raw)?;
+        }
+        writer.flush()
+    }
+
+    fn write_json(self, out: &mut impl Write) -> io::Result<()> {
+        let keys: Vec<String> =
+            self.columns.iter().map(|column| format!("{}:", serde_json::Value::from(column.name.as_str()))).collect();
+        out.write_all(b"[")?;
+        for (index, row) in self.rows.enumerate() {
+            out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
+            for (index, (key, cell)) in keys.iter().zip(&row).enumerate() {
+                out.write_all(if index == 0 { b"{" } else { b"," })?;
+                out.write_all(key.as_bytes())?;
+                serde_json::to_writer(&mut *out, cell)?;
+            }
+            out.write_all(b"}")?;
+        }
+        out.write_all(b"\n]\n")
+    }
+}
+
+impl serde::Serialize for Cell {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_none(),
+            Self::Int(number) => serializer.serialize_i64(*number),
+            Self::Float(number) if !number.is_infinite() => serializer.serialize_f64(*number),
+            _ => serializer.serialize_str(&self.exact()),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Outside formats, each turned into `model` values.
+
+pub mod input;
+pub mod slurm_conf;
+pub mod slurmdb;

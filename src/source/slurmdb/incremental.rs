@@ -1,0 +1,54 @@
+//! Which job rows can have changed since the last pull, asked so that the server uses an index.
+
+use super::query::Query;
+use crate::model::delivery::Position;
+use crate::model::run::Run;
+use crate::model::time::{HOUR, Time};
+
+/// Steps report their energy after the job has ended, and a completion can be repeated.
+const ENDED_OVERLAP: i64 = 2 * HOUR;
+/// From 24.11 a key is a SLUID, whose top bits are the cluster's id. Auto-increment keys have 0 there.
+const SERIES_SHIFT: u32 = 52;
+/// Keys can be committed out of order. A SLUID rises by 1,024,000 a second.
+const SLUID_OVERLAP: u64 = 1_024_000 * HOUR as u64;
+const COUNTER_OVERLAP: u64 = 500;
+const IDS_PER_QUERY: usize = 2000;
+
+/// The open rows, the lately ended and the newly inserted.
+pub fn recent(jobs: &Query, position: &Position) -> Vec<Query> {
+    let ended_since = (position.latest_end.0 - ENDED_OVERLAP).max(1);
+    let mut queries = vec![jobs.only("open", &[]), jobs.only("ended_since", &[&ended_since])];
+    queries
+        .extend(unread_keys(&position.highest_keys).iter().map(|(low, high)| jobs.only("keys_between", &[low, high])));
+    queries
+}
+
+/// Every key above what has been read in its series, and every key of another series.
+fn unread_keys(highest: &[u64]) -> Vec<(u64, u64)> {
+    let (mut ranges, mut low) = (Vec::new(), 0);
+    for &key in highest {
+        let first = key >> SERIES_SHIFT << SERIES_SHIFT;
+        if first > low {
+            ranges.push((low, first - 1));
+        }
+        low = key.saturating_sub(if first == 0 { COUNTER_OVERLAP } else { SLUID_OVERLAP }).max(first);
+    }
+    ranges.push((low, u64::MAX));
+    ranges
+}
+
+/// One query for each batch of `ids`.
+pub fn listed<T: ToString>(jobs: &Query, condition: &str, ids: &[T]) -> Vec<Query> {
+    let list = |ids: &[T]| ids.iter().map(T::to_string).collect::<Vec<_>>().join(",");
+    ids.chunks(IDS_PER_QUERY).map(|ids| jobs.only(condition, &[&list(ids)])).collect()
+}
+
+/// Moves `position` past `run`. A time beyond `now` is a faulty clock's, and would hide later rows.
+pub fn advance(position: &mut Position, run: &Run, now: Time) {
+    position.latest_end = position.latest_end.max(run.end.filter(|&end| end <= now).unwrap_or_default());
+    let Some(key) = run.job_db_inx else { return };
+    match position.highest_keys.binary_search_by_key(&(key >> SERIES_SHIFT), |highest| highest >> SERIES_SHIFT) {
+        Ok(series) => position.highest_keys[series] = position.highest_keys[series].max(key),
+        Err(place) => position.highest_keys.insert(place, key),
+    }
+}

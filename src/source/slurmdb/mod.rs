@@ -1,0 +1,228 @@
+//! slurmdbd's database, from a server or a dump, through one decoder.
+
+mod catalogue;
+mod changes;
+pub mod dump;
+mod incremental;
+mod jobs;
+mod query;
+mod rollups;
+pub mod server;
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+
+use self::catalogue::Catalogue;
+use self::jobs::{JobDecoder, Suspensions};
+pub use self::query::Database;
+use self::query::{Decode, Query};
+use crate::model::Text;
+use crate::model::association::ROOT;
+use crate::model::delivery::{Batches, Facts, Piece, Position, Resume, Sink};
+use crate::model::edit::{Edit, Target, Verb};
+use crate::model::error::{Error, Result};
+use crate::model::records::{Change, Event, Reservation};
+use crate::model::time::{DAY, Time};
+
+pub struct Request<'a> {
+    /// Every cluster, if none is named.
+    pub cluster: Option<&'a str>,
+    /// Where each cluster's last pull ended. The others are read whole.
+    pub resume: &'a BTreeMap<String, Resume>,
+    /// When the data was taken, if that may be before what the store has seen.
+    pub taken_at: Option<Time>,
+    pub now: Time,
+}
+
+/// The names of the clusters in the database, each with the time at which it was added.
+pub fn clusters(database: &mut dyn Database) -> Result<Vec<(Text, Time)>> {
+    let rows = Query::named("clusters", "").collect(database, |row| {
+        (row["name"].text(), row["creation_time"].time().unwrap_or_default(), row["deleted"].is_deleted())
+    })?;
+    let mut clusters = Vec::new();
+    for (name, created, deleted) in rows {
+        // A deleted cluster keeps its tables only if it had jobs.
+        if !deleted || database.has(&Query::named("jobs", &name))? {
+            clusters.push((name, created));
+        }
+    }
+    clusters.sort();
+    if clusters.is_empty() {
+        return Err(
+            Error::new("the database has no cluster").hint("is it the one that StorageLoc names in slurmdbd.conf?")
+        );
+    }
+    Ok(clusters)
+}
+
+pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> Result<()> {
+    let mut clusters = clusters(database)?;
+    if let Some(wanted) = request.cluster {
+        let unknown = Error::unknown("cluster", wanted, clusters.iter().map(|(name, _)| name));
+        clusters = vec![clusters.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).ok_or(unknown)?];
+    }
+    let resume = |(name, created): &(Text, Time)| {
+        request.resume.get(name.as_str()).filter(|resume| resume.position.cluster_created == *created)
+    };
+    let catalogue = Catalogue::read(database)?;
+    let known_change =
+        clusters.iter().map(|cluster| resume(cluster).map(|resume| resume.position.last_change)).min().flatten();
+    let changes = read_changes(database, known_change)?;
+    for cluster in &clusters {
+        let (name, created) = cluster;
+        if let Some(taken_at) = request.taken_at {
+            sink(name, Piece::TakenAt(taken_at))?;
+        }
+        let resume = resume(cluster);
+        let mut position = resume
+            .map_or(Position { cluster_created: *created, ..Position::default() }, |resume| resume.position.clone());
+        let own = changes
+            .iter()
+            .filter(|(cluster, change)| (cluster.is_empty() || cluster == name) && change.id > position.last_change);
+        let mut facts = Facts {
+            changes: own.map(|(_, change)| change.clone()).collect(),
+            is_full_read: resume.is_none(),
+            ..Facts::default()
+        };
+        position.last_change = changes.last().map_or(0, |(_, change)| change.id).max(position.last_change);
+        let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, now: request.now };
+        reader.small_tables(&mut facts)?;
+        reader.jobs(&facts, sink)?;
+        let mut position = reader.position;
+        rollups::read(database, &catalogue, name, &mut position, sink)?;
+        sink(name, Piece::Facts(Box::new(Facts { position: Some(position), ..facts })))?;
+    }
+    Ok(())
+}
+
+/// The change log in order, each entry with its cluster, which is empty where it concerns all.
+fn read_changes(database: &mut dyn Database, after: Option<i64>) -> Result<Vec<(Text, Change)>> {
+    let all = Query::named("changes", "");
+    let mut changes = after.map(|id| all.only("changes_after", &[&id])).unwrap_or(all).collect(database, |row| {
+        let change = Change {
+            id: row["id"].int().unwrap_or_default(),
+            time: row["timestamp"].time().unwrap_or_default(),
+            action: row["action"].int().unwrap_or_default(),
+            actor: row["actor"].text(),
+            subject: row["name"].text(),
+            info: row["info"].text(),
+        };
+        (row["cluster"].text(), change)
+    })?;
+    changes.sort_by_key(|(_, change)| change.id);
+    Ok(changes)
+}
+
+struct ClusterReader<'a> {
+    database: &'a mut dyn Database,
+    catalogue: &'a Catalogue,
+    name: &'a str,
+    resume: Option<&'a Resume>,
+    position: Position,
+    now: Time,
+}
+
+impl ClusterReader<'_> {
+    fn small_tables(&mut self, facts: &mut Facts) -> Result<()> {
+        let associations = self.catalogue.associations(self.database, self.name)?;
+        // The root and the first QOS come into being with Slurm's defaults, and without an entry in the log.
+        let root = associations.iter().find(|row| row.value.account == ROOT && !row.value.is_user());
+        let normal = self.catalogue.qos.iter().find(|row| row.value.id == Some(1));
+        let unlogged = [
+            root.and_then(|row| Some((Target::Association(row.value.id?), row.created?))),
+            normal.and_then(|row| Some((Target::QosId(1), row.created?))),
+        ];
+        let added =
+            |(target, time)| Edit { id: 0, time, actor: Text::default(), verb: Verb::Add, target, fields: Vec::new() };
+        facts.edits = unlogged.into_iter().flatten().map(added).collect();
+        facts.edits.extend(facts.changes.iter().flat_map(|change| changes::edits(change, self.catalogue)));
+        facts.associations = Some(associations);
+        facts.qos = Some(self.catalogue.qos.clone());
+        facts.events = self.events()?;
+        facts.reservations = Query::named("reservations", self.name).collect(self.database, |row| {
+            let stored = row["tres"].text();
+            let tres: Vec<String> =
+                self.catalogue.tres_entries(&stored).map(|(name, count)| format!("{name}={count}")).collect();
+            Reservation {
+                id: row["id_resv"].int().unwrap_or_default(),
+                name: row["resv_name"].text(),
+                start: row["time_start"].time().unwrap_or_default(),
+                end: row["time_end"].time(),
+                forced_start: row["time_force"].time(),
+                deleted: row["deleted"].is_deleted(),
+                flags: row["flags"].unsigned().unwrap_or(0).cast_signed(),
+                assoc_ids: row["assoclist"].text(),
+                node_list: row["nodelist"].text(),
+                tres: tres.join(",").into(),
+            }
+        })?;
+        Ok(())
+    }
+
+    fn events(&mut self) -> Result<Vec<Event>> {
+        let all = Query::named("events", self.name);
+        let since = (self.position.latest_event - DAY).0;
+        let query = if self.resume.is_some() { all.only("open_or_ended_since", &[&since]) } else { all };
+        let events = query.collect(self.database, |row| Event {
+            node: row["node_name"].text(),
+            start: row["time_start"].time().unwrap_or_default(),
+            end: row["time_end"].time(),
+            state: row["state"].int().unwrap_or_default(),
+            reason: row["reason"].text(),
+            cluster_nodes: row["cluster_nodes"].text(),
+            tres: self.catalogue.tres(&row["tres"].text()),
+        })?;
+        let ends = events.iter().filter_map(|event| event.end).filter(|&end| end <= self.now);
+        self.position.latest_event = ends.fold(self.position.latest_event, Time::max);
+        Ok(events)
+    }
+
+    fn suspensions(&mut self) -> Result<Suspensions> {
+        let mut rows = Query::named("suspensions", self.name).collect(self.database, |row| {
+            (
+                row["job_db_inx"].unsigned().unwrap_or(0),
+                row["time_start"].time().unwrap_or_default(),
+                row["time_end"].time(),
+            )
+        })?;
+        rows.sort_unstable();
+        let of_job =
+            |rows: &[(u64, Time, Option<Time>)]| (rows[0].0, rows.iter().map(|&(_, from, to)| (from, to)).collect());
+        Ok(rows.chunk_by(|a, b| a.0 == b.0).map(of_job).collect())
+    }
+
+    fn jobs(&mut self, facts: &Facts, sink: &mut Sink) -> Result<()> {
+        let reservations = facts.reservations.iter().map(|row| (row.id, row.name.clone())).collect();
+        let associations = facts.associations.iter().flatten().map(|row| &row.value);
+        let mut decoder = JobDecoder::new(self.catalogue, associations, reservations, self.suspensions()?);
+        let mut batches = Batches::new(self.name, Piece::Runs, sink);
+        let jobs = Query::named("jobs", self.name);
+        // The queries of an incremental pull overlap.
+        let mut seen = HashSet::default();
+        let mut fetch = |queries: Vec<Query>, seen: &mut HashSet<(i64, Option<Time>)>| {
+            queries.iter().try_for_each(|query| {
+                self.database.read(query, &mut |values| {
+                    let run = decoder.decode(values)?;
+                    incremental::advance(&mut self.position, &run, self.now);
+                    if self.resume.is_none() || seen.insert((run.job_id, run.submit)) {
+                        batches.push(run)
+                    } else {
+                        Ok(())
+                    }
+                })
+            })
+        };
+        if let Some(resume) = self.resume {
+            fetch(incremental::recent(&jobs, &resume.position), &mut seen)?;
+            // A runaway fix or a cold start closes rows with an end long ago.
+            let closed: Vec<i64> =
+                resume.open_runs.iter().filter(|key| !seen.contains(key)).map(|(job_id, _)| *job_id).collect();
+            fetch(incremental::listed(&jobs, "job_ids", &closed), &mut seen)?;
+            fetch(incremental::listed(&jobs, "keys", &changes::modified_jobs(&facts.changes)), &mut seen)?;
+        } else {
+            fetch(vec![jobs], &mut seen)?;
+        }
+        batches.finish()
+    }
+}

@@ -1,0 +1,157 @@
+//! The SQL in `queries/slurmdb`, and the rows that it returns.
+
+use std::fmt::Display;
+
+use mysql_async::Value;
+
+use crate::model::Text;
+use crate::model::error::Result;
+use crate::model::records::Grain;
+use crate::model::time::Time;
+
+const TABLES: &str = include_str!("../../../queries/slurmdb/tables.sql");
+const CHANGED: &str = include_str!("../../../queries/slurmdb/changed.sql");
+
+/// Columns that only some releases from 20.11 to 26.05 have.
+const OPTIONAL: [&str; 4] = ["limit_factor", "time_force", "plan_secs", "resv_secs"];
+
+/// Slurm's NO_VAL; with INFINITE just above it, these are never a real 32-bit value.
+pub const NO_VAL: u64 = 0xffff_fffe;
+
+/// slurmdbd's tables, on a server or in a dump.
+pub trait Database {
+    /// Whether the table is there at all.
+    fn has(&mut self, query: &Query) -> Result<bool>;
+    /// Calls `each` with the values of every row, in the order of the query's columns.
+    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Value]) -> Result<()>) -> Result<()>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Query {
+    pub name: &'static str,
+    pub table: String,
+    pub columns: Vec<&'static str>,
+    /// Only a server is ever asked for less than a whole table.
+    pub condition: Option<String>,
+}
+
+fn sections(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    file.split("-- name: ").skip(1).filter_map(|section| section.split(';').next()?.split_once('\n'))
+}
+
+impl Query {
+    pub fn all() -> impl Iterator<Item = Self> {
+        sections(TABLES).map(|(name, sql)| {
+            let mut columns: Vec<&str> = sql.split('`').skip(1).step_by(2).collect();
+            let table = columns.pop().unwrap_or_default().to_owned();
+            Self { name, table, columns, condition: None }
+        })
+    }
+
+    pub fn named(name: &str, cluster: &str) -> Self {
+        let query = Self::all().find(|query| query.name == name).expect("a query in tables.sql");
+        Self { table: query.table.replacen("{cluster}", cluster, 1), ..query }
+    }
+
+    pub fn by(self, grain: Grain) -> Self {
+        let table = self.table.rsplit_once("{grain}").map(|(before, after)| format!("{before}{}{after}", grain.name()));
+        Self { table: table.unwrap_or(self.table), ..self }
+    }
+
+    /// Narrows the query by a condition of `changed.sql`.
+    pub fn only(&self, condition: &str, numbers: &[&dyn Display]) -> Self {
+        let (_, sql) = sections(CHANGED).find(|(name, _)| *name == condition).expect("a condition in changed.sql");
+        let condition = numbers.iter().fold(sql.to_owned(), |sql, number| sql.replacen('?', &number.to_string(), 1));
+        Self { condition: Some(condition), ..self.clone() }
+    }
+
+    /// Where each of the query's columns is among a table's, or the first that it lacks and must have.
+    pub fn locate(&self, present: &[String]) -> std::result::Result<Vec<Option<usize>>, &'static str> {
+        let locate = |column: &&'static str| match present.iter().position(|name| name.eq_ignore_ascii_case(column)) {
+            None if !OPTIONAL.contains(column) => Err(*column),
+            found => Ok(found),
+        };
+        self.columns.iter().map(locate).collect()
+    }
+
+    /// Decodes every row of a small table.
+    pub fn collect<T>(&self, database: &mut dyn Database, mut decode: impl FnMut(Row) -> T) -> Result<Vec<T>> {
+        let places = self.columns.iter().enumerate().map(|(place, name)| (*name, place)).collect();
+        let mut rows = Vec::new();
+        database.read(self, &mut |values| {
+            rows.push(decode(Row { places: &places, values }));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+}
+
+/// A row whose values are found by column name; one that the query lacks is NULL.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    places: &'a foldhash::HashMap<&'static str, usize>,
+    values: &'a [Value],
+}
+
+impl std::ops::Index<&str> for Row<'_> {
+    type Output = Value;
+    fn index(&self, column: &str) -> &Value {
+        self.places.get(column).and_then(|&place| self.values.get(place)).unwrap_or(&Value::NULL)
+    }
+}
+
+/// Reads values, turning Slurm's ways of saying "none" into `None`.
+pub trait Decode {
+    fn unsigned(&self) -> Option<u64>;
+    fn float(&self) -> Option<f64>;
+    fn bytes(&self) -> &[u8];
+
+    fn int(&self) -> Option<i64> {
+        self.unsigned()?.try_into().ok()
+    }
+
+    /// A 32-bit value that is not NO_VAL or INFINITE.
+    fn finite(&self) -> Option<i64> {
+        self.int().filter(|&number| number < NO_VAL as i64)
+    }
+
+    /// An id for which 0 means none.
+    fn id(&self) -> Option<i64> {
+        self.finite().filter(|&id| id != 0)
+    }
+
+    fn time(&self) -> Option<Time> {
+        self.id().map(Time)
+    }
+
+    /// Odd, since associations pass through 2 and 3 while they are renumbered.
+    fn is_deleted(&self) -> bool {
+        self.unsigned().is_some_and(|deleted| deleted % 2 == 1)
+    }
+
+    fn text(&self) -> Text {
+        std::str::from_utf8(self.bytes()).map_or_else(|_| Text::from_utf8_lossy(self.bytes()), Text::new)
+    }
+}
+
+impl Decode for Value {
+    fn unsigned(&self) -> Option<u64> {
+        match self {
+            Self::Int(number) => (*number).try_into().ok(),
+            Self::UInt(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    fn float(&self) -> Option<f64> {
+        match self {
+            Self::Double(number) => Some(*number),
+            Self::Float(number) => Some((*number).into()),
+            other => other.unsigned().map(|number| number as f64),
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        if let Self::Bytes(bytes) = self { bytes } else { &[] }
+    }
+}

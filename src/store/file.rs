@@ -1,0 +1,162 @@
+//! One Parquet file: a single row group of one cluster's rows.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::manifest::Entry;
+use super::record::Record;
+use crate::model::error::{Context, Error, Result};
+
+/// Small enough to hold as structs while merging, large enough to compress and scan well.
+pub const MAX_ROWS: usize = 65_536;
+/// Rows are turned into columns this many at a time, so that they stay in the processor's cache.
+const BATCH_ROWS: usize = 1024;
+
+/// Columns that rise steadily, and so are far smaller as differences than through a dictionary.
+const RISING: [&str; 7] = ["job_id", "job_db_inx", "submit", "eligible", "start", "end", "array_job_id"];
+/// Columns that are nearly all different.
+const DISTINCT: [&str; 2] = ["job_label", "priority"];
+/// Columns by which outside readers skip files; statistics on all would slow every write.
+const SKIPPED_BY: [&str; 5] = ["cluster", "job_id", "submit", "start", "end"];
+
+pub fn encode<T: Record>(cluster: &str, rows: &[&T]) -> Result<Vec<u8>> {
+    let clusters: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(cluster, BATCH_ROWS)));
+    let batch = |rows: &[&T]| {
+        let columns = [("cluster", clusters.slice(0, rows.len()))].into_iter().chain(T::columns(rows));
+        RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
+    };
+    let write = || -> std::result::Result<Vec<u8>, ParquetError> {
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch(&[])?.schema(), Some(properties()))?;
+        for rows in rows.chunks(BATCH_ROWS) {
+            writer.write(&batch(rows)?)?;
+        }
+        writer.into_inner()
+    };
+    write().context(|| "cannot encode Parquet")
+}
+
+fn properties() -> WriterProperties {
+    let mut builder = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_data_page_row_count_limit(MAX_ROWS)
+        .set_statistics_enabled(EnabledStatistics::None);
+    for name in RISING {
+        builder = builder.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    for name in RISING.into_iter().chain(DISTINCT) {
+        builder = builder.set_column_dictionary_enabled(name.into(), false);
+    }
+    for name in SKIPPED_BY {
+        builder = builder.set_column_statistics_enabled(name.into(), EnabledStatistics::Chunk);
+    }
+    builder.build()
+}
+
+/// A file in memory, known to be the one that the manifest lists.
+pub struct Loaded {
+    path: PathBuf,
+    bytes: Bytes,
+    metadata: ArrowReaderMetadata,
+}
+
+impl Loaded {
+    pub fn read(folder: &Path, entry: &Entry) -> Result<Self> {
+        let path = folder.join(&entry.path);
+        let bytes = Bytes::from(std::fs::read(&path).map_err(|error| damaged(&path, error))?);
+        // Parquet has no checksums of its own here, and a flipped bit would become a wrong number.
+        if bytes.len() as u64 != entry.bytes || crc32fast::hash(&bytes) != entry.crc32 {
+            return Err(damaged(&path, "its content does not match its checksum"));
+        }
+        let metadata =
+            ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new()).map_err(|error| damaged(&path, error))?;
+        Ok(Self { path, bytes, metadata })
+    }
+
+    pub fn rows<T: Record>(&self) -> Result<Vec<T>> {
+        self.decode(None, self.row_count())
+    }
+
+    /// The rows that `chosen` marks.
+    pub fn chosen_rows<T: Record>(&self, chosen: Vec<bool>) -> Result<Vec<T>> {
+        let count = chosen.iter().filter(|&&chosen| chosen).count();
+        if count == 0 { Ok(Vec::new()) } else { self.decode(Some(chosen), count) }
+    }
+
+    fn decode<T: Record>(&self, chosen: Option<Vec<bool>>, count: usize) -> Result<Vec<T>> {
+        let mut rows = Vec::with_capacity(count);
+        self.each_batch(None, chosen, |batch| rows.append(batch))?;
+        Ok(rows)
+    }
+
+    /// Hands out the `chosen` rows a few at a time, with only the fields in `columns` filled.
+    pub fn each_batch<T: Record>(
+        &self,
+        columns: Option<&[&str]>,
+        chosen: Option<Vec<bool>>,
+        mut each: impl FnMut(&mut Vec<T>),
+    ) -> Result<()> {
+        let mut builder = self.reader(self.metadata.clone(), columns).with_batch_size(BATCH_ROWS);
+        if let Some(chosen) = chosen {
+            builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(chosen)]));
+        }
+        let mut rows = Vec::new();
+        for batch in builder.build().map_err(|error| self.damaged(error))? {
+            let batch = batch.map_err(|error| self.damaged(error))?;
+            rows.resize_with(batch.num_rows(), T::default);
+            T::fill(&mut rows.iter_mut().collect::<Vec<_>>(), &batch)
+                .map_err(|column| self.damaged(format!("the column {column} holds something unexpected")))?;
+            each(&mut rows);
+        }
+        Ok(())
+    }
+
+    /// The whole of some columns. Text comes as dictionaries, so that work can be done once for each distinct value.
+    pub fn coded_columns(&self, columns: &[&str]) -> Result<RecordBatch> {
+        let coded = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true),
+            _ => field.as_ref().clone(),
+        };
+        let schema = Arc::new(Schema::new(self.metadata.schema().fields().iter().map(coded).collect::<Vec<_>>()));
+        let read = || -> std::result::Result<RecordBatch, ParquetError> {
+            let options = ArrowReaderOptions::new().with_schema(schema.clone());
+            let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?;
+            let mut reader = self.reader(metadata, Some(columns)).with_batch_size(self.row_count().max(1)).build()?;
+            Ok(reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())))
+        };
+        read().map_err(|error| self.damaged(error))
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.metadata.metadata().file_metadata().num_rows() as usize
+    }
+
+    fn reader(
+        &self,
+        metadata: ArrowReaderMetadata,
+        columns: Option<&[&str]>,
+    ) -> ParquetRecordBatchReaderBuilder<Bytes> {
+        let mask = columns.map_or(ProjectionMask::all(), |columns| {
+            ProjectionMask::columns(metadata.parquet_schema(), columns.iter().copied())
+        });
+        ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), metadata).with_projection(mask)
+    }
+
+    pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        damaged(&self.path, cause)
+    }
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot read {}: {cause}", path.display())).hint("run `sfair check`")
+}

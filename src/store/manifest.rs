@@ -1,0 +1,151 @@
+//! A generation's list of files, and what is known about each cluster.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use super::safe_write::write_synced;
+use crate::model::delivery::Position;
+use crate::model::error::{Context, Error, Result};
+use crate::model::history::History;
+use crate::model::settings::Settings;
+use crate::model::time::{Time, Window};
+
+pub const FORMAT_VERSION: u32 = 1;
+pub(super) const MANIFEST: &str = "manifest.json";
+pub(super) const CHECKSUM: &str = "manifest.crc32";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub generation: u64,
+    pub clusters: BTreeMap<String, ClusterState>,
+    pub files: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterState {
+    pub zone: Tz,
+    /// The time up to which the data is complete.
+    pub as_of: Time,
+    /// The latest time in any input so far, which tells an older input from a newer one.
+    pub latest_seen: Time,
+    pub settings: History<Settings>,
+    pub position: Option<Position>,
+    /// The as-of time of the last reading of slurmdbd's whole job table.
+    pub last_full_read: Option<Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Table {
+    Jobs,
+    Associations,
+    Qos,
+    Events,
+    Reservations,
+    Changes,
+    Rollups,
+}
+
+impl Table {
+    /// The table's folder in a generation.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Jobs => "jobs",
+            Self::Associations => "associations",
+            Self::Qos => "qos",
+            Self::Events => "events",
+            Self::Reservations => "reservations",
+            Self::Changes => "changes",
+            Self::Rollups => "rollups",
+        }
+    }
+}
+
+/// One Parquet file, which holds one kind of row of one cluster.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Relative to the generation.
+    pub path: String,
+    pub table: Table,
+    pub cluster: String,
+    /// Rows that are read or replaced together: open runs, one grain of rollups.
+    pub kind: String,
+    pub rows: usize,
+    pub bytes: u64,
+    pub crc32: u32,
+    #[serde(flatten)]
+    pub ranges: Ranges,
+}
+
+/// What lets a reader skip a file.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ranges {
+    /// From the rows' earliest time to their latest, inclusive. An open run never ends.
+    pub times: Option<Window>,
+    pub job_ids: Option<(i64, i64)>,
+    pub submits: Option<(Time, Time)>,
+    /// Some run has no submit time, so it can match a row of any month.
+    pub unsubmitted: bool,
+    /// Some run was ended by a resize.
+    pub resized: bool,
+}
+
+impl Entry {
+    pub fn folder(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    /// Whether any row can touch `window`.
+    pub fn meets(&self, window: Window) -> bool {
+        self.ranges.times.is_none_or(|times| times.from <= window.to && times.to >= window.from)
+    }
+}
+
+impl Manifest {
+    pub fn files_of<'a>(&'a self, table: Table, cluster: &'a str) -> impl Iterator<Item = &'a Entry> {
+        self.files.iter().filter(move |entry| entry.table == table && entry.cluster == cluster)
+    }
+
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        let damaged = |error: Error| error.hint("run `sfair check`");
+        let bytes = fs::read(&path).context(|| format!("cannot read {}", path.display())).map_err(damaged)?;
+        refuse_newer(&bytes).map_err(|error| error.at(path.display()))?;
+        let recorded = fs::read_to_string(folder.join(CHECKSUM)).unwrap_or_default();
+        if recorded != checksum(&bytes) {
+            return Err(damaged(Error::new(format!("{} is damaged: it does not match {CHECKSUM}", path.display()))));
+        }
+        serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(damaged)
+    }
+
+    pub(super) fn write(&self, folder: &Path) -> Result<()> {
+        let bytes = serde_json::to_vec_pretty(self).context(|| "cannot encode the manifest")?;
+        write_synced(&folder.join(MANIFEST), &bytes)?;
+        write_synced(&folder.join(CHECKSUM), checksum(&bytes).as_bytes())
+    }
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("{:08x}\n", crc32fast::hash(bytes))
+}
+
+/// Refuses a manifest that a later sfair wrote, whatever else has changed in it.
+pub(super) fn refuse_newer(manifest: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Version {
+        format_version: u64,
+    }
+    match serde_json::from_slice(manifest) {
+        Ok(Version { format_version }) if format_version > FORMAT_VERSION.into() => Err(Error::new(format!(
+            "the store has format version {format_version}, and this sfair reads up to {FORMAT_VERSION}"
+        ))
+        .hint("upgrade sfair")),
+        _ => Ok(()),
+    }
+}

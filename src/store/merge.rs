@@ -1,0 +1,205 @@
+//! The one way in: every source's pieces pass through here into one transaction.
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+use foldhash::HashMap;
+
+use super::facts::FactMerge;
+use super::file::MAX_ROWS;
+use super::lock::Lock;
+use super::manifest::{ClusterState, Table};
+use super::rollups::Rollups;
+use super::runs::Chunk;
+use super::transaction::Transaction;
+use super::{SettingsFrom, SettingsUpdate, Store};
+use crate::model::delivery::{Facts, Piece};
+use crate::model::error::Result;
+use crate::model::history::History;
+use crate::model::run::{Run, Source, VANISHED};
+use crate::model::settings::Settings;
+use crate::model::time::Time;
+
+/// What the command line and the config file say about one cluster's data.
+#[derive(Debug, Clone)]
+pub struct Terms {
+    pub zone: Tz,
+    /// When the data was taken; without it, the latest time in the input.
+    pub as_of: Option<Time>,
+    pub settings: SettingsUpdate,
+    pub settings_from: Option<SettingsFrom>,
+}
+
+/// What one import did for one cluster.
+#[derive(Debug, Clone)]
+pub struct Merged {
+    pub cluster: String,
+    pub rows_read: usize,
+    pub runs_added: usize,
+    pub runs_stored: usize,
+    pub notes: Vec<String>,
+}
+
+pub struct Merge<'a> {
+    transaction: Transaction<'a>,
+    base: Option<&'a Store>,
+    clusters: BTreeMap<String, Incoming>,
+}
+
+#[derive(Default)]
+struct Incoming {
+    chunk: Chunk,
+    rollups: Rollups,
+    facts: Vec<Facts>,
+    notes: Vec<String>,
+    rows_read: usize,
+    latest: Option<Time>,
+    /// The store has seen later data than this input holds.
+    is_old: bool,
+    /// The stored open runs from slurmdbd that this input has not shown yet.
+    unseen: HashMap<(i64, Option<Time>), Run>,
+}
+
+impl Incoming {
+    fn flush(&mut self, transaction: &mut Transaction, cluster: &str) -> Result<()> {
+        self.chunk.flush(transaction, cluster, self.is_old)?;
+        self.rollups.flush(transaction, cluster, self.is_old)
+    }
+}
+
+impl<'a> Merge<'a> {
+    /// `base` is the store as it was opened under `lock`, if there is one.
+    pub fn begin(lock: &'a Lock, base: Option<&'a Store>) -> Result<Self> {
+        Ok(Self { transaction: Transaction::begin(lock, base)?, base, clusters: BTreeMap::new() })
+    }
+
+    pub fn cluster_names(&self) -> Vec<String> {
+        self.clusters.keys().cloned().collect()
+    }
+
+    pub fn take(&mut self, cluster: &str, piece: Piece) -> Result<()> {
+        if !self.clusters.contains_key(cluster) {
+            let open = self.base.map(|store| store.open_runs(cluster)).transpose()?.unwrap_or_default();
+            let open = open.into_iter().filter(|run| run.source == Source::Slurmdbd);
+            let unseen = open.map(|run| ((run.job_id, run.submit), run)).collect();
+            self.clusters.insert(cluster.to_owned(), Incoming { unseen, ..Incoming::default() });
+        }
+        if piece.rows()
+            + self.clusters.values().map(|incoming| incoming.chunk.len() + incoming.rollups.len()).sum::<usize>()
+            > MAX_ROWS
+        {
+            self.flush()?;
+        }
+        let Some(incoming) = self.clusters.get_mut(cluster) else { return Ok(()) };
+        match piece {
+            Piece::TakenAt(time) => {
+                incoming.latest = incoming.latest.max(Some(time));
+                incoming.is_old =
+                    self.transaction.manifest.clusters.get(cluster).is_some_and(|state| time < state.latest_seen);
+            }
+            Piece::Runs(runs) => {
+                incoming.rows_read += runs.len();
+                for run in runs {
+                    incoming.latest = incoming.latest.max(run.submit).max(run.start).max(run.end);
+                    if !incoming.unseen.is_empty() {
+                        incoming.unseen.remove(&(run.job_id, run.submit));
+                    }
+                    incoming.chunk.push(run);
+                }
+            }
+            Piece::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
+            Piece::Facts(facts) => incoming.facts.push(*facts),
+            Piece::Note(note) => incoming.notes.push(note),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        for (cluster, incoming) in &mut self.clusters {
+            incoming.flush(&mut self.transaction, cluster)?;
+            if incoming.facts.iter().any(|facts| facts.position.is_some()) {
+                // slurmdbd has moved on to the next cluster, and a buffer for each would add up.
+                incoming.chunk = Chunk::default();
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits everything taken. `terms` has an entry for each cluster, and `now` dates an input without times.
+    pub fn commit(mut self, now: Time, terms: &BTreeMap<String, Terms>) -> Result<(Store, Vec<Merged>)> {
+        let mut merged = Vec::new();
+        for (cluster, incoming) in std::mem::take(&mut self.clusters) {
+            merged.push(self.finish(&cluster, incoming, &terms[&cluster], now)?);
+        }
+        Ok((self.transaction.commit()?, merged))
+    }
+
+    fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
+        let before = self.transaction.manifest.clusters.get(cluster).cloned();
+        let known_until = before.as_ref().map(|state| state.as_of);
+        let taken = terms.as_of.or(incoming.latest).or(known_until).unwrap_or(now);
+        let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
+        if let Some(last_seen) = known_until.filter(|_| position.is_some()) {
+            close_vanished(&mut incoming, last_seen);
+        }
+        incoming.flush(&mut self.transaction, cluster)?;
+        incoming.rollups.finish(&mut self.transaction, cluster)?;
+        self.transaction.compact::<Run>(cluster)?;
+        let was_full = incoming.facts.iter().any(|facts| facts.is_full_read);
+        for facts in incoming.facts {
+            let (transaction, is_old) = (&mut self.transaction, incoming.is_old);
+            FactMerge { transaction, cluster, before: before.as_ref(), as_of: taken, is_old }.merge(facts)?;
+        }
+
+        let mut state = before.unwrap_or_else(|| ClusterState {
+            zone: terms.zone,
+            as_of: taken,
+            latest_seen: Time::DAWN,
+            settings: History::constant(Settings::default()),
+            position: None,
+            last_full_read: None,
+        });
+        // A stated time may correct an earlier statement, unless the store holds later data than this input.
+        let is_newest = !incoming.is_old && incoming.latest.is_some_and(|latest| latest >= state.latest_seen);
+        state.as_of = if is_newest && terms.as_of.is_some() { taken } else { state.as_of.max(taken) };
+        state.latest_seen = state.latest_seen.max(incoming.latest.unwrap_or_default());
+        state.zone = terms.zone;
+        if terms.settings.general.is_some() || terms.settings.partitions.is_some() {
+            terms.settings.apply(&mut state.settings, terms.settings_from, taken);
+        }
+        if position.is_some() {
+            state.position = position;
+            state.last_full_read = if was_full { Some(taken) } else { state.last_full_read };
+        }
+        self.transaction.manifest.clusters.insert(cluster.to_owned(), state);
+
+        let count =
+            |manifest: &super::Manifest| manifest.files_of(Table::Jobs, cluster).map(|entry| entry.rows).sum::<usize>();
+        let runs_stored = count(&self.transaction.manifest);
+        let runs_added = runs_stored.saturating_sub(self.base.map_or(0, |store| count(&store.manifest)));
+        Ok(Merged {
+            cluster: cluster.to_owned(),
+            rows_read: incoming.rows_read,
+            runs_added,
+            runs_stored,
+            notes: incoming.notes,
+        })
+    }
+}
+
+/// Ends the runs that were open and are gone from the database, which would otherwise be charged for ever.
+fn close_vanished(incoming: &mut Incoming, last_seen: Time) {
+    let mut vanished: Vec<Run> = incoming.unseen.drain().map(|(_, run)| run).collect();
+    vanished.sort_by_key(|run| (run.job_id, run.submit));
+    if let Some(first) = vanished.first() {
+        incoming.notes.push(format!(
+            "{} open runs (such as job {}) left the database before sfair saw them end; they count up to \
+             the time they were last seen, with the state {VANISHED}. Pull more often than Slurm purges",
+            vanished.len(),
+            first.job_label
+        ));
+    }
+    for run in vanished {
+        incoming.chunk.push(Run { end: Some(last_seen).max(run.start), state: VANISHED.into(), ..run });
+    }
+}

@@ -1,0 +1,171 @@
+//! The tables' columns, and the file in which each row belongs.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use chrono::Datelike;
+
+use super::cell::Cell;
+use super::manifest::{Ranges, Table};
+use crate::model::association::Association;
+use crate::model::history::Dated;
+use crate::model::qos::Qos;
+use crate::model::records::{Change, Event, Reservation, Rollup};
+use crate::model::run::{RESIZING, Run, with_run_fields};
+use crate::model::time::{Time, Window};
+
+pub const OPEN: &str = "open";
+pub const CLOSED: &str = "closed";
+pub const SIZES: &str = "sizes";
+
+/// A struct whose fields are columns of the same names.
+pub trait Record: Default + Sized {
+    fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)>;
+    /// Fills `rows` from `batch`, or names the column that it cannot read.
+    fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str>;
+}
+
+fn fill_column<'a, C: Cell>(
+    cells: impl Iterator<Item = &'a mut C>,
+    batch: &RecordBatch,
+    name: &'static str,
+) -> Result<(), &'static str> {
+    // A column that was not asked for keeps its default.
+    batch.column_by_name(name).map_or(Some(()), |column| C::fill(cells, column)).ok_or(name)
+}
+
+macro_rules! record {
+    ($type:ident: $($field:ident)*) => {
+        impl Record for $type {
+            fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)> {
+                vec![$((stringify!($field), Cell::column(rows.iter().map(|row| &row.$field)))),*]
+            }
+
+            fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
+                $(fill_column(rows.iter_mut().map(|row| &mut row.$field), batch, stringify!($field))?;)*
+                Ok(())
+            }
+        }
+    };
+}
+
+with_run_fields!(record);
+record!(Association: id account user partition parent shares created deleted is_default priority default_qos qos delta_qos limits);
+record!(Qos: id name deleted flags priority usage_factor usage_threshold limit_factor limits);
+record!(Event: node start end state reason cluster_nodes tres);
+record!(Reservation: id name start end forced_start deleted flags assoc_ids node_list tres);
+record!(Change: id time action actor subject info);
+record!(Rollup: grain start assoc_id tres alloc_seconds count down_seconds planned_down_seconds idle_seconds planned_seconds over_seconds);
+
+impl<T: Record + 'static> Record for Dated<T> {
+    fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)> {
+        let mut columns = T::columns(&rows.iter().map(|row| &row.value).collect::<Vec<_>>());
+        columns.extend([
+            ("valid_from", Cell::column(rows.iter().map(|row| &row.valid_from))),
+            ("exact", Cell::column(rows.iter().map(|row| &row.exact))),
+            ("actor", Cell::column(rows.iter().map(|row| &row.actor))),
+        ]);
+        columns
+    }
+
+    fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
+        fill_column(rows.iter_mut().map(|row| &mut row.valid_from), batch, "valid_from")?;
+        fill_column(rows.iter_mut().map(|row| &mut row.exact), batch, "exact")?;
+        fill_column(rows.iter_mut().map(|row| &mut row.actor), batch, "actor")?;
+        T::fill(&mut rows.iter_mut().map(|row| &mut row.value).collect::<Vec<_>>(), batch)
+    }
+}
+
+/// Rows with the same place share files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The Hive key, and the year and month in UTC.
+    month: Option<(&'static str, i32, u32)>,
+    pub kind: &'static str,
+}
+
+impl Place {
+    fn monthly(key: &'static str, time: Time, kind: &'static str) -> Self {
+        let time = chrono::DateTime::from_timestamp(time.0, 0).unwrap_or_default().naive_utc();
+        Self { month: Some((key, time.year(), time.month())), kind }
+    }
+
+    pub fn folder(self, table: Table) -> String {
+        match self.month {
+            Some((key, year, month)) => format!("{}/{key}={year:04}-{month:02}", table.name()),
+            None => table.name().to_owned(),
+        }
+    }
+}
+
+/// A row of one of the store's tables.
+pub trait Stored: Record {
+    const TABLE: Table;
+
+    fn place(&self) -> Place {
+        Place::default()
+    }
+
+    fn ranges(_rows: &[&Self]) -> Ranges {
+        Ranges::default()
+    }
+}
+
+fn extent<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<(T, T)> {
+    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
+impl Stored for Run {
+    const TABLE: Table = Table::Jobs;
+
+    fn place(&self) -> Place {
+        Place::monthly("submit_month", self.filed_at(), if self.end.is_some() { CLOSED } else { OPEN })
+    }
+
+    fn ranges(rows: &[&Self]) -> Ranges {
+        let times = rows.iter().flat_map(|run| [run.submit, run.start, run.end.or(Some(Time::NEVER))]).flatten();
+        Ranges {
+            times: extent(times).map(|(from, to)| Window::new(from, to)),
+            job_ids: extent(rows.iter().map(|run| run.job_id)),
+            submits: extent(rows.iter().filter_map(|run| run.submit)),
+            unsubmitted: rows.iter().any(|run| run.submit.is_none()),
+            resized: rows.iter().any(|run| run.state == RESIZING),
+        }
+    }
+}
+
+impl Stored for Rollup {
+    const TABLE: Table = Table::Rollups;
+
+    fn place(&self) -> Place {
+        Place::monthly("month", self.start, self.grain.name())
+    }
+
+    fn ranges(rows: &[&Self]) -> Ranges {
+        let times = extent(rows.iter().map(|row| row.start)).map(|(from, to)| Window::new(from, to));
+        Ranges { times, ..Ranges::default() }
+    }
+}
+
+impl Stored for Event {
+    const TABLE: Table = Table::Events;
+
+    /// Every command needs the cluster's sizes, and few the nodes' events, which can be millions.
+    fn place(&self) -> Place {
+        Place { month: None, kind: if self.is_cluster_size() { SIZES } else { "outages" } }
+    }
+}
+
+impl Stored for Dated<Association> {
+    const TABLE: Table = Table::Associations;
+}
+
+impl Stored for Dated<Qos> {
+    const TABLE: Table = Table::Qos;
+}
+
+impl Stored for Reservation {
+    const TABLE: Table = Table::Reservations;
+}
+
+impl Stored for Change {
+    const TABLE: Table = Table::Changes;
+}

@@ -1,0 +1,53 @@
+//! Dates a cluster's settings.
+
+use std::collections::BTreeMap;
+
+use crate::model::Text;
+use crate::model::history::{Dated, History};
+use crate::model::settings::{Partition, Settings};
+use crate::model::time::Time;
+
+/// From when newly given settings hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SettingsFrom {
+    Always,
+    Time(Time),
+}
+
+/// What the given files say. `scontrol` prints the two halves separately, so either can be missing.
+#[derive(Debug, Clone, Default)]
+pub struct SettingsUpdate {
+    pub general: Option<Settings>,
+    pub partitions: Option<BTreeMap<Text, Partition>>,
+}
+
+impl SettingsUpdate {
+    fn over(&self, base: &Settings) -> Settings {
+        let partitions = self.partitions.as_ref().unwrap_or(&base.partitions).clone();
+        Settings { partitions, ..self.general.as_ref().unwrap_or(base).clone() }
+    }
+
+    /// The first settings given hold for all time; a later difference dates from `from`, or else `as_of`.
+    pub(super) fn apply(&self, history: &mut History<Settings>, from: Option<SettingsFrom>, as_of: Time) {
+        for known in history.values_mut() {
+            let first = Self {
+                general: self.general.clone().filter(|_| known.assumed),
+                partitions: self.partitions.clone().filter(|_| known.partitions.is_empty()),
+            };
+            *known = if from == Some(SettingsFrom::Always) { self } else { &first }.over(known);
+        }
+        let (valid_from, exact) = match from {
+            Some(SettingsFrom::Time(time)) => (time, true),
+            _ => (as_of, false),
+        };
+        if exact {
+            // This corrects the date of a difference that was first seen later.
+            let mut rows = history.rows().iter().filter(|row| row.valid_from < valid_from || row.exact).cloned();
+            let mut kept = History::new(rows.next().unwrap_or_else(|| history.rows()[0].clone()));
+            rows.for_each(|row| kept.record(row));
+            *history = kept;
+        }
+        let value = self.over(history.at(valid_from));
+        history.record(Dated { exact, ..Dated::first_seen(valid_from, value) });
+    }
+}

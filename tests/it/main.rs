@@ -1,0 +1,12 @@
+//! All integration tests, in one binary: each further one would link polars again.
+
+mod shares;
+mod support;
+
+#[test]
+fn every_test_file_is_part_of_this_binary() {
+    for entry in std::fs::read_dir(support::project("tests/it")).unwrap() {
+        let name = entry.unwrap().path().file_stem().unwrap().to_string_lossy().into_owned();
+        assert!(name == "main" || include_str!("main.rs").contains(&format!("mod {name};")), "{name} is left out");
+    }
+}

@@ -1,0 +1,51 @@
+//! What the tests share: a sandbox to run sfair in, the recordings, a private MariaDB and a live Slurm.
+
+mod lab;
+mod mariadb;
+mod recording;
+mod sandbox;
+
+use std::path::{Path, PathBuf};
+
+pub use lab::Lab;
+pub use mariadb::{Database, Server};
+pub use recording::{Recording, Snapshot, psv};
+pub use sandbox::{Ran, Sandbox};
+use serde_json::Value;
+
+/// A path within the project.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Says that a test did not run. It goes past the test runner's capture, so that it is seen.
+pub fn skipped(why: &str) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default()).unwrap();
+}
+
+/// Other people's files, which are read where they lie and are not part of the project.
+pub fn public(path: &str) -> Option<PathBuf> {
+    let found = Some(project("../shared/public").join(path)).filter(|path| path.exists());
+    found.is_none().then(|| skipped("../shared/public is not there"));
+    found
+}
+
+/// The one row that has all of these text values.
+#[track_caller]
+pub fn row<'a>(rows: &'a [Value], values: &[(&str, &str)]) -> &'a Value {
+    let found: Vec<&Value> =
+        rows.iter().filter(|row| values.iter().all(|(column, value)| row[column] == *value)).collect();
+    assert_eq!(found.len(), 1, "rows with {values:?} in {rows:#?}");
+    found[0]
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    if value == "inf" { f64::INFINITY } else { value.as_f64().unwrap_or_else(|| panic!("{value} is not a number")) }
+}
+
+#[track_caller]
+pub fn assert_near(value: &Value, expected: f64, tolerance: f64) {
+    assert!((number(value) - expected).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
+}
