@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod delivery;
 pub mod edit;
 pub mod error;
+pub mod finding;
 pub mod history;
 pub mod limits;
 pub mod qos;
