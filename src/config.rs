@@ -15,6 +15,8 @@ pub struct Config {
     /// A file without it has version 1.
     version: Option<u32>,
     pub store: Option<PathBuf>,
+    /// A site's own formulas, as SQL expressions, by name.
+    pub formulas: BTreeMap<String, String>,
     #[serde(rename = "database")]
     pub databases: BTreeMap<String, Database>,
     #[serde(rename = "cluster")]

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::what_if::Overrides;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -10,17 +11,18 @@ use crate::model::qos::Qos;
 use crate::model::run;
 use crate::model::time::{Time, Window};
 use crate::model::tree::NodeId;
-use crate::model::tres::Tres;
+use crate::model::tres::{self, Tres};
 use crate::policy::billing::{self, Rate};
 use crate::policy::charge::Factors;
 use crate::store::Store;
 use crate::store::scan::Block;
 
-/// What every question is asked of. A what-if edits `cluster`.
+/// What every question is asked of. A what-if edits `cluster` and `overrides`.
 #[derive(Debug, Clone)]
 pub struct Data {
     pub store: Store,
     pub cluster: Cluster,
+    pub overrides: Overrides,
 }
 
 /// What runs with the same partition, QOS and allocation have in common.
@@ -61,6 +63,10 @@ impl Held<'_> {
 }
 
 impl Data {
+    pub fn new(store: Store, cluster: Cluster) -> Self {
+        Self { store, cluster, overrides: Overrides::default() }
+    }
+
     /// Folds every run that touches `window` into one value for each thread.
     pub fn fold<A: Send>(
         &self,
@@ -70,12 +76,15 @@ impl Data {
     ) -> Result<Vec<A>> {
         let cluster = &self.cluster;
         let resizes = self.store.resizes(&cluster.name)?;
-        let factors = self.usage_factors();
+        let (factors, dropped) = (self.usage_factors(), &self.overrides.dropped_runs);
         self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
             let mut kinds = HashMap::<(i32, i32, i32, usize), Kind>::default();
             let mut payers = HashMap::<(i32, i32, i32), Option<NodeId>>::default();
             for row in 0..block.rows {
                 let Some(start) = block.start.get(row) else { continue };
+                if !dropped.is_empty() && block.job_id.get(row).is_some_and(|id| dropped.contains(&(id, start))) {
+                    continue;
+                }
                 let mut span = Window::new(start, block.end.get(row).unwrap_or(cluster.as_of));
                 // After a resize, the new row's start can revert to the job's first. It really begins at its submit time.
                 let resumed = block.submit.get(row).filter(|&submit| {
@@ -91,12 +100,8 @@ impl Data {
                 let kind = kinds
                     .entry((block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era))
                     .or_insert_with(|| {
-                        let tres = Tres::from_stored(block.tres_alloc.get(row));
-                        Kind {
-                            rate: billing::rate(&tres, block.partition.get(row), cluster.settings.at(span.from)),
-                            usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
-                            tres,
-                        }
+                        let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), span.from);
+                        Kind { rate, usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice), tres }
                     });
                 if kind.tres.is_empty() {
                     continue;
@@ -115,6 +120,16 @@ impl Data {
                 step(total, &Held { node, span, is_resumed: resumed.is_some(), kind, block, row });
             }
         })
+    }
+
+    fn price(&self, allocated: &str, partition: &str, at: Time) -> (Tres, Rate) {
+        let mut tres = Tres::from_stored(allocated);
+        let is_repriced = self.overrides.repriced.contains(partition) && tres.0.remove(tres::BILLING).is_some();
+        let rate = billing::rate(&tres, partition, self.cluster.settings.at(at));
+        if is_repriced {
+            tres.0.insert(tres::BILLING.into(), rate.per_second as i64);
+        }
+        (tres, rate)
     }
 
     fn usage_factors(&self) -> HashMap<Text, Vec<(Time, f64)>> {

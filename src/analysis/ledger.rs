@@ -66,6 +66,16 @@ pub struct Doubts {
 
 /// One ledger for each counter.
 pub fn tally(data: &Data, counters: &[Counter]) -> Result<(Vec<Ledger>, Doubts)> {
+    tally_beside(data, counters, || (), |(), _, _| {}).map(|(ledgers, doubts, _)| (ledgers, doubts))
+}
+
+/// As `tally`, and in the same scan folds each run and its payer into one more value for each thread.
+pub fn tally_beside<A: Send>(
+    data: &Data,
+    counters: &[Counter],
+    begin_beside: impl Fn() -> A + Sync,
+    step_beside: impl Fn(&mut A, &Held, NodeId) + Sync,
+) -> Result<(Vec<Ledger>, Doubts, Vec<A>)> {
     let nodes = data.cluster.roster.histories().len();
     let schedules: Vec<Schedule> = counters.iter().map(|counter| Schedule::new(&data.cluster, counter)).collect();
     let window = schedules.iter().map(Schedule::window).reduce(|a, b| Window::new(a.from.min(b.from), a.to.max(b.to)));
@@ -75,9 +85,11 @@ pub fn tally(data: &Data, counters: &[Counter]) -> Result<(Vec<Ledger>, Doubts)>
             Doubts::default(),
         )
     };
-    let mut parts = data.fold(window.unwrap_or(Window::ALWAYS), begin, |(charges, doubts), run| {
+    let begin_both = || (begin(), begin_beside());
+    let parts = data.fold(window.unwrap_or(Window::ALWAYS), begin_both, |((charges, doubts), beside), run| {
         doubts.stored_rate += usize::from(run.kind.rate.is_stored);
         let Some(node) = run.node else { return doubts.unattributed += 1 };
+        step_beside(beside, run, node);
         for ((counter, schedule), charges) in counters.iter().zip(&schedules).zip(charges) {
             let amount = match &counter.measure {
                 Measure::Rate => run.kind.rate.per_second,
@@ -87,13 +99,18 @@ pub fn tally(data: &Data, counters: &[Counter]) -> Result<(Vec<Ledger>, Doubts)>
                 .charge(run, node, |payer, bin, charge| charges[payer * schedule.bins.len() + bin] += charge * amount);
         }
     })?;
+    let (mut parts, beside): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
     let (mut charges, mut doubts) = parts.pop().unwrap_or_else(begin);
     for (more, more_doubts) in parts {
         charges.iter_mut().flatten().zip(more.into_iter().flatten()).for_each(|(sum, charge)| *sum += charge);
         doubts.stored_rate += more_doubts.stored_rate;
         doubts.unattributed += more_doubts.unattributed;
     }
-    Ok((schedules.iter().zip(charges).map(|(schedule, charges)| schedule.carry(charges, nodes)).collect(), doubts))
+    Ok((
+        schedules.iter().zip(charges).map(|(schedule, charges)| schedule.carry(charges, nodes)).collect(),
+        doubts,
+        beside,
+    ))
 }
 
 /// A stretch of time with one set of settings, valued at its end.
@@ -147,6 +164,11 @@ impl Schedule {
             schedule.add_handovers(cluster);
         }
         schedule
+    }
+
+    /// That of raw usage at one instant.
+    pub fn of_raw_usage(cluster: &Cluster, at: Time) -> Self {
+        Self::new(cluster, &Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: vec![at] })
     }
 
     fn add_resets(&mut self, cluster: &Cluster) {
@@ -208,6 +230,21 @@ impl Schedule {
                 .map_or(node, |(_, parent)| *parent);
             add(payer, index, clock.charge_with(run.kind.usage_factors, span, bin.span.to));
         }
+    }
+
+    /// The billing-seconds of `run` that `node` still has at the last instant.
+    pub fn left_of(&self, run: &Held, node: NodeId) -> f64 {
+        let kept = |bin: &Bin| match bin.reset_of(node).is_some() || bin.handovers.contains_key(&node) {
+            true => 0.0,
+            false => self.clocks[bin.clock].decay(bin.span.seconds()),
+        };
+        let mut left = 0.0;
+        self.charge(run, node, |payer, bin, charge| {
+            if payer == node {
+                left += charge.total() * self.bins[bin + 1..].iter().map(kept).product::<f64>();
+            }
+        });
+        left * run.kind.rate.per_second
     }
 
     fn carry(&self, mut charges: Vec<Charge>, nodes: usize) -> Ledger {

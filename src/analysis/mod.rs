@@ -1,7 +1,12 @@
 //! One file for each question. Each returns a value, and prints nothing.
 
+pub mod backtest;
 pub mod data;
+pub mod job;
 pub mod ledger;
 pub mod shares;
+pub mod site_formula;
 pub mod spending;
+pub mod subject;
 pub mod usage;
+pub mod what_if;

@@ -1,13 +1,14 @@
 //! Usage and fairshare at any instants, under any formulas.
 
-use super::data::Data;
+use super::data::{Data, Held};
 use super::ledger::{self, Counter, Doubts, Ledger, Measure, Rules};
+use super::site_formula;
 use super::spending::Budgets;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, Window};
-use crate::model::tree::Tree;
+use crate::model::tree::{NodeId, Tree};
 use crate::model::tres::BILLING;
 use crate::policy::charge::{Charge, Clock};
 use crate::policy::formula::budget::{self, Spending};
@@ -25,6 +26,7 @@ pub struct Timeline<'a> {
 }
 
 /// The cluster at one instant, with everything that a formula reads. Vectors are indexed by `NodeId`.
+#[derive(Clone)]
 pub struct Snapshot<'a> {
     pub cluster: &'a Cluster,
     pub at: Time,
@@ -41,6 +43,17 @@ pub struct Snapshot<'a> {
 impl<'a> Timeline<'a> {
     /// Scans for what `formulas` need at `instants`.
     pub fn new(data: &'a Data, instants: &[Time], formulas: &[Formula]) -> Result<Self> {
+        Self::beside(data, instants, formulas, || (), |(), _, _| {}).map(|(timeline, _)| timeline)
+    }
+
+    /// As `new`, and in the same scan folds each run and its payer into one more value for each thread.
+    pub fn beside<A: Send>(
+        data: &'a Data,
+        instants: &[Time],
+        formulas: &[Formula],
+        begin: impl Fn() -> A + Sync,
+        step: impl Fn(&mut A, &Held, NodeId) + Sync,
+    ) -> Result<(Self, Vec<A>)> {
         let cluster = &data.cluster;
         if formulas.iter().any(Formula::needs_capacity) && cluster.sizes.is_empty() {
             return Err(Error::new(format!(
@@ -52,11 +65,20 @@ impl<'a> Timeline<'a> {
         let budgets = formulas.iter().any(Formula::needs_budgets).then(|| Budgets::new(cluster));
         let mut counters = budgets.as_ref().map(|budgets| budgets.counters(cluster, instants)).unwrap_or_default();
         counters.insert(0, Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: instants.to_vec() });
-        let (mut ledgers, doubts) = ledger::tally(data, &counters)?;
+        let (mut ledgers, doubts, beside) = ledger::tally_beside(data, &counters, begin, step)?;
         let raw_usage = ledgers.remove(0);
         let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
-        let notes = notes(cluster, last, doubts, budgets.as_ref());
-        Ok(Self { cluster, raw_usage, budgets: budgets.map(|budgets| (budgets, ledgers)), doubts, notes })
+        let mut notes = notes(cluster, last, doubts, budgets.as_ref());
+        if formulas.iter().any(Formula::needs_capacity) && !data.overrides.repriced.is_empty() {
+            notes.push("the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
+        }
+        let timeline = Self { cluster, raw_usage, budgets: budgets.map(|budgets| (budgets, ledgers)), doubts, notes };
+        for formula in formulas {
+            if let Formula::Site(site) = formula {
+                site_formula::check_yields(&timeline.snapshot(last), site)?;
+            }
+        }
+        Ok((timeline, beside))
     }
 
     /// `at` must be one of the instants that were scanned for.
@@ -92,7 +114,13 @@ impl Snapshot<'_> {
             Formula::CapacityToDate => classic::standings(tree, &capacity(false), Blend::Classic, dampening),
             Formula::Budget => budget::standings(tree, &self.spending, budget::linear),
             Formula::BudgetExp => budget::standings(tree, &self.spending, budget::exponential),
+            Formula::Site(site) => site_formula::standings(self, site)?,
         })
+    }
+
+    /// Moves to a time to come at which the same tree has `raw_usage`. Spending is left as it was.
+    pub fn suppose(&mut self, at: Time, raw_usage: Vec<f64>) {
+        (self.at, self.settled_usage, self.raw_usage) = (at, raw_usage.clone(), raw_usage);
     }
 
     /// The billing-seconds that the cluster could have delivered since the last reset, decayed as usage is.

@@ -1,6 +1,7 @@
 use clap::Args;
 
 use super::args::At;
+use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
@@ -15,18 +16,20 @@ pub struct Compare {
     formulas: Vec<String>,
     #[command(flatten)]
     at: At,
+    #[command(flatten)]
+    what_if: WhatIf,
 }
 
 impl Compare {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formulas = context.formulas(&self.formulas)?;
-        let data = context.data()?;
+        let data = self.what_if.apply(context.data()?)?;
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(&data, &[at], &formulas)?;
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
         let table = render::shares::comparison(&snapshot, &formulas, snapshot.tree.walk().collect())?;
-        context.print(&format!("Fairshare on {}", render::shares::caption(&snapshot)), table)?;
+        context.print(&self.what_if.under(&format!("Fairshare on {}", render::shares::caption(&snapshot))), table)?;
         Ok(Outcome::Done)
     }
 }

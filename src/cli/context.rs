@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::terminal;
 use crate::analysis::data::Data;
+use crate::analysis::site_formula;
 use crate::config::{self, Config};
 use crate::model::association::AssocKey;
 use crate::model::cluster::{Cluster, UsageReset};
@@ -94,7 +95,7 @@ impl Context {
                 .collect::<Result<_>>()
                 .map_err(in_config)?;
         }
-        Ok(Data { store: store.clone(), cluster })
+        Ok(Data::new(store.clone(), cluster))
     }
 
     /// The formulas with these names, each once.
@@ -110,7 +111,7 @@ impl Context {
     }
 
     pub fn formula(&self, name: &str) -> Result<Formula> {
-        Formula::named(name)
+        site_formula::named(name, &self.config.formulas)
     }
 
     /// Prints a table in the chosen format. Only people get the caption.

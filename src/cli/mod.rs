@@ -1,6 +1,7 @@
 //! The command line: one file for each command. Owns the clock, the terminal and the exit codes.
 
 mod args;
+mod backtest;
 mod check;
 mod compare;
 mod context;
@@ -10,6 +11,7 @@ mod pull;
 mod shares;
 mod terminal;
 mod usage;
+mod what_if;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,7 @@ enum Command {
     Import(import::Import),
     Shares(shares::Shares),
     Compare(compare::Compare),
+    Backtest(backtest::Backtest),
     Usage(usage::Usage),
     Check(check::Check),
 }
@@ -52,6 +55,7 @@ impl Command {
             Self::Import(command) => command.run(context),
             Self::Shares(command) => command.run(context),
             Self::Compare(command) => command.run(context),
+            Self::Backtest(command) => command.run(context),
             Self::Usage(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }

@@ -1,36 +1,38 @@
 use clap::Args;
 
 use super::args::At;
+use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
-use crate::policy::formula::Formula;
 use crate::render;
 
 /// Recompute what sshare shows, at any instant and under any formula
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  sfair shares\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json"
+    after_help = "Examples:\n  sfair shares\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json\n  sfair shares --half-life 14-0 --set-shares physics=20"
 )]
 pub struct Shares {
     #[command(flatten)]
     at: At,
-    /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget or budget-exp
+    /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget, budget-exp, or one from the config file
     #[arg(long, default_value = "slurm", value_name = "NAME")]
     formula: String,
+    #[command(flatten)]
+    what_if: WhatIf,
 }
 
 impl Shares {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formula = context.formula(&self.formula)?;
-        let data = context.data()?;
+        let data = self.what_if.apply(context.data()?)?;
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(&data, &[at], std::slice::from_ref(&formula))?;
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
-        let used = if formula == Formula::Slurm { Formula::configured(snapshot.settings) } else { formula };
+        let used = formula.resolved(snapshot.settings);
         let caption = format!("{}, under the {} formula", render::shares::caption(&snapshot), used.name());
-        context.print(&caption, render::shares::shares(&snapshot, &used)?)?;
+        context.print(&self.what_if.under(&caption), render::shares::shares(&snapshot, &used)?)?;
         Ok(Outcome::Done)
     }
 }

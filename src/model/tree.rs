@@ -46,6 +46,11 @@ impl Roster {
         &self.histories
     }
 
+    /// Gives an association the same shares for all time.
+    pub fn set_shares(&mut self, node: NodeId, shares: Shares) {
+        self.histories[node].values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
+    }
+
     pub fn find(&self, key: &AssocKey) -> Option<NodeId> {
         self.by_key.get(key).copied()
     }

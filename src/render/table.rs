@@ -19,6 +19,21 @@ pub enum Format {
     Json,
 }
 
+impl Format {
+    /// Neighbouring cells of a row of JSON or else CSV, with no separator at either end.
+    pub fn fields(self, names: &[&str], cells: &[Cell]) -> io::Result<Vec<u8>> {
+        if self == Self::Json {
+            let field = |(name, cell)| Ok([serde_json::to_vec(name)?, serde_json::to_vec(cell)?].join(&b':'));
+            return Ok(names.iter().zip(cells).map(field).collect::<io::Result<Vec<_>>>()?.join(&b','));
+        }
+        let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+        writer.write_record(cells.iter().map(|cell| cell.for_csv().into_owned()))?;
+        let mut line = writer.into_inner().map_err(csv::IntoInnerError::into_error)?;
+        line.pop();
+        Ok(line)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
     Null,
@@ -60,6 +75,13 @@ impl Cell {
                 .into(),
             Self::Time(time) => time.to_rfc3339_opts(SecondsFormat::Secs, false).into(),
         }
+    }
+
+    fn for_csv(&self) -> Cow<'_, str> {
+        let text = self.exact();
+        // A spreadsheet would run such text as a formula.
+        let is_risky = self.number().is_none() && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+        if is_risky { format!("'{text}").into() } else { text }
     }
 
     /// As a person should read it.
@@ -211,13 +233,7 @@ impl<'a> Table<'a> {
         };
         writer.write_record(self.columns.iter().map(|column| &column.name)).map_err(raw)?;
         for row in self.rows {
-            for cell in &row {
-                let text = cell.exact();
-                // A spreadsheet would run such text as a formula.
-                let is_risky = cell.number().is_none() && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-                if is_risky { writer.write_field(format!("'{text}")) } else { writer.write_field(text.as_bytes()) }
-                    .map_err(raw)?;
-            }
+            row.iter().try_for_each(|cell| writer.write_field(cell.for_csv().as_bytes())).map_err(raw)?;
             writer.write_record(None::<&[u8]>).map_err(raw)?;
         }
         writer.flush()

@@ -100,13 +100,18 @@ macro_rules! block {
 
 block! {
     /// The columns of one file that usage is calculated from.
-    Block: numbers job_id assoc_id suspended_seconds, times submit start end,
+    Block: numbers job_id array_job_id assoc_id suspended_seconds, times submit start end,
     texts account user partition qos tres_alloc suspensions
 }
 
 block! {
     /// What finds a run in a file.
     Keys: numbers job_id, times submit, texts
+}
+
+block! {
+    /// The ids under which a run is known.
+    Ids: numbers job_id array_job_id het_job_id, times, texts
 }
 
 impl Keys {
@@ -171,6 +176,17 @@ impl Store {
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .collect()
         })
+    }
+
+    /// The runs with this id, or of the array or heterogeneous job that has it.
+    pub fn runs_of_job(&self, cluster: &str, id: i64) -> Result<Vec<Run>> {
+        let parts = self.fold_files(cluster, Window::ALWAYS, Vec::new, |runs, file| {
+            let Ids { rows, job_id, array_job_id, het_job_id } = Ids::read(file)?;
+            let is_meant = |row| [&job_id, &array_job_id, &het_job_id].iter().any(|ids| ids.get(row) == Some(id));
+            runs.extend(file.chosen_rows::<Run>((0..rows).map(is_meant).collect())?);
+            Ok(())
+        })?;
+        Ok(parts.concat())
     }
 
     /// The job id and end of each run that a resize ended.

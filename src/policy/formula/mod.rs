@@ -4,7 +4,6 @@ pub mod budget;
 pub mod classic;
 pub mod fair_tree;
 
-use crate::model::error::{Error, Result};
 use crate::model::settings::Settings;
 use crate::model::tree::{NodeId, Tree};
 
@@ -19,6 +18,19 @@ pub enum Formula {
     CapacityToDate,
     Budget,
     BudgetExp,
+    Site(Site),
+}
+
+/// A formula from the config file. `analysis::site_formula` checks it and works it out.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Site {
+    pub name: String,
+    /// In SQL.
+    pub expression: String,
+    /// The columns that it reads.
+    pub columns: Vec<String>,
+    pub needs_budgets: bool,
+    pub needs_capacity: bool,
 }
 
 impl Formula {
@@ -43,12 +55,12 @@ impl Formula {
             Self::CapacityToDate => "capacity-to-date",
             Self::Budget => "budget",
             Self::BudgetExp => "budget-exp",
+            Self::Site(site) => &site.name,
         }
     }
 
-    pub fn named(name: &str) -> Result<Self> {
-        let found = Self::BUILT_IN.into_iter().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()));
-        found.ok_or_else(|| Error::unknown("formula", name, Self::BUILT_IN.iter().map(Self::name)))
+    pub fn built_in(name: &str) -> Option<Self> {
+        Self::BUILT_IN.into_iter().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()))
     }
 
     /// The formula that slurmctld uses under `settings`.
@@ -62,12 +74,17 @@ impl Formula {
         }
     }
 
+    /// The formula itself, or for `Slurm` the one that it stands for under `settings`.
+    pub fn resolved(&self, settings: &Settings) -> Self {
+        if *self == Self::Slurm { Self::configured(settings) } else { self.clone() }
+    }
+
     pub fn needs_budgets(&self) -> bool {
-        matches!(self, Self::Budget | Self::BudgetExp)
+        matches!(self, Self::Budget | Self::BudgetExp | Self::Site(Site { needs_budgets: true, .. }))
     }
 
     pub fn needs_capacity(&self) -> bool {
-        matches!(self, Self::Capacity | Self::CapacityToDate)
+        matches!(self, Self::Capacity | Self::CapacityToDate | Self::Site(Site { needs_capacity: true, .. }))
     }
 }
 

@@ -1,0 +1,67 @@
+//! Edits to a cluster's settings, shares and jobs, which hold for all of its history.
+
+use std::collections::BTreeSet;
+
+use super::data::Data;
+use super::{job, subject};
+use crate::model::Text;
+use crate::model::association::Shares;
+use crate::model::error::{Error, Result};
+use crate::model::settings::Weights;
+use crate::model::time::{Time, Window};
+
+/// The edits that the scan has to know of; the others are in the cluster itself.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// Partitions whose weights hold even against the billing that Slurm stored.
+    pub repriced: BTreeSet<Text>,
+    /// By job id and start, since the subjobs of a PBS array share one id.
+    pub dropped_runs: BTreeSet<(i64, Time)>,
+}
+
+impl Data {
+    /// Seconds; 0 turns decay off.
+    pub fn set_half_life(&mut self, half_life: i64) {
+        self.cluster.settings.values_mut().for_each(|settings| settings.half_life = half_life);
+    }
+
+    /// `name` is an account, or `USER@ACCOUNT`.
+    pub fn set_shares(&mut self, name: &str, shares: Shares) -> Result<()> {
+        for node in subject::ever_named(&self.cluster, name)? {
+            self.cluster.roster.set_shares(node, shares);
+        }
+        Ok(())
+    }
+
+    pub fn set_weights(&mut self, partition: &str, weights: &Weights) -> Result<()> {
+        let partition = self.partition_named(partition)?;
+        for settings in self.cluster.settings.values_mut() {
+            settings.partitions.entry(partition.clone()).or_default().billing_weights = weights.clone();
+        }
+        self.overrides.repriced.insert(partition);
+        Ok(())
+    }
+
+    /// An array's id drops all of its tasks.
+    pub fn drop_job(&mut self, id: &str) -> Result<()> {
+        let runs = job::find(self, id)?;
+        self.overrides.dropped_runs.extend(runs.iter().filter_map(|run| Some((run.job_id, run.start?))));
+        Ok(())
+    }
+
+    /// Without a slurm.conf, only the jobs tell which partitions there are.
+    fn partition_named(&self, name: &str) -> Result<Text> {
+        let eras = self.cluster.settings.rows();
+        let mut known: BTreeSet<Text> = eras.iter().flat_map(|era| era.value.partitions.keys().cloned()).collect();
+        if !known.contains(name) {
+            let seen = self.fold(Window::ALWAYS, BTreeSet::<Text>::new, |seen, run| {
+                let partition = run.block.partition.get(run.row);
+                if !seen.contains(partition) {
+                    seen.insert(partition.into());
+                }
+            })?;
+            known.extend(seen.into_iter().flatten());
+        }
+        known.get(name).cloned().ok_or_else(|| Error::unknown("partition", name, &known))
+    }
+}

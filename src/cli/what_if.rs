@@ -1,0 +1,82 @@
+//! The flags that ask what fairshare would be had something been different.
+
+use clap::Args;
+
+use crate::analysis::data::Data;
+use crate::model::association::Shares;
+use crate::model::error::{Error, Result};
+use crate::model::settings::Weights;
+use crate::model::time::parse_duration;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "What if (the jobs that ran are replayed, not rescheduled)")]
+pub struct WhatIf {
+    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay
+    #[arg(long, value_name = "DAYS-HOURS")]
+    half_life: Option<String>,
+    /// Other shares: ACCOUNT=N, USER@ACCOUNT=N or ACCOUNT=parent; may be repeated
+    #[arg(long, value_name = "ACCOUNT=N", value_delimiter = ',')]
+    set_shares: Vec<String>,
+    /// Other TRESBillingWeights for a partition, such as gpu:CPU=1,GRES/gpu=8; may be repeated
+    #[arg(long, value_name = "PARTITION:WEIGHTS")]
+    weights: Vec<String>,
+    /// Leave out a job, or a whole array; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    without_job: Vec<String>,
+}
+
+impl WhatIf {
+    pub fn is_asked(&self) -> bool {
+        !self.described().is_empty()
+    }
+
+    /// `heading`, and under it a line that names the changes, if there are any.
+    pub fn under(&self, heading: &str) -> String {
+        if self.is_asked() { format!("{heading}\nWhat if: {}", self.described().join("; ")) } else { heading.into() }
+    }
+
+    fn described(&self) -> Vec<String> {
+        let half_life = self.half_life.iter().map(|text| format!("a half-life of {text}"));
+        let shares = self.set_shares.iter().map(|text| format!("shares {text}"));
+        let weights = self.weights.iter().map(|text| format!("weights {text}"));
+        half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()
+    }
+
+    pub fn apply(&self, mut data: Data) -> Result<Data> {
+        if let Some(text) = &self.half_life {
+            data.set_half_life(parse_duration(text).map_err(|error| error.at("--half-life"))?);
+        }
+        for text in &self.set_shares {
+            set_shares(&mut data, text).map_err(|error| error.at("--set-shares"))?;
+        }
+        for text in &self.weights {
+            set_weights(&mut data, text).map_err(|error| error.at("--weights"))?;
+        }
+        for id in &self.without_job {
+            data.drop_job(id).map_err(|error| error.at("--without-job"))?;
+        }
+        Ok(data)
+    }
+}
+
+fn set_shares(data: &mut Data, text: &str) -> Result<()> {
+    let shares = |count: &str| match count.parse::<u32>() {
+        Ok(count) => Some(Shares::from_slurm(count.into())),
+        Err(_) => count.eq_ignore_ascii_case("parent").then_some(Shares::Parent),
+    };
+    let (name, shares) =
+        text.rsplit_once('=').and_then(|(name, count)| Some((name, shares(count.trim())?))).ok_or_else(|| {
+            Error::new(format!("'{text}' does not give shares"))
+                .hint("write ACCOUNT=N or USER@ACCOUNT=N, where N is a whole number from 0 up, or `parent`")
+        })?;
+    data.set_shares(name.trim(), shares)
+}
+
+fn set_weights(data: &mut Data, text: &str) -> Result<()> {
+    // A typed GRES has a colon of its own.
+    let (partition, weights) = text
+        .split_once(':')
+        .filter(|(name, _)| !name.contains(['=', '/']))
+        .ok_or_else(|| Error::new(format!("'{text}' names no partition")).hint("write PARTITION:CPU=1,GRES/gpu=8"))?;
+    data.set_weights(partition.trim(), &Weights::parse(weights.trim_matches('"'))?)
+}

@@ -1,0 +1,54 @@
+//! Small parts of sentences.
+
+use textwrap::{Options, WordSplitter};
+
+use super::number;
+use crate::model::time::{DAY, HOUR, MINUTE};
+
+/// Narrow enough to survive being quoted in a mail.
+const WIDTH: usize = 74;
+
+/// Breaks a paragraph into lines, but never a name such as `p-climate`.
+pub fn wrap(paragraph: &str) -> String {
+    textwrap::fill(paragraph, Options::new(WIDTH).break_words(false).word_splitter(WordSplitter::NoHyphenation))
+}
+
+/// `a`, `a and b`, `a, b and c`.
+pub fn listed(items: &[String]) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// `1st`, `12th`, `1,023rd`.
+pub fn ordinal(place: usize) -> String {
+    let suffix = match (place % 100, place % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{}{suffix}", number::grouped(place as f64, 0))
+}
+
+/// `7 days`, `45 hours`, `1.5 hours`, `1 minute`.
+pub fn duration(seconds: f64) -> String {
+    let is_whole_days = seconds >= DAY as f64 && seconds % DAY as f64 == 0.0;
+    let (unit, name) = match seconds as i64 {
+        whole if is_whole_days || whole >= 10 * DAY => (DAY, "day"),
+        HOUR.. => (HOUR, "hour"),
+        MINUTE.. => (MINUTE, "minute"),
+        _ => (1, "second"),
+    };
+    let count = number::amount(seconds / unit as f64);
+    let count = count.trim_end_matches(".0");
+    format!("{count} {name}{}", if count == "1" { "" } else { "s" })
+}
+
+/// A number to `decimals` at most: `12.5`, `2`.
+pub fn short(value: f64, decimals: usize) -> String {
+    let text = number::grouped(value, decimals);
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+}
