@@ -64,6 +64,13 @@ impl Limits {
         };
     }
 
+    pub fn count(&self, limit: Limit) -> Option<i64> {
+        match self.0.get(&limit)? {
+            LimitValue::Count(count) => Some(*count),
+            LimitValue::PerTres(_) => None,
+        }
+    }
+
     pub fn per_tres(&self, limit: Limit) -> Option<&Tres> {
         match self.0.get(&limit)? {
             LimitValue::PerTres(tres) => Some(tres),

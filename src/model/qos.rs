@@ -17,6 +17,12 @@ pub struct Qos {
     pub limits: Limits,
 }
 
+impl Qos {
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.split(',').any(|own| own.eq_ignore_ascii_case(flag))
+    }
+}
+
 impl Default for Qos {
     fn default() -> Self {
         Self {

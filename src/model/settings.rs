@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::error::{Error, Result};
+use super::request::Amount;
 use super::time::{DAY, MINUTE, Period};
-use super::tres;
+use super::tres::{self, Tres};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,6 +31,9 @@ pub struct Settings {
     pub enforce: BTreeSet<String>,
     /// `PrivateData`, in lower case.
     pub private_data: BTreeSet<String>,
+    /// `DefMemPerCPU` or `DefMemPerNode`, and their `Max` forms, for partitions without their own.
+    pub default_memory: Option<Amount>,
+    pub max_memory: Option<Amount>,
     pub partitions: BTreeMap<Text, Partition>,
 }
 
@@ -46,6 +50,8 @@ impl Default for Settings {
             priority_weights: BTreeMap::new(),
             enforce: BTreeSet::new(),
             private_data: BTreeSet::new(),
+            default_memory: None,
+            max_memory: None,
             partitions: BTreeMap::new(),
         }
     }
@@ -63,6 +69,11 @@ impl Settings {
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.contains(flag)
     }
+
+    /// Whether `AccountingStorageEnforce` has `word`. Without a slurm.conf, limits that are set are taken to be meant.
+    pub fn enforces(&self, word: &str) -> bool {
+        self.enforce.contains(word) || (self.assumed && word != "safe")
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -74,9 +85,36 @@ pub struct Partition {
     /// Seconds.
     pub max_time: Option<i64>,
     pub default_time: Option<i64>,
-    /// MiB.
-    pub default_mem_per_cpu: Option<i64>,
-    pub default_mem_per_node: Option<i64>,
+    pub default_memory: Option<Amount>,
+    pub max_memory: Option<Amount>,
+    pub min_nodes: Option<i64>,
+    pub max_nodes: Option<i64>,
+    /// Every job gets whole nodes.
+    pub whole_nodes: bool,
+    pub accounts: Admission,
+    pub job_qos: Admission,
+    /// The CPUs, memory, nodes and tracked GRES of all its nodes together; empty if they are not known.
+    pub size: Tres,
+}
+
+/// A partition's `Allow` and `Deny` lists of accounts, or of QOS.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Admission {
+    pub allow: BTreeSet<String>,
+    /// Empty if `allow` is not, since Slurm then ignores it.
+    pub deny: BTreeSet<String>,
+}
+
+impl Admission {
+    /// Whether it admits something that goes by any of `names`, as an account does by its ancestors'.
+    pub fn admits<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> bool {
+        if self.allow.is_empty() {
+            !names.any(|name| self.deny.contains(name))
+        } else {
+            names.any(|name| self.allow.contains(name))
+        }
+    }
 }
 
 /// `TRESBillingWeights`: the price of one unit of each TRES, memory by the MiB.

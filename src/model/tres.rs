@@ -37,6 +37,19 @@ impl Tres {
         self.get(name).unwrap_or_else(|| types.fold(0, |sum, (_, count)| sum.saturating_add(count)))
     }
 
+    pub fn add(&mut self, name: &str, count: i64) {
+        let sum = self.0.entry(name.into()).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
+    /// Adds to `name` and, if it is a typed GRES, to the untyped entry too.
+    pub fn add_typed(&mut self, name: &str, count: i64) {
+        self.add(name, count);
+        if let Some((untyped, _)) = name.split_once(':') {
+            self.add(untyped, count);
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         self.0.iter().map(|(name, count)| (name.as_str(), *count))
     }

@@ -2,4 +2,5 @@
 
 pub mod input;
 pub mod slurm_conf;
+pub mod slurm_nodes;
 pub mod slurmdb;

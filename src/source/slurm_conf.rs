@@ -7,10 +7,13 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::input::Input;
+use super::slurm_nodes::{Nodes, shown_tres};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{Partition, Settings, Weights};
+use crate::model::request::{Amount, Per, scaled};
+use crate::model::settings::{Admission, Partition, Settings, Weights};
 use crate::model::time::{MINUTE, Period, parse_duration};
+use crate::model::tres::{BILLING, Tres};
 
 const MOST_INCLUDE_DEPTH: usize = 16;
 
@@ -128,14 +131,13 @@ fn interpret(lines: &[Line]) -> Result<Conf> {
             conf.cluster = Some(pair.value.to_lowercase());
         }
         set_general(&mut settings, pair).map_err(|error| located(pair, error))?;
-        if pair.key.starts_with("defmemper") {
-            set_partition(&mut defaults, pair).map_err(|error| located(pair, error))?;
-        }
         given.insert(pair.key.as_str());
     }
+    let nodes = Nodes::new(lines);
     for line in lines.iter().filter(|line| line[0].key == "partitionname") {
         let mut partition = defaults.clone();
-        line.iter().try_for_each(|pair| set_partition(&mut partition, pair).map_err(|error| located(pair, error)))?;
+        line.iter()
+            .try_for_each(|pair| set_partition(&mut partition, pair, &nodes).map_err(|error| located(pair, error)))?;
         if line[0].value.eq_ignore_ascii_case("default") {
             defaults = partition;
         } else {
@@ -177,11 +179,13 @@ fn set_general(settings: &mut Settings, pair: &Pair) -> Result<()> {
         "prioritydecayhalflife" => settings.half_life = minutes(value)?,
         "prioritycalcperiod" => settings.calc_period = minutes(value)?.max(MINUTE),
         "priorityusageresetperiod" => settings.reset_period = reset_period(value)?,
-        "priorityflags" => settings.flags = words(value).iter().map(|flag| flag.to_uppercase()).collect(),
+        "priorityflags" => settings.flags = priority_flags(value),
         "fairsharedampeningfactor" => settings.dampening = number(value)?.max(1.0),
         "prioritytype" => settings.basic_priority = value.to_lowercase().ends_with("basic"),
         "privatedata" => settings.private_data = words(value),
         "accountingstorageenforce" => settings.enforce = enforcement(value),
+        "defmempercpu" | "defmempernode" => settings.default_memory = memory(pair)?,
+        "maxmempercpu" | "maxmempernode" => settings.max_memory = memory(pair)?,
         "priorityweighttres" if !is_unset(value) => {
             let weights = Weights::parse(value)?.0.into_iter();
             settings.priority_weights.extend(weights.map(|(tres, weight)| (format!("tres/{tres}"), weight)));
@@ -194,6 +198,15 @@ fn set_general(settings: &mut Settings, pair: &Pair) -> Result<()> {
     }
     settings.priority_weights.retain(|_, weight| *weight > 0.0);
     Ok(())
+}
+
+/// With the flag that `scontrol` adds to what slurm.conf says.
+fn priority_flags(value: &str) -> BTreeSet<String> {
+    let mut flags: BTreeSet<String> = words(value).iter().map(|flag| flag.to_uppercase()).collect();
+    if flags.contains("DEPTH_OBLIVIOUS") {
+        flags.insert("NO_FAIR_TREE".into());
+    }
+    flags
 }
 
 fn reset_period(value: &str) -> Result<Option<Period>> {
@@ -231,17 +244,54 @@ fn enforcement(value: &str) -> BTreeSet<String> {
     words
 }
 
-fn set_partition(partition: &mut Partition, pair: &Pair) -> Result<()> {
+/// A count, where 0 and the words for "none" mean that it is not set.
+fn count(value: &str) -> Result<Option<i64>> {
+    let count = Some(value)
+        .filter(|&value| !is_unset(value) && value != "-1")
+        .map(|value| scaled(value, 0).ok_or_else(|| Error::new(format!("'{value}' is not a number"))));
+    Ok(count.transpose()?.filter(|&count| count > 0))
+}
+
+fn memory(pair: &Pair) -> Result<Option<Amount>> {
+    let per = if pair.key.ends_with("cpu") { Per::Cpu } else { Per::Node };
+    Ok(count(&pair.value)?.map(|count| Amount { count, per }))
+}
+
+fn set_admission(admission: &mut Admission, pair: &Pair) {
+    let list = if pair.key.starts_with("allow") { &mut admission.allow } else { &mut admission.deny };
+    *list = words(&pair.value);
+    list.remove("all");
+    if !admission.allow.is_empty() {
+        admission.deny.clear();
+    }
+}
+
+/// A partition's `TRES` as slurm.conf's node lines give it, which is without billing.
+fn size(shown: &str) -> Tres {
+    let mut size = shown_tres(shown);
+    size.0.retain(|name, count| name != BILLING && *count > 0);
+    size
+}
+
+fn set_partition(partition: &mut Partition, pair: &Pair, nodes: &Nodes) -> Result<()> {
     let value = Some(pair.value.as_str()).filter(|value| !is_unset(value));
-    let mib = || Ok::<_, Error>(value.map(number).transpose()?.map(|mib| mib as i64).filter(|&mib| mib > 0));
+    let is = |word: &str| pair.value.eq_ignore_ascii_case(word);
     match pair.key.as_str() {
-        "default" => partition.is_default = pair.value.eq_ignore_ascii_case("yes"),
+        "default" => partition.is_default = is("yes"),
         "qos" => partition.qos = value.map(|qos| qos.to_lowercase().into()),
         "tresbillingweights" => partition.billing_weights = Weights::parse(value.unwrap_or_default())?,
         "maxtime" => partition.max_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
         "defaulttime" => partition.default_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
-        "defmempercpu" => (partition.default_mem_per_cpu, partition.default_mem_per_node) = (mib()?, None),
-        "defmempernode" => (partition.default_mem_per_cpu, partition.default_mem_per_node) = (None, mib()?),
+        "defmempercpu" | "defmempernode" => partition.default_memory = memory(pair)?,
+        "maxmempercpu" | "maxmempernode" => partition.max_memory = memory(pair)?,
+        "minnodes" => partition.min_nodes = count(&pair.value)?.filter(|&nodes| nodes > 1),
+        "maxnodes" => partition.max_nodes = count(&pair.value)?,
+        "oversubscribe" | "shared" if is("exclusive") => partition.whole_nodes = true,
+        "exclusive" if is("node") => partition.whole_nodes = true,
+        "allowaccounts" | "denyaccounts" => set_admission(&mut partition.accounts, pair),
+        "allowqos" | "denyqos" => set_admission(&mut partition.job_qos, pair),
+        "nodes" => partition.size = nodes.size(&pair.value),
+        "tres" => partition.size = size(&pair.value),
         _ => {}
     }
     Ok(())
@@ -260,6 +310,28 @@ mod tests {
         assert_eq!((conf.cluster.as_deref(), general.half_life, general.calc_period), (Some("c1"), 14 * 86_400, 300));
         assert_eq!((partitions["a"].max_time, partitions["b"].max_time), (Some(3600), None));
         assert_eq!(partitions["b"].billing_weights.0["mem"], 1.0 / 1024.0);
+    }
+
+    #[test]
+    fn slurm_conf_and_scontrol_give_equal_settings() {
+        let recordings = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/recordings");
+        for folder in recordings.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let [conf, config, partitions] = ["slurm.conf", "scontrol-config.txt", "scontrol-partitions.txt"]
+                .map(|name| read(&folder.join(name)).unwrap());
+            assert_eq!(conf.partitions.as_ref().unwrap()["gpu"].size.count("gres/gpu"), 4);
+            assert_eq!((conf.general, conf.partitions), (config.general, partitions.partitions), "{folder:?}");
+        }
+    }
+
+    #[test]
+    fn a_partitions_size_follows_node_defaults_and_sets() {
+        let text = "AccountingStorageTRES=gres/gpu\nNodeName=DEFAULT Sockets=2 CoresPerSocket=8 RealMemory=1000\n\
+                    NodeName=c[01-10]\nNodeName=g[1-2] CPUs=4 Gres=gpu:v100:2,gpu:t4,nic:1 Feature=fast,big\n\
+                    NodeSet=big Feature=big\nPartitionName=a Nodes=c[01-02],big,g1\nPartitionName=b Nodes=ALL\n\
+                    PartitionName=c Nodes=c01,elsewhere\n";
+        let partitions = parse("slurm.conf", text).unwrap().partitions.unwrap();
+        let sizes = ["a", "b", "c"].map(|name| partitions[name].size.to_string());
+        assert_eq!(sizes, ["cpu=40,gres/gpu=6,mem=4000,node=4", "cpu=168,gres/gpu=6,mem=12000,node=12", ""]);
     }
 
     #[test]
