@@ -15,6 +15,9 @@ pub struct Config {
     /// A file without it has version 1.
     version: Option<u32>,
     pub store: Option<PathBuf>,
+    /// The budget sheet.
+    pub budgets: Option<PathBuf>,
+    pub budget_period: Option<String>,
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
     #[serde(rename = "database")]
@@ -105,7 +108,7 @@ impl Config {
             .values_mut()
             .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
         let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
-        for path in config.store.iter_mut().chain(secrets).chain(confs) {
+        for path in config.store.iter_mut().chain(&mut config.budgets).chain(secrets).chain(confs) {
             *path = folder.join(&path);
         }
         Ok(config)

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::spending::Budgets;
 use super::what_if::Overrides;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
@@ -23,6 +24,7 @@ pub struct Data {
     pub store: Store,
     pub cluster: Cluster,
     pub overrides: Overrides,
+    pub budgets: Budgets,
 }
 
 /// What runs with the same partition, QOS and allocation have in common.
@@ -64,7 +66,7 @@ impl Held<'_> {
 
 impl Data {
     pub fn new(store: Store, cluster: Cluster) -> Self {
-        Self { store, cluster, overrides: Overrides::default() }
+        Self { store, cluster, overrides: Overrides::default(), budgets: Budgets::default() }
     }
 
     /// Folds every run that touches `window` into one value for each thread.

@@ -75,10 +75,27 @@ pub fn tally_beside<A: Send>(
     counters: &[Counter],
     begin_beside: impl Fn() -> A + Sync,
     step_beside: impl Fn(&mut A, &Held, NodeId) + Sync,
-) -> Result<(Vec<Ledger>, Doubts, Vec<A>)> {
+) -> Result<Tallied<A>> {
+    tally_widened(data, counters, None, begin_beside, step_beside)
+}
+
+pub type Tallied<A> = (Vec<Ledger>, Doubts, Vec<A>);
+
+/// As `tally_beside`, over the runs of `also` as well as those that the counters need.
+pub fn tally_widened<A: Send>(
+    data: &Data,
+    counters: &[Counter],
+    also: Option<Window>,
+    begin_beside: impl Fn() -> A + Sync,
+    step_beside: impl Fn(&mut A, &Held, NodeId) + Sync,
+) -> Result<Tallied<A>> {
     let nodes = data.cluster.roster.histories().len();
     let schedules: Vec<Schedule> = counters.iter().map(|counter| Schedule::new(&data.cluster, counter)).collect();
-    let window = schedules.iter().map(Schedule::window).reduce(|a, b| Window::new(a.from.min(b.from), a.to.max(b.to)));
+    let window = schedules
+        .iter()
+        .map(Schedule::window)
+        .chain(also)
+        .reduce(|a, b| Window::new(a.from.min(b.from), a.to.max(b.to)));
     let begin = || {
         (
             schedules.iter().map(|schedule| vec![Charge::default(); nodes * schedule.bins.len()]).collect::<Vec<_>>(),

@@ -1,9 +1,12 @@
 //! One file for each question. Each returns a value, and prints nothing.
 
 pub mod backtest;
+pub mod budgets;
+pub mod coverage;
 pub mod data;
 pub mod job;
 pub mod ledger;
+mod meter;
 pub mod shares;
 pub mod site_formula;
 pub mod spending;

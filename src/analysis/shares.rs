@@ -3,7 +3,7 @@
 use super::data::{Data, Held};
 use super::ledger::{self, Counter, Doubts, Ledger, Measure, Rules};
 use super::site_formula;
-use super::spending::Budgets;
+use super::spending::{Books, Survey};
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
@@ -19,7 +19,7 @@ use crate::policy::formula::{Formula, Standing, fair_tree};
 pub struct Timeline<'a> {
     cluster: &'a Cluster,
     raw_usage: Ledger,
-    budgets: Option<(Budgets, Vec<Ledger>)>,
+    budgets: Option<Books<'a>>,
     pub doubts: Doubts,
     /// What the reader should know before trusting the numbers.
     pub notes: Vec<String>,
@@ -62,17 +62,21 @@ impl<'a> Timeline<'a> {
             ))
             .hint("it comes from slurmdbd's events: use `sfair pull` or `sfair import dump`"));
         }
-        let budgets = formulas.iter().any(Formula::needs_budgets).then(|| Budgets::new(cluster));
-        let mut counters = budgets.as_ref().map(|budgets| budgets.counters(cluster, instants)).unwrap_or_default();
-        counters.insert(0, Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: instants.to_vec() });
-        let (mut ledgers, doubts, beside) = ledger::tally_beside(data, &counters, begin, step)?;
+        let counters = [Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: instants.to_vec() }];
+        let (budgets, (mut ledgers, doubts, beside)) = if formulas.iter().any(Formula::needs_budgets) {
+            let (books, tallied) = Survey::for_formulas(data, instants)?.scan(&counters, begin, step)?;
+            (Some(books), tallied)
+        } else {
+            (None, ledger::tally_beside(data, &counters, begin, step)?)
+        };
         let raw_usage = ledgers.remove(0);
         let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
-        let mut notes = notes(cluster, last, doubts, budgets.as_ref());
+        let mut notes = notes(cluster, last, doubts);
+        notes.extend(budgets.iter().flat_map(|books| books.formula_notes(last)));
         if formulas.iter().any(Formula::needs_capacity) && !data.overrides.repriced.is_empty() {
             notes.push("the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
         }
-        let timeline = Self { cluster, raw_usage, budgets: budgets.map(|budgets| (budgets, ledgers)), doubts, notes };
+        let timeline = Self { cluster, raw_usage, budgets, doubts, notes };
         for formula in formulas {
             if let Formula::Site(site) = formula {
                 site_formula::check_yields(&timeline.snapshot(last), site)?;
@@ -85,7 +89,7 @@ impl<'a> Timeline<'a> {
     pub fn snapshot(&self, at: Time) -> Snapshot<'a> {
         let tree = self.cluster.roster.tree_at(at);
         let spending = match &self.budgets {
-            Some((budgets, ledgers)) => budgets.spending(self.cluster, ledgers, &tree, at),
+            Some(books) => books.spending(&tree, at),
             None => vec![None; tree.size()],
         };
         Snapshot {
@@ -146,7 +150,7 @@ impl Snapshot<'_> {
     }
 }
 
-fn notes(cluster: &Cluster, at: Time, doubts: Doubts, budgets: Option<&Budgets>) -> Vec<String> {
+pub fn notes(cluster: &Cluster, at: Time, doubts: Doubts) -> Vec<String> {
     let settings = cluster.settings.at(at);
     let mut notes = Vec::new();
     if settings.assumed {
@@ -171,15 +175,6 @@ fn notes(cluster: &Cluster, at: Time, doubts: Doubts, budgets: Option<&Budgets>)
             "{} runs belong to no association in the tree, and are charged to no one",
             doubts.unattributed
         ));
-    }
-    match budgets {
-        Some(budgets) if budgets.is_empty() => notes.push("no account has a GrpTRESMins, so none has a budget".into()),
-        Some(_) if settings.reset_period.is_none() => {
-            notes.push(
-                "PriorityUsageResetPeriod is NONE, so each GrpTRESMins counts once, over all stored history".into(),
-            );
-        }
-        _ => {}
     }
     notes
 }

@@ -1,6 +1,7 @@
 use clap::Args;
 
 use super::args::At;
+use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::shares::Timeline;
@@ -17,13 +18,16 @@ pub struct Compare {
     #[command(flatten)]
     at: At,
     #[command(flatten)]
+    budgets: BudgetArgs,
+    #[command(flatten)]
     what_if: WhatIf,
 }
 
 impl Compare {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formulas = context.formulas(&self.formulas)?;
-        let data = self.what_if.apply(context.data()?)?;
+        let mut data = self.what_if.apply(context.data()?)?;
+        self.budgets.apply(context, &mut data)?;
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(&data, &[at], &formulas)?;
         terminal::notes(&timeline.notes);

@@ -84,6 +84,12 @@ impl Context {
 
     /// A stored cluster, with what the config file adds to it.
     pub fn data_of(&self, store: &Store, name: &str) -> Result<Data> {
+        let data = self.without_budgets(store, name)?;
+        Ok(Data { budgets: super::budget_args::configured(self, &data)?, ..data })
+    }
+
+    /// As `data_of`, for the clusters that a budget sheet speaks of.
+    pub fn without_budgets(&self, store: &Store, name: &str) -> Result<Data> {
         let mut cluster = store.cluster(name)?;
         if let Some(own) = self.config.cluster(name) {
             let in_config = |error: Error| error.at(format!("[cluster.{name}] in the config file"));

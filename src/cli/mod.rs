@@ -2,6 +2,8 @@
 
 mod args;
 mod backtest;
+mod budget_args;
+mod budgets;
 mod check;
 mod compare;
 mod context;
@@ -45,6 +47,7 @@ enum Command {
     Compare(compare::Compare),
     Backtest(backtest::Backtest),
     Usage(usage::Usage),
+    Budgets(budgets::Budgets),
     Check(check::Check),
 }
 
@@ -57,6 +60,7 @@ impl Command {
             Self::Compare(command) => command.run(context),
             Self::Backtest(command) => command.run(context),
             Self::Usage(command) => command.run(context),
+            Self::Budgets(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }

@@ -1,6 +1,7 @@
 use clap::Args;
 
 use super::args::At;
+use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::shares::Timeline;
@@ -19,13 +20,16 @@ pub struct Shares {
     #[arg(long, default_value = "slurm", value_name = "NAME")]
     formula: String,
     #[command(flatten)]
+    budgets: BudgetArgs,
+    #[command(flatten)]
     what_if: WhatIf,
 }
 
 impl Shares {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formula = context.formula(&self.formula)?;
-        let data = self.what_if.apply(context.data()?)?;
+        let mut data = self.what_if.apply(context.data()?)?;
+        self.budgets.apply(context, &mut data)?;
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(&data, &[at], std::slice::from_ref(&formula))?;
         terminal::notes(&timeline.notes);

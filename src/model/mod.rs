@@ -1,6 +1,7 @@
 //! The values that every other module passes around. No I/O.
 
 pub mod association;
+pub mod budget;
 pub mod cluster;
 pub mod delivery;
 pub mod edit;

@@ -1,6 +1,7 @@
 //! The rules, as pure functions. No I/O and no clock.
 
 pub mod billing;
+pub mod budget;
 pub mod charge;
 pub mod formula;
 pub mod replay;

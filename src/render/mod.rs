@@ -1,6 +1,8 @@
 //! Values as tables, prose, pages and charts.
 
 pub mod backtest;
+pub mod budget_sheet;
+pub mod budgets;
 pub mod number;
 pub mod prose;
 pub mod shares;

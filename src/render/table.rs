@@ -162,6 +162,11 @@ impl Column {
         Self { name: name.into(), heading: None, style: Style::Plain }
     }
 
+    /// For people only: a shorter form of what a `data` column holds.
+    pub fn for_people(heading: &str) -> Self {
+        Self::text("", heading)
+    }
+
     /// Shows the column to people only if `shown`.
     pub fn shown_if(self, shown: bool) -> Self {
         Self { heading: self.heading.filter(|_| shown), ..self }
@@ -193,9 +198,20 @@ impl<'a> Table<'a> {
     pub fn write(self, format: Format, out: &mut impl Write) -> io::Result<()> {
         match format {
             Format::Table => self.write_for_people(out),
-            Format::Csv => self.write_csv(out),
-            Format::Json => self.write_json(out),
+            Format::Csv => self.named_columns().write_csv(out),
+            Format::Json => self.named_columns().write_json(out),
         }
+    }
+
+    fn named_columns(mut self) -> Self {
+        let is_named: Vec<bool> = self.columns.iter().map(|column| !column.name.is_empty()).collect();
+        if !is_named.contains(&false) {
+            return self;
+        }
+        self.columns.retain(|column| !column.name.is_empty());
+        let named =
+            move |row: Vec<Cell>| row.into_iter().zip(&is_named).filter(|pair| *pair.1).map(|pair| pair.0).collect();
+        Self::new(self.columns, self.rows.map(named))
     }
 
     fn write_for_people(self, out: &mut impl Write) -> io::Result<()> {

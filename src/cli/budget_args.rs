@@ -1,0 +1,74 @@
+//! The flags that say where budgets come from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::Context;
+use crate::analysis::data::Data;
+use crate::analysis::spending::{BudgetSheet, Budgets};
+use crate::model::budget::{Cycle, Renewal};
+use crate::model::error::Result;
+use crate::model::time::Period;
+use crate::source::budgets;
+use crate::source::sheet::Sheet;
+
+#[derive(Args, Default, Clone)]
+pub struct BudgetArgs {
+    /// A budget sheet, CSV or xlsx [default: `budgets` in the config file, else each account's GrpTRESMins]
+    #[arg(long, value_name = "SHEET")]
+    pub budgets: Option<PathBuf>,
+    /// How often a GrpTRESMins, or a row without a period, is granted: once, day, week, month, quarter or year
+    /// [default: PriorityUsageResetPeriod; month in a sheet]
+    #[arg(long, value_name = "PERIOD")]
+    pub budget_period: Option<String>,
+}
+
+impl BudgetArgs {
+    /// Puts the budgets that the flags name into `data`, in place of the config file's.
+    pub fn apply(&self, context: &Context, data: &mut Data) -> Result<()> {
+        self.apply_to_all(context, std::slice::from_mut(data))
+    }
+
+    /// As `apply`, reading the sheet once.
+    pub fn apply_to_all(&self, context: &Context, clusters: &mut [Data]) -> Result<()> {
+        let renewal = self.budget_period.as_deref().map(Renewal::parse_undated).transpose();
+        let renewal = renewal.map_err(|error| error.at("--budget-period"))?;
+        let sheet = self.budgets.as_deref().map(budgets::open).transpose()?;
+        for data in clusters.iter_mut().filter(|_| sheet.is_some() || renewal.is_some()) {
+            let renewal = renewal.or(data.budgets.renewal);
+            data.budgets = match &sheet {
+                Some(sheet) => Budgets { sheet: Some(Ok(resolve(context, data, sheet, renewal)?)), renewal },
+                None => with_configured_sheet(context, data, renewal),
+            };
+        }
+        Ok(())
+    }
+}
+
+/// The budgets that the config file names.
+pub fn configured(context: &Context, data: &Data) -> Result<Budgets> {
+    let renewal = context.config.budget_period.as_deref().map(Renewal::parse_undated).transpose();
+    let renewal = renewal.map_err(|error| error.at("budget_period in the config file"))?;
+    Ok(with_configured_sheet(context, data, renewal))
+}
+
+fn with_configured_sheet(context: &Context, data: &Data, renewal: Option<Renewal>) -> Budgets {
+    let read = |path: &Path| resolve(context, data, &budgets::open(path)?, renewal);
+    Budgets { sheet: context.config.budgets.as_deref().map(read), renewal }
+}
+
+fn resolve(context: &Context, data: &Data, sheet: &Sheet, renewal: Option<Renewal>) -> Result<Arc<BudgetSheet>> {
+    let renewal = renewal.unwrap_or(Renewal::Every(Cycle::Calendar(Period::Month)));
+    let mut peers = Vec::new();
+    // The store's other clusters are loaded only for a sheet that makes no sense without them.
+    let (budgets, notes) = budgets::read(sheet, &[&data.cluster], renewal).or_else(|_| {
+        let others = data.store.cluster_names().filter(|name| *name != data.cluster.name);
+        peers = others.map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<Data>>>()?;
+        let clusters: Vec<_> = [data].into_iter().chain(&peers).map(|data| &data.cluster).collect();
+        budgets::read(sheet, &clusters, renewal)
+    })?;
+    peers.retain(|peer| budgets.iter().any(|budget| budget.shared_with.contains(&peer.cluster.name)));
+    Ok(Arc::new(BudgetSheet { name: sheet.name.clone(), budgets, peers, notes }))
+}

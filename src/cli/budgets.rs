@@ -1,0 +1,98 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::args::At;
+use super::budget_args::BudgetArgs;
+use super::{Context, Outcome, terminal};
+use crate::analysis::budgets::{self, Detail, Statement};
+use crate::analysis::data::Data;
+use crate::model::error::{Error, Result};
+use crate::render::number::counted;
+use crate::render::table::Format;
+use crate::render::{self, budget_sheet};
+use crate::store::safe_write;
+
+/// Of many unknown balances, this many are explained.
+const MOST_REASONS: usize = 3;
+
+/// Show each budget's true, undecayed balance, and when it runs out
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sfair budgets
+  sfair budgets --budget-period month --at 2026-03-03T12:00
+  sfair budgets --write-sheet budgets.csv
+  sfair budgets --budgets budgets.csv --history")]
+pub struct Budgets {
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    budgets: BudgetArgs,
+    /// Add a row for each past period, and flag those that went over
+    #[arg(long, visible_alias = "periods")]
+    history: bool,
+    /// Draft a sheet, CSV or xlsx, from each account's GrpTRESMins
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history"])]
+    write_sheet: Option<PathBuf>,
+}
+
+impl Budgets {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let mut clusters = context.all_data(&context.store()?)?;
+        self.budgets.apply_to_all(context, &mut clusters)?;
+        match &self.write_sheet {
+            Some(path) => self.write_sheet(path, clusters)?,
+            None => self.print(context, &clusters)?,
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn print(&self, context: &Context, clusters: &[Data]) -> Result<()> {
+        let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
+        let statement = |data: &Data| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
+        let statements: Vec<Statement> = clusters.iter().map(statement).collect::<Result<_>>()?;
+        let mut told = std::collections::BTreeSet::new();
+        for statement in &statements {
+            let reasons = statement.balances.iter().filter_map(|row| render::budgets::why_unknown(statement, row));
+            let notes = statement.notes.iter().cloned().chain(reasons.take(MOST_REASONS));
+            terminal::notes(notes.filter(|note| told.insert(note.clone())));
+        }
+        context.print(&render::budgets::caption(&statements), render::budgets::table(&statements))?;
+        for statement in statements.iter().filter(|_| context.format == Format::Table) {
+            let place = if statements.len() > 1 { format!("{}: ", statement.cluster) } else { String::new() };
+            let options = textwrap::Options::new(100).subsequent_indent("  ");
+            let lines = render::budgets::footer(statement).into_iter();
+            let text: String =
+                lines.map(|line| format!("\n{}", textwrap::fill(&format!("{place}{line}"), &options))).collect();
+            if !text.is_empty() {
+                terminal::print_text(&text)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_sheet(&self, path: &Path, mut clusters: Vec<Data>) -> Result<()> {
+        if path.exists() {
+            let error = Error::new(format!("{} exists, and may hold someone's work", path.display()));
+            return Err(error.hint("remove it, or choose another name"));
+        }
+        let mut drafts = Vec::new();
+        for data in &mut clusters {
+            // The config file may already name the sheet that is about to be written.
+            data.budgets.sheet = None;
+            drafts.extend(budgets::drafts(data, self.at.resolve(&data.cluster)?)?);
+        }
+        let has_limits = drafts.iter().any(|draft| draft.hours.is_some());
+        drafts.retain(|draft| draft.hours.is_some() == has_limits);
+        let names_clusters = clusters.iter().any(|data| data.store.cluster_names().count() > 1);
+        let table = budget_sheet::table(&drafts, names_clusters);
+        if path == Path::new("-") {
+            return terminal::print(|out| table.write(Format::Csv, out));
+        }
+        let is_workbook = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xlsx"));
+        safe_write::replace(path, &if is_workbook { budget_sheet::xlsx(table) } else { budget_sheet::csv(table) }?)?;
+        let (rows, path) = (counted(drafts.len(), "row"), path.display());
+        let next = if has_limits { "Edit it" } else { "No account has a GrpTRESMins: fill in the hours" };
+        terminal::print_text(&format!("Wrote {rows} to {path}. {next}, then run: sfair budgets --budgets {path}"))
+    }
+}

@@ -1,0 +1,154 @@
+//! Budgets: the hours that an account is granted, and when.
+
+use chrono::{Datelike, Months, NaiveDate, TimeDelta};
+use chrono_tz::Tz;
+
+use super::Text;
+use super::error::{Error, Result};
+use super::time::{Period, Time, Window};
+
+/// One account's hours of one TRES. It covers the account's descendants.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Budget {
+    pub account: Text,
+    pub tres: Text,
+    /// The other clusters that draw on it.
+    pub shared_with: Vec<String>,
+    /// Whose calendar its periods follow.
+    pub zone: Tz,
+    /// In order of date.
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Grant {
+    pub amount: Amount,
+    pub renewal: Renewal,
+    /// `None` is always.
+    pub from: Option<Time>,
+    /// When what is left of it expires.
+    pub until: Option<Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Amount {
+    Hours(f64),
+    /// A fraction of what the cluster can deliver in each period.
+    OfCapacity(f64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Renewal {
+    Once,
+    /// Not a grant, but what was left on its date, which stands for all use before then.
+    Opening,
+    Every(Cycle),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cycle {
+    Calendar(Period),
+    /// Counted from a date.
+    Days(u16),
+    Months(u16),
+}
+
+const CALENDAR: [(&str, &str, Period); 5] = [
+    ("day", "daily", Period::Day),
+    ("week", "weekly", Period::Week),
+    ("month", "monthly", Period::Month),
+    ("quarter", "quarterly", Period::Quarter),
+    ("year", "yearly", Period::Year),
+];
+
+impl Renewal {
+    /// Reads `once`, `opening`, `month`, `14d`, `2 weeks` or `12 months`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let word = text.trim().to_lowercase();
+        let unit = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        let count = word[..word.len() - unit.len()].parse::<u16>().ok().filter(|count| (1..=1200).contains(count));
+        let calendar = CALENDAR.iter().find(|(noun, adverb, _)| word == *noun || word == *adverb);
+        Ok(match (calendar, count, unit.trim()) {
+            (Some(&(.., period)), ..) => Self::Every(Cycle::Calendar(period)),
+            _ if word == "once" => Self::Once,
+            _ if word == "opening" => Self::Opening,
+            (_, Some(days), "d" | "day" | "days") => Self::Every(Cycle::Days(days)),
+            (_, Some(weeks), "w" | "week" | "weeks") => Self::Every(Cycle::Days(7 * weeks)),
+            (_, Some(months), "month" | "months") => Self::Every(Cycle::Months(months)),
+            _ => {
+                return Err(Error::new(format!("'{text}' is not a period"))
+                    .hint("write once, day, week, month, quarter, year, or a length such as 14d"));
+            }
+        })
+    }
+
+    /// Reads a period that needs no date to count from.
+    pub fn parse_undated(text: &str) -> Result<Self> {
+        Self::parse(text).ok().filter(|renewal| !renewal.needs_date()).ok_or_else(|| {
+            Error::new(format!("'{text}' is none of once, day, week, month, quarter and year"))
+                .hint("a length such as 14d needs a date to count from, which a budget sheet gives")
+        })
+    }
+
+    pub fn needs_date(self) -> bool {
+        !matches!(self, Self::Once | Self::Every(Cycle::Calendar(_)))
+    }
+
+    pub fn cycle(self) -> Option<Cycle> {
+        if let Self::Every(cycle) = self { Some(cycle) } else { None }
+    }
+
+    /// As `parse` reads it.
+    pub fn name(self) -> String {
+        match self {
+            Self::Once => "once".into(),
+            Self::Opening => "opening".into(),
+            Self::Every(Cycle::Days(days)) => format!("{days}d"),
+            Self::Every(Cycle::Months(months)) => format!("{months} months"),
+            Self::Every(Cycle::Calendar(period)) => {
+                CALENDAR.iter().find(|known| known.2 == period).map_or("week", |known| known.0).into()
+            }
+        }
+    }
+}
+
+impl Cycle {
+    /// The period in which `time` lies, given that one begins on the day of `anchor`.
+    pub fn around(self, time: Time, anchor: Time, zone: Tz) -> Window {
+        let (date, anchor) = (time.date(zone), anchor.date(zone));
+        let between = |first: NaiveDate, next| Window::new(Time::midnight(first, zone), Time::midnight(next, zone));
+        match self {
+            Self::Calendar(period) => period.around(time, zone),
+            Self::Days(length) => {
+                let first = date - TimeDelta::days((date - anchor).num_days().rem_euclid(length.into()));
+                between(first, first + TimeDelta::days(length.into()))
+            }
+            Self::Months(length) => {
+                let start = |index: u32| anchor + Months::new(index * u32::from(length));
+                let months = (date.year() - anchor.year()) * 12 + date.month() as i32 - anchor.month() as i32;
+                let index = months.max(0) as u32 / u32::from(length);
+                let index = index.saturating_sub(u32::from(start(index) > date));
+                between(start(index), start(index + 1))
+            }
+        }
+    }
+}
+
+impl Amount {
+    pub fn divided(self, parts: usize) -> Self {
+        match self {
+            Self::Hours(hours) => Self::Hours(hours / parts as f64),
+            Self::OfCapacity(fraction) => Self::OfCapacity(fraction / parts as f64),
+        }
+    }
+}
+
+impl Grant {
+    pub fn start(&self) -> Time {
+        self.from.unwrap_or(Time::DAWN)
+    }
+
+    pub fn end(&self) -> Time {
+        self.until.unwrap_or(Time::NEVER)
+    }
+}

@@ -1,0 +1,269 @@
+//! Budget arithmetic: which period holds, which hours are spent first, and when they run out.
+
+use std::collections::BTreeMap;
+
+use crate::model::budget::{Amount, Budget, Cycle, Grant, Renewal};
+use crate::model::time::{Time, Window};
+
+/// What the arithmetic needs to know of the clusters, in hours of the budget's TRES.
+pub trait Usage {
+    /// `is_physical` leaves out usage factors and suspension.
+    fn used(&self, window: Window, is_physical: bool) -> f64;
+    fn capacity(&self, window: Window) -> f64;
+}
+
+/// One period of a budget. Without recurring hours, it never ends.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Term {
+    pub period: Window,
+    pub allowance: Option<Grant>,
+}
+
+impl Term {
+    /// The fraction of capacity that the allowance is, if it is given so.
+    pub fn capacity_share(&self) -> Option<f64> {
+        if let Amount::OfCapacity(fraction) = self.allowance?.amount { Some(fraction) } else { None }
+    }
+
+    pub fn is_physical(&self) -> bool {
+        self.capacity_share().is_some()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Event {
+    Expiry,
+    Granted { hours: f64, until: Time },
+    Opening(f64),
+}
+
+/// All that bears on a budget's balance at one instant.
+#[derive(Debug, Clone)]
+pub struct Course {
+    now: Time,
+    /// Earlier periods, which matter only if they can have spent `once` hours.
+    earlier: Vec<Term>,
+    pub term: Term,
+    /// In order of time, the future included.
+    events: Vec<(Time, Event)>,
+    /// The date of the opening balance, before which no use is counted.
+    opening: Option<Time>,
+    /// Its `once` hours have no date, and so count over all stored history.
+    pub is_undated: bool,
+}
+
+impl Course {
+    /// `None` before the budget's first date. `dawn` is where stored history starts.
+    pub fn new(budget: &Budget, now: Time, dawn: Time) -> Option<Self> {
+        let begun = || budget.grants.iter().filter(move |grant| grant.start() <= now);
+        let first_once = begun().find(|grant| grant.renewal.cycle().is_none());
+        let once_since = first_once.map(|grant| grant.from.unwrap_or(dawn.min(now)));
+        let recurring: Vec<(&Grant, Cycle)> =
+            begun().filter_map(|grant| Some((grant, grant.renewal.cycle()?))).collect();
+        let open = |to| once_since.map(|from| Term { period: Window::new(from, to), allowance: None });
+        let term = recurring_term(budget, &recurring, now).or_else(|| open(Time::NEVER))?;
+        let carries = begun().any(|grant| grant.renewal.cycle().is_none() && grant.end() > term.period.from);
+        let before = |later: &Term| {
+            let start = later.period.from;
+            once_since.filter(|&since| carries && since < start)?;
+            recurring_term(budget, &recurring, start - 1).or_else(|| open(start))
+        };
+        let mut earlier: Vec<Term> = std::iter::successors(before(&term), before).collect();
+        earlier.reverse();
+        let start = earlier.first().unwrap_or(&term).period.from;
+        let opening = begun().rfind(|grant| grant.renewal == Renewal::Opening).map(Grant::start);
+        let opening = opening.filter(|&opening| opening >= start);
+        let is_undated = carries && opening.is_none() && first_once.is_some_and(|grant| grant.from.is_none());
+        Some(Self { now, earlier, term, events: events(budget, start, opening), opening, is_undated })
+    }
+
+    fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.earlier.iter().chain([&self.term])
+    }
+
+    /// The time from which all use must be known.
+    pub fn counted_from(&self) -> Time {
+        self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.term).period.from)
+    }
+
+    /// The earliest time at which the clusters' size must be known, if any.
+    pub fn sized_from(&self) -> Option<Time> {
+        self.terms().find(|term| term.is_physical()).map(|term| term.period.from)
+    }
+
+    /// Whether the period's hours, and not only what is left of them, depend on what was used.
+    pub fn depends_on_use(&self) -> bool {
+        let is_settled = |(time, event): &(Time, Event)| *time > self.now || matches!(event, Event::Granted { .. });
+        !self.earlier.is_empty() || !self.events.iter().all(is_settled)
+    }
+
+    /// Each way of counting that `purse` asks for.
+    pub fn physicalities(&self) -> impl Iterator<Item = bool> {
+        self.terms().map(Term::is_physical)
+    }
+
+    /// Each instant, beside its own argument, at which `purse` reads the use.
+    pub fn instants(&self) -> impl Iterator<Item = Time> {
+        let events = self.events.iter().map(|(time, _)| *time).filter(|&time| time <= self.now);
+        self.terms().map(|term| term.period.from).chain(events)
+    }
+
+    /// The current period's hours, with the use up to `end`: now, or the next second to close a period.
+    pub fn purse(&self, end: Time, usage: &impl Usage) -> Purse {
+        let mut purse = Purse::default();
+        let mut events = self.events.iter().take_while(|(time, _)| *time <= self.now).peekable();
+        let counted_from = self.counted_from();
+        for term in self.terms() {
+            purse.begin(term, usage);
+            let used = |from: Time, to: Time| {
+                let window = Window::new(from.max(counted_from), to);
+                if window.seconds() > 0 { usage.used(window, term.is_physical()) } else { 0.0 }
+            };
+            let mut from = term.period.from;
+            while let Some(&(time, event)) = events.next_if(|(time, _)| *time < term.period.to) {
+                purse.spend(used(from, time));
+                purse.apply(time, event);
+                from = time;
+            }
+            purse.spend(used(from, term.period.to.min(end)));
+        }
+        purse
+    }
+
+    /// When a steady use of `per_second` hours empties `purse`, if that is before the period ends.
+    /// Top-ups and expiries that are still to come are counted.
+    pub fn runs_out(&self, mut purse: Purse, per_second: f64) -> Option<Time> {
+        let ahead = self.events.iter().filter(|(time, _)| self.now < *time && *time < self.term.period.to);
+        let mut from = self.now;
+        for (time, event) in ahead.map(|&(time, event)| (time, Some(event))).chain([(self.term.period.to, None)]) {
+            let needed = per_second * (time - from) as f64;
+            if time > from && purse.remaining() <= 0.0 {
+                return Some(from);
+            } else if time > from && needed > purse.remaining() {
+                return Some(from + (purse.remaining() / per_second).round() as i64);
+            }
+            purse.spend(needed);
+            purse.apply(time, event?);
+            from = time;
+        }
+        None
+    }
+}
+
+/// The first grant holds for the whole period of its date; a later one from the first period on or after its date.
+fn recurring_term(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) -> Option<Term> {
+    let (&(mut grant, mut cycle), later) = recurring.split_first()?;
+    let mut anchor = grant.start();
+    let mut since = cycle.around(anchor, anchor, budget.zone).from;
+    for &(next, next_cycle) in later {
+        let date = next.start().max(since);
+        let period = cycle.around(date, anchor, budget.zone);
+        let switch = if period.from.max(since) == date { date } else { period.to };
+        if switch > time {
+            break;
+        }
+        (grant, cycle, anchor, since) = (next, next_cycle, if next_cycle == cycle { anchor } else { switch }, switch);
+    }
+    let period = cycle.around(time, anchor, budget.zone).clip(Window::new(since, Time::NEVER));
+    (time >= since).then_some(Term { period, allowance: Some(*grant) })
+}
+
+/// What happens from `start` on. At one instant, hours expire before others are granted, and an opening balance is last.
+fn events(budget: &Budget, start: Time, opening: Option<Time>) -> Vec<(Time, Event)> {
+    let grants = || budget.grants.iter().filter(|grant| grant.end() > start);
+    let of = |renewal| {
+        grants().filter_map(move |grant| match grant.amount {
+            Amount::Hours(hours) if grant.renewal == renewal => Some((grant.start().max(start), hours, grant.end())),
+            _ => None,
+        })
+    };
+    let expiries = grants().filter_map(|grant| Some((grant.until?, Event::Expiry)));
+    let granted = of(Renewal::Once).map(|(time, hours, until)| (time, Event::Granted { hours, until }));
+    let opened = of(Renewal::Opening).rfind(|(time, ..)| Some(*time) == opening);
+    let mut events: Vec<_> =
+        expiries.chain(granted).chain(opened.map(|(time, hours, _)| (time, Event::Opening(hours)))).collect();
+    events.sort_by_key(|(time, _)| *time);
+    events
+}
+
+/// A budget's hours within one period.
+#[derive(Debug, Clone, Default)]
+pub struct Purse {
+    /// All that the period has had to spend, less what expired unspent.
+    pub granted: f64,
+    pub used: f64,
+    recurring: f64,
+    recurring_until: Option<Time>,
+    /// The `once` hours that are left, by when they expire. A correction can leave one below zero.
+    once: BTreeMap<Time, f64>,
+    /// Use that no hours have paid for. A top-up pays for it; a new period forgives it.
+    overdraft: f64,
+}
+
+impl Purse {
+    pub fn remaining(&self) -> f64 {
+        self.granted - self.used
+    }
+
+    /// How many of the remaining hours were granted `once`.
+    pub fn once_hours(&self) -> f64 {
+        self.once.values().sum::<f64>().min(self.remaining()).max(0.0)
+    }
+
+    fn begin(&mut self, term: &Term, usage: &impl Usage) {
+        // Recurring hours that went unspent settle a correction before they lapse.
+        for hours in self.once.values_mut().filter(|hours| **hours < 0.0) {
+            *hours += take(&mut self.recurring, -*hours);
+        }
+        let allowance = term.allowance.filter(|grant| grant.end() > term.period.from);
+        self.recurring = allowance.map_or(0.0, |grant| match grant.amount {
+            Amount::Hours(hours) => hours,
+            Amount::OfCapacity(fraction) => fraction * usage.capacity(term.period),
+        });
+        self.recurring_until = allowance.and_then(|grant| grant.until);
+        self.granted = self.once.values().fold(self.recurring, |sum, hours| sum + hours);
+        (self.used, self.overdraft) = (0.0, 0.0);
+    }
+
+    fn spend(&mut self, hours: f64) {
+        self.used += hours;
+        self.overdraft += hours;
+        for pool in [&mut self.recurring].into_iter().chain(self.once.values_mut()) {
+            self.overdraft -= take(pool, self.overdraft);
+        }
+    }
+
+    fn apply(&mut self, time: Time, event: Event) {
+        match event {
+            Event::Expiry => {
+                self.granted -= self.once.remove(&time).unwrap_or(0.0);
+                if self.recurring_until == Some(time) {
+                    self.granted -= std::mem::take(&mut self.recurring);
+                }
+            }
+            Event::Granted { hours, until } => self.grant(hours, until),
+            Event::Opening(left) if left > self.remaining() => self.grant(left - self.remaining(), Time::NEVER),
+            Event::Opening(left) => self.spend(self.remaining() - left),
+        }
+    }
+
+    fn grant(&mut self, hours: f64, until: Time) {
+        self.granted += hours;
+        *self.once.entry(until).or_default() += hours;
+        // A correction comes out of the other `once` hours, those that expire soonest first.
+        let debts: Vec<(Time, f64)> =
+            self.once.iter().filter(|(_, hours)| **hours < 0.0).map(|(until, hours)| (*until, -hours)).collect();
+        for (until, debt) in debts {
+            let unpaid = self.once.values_mut().fold(debt, |debt, pool| debt - take(pool, debt));
+            self.once.insert(until, -unpaid);
+        }
+        self.spend(0.0);
+    }
+}
+
+/// Takes up to `wanted` out of `pool`, and gives what was taken.
+fn take(pool: &mut f64, wanted: f64) -> f64 {
+    let taken = wanted.min(*pool).max(0.0);
+    *pool -= taken;
+    taken
+}

@@ -1,0 +1,184 @@
+//! One row of a budget sheet, checked against the clusters.
+
+use std::collections::BTreeSet;
+
+use chrono_tz::Tz;
+use foldhash::HashMap;
+
+use crate::model::Text;
+use crate::model::budget::{Amount, Grant, Renewal};
+use crate::model::cluster::Cluster;
+use crate::model::error::{Error, Result};
+use crate::model::time::Time;
+use crate::model::tres;
+use crate::source::sheet::{Faults, Row};
+
+/// Far above any real budget, and low enough that its minutes fit Slurm's integers.
+const MOST_HOURS: f64 = 1e15;
+
+pub struct Entry {
+    pub line: usize,
+    pub account: Text,
+    /// The row is for each child of the account: `students/*`.
+    pub for_children: bool,
+    pub tres: Text,
+    /// The clusters that share it, in order of name.
+    pub members: Vec<usize>,
+    pub hours: Hours,
+    pub renewal: Renewal,
+    /// Whether `renewal` is the row's own, and not the default.
+    pub names_period: bool,
+    pub from: Option<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hours {
+    Amount(Amount),
+    Equal,
+}
+
+impl Entry {
+    pub fn grant(&self, amount: Amount) -> Grant {
+        Grant { amount, renewal: self.renewal, from: self.from, until: self.until }
+    }
+
+    fn checked(self) -> Result<Self> {
+        let recurs = self.renewal.cycle().is_some();
+        let fault = match self.hours {
+            _ if self.renewal.needs_date() && self.from.is_none() => {
+                format!("the period {} needs a date in `from`", self.renewal.name())
+            }
+            _ if self.until.is_some() && self.until <= self.from => "`until` is not after `from`".into(),
+            Hours::Equal if !self.for_children => format!("equal is for an account's children: {}/*", self.account),
+            Hours::Equal if self.renewal == Renewal::Opening => "an opening balance cannot be equal".into(),
+            Hours::Amount(Amount::OfCapacity(_)) if !recurs => "a percentage needs a period that recurs".into(),
+            Hours::Amount(Amount::Hours(hours)) if hours < 0.0 && recurs => {
+                "recurring hours cannot be negative; a correction has the period once".into()
+            }
+            _ => return Ok(self),
+        };
+        Err(Error::new(fault))
+    }
+}
+
+/// The clusters that a sheet can speak of.
+pub struct Clusters<'a> {
+    all: &'a [&'a Cluster],
+    /// Each cluster's accounts, deleted ones included, by their names in lower case.
+    accounts: Vec<HashMap<Text, Text>>,
+}
+
+impl<'a> Clusters<'a> {
+    /// The one that is being asked about.
+    pub const OWN: usize = 0;
+
+    pub fn new(all: &'a [&'a Cluster]) -> Self {
+        let accounts = |cluster: &&Cluster| {
+            let rows = cluster.roster.histories().iter().map(|history| &history.last().value);
+            rows.filter(|row| !row.is_user()).map(|row| (row.account.to_lowercase(), row.account.clone())).collect()
+        };
+        Self { all, accounts: all.iter().map(accounts).collect() }
+    }
+
+    pub fn has_account(&self, name: &str) -> bool {
+        self.accounts.iter().any(|accounts| accounts.contains_key(name))
+    }
+
+    pub fn everyone(&self) -> Vec<usize> {
+        (0..self.all.len()).collect()
+    }
+
+    /// A shared budget has the same periods whichever cluster is asked.
+    pub fn zone(&self, members: &[usize]) -> Tz {
+        self[members.first().copied().unwrap_or(Self::OWN)].zone
+    }
+
+    /// Notes every fault of the row, not only its first.
+    pub fn entry(&self, row: &Row, default: Renewal, faults: &mut Faults) -> Option<Entry> {
+        let line = row.line;
+        let named = faults.check(line, self.named(row.text("cluster")));
+        let scope = named.clone().filter(|named| !named.is_empty());
+        let members = scope.clone().unwrap_or(vec![Self::OWN]);
+        let scope = scope.unwrap_or_else(|| self.everyone());
+        let parent = row.text("account").strip_suffix("/*");
+        let account = faults.check(line, self.account(parent.unwrap_or(row.text("account")), &scope));
+        let tres = faults.check(line, self.tres(&row.word("tres"), &scope));
+        let hours = faults.check(line, hours(row));
+        let period = row.word("period");
+        let renewal = faults.check(line, if period.is_empty() { Ok(default) } else { Renewal::parse(&period) });
+        let [from, until] = ["from", "until"].map(|column| match row.word(column).as_str() {
+            "always" | "never" => Some(None),
+            _ => faults.check(line, row.time(column, self.zone(&members))),
+        });
+        let entry = Entry {
+            line,
+            account: account?,
+            for_children: parent.is_some(),
+            tres: tres?,
+            members: named.and(Some(members))?,
+            hours: hours?,
+            renewal: renewal?,
+            names_period: !period.is_empty(),
+            from: from?,
+            until: until?,
+        };
+        faults.check(line, entry.checked())
+    }
+
+    fn named(&self, text: &str) -> Result<Vec<usize>> {
+        let find = |name: &str| {
+            let found = self.all.iter().position(|cluster| cluster.name.eq_ignore_ascii_case(name));
+            found.ok_or_else(|| Error::unknown("cluster", name, self.all.iter().map(|cluster| &cluster.name)))
+        };
+        let names = text.split(|c: char| c.is_whitespace() || ",;+/|&".contains(c)).filter(|name| !name.is_empty());
+        let mut members = names.map(find).collect::<Result<Vec<_>>>()?;
+        members.sort_by_key(|&member| &self[member].name);
+        members.dedup();
+        Ok(members)
+    }
+
+    fn account(&self, name: &str, scope: &[usize]) -> Result<Text> {
+        if name.is_empty() {
+            return Err(Error::new("the account is empty"));
+        }
+        let known = || scope.iter().map(|&member| &self.accounts[member]);
+        let found = known().find_map(|accounts| accounts.get(name.to_lowercase().as_str()));
+        found.cloned().ok_or_else(|| Error::unknown("account", name, known().flat_map(HashMap::values)))
+    }
+
+    /// A misspelt TRES would count no use at all, so it is checked against what the clusters have.
+    fn tres(&self, word: &str, scope: &[usize]) -> Result<Text> {
+        let name = tres::canonical_name(if word.is_empty() { tres::CPU } else { word });
+        let sizes = || scope.iter().flat_map(|&member| &self[member].sizes);
+        let usual = [tres::CPU, tres::GPU, tres::BILLING, tres::MEM, tres::NODE];
+        let known = || usual.into_iter().chain(sizes().flat_map(|size| size.tres.iter().map(|(name, _)| name)));
+        if known().any(|known| known == name) || (sizes().next().is_none() && name.contains('/')) {
+            return Ok(name);
+        }
+        Err(Error::unknown("TRES", word, known().collect::<BTreeSet<_>>()))
+    }
+}
+
+impl std::ops::Index<usize> for Clusters<'_> {
+    type Output = Cluster;
+    fn index(&self, member: usize) -> &Cluster {
+        self.all[member]
+    }
+}
+
+fn hours(row: &Row) -> Result<Hours> {
+    if row.word("hours") == "equal" {
+        return Ok(Hours::Equal);
+    }
+    let amount = match row.fraction("hours")? {
+        Some(fraction) if (0.0..=1.0).contains(&fraction) => Amount::OfCapacity(fraction),
+        Some(_) => return Err(Error::new("hours: a percentage of capacity is from 0% to 100%")),
+        None => match row.number("hours")? {
+            Some(hours) if hours.abs() <= MOST_HOURS => Amount::Hours(hours),
+            Some(_) => return Err(Error::new(format!("hours: '{}' is too large", row.text("hours")))),
+            None => return Err(Error::new("hours is empty").hint("write a number, or remove the row")),
+        },
+    };
+    Ok(Hours::Amount(amount))
+}

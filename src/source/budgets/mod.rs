@@ -1,0 +1,99 @@
+//! Budget sheets.
+
+mod children;
+mod entry;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use self::entry::{Clusters, Entry, Hours};
+use super::sheet::{Faults, Row, Sheet};
+use crate::model::Text;
+use crate::model::budget::{Budget, Grant, Renewal};
+use crate::model::cluster::Cluster;
+use crate::model::error::{Error, Result};
+
+pub fn open(path: &Path) -> Result<Sheet> {
+    Sheet::read(path, &["account", "hours"], &["tres", "period", "from", "until", "cluster"])
+}
+
+/// The budgets that the first of `clusters` draws on, and what the reader should know. Rows that are about the
+/// others are checked as well. `renewal` is for rows without a period.
+pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(Vec<Budget>, Vec<String>)> {
+    let clusters = Clusters::new(clusters);
+    let (mut faults, mut notes) = (sheet.faults(), sheet.notes.clone());
+    let is_total = |row: &Row| {
+        let word = row.word("account");
+        ["total", "totals", "sum", "grand total"].contains(&word.trim_end_matches(':')) && !clusters.has_account(&word)
+    };
+    let (totals, rows): (Vec<Row>, Vec<Row>) = sheet.rows().partition(is_total);
+    notes.extend(totals.iter().map(|row| format!("{}:{}: a row of totals is not a budget", sheet.name, row.line)));
+    if rows.is_empty() {
+        return Err(Error::new("there is no row below the header").at(&sheet.name));
+    }
+    let entries: Vec<Entry> = rows.iter().filter_map(|row| clusters.entry(row, renewal, &mut faults)).collect();
+    let mut drafts = Drafts::default();
+    for entry in &entries {
+        if let (Hours::Amount(amount), false) = (entry.hours, entry.for_children) {
+            drafts.add(entry, &entry.account, entry.grant(amount), &mut faults);
+        }
+    }
+    children::hand_down(&entries, entries.len() == rows.len(), &clusters, &mut drafts, &mut faults);
+    faults.finish()?;
+    Ok((drafts.into_budgets(&clusters), notes))
+}
+
+/// An account, a TRES and the clusters that share them, as places in `Clusters`.
+type Key = (Text, Text, Vec<usize>);
+
+struct Draft {
+    line: usize,
+    is_handed_down: bool,
+    grant: Grant,
+}
+
+#[derive(Default)]
+struct Drafts(BTreeMap<Key, Vec<Draft>>);
+
+impl Drafts {
+    fn add(&mut self, entry: &Entry, account: &Text, grant: Grant, faults: &mut Faults) {
+        let drafts = self.0.entry((account.clone(), entry.tres.clone(), entry.members.clone())).or_default();
+        let kind = |grant: &Grant| std::mem::discriminant(&grant.renewal);
+        let clashes = |other: &&Draft| {
+            grant.renewal != Renewal::Once && kind(&other.grant) == kind(&grant) && other.grant.from == grant.from
+        };
+        match drafts.iter().find(clashes) {
+            // A child's own row beats the one for all children.
+            Some(other) if entry.for_children && !other.is_handed_down => {}
+            Some(other) => faults.add(
+                entry.line,
+                Error::new(format!("line {} also sets {account}'s {} hours from that date", other.line, entry.tres))
+                    .hint("give a change a later date in `from`, and a top-up the period once"),
+            ),
+            None => {
+                let place = drafts.partition_point(|other| other.grant.from <= grant.from);
+                drafts.insert(place, Draft { line: entry.line, is_handed_down: entry.for_children, grant });
+            }
+        }
+    }
+
+    /// The grants of the account that `entry` names, in order of date.
+    fn grants(&self, entry: &Entry) -> Vec<Grant> {
+        let drafts = self.0.get(&(entry.account.clone(), entry.tres.clone(), entry.members.clone()));
+        drafts.into_iter().flatten().map(|draft| draft.grant).collect()
+    }
+
+    fn into_budgets(self, clusters: &Clusters) -> Vec<Budget> {
+        let budget = |((account, tres, members), drafts): (Key, Vec<Draft>)| {
+            let others = members.iter().filter(|&&member| member != Clusters::OWN);
+            members.contains(&Clusters::OWN).then(|| Budget {
+                account,
+                tres,
+                shared_with: others.map(|&member| clusters[member].name.clone()).collect(),
+                zone: clusters.zone(&members),
+                grants: drafts.iter().map(|draft| draft.grant).collect(),
+            })
+        };
+        self.0.into_iter().filter_map(budget).collect()
+    }
+}

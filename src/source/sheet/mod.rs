@@ -1,0 +1,221 @@
+//! Sheets as people save them, CSV or xlsx: the header is wherever the wanted column names are.
+
+mod grid;
+mod spelling;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use chrono_tz::Tz;
+
+use self::grid::{Grid, Line, Value};
+use self::spelling::Habits;
+use crate::model::error::{Error, Result};
+use crate::model::time::Time;
+
+/// The one column that is for people alone.
+const NOTE: &str = "note";
+
+pub struct Sheet {
+    /// For messages.
+    pub name: String,
+    /// What the reader should know: columns that were left unread.
+    pub notes: Vec<String>,
+    columns: BTreeMap<String, usize>,
+    /// In a CSV file, the header's number of fields.
+    width: Option<usize>,
+    lines: Vec<Line>,
+    habits: Habits,
+}
+
+/// One row below the header. A column that the sheet lacks reads as empty.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    /// Counted from 1, as an editor or a spreadsheet shows it.
+    pub line: usize,
+    sheet: &'a Sheet,
+    cells: &'a Line,
+}
+
+/// Everything that is wrong with a sheet, so that it can be mended in one go.
+pub struct Faults {
+    name: String,
+    found: Vec<(usize, Error)>,
+}
+
+impl Sheet {
+    /// Reads the table whose header has all of `required`. Names are given in lower case; `-` is stdin.
+    pub fn read(path: &Path, required: &[&str], optional: &[&str]) -> Result<Self> {
+        let (name, grids) = grid::read(path)?;
+        let header = |grid: &Grid| grid.lines.iter().position(|line| line.names_all(required));
+        let (mut found, mut others) = (Vec::new(), Vec::new());
+        for grid in grids {
+            match header(&grid) {
+                Some(index) => found.push((index, grid)),
+                None => others.push(grid),
+            }
+        }
+        let tabs: Vec<&str> = found.iter().filter_map(|(_, grid)| grid.tab.as_deref()).collect();
+        if tabs.len() > 1 {
+            let error = Error::new(format!("the worksheets {} each hold such a table", tabs.join(" and ")));
+            return Err(error.at(name).hint("keep one, and hide or remove the others"));
+        }
+        let (index, grid) = found.into_iter().next().ok_or_else(|| no_header(&others, required).at(&name))?;
+        Self::below(name, grid, index, &[required, optional].concat())
+    }
+
+    fn below(name: String, mut grid: Grid, header: usize, wanted: &[&str]) -> Result<Self> {
+        let mut lines = grid.lines.split_off(header);
+        let header = lines.remove(0);
+        let place = format!("{name}:{}", header.number);
+        let (columns, notes) = match_columns(&header, wanted).map_err(|error| error.at(&place))?;
+        if let Some(line) = grid.open_quote {
+            return Err(Error::new("a quotation mark opens here and is never closed").at(format!("{name}:{line}")));
+        }
+        lines.retain(|line| !line.is_comment() && line.cells != header.cells);
+        let texts = lines.iter().flat_map(|line| columns.values().filter_map(|index| line.cells.get(index)));
+        Ok(Self {
+            habits: Habits::of(texts.filter(|cell| cell.number.is_none()).map(|cell| &*cell.text), grid.separator),
+            notes: notes.into_iter().map(|note| format!("{place}: {note}")).collect(),
+            width: grid.separator.and(header.cells.keys().last().map(|last| last + 1)),
+            name,
+            columns,
+            lines,
+        })
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.lines.iter().map(|cells| Row { line: cells.number, sheet: self, cells })
+    }
+
+    /// Starts the list of faults, with the rows whose fields have slipped. Add to it, then call `finish`.
+    pub fn faults(&self) -> Faults {
+        let overflows = |line: &&Line| self.width.is_some_and(|width| line.cells.range(width..).next().is_some());
+        let fault = Error::new("the row has more fields than the header")
+            .hint("put quotes around a number or note that holds the separator");
+        let found = self.lines.iter().filter(overflows).map(|line| (line.number, fault.clone())).collect();
+        Faults { name: self.name.clone(), found }
+    }
+}
+
+impl<'a> Row<'a> {
+    fn cell(&self, column: &str) -> Option<&'a Value> {
+        self.cells.cells.get(self.sheet.columns.get(column)?)
+    }
+
+    /// Trimmed, and empty for an empty cell.
+    pub fn text(&self, column: &str) -> &'a str {
+        self.cell(column).map_or("", |cell| &cell.text)
+    }
+
+    /// A keyword, in lower case and without a full stop.
+    pub fn word(&self, column: &str) -> String {
+        self.text(column).trim_end_matches('.').to_lowercase()
+    }
+
+    /// A finite number; `None` for an empty cell.
+    pub fn number(&self, column: &str) -> Result<Option<f64>> {
+        let read = |cell: &Value| cell.number.map_or_else(|| self.sheet.habits.number(&cell.text), Ok);
+        self.cell(column).map(read).transpose().map_err(|error| error.at(column))
+    }
+
+    /// `10%` as 0.1, typed or formatted so; `None` for any cell that is not a percentage.
+    pub fn fraction(&self, column: &str) -> Result<Option<f64>> {
+        let percent = self.text(column).strip_suffix('%').map(|number| self.sheet.habits.number(number.trim()));
+        Ok(percent.transpose().map_err(|error| error.at(column))?.map(|percent| percent / 100.0))
+    }
+
+    /// A date, with or without a time of day; `None` for an empty cell.
+    pub fn time(&self, column: &str, zone: Tz) -> Result<Option<Time>> {
+        let read = |cell: &Value| self.sheet.habits.time(&cell.text, zone);
+        self.cell(column).map(read).transpose().map_err(|error| error.at(column))
+    }
+}
+
+impl Faults {
+    pub fn add(&mut self, line: usize, error: Error) {
+        self.found.push((line, error));
+    }
+
+    /// The value, or else nothing, with the fault noted.
+    pub fn check<T>(&mut self, line: usize, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.add(line, error)).ok()
+    }
+
+    /// One error that lists every fault by line, if there are any.
+    pub fn finish(mut self) -> Result<()> {
+        self.found.sort_by_key(|(line, _)| *line);
+        self.found.dedup();
+        let name = &self.name;
+        let entry = |(line, error): &(usize, Error)| {
+            let hint = error.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
+            format!("\n  {name}:{line}: {}{hint}", error.cause)
+        };
+        let list: String = self.found.iter().map(entry).collect();
+        match self.found.len() {
+            0 => Ok(()),
+            1 => Err(Error::new(format!("{name} has 1 fault:{list}"))),
+            count => Err(Error::new(format!("{name} has {count} faults:{list}"))),
+        }
+    }
+}
+
+impl Line {
+    fn names(&self, column: &str) -> bool {
+        self.cells.values().any(|cell| is_heading(&cell.text, column))
+    }
+
+    fn names_all(&self, columns: &[&str]) -> bool {
+        columns.iter().all(|column| self.names(column))
+    }
+
+    fn is_comment(&self) -> bool {
+        self.cells.get(&0).is_some_and(|cell| cell.text.starts_with('#') && !cell.is_error())
+    }
+}
+
+/// A heading's letters, without a remark in brackets or a plural's s.
+fn stem(heading: &str) -> String {
+    let letters = heading.chars().take_while(|c| !"([".contains(*c)).filter(|c| c.is_alphanumeric());
+    let stem = letters.collect::<String>().to_lowercase();
+    stem.strip_suffix('s').map_or_else(|| stem.clone(), str::to_owned)
+}
+
+fn is_heading(text: &str, column: &str) -> bool {
+    text.len() < 80 && stem(text) == stem(column)
+}
+
+fn match_columns(header: &Line, wanted: &[&str]) -> Result<(BTreeMap<String, usize>, Vec<String>)> {
+    let (mut columns, mut notes) = (BTreeMap::new(), Vec::new());
+    for (&index, Value { text, .. }) in &header.cells {
+        let is_slip =
+            |column: &&&str| !header.names(column) && strsim::damerau_levenshtein(&text.to_lowercase(), column) == 1;
+        if let Some(column) = wanted.iter().find(|column| is_heading(text, column)) {
+            if columns.insert(column.to_string(), index).is_some() {
+                return Err(Error::new(format!("two columns are named {column}")).hint("rename or remove one"));
+            }
+            if text.contains(['(', '[']) {
+                notes.push(format!("the column '{text}' is read as {column}, whatever its brackets say"));
+            }
+        } else if let Some(column) = wanted.iter().find(is_slip) {
+            // Left unread, it would silently give every row the default.
+            return Err(Error::new(format!("unknown column '{text}'")).hint(format!("is it meant to be {column}?")));
+        } else if !is_heading(text, NOTE) {
+            notes.push(format!("the column '{text}' is not read; those that are: {}", wanted.join(", ")));
+        }
+    }
+    Ok((columns, notes))
+}
+
+fn no_header(grids: &[Grid], required: &[&str]) -> Error {
+    let lines = || grids.iter().flat_map(|grid| &grid.lines);
+    let missing = |line: &Line| required.iter().copied().filter(|column| !line.names(column)).collect::<Vec<_>>();
+    let cause = match lines().min_by_key(|line| missing(line).len()).map(|line| (line.number, missing(line))) {
+        None => "the sheet is empty".to_owned(),
+        Some((line, missing)) if missing.len() < required.len() => {
+            format!("the header on line {line} has no column named {}", missing.join(" or "))
+        }
+        Some(_) => "no row looks like a header".to_owned(),
+    };
+    Error::new(cause).hint(format!("one row must name the columns, among them {}", required.join(" and ")))
+}
