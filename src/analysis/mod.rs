@@ -7,6 +7,7 @@ pub mod data;
 pub mod job;
 pub mod ledger;
 mod meter;
+pub mod report;
 pub mod shares;
 pub mod site_formula;
 pub mod spending;

@@ -7,9 +7,11 @@ mod budgets;
 mod check;
 mod compare;
 mod context;
+mod demo;
 mod import;
 mod ingest;
 mod pull;
+mod report;
 mod shares;
 mod terminal;
 mod usage;
@@ -41,6 +43,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Demo),
     Pull(pull::Pull),
     Import(import::Import),
     Shares(shares::Shares),
@@ -48,12 +51,14 @@ enum Command {
     Backtest(backtest::Backtest),
     Usage(usage::Usage),
     Budgets(budgets::Budgets),
+    Report(report::Report),
     Check(check::Check),
 }
 
 impl Command {
     fn run(self, context: &Context) -> Result<Outcome> {
         match self {
+            Self::Demo(command) => command.run(context),
             Self::Pull(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Shares(command) => command.run(context),
@@ -61,6 +66,7 @@ impl Command {
             Self::Backtest(command) => command.run(context),
             Self::Usage(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
+            Self::Report(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }

@@ -5,6 +5,7 @@ pub mod budget_sheet;
 pub mod budgets;
 pub mod number;
 pub mod prose;
+pub mod report;
 pub mod shares;
 pub mod table;
 pub mod usage;

@@ -89,6 +89,10 @@ impl Cell {
         match (self, self.number(), style) {
             (Self::Time(time), ..) => time.format("%Y-%m-%d %H:%M").to_string(),
             (_, Some(number), Style::Factor) => format!("{number:.6}"),
+            (_, Some(number), Style::ShortFactor) => format!("{number:.3}"),
+            (_, Some(number), Style::Change) => {
+                format!("{}{}", if number >= 5e-4 { "+" } else { "" }, number::grouped(number, 3))
+            }
             (_, Some(number), Style::Amount) => number::amount(number),
             (_, Some(seconds), Style::SecondsAsHours) => number::amount(seconds / HOUR as f64),
             (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
@@ -132,6 +136,10 @@ pub enum Style {
     Plain,
     /// Six decimals, as in `sshare`.
     Factor,
+    /// Three decimals, for pages.
+    ShortFactor,
+    /// Three decimals, with a sign.
+    Change,
     /// Rounded, with thousands separators.
     Amount,
     SecondsAsHours,

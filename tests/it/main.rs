@@ -1,5 +1,6 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
+mod docs;
 mod shares;
 mod support;
 

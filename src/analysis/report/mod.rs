@@ -1,0 +1,135 @@
+//! Everything that a report shows about one cluster, from a handful of scans.
+
+pub mod changes;
+pub mod trend;
+pub mod waiting;
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use self::changes::Change;
+use self::trend::Trend;
+use self::waiting::Waits;
+use super::data::Data;
+use super::shares::{Snapshot, Timeline};
+use super::usage::{self, Group, Key, Question};
+use crate::model::Text;
+use crate::model::error::Result;
+use crate::model::time::{DAY, Period, Time, Window};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::{Formula, Levels, Standing};
+
+/// Charts go back this far, which covers the whole of any month.
+const DAYS_SHOWN: i64 = 31;
+
+pub struct Report<'a> {
+    pub snapshot: Snapshot<'a>,
+    /// Under the formula that Slurm uses.
+    pub standings: Vec<Standing>,
+    /// Each node's part of the whole cluster's shares.
+    pub targets: Vec<f64>,
+    /// What the charts cover; it ends at the report's instant.
+    pub window: Window,
+    pub trend: Trend,
+    /// Each account's usage by day, descendants included.
+    pub daily: BTreeMap<Text, Vec<(Time, Group)>>,
+    /// Each account's usage by user, descendants included, the largest first.
+    pub users: BTreeMap<Text, Vec<Group>>,
+    pub waits: HashMap<Text, Waits>,
+    pub changes: Vec<Change>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Report<'a> {
+    /// Compares Slurm's formula with `wanted` or, if that is empty, with those that suit the cluster.
+    pub fn new(data: &'a Data, at: Time, wanted: &[Formula], site: &[Formula]) -> Result<Self> {
+        let cluster = &data.cluster;
+        let first = (at - DAYS_SHOWN * DAY).max(data.extent().from).min(at - 1);
+        let window = Window::new(Period::Day.around(first, cluster.zone).from, at);
+        let instants = Trend::instants(window, cluster.zone);
+        let usual = [Formula::Budget, Formula::BudgetExp, Formula::Capacity].into_iter().chain(site.iter().cloned());
+        let possible = usual.filter(|formula| !formula.needs_capacity() || !cluster.sizes.is_empty());
+        let others: Vec<Formula> = if wanted.is_empty() { possible.collect() } else { wanted.to_vec() };
+        let mut formulas: Vec<Formula> = [Formula::Slurm]
+            .into_iter()
+            .chain(others.into_iter().filter(|formula| *formula != Formula::Slurm))
+            .collect();
+        let timeline = Timeline::new(data, &instants, &formulas)?;
+        let snapshot = timeline.snapshot(at);
+        formulas.retain(|formula| !formula.needs_budgets() || snapshot.spending.iter().any(Option::is_some));
+
+        let by = |key| {
+            usage::usage(
+                data,
+                &Question { window, by: vec![Key::Account, key], only: Vec::new(), tree: true, extra_tres: Vec::new() },
+            )
+        };
+        let mut daily = BTreeMap::<Text, Vec<(Time, Group)>>::new();
+        for group in by(Key::Day)? {
+            daily.entry(group.names[0].clone()).or_default().push((Time::parse(&group.names[1], cluster.zone)?, group));
+        }
+        let mut users = BTreeMap::<Text, Vec<Group>>::new();
+        by(Key::User)?.into_iter().for_each(|group| users.entry(group.names[0].clone()).or_default().push(group));
+        users.values_mut().for_each(|groups| groups.sort_by(|a, b| b.seconds[0].total_cmp(&a.seconds[0])));
+        Ok(Self {
+            standings: snapshot.standings(&Formula::Slurm)?,
+            targets: targets(&snapshot.tree),
+            window,
+            trend: Trend::new(&timeline, instants, formulas)?,
+            daily,
+            users,
+            waits: waiting::waits(data, window)?,
+            changes: changes::changes(cluster, window),
+            notes: timeline.notes,
+            snapshot,
+        })
+    }
+
+    pub fn name(&self, node: NodeId) -> &Text {
+        &self.snapshot.tree.association(node).account
+    }
+
+    /// The live accounts below the root, in the tree's order.
+    pub fn accounts(&self) -> impl Iterator<Item = NodeId> {
+        self.snapshot.tree.accounts().skip(1)
+    }
+
+    /// The accounts among which the cluster is first divided, the heaviest first.
+    pub fn top_accounts(&self) -> Vec<NodeId> {
+        let tree = &self.snapshot.tree;
+        let below = |node: NodeId| -> Vec<NodeId> {
+            tree[node].children.iter().copied().filter(|&child| !tree.association(child).is_user()).collect()
+        };
+        let mut level = below(Tree::ROOT);
+        while level.len() == 1 && !below(level[0]).is_empty() {
+            level = below(level[0]);
+        }
+        level.sort_by(|&a, &b| self.snapshot.raw_usage[b].total_cmp(&self.snapshot.raw_usage[a]));
+        level
+    }
+
+    /// A node's part of the usage that Slurm counts.
+    pub fn usage_part(&self, node: NodeId) -> f64 {
+        crate::policy::formula::ratio(self.snapshot.raw_usage[node], self.snapshot.raw_usage[Tree::ROOT])
+    }
+
+    /// CPU-seconds within the window, descendants included.
+    pub fn cpu_seconds(&self, node: NodeId) -> f64 {
+        self.daily.get(self.name(node)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
+    }
+}
+
+/// An account on `parent` has no shares of its own, and is given what its members have.
+fn targets(tree: &Tree) -> Vec<f64> {
+    let levels = Levels::new(tree);
+    let mut targets = vec![0.0; tree.size()];
+    targets[Tree::ROOT] = 1.0;
+    for node in tree.walk() {
+        if let Some((parent, part)) = levels.parent[node].zip(levels.part[node]) {
+            let target = targets[parent] * part;
+            tree.path_up(node).take_while(|&up| up != parent).for_each(|up| targets[up] += target);
+        }
+    }
+    targets
+}

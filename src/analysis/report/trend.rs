@@ -1,0 +1,88 @@
+//! Each account's factor, day by day, under each formula.
+
+use chrono::Days;
+
+use crate::analysis::shares::Timeline;
+use crate::model::error::Result;
+use crate::model::time::{Time, Window};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::{Formula, Standing};
+
+/// An account's factor or, where a formula gives accounts none, the lowest and highest of its users'.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Factor {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Factor {
+    pub fn middle(self) -> f64 {
+        self.low.midpoint(self.high)
+    }
+
+    /// By `NodeId`.
+    pub fn of_all(tree: &Tree, standings: &[Standing]) -> Vec<Option<Self>> {
+        let mut factors: Vec<Option<Self>> =
+            standings.iter().map(|row| row.fairshare.map(|factor| Self { low: factor, high: factor })).collect();
+        if tree.accounts().any(|account| factors[account].is_some()) {
+            return factors;
+        }
+        for node in tree.walk().collect::<Vec<_>>().into_iter().rev() {
+            if let Some((parent, own)) = tree[node].parent.zip(factors[node]) {
+                let so_far = factors[parent].unwrap_or(own);
+                factors[parent] = Some(Self { low: so_far.low.min(own.low), high: so_far.high.max(own.high) });
+            }
+        }
+        factors
+    }
+}
+
+pub struct Trend {
+    /// One for each day, at the report's time of day; the last is the report's instant.
+    pub instants: Vec<Time>,
+    /// The first is the one that Slurm uses.
+    pub formulas: Vec<Formula>,
+    /// By formula, instant and node.
+    factors: Vec<Vec<Vec<Option<Factor>>>>,
+}
+
+impl Trend {
+    pub fn instants(window: Window, zone: chrono_tz::Tz) -> Vec<Time> {
+        let end = window.to.local(zone);
+        // A day on which the clocks skip that time is left out.
+        let days =
+            (0..=window.seconds() as u64 / 82_800).rev().filter_map(|back| end.checked_sub_days(Days::new(back)));
+        days.map(|time| Time(time.timestamp()))
+            .filter(|&time| window.from < time && time < window.to)
+            .chain([window.to])
+            .collect()
+    }
+
+    pub fn new(timeline: &Timeline, instants: Vec<Time>, formulas: Vec<Formula>) -> Result<Self> {
+        let mut factors = vec![Vec::new(); formulas.len()];
+        for &instant in &instants {
+            let snapshot = timeline.snapshot(instant);
+            for (formula, factors) in formulas.iter().zip(&mut factors) {
+                factors.push(Factor::of_all(&snapshot.tree, &snapshot.standings(formula)?));
+            }
+        }
+        Ok(Self { instants, formulas, factors })
+    }
+
+    /// The days on which `node` had a factor under the formula at that place in `formulas`.
+    pub fn series(&self, formula: usize, node: NodeId) -> impl Iterator<Item = (Time, Factor)> + Clone {
+        self.instants
+            .iter()
+            .zip(&self.factors[formula])
+            .filter_map(move |(&instant, factors)| Some((instant, factors[node]?)))
+    }
+
+    pub fn now(&self, formula: usize, node: NodeId) -> Option<Factor> {
+        self.factors[formula].last()?[node]
+    }
+
+    /// How far Slurm's factor has moved in seven days.
+    pub fn change_in_a_week(&self, node: NodeId) -> Option<f64> {
+        Some(self.now(0, node)?.middle() - self.factors[0].iter().rev().nth(7)?[node]?.middle())
+    }
+}

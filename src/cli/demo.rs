@@ -1,0 +1,89 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::At;
+use super::context::Globals;
+use super::ingest::{Ingest, IngestArgs};
+use super::report::Report;
+use super::{Context, Outcome, import, terminal};
+use crate::analysis::shares::Timeline;
+use crate::config::Config;
+use crate::model::error::{Error, Result};
+use crate::render;
+use crate::render::table::Format;
+use crate::source::input::Input;
+use crate::source::slurm_conf;
+use crate::store::lock::Lock;
+
+const DUMP: &[u8] = include_bytes!("../../tests/data/recordings/monthly-26.05/3-final/slurm_acct_db.sql.gz");
+const SLURM_CONF: &str = include_str!("../../tests/data/recordings/monthly-26.05/slurm.conf");
+const CLUSTER: &str = "elbe";
+const ZONE: &str = "Europe/Berlin";
+/// When p-climate has used exactly half of its budget.
+const AT: &str = "2026-03-03T12:00";
+
+/// Build a store and a report from a recording of a real Slurm cluster; needs no server
+#[derive(Args)]
+#[command(after_help = "Example:\n  sfair demo && xdg-open sfair-demo/report/index.html")]
+pub struct Demo {
+    /// Where to put `store` and `report`
+    #[arg(default_value = "sfair-demo")]
+    dir: PathBuf,
+}
+
+impl Demo {
+    pub fn run(self, outer: &Context) -> Result<Outcome> {
+        // The site's own config file and store have nothing to do with this cluster.
+        let globals = Globals { store: Some(self.dir.join("store")), format: outer.format, ..Globals::default() };
+        let context = Context::with_config(globals, Config::default());
+        self.fill(&context)?;
+        let data = context.data()?;
+        let at = At { at: Some(AT.into()) };
+        let instant = at.resolve(&data.cluster)?;
+        Report { out: self.dir.join("report"), at, ..Report::default() }
+            .write(&context, std::slice::from_ref(&data))?;
+
+        let formulas = context.formulas(&["slurm", "budget", "budget-exp", "capacity"])?;
+        let timeline = Timeline::new(&data, &[instant], &formulas)?;
+        let snapshot = timeline.snapshot(instant);
+        let caption = format!(
+            "p-climate has used half of its monthly budget by the 3rd. Slurm compares that with\n\
+             what the cluster has delivered so far, which is little; the other formulas do not.\n\n\
+             Fairshare on {}",
+            render::shares::caption(&snapshot)
+        );
+        context.print(
+            &caption,
+            render::shares::comparison(&snapshot, &formulas, snapshot.tree.accounts().skip(1).collect())?,
+        )?;
+        if context.format == Format::Table {
+            terminal::print_text(&self.next_steps())?;
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn fill(&self, context: &Context) -> Result<()> {
+        let lock = Lock::acquire(&context.store_path)?;
+        let args = IngestArgs { timezone: Some(ZONE.into()), ..IngestArgs::default() };
+        let mut ingest = Ingest::new(context, &args, &lock)?;
+        if ingest.base.as_ref().is_some_and(|store| store.cluster_names().any(|name| name != CLUSTER)) {
+            return Err(Error::new(format!("{} is a store of real clusters", context.store_path.display()))
+                .hint("give the demo a folder of its own"));
+        }
+        ingest.confs = vec![slurm_conf::parse("slurm.conf", SLURM_CONF)?];
+        import::dump::import(context, &ingest, &lock, Input::new("the demo's dump", DUMP)?).map(drop)
+    }
+
+    fn next_steps(&self) -> String {
+        let store = self.dir.join("store").display().to_string();
+        format!(
+            "\nThe report: {}\n\nTry next:\n  export SFAIR_STORE={}\n  \
+             sfair shares --at {AT}\n  \
+             sfair compare --formulas slurm,budget,capacity-to-date --at {AT}\n  \
+             sfair usage --month 2026-03 --by account --percent",
+            self.dir.join("report").join(render::report::INDEX).display(),
+            shlex::try_quote(&store).unwrap_or_default(),
+        )
+    }
+}

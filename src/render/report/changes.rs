@@ -1,0 +1,48 @@
+//! Changes to shares and limits, and who made them.
+
+use super::datasets::Datasets;
+use super::page::{Block, Section};
+use super::since;
+use crate::analysis::report::Report;
+use crate::render::number::counted;
+use crate::render::table::{Cell, Column, Table};
+
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
+    if report.changes.is_empty() {
+        return Vec::new();
+    }
+    let names = [
+        ("time", "When"),
+        ("dated", "Dated by"),
+        ("actor", "By"),
+        ("account", "Account"),
+        ("user", "User"),
+        ("partition", "Partition"),
+        ("qos", "QOS"),
+        ("field", "What"),
+        ("before", "Before"),
+        ("after", "After"),
+    ];
+    let rows = report.changes.iter().map(|change| {
+        let key = &change.association;
+        let dated = if change.exact { "Slurm's log" } else { "first sight" };
+        let texts = [
+            dated,
+            &change.actor,
+            &key.account,
+            &key.user,
+            &key.partition,
+            &change.qos,
+            &change.field,
+            &change.before,
+            &change.after,
+        ];
+        [Cell::time(change.time, report.snapshot.cluster.zone)].into_iter().chain(texts.map(Cell::from)).collect()
+    });
+    let table =
+        datasets.show("changes", Table::new(names.map(|(name, heading)| Column::text(name, heading)).into(), rows));
+    let answer = format!("{} to shares, limits and QOS {}", counted(report.changes.len(), "change"), since(report));
+    let limit =
+        "Slurm logs neither moves nor usage resets; a move is dated by when it was first seen, and has no author.";
+    vec![Section::new("Who changed what?", answer).with(table).with([Block::Aside(limit.into())])]
+}

@@ -1,0 +1,177 @@
+//! The formulas side by side, and through time.
+
+use super::chart::{self, Axis, PALETTE, Series, Shape};
+use super::datasets::Datasets;
+use super::factor_text;
+use super::page::{Block, Section};
+use crate::analysis::report::Report;
+use crate::analysis::report::trend::Factor;
+use crate::model::error::Result;
+use crate::model::time::Time;
+use crate::model::tree::NodeId;
+use crate::policy::formula::Formula;
+use crate::render::table::{Cell, Column, Style, Table};
+
+const MOST_BARS: usize = 8;
+const MOST_TRENDS: usize = 8;
+
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let mut disputed: Vec<NodeId> = report.accounts().filter(|&node| report.trend.now(0, node).is_some()).collect();
+    disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
+    let Some(&first) = disputed.first() else { return Ok(Vec::new()) };
+    let shown = &disputed[..disputed.len().min(MOST_BARS)];
+    let names: Vec<String> = shown.iter().map(|&node| report.name(node).to_string()).collect();
+    let bars = |(index, formula): (usize, &Formula)| {
+        let factors =
+            shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
+        Series::new(formula.name(), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
+    };
+    let chart =
+        chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
+    let meanings = report.trend.formulas.iter().map(|formula| super::page::Item {
+        tag: formula.name().into(),
+        text: meaning(formula),
+        ..Default::default()
+    });
+    let range_note = has_ranges(report)
+        .then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
+    let columns = [Column::text("account", "Account")].into_iter().chain(factor_columns(report)).collect();
+    let row = |node| [account_cell(report, node)].into_iter().chain(factor_cells(report, node)).collect();
+    let table = datasets.show("formulas", Table::new(columns, report.accounts().map(row)));
+    let mut sections = vec![
+        Section::new("Where do the formulas differ most?", verdict(report, first))
+            .half()
+            .with([Block::Chart(chart), Datasets::links("formulas")])
+            .with(range_note),
+        Section::new("What does each measure?", "1 is first in the queue, 0 is last")
+            .half()
+            .with([Block::Items(meanings.collect())]),
+        Section::new("Side by side", "Each account's factor under each formula").with(table),
+    ];
+    let links = datasets.keep("factors_by_day", by_day(report));
+    for &node in disputed.iter().take(MOST_TRENDS) {
+        let chart =
+            chart::over_time(report.window, report.snapshot.cluster.zone, Axis::FACTOR, &trend_lines(report, node))?;
+        sections.push(Section::new("Day by day", verdict(report, node)).half().with([Block::Chart(chart)]));
+    }
+    let rest = if disputed.len() > MOST_TRENDS {
+        "The other accounts' charts are on their own pages"
+    } else {
+        "The numbers behind these charts"
+    };
+    sections.push(Section::new("", rest).with([links]));
+    Ok(sections)
+}
+
+/// A line for each formula, or two where it gives a range.
+pub fn trend_lines(report: &Report, node: NodeId) -> Vec<Series<Time>> {
+    let mut lines = Vec::new();
+    for (index, formula) in report.trend.formulas.iter().enumerate() {
+        let (days, colour) = (report.trend.series(index, node), PALETTE[index % PALETTE.len()]);
+        let line = |label: String, shape, end: fn(Factor) -> f64| {
+            Series::new(label, colour, shape, days.clone().map(|(day, factor)| (day, end(factor))))
+        };
+        if days.clone().any(|(_, factor)| factor.low != factor.high) {
+            lines.push(line(format!("{}, highest user", formula.name()), Shape::Line, |factor| factor.high));
+            lines.push(line(format!("{}, lowest user", formula.name()), Shape::Dashed, |factor| factor.low));
+        } else {
+            lines.push(line(formula.name().into(), Shape::Line, Factor::middle));
+        }
+    }
+    lines
+}
+
+fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a Formula, Factor)> {
+    report
+        .trend
+        .formulas
+        .iter()
+        .enumerate()
+        .skip(1)
+        .filter_map(move |(index, formula)| Some((formula, report.trend.now(index, node)?)))
+}
+
+fn distance(report: &Report, node: NodeId, other: Factor) -> f64 {
+    report.trend.now(0, node).map_or(0.0, |slurm| (slurm.middle() - other.middle()).abs())
+}
+
+fn spread(report: &Report, node: NodeId) -> f64 {
+    others(report, node).map(|(_, factor)| distance(report, node, factor)).fold(0.0, f64::max)
+}
+
+fn verdict(report: &Report, node: NodeId) -> String {
+    let slurm = report.trend.now(0, node).map(factor_text).unwrap_or_default();
+    let furthest =
+        others(report, node).max_by(|a, b| distance(report, node, a.1).total_cmp(&distance(report, node, b.1)));
+    let other = furthest.map(|(formula, factor)| format!(", where {} gives {}", formula.name(), factor_text(factor)));
+    format!("{} has {slurm} from Slurm{}", report.name(node), other.unwrap_or_default())
+}
+
+fn meaning(formula: &Formula) -> String {
+    match formula {
+        Formula::Slurm => "What the scheduler uses: an account's part of what everyone has used, against its part of the shares. On a quiet cluster a little usage is a large part.",
+        Formula::Budget => "Only the account's own budget: 1 when untouched, 0.75 at half, 0.5 when spent and 0 at twice. The day and the other accounts play no part.",
+        Formula::BudgetExp => "As budget, but halving with each whole budget used: 0.707 at half.",
+        Formula::Capacity => "Usage as a part of what the cluster could deliver in the whole period, against shares. Idle time counts in everyone's favour.",
+        Formula::CapacityToDate => "As capacity, but only over the part of the period that has passed.",
+        Formula::Site(site) => return format!("This site's own: {}", site.expression),
+        _ => "Another of the scheduler's ways to set usage against shares.",
+    }
+    .into()
+}
+
+fn has_ranges(report: &Report) -> bool {
+    report.accounts().all(|node| report.standings[node].fairshare.is_none())
+}
+
+pub fn account_cell(report: &Report, node: NodeId) -> Cell {
+    Cell::Nested(report.snapshot.tree[node].depth - 1, report.name(node).clone())
+}
+
+/// A column for each formula, and two for one that gives accounts only their users' range.
+pub fn factor_columns(report: &Report) -> Vec<Column> {
+    let columns = |(index, formula): (usize, &Formula)| {
+        let (name, column) =
+            (formula.name(), |name: &str, heading: &str| Column::new(name, heading, Style::ShortFactor));
+        match is_ranged(report, index) {
+            true => vec![
+                column(&format!("{name}_lowest"), &format!("{name}, lowest user")),
+                column(&format!("{name}_highest"), &format!("{name}, highest user")),
+            ],
+            false => vec![column(name, name)],
+        }
+    };
+    report.trend.formulas.iter().enumerate().flat_map(columns).collect()
+}
+
+pub fn factor_cells(report: &Report, node: NodeId) -> Vec<Cell> {
+    let cells = |index| {
+        let factor = report.trend.now(index, node);
+        [factor.map(|factor| factor.low), factor.map(|factor| factor.high)]
+            .into_iter()
+            .take(1 + usize::from(is_ranged(report, index)))
+    };
+    (0..report.trend.formulas.len()).flat_map(cells).map(Cell::from).collect()
+}
+
+fn is_ranged(report: &Report, formula: usize) -> bool {
+    report.trend.formulas[formula].resolved(report.snapshot.settings) == Formula::FairTree
+}
+
+fn by_day<'a>(report: &'a Report) -> Table<'a> {
+    let rows = report.accounts().flat_map(move |node| {
+        report.trend.formulas.iter().enumerate().flat_map(move |(index, formula)| {
+            let row = move |(time, factor): (Time, Factor)| {
+                vec![
+                    Cell::time(time, report.snapshot.cluster.zone),
+                    report.name(node).into(),
+                    formula.name().into(),
+                    factor.low.into(),
+                    factor.high.into(),
+                ]
+            };
+            report.trend.series(index, node).map(row)
+        })
+    });
+    Table::new(["time", "account", "formula", "lowest", "highest"].map(Column::data).into(), rows)
+}

@@ -1,0 +1,41 @@
+//! The front page: what needs attention, then the cluster at a glance.
+
+use super::datasets::Datasets;
+use super::page::Section;
+use super::{formulas, usage};
+use crate::analysis::report::Report;
+use crate::model::error::Result;
+use crate::render::number::counted;
+use crate::render::table::{Cell, Column, Style, Table};
+
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let mut sections = Vec::new();
+    sections.extend(usage::against_shares(report, datasets)?);
+    sections.extend(usage::utilisation(report, datasets)?);
+    sections.extend(accounts(report, datasets));
+    Ok(sections)
+}
+
+fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
+    let count = Some(report.accounts().count()).filter(|&count| count > 0)?;
+    let mut columns = vec![Column::text("account", "Account")];
+    columns.extend(formulas::factor_columns(report));
+    columns.extend([
+        Column::new("change_in_a_week", "Slurm's change in a week", Style::Change),
+        Column::new("cpu_seconds", &format!("CPU-hours {}", super::since(report)), Style::SecondsAsHours),
+    ]);
+    let row = |node| {
+        let mut cells = vec![formulas::account_cell(report, node)];
+        cells.extend(formulas::factor_cells(report, node));
+        cells.extend([report.trend.change_in_a_week(node).into(), Cell::sum(report.cpu_seconds(node))]);
+        cells
+    };
+    let table = datasets.show("accounts", Table::new(columns, report.accounts().map(row)));
+    Some(
+        Section::new(
+            "Where is my account?",
+            format!("{}, each with a page to send to its leader", counted(count, "account")),
+        )
+        .with(table),
+    )
+}

@@ -1,0 +1,139 @@
+//! The HTML report: static pages that need no network, and their numbers as CSV, JSON and a workbook.
+
+mod account;
+mod changes;
+mod chart;
+mod datasets;
+mod formulas;
+mod front;
+mod page;
+mod usage;
+
+use askama::Template;
+
+use self::datasets::Datasets;
+use self::page::{Link, Page, Section};
+use super::number;
+use crate::analysis::report::Report;
+use crate::analysis::report::trend::Factor;
+use crate::model::error::{Context, Result};
+use crate::model::time::{DAY, HOUR, MINUTE, Time};
+use crate::policy::formula::Formula;
+
+pub const INDEX: &str = "index.html";
+
+/// A file of the report, with its path relative to the report's folder.
+pub struct File {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+/// Hands each file of one cluster's report to `save`.
+pub fn render(report: &Report, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<()> {
+    let cluster = &report.snapshot.cluster.name;
+    let mut datasets = Datasets::new(cluster, report.accounts().map(|node| report.name(node).to_string()));
+    let mut pages = vec![
+        (INDEX, "Overview", front::sections(report, &mut datasets)?),
+        ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)?),
+        ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)?),
+        ("changes.html", "Changes", changes::sections(report, &mut datasets)),
+    ];
+    pages.retain(|(_, _, sections)| !sections.is_empty());
+    let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
+    let stamp = stamp(report, now);
+    let write = |path: String, title: String, menu: Vec<Link>, sections: Vec<Section>| {
+        let page = Page { path, title, stamp: stamp.clone(), menu, sections };
+        save(File {
+            bytes: page.render().context(|| format!("cannot lay out {}", page.path))?.into_bytes(),
+            path: page.path,
+        })
+    };
+    for (path, name, sections) in pages {
+        let title = if path == INDEX { format!("Fairshare on {cluster}") } else { format!("{name} on {cluster}") };
+        write(path.into(), title, menu.clone(), sections)?;
+    }
+    std::thread::scope(|scope| {
+        let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save));
+        for node in report.accounts() {
+            let name = report.name(node);
+            // No menu: the page is sent on its own, and the others name every account.
+            write(account_path(name), format!("{name} on {cluster}"), Vec::new(), account::sections(report, node)?)?;
+        }
+        data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// The page above the reports of several clusters, each in a folder of its own.
+pub fn render_index(clusters: &[String]) -> Result<File> {
+    let item = |name: &String| page::Item {
+        tag: "cluster".into(),
+        text: name.clone(),
+        href: Some(format!("{}/{INDEX}", file_name(name))),
+        ..Default::default()
+    };
+    let section = Section::new("", number::counted(clusters.len(), "cluster"))
+        .with([page::Block::Items(clusters.iter().map(item).collect())]);
+    let page = Page {
+        path: INDEX.into(),
+        title: "Fairshare".into(),
+        stamp: String::new(),
+        menu: Vec::new(),
+        sections: vec![section],
+    };
+    Ok(File {
+        path: INDEX.into(),
+        bytes: page.render().context(|| "cannot lay out the list of clusters")?.into_bytes(),
+    })
+}
+
+fn stamp(report: &Report, now: Time) -> String {
+    let (cluster, at) = (report.snapshot.cluster, report.snapshot.at);
+    format!(
+        "As of {}, under the {} formula. The data runs to {} and was {} old when this page was made.",
+        at.spoken(cluster.zone),
+        Formula::Slurm.resolved(report.snapshot.settings).name(),
+        if at == cluster.as_of { "then".into() } else { cluster.as_of.spoken(cluster.zone) },
+        age(now - cluster.as_of)
+    )
+}
+
+/// `3 hours`, `12 days`.
+pub fn age(seconds: i64) -> String {
+    let (unit, name) =
+        [(DAY, "day"), (HOUR, "hour")].into_iter().find(|(unit, _)| seconds >= 2 * unit).unwrap_or((MINUTE, "minute"));
+    number::counted((seconds.max(0) / unit) as usize, name)
+}
+
+/// A name as one harmless part of a path or URL. Different names give different results, whatever the file system's case rules.
+pub fn file_name(name: &str) -> String {
+    const LONGEST: usize = 120;
+    let safe = |byte: u8| match byte {
+        b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' => char::from(byte).to_string(),
+        _ => format!("~{byte:02x}"),
+    };
+    let whole: String = name.bytes().map(safe).collect();
+    if whole.len() <= LONGEST {
+        whole
+    } else {
+        format!("{}~~{:08x}", &whole[..LONGEST], crc32fast::hash(name.as_bytes()))
+    }
+}
+
+fn account_path(account: &str) -> String {
+    format!("accounts/{}.html", file_name(account))
+}
+
+/// `0.750`, or `0.286 to 0.381` for the users of an account.
+fn factor_text(factor: Factor) -> String {
+    let [low, high] = [factor.low, factor.high].map(|factor| format!("{factor:.3}"));
+    if low == high { low } else { format!("{low} to {high}") }
+}
+
+fn hours(seconds: f64) -> f64 {
+    seconds / HOUR as f64
+}
+
+/// `since 20 February`
+fn since(report: &Report) -> String {
+    report.window.from.local(report.snapshot.cluster.zone).format("since %-d %B").to_string()
+}

@@ -1,0 +1,189 @@
+//! Usage against shares, utilisation, and waiting.
+
+use std::collections::BTreeMap;
+
+use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
+use super::datasets::Datasets;
+use super::formulas::account_cell;
+use super::page::{Block, Section};
+use super::{hours, since};
+use crate::analysis::report::{Report, waiting};
+use crate::model::association::ROOT;
+use crate::model::error::Result;
+use crate::model::time::{DAY, Period, Time, Window};
+use crate::model::tree::{NodeId, Tree};
+use crate::model::tres::CPU;
+use crate::render::number::{amount, percent};
+use crate::render::table::{Cell, Column, Style, Table};
+
+const MOST_BARS: usize = 10;
+/// Fewer accounts than this say nothing about a trend.
+const FEWEST_FOR_A_TREND: usize = 5;
+
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let mut sections: Vec<Section> =
+        against_shares(report, datasets)?.into_iter().chain(utilisation(report, datasets)?).collect();
+    if !sections.is_empty() {
+        let table = datasets.show("shares_and_usage", tree_table(report));
+        sections.push(
+            Section::new("Across the tree", "Each account's part of the shares and of the usage that Slurm counts")
+                .with(table),
+        );
+    }
+    sections.extend(waiting(report, datasets)?);
+    Ok(sections)
+}
+
+pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
+    let mut top = report.top_accounts();
+    let excess = |node: NodeId| report.usage_part(node) - report.targets[node];
+    let most = top.iter().copied().max_by(|&a, &b| excess(a).total_cmp(&excess(b)));
+    let Some(most) = most.filter(|_| report.snapshot.raw_usage[Tree::ROOT] > 0.0) else { return Ok(None) };
+    top.truncate(MOST_BARS);
+    let names: Vec<String> = top.iter().map(|&node| report.name(node).to_string()).collect();
+    let parts: Vec<(f64, f64)> = top.iter().map(|&node| (report.targets[node], report.usage_part(node))).collect();
+    let answer = format!(
+        "{} has {} of the usage on {} of the shares",
+        report.name(most),
+        percent(report.usage_part(most)),
+        percent(report.targets[most])
+    );
+    let blocks =
+        [paired_bars(&names, &parts, "Percent of the cluster")?, datasets.keep("shares_and_usage", tree_table(report))];
+    Ok(Some(Section::new("Who gets more or less than their share?", answer).half().with(blocks)))
+}
+
+/// Each name's part of the shares beside its part of the usage.
+pub fn paired_bars(names: &[String], parts: &[(f64, f64)], title: &str) -> Result<Block> {
+    let bars = |label, colour, part: fn(&(f64, f64)) -> f64| {
+        Series::new(label, colour, Shape::Bar, parts.iter().map(|parts| 100.0 * part(parts)).enumerate())
+    };
+    let series =
+        [bars("shares", GREY, |parts| parts.0), bars("usage, as the scheduler counts it", PALETTE[0], |parts| parts.1)];
+    chart::by_name(names, Axis::of(title), &series).map(Block::Chart)
+}
+
+fn tree_table<'a>(report: &'a Report) -> Table<'a> {
+    let columns = vec![
+        Column::text("account", "Account"),
+        Column::new("raw_shares", "Shares", Style::Amount),
+        Column::new("shares_percent", "Of all shares", Style::Percent),
+        Column::new("usage_percent", "Of all usage", Style::Percent),
+        Column::new("times_share", "Times its share", Style::Amount),
+        Column::new("raw_usage", "Billing-hours counted", Style::SecondsAsHours),
+    ];
+    let row = |node| {
+        let (target, part) = (report.targets[node], report.usage_part(node));
+        let shares = report.snapshot.tree.association(node).shares.count().map_or("parent".into(), Cell::from);
+        let numbers = [
+            Some(100.0 * target),
+            Some(100.0 * part),
+            (target > 0.0).then(|| part / target),
+            Some(report.snapshot.raw_usage[node]),
+        ];
+        [account_cell(report, node), shares].into_iter().chain(numbers.map(Cell::from)).collect()
+    };
+    Table::new(columns, report.accounts().map(row))
+}
+
+pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
+    let cluster = report.snapshot.cluster;
+    let cpu_hours = |account: &str| {
+        report.daily.get(account).into_iter().flatten().map(|(day, group)| (*day, hours(group.seconds[0])))
+    };
+    let mut rest: BTreeMap<Time, f64> = cpu_hours(ROOT).collect();
+    if rest.is_empty() {
+        return Ok(None);
+    }
+    let mut top = report.top_accounts();
+    top.sort_by(|&a, &b| report.cpu_seconds(b).total_cmp(&report.cpu_seconds(a)));
+    let mut series = Vec::new();
+    for (&node, colour) in top.iter().zip(PALETTE) {
+        cpu_hours(report.name(node)).for_each(|(day, used)| *rest.entry(day).or_default() -= used);
+        series.push(Series::new(report.name(node).as_str(), colour, Shape::Bar, cpu_hours(report.name(node))));
+    }
+    series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().filter(|(_, used)| *used > 1e-6)));
+    let days: Vec<Window> = Period::Day.covering(report.window, cluster.zone).collect();
+    let level = |day: &Window| hours(cluster.capacity_seconds(CPU, *day)) * DAY as f64 / day.seconds() as f64;
+    let capacity =
+        days.iter().filter(|day| level(day) > 0.0).flat_map(|day| [(day.from, level(day)), (day.to, level(day))]);
+    series.push(Series::new("capacity", INK, Shape::Line, capacity));
+    let whole_days = Window::new(report.window.from, days.last().map_or(report.window.to, |day| day.to));
+    let chart = chart::over_time(whole_days, cluster.zone, Axis::of("CPU-hours a day"), &series)?;
+
+    let (used, possible) = (report.cpu_seconds(Tree::ROOT), cluster.capacity_seconds(CPU, report.window));
+    let is_known = cluster.sizes.first().is_some_and(|first| first.start < report.window.from + DAY) && possible > 0.0;
+    let of_capacity = is_known.then(|| format!(", {} of capacity", percent(used / possible))).unwrap_or_default();
+    let answer = format!("{} CPU-hours {}{of_capacity}", amount(hours(used)), since(report));
+    let rows = report.daily.values().flatten().map(|(_, day)| {
+        day.names
+            .iter()
+            .map(Cell::from)
+            .chain([Cell::Int(day.runs as i64)])
+            .chain(day.seconds.iter().copied().map(Cell::sum))
+            .collect()
+    });
+    let columns = ["account", "day", "runs", "cpu_seconds", "gpu_seconds", "billing_seconds"].map(Column::data).into();
+    Ok(Some(
+        Section::new("Was the cluster busy?", answer)
+            .half()
+            .with([Block::Chart(chart), datasets.keep("usage_by_day", Table::new(columns, rows))]),
+    ))
+}
+
+fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let mean_factor = |node| {
+        let days = report.trend.series(0, node);
+        Some(days.clone().map(|(_, factor)| factor.middle()).sum::<f64>() / days.count() as f64)
+            .filter(|mean| mean.is_finite())
+    };
+    let accounts: Vec<_> = report
+        .accounts()
+        .filter_map(|node| Some((node, mean_factor(node)?, report.waits.get(report.name(node))?)))
+        .collect();
+    if accounts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let points: Vec<(f64, f64)> =
+        accounts.iter().map(|(_, factor, waits)| (*factor, waits.median as f64 / 60.0)).collect();
+    let answer = match waiting::rank_correlation(&points) {
+        _ if points.iter().all(|(_, minutes)| *minutes < 1.0) => {
+            "Most jobs start at once, so the factor has little to decide".into()
+        }
+        Some(_) if points.len() < FEWEST_FOR_A_TREND => "Too few accounts ran jobs to tell".into(),
+        Some(rho) if rho < -0.3 => format!("Accounts with a higher factor waited less (rank correlation {rho:.2})"),
+        Some(rho) if rho > 0.3 => format!("Accounts with a higher factor waited longer (rank correlation {rho:.2})"),
+        _ => "Waiting shows no clear link to the factor".to_owned(),
+    };
+    let (x, y) = (
+        Axis { title: "Mean fairshare factor", at_least: 1.0 },
+        Axis { title: "Median wait (minutes)", at_least: 1.0 },
+    );
+    let chart = chart::scatter(x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
+    let columns = vec![
+        Column::text("account", "Account"),
+        Column::new("mean_fairshare", "Mean factor", Style::ShortFactor),
+        Column::new("runs", "Runs", Style::Amount),
+        Column::new("median_wait_seconds", "Median wait (hours)", Style::SecondsAsHours),
+        Column::new("p90_wait_seconds", "90% within (hours)", Style::SecondsAsHours),
+    ];
+    let rows = accounts.iter().map(|&(node, factor, waits)| {
+        vec![
+            report.name(node).into(),
+            factor.into(),
+            Cell::Int(waits.runs as i64),
+            waits.median.into(),
+            waits.ninetieth.into(),
+        ]
+    });
+    let caveat =
+        "A wait runs from when a job became eligible to its start. Job size, limits and partitions decide it too.";
+    Ok(vec![
+        Section::new("Does fairshare work here?", answer)
+            .half()
+            .with([Block::Chart(chart), Block::Aside(caveat.into())]),
+        Section::new("Who waited?", format!("Each account's own jobs that started {}", since(report)))
+            .half()
+            .with(datasets.show("waiting", Table::new(columns, rows))),
+    ])
+}
