@@ -30,6 +30,8 @@ pub struct Data {
 /// What runs with the same partition, QOS and allocation have in common.
 pub struct Kind<'a> {
     pub tres: Tres,
+    pub cpus: i64,
+    pub gpus: i64,
     pub rate: Rate,
     pub usage_factors: &'a Factors,
 }
@@ -103,7 +105,13 @@ impl Data {
                     .entry((block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era))
                     .or_insert_with(|| {
                         let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), span.from);
-                        Kind { rate, usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice), tres }
+                        Kind {
+                            cpus: tres.count(tres::CPU),
+                            gpus: tres.count(tres::GPU),
+                            rate,
+                            usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
+                            tres,
+                        }
                     });
                 if kind.tres.is_empty() {
                     continue;

@@ -2,6 +2,7 @@
 
 use super::data::{Data, Held};
 use super::ledger::Schedule;
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::{Time, Window};
@@ -31,6 +32,13 @@ pub fn find(data: &Data, id: &str) -> Result<Vec<Run>> {
     }
     runs.sort_by_key(|run| (run.filed_at(), run.start.unwrap_or(Time::NEVER), run.job_id));
     Ok(runs)
+}
+
+/// The association that the last of `runs` is charged to, or will be.
+pub fn payer(cluster: &Cluster, runs: &[Run]) -> Option<NodeId> {
+    let run = runs.last().filter(|run| run.assoc_id != Some(0))?;
+    let by_id = run.assoc_id.and_then(|id| cluster.roster.find_id(id));
+    by_id.or_else(|| cluster.roster.payer(&run.account, &run.user, &run.partition))
 }
 
 /// What one run was charged up to an instant. Amounts are in billing-seconds.

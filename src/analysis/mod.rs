@@ -4,6 +4,7 @@ pub mod backtest;
 pub mod budgets;
 pub mod coverage;
 pub mod data;
+pub mod explain;
 pub mod job;
 pub mod ledger;
 mod meter;

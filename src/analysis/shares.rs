@@ -19,7 +19,7 @@ use crate::policy::formula::{Formula, Standing, fair_tree};
 pub struct Timeline<'a> {
     cluster: &'a Cluster,
     raw_usage: Ledger,
-    budgets: Option<Books<'a>>,
+    pub budgets: Option<Books<'a>>,
     pub doubts: Doubts,
     /// What the reader should know before trusting the numbers.
     pub notes: Vec<String>,

@@ -241,14 +241,21 @@ impl<'a> Books<'a> {
 
     /// Each account's most used budget at one of the instants of `for_formulas`.
     pub fn spending(&self, tree: &Tree, at: Time) -> Vec<Option<Spending>> {
+        self.most_used(tree, at).into_iter().map(|found| found.map(|(spending, _)| spending)).collect()
+    }
+
+    /// As `spending`, with the budget that it is of.
+    pub fn most_used(&self, tree: &Tree, at: Time) -> Vec<Option<(Spending, Box<Standing<'a>>)>> {
         let page = self.page(tree, at);
-        let mut spending: Vec<Option<Spending>> = vec![None; tree.size()];
-        for Standing { node, budget, course } in self.survey.standings(at) {
-            let purse = course.purse(at, &page.usage(&budget));
+        let mut found: Vec<Option<(Spending, _)>> = std::iter::repeat_with(|| None).take(tree.size()).collect();
+        for standing in self.survey.standings(at) {
+            let (node, purse) = (standing.node, standing.course.purse(at, &page.usage(&standing.budget)));
             let this = Spending { budget_hours: purse.granted, used_hours: purse.used };
-            spending[node] = spending[node].filter(|other| other.fraction() >= this.fraction()).or(Some(this));
+            if found[node].as_ref().is_none_or(|(other, _)| other.fraction() < this.fraction()) {
+                found[node] = Some((this, Box::new(standing)));
+            }
         }
-        spending
+        found
     }
 
     /// What a reader of the factors at `at` should know.

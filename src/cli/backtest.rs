@@ -3,6 +3,7 @@ use std::io::Write;
 use clap::Args;
 
 use super::args::Span;
+use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::backtest;
@@ -30,13 +31,16 @@ pub struct Backtest {
     #[arg(long, value_delimiter = ',', default_value = "slurm,budget", value_name = "F,G")]
     formulas: Vec<String>,
     #[command(flatten)]
+    budgets: BudgetArgs,
+    #[command(flatten)]
     what_if: WhatIf,
 }
 
 impl Backtest {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formulas = context.formulas(&self.formulas)?;
-        let actual = context.data()?;
+        let mut actual = context.data()?;
+        self.budgets.apply(context, &mut actual)?;
         let days = self.days(&actual, context.format)?;
         let data = self.what_if.apply(actual.clone())?;
         let result = backtest::Backtest::new(&data, &days, &formulas)?;

@@ -8,6 +8,7 @@ mod check;
 mod compare;
 mod context;
 mod demo;
+mod explain;
 mod import;
 mod ingest;
 mod pull;
@@ -49,6 +50,7 @@ enum Command {
     Shares(shares::Shares),
     Compare(compare::Compare),
     Backtest(backtest::Backtest),
+    Explain(explain::Explain),
     Usage(usage::Usage),
     Budgets(budgets::Budgets),
     Report(report::Report),
@@ -64,6 +66,7 @@ impl Command {
             Self::Shares(command) => command.run(context),
             Self::Compare(command) => command.run(context),
             Self::Backtest(command) => command.run(context),
+            Self::Explain(command) => command.run(context),
             Self::Usage(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
             Self::Report(command) => command.run(context),

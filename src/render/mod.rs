@@ -3,6 +3,7 @@
 pub mod backtest;
 pub mod budget_sheet;
 pub mod budgets;
+pub mod explain;
 pub mod number;
 pub mod prose;
 pub mod report;

@@ -3,6 +3,7 @@
 use textwrap::{Options, WordSplitter};
 
 use super::number;
+use super::table::{Cell, Format, Style, Table};
 use crate::model::time::{DAY, HOUR, MINUTE};
 
 /// Narrow enough to survive being quoted in a mail.
@@ -10,7 +11,19 @@ const WIDTH: usize = 74;
 
 /// Breaks a paragraph into lines, but never a name such as `p-climate`.
 pub fn wrap(paragraph: &str) -> String {
-    textwrap::fill(paragraph, Options::new(WIDTH).break_words(false).word_splitter(WordSplitter::NoHyphenation))
+    textwrap::fill(
+        &Cell::from(paragraph).shown(Style::Plain),
+        Options::new(WIDTH).break_words(false).word_splitter(WordSplitter::NoHyphenation),
+    )
+}
+
+/// A small table within a text: indented, and without the rule under its headings.
+pub fn grid(table: Table) -> String {
+    let mut bytes = Vec::new();
+    table.write(Format::Table, &mut bytes).expect("a write to memory");
+    let text = String::from_utf8_lossy(&bytes);
+    let lines = text.lines().enumerate().filter(|(index, _)| *index != 1);
+    lines.map(|(_, line)| format!("  {line}")).collect::<Vec<_>>().join("\n")
 }
 
 /// `a`, `a and b`, `a, b and c`.

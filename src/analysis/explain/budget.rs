@@ -1,0 +1,53 @@
+//! The budget that a factor is set against.
+
+use foldhash::HashMap;
+
+use crate::analysis::data::Data;
+use crate::analysis::spending::{self, Books};
+use crate::model::Text;
+use crate::model::time::Time;
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::budget::{self, Spending};
+
+/// An account's most used budget.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    pub holder: NodeId,
+    pub tres: Text,
+    pub spending: Spending,
+    /// Stored history is too short, so more may have been used.
+    pub is_unknown: bool,
+    /// The end of its period, if it has periods.
+    pub renews: Option<Time>,
+    /// What the `budget` formula gives.
+    pub fairshare: f64,
+    /// An account further up whose own budget is used up.
+    pub spent_above: Option<NodeId>,
+}
+
+pub(super) fn are_known(data: &Data, at: Time) -> bool {
+    let has_limit = |node| spending::own_limit(data, node, at).is_some();
+    let accounts = data.cluster.roster.histories().iter().enumerate().filter(|(_, rows)| !rows.last().value.is_user());
+    data.budgets.sheet.as_ref().map_or_else(|| accounts.map(|(node, _)| node).any(has_limit), Result::is_ok)
+}
+
+/// A faulty sheet must not keep anyone from an explanation of Slurm's own factor.
+pub(super) fn fault(data: &Data) -> Option<String> {
+    let error = data.budgets.sheet.as_ref()?.as_ref().err()?;
+    Some(format!("budgets are left out, since their sheet cannot be used: {}", error.cause))
+}
+
+pub(super) fn by_node(books: &Books, tree: &Tree, at: Time) -> HashMap<NodeId, Budget> {
+    let found = books.most_used(tree, at);
+    let is_spent = |&node: &NodeId| found[node].as_ref().is_some_and(|(spending, _)| spending.fraction() >= 1.0);
+    let budgets = found.iter().flatten().map(|(spending, standing)| Budget {
+        holder: standing.node,
+        tres: standing.budget.tres.clone(),
+        spending: *spending,
+        is_unknown: books.survey.gap(standing).is_some(),
+        renews: Some(standing.course.term.period.to).filter(|&end| end < Time::NEVER),
+        fairshare: budget::linear(spending.fraction()),
+        spent_above: tree.path_up(standing.node).skip(1).find(is_spent),
+    });
+    budgets.map(|budget| (budget.holder, budget)).collect()
+}

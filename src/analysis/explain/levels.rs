@@ -1,0 +1,94 @@
+//! Share against usage at each level of the tree, and the level that matters most.
+
+use super::budget::Budget;
+use super::{Basis, Survey, account_of};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::{Formula, fair_tree, ratio};
+
+/// One association among the siblings that it competes with.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Level {
+    pub node: NodeId,
+    /// The account whose share they divide: the nearest above with shares of its own.
+    pub within: NodeId,
+    /// Its part of their shares; `None` on `parent`.
+    pub share: Option<f64>,
+    /// Its part of their usage or, at the top under a capacity formula, of the cluster's capacity.
+    pub usage: f64,
+    /// The users under its siblings who have a higher factor than the association that is explained.
+    pub ahead: usize,
+    /// Fair Tree finds it equal to another account that has usage too, so Slurm's order of the two is arbitrary.
+    pub is_tied: bool,
+}
+
+impl Level {
+    /// Usage over share: 1 is exactly the share, and with no shares it is infinite.
+    pub fn multiple(&self) -> Option<f64> {
+        self.share.map(|share| if share > 0.0 { self.usage / share } else { f64::INFINITY })
+    }
+}
+
+impl Survey<'_> {
+    /// From a child of the root down to `subject`.
+    pub(super) fn levels_of(&self, subject: NodeId) -> Vec<Level> {
+        let best = self.range(&self.standings, subject).map(|[best, _]| best);
+        let is_ahead = |user: &&NodeId| best.is_some() && self.standings[**user].fairshare > best;
+        let ahead = |node| self.users_of(node).iter().filter(is_ahead).count();
+        let level = |node: NodeId| {
+            let (within, usage) = (self.levels.parent[node]?, &self.snapshot.raw_usage);
+            let of_capacity =
+                self.standings[node].norm_usage.filter(|_| self.basis == Basis::Capacity && within == Tree::ROOT);
+            Some(Level {
+                node,
+                within,
+                share: self.levels.part[node],
+                usage: of_capacity.unwrap_or(ratio(usage[node], usage[within])),
+                ahead: ahead(within) - ahead(node),
+                is_tied: self.is_tied(node, within),
+            })
+        };
+        let mut levels: Vec<Level> = std::iter::successors(level(subject), |below| level(below.within)).collect();
+        levels.reverse();
+        levels
+    }
+
+    fn is_tied(&self, node: NodeId, within: NodeId) -> bool {
+        let level_fs = |node: NodeId| {
+            self.standings[node].level_fs.filter(|value| value.is_finite() && !self.tree().association(node).is_user())
+        };
+        let mut others =
+            self.levels.members[within].iter().filter(|&&other| other != node).filter_map(|&other| level_fs(other));
+        level_fs(node).is_some_and(|own| others.any(|other| fair_tree::is_tie(own, other)))
+    }
+
+    /// Effective usage over shares: the number of times that a classic factor is halved, before dampening.
+    pub fn multiple(&self, node: NodeId) -> f64 {
+        let standing = self.standings[node];
+        ratio(standing.effective_usage.unwrap_or_default(), standing.norm_shares.unwrap_or_default())
+    }
+}
+
+/// The index of the level that bears most on `subject`'s factor; among equals, the highest.
+pub(super) fn deciding(survey: &Survey, subject: NodeId, levels: &[Level], budget: Option<&Budget>) -> Option<usize> {
+    let highest = |score: &dyn Fn(&Level) -> Option<f64>| {
+        let scores = levels.iter().enumerate().rev().filter_map(|(index, level)| Some((index, score(level)?)));
+        scores.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
+    };
+    let of = |node| levels.iter().position(|level| level.node == node);
+    let top = (!levels.is_empty()).then_some(0);
+    match survey.basis {
+        Basis::Rank => highest(&|level| Some(level.ahead as f64)),
+        Basis::Delivered | Basis::Capacity => {
+            if levels.iter().any(|level| level.share == Some(0.0)) || survey.multiple(subject) > 1.0 {
+                highest(&|level| level.multiple().filter(|&multiple| multiple > 1.0)).or(top)
+            } else if survey.formula == Formula::DepthOblivious {
+                highest(&|level| level.multiple().map(|multiple| -multiple)).or(top)
+            } else {
+                // Under classic, a lower level can only lower the factor that the top one gave.
+                top
+            }
+        }
+        Basis::Budget => of(budget?.holder),
+        Basis::Site => of(account_of(survey.tree(), subject)),
+    }
+}

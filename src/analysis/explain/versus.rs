@@ -1,0 +1,56 @@
+//! Where two users part in the tree, and which of them goes first.
+
+use std::cmp::Ordering;
+
+use super::levels::Level;
+use super::{Explanation, Place};
+use crate::model::error::{Error, Result};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::fair_tree;
+
+#[derive(Debug, Clone)]
+pub struct Versus {
+    pub other: NodeId,
+    pub place: Option<Place>,
+    /// `Greater` where the asker has the higher factor; `None` where one of the two has none.
+    pub order: Option<Ordering>,
+    /// The nearest account above both.
+    pub ancestor: NodeId,
+    /// The siblings through which they compete: the asker's, then the other's.
+    pub fork: [Level; 2],
+    /// The one of the two that has used less for its share; `None` in a tie.
+    pub leader: Option<usize>,
+    /// The billing-seconds that the leader can add before it is level with the other.
+    pub lead: Option<f64>,
+}
+
+impl Explanation<'_> {
+    /// Both must be users.
+    pub fn versus(&self, other: NodeId) -> Result<Versus> {
+        let (survey, tree) = (self.survey, self.survey.tree());
+        let fork = self.levels.iter().zip(survey.levels_of(other)).find(|(own, theirs)| own.node != theirs.node);
+        let fork = fork.map(|(own, theirs)| [*own, theirs]).ok_or_else(|| {
+            Error::new("--vs names the asker's own association").hint("name another user, or USER@ACCOUNT")
+        })?;
+        // A user on `parent` goes first, as one without usage does.
+        let [own, theirs] = fork.map(|level| level.multiple().unwrap_or(0.0));
+        let leader = (!fair_tree::is_tie(own, theirs)).then_some(usize::from(theirs < own));
+        let lead = |leader: usize| {
+            let (first, second, usage) = (fork[leader], fork[1 - leader], &survey.snapshot.raw_usage);
+            Some(usage[second.node] * first.share? / second.share? - usage[first.node]).filter(|lead| lead.is_finite())
+        };
+        let factor = survey.standings[other].fairshare;
+        Ok(Versus {
+            other,
+            place: factor.map(|factor| survey.place(factor)),
+            order: self.fairshare.zip(factor).map(|(own, theirs)| own.total_cmp(&theirs)),
+            ancestor: tree
+                .path_up(self.node)
+                .find(|&up| tree.path_up(other).any(|above| above == up))
+                .unwrap_or(Tree::ROOT),
+            fork,
+            leader,
+            lead: leader.and_then(lead),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+use std::io::Write;
+
+use clap::{ArgGroup, Args};
+use serde_json::Value;
+
+use super::args::At;
+use super::budget_args::BudgetArgs;
+use super::what_if::WhatIf;
+use super::{Context, Outcome, terminal};
+use crate::analysis::data::Data;
+use crate::analysis::explain::{Explanation, Survey};
+use crate::analysis::job;
+use crate::analysis::shares::Timeline;
+use crate::analysis::subject::Name;
+use crate::model::error::Result;
+use crate::model::time::Time;
+use crate::model::tree::NodeId;
+use crate::policy::formula::Formula;
+use crate::render::explain::job::Charged;
+use crate::render::explain::{self, json};
+use crate::render::prose::wrap;
+use crate::render::table::{Format, Table};
+
+/// Say why a user or an account has its fairshare, in text fit to paste into a ticket
+#[derive(Args)]
+#[command(
+    group = ArgGroup::new("subject").args(["user", "account", "job"]).required(true).multiple(true),
+    after_help = "Examples:
+  sfair explain u01
+  sfair explain --account p-climate --at 2026-03-03T12:00
+  sfair explain u09 --vs u12
+  sfair explain --job 214
+  sfair explain u01 --without-job 78"
+)]
+pub struct Explain {
+    /// The user, or USER@ACCOUNT; one with several associations is shown all of them
+    user: Option<String>,
+    /// The user's account or, without a user, the account to explain
+    #[arg(long, short = 'A', value_name = "NAME")]
+    account: Option<String>,
+    /// The partition, for a user who has an association in each
+    #[arg(long, value_name = "NAME", requires = "user")]
+    partition: Option<String>,
+    /// Say why this other user goes first, or does not
+    #[arg(long, value_name = "USER[@ACCOUNT]", requires = "user")]
+    vs: Option<String>,
+    /// Show what a job was charged instead: 123, or 123_4 for an array's task
+    #[arg(long, value_name = "ID", conflicts_with_all = ["user", "account", "partition", "vs"])]
+    job: Option<String>,
+    #[command(flatten)]
+    at: At,
+    /// The formula, as `sfair shares --help` lists them
+    #[arg(long, default_value = "slurm", value_name = "NAME")]
+    formula: String,
+    #[command(flatten)]
+    budgets: BudgetArgs,
+    #[command(flatten)]
+    what_if: WhatIf,
+}
+
+impl Explain {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let formula = context.formula(&self.formula)?;
+        let mut actual = context.data()?;
+        self.budgets.apply(context, &mut actual)?;
+        let at = self.at.resolve(&actual.cluster)?;
+        let changed = self.what_if.is_asked().then(|| self.what_if.apply(actual.clone())).transpose()?;
+        let question = Question { context, actual: &actual, data: changed.as_ref().unwrap_or(&actual), at, formula };
+        match &self.job {
+            Some(id) => self.job(&question, id.trim()),
+            None => self.associations(&question),
+        }
+    }
+
+    fn associations(&self, question: &Question) -> Result<Outcome> {
+        let Question { data, at, .. } = *question;
+        let (cluster, tree) = (&data.cluster, data.cluster.roster.tree_at(at));
+        let name = self.user.as_deref().map(|user| Name::of_user(cluster, user)).unwrap_or_default();
+        let name =
+            Name { account: self.account.as_deref().or(name.account), partition: self.partition.as_deref(), ..name };
+        let nodes = name.find(cluster, &tree, at)?;
+        let others = self.vs.as_deref().map(|other| Name::of_user(cluster, other).find(cluster, &tree, at)).transpose();
+        let others = others.map_err(|error| error.at("--vs"))?.unwrap_or_default();
+        let survey = Survey::of(data, at, &question.formula, &tree, &nodes)?;
+        let all = nodes.iter().map(|&node| survey.explain(node)).collect::<Result<Vec<_>>>()?;
+        let other = others.iter().find(|&&other| other != nodes[0]).or(others.first());
+        let versus = other.map(|&other| all[0].versus(other)).transpose()?;
+        let title = |node| explain::title(&survey, node);
+        let (subject, body) = match &versus {
+            Some(versus) => {
+                let unused = nodes.iter().chain(&others).filter(|node| ![nodes[0], versus.other].contains(node));
+                let body = explain::comparison(&all[0], versus, &unused.copied().collect::<Vec<_>>());
+                (format!("{} and {}", title(nodes[0]), title(versus.other)), body)
+            }
+            None if all.len() > 1 => (all[0].association().user.to_string(), explain::ticket(&all)),
+            None => (title(nodes[0]), explain::ticket(&all)),
+        };
+        let text = self.text(question, &survey, &subject, &body, all.first())?;
+        let object = json::of_associations(&survey, &all, versus.as_ref(), &text);
+        question.print(&survey, &text, &object, json::table(&survey, &all, versus.as_ref()))
+    }
+
+    fn job(&self, question: &Question, id: &str) -> Result<Outcome> {
+        let Question { data, at, .. } = *question;
+        let runs = job::find(data, id)?;
+        let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
+        let payer: Option<NodeId> = job::payer(&data.cluster, &runs).filter(|&node| tree[node].live);
+        let survey = Survey::of(data, at, &question.formula, &tree, payer.as_slice())?;
+        let payer = payer.map(|node| survey.explain(node)).transpose()?;
+        let charged = Charged { id, survey: &survey, runs: &runs, bills: &bills, payer: payer.as_ref() };
+        let text = self.text(question, &survey, &charged.title(), &charged.text(), payer.as_ref())?;
+        question.print(&survey, &text, &json::of_job(&charged, &text), charged.table(bills.iter().collect()))
+    }
+
+    /// `body` under its heading. A what-if is set against things as they are, which takes a second scan.
+    fn text(
+        &self,
+        question: &Question,
+        survey: &Survey,
+        subject: &str,
+        body: &str,
+        first: Option<&Explanation>,
+    ) -> Result<String> {
+        let mut heading = self.what_if.under(&explain::heading(survey, subject));
+        if let Some(first) = first.filter(|_| self.what_if.is_asked()) {
+            let timeline = Timeline::new(question.actual, &[question.at], std::slice::from_ref(&question.formula))?;
+            let actual = timeline.snapshot(question.at).standings(&question.formula)?;
+            heading = format!("{heading}\n{}", wrap(&explain::as_it_is(first, &actual)));
+        }
+        Ok(format!("{heading}\n\n{body}"))
+    }
+}
+
+struct Question<'a> {
+    context: &'a Context,
+    actual: &'a Data,
+    /// With the what-ifs applied.
+    data: &'a Data,
+    at: Time,
+    formula: Formula,
+}
+
+impl Question<'_> {
+    fn print(&self, survey: &Survey, text: &str, object: &Value, table: Table) -> Result<Outcome> {
+        terminal::notes(&survey.notes);
+        match self.context.format {
+            Format::Table => terminal::print_text(text),
+            Format::Json => terminal::print(|out| writeln!(out, "{object:#}")),
+            Format::Csv => self.context.print("", table),
+        }?;
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,223 @@
+//! Why: the level that decided the factor, and the jobs that weigh most.
+
+use super::headline::spent;
+use super::words::{Words, hours, part, sentences};
+use crate::analysis::explain::Basis;
+use crate::analysis::explain::heaviest::Job;
+use crate::analysis::explain::levels::Level;
+use crate::model::association::Shares;
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::{Formula, ratio};
+use crate::render::number::{amount, counted};
+use crate::render::prose::{duration, listed, short};
+
+/// How many jobs the prose names.
+const NAMED: usize = 3;
+/// A cluster that delivers less of its capacity than this is called quiet.
+const QUIET: f64 = 0.5;
+
+pub(super) fn paragraph(words: &Words) -> String {
+    match (words.survey.basis, words.it.deciding()) {
+        (Basis::Budget, _) => budget(words),
+        (Basis::Site, _) => site(words),
+        (_, None) => String::new(),
+        (Basis::Rank, Some(level)) => sentences([rank(words, level), tie(words), on_parent(words)]),
+        (Basis::Delivered | Basis::Capacity, Some(level)) => sentences([halving(words, level), on_parent(words)]),
+    }
+}
+
+/// `cfd has 48.4% of the recent usage within engineering, on a share of 38.1%`
+fn usage_and_share(words: &Words, level: &Level) -> String {
+    let whole = match level.within {
+        Tree::ROOT if words.survey.basis == Basis::Capacity => "what the cluster could have delivered".into(),
+        Tree::ROOT => format!("the cluster's {}", words.usage()),
+        within => format!("the {} within {}", words.usage(), words.name(within)),
+    };
+    let amount = if level.usage > 0.0 { part(level.usage) } else { "none".into() };
+    let share = level.share.map(|share| format!(", on a share of {}", part(share))).unwrap_or_default();
+    format!("{} {amount} of {whole}{share}", words.does(level.node, ["have", "has"]))
+}
+
+fn no_shares(words: &Words, level: &Level) -> String {
+    format!("{} no shares within {}", words.does(level.node, ["have", "has"]), words.name(level.within))
+}
+
+fn rank(words: &Words, level: &Level) -> String {
+    let rule = "At each level of the account tree, whoever has used least for their share goes first.".to_owned();
+    if words.it.places.is_none() {
+        return format!("{}.", usage_and_share(words, level));
+    }
+    if level.ahead == 0 {
+        return sentences([rule, format!("{}, and no one is ahead of you.", usage_and_share(words, level))]);
+    }
+    let why = match level.multiple() {
+        Some(f64::INFINITY) => format!("{}, which means last there whatever the usage.", no_shares(words, level)),
+        Some(multiple) if multiple < 1.0 && !level.is_tied => {
+            format!("{}. That is within the share, but others have used less of theirs.", usage_and_share(words, level))
+        }
+        _ => format!("{}.", usage_and_share(words, level)),
+    };
+    let lead = match words.is_you(level.node) {
+        true => String::new(),
+        false => format!("What holds you back most is {} as a whole.", words.name(level.node)),
+    };
+    let others = words.it.levels.iter().filter(|other| other.node != level.node && other.ahead > 0);
+    let others: Vec<String> =
+        others.map(|other| format!("{} within {}", other.ahead, words.name(other.within))).collect();
+    let more = if others.is_empty() { String::new() } else { format!("; you lose another {}", listed(&others)) };
+    sentences([rule, lead, why, format!("This costs you {}{more}.", counted(level.ahead, "place"))])
+}
+
+fn tie(words: &Words) -> String {
+    let Some(level) = words.it.levels.iter().find(|level| level.is_tied) else { return String::new() };
+    format!(
+        "{} exactly level with another account, and Slurm's order of the two is arbitrary, so sshare may show another place.",
+        words.does(level.node, ["are", "is"])
+    )
+}
+
+fn on_parent(words: &Words) -> String {
+    let Some(level) = words.it.levels.last().filter(|level| level.share.is_none()) else { return String::new() };
+    let (tree, within) = (words.survey.tree(), words.name(level.within));
+    if !words.it.association().is_user() {
+        return format!(
+            "You have no shares of your own (fairshare=parent): your members compete directly within {within}."
+        );
+    }
+    let is_fellow = |&&user: &&NodeId| {
+        user != level.node
+            && tree.association(user).shares == Shares::Parent
+            && tree.fairshare_parent(user) == Some(level.within)
+    };
+    match words.survey.users_of(level.within).iter().filter(is_fellow).count() {
+        _ if level.within == Tree::ROOT => String::new(),
+        0 => format!("You use the shares of {within}, so all of its usage counts for you, whoever ran it."),
+        fellows => {
+            format!("You and {} of {within} share one factor, whoever ran the jobs.", counted(fellows, "other user"))
+        }
+    }
+}
+
+fn halving(words: &Words, level: &Level) -> String {
+    let (survey, usage) = (words.survey, &words.survey.snapshot.raw_usage);
+    if level.share == Some(0.0) {
+        return format!("{}, and without shares the factor is 0 whatever the usage.", no_shares(words, level));
+    }
+    if usage[Tree::ROOT] == 0.0 {
+        return format!("The cluster has no {}, so everyone with shares is level.", words.usage());
+    }
+    let (multiple, dampening) = (survey.multiple(words.it.node), words.settings.dampening);
+    let is_only_level = words.it.levels.iter().all(|other| other.node == level.node || other.share.is_none());
+    let local = level.multiple().filter(|&local| local > 0.0).map(|local| format!(": {} that share", times(local)));
+    let lead = (!is_only_level).then(|| format!("It is decided mostly within {}.", words.name(level.within)));
+    let why = format!("{}{}.", usage_and_share(words, level), local.unwrap_or_default());
+    let overall = match survey.formula {
+        _ if is_only_level => String::new(),
+        _ if multiple == 0.0 => "With every level taken together, nothing counts against you.".into(),
+        Formula::DepthOblivious => {
+            format!("With every level taken together, you count as {} your share.", times(multiple))
+        }
+        _ => format!("Each level adds to the usage of those above it, so you count as {} your share.", times(multiple)),
+    };
+    let [once, twice] = [1.0, 2.0].map(|multiple: f64| short((-multiple / dampening).exp2(), 2));
+    let rule = match dampening {
+        _ if multiple == 0.0 => String::new(),
+        1.0 => format!("The factor halves for each multiple (once gives {once}, twice {twice})."),
+        _ => {
+            format!("The factor halves for every {} multiples (once gives {once}, twice {twice}).", short(dampening, 2))
+        }
+    };
+    sentences([quiet(words, level), lead.unwrap_or_default(), why, overall, rule])
+}
+
+/// On a quiet cluster, a little usage is a large part of the whole.
+fn quiet(words: &Words, level: &Level) -> String {
+    let snapshot = &words.survey.snapshot;
+    let busy = ratio(snapshot.raw_usage[Tree::ROOT], snapshot.capacity(false));
+    let is_over = level.within == Tree::ROOT && level.multiple().is_some_and(|multiple| multiple > 1.0);
+    if words.survey.basis != Basis::Delivered || !is_over || busy == 0.0 || busy >= QUIET {
+        return String::new();
+    }
+    let total = words.hours(snapshot.raw_usage[Tree::ROOT]);
+    format!("The cluster has been quiet: {total} of {}, or {} of what it could have run.", words.usage(), part(busy))
+}
+
+/// `26 times`, `40% of`.
+fn times(multiple: f64) -> String {
+    if multiple < 0.995 {
+        format!("{} of", part(multiple))
+    } else {
+        format!("{} times", short(multiple, if multiple < 2.0 { 2 } else { usize::from(multiple < 10.0) }))
+    }
+}
+
+fn budget(words: &Words) -> String {
+    let Some(budget) = &words.it.budget else { return "Neither your account nor any above it has a budget.".into() };
+    let curve = match words.survey.formula {
+        Formula::BudgetExp => "The factor is 1 for an untouched budget, and halves with each whole budget used.",
+        _ => "The factor falls evenly from 1 for an untouched budget to 0.5 for a spent one, and 0 at twice that.",
+    };
+    sentences([spent(words, budget), curve.into(), "What other accounts run has no bearing on it.".into()])
+}
+
+fn site(words: &Words) -> String {
+    let Formula::Site(site) = &words.survey.formula else { return String::new() };
+    let input = |(name, value): &(&str, Option<f64>)| {
+        format!(
+            "{name} is {}",
+            value.map_or("not set".into(), |value| short(value, if value.abs() < 100.0 { 6 } else { 1 }))
+        )
+    };
+    let inputs: Vec<String> = words.it.inputs.iter().map(input).collect();
+    let values = if inputs.is_empty() {
+        String::new()
+    } else {
+        format!(" For {}, {}.", words.it.association().account, listed(&inputs))
+    };
+    // An expression that tests an account's name would give it away.
+    let names_accounts = site.columns.iter().any(|column| column == "account" || column == "parent");
+    let rule = if names_accounts && words.is_private() { String::new() } else { format!(": {}", site.expression) };
+    format!("It is this site's own formula, kept between 0 and 1{rule}.{values}")
+}
+
+pub(super) fn jobs(words: &Words) -> String {
+    let it = words.it;
+    let total = words.survey.snapshot.raw_usage[it.payer];
+    if !words.survey.basis.weighs_shares() || it.jobs.is_empty() {
+        return String::new();
+    }
+    let none = match words.survey.snapshot.raw_usage[it.node] {
+        0.0 => format!("You have no {} yourself.", words.usage()),
+        _ => String::new(),
+    };
+    let weighted = if words.survey.is_weighted { " (CPUs, memory and GPUs, as the cluster weights them)" } else { "" };
+    let has =
+        format!("{} {} of {}{weighted}.", words.does(it.payer, ["have", "has"]), words.hours(total), words.usage());
+    let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
+    let from = |(_, job): (usize, &Job)| format!("{} from {}", hours(job.left), job_name(words, job));
+    let heaviest = match it.jobs {
+        [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
+        _ => format!("The most is {}.", listed(&named.map(from).collect::<Vec<_>>())),
+    };
+    sentences([none, has, heaviest])
+}
+
+/// `job 78 (u01, 40 CPUs for 45 hours)`
+fn job_name(words: &Words, job: &Job) -> String {
+    let mut facts = Vec::new();
+    let owner = words.survey.tree().association(job.node);
+    facts.extend((!words.is_you(job.node) && owner.is_user()).then(|| owner.user.to_string()));
+    let gpus = if job.gpus > 0 { format!(" and {}", counted(job.gpus as usize, "GPU")) } else { String::new() };
+    let size = format!("{}{gpus}", counted(job.cpus as usize, "CPU"));
+    facts.push(match job.runs {
+        1 => format!("{size} for {}", duration(job.seconds as f64)),
+        runs => format!("{} {} of {size}", amount(runs as f64), if job.is_array { "tasks" } else { "runs" }),
+    });
+    facts.extend(match job.usage_factor {
+        1.0 => None,
+        2.0 => Some(format!("charged double in QOS {}", job.qos)),
+        0.5 => Some(format!("charged half in QOS {}", job.qos)),
+        factor => Some(format!("charged {} times in QOS {}", short(factor, 3), job.qos)),
+    });
+    format!("{} {} ({})", if job.is_array { "array" } else { "job" }, job.id, facts.join(", "))
+}

@@ -1,0 +1,156 @@
+//! The answer: the factor, what it means on this cluster, and how it relates to the budget.
+
+use super::words::{Words, part, sentences, span};
+use crate::analysis::explain::budget::Budget;
+use crate::analysis::explain::{Basis, Place};
+use crate::model::tree::Tree;
+use crate::policy::formula::Formula;
+use crate::render::budgets::unit;
+use crate::render::number::{amount, grouped};
+use crate::render::prose::{listed, ordinal, short};
+
+pub(super) fn paragraph(words: &Words) -> String {
+    sentences([factor(words), in_use(words), effect(words), budget(words)])
+}
+
+pub(super) fn factor(words: &Words) -> String {
+    let Words { it, survey, .. } = words;
+    let (your, is) = match survey.configured {
+        Some(_) => (format!("Under the {} formula, your", survey.formula.name()), "would be"),
+        None => ("Your".into(), "is"),
+    };
+    let everyone = grouped(survey.users_of(Tree::ROOT).len() as f64, 0);
+    match (it.fairshare, it.places) {
+        _ if it.node == Tree::ROOT => format!(
+            "root is the whole cluster, which competes with no one. Its {} is {}.",
+            words.usage(),
+            words.hours(survey.snapshot.raw_usage[Tree::ROOT])
+        ),
+        (Some(factor), Some([own, _])) if survey.basis == Basis::Rank => {
+            format!("{your} fairshare {is} {factor:.6}: {} of {everyone} in the ranking of users.", place(own))
+        }
+        (Some(factor), _) if is_low_despite_budget(words) => format!(
+            "{your} fairshare {is} {factor:.6} because Slurm compares you with everyone's {}, not with your budget.",
+            words.usage()
+        ),
+        (Some(factor), _) if survey.basis.weighs_shares() => format!(
+            "{your} fairshare {is} {factor:.6}, on a scale where 1 means no usage and {} means exactly your share.",
+            short((-1.0 / words.settings.dampening).exp2(), 2)
+        ),
+        (Some(factor), _) => format!("{your} fairshare {is} {factor:.6}, on a scale from 0 to 1."),
+        (None, Some([best, worst])) if survey.basis == Basis::Rank => {
+            let places = if best == worst {
+                place(best)
+            } else {
+                format!("{} to {}", ordinal(best.place), ordinal(worst.place))
+            };
+            let factors = span([best.fairshare, worst.fairshare], 6);
+            format!(
+                "{your} users' fairshare {is} {factors}: {places} of {everyone}. Fair Tree ranks users, not accounts."
+            )
+        }
+        (None, _) if survey.basis == Basis::Rank => {
+            "You have no fairshare: Fair Tree ranks users, and you have none.".into()
+        }
+        (None, _) => format!("The {} formula gives you no fairshare.", survey.formula.name()),
+    }
+}
+
+/// `16th`, or `joint 1st`.
+pub(super) fn place(place: Place) -> String {
+    format!("{}{}", if place.equals > 0 { "joint " } else { "" }, ordinal(place.place))
+}
+
+/// The case that surprises people: well within the budget, and yet a low factor.
+fn is_low_despite_budget(words: &Words) -> bool {
+    let it = words.it;
+    let has_shares = it.levels.iter().all(|level| level.share != Some(0.0));
+    let is_within = it.budget.as_ref().is_some_and(|budget| !budget.is_unknown && budget.spending.fraction() < 1.0);
+    words.survey.basis == Basis::Delivered
+        && has_shares
+        && is_within
+        && it.fairshare.is_some_and(|factor| factor < 0.25)
+}
+
+/// Where the factor that is explained is not the one that the scheduler uses.
+pub(super) fn in_use(words: &Words) -> String {
+    let Some(standings) = &words.survey.configured else { return String::new() };
+    let own = standings[words.it.node].fairshare.map(|factor| format!("you {factor:.6}"));
+    let users = || words.survey.range(standings, words.it.node).map(|range| format!("your users {}", span(range, 6)));
+    let gives = own.or_else(users).map(|what| format!(", which gives {what}")).unwrap_or_default();
+    format!("The cluster itself uses the {} formula{gives}.", Formula::configured(words.settings).name())
+}
+
+/// What fairshare does to a job's priority here.
+pub(super) fn effect(words: &Words) -> String {
+    let settings = words.settings;
+    let others = settings.priority_weights.iter().filter(|(name, _)| *name != "fairshare");
+    let others: Vec<String> =
+        others.map(|(name, weight)| format!("{} ({})", factor_name(name), amount(*weight))).collect();
+    let weight = settings.priority_weights.get("fairshare");
+    match weight {
+        _ if settings.assumed => "A low fairshare never blocks a job: it only puts it later in the queue.".into(),
+        _ if settings.basic_priority => "Jobs here run first come, first served, so fairshare has no effect.".into(),
+        None if others.is_empty() => "Fairshare has no weight in job priority here, so it has no effect.".into(),
+        None => format!(
+            "Fairshare has no weight in job priority here, so it has no effect: priority comes from {}.",
+            listed(&others)
+        ),
+        Some(_) if others.is_empty() => {
+            "Only fairshare sets job priority here. It orders the queue, and never blocks a job.".into()
+        }
+        Some(weight) => format!(
+            "Fairshare orders the queue, and never blocks a job. It gives up to {} points of priority here, beside {}.",
+            amount(*weight),
+            listed(&others)
+        ),
+    }
+}
+
+fn factor_name(weight: &str) -> String {
+    match weight {
+        "age" => "time in the queue".into(),
+        "assoc" => "association priority".into(),
+        "jobsize" => "job size".into(),
+        "qos" => "QOS".into(),
+        other => other.strip_prefix("tres/").map_or(other.into(), |tres| format!("the job's {tres}")),
+    }
+}
+
+fn budget(words: &Words) -> String {
+    let Some(budget) = words.it.budget.as_ref().filter(|_| words.survey.basis != Basis::Budget) else {
+        return String::new();
+    };
+    let above = budget.spent_above.map(|up| format!("the budget of {} is used up, though.", words.name(up)));
+    let would = format!(
+        "Measured against that budget (the `budget` formula), your fairshare would be {}.",
+        short(budget.fairshare, 3)
+    );
+    sentences([spent(words, budget), would].into_iter().chain(above))
+}
+
+/// `You have used 50% of your budget: 1,800 of 3,600 CPU-hours remain.`
+pub(super) fn spent(words: &Words, budget: &Budget) -> String {
+    let (spending, its) = (&budget.spending, words.its(budget.holder));
+    let (has, unit) = (words.does(budget.holder, ["have", "has"]), unit(&budget.tres));
+    let (used, whole) = (spending.used_hours, spending.budget_hours);
+    match spending.fraction() {
+        _ if budget.is_unknown => format!(
+            "{has} used at least {} of {its} budget of {} {unit}; the stored jobs do not go back far enough to tell more.",
+            amount(used),
+            amount(whole)
+        ),
+        fraction if fraction < 1.0 => {
+            format!(
+                "{has} used {} of {its} budget: {} of {} {unit} remain.",
+                part(fraction),
+                amount(whole - used),
+                amount(whole)
+            )
+        }
+        fraction if fraction.is_finite() => {
+            format!("{has} used up {its} budget: {} of {} {unit}.", amount(used), amount(whole))
+        }
+        _ => format!("{has} a budget of {} {unit}.", amount(whole)),
+    }
+}

@@ -1,0 +1,139 @@
+//! Explanations as prose that can be pasted into a ticket: the answer first, then why, then what would change it.
+
+mod cause;
+mod headline;
+pub mod job;
+pub mod json;
+mod outlook;
+mod versus;
+mod words;
+
+pub use self::words::Voice;
+use self::words::{Words, span};
+use super::number::percent;
+use super::prose::{grid, listed, wrap};
+use super::table::{Cell, Column, Style, Table};
+use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::{Basis, Explanation, Survey};
+use crate::model::tree::NodeId;
+use crate::policy::formula::Standing;
+
+/// One sentence: the factor, and where that stands.
+pub fn summary(explanation: &Explanation) -> String {
+    headline::factor(&Words::new(explanation, Voice::Open))
+}
+
+/// The whole explanation, unwrapped and without a heading.
+pub fn paragraphs(explanation: &Explanation, voice: Voice) -> Vec<String> {
+    let words = Words::new(explanation, voice);
+    let all = [headline::paragraph(&words), cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words)];
+    all.into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
+}
+
+/// What `voice` calls the association of each of the explanation's `levels`.
+pub fn level_names(explanation: &Explanation, voice: Voice) -> Vec<String> {
+    let words = Words::new(explanation, voice);
+    explanation.levels.iter().map(|level| words.name(level.node)).collect()
+}
+
+/// `u11 (cfd, partition gpu)`, or an account's name.
+pub fn title(survey: &Survey, node: NodeId) -> String {
+    let association = survey.tree().association(node);
+    match (association.user.as_str(), association.partition.as_str()) {
+        ("", _) => association.account.to_string(),
+        (user, "") => format!("{user} ({})", association.account),
+        (user, partition) => format!("{user} ({}, partition {partition})", association.account),
+    }
+}
+
+/// `SUBJECT on elbe, as of 3 March 2026 12:00 CET`
+pub fn heading(survey: &Survey, subject: &str) -> String {
+    let cluster = survey.snapshot.cluster;
+    format!("{subject} on {}, as of {}", cluster.name, survey.snapshot.at.spoken(cluster.zone))
+}
+
+/// The text for one association, or for each of a user's several under a table of them all.
+pub fn ticket(explanations: &[Explanation]) -> String {
+    if let [only] = explanations {
+        return body(only);
+    }
+    let columns = vec![
+        Column::text("association", "Association"),
+        Column::new("fairshare", "FairShare", Style::Factor),
+        Column::text("default", ""),
+    ];
+    let row = |one: &Explanation| {
+        let default = if one.association().is_default { "default account" } else { "" };
+        vec![title(one.survey, one.node).into(), one.fairshare.into(), default.into()]
+    };
+    let intro = format!(
+        "You have {} associations, each with a fairshare of its own. A job gets that of the account and partition \
+         that it is submitted to.",
+        explanations.len()
+    );
+    let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.survey, one.node), body(one));
+    let opening = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
+    joined(opening.into_iter().chain(explanations.iter().map(section)))
+}
+
+/// The text for two users: who goes first, and why. `unused` are their other associations.
+pub fn comparison(explanation: &Explanation, versus: &Versus, unused: &[NodeId]) -> String {
+    let words = Words::new(explanation, Voice::Open);
+    let rest = [cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words), also(words.survey, unused)];
+    joined(versus::blocks(&words, versus).into_iter().chain(rest.iter().map(|paragraph| wrap(paragraph))))
+}
+
+/// Sets a what-if against the standings that the cluster really has.
+pub fn as_it_is(explanation: &Explanation, actual: &[Standing]) -> String {
+    let (survey, node) = (explanation.survey, explanation.node);
+    let own = actual[node].fairshare.map(|factor| [factor; 2]);
+    let factor = own.or_else(|| survey.range(actual, node)).map_or("none".into(), |range| span(range, 6));
+    format!(
+        "As things are, {} has a fairshare of {factor}. What follows replays the jobs that ran.",
+        title(survey, node)
+    )
+}
+
+fn also(survey: &Survey, unused: &[NodeId]) -> String {
+    let one = |&node: &NodeId| {
+        let factor = survey.standings[node].fairshare.map_or("none".into(), |factor| format!("{factor:.6}"));
+        format!("{} has {factor}", title(survey, node))
+    };
+    let all: Vec<String> = unused.iter().map(one).collect();
+    if all.is_empty() {
+        String::new()
+    } else {
+        format!("Other associations have their own fairshare: {}.", listed(&all))
+    }
+}
+
+fn body(explanation: &Explanation) -> String {
+    let mut blocks: Vec<String> =
+        paragraphs(explanation, Voice::Open).iter().map(|paragraph| wrap(paragraph)).collect();
+    let contested = explanation.levels.iter().filter(|level| level.share.is_some()).count();
+    if contested > 1 && explanation.survey.basis.weighs_shares() {
+        blocks.insert(blocks.len().min(2), grid(levels(explanation)));
+    }
+    joined(blocks)
+}
+
+fn levels(explanation: &Explanation) -> Table<'static> {
+    let words = Words::new(explanation, Voice::Open);
+    let columns = vec![
+        Column::text("level", "Level"),
+        Column::text("within", "Within"),
+        Column::new("share", "Share", Style::Amount),
+        Column::new("usage", "Usage", Style::Amount),
+        Column::new("ahead", "Places lost", Style::Amount).shown_if(explanation.survey.basis == Basis::Rank),
+    ];
+    let rows = explanation.levels.iter().zip(level_names(explanation, Voice::Open)).map(|(level, name)| {
+        let texts =
+            [name, words.name(level.within), level.share.map_or("parent".into(), percent), percent(level.usage)];
+        texts.map(Cell::from).into_iter().chain([Cell::Int(level.ahead as i64)]).collect()
+    });
+    Table::new(columns, rows.collect::<Vec<_>>())
+}
+
+fn joined(blocks: impl IntoIterator<Item = String>) -> String {
+    blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n")
+}

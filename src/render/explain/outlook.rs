@@ -1,0 +1,104 @@
+//! What would make the factor recover. Each forecast names its assumption.
+
+use super::words::{Words, halves, hours, sentences, span, unit};
+use crate::analysis::explain::Basis;
+use crate::analysis::explain::levels::Level;
+use crate::model::tree::NodeId;
+use crate::policy::formula::Formula;
+use crate::render::prose::{duration, listed};
+
+pub(super) fn paragraph(words: &Words) -> String {
+    let it = words.it;
+    let lowest = it.fairshare.or(it.places.map(|[_, worst]| worst.fairshare));
+    let Some(level) = it.deciding().filter(|_| lowest.is_some_and(|factor| factor < 0.9995)) else {
+        return String::new();
+    };
+    match words.survey.basis {
+        Basis::Site => String::new(),
+        Basis::Budget => match it.budget.as_ref().and_then(|budget| budget.renews) {
+            Some(renewal) => format!(
+                "It rises when the budget's period ends on {}, or if the budget is raised.",
+                words.date(renewal)
+            ),
+            None => "The budget is not renewed, so it rises only if the budget is raised.".into(),
+        },
+        _ if level.share == Some(0.0) => format!(
+            "Waiting will not change that, and nor will running less: {} shares, which an administrator can set.",
+            words.does(level.node, ["need", "needs"])
+        ),
+        _ => sentences([reset(words), decay(words), milestones(words), steps(words), within_share(words, level)]),
+    }
+}
+
+fn reset(words: &Words) -> String {
+    let Some(reset) = words.it.forecast.reset else { return String::new() };
+    let when = format!("{} at {}", words.date(reset), reset.local(words.survey.snapshot.cluster.zone).format("%H:%M"));
+    match words.survey.basis {
+        Basis::Rank => format!("All usage is reset on {when}, and everyone with shares starts level."),
+        _ => format!("It returns to 1 on {when}, when all usage is reset."),
+    }
+}
+
+fn decay(words: &Words) -> String {
+    let (half_life, resets) = (words.settings.half_life, words.it.forecast.reset.is_some());
+    let halves = halves(words.settings);
+    let until = if resets { "Until then it" } else { "Usage neither decays nor is reset here, so it" };
+    match (words.survey.basis, half_life) {
+        (Basis::Capacity, 1..) => format!("{halves}, so the factor rises whatever others run."),
+        (Basis::Capacity, _) if resets && words.survey.formula == Formula::Capacity => {
+            "Until then it cannot rise.".into()
+        }
+        (Basis::Capacity, _) => format!("{until} rises only as time adds to the cluster's capacity."),
+        (_, 1..) => format!("{halves}, but so does everyone's: you move up only when others run."),
+        _ => format!("{until} rises only as others run."),
+    }
+}
+
+fn if_idle(words: &Words, node: NodeId) -> String {
+    format!("If {} nothing more", words.does(node, ["run", "runs"]))
+}
+
+fn milestones(words: &Words) -> String {
+    let forecast = &words.it.forecast;
+    let Some(((factor, total), later)) = forecast.milestones.split_first() else { return String::new() };
+    let later: String = later.iter().map(|(factor, total)| format!(", and {factor} at {}", hours(*total))).collect();
+    let (idle, total, unit) = (if_idle(words, forecast.idle), hours(*total), unit(words.survey));
+    format!("{idle}, it is {factor} when the cluster's total reaches {total} {unit}{later}.")
+}
+
+fn steps(words: &Words) -> String {
+    let (it, forecast) = (words.it, &words.it.forecast);
+    let recent = duration(forecast.recent.seconds() as f64);
+    if !forecast.others_run && words.survey.basis != Basis::Capacity {
+        return format!("No one else has run in the last {recent}, so there is no pace to give a date by.");
+    }
+    if forecast.steps.is_empty() {
+        return String::new();
+    }
+    let steps: Vec<String> =
+        forecast.steps.iter().map(|(at, range)| format!("{} on {}", rounded(*range), words.date(*at))).collect();
+    let whose = if it.fairshare.is_some() { "it is" } else { "your users have" };
+    let assumption = match forecast.milestones.is_empty() {
+        true => format!("{} and everyone else keeps their pace of the last {recent}", if_idle(words, forecast.idle)),
+        false => format!("If the others also keep their pace of the last {recent}"),
+    };
+    format!("{assumption}, {whose} {}.", listed(&steps))
+}
+
+/// A forecast does not deserve six decimals.
+fn rounded(range: [f64; 2]) -> String {
+    if range[0] < 0.005 { "still below 0.01".into() } else { format!("about {}", span(range, 2)) }
+}
+
+fn within_share(words: &Words, level: &Level) -> String {
+    let forecast = &words.it.forecast;
+    let Some(date) = forecast.within_share.map(|time| words.date(time)) else { return String::new() };
+    let its = words.its(level.node);
+    if level.node == forecast.idle && !forecast.steps.is_empty() {
+        return format!("{} then back within {its} share on {date}.", words.does(level.node, ["are", "is"]));
+    }
+    let (pace, is) =
+        (duration(forecast.recent.seconds() as f64), if words.is_you(level.node) { "you are" } else { "it is" });
+    let pace = if forecast.steps.is_empty() { format!("their pace of the last {pace}") } else { "that pace".into() };
+    format!("{} at all and the others keep {pace}, {is} back within {its} share on {date}.", if_idle(words, level.node))
+}

@@ -1,0 +1,131 @@
+//! Two users: who goes first, and where in the tree that is settled.
+
+use std::cmp::Ordering;
+
+use super::headline::{effect, in_use, place};
+use super::words::{Words, part, sentences};
+use crate::analysis::explain::Basis;
+use crate::analysis::explain::levels::Level;
+use crate::analysis::explain::versus::Versus;
+use crate::model::tree::Tree;
+use crate::render::number::grouped;
+use crate::render::prose::{grid, wrap};
+use crate::render::table::{Cell, Column, Style, Table};
+
+/// Wrapped paragraphs and a table.
+pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
+    let mut blocks = vec![wrap(&sentences([verdict(words, versus), in_use(words), effect(words)]))];
+    if words.survey.basis.weighs_shares() {
+        blocks.extend([wrap(&parting(words, versus)), grid(table(words, versus)), wrap(&reason(words, versus))]);
+    } else {
+        let ancestor = words.name(versus.ancestor);
+        blocks.push(wrap(&format!("You part within {ancestor}, but this formula rates each account by itself.")));
+    }
+    blocks
+}
+
+/// The other user's name, with the account if it is the asker's name too.
+fn other(words: &Words, versus: &Versus) -> String {
+    let is_namesake = words.name(versus.other) == words.name(words.it.node);
+    if is_namesake { super::title(words.survey, versus.other) } else { words.name(versus.other) }
+}
+
+fn verdict(words: &Words, versus: &Versus) -> String {
+    let other = other(words, versus);
+    let (Some(order), Some([own, _]), Some(theirs)) = (versus.order, words.it.places, versus.place) else {
+        let who = if words.it.fairshare.is_none() { "you" } else { &other };
+        return format!(
+            "The {} formula gives {who} no fairshare, so it puts neither first.",
+            words.survey.formula.name()
+        );
+    };
+    let under = words.survey.configured.as_ref().map(|_| format!(" under the {} formula", words.survey.formula.name()));
+    let under = under.unwrap_or_default();
+    let first = match order {
+        Ordering::Greater => format!("{other} does not go before you{under}: you are ahead."),
+        Ordering::Equal => format!("{other} does not go before you{under}: you have the same fairshare."),
+        Ordering::Less => format!("{other} is ahead of you in fairshare{under}."),
+    };
+    let (everyone, mine) = (grouped(words.survey.users_of(Tree::ROOT).len() as f64, 0), own.fairshare);
+    let (own_place, their_place) = (place(own), place(theirs));
+    match order {
+        Ordering::Equal => format!("{first} Both are {own_place} of {everyone} (fairshare {mine:.6})."),
+        _ => format!(
+            "{first} You are {own_place} of {everyone} (fairshare {mine:.6}); {other} is {their_place} ({:.6}).",
+            theirs.fairshare
+        ),
+    }
+}
+
+fn parting(words: &Words, versus: &Versus) -> String {
+    let within = match (words.name(versus.ancestor), versus.fork[0].within) {
+        (ancestor, within) if within == versus.ancestor => ancestor,
+        (ancestor, within) => format!("{ancestor}, whose members compete directly within {}", words.name(within)),
+    };
+    let place = if versus.ancestor == Tree::ROOT {
+        "at the top of the tree, under root".into()
+    } else {
+        format!("within {within}")
+    };
+    let decides = match versus.fork.map(|level| words.survey.tree().association(level.node).is_user()) {
+        [true, true] => "Your own shares and usage decide this. ",
+        [false, false] if words.survey.basis == Basis::Rank => "Your accounts decide this, not your own usage. ",
+        _ => "",
+    };
+    format!("{decides}You part {place}:")
+}
+
+fn table(words: &Words, versus: &Versus) -> Table<'static> {
+    let columns = vec![
+        Column::text("name", "Who"),
+        Column::new("share", "Share", Style::Amount),
+        Column::new("usage", "Usage", Style::Amount),
+        Column::text("verdict", ""),
+    ];
+    let row = |level: &Level| {
+        let verdict = match level.multiple() {
+            None => "uses the shares of the account",
+            Some(f64::INFINITY) => "no shares",
+            Some(0.0) => "no usage",
+            Some(multiple) if multiple > 1.0 => "over the share",
+            Some(_) => "within the share",
+        };
+        let name = if level.node == versus.other { other(words, versus) } else { words.name(level.node) };
+        [name, level.share.map_or("parent".into(), part), part(level.usage), verdict.into()].map(Cell::from).into()
+    };
+    Table::new(columns, versus.fork.iter().map(row).collect::<Vec<_>>())
+}
+
+fn reason(words: &Words, versus: &Versus) -> String {
+    let is_ranked = words.survey.basis == Basis::Rank;
+    let ahead = match versus.order {
+        Some(Ordering::Greater) => 0,
+        Some(Ordering::Less) => 1,
+        _ if versus.fork.iter().all(|level| level.share.is_none()) => {
+            return "You both draw on the same shares, so whose jobs they were makes no difference.".into();
+        }
+        _ if versus.leader.is_none() => return "Neither has used less for their share than the other.".into(),
+        _ if words.it.fairshare == Some(0.0) => {
+            return "Both factors are 0, so the difference counts for nothing.".into();
+        }
+        _ => return "The factors come out the same despite that difference.".into(),
+    };
+    let (first, second) = (&versus.fork[ahead], &versus.fork[1 - ahead]);
+    let name = |level: &Level| if words.is_you(level.node) { "you".into() } else { words.name(level.node) };
+    let has = |level: &Level| words.does(level.node, ["have", "has"]);
+    let text = match versus.leader {
+        None if is_ranked && first.is_tied => "The two are exactly level, and Slurm's order of such accounts is arbitrary.".into(),
+        None if is_ranked => "The two are level, and Fair Tree then takes users before accounts, and one account at a time.".into(),
+        _ if second.share == Some(0.0) && first.share != Some(0.0) => format!("{} no shares, which means last whatever the usage.", has(second)),
+        _ if first.share.is_none() && is_ranked => format!("{} the account's own shares, which means first within it.", words.does(first.node, ["use", "uses"])),
+        _ if first.share.is_none() || second.share.is_none() => "A user on the account's own shares gets the account's factor, while the other's own usage counts too.".into(),
+        Some(leader) if leader == ahead => {
+            let less = format!("{} used less for the share than {}", has(first), name(second));
+            let swap = |lead| format!(" That lead is {}: they swap if it closes.", words.hours(lead));
+            let swap = versus.lead.filter(|_| is_ranked).map(swap).unwrap_or_default();
+            format!("{less}, and so {} first.{swap}", if words.is_you(first.node) { "go" } else { "goes" })
+        }
+        _ => "That level alone would not give this order. Under this formula every level counts, and so does the size of each share: together they outweigh it.".into(),
+    };
+    sentences([text])
+}

@@ -1,0 +1,133 @@
+//! What an explanation calls people, accounts and amounts.
+
+use chrono::Datelike;
+
+use crate::analysis::explain::{Explanation, Survey};
+use crate::model::settings::Settings;
+use crate::model::time::{HOUR, Period, Time};
+use crate::model::tree::{NodeId, Tree};
+use crate::render::number::{amount, percent};
+use crate::render::prose::duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Voice {
+    Open,
+    /// Names no account but the one that is explained, so that the text can go to its owner.
+    Private,
+}
+
+pub(super) struct Words<'a> {
+    pub it: &'a Explanation<'a>,
+    pub survey: &'a Survey<'a>,
+    pub settings: &'a Settings,
+    voice: Voice,
+}
+
+impl<'a> Words<'a> {
+    pub fn new(it: &'a Explanation<'a>, voice: Voice) -> Self {
+        Self { it, survey: it.survey, settings: it.survey.snapshot.settings, voice }
+    }
+
+    pub fn name(&self, node: NodeId) -> String {
+        let (tree, own) = (self.survey.tree(), self.it.association());
+        let association = tree.association(node);
+        if node == Tree::ROOT {
+            return "the cluster".into();
+        }
+        if association.is_user() {
+            return association.user.to_string();
+        }
+        if self.voice == Voice::Open || association.account == own.account {
+            return association.account.to_string();
+        }
+        match tree.path_up(self.it.node).skip(usize::from(own.is_user())).position(|up| up == node) {
+            Some(1) => "the account above".into(),
+            Some(steps) => format!("the account {steps} levels above"),
+            None => "another account".into(),
+        }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.voice == Voice::Private
+    }
+
+    pub fn is_you(&self, node: NodeId) -> bool {
+        node == self.it.node
+    }
+
+    /// `you have` or `cfd has`, given `["have", "has"]`.
+    pub fn does(&self, node: NodeId, [yours, theirs]: [&str; 2]) -> String {
+        if self.is_you(node) { format!("you {yours}") } else { format!("{} {theirs}", self.name(node)) }
+    }
+
+    /// `your` or `its`, of someone who has just been named.
+    pub fn its(&self, node: NodeId) -> &'static str {
+        if self.is_you(node) { "your" } else { "its" }
+    }
+
+    /// `recent usage` where it decays, `usage this month` where it is reset.
+    pub fn usage(&self) -> String {
+        match self.settings.reset_period {
+            _ if self.settings.half_life > 0 => "recent usage".into(),
+            Some(period) => format!("usage {}", current(period)),
+            None => "usage".into(),
+        }
+    }
+
+    /// `1,800 CPU-hours`, from billing-seconds.
+    pub fn hours(&self, seconds: f64) -> String {
+        format!("{} {}", hours(seconds), unit(self.survey))
+    }
+
+    /// `14 April`, with the year if it is another.
+    pub fn date(&self, time: Time) -> String {
+        let [now, then] = [self.survey.snapshot.at, time].map(|time| time.local(self.survey.snapshot.cluster.zone));
+        then.format(if now.year() == then.year() { "%-d %B" } else { "%-d %B %Y" }).to_string()
+    }
+}
+
+pub(super) fn unit(survey: &Survey) -> &'static str {
+    if survey.is_weighted { "billing-hours" } else { "CPU-hours" }
+}
+
+pub(super) fn hours(seconds: f64) -> String {
+    let hours = seconds / HOUR as f64;
+    if hours > 0.0 && hours < 0.05 { "under 0.1".into() } else { amount(hours) }
+}
+
+/// A percentage that never shows something as nothing.
+pub(super) fn part(fraction: f64) -> String {
+    if fraction > 0.0 && fraction < 0.0005 { "under 0.1%".into() } else { percent(fraction).replace(".0%", "%") }
+}
+
+/// `0.095238 to 0.238095`, from the highest and the lowest.
+pub(super) fn span([high, low]: [f64; 2], decimals: usize) -> String {
+    let [high, low] = [high, low].map(|factor| format!("{factor:.decimals$}"));
+    if high == low { high } else { format!("{low} to {high}") }
+}
+
+/// `Usage halves every 7 days`
+pub(super) fn halves(settings: &Settings) -> String {
+    let half_life = duration(settings.half_life as f64);
+    format!("Usage halves every {}", half_life.strip_prefix("1 ").unwrap_or(&half_life))
+}
+
+fn current(period: Period) -> &'static str {
+    match period {
+        Period::Day => "today",
+        Period::Week | Period::IsoWeek => "this week",
+        Period::Month => "this month",
+        Period::Quarter => "this quarter",
+        Period::Year => "this year",
+    }
+}
+
+/// Begins a sentence with a capital, unless it begins with a name, which is left as it is written.
+pub(super) fn sentence(text: &str) -> String {
+    let is_word = ["you ", "your ", "the ", "another "].iter().any(|word| text.starts_with(word));
+    if is_word { text[..1].to_uppercase() + &text[1..] } else { text.into() }
+}
+
+pub(super) fn sentences(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).map(|part| sentence(&part)).collect::<Vec<_>>().join(" ")
+}
