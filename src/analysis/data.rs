@@ -53,16 +53,8 @@ pub struct Held<'a> {
 impl Held<'_> {
     /// The seconds within `window` in which the run was not suspended.
     pub fn active_seconds(&self, window: Window) -> f64 {
-        let part = self.span.clip(window);
-        let intervals = self.block.suspensions.get(self.row);
-        let suspended = if intervals.is_empty() {
-            // sacct gives only the total, which is then spread evenly.
-            self.block.suspended_seconds.get(self.row).unwrap_or(0) as f64 * part.seconds() as f64
-                / self.span.seconds() as f64
-        } else {
-            run::suspensions(intervals).map(|interval| interval.clip(part).seconds()).sum::<i64>() as f64
-        };
-        (part.seconds() as f64 - suspended).max(0.0)
+        let Self { block, row, .. } = *self;
+        run::active_seconds(self.span, window, block.suspensions.get(row), block.suspended_seconds.get(row))
     }
 }
 

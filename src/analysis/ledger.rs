@@ -1,7 +1,8 @@
 //! Counters for every association at many instants, from one scan.
 //!
 //! Time is cut into bins that end at the instants. Each run adds to the bins that it overlaps, valued at
-//! each bin's end; then every bin's total is carried into the next, decayed.
+//! each bin's end; then every bin's total is carried into the next, decayed. An adopted reading also ends
+//! a bin, and takes the place of that bin's total.
 
 use foldhash::HashMap;
 
@@ -139,6 +140,8 @@ struct Bin {
     own_resets: HashMap<NodeId, Reset>,
     /// Associations deleted within it and added again later: when, and the parent that keeps their usage.
     handovers: HashMap<NodeId, (Time, NodeId)>,
+    /// Each node's own count at its end, where Slurm's was adopted.
+    adopted: Option<Vec<f64>>,
 }
 
 impl Bin {
@@ -167,18 +170,25 @@ impl Schedule {
         };
         if counter.rules == Rules::Slurm {
             let changes = eras.iter().skip(1).zip(&clocks).map(|(era, before)| before.last_tick(era.valid_from, last));
-            ends.extend(changes.filter(|&change| change < last));
+            ends.extend(changes.chain(cluster.readings.iter().map(|reading| reading.at)).filter(|&end| end < last));
         }
         ends.sort();
         ends.dedup();
         let spans =
             [since].into_iter().chain(ends.clone()).zip(ends).map(|(from, to)| Window::new(from.max(since), to));
-        let bin =
-            |span| Bin { span, clock: 0, reset: None, own_resets: HashMap::default(), handovers: HashMap::default() };
+        let bin = |span| Bin {
+            span,
+            clock: 0,
+            reset: None,
+            own_resets: HashMap::default(),
+            handovers: HashMap::default(),
+            adopted: None,
+        };
         let mut schedule = Self { rules: counter.rules, bins: spans.map(bin).collect(), clocks };
         if counter.rules == Rules::Slurm {
             schedule.add_resets(cluster);
             schedule.add_handovers(cluster);
+            schedule.add_readings(cluster, &counter.measure);
         }
         schedule
     }
@@ -215,6 +225,16 @@ impl Schedule {
                     bin.handovers.insert(node, (deleted, parent));
                 }
             }
+        }
+    }
+
+    fn add_readings(&mut self, cluster: &Cluster, measure: &Measure) {
+        for bin in &mut self.bins {
+            let reading = cluster.reading_at(bin.span.to).filter(|reading| reading.at == bin.span.to);
+            bin.adopted = reading.and_then(|reading| match measure {
+                Measure::Rate => Some(reading.raw_usage.clone()),
+                Measure::Tres(name) => reading.tres.get(name).cloned(),
+            });
         }
     }
 
@@ -266,11 +286,16 @@ impl Schedule {
 
     fn carry(&self, mut charges: Vec<Charge>, nodes: usize) -> Ledger {
         let width = self.bins.len();
-        for (index, bin) in self.bins.iter().enumerate().skip(1) {
+        for (index, bin) in self.bins.iter().enumerate() {
             let decay = self.clocks[bin.clock].decay(bin.span.seconds());
-            for node in (0..nodes).filter(|&node| bin.reset_of(node).is_none()) {
+            for node in (0..nodes).filter(|&node| index > 0 && bin.reset_of(node).is_none()) {
                 let heir = bin.handovers.get(&node).map_or(node, |(_, parent)| *parent);
                 charges[heir * width + index].settled += charges[node * width + index - 1].total() * decay;
+            }
+            for (node, count) in bin.adopted.iter().flatten().enumerate() {
+                let charge = &mut charges[node * width + index];
+                charge.fresh = charge.fresh.min(count.max(0.0));
+                charge.settled = count - charge.fresh;
             }
         }
         Ledger { ends: self.bins.iter().map(|bin| bin.span.to).collect(), nodes, charges }

@@ -1,13 +1,16 @@
 //! One file for each question. Each returns a value, and prints nothing.
 
+pub mod audit;
 pub mod backtest;
 pub mod budgets;
 pub mod coverage;
 pub mod data;
 pub mod explain;
+pub mod flaws;
 pub mod job;
 pub mod ledger;
 mod meter;
+pub mod reconcile;
 pub mod report;
 pub mod shares;
 pub mod site_formula;

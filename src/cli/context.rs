@@ -120,6 +120,15 @@ impl Context {
         site_formula::named(name, &self.config.formulas)
     }
 
+    /// Prose that follows a table: after a blank line for people, and on stderr beside CSV and JSON.
+    pub fn comment(&self, text: &str) -> Result<()> {
+        if self.format == Format::Table {
+            return terminal::print_text(&format!("\n{text}"));
+        }
+        terminal::say(text);
+        Ok(())
+    }
+
     /// Prints a table in the chosen format. Only people get the caption.
     pub fn print(&self, caption: &str, table: Table) -> Result<()> {
         if self.format == Format::Table && !caption.is_empty() {

@@ -1,6 +1,7 @@
 //! The command line: one file for each command. Owns the clock, the terminal and the exit codes.
 
 mod args;
+mod audit;
 mod backtest;
 mod budget_args;
 mod budgets;
@@ -12,6 +13,7 @@ mod explain;
 mod import;
 mod ingest;
 mod pull;
+mod reconcile;
 mod report;
 mod shares;
 mod terminal;
@@ -54,6 +56,8 @@ enum Command {
     Usage(usage::Usage),
     Budgets(budgets::Budgets),
     Report(report::Report),
+    Audit(audit::Audit),
+    Reconcile(reconcile::Reconcile),
     Check(check::Check),
 }
 
@@ -70,6 +74,8 @@ impl Command {
             Self::Usage(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
             Self::Report(command) => command.run(context),
+            Self::Audit(command) => command.run(context),
+            Self::Reconcile(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }

@@ -7,6 +7,7 @@ use chrono_tz::Tz;
 use super::Text;
 use super::history::History;
 use super::qos::Qos;
+use super::reading::Reading;
 use super::records::Event;
 use super::settings::Settings;
 use super::time::{Time, Window};
@@ -25,6 +26,8 @@ pub struct Cluster {
     pub sizes: Vec<Event>,
     /// Each `RawUsage=0` that the site has recorded.
     pub usage_resets: Vec<UsageReset>,
+    /// The adopted `sshare` readings, in order of time.
+    pub readings: Vec<Reading>,
 }
 
 /// `RawUsage=0` on one association, which for an account clears all below it.
@@ -35,6 +38,11 @@ pub struct UsageReset {
 }
 
 impl Cluster {
+    /// The reading that usage at `time` starts from.
+    pub fn reading_at(&self, time: Time) -> Option<&Reading> {
+        self.readings.iter().rfind(|reading| reading.at <= time)
+    }
+
     /// The stretches of time over which the cluster had a known count of `tres`, down nodes included.
     /// The latest size stands for the future.
     pub fn capacity(&self, tres: &str) -> impl Iterator<Item = (Window, f64)> {

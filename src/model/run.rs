@@ -186,6 +186,19 @@ pub fn suspensions(text: &str) -> impl Iterator<Item = Window> {
     })
 }
 
+/// The seconds of `span` within `window` in which a run with these `suspensions` was not suspended.
+#[inline]
+pub fn active_seconds(span: Window, window: Window, intervals: &str, suspended_seconds: Option<i64>) -> f64 {
+    let part = span.clip(window);
+    let suspended = if intervals.is_empty() {
+        // sacct gives only the total, which is then spread evenly.
+        suspended_seconds.unwrap_or(0) as f64 * part.seconds() as f64 / span.seconds() as f64
+    } else {
+        suspensions(intervals).map(|interval| interval.clip(part).seconds()).sum::<i64>() as f64
+    };
+    (part.seconds() as f64 - suspended).max(0.0)
+}
+
 trait Fill {
     fn fill(&mut self, _other: &Self) {}
 }

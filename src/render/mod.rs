@@ -1,11 +1,15 @@
 //! Values as tables, prose, pages and charts.
 
+pub mod audit;
 pub mod backtest;
 pub mod budget_sheet;
 pub mod budgets;
 pub mod explain;
+pub mod findings;
+pub mod flaws;
 pub mod number;
 pub mod prose;
+pub mod reconcile;
 pub mod report;
 pub mod shares;
 pub mod table;

@@ -8,7 +8,7 @@ use super::lock::Lock;
 use super::manifest::{self, Entry, Manifest, Table};
 use super::record::Stored;
 use super::transaction::Transaction;
-use super::{GENERATIONS, Store, current_folder, generations};
+use super::{GENERATIONS, Store, current_folder, generations, readings};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
@@ -51,6 +51,12 @@ pub fn check(root: &Path) -> Result<Verdict> {
         path,
         problem: "the manifest does not list it, yet a glob would read it".into(),
         remedy: "remove it, or run `sfair check --repair`".into(),
+    }));
+    faults.extend(readings::verify(root).err().map(|error| Fault {
+        cluster: String::new(),
+        path: format!("../{}", readings::FILE),
+        problem: error.cause,
+        remedy: error.hint.unwrap_or_default(),
     }));
     let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();
     Ok(Verdict { files: store.manifest.files.len(), runs, faults })

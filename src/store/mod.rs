@@ -15,6 +15,7 @@ mod file;
 pub mod lock;
 pub mod manifest;
 pub mod merge;
+pub mod readings;
 mod record;
 mod rollups;
 mod runs;
@@ -96,11 +97,13 @@ impl Store {
         let state = self.state(name)?;
         let mut sizes: Vec<Event> = self.rows_of(name, |entry| entry.kind == record::SIZES)?;
         sizes.sort_by_key(|event| event.start);
+        let roster = Roster::new(self.rows::<Dated<Association>>(name)?);
         Ok(Cluster {
             name: name.to_owned(),
             zone: state.zone,
             as_of: state.as_of,
-            roster: Roster::new(self.rows::<Dated<Association>>(name)?),
+            readings: readings::load(&self.root, name, &roster)?,
+            roster,
             qos: History::group(self.rows::<Dated<Qos>>(name)?, |qos| qos.name.clone()),
             settings: state.settings.clone(),
             sizes,

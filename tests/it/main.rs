@@ -1,6 +1,8 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
+mod audit;
 mod docs;
+mod reconcile;
 mod shares;
 mod support;
 

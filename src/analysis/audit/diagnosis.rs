@@ -1,0 +1,237 @@
+//! Looks for the reason why Slurm's `RawUsage` is not ours.
+
+use foldhash::HashSet;
+
+use super::Cause;
+use super::leeway::Leeway;
+use super::pairing::Pairing;
+use crate::analysis::coverage::Coverage;
+use crate::analysis::data::{Data, Held};
+use crate::analysis::flaws;
+use crate::analysis::shares::Snapshot;
+use crate::model::error::Result;
+use crate::model::time::{Time, Window};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::charge::{Clock, Reset};
+use crate::store::manifest::Table;
+
+/// What is left of a purged history is taken to be at most this many times today's usage, decayed.
+const BUSIEST_PAST: f64 = 100.0;
+/// Billing-seconds too few to show in any sum.
+const NEGLIGIBLE: f64 = 1e-4;
+
+/// The comparison so far.
+pub struct Case<'a> {
+    pub data: &'a Data,
+    pub snapshot: &'a Snapshot<'a>,
+    pub pairing: &'a Pairing<'a>,
+    pub leeway: &'a Leeway,
+    pub rounding: f64,
+    /// By node: the usage is beyond the leeway.
+    pub differs: &'a [bool],
+}
+
+/// One run's part in a node's usage.
+struct Part {
+    job_id: i64,
+    span: Window,
+    /// What is left of its charge.
+    left: f64,
+    /// What would be left at a rate of 1.
+    unit: f64,
+    has_other_weights: bool,
+}
+
+/// The runs behind the nodes that differ.
+struct Evidence {
+    /// By node; those of a deleted association are with its nearest living ancestor.
+    parts: Vec<Vec<Part>>,
+    /// By node, whether or not it differs: the earliest start of a run that still counts.
+    first_starts: Vec<Time>,
+    /// Runs that still count may be missing before this time.
+    missing_before: Option<Time>,
+    clock: Clock,
+    /// The jobs that are open past their time limit.
+    overdue: HashSet<i64>,
+}
+
+impl Case<'_> {
+    /// By node: the cause of each difference, where one is found.
+    pub fn causes(&self) -> Result<Vec<Option<Cause>>> {
+        let tree = &self.snapshot.tree;
+        let mut causes = vec![None; tree.size()];
+        if !self.differs.contains(&true) {
+            return Ok(causes);
+        }
+        let evidence = self.gather()?;
+        let order: Vec<NodeId> = tree.walk().filter(|&node| self.differs[node]).collect();
+        for &node in order.iter().rev() {
+            causes[node] = self.own_cause(node, &evidence);
+        }
+        for &node in order.iter().rev() {
+            self.merge_resets(node, &evidence, &mut causes);
+        }
+        for &node in order.iter().rev() {
+            // An account takes the cause of the child that differs most in the same direction.
+            let weight = |child: NodeId| self.difference(child) * self.difference(node).signum();
+            let children =
+                tree[node].children.iter().copied().filter(|&child| causes[child].is_some() && weight(child) > 0.0);
+            if let Some(child) =
+                children.max_by(|&a, &b| weight(a).total_cmp(&weight(b))).filter(|_| causes[node].is_none())
+            {
+                causes[node] = causes[child].clone();
+            }
+        }
+        Ok(causes)
+    }
+
+    /// Slurm's usage less ours.
+    fn difference(&self, node: NodeId) -> f64 {
+        self.pairing.rows[node].map_or(0.0, |row| row.raw_usage - self.snapshot.raw_usage[node])
+    }
+
+    /// The difference that the node's children do not account for, and by how much that can be out.
+    fn own_difference(&self, node: NodeId) -> (f64, f64) {
+        let children = &self.snapshot.tree[node].children;
+        let below: f64 = children.iter().map(|&child| self.difference(child)).sum();
+        let leeway = self.leeway.below[node].max(self.leeway.above[node]);
+        (self.difference(node) - below, self.rounding * (children.len() + 1) as f64 + leeway)
+    }
+
+    fn gather(&self) -> Result<Evidence> {
+        let (tree, at, settings) = (&self.snapshot.tree, self.snapshot.at, self.snapshot.settings);
+        let clock = Clock::new(settings.half_life, settings.calc_period);
+        let since = super::counted_since(self.snapshot).unwrap_or(Time::DAWN);
+        let heirs: Vec<NodeId> =
+            (0..tree.size()).map(|node| tree.path_up(node).find(|&up| tree[up].live).unwrap_or(Tree::ROOT)).collect();
+        let step = |(parts, first_starts): &mut (Vec<(NodeId, Part)>, Vec<Time>), run: &Held| {
+            let Some(node) = run.node.map(|node| heirs[node]) else { return };
+            first_starts[node] = first_starts[node].min(run.span.from);
+            let (span, rate) = (run.span.clip(Window::new(since, at)), run.kind.rate);
+            let unit =
+                if self.differs[node] { clock.charge_with(run.kind.usage_factors, span, at).total() } else { 0.0 };
+            if unit * (rate.per_second + 1.0) > NEGLIGIBLE {
+                let job_id = run.block.job_id.get(run.row).unwrap_or_default();
+                parts.push((
+                    node,
+                    Part { job_id, span, left: unit * rate.per_second, unit, has_other_weights: rate.is_stored },
+                ));
+            }
+        };
+        let never = || vec![Time::NEVER; tree.size()];
+        let found = self.data.fold(Window::new(since, at), || (Vec::new(), never()), step)?;
+        let mut evidence = Evidence {
+            parts: (0..tree.size()).map(|_| Vec::new()).collect(),
+            first_starts: never(),
+            missing_before: self.missing_before()?.filter(|&start| since < start),
+            overdue: flaws::overdue_runs(self.data, at, 0)?.into_iter().map(|overdue| overdue.job_id).collect(),
+            clock,
+        };
+        for (parts, first_starts) in found {
+            parts.into_iter().for_each(|(node, part)| evidence.parts[node].push(part));
+            evidence.first_starts.iter_mut().zip(first_starts).for_each(|(first, other)| *first = other.min(*first));
+        }
+        Ok(evidence)
+    }
+
+    /// Where stored history starts, unless it starts with the cluster's first job.
+    fn missing_before(&self) -> Result<Option<Time>> {
+        let coverage = Coverage::of(self.data)?;
+        let mut files = self.data.store.files(Table::Jobs, &self.data.cluster.name);
+        let has_first_job = files.any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1));
+        Ok((coverage.is_purged || !has_first_job).then_some(coverage.start))
+    }
+
+    fn own_cause(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {
+        let (parts, (difference, slack)) = (&evidence.parts[node], self.own_difference(node));
+        // Slurm's own rows must add up, or else the figure is simply wrong.
+        let is_alone = self.snapshot.tree[node].parent.is_some_and(|parent| {
+            let (rest, slack) = self.own_difference(parent);
+            self.pairing.rows[parent].is_some() && rest.abs() > slack && (rest + difference).abs() <= slack
+        });
+        if difference.abs() <= slack || is_alone {
+            return None;
+        }
+        let is_overdue = |part: &&Part| part.span.to == self.snapshot.at && evidence.overdue.contains(&part.job_id);
+        let overdue: Vec<&Part> = parts.iter().filter(is_overdue).collect();
+        if difference < 0.0 && -difference <= overdue.iter().map(|part| part.left).sum::<f64>() + slack {
+            return Some(Cause::Runaway { jobs: overdue.iter().map(|part| part.job_id).collect() });
+        }
+        // The stored billing lacks less than 1.
+        let has_other_weights = parts.iter().any(|part| part.has_other_weights);
+        if has_other_weights && difference.abs() <= parts.iter().map(|part| part.unit).sum::<f64>() + slack {
+            return Some(Cause::Weights);
+        }
+        if difference > 0.0 {
+            return self.older_history(node, evidence);
+        }
+        let key = self.snapshot.tree.association(node).key();
+        self.reset_times(node, evidence).filter(|_| !key.user.is_empty()).map(|times| Cause::Reset { key, times })
+    }
+
+    fn older_history(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {
+        let (begins, all) = (evidence.missing_before?, self.snapshot.raw_usage[Tree::ROOT]);
+        let existed = self.snapshot.tree.association(node).created.is_none_or(|created| created <= begins);
+        let can_be_left = BUSIEST_PAST * all * evidence.clock.decay(self.snapshot.at - begins);
+        let is_plausible = all == 0.0 || self.difference(node) <= can_be_left;
+        (existed && is_plausible).then_some(Cause::OlderHistory { begins })
+    }
+
+    /// The times at which a `RawUsage=0` would have left the node's own runs with what Slurm shows.
+    fn reset_times(&self, node: NodeId, evidence: &Evidence) -> Option<Window> {
+        let (at, tree, clock, parts) = (self.snapshot.at, &self.snapshot.tree, &evidence.clock, &evidence.parts[node]);
+        let listed = |node: NodeId| self.pairing.rows[node].map(|row| row.raw_usage);
+        let wanted = listed(node)? - tree[node].children.iter().filter_map(|&child| listed(child)).sum::<f64>();
+        let slack = self.own_difference(node).1;
+        let left = |time: Time| -> f64 {
+            let reset = Reset::manual(time, clock, at);
+            let part_left = |part: &Part| match reset.apply(part.span) {
+                rest if rest == part.span => part.left,
+                rest if rest.seconds() == 0 => 0.0,
+                rest => part.left * clock.charge(rest, at).total() / clock.charge(part.span, at).total(),
+            };
+            parts.iter().map(part_left).sum()
+        };
+        let since = super::counted_since(self.snapshot).unwrap_or(Time::DAWN);
+        // What is left only falls as the time of the reset rises.
+        let first = |is_reached: &dyn Fn(f64) -> bool| {
+            let (mut low, mut high) = (since, at + 1);
+            while low < high {
+                let middle = low + (high - low) / 2;
+                if is_reached(left(middle)) { high = middle } else { low = middle + 1 }
+            }
+            low
+        };
+        let (from, to) = (first(&|left| left <= wanted + slack), first(&|left| left < wanted - slack));
+        // Off a period, the reset can have spared up to a period more of what ran then.
+        let is_off_period = self.leeway.lag[Tree::ROOT] > 0.0 || self.leeway.below[Tree::ROOT] > 0.0;
+        let to = if is_off_period && from <= at { to.max(from + 1) } else { to };
+        (from < to).then_some(Window::new(from, to))
+    }
+
+    /// Where one `RawUsage=0` on an account accounts for all below it, and no single user's does, says so.
+    fn merge_resets(&self, account: NodeId, evidence: &Evidence, causes: &mut [Option<Cause>]) {
+        let tree = &self.snapshot.tree;
+        let (own, slack) = self.own_difference(account);
+        let differing = tree[account].children.iter().filter(|&&child| self.differs[child]).count();
+        if tree.association(account).is_user() || self.difference(account) > 0.0 || (differing < 2 && own >= -slack) {
+            return;
+        }
+        let mut below = vec![account];
+        let mut common = Window::ALWAYS;
+        let mut index = 0;
+        while let Some(&node) = below.get(index) {
+            let times = match &causes[node] {
+                _ if !self.differs[node] => Some(Window::new(Time::DAWN, evidence.first_starts[node])),
+                None | Some(Cause::Reset { .. }) => self.reset_times(node, evidence),
+                Some(_) => None,
+            };
+            let Some(times) = times.map(|times| times.clip(common)).filter(|times| times.seconds() > 0) else { return };
+            common = times;
+            below.extend(&tree[node].children);
+            index += 1;
+        }
+        let cause = Cause::Reset { key: tree.association(account).key(), times: common };
+        below.into_iter().filter(|&node| self.differs[node]).for_each(|node| causes[node] = Some(cause.clone()));
+    }
+}

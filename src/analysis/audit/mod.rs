@@ -1,0 +1,197 @@
+//! Sets our usage and fairshare against `sshare`'s, association by association.
+
+pub mod adopt;
+mod diagnosis;
+mod judge;
+mod leeway;
+mod pairing;
+
+use self::diagnosis::Case;
+use self::judge::Judge;
+use super::data::Data;
+use super::shares::{Snapshot, Timeline};
+use crate::model::association::{AssocKey, Shares};
+use crate::model::error::Result;
+use crate::model::listing::{ShareRow, Sshare};
+use crate::model::time::{Time, Window};
+use crate::model::tree::NodeId;
+use crate::policy::formula::Formula;
+
+/// In rising order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Match,
+    /// It differs, by no more than Slurm itself leaves open.
+    Explained,
+    Mismatch,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cause {
+    /// The calculation period, of this many seconds, did not end at the listing's time.
+    Phase {
+        period: i64,
+    },
+    /// Fair Tree siblings tie, and slurmctld visits them in no set order.
+    Tie,
+    /// Depth-oblivious reads siblings' usage as of whenever it was last asked for.
+    Staleness,
+    /// An unrecorded `RawUsage=0` on `key`, at any of `times`.
+    Reset {
+        key: AssocKey,
+        times: Window,
+    },
+    /// Runs are charged at their stored billing, which the known weights do not give.
+    Weights,
+    /// Slurm counts jobs from before the store begins.
+    OlderHistory {
+        begins: Time,
+    },
+    /// These jobs are open in the database, past their time limit.
+    Runaway {
+        jobs: Vec<i64>,
+    },
+    /// The listing was taken this many seconds after the store's data ends.
+    StaleStore {
+        seconds: i64,
+    },
+    /// No slurm.conf was given.
+    AssumedSettings,
+    Shares {
+        slurm: Shares,
+        ours: Shares,
+    },
+    /// All of Slurm's factors are those of another formula than the settings name.
+    Formula(Formula),
+    /// The usage agrees, but the factor also depends on rows that do not, such as this one.
+    Elsewhere(AssocKey),
+    NotListed,
+    NotStored,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Figures {
+    pub raw_usage: Option<f64>,
+    pub fairshare: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Row {
+    pub key: AssocKey,
+    pub depth: usize,
+    pub slurm: Figures,
+    pub ours: Figures,
+    pub cause: Option<Cause>,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, Clone)]
+pub struct Audit {
+    /// The instant of our figures.
+    pub at: Time,
+    /// The seconds by which the listing is later than the store's data.
+    pub late: i64,
+    /// In the order of `shares`, then those that only the listing has.
+    pub rows: Vec<Row>,
+}
+
+impl Audit {
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.rows.iter().filter(|row| row.verdict == verdict).count()
+    }
+
+    /// The worst of the rows'.
+    pub fn verdict(&self) -> Verdict {
+        self.rows.iter().map(|row| row.verdict).max().unwrap_or(Verdict::Match)
+    }
+}
+
+/// The instant at which to set our figures against a listing: when it was taken, if the store reaches that far.
+pub fn instant(data: &Data, listing: &Sshare) -> Time {
+    listing.taken.map_or(data.cluster.as_of, |taken| taken.min(data.cluster.as_of))
+}
+
+/// Compares `listing` with `snapshot`, which is of the listing's `instant`.
+pub fn audit(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
+    let audit = compare(data, snapshot, listing)?;
+    let due = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, data.cluster.zone).from);
+    match due.filter(|&due| snapshot.at - due < snapshot.settings.calc_period && audit.verdict() == Verdict::Mismatch) {
+        // A reset waits for the end of the calculation period, so Slurm may still show the usage from before it.
+        Some(due) => {
+            let listing = Sshare { taken: Some(snapshot.at + audit.late), ..listing.clone() };
+            let before = compare(data, &Timeline::new(data, &[due - 1], &[])?.snapshot(due - 1), &listing)?;
+            Ok(if before.verdict() == Verdict::Mismatch { audit } else { Audit { late: audit.late, ..before } })
+        }
+        None => Ok(audit),
+    }
+}
+
+/// `u02 in a`, for messages.
+pub fn name_of(key: &AssocKey) -> String {
+    match (key.user.as_str(), key.partition.as_str()) {
+        ("", _) => format!("account {}", key.account),
+        (user, "") => format!("{user} in {}", key.account),
+        (user, partition) => format!("{user} in {} (partition {partition})", key.account),
+    }
+}
+
+/// The last periodic reset or adopted reading, before which no run counts.
+fn counted_since(snapshot: &Snapshot) -> Option<Time> {
+    let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).from);
+    reset.max(snapshot.cluster.reading_at(snapshot.at).map(|reading| reading.at))
+}
+
+fn compare(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
+    let (tree, period) = (&snapshot.tree, snapshot.settings.calc_period);
+    let late = listing.taken.map_or(0, |taken| (taken - snapshot.at).max(0));
+    let pairing = pairing::pair(listing, &data.cluster.name, tree, &snapshot.raw_usage)?;
+    // Beyond two periods, too much can have happened for any bound to mean something.
+    let is_stale = late > 2 * period;
+    let judge = Judge::new(data, snapshot, &pairing, if is_stale { 0 } else { late })?;
+    let differs: Vec<bool> = (0..tree.size()).map(|node| !judge.usage_is_possible(node)).collect();
+    // Under guessed settings or without the latest jobs, any finer diagnosis would be a guess too.
+    let mut causes = if is_stale || snapshot.settings.assumed {
+        vec![None; tree.size()]
+    } else {
+        Case { data, snapshot, pairing: &pairing, leeway: &judge.leeway, rounding: judge.rounding, differs: &differs }
+            .causes()?
+    };
+    let fallback = match late {
+        _ if snapshot.settings.assumed => Some(Cause::AssumedSettings),
+        0 => None,
+        seconds => Some(Cause::StaleStore { seconds }),
+    };
+    let factor_cause = judge.cause_of_factors(&differs)?.or_else(|| fallback.clone());
+    let row = |node: NodeId| {
+        let (verdict, cause) = match judge.verdict(node) {
+            _ if differs[node] => (Verdict::Mismatch, causes[node].take().or_else(|| fallback.clone())),
+            (Verdict::Mismatch, None) => (Verdict::Mismatch, factor_cause.clone()),
+            judged => judged,
+        };
+        let ours = Figures { raw_usage: Some(snapshot.raw_usage[node]), fairshare: judge.standings[node].fairshare };
+        let slurm = pairing.rows[node].map(Figures::listed).unwrap_or_default();
+        Row { key: tree.association(node).key(), depth: tree[node].depth, slurm, ours, cause, verdict }
+    };
+    let rows = tree.walk().map(row).chain(pairing.strangers.iter().map(|row| Row::stranger(row))).collect();
+    Ok(Audit { at: snapshot.at, late, rows })
+}
+
+impl Figures {
+    fn listed(row: &ShareRow) -> Self {
+        Self { raw_usage: Some(row.raw_usage), fairshare: row.fairshare }
+    }
+}
+
+impl Row {
+    fn stranger(row: &ShareRow) -> Self {
+        let partition = row.partition.as_ref().map_or("", |partition| &partition.text);
+        Self {
+            key: AssocKey::new(&row.account.text, &row.user.text, partition),
+            depth: 0,
+            slurm: Figures::listed(row),
+            ours: Figures::default(),
+            cause: Some(Cause::NotStored),
+            verdict: Verdict::Mismatch,
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Settings, limits and shares that do not do what they seem to.
+
+use std::collections::BTreeMap;
+
+use super::data::Data;
+use super::shares::Snapshot;
+use super::spending::{Standing, Survey};
+use crate::model::Text;
+use crate::model::association::Shares;
+use crate::model::budget::{Amount, Grant};
+use crate::model::error::{Error, Result};
+use crate::model::limits::{Limit, Limits};
+use crate::model::run::{self, Run};
+use crate::model::settings::Settings;
+use crate::model::time::{DAY, HOUR, Time, Window};
+use crate::model::tree::{NodeId, Tree};
+use crate::model::tres::{GPU, Tres};
+use crate::policy::formula::Levels;
+
+/// `OverTimeLimit` and a slow epilog keep a healthy job open a little past its limit.
+const GRACE: i64 = 2 * HOUR;
+/// How far back to look for jobs that held GPUs.
+pub const GPU_DAYS: i64 = 30;
+/// By what factor a part of the shares may differ from the part of the budgets.
+const IN_LINE: f64 = 2.0;
+/// Fairshare's part of all priority weights, below which it hardly orders jobs.
+const SLIGHT_WEIGHT: f64 = 0.01;
+/// The limits on time used, which end running jobs when they are reached.
+const LETHAL: [Limit; 3] = [Limit::GrpTRESMins, Limit::GrpWall, Limit::MaxTRESMinsPerJob];
+
+/// What a limit is set on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holder {
+    /// The account itself, or its users.
+    Account(Text),
+    Qos(Text),
+}
+
+/// One limit, with the user that it is set on, if any.
+pub type Setting = (Limit, Text);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Flaw {
+    /// A `GrpTRESMins` whose counter decays. `minutes` is the holder's own, or else that of `user`.
+    DecayingLimit {
+        holder: Holder,
+        user: Text,
+        minutes: Tres,
+        half_life: i64,
+    },
+    UnenforcedLimits {
+        holder: Holder,
+        limits: Vec<Setting>,
+    },
+    /// Limits that end running jobs, for want of `safe`.
+    LethalLimits {
+        holder: Holder,
+        limits: Vec<Setting>,
+    },
+    /// `weight` is `None` under `priority/basic`.
+    WeightlessFairshare {
+        weight: Option<f64>,
+        all_weights: f64,
+    },
+    /// Both parts are among those of the account's siblings that have a budget like its own.
+    SharesOutOfLine {
+        account: Text,
+        tres: Text,
+        of_shares: f64,
+        of_budgets: f64,
+    },
+    /// The config file's budget sheet has a fault, so shares cannot be checked against it.
+    UnreadableBudgets(Error),
+    UnbilledGpus {
+        partition: Text,
+        gpu_seconds: f64,
+    },
+    UsageWithoutShares {
+        account: Text,
+        of_usage: f64,
+    },
+    Runaways {
+        account: Text,
+        runs: Vec<Overdue>,
+    },
+}
+
+/// A run that is open past its time limit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Overdue {
+    pub job_id: i64,
+    pub account: Text,
+    pub cpus: i64,
+    pub seconds: i64,
+}
+
+/// Kind by kind. Those that rest on slurm.conf are left out where it was not given.
+pub fn flaws(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
+    let mut flaws = runaways(data, snapshot.at)?;
+    if !snapshot.settings.assumed {
+        flaws.extend(limits(snapshot));
+        flaws.extend(weightless_fairshare(snapshot));
+    }
+    flaws.extend(unbilled_gpus(data, snapshot)?);
+    flaws.extend(usage_without_shares(snapshot));
+    match &data.budgets.sheet {
+        Some(Err(error)) => flaws.push(Flaw::UnreadableBudgets(error.clone())),
+        _ => flaws.extend(shares_out_of_line(&snapshot.tree, allowances(data, snapshot.at)?)),
+    }
+    Ok(flaws)
+}
+
+/// The runs that at `at` have been open for more than `grace` seconds past their time limit, the longest first.
+pub fn overdue_runs(data: &Data, at: Time, grace: i64) -> Result<Vec<Overdue>> {
+    let at = at.min(data.cluster.as_of);
+    let overdue = |run: Run| {
+        let of_partition = || data.cluster.settings.at(at).partitions.get(&run.partition)?.max_time;
+        let span = Some(Window::new(run.start?, at)).filter(|span| span.seconds() > 0)?;
+        let ran = run::active_seconds(span, span, &run.suspensions, run.suspended_seconds) as i64;
+        let seconds = ran - run.time_limit_seconds.or_else(of_partition)?;
+        (seconds > grace).then_some(Overdue {
+            job_id: run.job_id,
+            cpus: run.cpus.unwrap_or(0),
+            account: run.account,
+            seconds,
+        })
+    };
+    let mut runs: Vec<Overdue> = data.store.open_runs(&data.cluster.name)?.into_iter().filter_map(overdue).collect();
+    runs.sort_by_key(|run| (-run.seconds, run.job_id));
+    Ok(runs)
+}
+
+fn runaways(data: &Data, at: Time) -> Result<Vec<Flaw>> {
+    let mut by_account = BTreeMap::<Text, Vec<Overdue>>::new();
+    for run in overdue_runs(data, at, GRACE)? {
+        by_account.entry(run.account.clone()).or_default().push(run);
+    }
+    Ok(by_account.into_iter().map(|(account, runs)| Flaw::Runaways { account, runs }).collect())
+}
+
+fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
+    let Snapshot { cluster, tree, settings, at, .. } = snapshot;
+    let mut held = BTreeMap::<Holder, Vec<Setting>>::new();
+    let mut decaying = BTreeMap::<Holder, Flaw>::new();
+    let mut note = |holder: Holder, user: &Text, limits: &Limits, decays: bool| {
+        // A limit of 0 holds however the counter falls.
+        let minutes = limits.per_tres(Limit::GrpTRESMins).filter(|minutes| minutes.iter().any(|(_, count)| count > 0));
+        if let Some(minutes) = minutes.filter(|_| decays && settings.half_life > 0).cloned() {
+            let flaw = Flaw::DecayingLimit {
+                holder: holder.clone(),
+                user: user.clone(),
+                minutes,
+                half_life: settings.half_life,
+            };
+            decaying.entry(holder.clone()).or_insert(flaw);
+        }
+        held.entry(holder).or_default().extend(limits.0.keys().map(|&limit| (limit, user.clone())));
+    };
+    for association in
+        tree.walk().map(|node| tree.association(node)).filter(|association| !association.limits.0.is_empty())
+    {
+        note(Holder::Account(association.account.clone()), &association.user, &association.limits, true);
+    }
+    for qos in
+        cluster.qos.values().map(|history| history.at(*at)).filter(|qos| !qos.deleted && !qos.limits.0.is_empty())
+    {
+        note(Holder::Qos(qos.name.clone()), &Text::default(), &qos.limits, !qos.has_flag("NoDecay"));
+    }
+    held.into_iter()
+        .filter_map(|(holder, limits)| enforcement(settings, holder, limits))
+        .chain(decaying.into_values())
+        .collect()
+}
+
+fn enforcement(settings: &Settings, holder: Holder, mut limits: Vec<Setting>) -> Option<Flaw> {
+    if !settings.enforces("limits") {
+        return Some(Flaw::UnenforcedLimits { holder, limits });
+    }
+    limits.retain(|(limit, _)| LETHAL.contains(limit));
+    (!limits.is_empty() && !settings.enforces("safe")).then_some(Flaw::LethalLimits { holder, limits })
+}
+
+fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
+    let weights = &snapshot.settings.priority_weights;
+    let (weight, all_weights) = (weights.get("fairshare").copied().unwrap_or(0.0), weights.values().sum::<f64>());
+    if snapshot.settings.basic_priority {
+        return Some(Flaw::WeightlessFairshare { weight: None, all_weights });
+    }
+    (weight <= SLIGHT_WEIGHT * all_weights).then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
+}
+
+fn unbilled_gpus(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
+    let (partitions, window) = (&snapshot.settings.partitions, Window::new(snapshot.at - GPU_DAYS * DAY, snapshot.at));
+    let has_no_gpus = data.cluster.sizes.last().is_some_and(|size| size.tres.count(GPU) == 0);
+    if partitions.is_empty() || has_no_gpus {
+        return Ok(Vec::new());
+    }
+    let parts = data.fold(window, BTreeMap::<Text, f64>::new, |free, run| {
+        let (tres, name) = (&run.kind.tres, run.block.partition.get(run.row));
+        let mut gpus = tres.iter().map(|(tres, _)| tres).filter(|tres| tres.split(':').next() == Some(GPU)).peekable();
+        let Some(partition) = gpus.peek().and_then(|_| partitions.get(name)) else { return };
+        if gpus.all(|gpu| partition.billing_weights.0.get(gpu).is_none_or(|&weight| weight == 0.0)) {
+            *free.entry(name.into()).or_default() += tres.count(GPU) as f64 * run.active_seconds(window);
+        }
+    })?;
+    let mut free = BTreeMap::<Text, f64>::new();
+    parts.into_iter().flatten().for_each(|(partition, seconds)| *free.entry(partition).or_default() += seconds);
+    let used = free.into_iter().filter(|(_, seconds)| *seconds > 0.0);
+    Ok(used.map(|(partition, gpu_seconds)| Flaw::UnbilledGpus { partition, gpu_seconds }).collect())
+}
+
+fn usage_without_shares(snapshot: &Snapshot) -> Vec<Flaw> {
+    let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
+    let is_flawed =
+        |&node: &NodeId| node != Tree::ROOT && tree.association(node).shares == Shares::Count(0) && usage[node] >= 1.0;
+    let flaw = |node| Flaw::UsageWithoutShares {
+        account: tree.association(node).account.clone(),
+        of_usage: usage[node] / usage[Tree::ROOT],
+    };
+    tree.accounts().filter(is_flawed).map(flaw).collect()
+}
+
+/// An account's budget, in a form that can be set beside others of the same TRES and kind.
+struct Allowance {
+    node: NodeId,
+    tres: Text,
+    is_recurring: bool,
+    /// For each second if it recurs, or else in all.
+    hours: f64,
+}
+
+/// Recurring hours where an account has them, or else those granted once.
+fn allowances(data: &Data, at: Time) -> Result<Vec<Allowance>> {
+    let allowance = |Standing { node, budget, course }: Standing| {
+        let period = course.term.period;
+        let hours = |grant: &Grant| match grant.amount {
+            Amount::Hours(hours) => hours,
+            Amount::OfCapacity(fraction) => {
+                fraction * data.cluster.capacity_seconds(&budget.tres, period) / HOUR as f64
+            }
+        };
+        let once = budget
+            .grants
+            .iter()
+            .filter(|grant| grant.renewal.cycle().is_none() && (grant.start()..grant.end()).contains(&at));
+        let recurring = course.term.allowance.map(|grant| hours(&grant) / period.seconds() as f64);
+        let hours = recurring.unwrap_or_else(|| once.map(hours).sum());
+        Allowance { node, tres: budget.tres.clone(), is_recurring: recurring.is_some(), hours }
+    };
+    Ok(Survey::new(data)?.standings(at).into_iter().map(allowance).collect())
+}
+
+fn shares_out_of_line(tree: &Tree, allowances: Vec<Allowance>) -> Vec<Flaw> {
+    let levels = Levels::new(tree);
+    let mut groups = BTreeMap::<(Option<NodeId>, Text, bool), Vec<(NodeId, f64, f64)>>::new();
+    for Allowance { node, tres, is_recurring, hours } in
+        allowances.into_iter().filter(|allowance| allowance.hours > 0.0)
+    {
+        let part = levels.part[node].map(|part| (node, part, hours));
+        groups.entry((levels.parent[node], tres, is_recurring)).or_default().extend(part);
+    }
+    // With budgets on several TRES, shares can follow only one of them.
+    let mut closest = BTreeMap::<NodeId, (f64, Flaw)>::new();
+    for ((_, tres, _), members) in groups.into_iter().filter(|(_, members)| members.len() > 1) {
+        let (shares, budgets) = members.iter().fold((0.0, 0.0), |sum, member| (sum.0 + member.1, sum.1 + member.2));
+        for (node, part, hours) in members.into_iter().filter(|_| shares > 0.0) {
+            let (of_shares, of_budgets): (f64, f64) = (part / shares, hours / budgets);
+            let factor = (of_shares / of_budgets).max(of_budgets / of_shares);
+            if closest.get(&node).is_none_or(|(other, _)| factor < *other) {
+                let account = tree.association(node).account.clone();
+                closest.insert(
+                    node,
+                    (factor, Flaw::SharesOutOfLine { account, tres: tres.clone(), of_shares, of_budgets }),
+                );
+            }
+        }
+    }
+    closest.into_values().filter(|(factor, _)| *factor > IN_LINE).map(|(_, flaw)| flaw).collect()
+}

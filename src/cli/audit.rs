@@ -1,0 +1,167 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::args::{At, time_flag};
+use super::budget_args::BudgetArgs;
+use super::{Context, Outcome, terminal};
+use crate::analysis::audit::{self, Verdict, adopt};
+use crate::analysis::data::Data;
+use crate::analysis::flaws;
+use crate::analysis::shares::{Snapshot, Timeline};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Finding;
+use crate::model::listing::Sshare;
+use crate::model::time::Time;
+use crate::render::table::Format;
+use crate::render::{self, prose};
+use crate::slurm;
+use crate::source::input::Input;
+use crate::source::sshare;
+use crate::store::lock::Lock;
+use crate::store::readings;
+
+/// Check our figures against sshare, and the cluster's policy against its purpose
+#[derive(Args)]
+#[command(after_help = "\
+Exits 1 if a row is a mismatch or, with --policy, if there is any finding.
+
+Examples:
+  sfair pull && sfair audit
+  sfair audit --sshare monday.txt --at 2026-03-02T09:00
+  sfair audit --policy --format csv
+  sfair audit --adopt")]
+pub struct Audit {
+    /// A saved listing, best of `sshare -a -l -m -P`, taken at --at [default: run sshare now]
+    #[arg(long, value_name = "FILE")]
+    sshare: Option<PathBuf>,
+    #[command(flatten)]
+    at: At,
+    /// List only the policy findings, a row for each
+    #[arg(long, conflicts_with_all = ["sshare", "adopt", "forget"])]
+    policy: bool,
+    /// Keep the listing's usage in the store as the starting point of every later calculation
+    #[arg(long)]
+    adopt: bool,
+    /// Drop the latest adopted reading
+    #[arg(long, conflicts_with_all = ["sshare", "adopt", "at"])]
+    forget: bool,
+    #[command(flatten)]
+    budgets: BudgetArgs,
+}
+
+/// Runs `sshare`. Do so just before a pull, and the store will hold every job that the listing counts.
+pub fn live_listing(cluster: &str) -> Result<Sshare> {
+    let text = slurm::output("sshare", &["-a", "-P", "-M", cluster, "-o", sshare::FORMAT])?;
+    let taken = Some(Time(chrono::Utc::now().timestamp()));
+    Ok(Sshare { taken, ..sshare::parse("sshare's output", &text, cluster)? })
+}
+
+/// Every policy finding at the snapshot's instant.
+pub fn policy_findings(data: &Data, snapshot: &Snapshot) -> Result<Vec<Finding>> {
+    let mut findings: Vec<Finding> =
+        flaws::flaws(data, snapshot)?.iter().map(|flaw| render::flaws::finding(flaw, snapshot.settings)).collect();
+    findings.sort_by(|a, b| b.severity.cmp(&a.severity).then_with(|| a.kind().cmp(b.kind())));
+    Ok(findings)
+}
+
+impl Audit {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let mut data = context.data()?;
+        self.budgets.apply(context, &mut data)?;
+        if self.policy {
+            self.list_findings(context, &data)
+        } else if self.adopt {
+            self.adopt(&data)
+        } else if self.forget {
+            forget(&data)
+        } else {
+            self.compare(context, &data)
+        }
+    }
+
+    /// `--at` dates a listing, live or saved.
+    fn listing(&self, data: &Data) -> Result<Sshare> {
+        let name = &data.cluster.name;
+        let at = time_flag("--at", self.at.at.as_deref(), data.cluster.zone)?;
+        let saved = |path: &Path| {
+            let input = Input::open(path)?;
+            sshare::parse(&input.name.clone(), &input.into_text()?, name)
+        };
+        let live = || {
+            live_listing(name)
+                .map_err(|error| error.hint("give a saved listing with --sshare, or use --policy, which needs none"))
+        };
+        let listing = self.sshare.as_deref().map_or_else(live, saved)?;
+        Ok(Sshare { taken: at.or(listing.taken), ..listing })
+    }
+
+    fn compare(&self, context: &Context, data: &Data) -> Result<Outcome> {
+        let (cluster, listing) = (&data.cluster, self.listing(data)?);
+        let at = audit::instant(data, &listing);
+        let timeline = Timeline::new(data, &[at], &[])?;
+        let snapshot = timeline.snapshot(at);
+        let audit = audit::audit(data, &snapshot, &listing)?;
+        let findings = policy_findings(data, &snapshot)?;
+        terminal::notes(&timeline.notes);
+        let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
+        context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
+        context.comment(&render::audit::commentary(&audit, cluster))?;
+        if !findings.is_empty() {
+            let heading = "Policy findings (`sfair audit --policy` has a row for each)";
+            context.comment(&format!("{heading}\n\n{}", render::findings::digest(&findings)))?;
+        }
+        Ok(Outcome::finding_if(audit.verdict() == Verdict::Mismatch))
+    }
+
+    fn list_findings(&self, context: &Context, data: &Data) -> Result<Outcome> {
+        let at = self.at.resolve(&data.cluster)?;
+        let timeline = Timeline::new(data, &[at], &[])?;
+        let snapshot = timeline.snapshot(at);
+        let findings = policy_findings(data, &snapshot)?;
+        terminal::notes(&timeline.notes);
+        terminal::notes(
+            snapshot.settings.assumed.then_some("limits and weights were not checked, for want of those settings"),
+        );
+        let caption = render::shares::caption(&snapshot);
+        if context.format == Format::Table && findings.is_empty() {
+            terminal::print_text(&format!("No policy findings for {caption}."))?;
+        } else {
+            context.print(
+                &format!("Policy findings for {caption}"),
+                render::findings::table(&findings, &data.cluster.name),
+            )?;
+        }
+        if context.format == Format::Table && !findings.is_empty() {
+            context.comment(&render::findings::digest(&findings))?;
+        }
+        Ok(Outcome::finding_if(!findings.is_empty()))
+    }
+
+    fn adopt(&self, data: &Data) -> Result<Outcome> {
+        let (cluster, listing) = (&data.cluster, self.listing(data)?);
+        let at = listing.taken.ok_or_else(|| {
+            Error::new(format!("{} does not say when it was taken", listing.origin)).hint("give its time with --at")
+        })?;
+        let reading = adopt::reading(cluster, &listing, at)?;
+        readings::adopt(&Lock::acquire(data.store.root())?, cluster, &reading)?;
+        let mut text = format!(
+            "From {} on, usage on {} starts from the figures of {}. Undo: sfair audit --forget",
+            at.spoken(cluster.zone),
+            cluster.name,
+            listing.origin
+        );
+        if at > cluster.as_of {
+            text += "\nThe store's data ends before then, so this takes effect with the next pull.";
+        }
+        terminal::print_text(&prose::wrap(&text)).map(|()| Outcome::Done)
+    }
+}
+
+fn forget(data: &Data) -> Result<Outcome> {
+    let cluster = &data.cluster;
+    let at = readings::forget_latest(&Lock::acquire(data.store.root())?, &cluster.name)?
+        .ok_or_else(|| Error::new(format!("{} has no adopted reading", cluster.name)))?;
+    terminal::print_text(&format!("Dropped the reading of {} for {}.", at.spoken(cluster.zone), cluster.name))?;
+    Ok(Outcome::Done)
+}

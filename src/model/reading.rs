@@ -1,0 +1,16 @@
+//! Slurm's counters at one instant, adopted in place of the history before it.
+
+use std::collections::BTreeMap;
+
+use super::Text;
+use super::time::Time;
+
+/// Each node's own count, without its descendants', indexed by `NodeId`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    pub at: Time,
+    /// In billing-seconds.
+    pub raw_usage: Vec<f64>,
+    /// `GrpTRESRaw`, in seconds. Empty if the listing lacked that column.
+    pub tres: BTreeMap<Text, Vec<f64>>,
+}

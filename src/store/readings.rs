@@ -1,0 +1,135 @@
+//! The adopted `sshare` readings. They lie beside the generations, since no pull can bring them back.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::lock::Lock;
+use super::safe_write;
+use crate::model::Text;
+use crate::model::cluster::Cluster;
+use crate::model::error::{Context, Error, Result};
+use crate::model::reading::Reading;
+use crate::model::time::Time;
+use crate::model::tree::{Roster, Tree};
+
+pub const FILE: &str = "readings.json";
+const FORMAT_VERSION: u64 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+struct File {
+    format_version: u64,
+    /// Each cluster's, in order of time.
+    clusters: BTreeMap<String, Vec<Saved>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    at: Time,
+    tres: Vec<Text>,
+    /// Those with any usage of their own.
+    associations: Vec<Counts>,
+}
+
+/// Slurm's id follows an association through a rename; not every source has it.
+#[derive(Serialize, Deserialize)]
+struct Counts {
+    id: Option<i64>,
+    account: Text,
+    user: Text,
+    partition: Text,
+    raw_usage: f64,
+    /// In the order of the reading's `tres`.
+    tres_seconds: Vec<f64>,
+}
+
+/// A cluster's readings, in order of time.
+pub(super) fn load(root: &Path, cluster: &str, roster: &Roster) -> Result<Vec<Reading>> {
+    let saved = read(root)?.clusters.remove(cluster).unwrap_or_default();
+    Ok(saved.into_iter().map(|saved| saved.resolve(roster)).collect())
+}
+
+/// Adds a reading, in place of any other of the same instant.
+pub fn adopt(lock: &Lock, cluster: &Cluster, reading: &Reading) -> Result<()> {
+    let mut file = read(lock.root())?;
+    let readings = file.clusters.entry(cluster.name.clone()).or_default();
+    readings.retain(|other| other.at != reading.at);
+    readings.push(Saved::new(reading, &cluster.roster));
+    readings.sort_by_key(|saved| saved.at);
+    write(lock, file)
+}
+
+/// Drops a cluster's latest reading, and gives its time.
+pub fn forget_latest(lock: &Lock, cluster: &str) -> Result<Option<Time>> {
+    let mut file = read(lock.root())?;
+    let Some(latest) = file.clusters.get_mut(cluster).and_then(Vec::pop) else { return Ok(None) };
+    write(lock, file).map(|()| Some(latest.at))
+}
+
+pub(super) fn verify(root: &Path) -> Result<()> {
+    read(root).map(drop)
+}
+
+fn read(root: &Path) -> Result<File> {
+    #[derive(Deserialize)]
+    struct Version {
+        format_version: u64,
+    }
+    let path = root.join(FILE);
+    let bytes = match fs::read(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(File::default()),
+        bytes => bytes.context(|| format!("cannot read {}", path.display()))?,
+    };
+    match serde_json::from_slice(&bytes) {
+        Ok(Version { format_version }) if format_version > FORMAT_VERSION => Err(Error::new(format!(
+            "it has format version {format_version}, and this sfair reads up to {FORMAT_VERSION}"
+        ))
+        .at(path.display())
+        .hint("upgrade sfair")),
+        _ => serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(|error| {
+            error.hint("restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`")
+        }),
+    }
+}
+
+fn write(lock: &Lock, file: File) -> Result<()> {
+    let file = File { format_version: FORMAT_VERSION, ..file };
+    safe_write::replace(&lock.root().join(FILE), &serde_json::to_vec(&file).context(|| "cannot encode the reading")?)
+}
+
+impl Saved {
+    fn new(reading: &Reading, roster: &Roster) -> Self {
+        let counts = roster.histories().iter().enumerate().map(|(node, history)| {
+            let association = history.at(reading.at);
+            Counts {
+                id: association.id,
+                account: association.account.clone(),
+                user: association.user.clone(),
+                partition: association.partition.clone(),
+                raw_usage: reading.raw_usage[node],
+                tres_seconds: reading.tres.values().map(|own| own[node]).collect(),
+            }
+        });
+        let is_used = |counts: &Counts| counts.raw_usage != 0.0 || counts.tres_seconds.iter().any(|&own| own != 0.0);
+        Self {
+            at: reading.at,
+            tres: reading.tres.keys().cloned().collect(),
+            associations: counts.filter(is_used).collect(),
+        }
+    }
+
+    fn resolve(self, roster: &Roster) -> Reading {
+        let zeros = vec![0.0; roster.histories().len()];
+        let mut tres = vec![zeros.clone(); self.tres.len()];
+        let mut raw_usage = zeros;
+        for counts in self.associations {
+            let by_name = || roster.payer(&counts.account, &counts.user, &counts.partition);
+            let node = counts.id.and_then(|id| roster.find_id(id)).or_else(by_name).unwrap_or(Tree::ROOT);
+            raw_usage[node] += counts.raw_usage;
+            tres.iter_mut().zip(counts.tres_seconds).for_each(|(own, seconds)| own[node] += seconds);
+        }
+        Reading { at: self.at, raw_usage, tres: self.tres.into_iter().zip(tres).collect() }
+    }
+}

@@ -1,0 +1,1 @@
+//! `audit` against real listings.

@@ -1,0 +1,1 @@
+//! `reconcile` against real reports.
