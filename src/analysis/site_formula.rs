@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polars::prelude::{Column, DataFrame, DataType, Expr, IntoLazy, PolarsError, PolarsResult};
+use polars::prelude::{Column, DataFrame, DataType, Expr, IntoLazy, PolarsError, PolarsResult, col};
 use polars::sql::sql_expr;
 
 use super::shares::Snapshot;
@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::time::HOUR;
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::Formula::{Classic, Slurm};
-use crate::policy::formula::budget::Spending;
+
 use crate::policy::formula::{Formula, Site, Standing};
 
 const TEXTS: [&str; 2] = ["account", "parent"];
@@ -147,7 +147,10 @@ fn compile(expression: &str) -> Result<Expr> {
         Ok(Expr::Alias(_, word)) => {
             Err(Error::new(format!("it does not parse: an operator is missing before '{word}'")))
         }
-        Ok(expr) => Ok(expr),
+        // Names in SQL have no case.
+        Ok(expr) => {
+            Ok(expr.map_expr(|part| if let Expr::Column(name) = &part { col(name.to_lowercase()) } else { part }))
+        }
         Err(error) => Err(Error::new(format!("it does not parse: {}", first_line(&error)))),
     }
 }
@@ -210,8 +213,8 @@ impl<'a> Source<'a> {
             "raw_usage" => each(&|node| Some(snapshot.raw_usage[node])),
             "usage_hours" => each(&|node| Some(snapshot.raw_usage[node] / HOUR as f64)),
             "capacity_hours" => Ok(vec![Some(snapshot.capacity(true) / HOUR as f64); accounts.len()]),
-            "used_hours" => each(&|node| spending(node).map(|spending: &Spending| spending.used_hours)),
-            "budget_hours" => each(&|node| spending(node).map(|spending: &Spending| spending.budget_hours)),
+            "used_hours" => each(&|node| spending(node).map(|spending| spending.used_hours)),
+            "budget_hours" => each(&|node| spending(node).map(|spending| spending.budget_hours)),
             "norm_shares" => working(Slurm, |standing| standing.norm_shares),
             "norm_usage" => working(Slurm, |standing| standing.norm_usage),
             "effective_usage" => working(Slurm, |standing| standing.effective_usage),

@@ -45,7 +45,10 @@ impl<'a> Name<'a> {
     /// Never empty.
     fn ever(self, cluster: &Cluster) -> Result<Vec<NodeId>> {
         let mut found: Vec<_> = everyone(cluster).filter(|(_, known)| known.is_user() == self.user.is_some()).collect();
-        let of_user = |kind: &str| self.user.map_or(kind.to_owned(), |user| format!("{kind} of {user}"));
+        let of_user = |error: Error| match self.user {
+            Some(user) => Error { cause: format!("{} for the user {user}", error.cause), ..error },
+            None => error,
+        };
         narrow(&mut found, "user", self.user, |known| &known.user).map_err(|error| {
             let is_meant = |account: &str| self.user.is_some_and(|user| user.eq_ignore_ascii_case(account));
             match everyone(cluster).find(|(_, known)| is_meant(&known.account)) {
@@ -53,13 +56,13 @@ impl<'a> Name<'a> {
                 None => error,
             }
         })?;
-        narrow(&mut found, &of_user("account"), self.account, |known| &known.account)?;
+        narrow(&mut found, "account", self.account, |known| &known.account).map_err(of_user)?;
         // A job in any other partition is charged to the association that names none.
         let has = |wanted: &str| found.iter().any(|(_, known)| known.partition.eq_ignore_ascii_case(wanted));
         let is_known = |wanted: &str| cluster.settings.last().value.partitions.contains_key(wanted);
         let partition =
             self.partition.map(|wanted| if !has(wanted) && is_known(wanted) && has("") { "" } else { wanted });
-        narrow(&mut found, &of_user("partition"), partition, |known| &known.partition)?;
+        narrow(&mut found, "partition", partition, |known| &known.partition).map_err(of_user)?;
         Ok(found.into_iter().map(|(node, _)| node).collect())
     }
 }

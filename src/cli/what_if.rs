@@ -2,11 +2,17 @@
 
 use clap::Args;
 
+use super::terminal;
 use crate::analysis::data::Data;
 use crate::model::association::Shares;
 use crate::model::error::{Error, Result};
 use crate::model::settings::Weights;
 use crate::model::time::parse_duration;
+use crate::model::{Text, tres};
+use crate::render::prose::duration;
+
+/// The TRES whose names a site does not choose.
+const PLAIN_TRES: [&str; 7] = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING, "energy", "vmem", "pages"];
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "What if (the jobs that ran are replayed, not rescheduled)")]
@@ -36,7 +42,11 @@ impl WhatIf {
     }
 
     fn described(&self) -> Vec<String> {
-        let half_life = self.half_life.iter().map(|text| format!("a half-life of {text}"));
+        // In words, since a bare 14 is minutes to Slurm.
+        let half_life = self.half_life.iter().map(|text| match parse_duration(text) {
+            Ok(seconds @ 1..) => format!("a half-life of {}", duration(seconds as f64)),
+            _ => "no decay".into(),
+        });
         let shares = self.set_shares.iter().map(|text| format!("shares {text}"));
         let weights = self.weights.iter().map(|text| format!("weights {text}"));
         half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()
@@ -78,5 +88,13 @@ fn set_weights(data: &mut Data, text: &str) -> Result<()> {
         .split_once(':')
         .filter(|(name, _)| !name.contains(['=', '/']))
         .ok_or_else(|| Error::new(format!("'{text}' names no partition")).hint("write PARTITION:CPU=1,GRES/gpu=8"))?;
-    data.set_weights(partition.trim(), &Weights::parse(weights.trim_matches('"'))?)
+    let weights = Weights::parse(weights.trim_matches('"'))?;
+    if let Some(name) = weights.0.keys().find(|name| !name.contains('/') && !PLAIN_TRES.contains(&name.as_str())) {
+        return Err(Error::unknown("TRES", name, PLAIN_TRES.into_iter().chain([tres::GPU])));
+    }
+    let sizes = &data.cluster.sizes;
+    let is_absent = |name: &&Text| !sizes.is_empty() && sizes.iter().all(|size| size.tres.count(name) == 0);
+    let absent = weights.0.keys().filter(|name| name.contains('/')).filter(is_absent);
+    terminal::notes(absent.map(|name| format!("--weights: {} has never registered any {name}", data.cluster.name)));
+    data.set_weights(partition.trim(), &weights)
 }

@@ -29,9 +29,12 @@ impl Error {
     /// A name that is not among `known`, with the nearest ones as the hint.
     pub fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let wanted = name.to_lowercase();
+        // Jaro-Winkler alone misses a single slip in a short name, such as u9 for u09.
+        let likeness =
+            |known: &str| strsim::jaro_winkler(&wanted, known) + f64::from(strsim::osa_distance(&wanted, known) <= 1);
         let mut ranked: Vec<(f64, String)> = known
             .into_iter()
-            .map(|known| (strsim::jaro_winkler(&wanted, &known.as_ref().to_lowercase()), known.as_ref().to_owned()))
+            .map(|known| (likeness(&known.as_ref().to_lowercase()), known.as_ref().to_owned()))
             .collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
         ranked.dedup();

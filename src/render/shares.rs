@@ -37,7 +37,8 @@ pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula) -> Result<Table<'a>
         Column::new("raw_usage", "RawUsage (h)", Style::SecondsAsHours),
         Column::new("norm_usage", "NormUsage", Style::Factor)
             .shown_if(standings.iter().any(|row| row.norm_usage.is_some())),
-        Column::new("effective_usage", "EffectvUsage", Style::Factor),
+        Column::new("effective_usage", "EffectvUsage", Style::Factor)
+            .shown_if(standings.iter().any(|row| row.effective_usage.is_some())),
         Column::new("level_fs", "LevelFS", Style::Factor).shown_if(standings.iter().any(|row| row.level_fs.is_some())),
         Column::new("fairshare", "FairShare", Style::Factor),
     ]);

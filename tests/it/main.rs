@@ -2,9 +2,11 @@
 
 mod audit;
 mod docs;
+mod explain;
 mod reconcile;
 mod shares;
 mod support;
+mod what_if;
 
 #[test]
 fn every_test_file_is_part_of_this_binary() {

@@ -8,7 +8,7 @@ use crate::analysis::explain::levels::Level;
 use crate::model::association::Shares;
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, ratio};
-use crate::render::number::{amount, counted};
+use crate::render::number::counted;
 use crate::render::prose::{duration, listed, short};
 
 /// How many jobs the prose names.
@@ -28,6 +28,10 @@ pub(super) fn paragraph(words: &Words) -> String {
 
 /// `cfd has 48.4% of the recent usage within engineering, on a share of 38.1%`
 fn usage_and_share(words: &Words, level: &Level) -> String {
+    format!("{} {}", words.does(level.node, ["have", "has"]), holding(words, level))
+}
+
+fn holding(words: &Words, level: &Level) -> String {
     let whole = match level.within {
         Tree::ROOT if words.survey.basis == Basis::Capacity => "what the cluster could have delivered".into(),
         Tree::ROOT => format!("the cluster's {}", words.usage()),
@@ -35,11 +39,15 @@ fn usage_and_share(words: &Words, level: &Level) -> String {
     };
     let amount = if level.usage > 0.0 { part(level.usage) } else { "none".into() };
     let share = level.share.map(|share| format!(", on a share of {}", part(share))).unwrap_or_default();
-    format!("{} {amount} of {whole}{share}", words.does(level.node, ["have", "has"]))
+    format!("{amount} of {whole}{share}")
 }
 
 fn no_shares(words: &Words, level: &Level) -> String {
-    format!("{} no shares within {}", words.does(level.node, ["have", "has"]), words.name(level.within))
+    if level.within == Tree::ROOT {
+        "no shares".into()
+    } else {
+        format!("no shares within {}", words.name(level.within))
+    }
 }
 
 fn rank(words: &Words, level: &Level) -> String {
@@ -50,22 +58,25 @@ fn rank(words: &Words, level: &Level) -> String {
     if level.ahead == 0 {
         return sentences([rule, format!("{}, and no one is ahead of you.", usage_and_share(words, level))]);
     }
-    let why = match level.multiple() {
-        Some(f64::INFINITY) => format!("{}, which means last there whatever the usage.", no_shares(words, level)),
-        Some(multiple) if multiple < 1.0 && !level.is_tied => {
-            format!("{}. That is within the share, but others have used less of theirs.", usage_and_share(words, level))
-        }
-        _ => format!("{}.", usage_and_share(words, level)),
+    let has = match words.is_you(level.node) {
+        true => "you have".into(),
+        false => format!("What holds you back most is {} as a whole: it has", words.name(level.node)),
     };
-    let lead = match words.is_you(level.node) {
-        true => String::new(),
-        false => format!("What holds you back most is {} as a whole.", words.name(level.node)),
+    let though = match level.multiple() {
+        _ if level.is_tied => "",
+        Some(0.0) => " Others without usage are level with that, but Slurm takes one account at a time.",
+        Some(..1.0) => " That is within the share, but others have used less of theirs.",
+        _ => "",
+    };
+    let why = match level.share {
+        Some(0.0) => format!("{has} {}, which means last whatever the usage.", no_shares(words, level)),
+        _ => format!("{has} {}.{though}", holding(words, level)),
     };
     let others = words.it.levels.iter().filter(|other| other.node != level.node && other.ahead > 0);
     let others: Vec<String> =
         others.map(|other| format!("{} within {}", other.ahead, words.name(other.within))).collect();
     let more = if others.is_empty() { String::new() } else { format!("; you lose another {}", listed(&others)) };
-    sentences([rule, lead, why, format!("This costs you {}{more}.", counted(level.ahead, "place"))])
+    sentences([rule, why, format!("This costs you {}{more}.", counted(level.ahead, "place"))])
 }
 
 fn tie(words: &Words) -> String {
@@ -89,19 +100,24 @@ fn on_parent(words: &Words) -> String {
             && tree.association(user).shares == Shares::Parent
             && tree.fairshare_parent(user) == Some(level.within)
     };
-    match words.survey.users_of(level.within).iter().filter(is_fellow).count() {
-        _ if level.within == Tree::ROOT => String::new(),
-        0 => format!("You use the shares of {within}, so all of its usage counts for you, whoever ran it."),
-        fellows => {
-            format!("You and {} of {within} share one factor, whoever ran the jobs.", counted(fellows, "other user"))
-        }
-    }
+    let fellows: Vec<&NodeId> = words.survey.users_of(level.within).iter().filter(is_fellow).collect();
+    let others = match fellows[..] {
+        _ if level.within == Tree::ROOT => return String::new(),
+        [] => return format!("You use the shares of {within}, so all of its usage counts for you, whoever ran it."),
+        [&only] if words.name(only) != words.name(level.node) => words.name(only),
+        _ => format!("{} of {within}", counted(fellows.len(), "other user")),
+    };
+    format!("You and {others} share one factor, whoever ran the jobs.")
 }
 
 fn halving(words: &Words, level: &Level) -> String {
     let (survey, usage) = (words.survey, &words.survey.snapshot.raw_usage);
     if level.share == Some(0.0) {
-        return format!("{}, and without shares the factor is 0 whatever the usage.", no_shares(words, level));
+        return format!(
+            "{} {}, and without shares the factor is 0 whatever the usage.",
+            words.does(level.node, ["have", "has"]),
+            no_shares(words, level)
+        );
     }
     if usage[Tree::ROOT] == 0.0 {
         return format!("The cluster has no {}, so everyone with shares is level.", words.usage());
@@ -109,7 +125,7 @@ fn halving(words: &Words, level: &Level) -> String {
     let (multiple, dampening) = (survey.multiple(words.it.node), words.settings.dampening);
     let is_only_level = words.it.levels.iter().all(|other| other.node == level.node || other.share.is_none());
     let local = level.multiple().filter(|&local| local > 0.0).map(|local| format!(": {} that share", times(local)));
-    let lead = (!is_only_level).then(|| format!("It is decided mostly within {}.", words.name(level.within)));
+    let lead = (!is_only_level).then(|| format!("It is decided mostly {}.", words.within(level.within)));
     let why = format!("{}{}.", usage_and_share(words, level), local.unwrap_or_default());
     let overall = match survey.formula {
         _ if is_only_level => String::new(),
@@ -194,10 +210,12 @@ pub(super) fn jobs(words: &Words) -> String {
     let has =
         format!("{} {} of {}{weighted}.", words.does(it.payer, ["have", "has"]), words.hours(total), words.usage());
     let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
-    let from = |(_, job): (usize, &Job)| format!("{} from {}", hours(job.left), job_name(words, job));
+    let from = |(index, job): (usize, &Job)| {
+        format!("{} {}from {}", hours(job.left), if index == 0 { "are " } else { "" }, job_name(words, job))
+    };
     let heaviest = match it.jobs {
         [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
-        _ => format!("The most is {}.", listed(&named.map(from).collect::<Vec<_>>())),
+        _ => format!("Of that, {}.", listed(&named.map(from).collect::<Vec<_>>())),
     };
     sentences([none, has, heaviest])
 }
@@ -206,12 +224,16 @@ pub(super) fn jobs(words: &Words) -> String {
 fn job_name(words: &Words, job: &Job) -> String {
     let mut facts = Vec::new();
     let owner = words.survey.tree().association(job.node);
-    facts.extend((!words.is_you(job.node) && owner.is_user()).then(|| owner.user.to_string()));
+    facts.extend((job.node != words.it.payer && owner.is_user()).then(|| owner.user.to_string()));
     let gpus = if job.gpus > 0 { format!(" and {}", counted(job.gpus as usize, "GPU")) } else { String::new() };
     let size = format!("{}{gpus}", counted(job.cpus as usize, "CPU"));
     facts.push(match job.runs {
         1 => format!("{size} for {}", duration(job.seconds as f64)),
-        runs => format!("{} {} of {size}", amount(runs as f64), if job.is_array { "tasks" } else { "runs" }),
+        runs => format!(
+            "{} of {size}, {} in all",
+            counted(runs, if job.is_array { "task" } else { "run" }),
+            duration(job.seconds as f64)
+        ),
     });
     facts.extend(match job.usage_factor {
         1.0 => None,

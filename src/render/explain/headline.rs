@@ -10,7 +10,7 @@ use crate::render::number::{amount, grouped};
 use crate::render::prose::{listed, ordinal, short};
 
 pub(super) fn paragraph(words: &Words) -> String {
-    sentences([factor(words), in_use(words), effect(words), budget(words)])
+    sentences([factor(words), queue(words), in_use(words), budget(words), effect(words)])
 }
 
 pub(super) fn factor(words: &Words) -> String {
@@ -97,7 +97,7 @@ pub(super) fn effect(words: &Words) -> String {
             listed(&others)
         ),
         Some(_) if others.is_empty() => {
-            "Only fairshare sets job priority here. It orders the queue, and never blocks a job.".into()
+            "Only fairshare sets job priority here; it orders the queue, and never blocks a job.".into()
         }
         Some(weight) => format!(
             "Fairshare orders the queue, and never blocks a job. It gives up to {} points of priority here, beside {}.",
@@ -105,6 +105,17 @@ pub(super) fn effect(words: &Words) -> String {
             listed(&others)
         ),
     }
+}
+
+/// A factor alone does not tell who goes first.
+fn queue(words: &Words) -> String {
+    let Some([own, _]) =
+        words.it.places.filter(|_| words.it.association().is_user() && words.survey.basis != Basis::Rank)
+    else {
+        return String::new();
+    };
+    let everyone = grouped(words.survey.users_of(Tree::ROOT).len() as f64, 0);
+    format!("That is {} of {everyone} users.", place(own))
 }
 
 fn factor_name(weight: &str) -> String {
@@ -121,12 +132,11 @@ fn budget(words: &Words) -> String {
     let Some(budget) = words.it.budget.as_ref().filter(|_| words.survey.basis != Basis::Budget) else {
         return String::new();
     };
-    let above = budget.spent_above.map(|up| format!("the budget of {} is used up, though.", words.name(up)));
-    let would = format!(
-        "Measured against that budget (the `budget` formula), your fairshare would be {}.",
-        short(budget.fairshare, 3)
-    );
-    sentences([spent(words, budget), would].into_iter().chain(above))
+    let too = if budget.spending.fraction() < 1.0 { ", though" } else { " too" };
+    let above = budget.spent_above.map(|up| format!("the budget of {} is used up{too}.", words.name(up)));
+    let would =
+        format!("A fairshare that followed the budget (the budget formula) would be {}.", short(budget.fairshare, 3));
+    sentences([spent(words, budget), above.unwrap_or_default(), would])
 }
 
 /// `You have used 50% of your budget: 1,800 of 3,600 CPU-hours remain.`

@@ -57,11 +57,16 @@ impl Charged<'_> {
     fn uncharged(&self) -> String {
         let (run, at) = (self.last(), self.survey.snapshot.at);
         let why = match (run.start, run.end) {
-            (_, Some(end)) if end <= at => format!("it ended ({}) without having held anything", run.state),
+            (start, Some(end))
+                if end <= at && (start.is_none_or(|start| start >= end) || run.tres_alloc.is_empty()) =>
+            {
+                format!("it ended ({}) without having held anything", run.state)
+            }
             (None, None) if !["", "None"].contains(&run.reason.as_str()) => {
                 format!("it has not started (last recorded reason: {})", run.reason)
             }
             (None, None) => "it has not started".into(),
+            (Some(start), _) if start < at => "it is left out, or holds nothing".into(),
             _ => "it had not started by then".into(),
         };
         format!("Job {} has been charged nothing: {why}.", self.id)

@@ -34,7 +34,7 @@ fn reset(words: &Words) -> String {
     let Some(reset) = words.it.forecast.reset else { return String::new() };
     let when = format!("{} at {}", words.date(reset), reset.local(words.survey.snapshot.cluster.zone).format("%H:%M"));
     match words.survey.basis {
-        Basis::Rank => format!("All usage is reset on {when}, and everyone with shares starts level."),
+        Basis::Rank => format!("All usage is reset on {when}, after which past jobs no longer count."),
         _ => format!("It returns to 1 on {when}, when all usage is reset."),
     }
 }
@@ -72,11 +72,21 @@ fn steps(words: &Words) -> String {
     if !forecast.others_run && words.survey.basis != Basis::Capacity {
         return format!("No one else has run in the last {recent}, so there is no pace to give a date by.");
     }
-    if forecast.steps.is_empty() {
+    let cannot_rise =
+        words.survey.formula == Formula::Capacity && words.settings.half_life == 0 && forecast.reset.is_some();
+    if forecast.steps.is_empty() || cannot_rise {
         return String::new();
     }
-    let steps: Vec<String> =
-        forecast.steps.iter().map(|(at, range)| format!("{} on {}", rounded(*range), words.date(*at))).collect();
+    let mut steps: Vec<(String, String)> =
+        forecast.steps.iter().map(|(at, range)| (rounded(*range), words.date(*at))).collect();
+    let now = it.fairshare.map(|factor| [factor; 2]).or(it.places.map(|places| places.map(|place| place.fairshare)));
+    let is_stuck = steps.iter().all(|(factor, _)| Some(factor) == now.map(rounded).as_ref());
+    if is_stuck {
+        steps.drain(..steps.len() - 1);
+    }
+    steps.dedup_by(|later, earlier| later.0 == earlier.0);
+    let still = if is_stuck { "still " } else { "" };
+    let steps: Vec<String> = steps.iter().map(|(factor, date)| format!("{still}{factor} on {date}")).collect();
     let whose = if it.fairshare.is_some() { "it is" } else { "your users have" };
     let assumption = match forecast.milestones.is_empty() {
         true => format!("{} and everyone else keeps their pace of the last {recent}", if_idle(words, forecast.idle)),
@@ -87,7 +97,7 @@ fn steps(words: &Words) -> String {
 
 /// A forecast does not deserve six decimals.
 fn rounded(range: [f64; 2]) -> String {
-    if range[0] < 0.005 { "still below 0.01".into() } else { format!("about {}", span(range, 2)) }
+    if range[0] < 0.005 { "below 0.01".into() } else { format!("about {}", span(range, 2)) }
 }
 
 fn within_share(words: &Words, level: &Level) -> String {

@@ -30,6 +30,10 @@ fn other(words: &Words, versus: &Versus) -> String {
     if is_namesake { super::title(words.survey, versus.other) } else { words.name(versus.other) }
 }
 
+fn member(words: &Words, versus: &Versus, level: &Level) -> String {
+    if level.node == versus.other { other(words, versus) } else { words.name(level.node) }
+}
+
 fn verdict(words: &Words, versus: &Versus) -> String {
     let other = other(words, versus);
     let (Some(order), Some([own, _]), Some(theirs)) = (versus.order, words.it.places, versus.place) else {
@@ -58,16 +62,15 @@ fn verdict(words: &Words, versus: &Versus) -> String {
 }
 
 fn parting(words: &Words, versus: &Versus) -> String {
-    let within = match (words.name(versus.ancestor), versus.fork[0].within) {
-        (ancestor, within) if within == versus.ancestor => ancestor,
-        (ancestor, within) => format!("{ancestor}, whose members compete directly within {}", words.name(within)),
-    };
-    let place = if versus.ancestor == Tree::ROOT {
-        "at the top of the tree, under root".into()
-    } else {
-        format!("within {within}")
-    };
+    let mut place = words.within(versus.ancestor);
+    if versus.fork[0].within != versus.ancestor {
+        place += &format!(", whose members compete directly {}", words.within(versus.fork[0].within));
+    }
+    if versus.ancestor == Tree::ROOT {
+        place += " (root)";
+    }
     let decides = match versus.fork.map(|level| words.survey.tree().association(level.node).is_user()) {
+        _ if versus.fork.iter().any(|level| level.share.is_none()) => "",
         [true, true] => "Your own shares and usage decide this. ",
         [false, false] if words.survey.basis == Basis::Rank => "Your accounts decide this, not your own usage. ",
         _ => "",
@@ -90,7 +93,7 @@ fn table(words: &Words, versus: &Versus) -> Table<'static> {
             Some(multiple) if multiple > 1.0 => "over the share",
             Some(_) => "within the share",
         };
-        let name = if level.node == versus.other { other(words, versus) } else { words.name(level.node) };
+        let name = member(words, versus, level);
         [name, level.share.map_or("parent".into(), part), part(level.usage), verdict.into()].map(Cell::from).into()
     };
     Table::new(columns, versus.fork.iter().map(row).collect::<Vec<_>>())
@@ -111,8 +114,8 @@ fn reason(words: &Words, versus: &Versus) -> String {
         _ => return "The factors come out the same despite that difference.".into(),
     };
     let (first, second) = (&versus.fork[ahead], &versus.fork[1 - ahead]);
-    let name = |level: &Level| if words.is_you(level.node) { "you".into() } else { words.name(level.node) };
-    let has = |level: &Level| words.does(level.node, ["have", "has"]);
+    let name = |level: &Level| if words.is_you(level.node) { "you".into() } else { member(words, versus, level) };
+    let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.node) { "have" } else { "has" });
     let text = match versus.leader {
         None if is_ranked && first.is_tied => "The two are exactly level, and Slurm's order of such accounts is arbitrary.".into(),
         None if is_ranked => "The two are level, and Fair Tree then takes users before accounts, and one account at a time.".into(),

@@ -47,6 +47,15 @@ impl<'a> Words<'a> {
         }
     }
 
+    /// `within cfd`
+    pub fn within(&self, account: NodeId) -> String {
+        if account == Tree::ROOT {
+            "at the top of the account tree".into()
+        } else {
+            format!("within {}", self.name(account))
+        }
+    }
+
     pub fn is_private(&self) -> bool {
         self.voice == Voice::Private
     }

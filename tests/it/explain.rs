@@ -1,0 +1,257 @@
+//! `explain` against what `sshare` printed, and against arithmetic on the stored runs.
+
+use serde_json::Value;
+
+use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
+
+const WEEK: f64 = 7.0 * 86_400.0;
+/// The billing rate of a run in the `fairtree` recordings, and that times its usage factor.
+pub const RATE: &str =
+    "if(partition = 'gpu', cpus * 0.5 + mem_mib / 1024 * 0.125 + gpus * 12.5, cpus + mem_mib / 1024 * 0.25)";
+pub const FACTOR: &str = "case qos when 'high' then 2 when 'low' then 0.5 when 'free' then 0 else 1 end";
+/// Their last snapshot.
+pub const NOW: i64 = 1_775_556_000;
+
+/// SQL for what is left of a second of a run at `NOW`, summed over the run, were decay continuous.
+pub fn decayed(half_life: f64) -> String {
+    let rate = 0.693 / half_life;
+    let left = |time: &str| format!("exp({rate:e} * (coalesce(epoch({time}), {NOW}) - {NOW}))");
+    format!("({} - {}) / {rate:e}", left("\"end\""), left("start"))
+}
+
+fn explain(sandbox: &Sandbox, what: &str) -> Value {
+    sandbox.run(&format!("explain {what} --format json")).ok().json()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+#[test]
+fn every_user_is_explained_with_the_numbers_of_sshare() {
+    for recording in ["fairtree-22.05", "monthly-26.05", "budgets-26.05", "churn-22.05"].map(Recording::named) {
+        let (sandbox, sshare) = (recording.imported(), recording.file(recording.last(), "sshare.psv"));
+        let mut users = psv(&std::fs::read_to_string(sshare).unwrap());
+        users.retain(|user| !user["User"].is_empty());
+        let factors: Vec<f64> = users.iter().map(|user| user["FairShare"].parse().unwrap()).collect();
+        for (user, &factor) in users.iter().zip(&factors) {
+            let all = explain(&sandbox, &user["User"]);
+            let count = users.iter().filter(|other| other["User"] == user["User"]).count();
+            assert_eq!(list(&all["associations"]).len(), count);
+            let ours =
+                row(list(&all["associations"]), &[("account", &user["Account"]), ("partition", &user["Partition"])]);
+            assert_near(&ours["fairshare"], factor, if all["formula"] == "depth-oblivious" { 2e-3 } else { 1e-6 });
+            assert_near(&ours["raw_usage"], user["RawUsage"].parse().unwrap(), 1.0);
+            let text = all["text"].as_str().unwrap();
+            assert!(text.contains(&format!("{:.6}", number(&ours["fairshare"]))), "{text}");
+            assert!(!["NaN", "inf", "LevelFS", "billing-seconds"].iter().any(|word| text.contains(word)), "{text}");
+            if all["formula"] == "fair-tree" {
+                let ahead = factors.iter().filter(|&&other| other > factor).count();
+                let lost: f64 = list(&ours["levels"]).iter().map(|level| number(&level["places_lost"])).sum();
+                assert_eq!((number(&ours["place"]), lost), (ahead as f64 + 1.0, ahead as f64), "{text}");
+                assert_near(
+                    &list(&ours["levels"]).last().unwrap()["usage"],
+                    user["EffectvUsage"].parse().unwrap(),
+                    1e-6,
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn half_a_budget_and_a_factor_of_zero_are_reconciled() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    for who in ["u01", "u02", "--account p-climate"] {
+        let question = format!("{who} --at 2026-03-03T12:00");
+        assert_eq!(explain(&sandbox, &question)["decided_at"], "root");
+        // 1,800 hours at a share of 36/1153 give 0.5 in a total of 57,650, and 0.1 in that over log2(10).
+        sandbox.run(&format!("explain {question}")).ok().says(&[
+            "fairshare is 0.000000",
+            "not with your budget",
+            "1,800 of 3,600 CPU-hours remain",
+            "would be 0.75",
+            "share of 3.1%: 26 times",
+            "All of it is from job 78 (u01, 40 CPUs for 45 hours)",
+            "It returns to 1 on 1 April",
+            "17,354 CPU-hours, and 0.5 at 57,650",
+        ]);
+    }
+    sandbox
+        .run("explain u11 --at 2026-03-01T00:00 --formula budget")
+        .ok()
+        .says(&["would be 1.000000", "itself uses the classic"]);
+}
+
+#[test]
+fn a_budget_is_named_in_its_own_unit_and_a_faulty_sheet_stops_nothing() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    sandbox.write("gpu.csv", "account,tres,hours\nengineering,gpu,100000\n");
+    sandbox.run("explain u09 --budgets gpu.csv").ok().says(&["engineering has used", "of 100,000 GPU-hours remain"]);
+    sandbox.write("sfair.toml", "budgets = 'missing.csv'");
+    sandbox.run("explain u09").ok().says(&["0.285714"]).notes(&["missing.csv"]);
+    sandbox.run("explain u09 --formula budget").refused(&["missing.csv"]);
+}
+
+#[test]
+fn the_deciding_level_is_named_whatever_the_shares() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let cases: [(&str, &str, &[&str]); 9] = [
+        ("u09", "root", &["16th of 21", "engineering as a whole", "58.4%", "share of 5.9%", "13 places"]),
+        (
+            "u09 --set-shares engineering=1000,science=0,idle-a=0,idle-b=0,root@root=0,cfd=400",
+            "engineering",
+            &["robotics"],
+        ),
+        ("u13", "root", &["no shares", "Waiting will not change that"]),
+        ("u14", "root", &["joint 1st", "no one is ahead of you"]),
+        ("u06", "root", &["2 other users of genomics share one factor", "no recent usage yourself"]),
+        ("u13 --set-shares science=0", "root", &["exactly level with another account"]),
+        ("u12 --formula classic", "cfd", &["no shares within cfd", "the factor is 0"]),
+        ("--account cfd", "root", &["0.095238 to 0.238095: 17th to 20th of 21"]),
+        ("--account passthrough", "root", &["compete directly within engineering"]),
+    ];
+    for (question, decided_at, words) in cases {
+        assert_eq!(explain(&sandbox, question)["decided_at"], decided_at, "{question}");
+        sandbox.run(&format!("explain {question}")).ok().says(words);
+    }
+    assert_eq!(explain(&sandbox, "--account cfd")["fairshare"], Value::Null);
+    assert_eq!(explain(&sandbox, "u01")["account"], "physics", "the default account comes first");
+    assert_eq!(list(&explain(&sandbox, "u11 --partition gpu")["associations"]).len(), 1);
+    // In sshare, b and b1 are under their shares, and u03 has most of b1's usage.
+    assert_eq!(explain(&Recording::named("churn-26.05").imported(), "u03")["decided_at"], "b1");
+}
+
+#[test]
+fn two_users_part_at_their_nearest_common_ancestor() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let cases = [
+        ("u09 --vs u12", "engineering", "asker"),
+        ("u12 --vs u09", "engineering", "other"),
+        ("u09 --vs u10", "robotics", "other"),
+        ("u09 --vs u08", "passthrough", "other"),
+        ("u09 --vs u01", "root", "other"),
+        ("u09 --vs u01@cfd", "engineering", "asker"),
+        ("u04 --vs u05", "genomics", "neither"),
+        ("u14 --vs u16", "root", "neither"),
+    ];
+    for (question, ancestor, first) in cases {
+        let answer = explain(&sandbox, question);
+        assert_eq!([&answer["decided_at"], &answer["vs"]["first"]], [ancestor, first], "{question}");
+    }
+    // In sshare, cfd has 12,470,714 and robotics 8,906,955 on equal shares: 990 hours apart.
+    let ran = sandbox.run("explain u09 --vs u12").ok().says(&["990 billing-hours", "Only fairshare sets job priority"]);
+    assert!(ran.stdout.lines().nth(2).unwrap().starts_with("u12 does not go before you"), "{}", ran.stdout);
+}
+
+#[test]
+fn the_other_priority_factors_are_named() {
+    let recording = Recording::named("fairtree-26.05");
+    let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();
+    let cases = [
+        (
+            "PriorityWeightFairshare=500\nPriorityWeightAge=1000\nPriorityWeightQOS=20",
+            "500 points of priority here, beside time in the queue (1,000) and QOS (20)",
+        ),
+        ("PriorityWeightAge=1000", "no weight in job priority here"),
+    ];
+    for (weights, words) in cases {
+        let (sandbox, dump) = (Sandbox::new(), recording.file(recording.last(), "slurm_acct_db.sql.gz"));
+        sandbox.write("slurm.conf", conf.replace("PriorityWeightFairshare=100000", weights));
+        sandbox.run(&format!("import dump '{}' --slurm-conf slurm.conf", dump.display())).ok();
+        sandbox.run("explain u09 --vs u12").ok().says(&[words]);
+    }
+}
+
+#[test]
+fn the_heaviest_jobs_are_those_that_duckdb_finds() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let expected = sandbox.duckdb(&format!(
+        "select coalesce(array_job_id, job_id) id, sum({RATE} * {FACTOR} * {}) kept from jobs
+         where account in ('cfd', 'passthrough', 'robotics') and start is not null group by 1 order by 2 desc limit 10",
+        decayed(WEEK)
+    ));
+    let ours = explain(&sandbox, "--account engineering");
+    assert_eq!(list(&ours["jobs"]).len(), 10);
+    for (job, expected) in list(&ours["jobs"]).iter().zip(&expected) {
+        assert_eq!(job["job_id"], expected["id"]);
+        assert_near(&job["raw_usage"], number(&expected["kept"]), 1e-3 * number(&expected["kept"]));
+    }
+}
+
+#[test]
+fn a_forecast_holds_when_its_assumption_is_played_out() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let recent = format!("greatest(0, coalesce(epoch(\"end\"), {NOW}) - greatest(epoch(start), {NOW} - {WEEK}))");
+    let others = sandbox.duckdb(&format!(
+        "select sum({RATE} * {FACTOR} * {recent}) / {WEEK} pace from jobs
+         where account not in ('cfd', 'passthrough', 'robotics') and start is not null"
+    ));
+    // engineering's usage and the root's, from sshare, stepped an hour at a time until it is within its 1 share of 17.
+    let (mut own, mut total, mut hours, decay) = (25_791_925.0, 44_198_009.0, 0, (-0.693 * 3600.0 / WEEK).exp());
+    while own / total > 1.0 / 17.0 {
+        (own, total, hours) = (own * decay, total * decay + 3600.0 * number(&others[0]["pace"]), hours + 1);
+    }
+    let forecast = &explain(&sandbox, "--account engineering")["forecast"];
+    let date = chrono::DateTime::parse_from_rfc3339(forecast["within_share"].as_str().unwrap()).unwrap();
+    assert!((date.timestamp() - NOW - 3600 * hours).abs() <= 7200, "{date} is not {hours} hours on");
+    // By then only the six users without usage, and none of science's seven, are ahead of its best.
+    assert_near(&forecast["steps"][1]["highest_fairshare"], 15.0 / 21.0, 1e-9);
+    sandbox.run("explain u09").ok().says(&["but so does everyone's", "keeps their pace of the last 7 days"]);
+}
+
+#[test]
+fn a_job_is_charged_its_weights_usage_factor_and_suspension() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    // Suspended, an array at double the price, one of its tasks, and a requeued job.
+    for (id, filter) in [
+        ("214", "job_id = 214"),
+        ("192", "array_job_id = 192"),
+        ("192_2", "job_label = '192_2'"),
+        ("31", "job_id = 31"),
+    ] {
+        let expected = &sandbox.duckdb(&format!(
+            "select count(*) runs, sum({RATE} * {FACTOR} * (epoch(\"end\") - epoch(start))) charged,
+             sum({RATE} * {FACTOR} * {}) kept from jobs where {filter}",
+            decayed(WEEK)
+        ))[0];
+        let ours = explain(&sandbox, &format!("--job {id}"));
+        assert_eq!(list(&ours["runs"]).len(), expected["runs"]);
+        assert_near(&ours["charged"], number(&expected["charged"]), 1e-3);
+        assert_near(&ours["raw_usage"], number(&expected["kept"]), 1e-3 * number(&expected["kept"]));
+    }
+    // From 11:00:26 to 14:07:20, by the recording's log of what the admin did.
+    assert_near(&explain(&sandbox, "--job 214")["runs"][0]["suspended_seconds"], 11_214.0, 2.0);
+    sandbox.run("explain --job 214").ok().says(&["suspended for 3.1 hours", "mem (GiB) 19.53 0.25 4.88"]);
+    sandbox.run("explain --job 214 --at 2026-03-25").ok().says(&["charged nothing"]);
+}
+
+#[test]
+fn a_reset_takes_a_job_out_of_the_usage() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    sandbox.run("explain --job 1").ok().says(&["nothing counts any more", "reset since it ran"]);
+    // u11's only job has all of the RawUsage that sshare shows.
+    let id = &sandbox.duckdb("select job_id from jobs where \"user\" = 'u11'")[0]["job_id"];
+    assert_near(&explain(&sandbox, &format!("--job {id}"))["raw_usage"], 460_928.0, 1.0);
+}
+
+#[test]
+fn unknown_names_get_the_nearest() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    let cases: [(&str, &[&str]); 10] = [
+        ("u5", &["unknown user 'u5'", "names are u05"]),
+        ("b1", &["--account b1"]),
+        ("--account b3", &["unknown account 'b3'", "b1"]),
+        ("u01 --account b1", &["unknown account 'b1' for the user u01", "names are a"]),
+        ("u01 --vs u99", &["--vs", "unknown user"]),
+        ("u01 --vs u01", &["own association"]),
+        ("u01 --formula clasic", &["names are classic"]),
+        ("u06", &["deleted", "--at"]),
+        ("--job 99999", &["no job 99999"]),
+        ("--job x", &["not a job id"]),
+    ];
+    for (question, words) in cases {
+        sandbox.run(&format!("explain {question}")).refused(words);
+    }
+    sandbox.run("explain U06 --at 2026-06-03").ok().says(&["u06 (b2)"]);
+}
