@@ -18,6 +18,8 @@ pub struct Config {
     /// The budget sheet.
     pub budgets: Option<PathBuf>,
     pub budget_period: Option<String>,
+    /// The folder of the users' private files, which `me` reads where the store is closed to them.
+    pub me_dir: Option<PathBuf>,
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
     #[serde(rename = "database")]
@@ -108,7 +110,9 @@ impl Config {
             .values_mut()
             .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
         let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
-        for path in config.store.iter_mut().chain(&mut config.budgets).chain(secrets).chain(confs) {
+        for path in
+            config.store.iter_mut().chain(&mut config.budgets).chain(&mut config.me_dir).chain(secrets).chain(confs)
+        {
             *path = folder.join(&path);
         }
         Ok(config)

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 
-use super::data::Data;
-use super::ledger::{Counter, Ledger, Measure, Rules};
+use super::data::{Data, Held};
+use super::ledger::{Counter, Ledger, Measure, Rules, Tallied};
 use super::spending::{Books, Gap, Page, Standing, Survey, hours, own_limit};
 use crate::model::Text;
 use crate::model::budget::Renewal;
@@ -134,6 +134,18 @@ impl Balance {
 
 /// Every budget of a cluster at `at`.
 pub fn statement(data: &Data, at: Time, detail: Detail) -> Result<Statement> {
+    statement_beside(data, at, detail, &[], || (), |(), _, _| {}).map(|(statement, _)| statement)
+}
+
+/// As `statement`, and in the same scan does what `ledger::tally_beside` does for `more`.
+pub fn statement_beside<A: Send>(
+    data: &Data,
+    at: Time,
+    detail: Detail,
+    more: &[Counter],
+    begin: impl Fn() -> A + Sync,
+    step: impl Fn(&mut A, &Held, NodeId) + Sync,
+) -> Result<(Statement, Tallied<A>)> {
     let (cluster, mut survey) = (&data.cluster, Survey::new(data)?);
     let standings = survey.standings(at);
     for standing in &standings {
@@ -145,8 +157,9 @@ pub fn statement(data: &Data, at: Time, detail: Detail) -> Result<Statement> {
     let names: BTreeSet<Text> = standings.iter().map(|standing| standing.budget.tres.clone()).collect();
     let counter =
         |tres: &Text| Counter { measure: Measure::Tres(tres.clone()), rules: Rules::Slurm, instants: vec![at] };
-    let counters: Vec<Counter> = names.iter().map(counter).collect();
-    let (books, (ledgers, doubts, _)) = survey.scan(&counters, || (), |(), _, _| {})?;
+    let counters: Vec<Counter> = names.iter().map(counter).chain(more.iter().cloned()).collect();
+    let (books, (mut ledgers, doubts, beside)) = survey.scan(&counters, begin, step)?;
+    let tallied = (ledgers.split_off(names.len()), doubts, beside);
 
     let tree = cluster.roster.tree_at(at);
     let mut balances: Vec<Balance> = ends.into_iter().flat_map(|end| closed_at(&books, end)).collect();
@@ -162,7 +175,7 @@ pub fn statement(data: &Data, at: Time, detail: Detail) -> Result<Statement> {
     notes.extend(books.survey.notes(at));
     let sheet = books.survey.sheet.map(|sheet| sheet.name.clone());
     let (is_enforced, counter_decays) = (is_enforced(data, at), cluster.settings.at(at).half_life > 0);
-    Ok(Statement {
+    let statement = Statement {
         cluster: cluster.name.clone(),
         zone: cluster.zone,
         at,
@@ -171,7 +184,8 @@ pub fn statement(data: &Data, at: Time, detail: Detail) -> Result<Statement> {
         counter_decays,
         balances,
         notes,
-    })
+    };
+    Ok((statement, tallied))
 }
 
 /// The start of the time in which this period's use is counted.

@@ -284,7 +284,13 @@ impl Schedule {
         left * run.kind.rate.per_second
     }
 
-    fn carry(&self, mut charges: Vec<Charge>, nodes: usize) -> Ledger {
+    /// The number of bins.
+    pub fn width(&self) -> usize {
+        self.bins.len()
+    }
+
+    /// `charges` are by payer, then by bin.
+    pub fn carry(&self, mut charges: Vec<Charge>, nodes: usize) -> Ledger {
         let width = self.bins.len();
         for (index, bin) in self.bins.iter().enumerate() {
             let decay = self.clocks[bin.clock].decay(bin.span.seconds());

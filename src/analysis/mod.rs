@@ -9,6 +9,8 @@ pub mod explain;
 pub mod flaws;
 pub mod job;
 pub mod ledger;
+pub mod limits;
+pub mod me;
 mod meter;
 pub mod reconcile;
 pub mod report;

@@ -85,6 +85,11 @@ impl<'a> Timeline<'a> {
         Ok((timeline, beside))
     }
 
+    /// From a ledger of raw usage that another question's scan has filled. It has no budgets.
+    pub fn of_raw_usage(cluster: &'a Cluster, raw_usage: Ledger, doubts: Doubts) -> Self {
+        Self { cluster, raw_usage, budgets: None, doubts, notes: Vec::new() }
+    }
+
     /// `at` must be one of the instants that were scanned for.
     pub fn snapshot(&self, at: Time) -> Snapshot<'a> {
         let tree = self.cluster.roster.tree_at(at);

@@ -1,6 +1,6 @@
 use clap::Args;
 
-use super::{Context, Outcome, terminal};
+use super::{Context, Outcome, privacy, terminal};
 use crate::model::error::Result;
 use crate::render::number::counted;
 use crate::render::table::{Column, Format, Table};
@@ -32,6 +32,9 @@ impl Check {
             };
             terminal::notes(dropped.iter().map(note));
             verdict = check::check(&context.store_path)?;
+        }
+        if let Ok(store) = context.store() {
+            terminal::notes(store.cluster_names().filter_map(|cluster| privacy::warning(&store, cluster)));
         }
         let outcome = Outcome::finding_if(!verdict.faults.is_empty());
         if context.format != Format::Table {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::args::At;
 use super::budget_args::BudgetArgs;
+use super::pending::Found;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::data::Data;
@@ -44,7 +45,7 @@ pub struct Explain {
     /// Say why this other user goes first, or does not
     #[arg(long, value_name = "USER[@ACCOUNT]", requires = "user")]
     vs: Option<String>,
-    /// Show what a job was charged instead: 123, or 123_4 for an array's task
+    /// Show what a job was charged, or why it is pending: 123, or 123_4 for an array's task
     #[arg(long, value_name = "ID", conflicts_with_all = ["user", "account", "partition", "vs"])]
     job: Option<String>,
     #[command(flatten)]
@@ -102,14 +103,27 @@ impl Explain {
 
     fn job(&self, question: &Question, id: &str) -> Result<Outcome> {
         let Question { data, at, .. } = *question;
-        let runs = job::find(data, id)?;
+        let found = Found::new(data, id, at)?;
+        let (why, runs) = (found.why_pending(data, at)?, found.runs);
         let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
         let payer: Option<NodeId> = job::payer(&data.cluster, &runs).filter(|&node| tree[node].live);
         let survey = Survey::of(data, at, &question.formula, &tree, payer.as_slice())?;
         let payer = payer.map(|node| survey.explain(node)).transpose()?;
         let charged = Charged { id, survey: &survey, runs: &runs, bills: &bills, payer: payer.as_ref() };
         let text = self.text(question, &survey, &charged.title(), &charged.text(), payer.as_ref())?;
-        question.print(&survey, &text, &json::of_job(&charged, &text), charged.table(bills.iter().collect()))
+        let Some(why) = why else {
+            return question.print(
+                &survey,
+                &text,
+                &json::of_job(&charged, &text),
+                charged.table(bills.iter().collect()),
+            );
+        };
+        // A requeued job, or an array, can have been charged already.
+        let has_run = runs.iter().any(|run| run.start.is_some_and(|start| start <= at));
+        let text = if has_run { format!("{}\n\n{text}", why.text) } else { why.text };
+        let object = json::merged([json::of_job(&charged, &text), why.object]);
+        question.print(&survey, &text, &object, why.table).map(|_| why.outcome)
     }
 
     /// `body` under its heading. A what-if is set against things as they are, which takes a second scan.

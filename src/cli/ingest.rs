@@ -161,6 +161,7 @@ impl<'a> Ingest<'a> {
         for merged in &mut clusters {
             let assumptions = self.assumptions(&store, &merged.cluster, &defaulted[&merged.cluster])?;
             merged.notes.extend(assumptions);
+            merged.notes.extend(super::privacy::warning(&store, &merged.cluster));
         }
         Ok(Written { store, clusters })
     }

@@ -10,8 +10,13 @@ mod compare;
 mod context;
 mod demo;
 mod explain;
+mod fits;
 mod import;
 mod ingest;
+mod limits;
+mod me;
+mod pending;
+mod privacy;
 mod pull;
 mod reconcile;
 mod report;
@@ -58,6 +63,9 @@ enum Command {
     Report(report::Report),
     Audit(audit::Audit),
     Reconcile(reconcile::Reconcile),
+    Me(me::Me),
+    Limits(limits::Limits),
+    Fits(fits::Fits),
     Check(check::Check),
 }
 
@@ -76,6 +84,9 @@ impl Command {
             Self::Report(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Reconcile(command) => command.run(context),
+            Self::Me(command) => command.run(context),
+            Self::Limits(command) => command.run(context),
+            Self::Fits(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }

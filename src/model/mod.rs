@@ -2,6 +2,7 @@
 
 pub mod association;
 pub mod budget;
+pub mod card;
 pub mod cluster;
 pub mod delivery;
 pub mod edit;

@@ -4,4 +4,5 @@ pub mod billing;
 pub mod budget;
 pub mod charge;
 pub mod formula;
+pub mod limits;
 pub mod replay;

@@ -85,6 +85,11 @@ pub fn table(statements: &[Statement]) -> Table<'_> {
     Table::new(columns(statements), rows)
 }
 
+/// Some of one statement's balances.
+pub fn table_of<'a>(statement: &'a Statement, balances: Vec<&'a Balance>) -> Table<'a> {
+    Table::new(columns(std::slice::from_ref(statement)), balances.into_iter().map(|row| cells(statement, row)))
+}
+
 fn cells(statement: &Statement, row: &Balance) -> Vec<Cell> {
     let time = |time: Option<Time>| Cell::from(time.map(|time| Cell::time(time, statement.zone)));
     let date = |time: Option<Time>| Cell::from(time.map(|time| time.date(statement.zone).to_string()));

@@ -7,6 +7,8 @@ pub mod budgets;
 pub mod explain;
 pub mod findings;
 pub mod flaws;
+pub mod limits;
+pub mod me;
 pub mod number;
 pub mod prose;
 pub mod reconcile;

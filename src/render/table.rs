@@ -211,6 +211,13 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// The rows as JSON has them, to be part of a larger object.
+    pub fn into_objects(self) -> Vec<serde_json::Value> {
+        let Self { columns, rows } = self.named_columns();
+        let field = |(column, cell): (&Column, Cell)| (column.name.clone(), serde_json::json!(cell));
+        rows.map(|row| serde_json::Value::Object(columns.iter().zip(row).map(field).collect())).collect()
+    }
+
     fn named_columns(mut self) -> Self {
         let is_named: Vec<bool> = self.columns.iter().map(|column| !column.name.is_empty()).collect();
         if !is_named.contains(&false) {

@@ -3,6 +3,8 @@
 pub mod budgets;
 mod columns;
 pub mod input;
+pub mod sbatch;
+pub mod scontrol_job;
 pub mod sheet;
 pub mod slurm_conf;
 pub mod slurm_nodes;

@@ -69,7 +69,7 @@ pub fn table(survey: &Survey, all: &[Explanation], versus: Option<&Versus>) -> T
     Table::new(columns, rows).of_cluster(&survey.snapshot.cluster.name)
 }
 
-fn merged<const N: usize>(objects: [Value; N]) -> Value {
+pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
     let fields = |object| if let Value::Object(fields) = object { fields } else { Map::new() };
     Value::Object(objects.into_iter().flat_map(fields).collect())
 }

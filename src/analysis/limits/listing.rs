@@ -1,0 +1,123 @@
+//! The limits of an association, under each QOS and in each partition that it can use.
+
+use crate::model::Text;
+use crate::model::limits::Limit;
+use crate::model::tree::NodeId;
+use crate::policy::limits::counters::{Gauge, Scope};
+use crate::policy::limits::rules::{Rule, Source};
+use crate::policy::limits::{Controller, Route};
+
+/// One limit, and where it is in force.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Line {
+    /// Empty if it holds in every partition that has no line to replace it.
+    pub partition: Text,
+    pub qos: Vec<Text>,
+    pub rule: Rule,
+    pub used: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listing {
+    pub node: NodeId,
+    pub qos: Vec<Text>,
+    pub default_qos: Text,
+    pub lines: Vec<Line>,
+}
+
+impl Listing {
+    /// For an account, the lines are its `Grp` limits, those above it, and what its users inherit.
+    pub fn new(controller: &Controller, node: NodeId) -> Self {
+        let association = controller.tree.association(node);
+        let mut listing = Self { node, qos: Vec::new(), default_qos: controller.default_qos(node), lines: Vec::new() };
+        // A partition for which the user has an association of its own is listed there.
+        let is_served =
+            |name: &&Text| controller.association(&association.user, &association.account, name) == Some(node);
+        let further: Vec<&Text> = controller
+            .settings
+            .partitions
+            .keys()
+            .filter(|_| association.partition.is_empty())
+            .filter(is_served)
+            .collect();
+        for qos in controller.granted_qos(node) {
+            let route = |partition: &Text| Route { node, partition: partition.clone(), qos: qos.clone() };
+            let base = route(&association.partition);
+            let open: Vec<Route> =
+                further.iter().map(|name| route(name)).filter(|route| controller.refusal(route).is_none()).collect();
+            if controller.refusal(&base).is_some() || (open.is_empty() && !further.is_empty()) {
+                continue;
+            }
+            let everywhere = controller.rules(&base);
+            for route in &open {
+                let is_new = |rule: &Rule| !everywhere.iter().any(|known| known.is_same(rule));
+                controller
+                    .rules(route)
+                    .into_iter()
+                    .filter(is_new)
+                    .for_each(|rule| listing.add(controller, route, rule));
+            }
+            everywhere.into_iter().for_each(|rule| listing.add(controller, &base, rule));
+            listing.qos.push(qos);
+        }
+        listing.lines.sort_by_cached_key(|line| (line.partition.clone(), precedence(controller, &line.rule.source)));
+        listing
+    }
+
+    /// An account's listing, then each of its own users' limits that are set on them alone.
+    pub fn of_account(controller: &Controller, account: NodeId) -> Vec<Self> {
+        let tree = &controller.tree;
+        let has_own = |&user: &NodeId| tree.association(user).is_user() && !tree.association(user).limits.0.is_empty();
+        let own = |user| {
+            let mut listing = Self::new(controller, user);
+            listing.lines.retain(|line| line.rule.source == Source::Association(user));
+            listing
+        };
+        let users = tree[account].children.iter().copied().filter(has_own).map(own);
+        [Self::new(controller, account)].into_iter().chain(users).collect()
+    }
+
+    fn add(&mut self, controller: &Controller, route: &Route, rule: Rule) {
+        match self.lines.iter_mut().find(|line| line.partition == route.partition && line.rule == rule) {
+            Some(line) => line.qos.push(route.qos.clone()),
+            None => {
+                let used = controller.used(&rule);
+                self.lines.push(Line { partition: route.partition.clone(), qos: vec![route.qos.clone()], rule, used });
+            }
+        }
+    }
+}
+
+fn precedence(controller: &Controller, source: &Source) -> usize {
+    match source {
+        Source::Partition(_) => 0,
+        Source::PartitionQos(_) => 1,
+        Source::JobQos(_) => 2,
+        Source::Association(node) => usize::MAX - controller.tree[*node].depth,
+    }
+}
+
+/// One of slurmctld's counters, whether or not a limit is set on it.
+pub struct Reading {
+    pub scope: Scope,
+    pub limit: Limit,
+    pub tres: Text,
+    pub used: i64,
+}
+
+/// The `Grp` counters of every association, then of every QOS.
+pub fn readings<'a>(controller: &'a Controller) -> impl Iterator<Item = Reading> + 'a {
+    use Limit::*;
+    let counters = &controller.counters;
+    let live_qos = controller.cluster.qos.keys().filter(|name| controller.qos(name).is_some());
+    let scopes = controller.tree.walk().map(Scope::Association).chain(live_qos.cloned().map(Scope::Qos));
+    scopes.flat_map(move |scope| {
+        let counts = [GrpJobs, GrpSubmitJobs, GrpWall].map(|limit| (limit, Text::default()));
+        let each_tres = |limit| counters.tres.iter().map(move |tres| (limit, tres.clone()));
+        let all = counts.into_iter().chain([GrpTRES, GrpTRESMins, GrpTRESRunMins].into_iter().flat_map(each_tres));
+        all.filter_map(move |(limit, tres)| {
+            let used = counters.read(&scope, Gauge::of(limit), &tres)?;
+            Some(Reading { scope: scope.clone(), limit, tres, used })
+        })
+    })
+}

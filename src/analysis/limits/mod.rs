@@ -1,0 +1,118 @@
+//! Limits and their use at one instant, for any number of users, accounts and jobs, from one scan.
+
+pub mod listing;
+pub mod pending;
+mod queue;
+mod spent;
+
+use std::collections::BTreeSet;
+
+use self::queue::Queue;
+pub use self::spent::Coverage;
+use self::spent::{Meters, Sums};
+use super::data::Data;
+use crate::model::Text;
+use crate::model::cluster::Cluster;
+use crate::model::error::Result;
+use crate::model::limits::LimitValue;
+use crate::model::time::Time;
+use crate::model::tree::Tree;
+use crate::model::tres::{BILLING, CPU, MEM, NODE};
+use crate::policy::limits::Controller;
+use crate::policy::limits::counters::Counters;
+
+/// The limits of a cluster, what has been used of them, and the jobs that wait.
+pub struct LimitState<'a> {
+    pub controller: Controller<'a>,
+    queue: Queue,
+}
+
+/// A `LimitState` that still needs its scan of the runs.
+pub struct Unscanned<'a> {
+    data: &'a Data,
+    controller: Controller<'a>,
+    tres: Vec<Text>,
+    pub meters: Meters<'a>,
+}
+
+impl<'a> Unscanned<'a> {
+    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Self {
+        let cluster = &data.cluster;
+        let tree = cluster.roster.tree_at(at);
+        let tres = counted_tres(cluster, &tree, at, coverage);
+        let meters = Meters::new(cluster, &tree, at, coverage, &tres);
+        let controller =
+            Controller { cluster, at, tree, settings: cluster.settings.at(at), counters: Counters::default() };
+        Self { data, controller, tres, meters }
+    }
+
+    /// `parts` are what `meters` added up on each thread.
+    pub fn finish(self, parts: Vec<Sums>) -> Result<LimitState<'a>> {
+        let Self { data, controller, tres, meters } = self;
+        let mut counters = Counters { tres, ..Counters::default() };
+        meters.finish(parts, &controller.tree, &mut counters);
+        let queue = Queue::read(data, controller.at)?;
+        queue.count(&controller, &mut counters);
+        Ok(LimitState { controller: Controller { counters, ..controller }, queue })
+    }
+}
+
+impl<'a> LimitState<'a> {
+    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Result<Self> {
+        let unscanned = Unscanned::new(data, at, coverage);
+        let meters = &unscanned.meters;
+        let scan = |window| {
+            data.fold(
+                window,
+                || meters.begin(),
+                |sums, run| run.node.into_iter().for_each(|node| meters.add(sums, run, node)),
+            )
+        };
+        let parts = meters.window().map(scan).transpose()?;
+        unscanned.finish(parts.unwrap_or_default())
+    }
+
+    /// What the reader should know before trusting a verdict.
+    pub fn notes(&self) -> Vec<String> {
+        let Controller { cluster, at, settings, .. } = self.controller;
+        let name = &cluster.name;
+        let notes = [
+            settings.assumed.then(|| {
+                format!(
+                    "{name}: assuming that limits are enforced, without `safe`, and that usage has a half-life of 7 days; \
+                     give the real settings to pull or import with --slurm-conf"
+                )
+            }),
+            settings.partitions.is_empty().then(|| format!("{name}: no partition is known, so neither are their limits or QOS")),
+            (!settings.enforces("limits")).then(|| {
+                format!("{name}: AccountingStorageEnforce lacks `limits`, so Slurm applies only the partitions' own limits")
+            }),
+            cluster.qos.is_empty().then(|| {
+                format!("{name}: no QOS is known, so neither are their limits; `sfair pull` or `sfair import sacctmgr` gets them")
+            }),
+            (at > cluster.as_of).then(|| {
+                format!("the data ends on {}; no job is counted after that", cluster.as_of.spoken(cluster.zone))
+            }),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}
+
+/// The TRES that some limit names or, for everything, that the cluster has.
+fn counted_tres(cluster: &Cluster, tree: &Tree, at: Time, coverage: Coverage) -> Vec<Text> {
+    let of_qos = cluster.qos.values().map(|history| &history.at(at).limits);
+    let all_limits = (0..tree.size()).map(|node| &tree.association(node).limits).chain(of_qos);
+    let mut names = BTreeSet::<&str>::new();
+    for value in all_limits.flat_map(|limits| limits.0.values()) {
+        if let LimitValue::PerTres(tres) = value {
+            names.extend(tres.iter().map(|(name, _)| name));
+        }
+    }
+    if coverage == Coverage::Everything {
+        let partitions = cluster.settings.at(at).partitions.values().map(|partition| &partition.size);
+        let sizes = cluster.sizes.iter().map(|event| &event.tres).chain(partitions);
+        names.extend(sizes.flat_map(|tres| tres.iter()).filter(|(_, count)| *count > 0).map(|(name, _)| name));
+        names.extend([CPU, MEM, NODE, BILLING]);
+    }
+    names.into_iter().map(Text::from).collect()
+}

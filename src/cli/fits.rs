@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::At;
+use super::{Context, Outcome, terminal};
+use crate::analysis::limits::{Coverage, LimitState};
+use crate::model::error::{Error, Result};
+use crate::model::request::{Per, Request, parse_count, parse_memory, parse_time_limit};
+use crate::model::tres::{CPU, MEM};
+use crate::policy::limits::verdict::Verdict;
+use crate::render::limits::fits;
+use crate::render::table::Format;
+use crate::source::sbatch::{self, Script};
+
+/// Say whether a job would start as far as limits go, would wait, or could never start
+#[derive(Args)]
+#[command(after_help = "Exits 1 if the job can never start, or if sbatch would refuse it now.\n\n\
+                        Examples:\n  sfair fits job.sh\n  sfair fits job.sh --qos priority\n  \
+                        sfair fits --user alice --cpus 30 --time 3-18\n  \
+                        sfair fits --partition gpu --cpus 8 --gpus a100:2 --mem 64G --time 12:00:00")]
+pub struct Fits {
+    /// A job script, whose #SBATCH lines are the request; flags override them
+    script: Option<PathBuf>,
+    /// Who submits it [default: you]
+    #[arg(long, short)]
+    user: Option<String>,
+    /// [default: the user's default account]
+    #[arg(long, short = 'A')]
+    account: Option<String>,
+    /// One, or several joined by commas [default: the cluster's]
+    #[arg(long, short)]
+    partition: Option<String>,
+    /// [default: the association's]
+    #[arg(long, short)]
+    qos: Option<String>,
+    /// CPUs for the whole job [default: one for each node]
+    #[arg(long, value_name = "N", required_unless_present_any = ["script", "nodes", "gpus"])]
+    cpus: Option<String>,
+    /// The time limit, as for sbatch: minutes, H:M:S or days-H [default: the partition's]
+    #[arg(long, short, value_name = "LIMIT")]
+    time: Option<String>,
+    /// [default: the fewest that hold the job]
+    #[arg(long, short = 'N', value_name = "N")]
+    nodes: Option<String>,
+    /// Memory for each node: MiB, or 64G [default: the partition's]
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<String>,
+    /// GPUs for the whole job: 2, or a100:2
+    #[arg(long, short = 'G', value_name = "N")]
+    gpus: Option<String>,
+    #[command(flatten)]
+    at: At,
+}
+
+/// Reads a flag's value, if it was given.
+fn flag<T>(name: &str, value: Option<&str>, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    value.map(read).transpose().map_err(|error| error.at(name))
+}
+
+impl Fits {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let Script { request, cluster, notes } =
+            self.script.as_deref().map(sbatch::read).transpose()?.unwrap_or_default();
+        let request = self.over(request)?;
+        let store = context.store()?;
+        let data = context.data_of(&store, store.choose_cluster(context.cluster.as_deref().or(cluster.as_deref()))?)?;
+        let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, Coverage::Limited)?;
+        let (answer, controller) = (state.fits(request)?, &state.controller);
+        terminal::notes([notes, state.notes(), fits::notes(controller, &answer)].concat());
+        match context.format {
+            Format::Table => terminal::print_text(&fits::text(controller, &answer))?,
+            _ => context.print("", fits::rows(controller, &answer))?,
+        }
+        Ok(Outcome::finding_if(answer.assessment.verdict == Verdict::Never || answer.assessment.is_rejected))
+    }
+
+    fn over(&self, mut request: Request) -> Result<Request> {
+        request.user = self.user.clone().map_or_else(calling_user, Ok)?.into();
+        let names = [&mut request.account, &mut request.partition, &mut request.qos];
+        for (name, given) in names.into_iter().zip([&self.account, &self.partition, &self.qos]) {
+            *name = given.as_deref().unwrap_or(name).into();
+        }
+        request.minutes = flag("--time", self.time.as_deref(), parse_time_limit)?.or(request.minutes);
+        request.nodes = flag("--nodes", self.nodes.as_deref(), parse_count)?.or(request.nodes);
+        flag("--cpus", self.cpus.as_deref(), |text| parse_count(text).map(|count| request.set(CPU, count, Per::Job)))?;
+        flag("--mem", self.mem.as_deref(), |text| parse_memory(text).map(|mib| request.set(MEM, mib, Per::Node)))?;
+        flag("--gpus", self.gpus.as_deref(), |text| request.set_gpus(text, Per::Job))?;
+        Ok(request)
+    }
+}
+
+/// The name of the process's real user. A container may have no entry for it, and then `USER` has to do.
+pub fn calling_user() -> Result<String> {
+    let name = uzers::get_current_username().or_else(|| std::env::var_os("USER"));
+    name.and_then(|name| name.into_string().ok())
+        .ok_or_else(|| Error::new("your user name cannot be told").hint("give it with --user"))
+}

@@ -1,0 +1,102 @@
+use clap::Args;
+
+use super::args::At;
+use super::{Context, Outcome, terminal};
+use crate::analysis::data::Data;
+use crate::analysis::limits::listing::Listing;
+use crate::analysis::limits::{Coverage, LimitState};
+use crate::model::error::{Error, Result};
+use crate::model::time::Time;
+use crate::render;
+use crate::render::table::{Format, Table};
+
+/// List every limit on a user's jobs, how much of it is used, and where it is set
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair limits alice\n  sfair limits alice --account physics --format csv\n  \
+                        sfair limits --account physics\n  sfair limits --counters --format json")]
+pub struct Limits {
+    /// The user; without one, the limits of --account itself
+    #[arg(required_unless_present_any = ["account", "counters"])]
+    user: Option<String>,
+    /// Only this account
+    #[arg(long, short = 'A')]
+    account: Option<String>,
+    /// List the Grp counters of every association and QOS instead, whether or not a limit is set on them
+    #[arg(long, conflicts_with_all = ["user", "account"])]
+    counters: bool,
+    #[command(flatten)]
+    at: At,
+}
+
+impl Limits {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        match &self.user {
+            Some(user) => self.of_user(context, user)?,
+            None => self.of_cluster(context, &context.data()?)?,
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn of_cluster(&self, context: &Context, data: &Data) -> Result<()> {
+        let at = self.at.resolve(&data.cluster)?;
+        let state = LimitState::new(data, at, if self.counters { Coverage::Everything } else { Coverage::Limited })?;
+        terminal::notes(state.notes());
+        let controller = &state.controller;
+        let Some(account) = &self.account else {
+            return context.print(&caption("Counters", data, at), render::limits::counters(controller));
+        };
+        let node = controller.account(account)?;
+        if context.format != Format::Table {
+            return context.print("", render::limits::rows(controller, &Listing::of_account(controller, node)));
+        }
+        let caption = caption(&format!("Limits of {account}"), data, at);
+        match render::limits::of_account(controller, node, false) {
+            Some(table) => context.print(&caption, table),
+            None => terminal::print_text(&format!("{caption}\nNo limits.")),
+        }
+    }
+
+    /// Covers every cluster on which the user has an association, unless one is named.
+    fn of_user(&self, context: &Context, user: &str) -> Result<()> {
+        let clusters = context.all_data(&context.store()?)?;
+        let (mut found, mut missing) = (Vec::new(), None);
+        for data in &clusters {
+            let state = LimitState::new(data, self.at.resolve(&data.cluster)?, Coverage::Limited)?;
+            match self.listings(&state, user) {
+                Ok(listings) => found.push((data, state, listings)),
+                Err(error) => missing = missing.or(Some(error)),
+            }
+        }
+        if let Some(error) = missing.filter(|_| found.is_empty()) {
+            return Err(error);
+        }
+        terminal::notes(found.iter().flat_map(|(_, state, _)| state.notes()));
+        if context.format != Format::Table {
+            let tables = found.iter().map(|(_, state, listings)| render::limits::rows(&state.controller, listings));
+            let joined = tables.reduce(|all, next| Table::new(all.columns, all.rows.chain(next.rows)));
+            return joined.map_or(Ok(()), |table| context.print("", table));
+        }
+        let texts = found.iter().map(|(data, LimitState { controller, .. }, listings)| {
+            let caption = caption(&format!("Limits of {user}"), data, controller.at);
+            format!("{caption}\n\n{}", render::limits::of_user(controller, listings).trim_end())
+        });
+        terminal::print_text(&texts.collect::<Vec<_>>().join("\n\n"))
+    }
+
+    fn listings(&self, state: &LimitState, user: &str) -> Result<Vec<Listing>> {
+        let controller = &state.controller;
+        let mut nodes = controller.associations_of(user)?;
+        if let Some(name) = &self.account {
+            let account = controller.account(name)?;
+            nodes.retain(|&node| controller.tree[node].parent == Some(account));
+            if nodes.is_empty() {
+                return Err(Error::new(format!("{user} has no association in {name}")).hint("leave out --account"));
+            }
+        }
+        Ok(nodes.into_iter().map(|node| Listing::new(controller, node)).collect())
+    }
+}
+
+fn caption(subject: &str, data: &Data, at: Time) -> String {
+    format!("{subject} on {}, as of {}", data.cluster.name, at.spoken(data.cluster.zone))
+}

@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::args::At;
+use super::fits::calling_user;
+use super::{Context, Outcome, privacy, terminal};
+use crate::analysis::data::Data;
+use crate::analysis::me::Overview;
+use crate::model::card::Card;
+use crate::model::error::{Error, Result};
+use crate::model::time::Time;
+use crate::render;
+use crate::render::number::counted;
+use crate::render::table::Format;
+use crate::store::{Store, cards};
+
+/// Show your own fairshare, budgets and limits on one screen
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair me\n  sfair me --user alice --format json\n  \
+                        sfair me --write --me-dir /var/lib/sfair-me")]
+pub struct Me {
+    /// Show another user's, as far as file permissions let you
+    #[arg(long, short)]
+    user: Option<String>,
+    /// A folder with a private file for each user, which is read when the store cannot be
+    /// [default: `me_dir` in the config file]
+    #[arg(long, env = "SFAIR_ME_DIR", value_name = "DIR", hide_env_values = true)]
+    me_dir: Option<PathBuf>,
+    /// Write every user's file there instead
+    #[arg(long, conflicts_with = "user")]
+    write: bool,
+    #[command(flatten)]
+    at: At,
+}
+
+impl Me {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let folder = self.me_dir.as_deref().or(context.config.me_dir.as_deref());
+        if self.write {
+            return self.write_all(context, folder);
+        }
+        let user = self.user.clone().map_or_else(calling_user, Ok)?;
+        let cards = match (context.store(), folder.filter(|_| self.at.at.is_none())) {
+            (Ok(store), _) => self.make_cards(context, &store, &user)?,
+            (Err(_), Some(folder)) => cards::read(folder, context.cluster.as_deref(), &user)?,
+            (Err(error), None) if error.hint.is_some() => return Err(error),
+            (Err(error), None) => {
+                return Err(error.hint("where the store is private, name the users' files with --me-dir"));
+            }
+        };
+        terminal::notes(cards.iter().flat_map(|card| &card.notes));
+        match context.format {
+            Format::Table => terminal::print_text(&render::me::text(&cards, context.now)),
+            Format::Csv => context.print("", render::me::table(&cards, context.now)),
+            Format::Json => terminal::print(|out| {
+                writeln!(out, "{:#}", serde_json::json!(render::me::objects(&cards, context.now)))
+            }),
+        }?;
+        Ok(Outcome::Done)
+    }
+
+    /// One for each cluster on which the user has an association.
+    fn make_cards(&self, context: &Context, store: &Store, user: &str) -> Result<Vec<Card>> {
+        let (mut cards, mut missing) = (Vec::new(), None);
+        for data in context.all_data(store)? {
+            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?)?;
+            match overview.limits.controller.associations_of(user) {
+                Ok(nodes) => {
+                    let stuck = overview.limits.stuck_of(Some(&overview.tree().association(nodes[0]).user));
+                    cards.push(render::me::card(&overview, &nodes, &stuck));
+                }
+                Err(error) if self.user.is_some() => missing = Some(error),
+                Err(_) => {
+                    let error = Error::new(format!("you ({user}) have no association in the store"));
+                    missing = Some(error.hint("to see someone else's screen, add --user"));
+                }
+            }
+        }
+        missing.filter(|_| cards.is_empty()).map_or(Ok(cards), Err)
+    }
+
+    fn write_all(&self, context: &Context, folder: Option<&Path>) -> Result<Outcome> {
+        let folder = folder.ok_or_else(|| {
+            Error::new("no folder is named for the users' files")
+                .hint("give --me-dir, or set me_dir in the config file")
+        })?;
+        let store = context.store()?;
+        for data in context.all_data(&store)? {
+            let written = write_cards(folder, &data, self.at.resolve(&data.cluster)?)?;
+            terminal::notes(strangers(&data, &written).into_iter().chain(privacy::warning(&store, &data.cluster.name)));
+            let place = folder.join(&data.cluster.name);
+            terminal::print_text(&format!("Wrote {} in {}.", counted(written.files, "file"), place.display()))?;
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+/// Writes one cluster's files if the config file has `me_dir`. Gives a note on any user who got none.
+pub fn write_configured(context: &Context, data: &Data) -> Result<Option<String>> {
+    let Some(folder) = &context.config.me_dir else { return Ok(None) };
+    Ok(strangers(data, &write_cards(folder, data, data.cluster.as_of)?))
+}
+
+fn write_cards(folder: &Path, data: &Data, at: Time) -> Result<cards::Written> {
+    let overview = Overview::new(data, at)?;
+    let mut stuck = BTreeMap::<_, Vec<_>>::new();
+    for jobs in overview.limits.stuck() {
+        stuck.entry(jobs.answer.request.user.clone()).or_default().push(jobs);
+    }
+    let card = |nodes: Vec<_>| {
+        let own = stuck.get(&overview.tree().association(nodes[0]).user);
+        render::me::card(&overview, &nodes, own.map_or(&[], Vec::as_slice))
+    };
+    cards::write(folder, &data.cluster.name, overview.users().map(card))
+}
+
+fn strangers(data: &Data, written: &cards::Written) -> Option<String> {
+    let (first, count) = (written.strangers.first()?, counted(written.strangers.len(), "user"));
+    Some(format!("{}: no `me` file for {count} whom this machine does not know, such as {first}", data.cluster.name))
+}

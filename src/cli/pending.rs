@@ -1,0 +1,78 @@
+//! The part of `explain --job` that is about a job which has yet to start.
+
+use serde_json::Value;
+
+use super::{Outcome, terminal};
+use crate::analysis::data::Data;
+use crate::analysis::job;
+use crate::analysis::limits::{Coverage, LimitState};
+use crate::model::error::{Error, Result};
+use crate::model::run::Run;
+use crate::model::time::Time;
+use crate::policy::limits::verdict::Verdict;
+use crate::render::limits::{fits, pending};
+use crate::render::table::Table;
+use crate::slurm;
+use crate::source::scontrol_job;
+
+/// A job's runs, from the store or else from the controller.
+pub struct Found {
+    pub runs: Vec<Run>,
+    is_live: bool,
+}
+
+/// The verdict on a pending job, in each format.
+pub struct Why {
+    pub text: String,
+    pub object: Value,
+    pub table: Table<'static>,
+    pub outcome: Outcome,
+}
+
+impl Found {
+    pub fn new(data: &Data, id: &str, at: Time) -> Result<Self> {
+        let is_id = !id.is_empty() && id.split(['_', '+']).all(|part| part.parse::<u32>().is_ok());
+        let missing = match job::find(data, id) {
+            Ok(runs) => return Ok(Self { runs, is_live: false }),
+            Err(error) if is_id && at >= data.cluster.as_of && slurm::is_installed("scontrol") => error,
+            Err(error) => return Err(error),
+        };
+        let shown = slurm::output("scontrol", &["-M", &data.cluster.name, "show", "job", id])
+            .map_err(|error| Error { cause: format!("{}, and {}", missing.cause, error.cause), ..missing.clone() })?;
+        let mut runs = scontrol_job::parse(&shown);
+        let state = runs.first().map(|run| run.state.clone()).ok_or_else(|| missing.clone())?;
+        runs.retain(|run| run.state == "PENDING");
+        if runs.is_empty() {
+            return Err(Error { cause: format!("job {id} is {state}, and newer than the store"), ..missing });
+        }
+        Ok(Self { runs, is_live: true })
+    }
+
+    /// `None` if no run was pending at `at`.
+    pub fn why_pending(&self, data: &Data, at: Time) -> Result<Option<Why>> {
+        let is_pending = |run: &&Run| {
+            run.submit.is_none_or(|submit| submit <= at) && run.start.or(run.end).is_none_or(|over| over > at)
+        };
+        let Some(run) = self.runs.iter().find(is_pending) else { return Ok(None) };
+        let state = LimitState::new(data, at, Coverage::Limited)?;
+        let answer = match state.why_pending(run, self.is_live) {
+            Some(answer) => answer,
+            None if self.is_live => {
+                let cause = format!(
+                    "job {} is pending ({}), under an association that is newer than the store",
+                    run.job_label, run.reason
+                );
+                return Err(Error::new(cause).hint("run `sfair pull`"));
+            }
+            None => return Ok(None),
+        };
+        terminal::notes(state.notes());
+        let controller = &state.controller;
+        Ok(Some(Why {
+            text: pending::text(controller, run, &answer, self.is_live),
+            object: pending::json(controller, run, &answer),
+            table: fits::rows(controller, &answer),
+            outcome: Outcome::finding_if(answer.assessment.verdict == Verdict::Never),
+        }))
+    }
+}

@@ -1,0 +1,145 @@
+//! Which associations and QOS a user has, and which Slurm picks when a job names none.
+
+use std::collections::BTreeSet;
+
+use super::{Controller, Route};
+use crate::model::Text;
+use crate::model::association::AssocKey;
+use crate::model::error::{Error, Result};
+use crate::model::request::Request;
+use crate::model::tree::NodeId;
+
+const NORMAL: &str = "normal";
+
+/// Why a job may not go where it asks to, whatever its size.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    NoAssociation,
+    QosNotGranted,
+    QosNotInPartition,
+    AccountNotInPartition,
+}
+
+impl Refusal {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoAssociation => "InvalidAccount",
+            Self::QosNotGranted => "InvalidQOS",
+            Self::QosNotInPartition => "QOSNotAllowed",
+            Self::AccountNotInPartition => "AccountNotAllowed",
+        }
+    }
+}
+
+/// `given` as it is spelt among `known`.
+fn spelt<'a>(kind: &str, given: &str, known: impl Iterator<Item = &'a Text> + Clone) -> Result<Text> {
+    let exact = known.clone().find(|name| *name == given);
+    let found = exact.or_else(|| known.clone().find(|name| name.eq_ignore_ascii_case(given)));
+    found.cloned().ok_or_else(|| Error::unknown(kind, given, known))
+}
+
+impl Controller<'_> {
+    /// The user's associations, those of the default account first.
+    pub fn associations_of(&self, user: &str) -> Result<Vec<NodeId>> {
+        let live = (0..self.tree.size()).filter(|&node| self.tree[node].live).map(|node| self.tree.association(node));
+        let user = spelt("user", user, live.filter(|row| row.is_user()).map(|row| &row.user))?;
+        let mut nodes: Vec<NodeId> =
+            self.tree.walk().filter(|&node| self.tree.association(node).user == user).collect();
+        nodes.sort_by_key(|&node| !self.tree.association(node).is_default);
+        Ok(nodes)
+    }
+
+    pub fn account(&self, name: &str) -> Result<NodeId> {
+        let name_of = |node| &self.tree.association(node).account;
+        let found = self.tree.accounts().find(|&node| name_of(node).eq_ignore_ascii_case(name));
+        found.ok_or_else(|| Error::unknown("account", name, self.tree.accounts().map(name_of)))
+    }
+
+    /// The association that a job is charged to: the partition's own, or else the plain one.
+    pub fn association(&self, user: &str, account: &str, partition: &str) -> Option<NodeId> {
+        let find = |partition| self.cluster.roster.find(&AssocKey::new(account, user, partition));
+        [partition, &partition.to_lowercase(), ""].into_iter().filter_map(find).find(|&node| self.tree[node].live)
+    }
+
+    /// The nearest list at or above `node`, with the additions and removals below that.
+    pub fn granted_qos(&self, node: NodeId) -> Vec<Text> {
+        let path: Vec<NodeId> = self.tree.path_up(node).collect();
+        let mut granted = BTreeSet::from([NORMAL]);
+        for association in path.into_iter().rev().map(|node| self.tree.association(node)) {
+            if !association.qos.is_empty() {
+                granted = association.qos.split(',').collect();
+                continue;
+            }
+            for change in association.delta_qos.split(',') {
+                match change.strip_prefix('-') {
+                    Some(name) => granted.remove(name),
+                    None => granted.insert(change.trim_start_matches('+')),
+                };
+            }
+        }
+        let is_deleted = |name: &str| self.cluster.qos.contains_key(name) && self.qos(name).is_none();
+        granted.into_iter().filter(|name| !name.is_empty() && !is_deleted(name)).map(Text::from).collect()
+    }
+
+    pub fn default_qos(&self, node: NodeId) -> Text {
+        let mut inherited = self.tree.path_up(node).map(|up| &self.tree.association(up).default_qos);
+        inherited.find(|name| !name.is_empty()).cloned().unwrap_or_else(|| match self.granted_qos(node).as_slice() {
+            [only] => only.clone(),
+            _ => NORMAL.into(),
+        })
+    }
+
+    pub fn refusal(&self, route: &Route) -> Option<Refusal> {
+        // Slurm always gives the root a list, so without any the lists were never imported.
+        let is_known = self.tree.path_up(route.node).any(|up| !self.tree.association(up).qos.is_empty());
+        if is_known && self.settings.enforces("qos") && !self.granted_qos(route.node).contains(&route.qos) {
+            return Some(Refusal::QosNotGranted);
+        }
+        let partition = self.partition(&route.partition)?;
+        let accounts = self.tree.path_up(route.node).map(|up| self.tree.association(up).account.as_str());
+        if !partition.job_qos.admits([route.qos.as_str()].into_iter()) {
+            return Some(Refusal::QosNotInPartition);
+        }
+        (!partition.accounts.admits(accounts)).then_some(Refusal::AccountNotInPartition)
+    }
+
+    /// Checks the names in a request, and fills in its account and partition.
+    pub fn complete(&self, mut request: Request) -> Result<Request> {
+        let own = self.associations_of(&request.user)?;
+        let first = self.tree.association(own[0]);
+        request.user = first.user.clone();
+        request.account = if !request.account.is_empty() {
+            self.tree.association(self.account(&request.account)?).account.clone()
+        } else if first.is_default || own.iter().all(|&node| self.tree.association(node).account == first.account) {
+            first.account.clone()
+        } else {
+            let error = Error::new(format!("{} has several accounts, and the store knows no default", request.user));
+            return Err(error.hint(format!("choose one with --account; `sfair limits {}` lists them", request.user)));
+        };
+        if !request.qos.is_empty() && !self.cluster.qos.is_empty() {
+            request.qos = spelt("QOS", &request.qos, self.cluster.qos.keys())?;
+        }
+        request.partition = self.partitions_meant(&request, &own)?;
+        Ok(request)
+    }
+
+    fn partitions_meant(&self, request: &Request, own: &[NodeId]) -> Result<Text> {
+        let known = &self.settings.partitions;
+        if !request.partition.is_empty() {
+            let spell =
+                |name: &str| if known.is_empty() { Ok(name.into()) } else { spelt("partition", name, known.keys()) };
+            return Ok(request.partition.split(',').map(spell).collect::<Result<Vec<Text>>>()?.join(",").into());
+        }
+        if let Some((name, _)) = known.iter().find(|(_, partition)| partition.is_default) {
+            return Ok(name.clone());
+        }
+        let rows = own.iter().map(|&node| self.tree.association(node)).filter(|row| row.account == request.account);
+        match rows.map(|row| &row.partition).collect::<Vec<_>>().as_slice() {
+            [only] if !only.is_empty() => Ok((*only).clone()),
+            listed if known.is_empty() && (listed.is_empty() || listed.iter().any(|name| name.is_empty())) => {
+                Ok(Text::default())
+            }
+            _ => Err(Error::new("no default partition is known").hint("name one with --partition")),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Single changes that let a request start. Each is tried against every limit.
+
+use std::collections::BTreeSet;
+
+use super::Controller;
+use super::verdict::{Assessment, Verdict};
+use crate::model::Text;
+use crate::model::request::{Per, Request, is_gpu};
+use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
+
+/// A size of a job that its owner can choose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dimension {
+    Minutes,
+    Cpus,
+    Gpus,
+    Nodes,
+    /// In MiB for each node.
+    Memory,
+    ArrayTasks,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Change {
+    /// Each of these is empty if it stays.
+    Route {
+        account: Text,
+        partition: Text,
+        qos: Text,
+    },
+    Size(Dimension, i64),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Remedy {
+    pub change: Change,
+    /// Of the changed request; better than that of the request itself.
+    pub outcome: Assessment,
+}
+
+impl Dimension {
+    const ALL: [Self; 6] = [Self::Minutes, Self::Cpus, Self::Gpus, Self::Nodes, Self::Memory, Self::ArrayTasks];
+
+    fn of(self, request: &Request, assessment: &Assessment) -> i64 {
+        let tres = &assessment.job.tres;
+        match self {
+            Self::Minutes => assessment.job.minutes,
+            Self::Cpus => tres.count(CPU),
+            Self::Gpus => tres.count(GPU),
+            Self::Nodes => tres.count(NODE),
+            Self::Memory => tres.count(MEM) / tres.count(NODE).max(1),
+            Self::ArrayTasks => request.array_tasks.unwrap_or(1),
+        }
+    }
+
+    fn set(self, request: &Request, size: i64) -> Request {
+        let mut request = request.clone();
+        match self {
+            Self::Minutes => request.minutes = Some(size),
+            Self::Cpus => request.set(CPU, size, Per::Job),
+            Self::Gpus => {
+                let name = request.amounts.keys().find(|name| is_gpu(name)).cloned().unwrap_or(GPU.into());
+                request.amounts.retain(|name, _| !is_gpu(name));
+                request.set(&name, size, Per::Job);
+            }
+            Self::Nodes => request.nodes = Some(size),
+            Self::Memory => request.set(MEM, size, Per::Node),
+            Self::ArrayTasks => request.array_tasks = Some(size),
+        }
+        request
+    }
+}
+
+impl Controller<'_> {
+    /// Those that start at once come first.
+    pub fn remedies(&self, request: &Request, assessment: &Assessment) -> Vec<Remedy> {
+        if assessment.verdict == Verdict::Fits {
+            return Vec::new();
+        }
+        let mut request = request.clone();
+        // Slurm works billing out anew for a changed job.
+        request.amounts.remove(BILLING);
+        let mut remedies = self.other_routes(&request, assessment);
+        for dimension in Dimension::ALL.into_iter().filter(|_| assessment.refusal.is_none()) {
+            for goal in [Verdict::Fits, Verdict::Waits] {
+                let resized = self.resized(&request, assessment, dimension, goal);
+                remedies.extend(resized.filter(|remedy| remedy.outcome.verdict == goal && goal < assessment.verdict));
+            }
+        }
+        remedies.sort_by_key(|remedy| remedy.outcome.verdict);
+        remedies
+    }
+
+    /// The largest size at which the job does as well as `goal`, or the size that a minimum asks for.
+    fn resized(&self, request: &Request, now: &Assessment, dimension: Dimension, goal: Verdict) -> Option<Remedy> {
+        let with = |size| self.assess(&dimension.set(request, size));
+        let is_too_large =
+            |size| with(size).checks.iter().any(|check| check.verdict > goal && !check.rule.bound.is_minimum());
+        let (mut passes, mut fails) = (0, dimension.of(request, now));
+        if let Some(minimum) = now.failed().find(|check| check.rule.bound.is_minimum()) {
+            passes = match (dimension, minimum.rule.tres.as_str()) {
+                (Dimension::Cpus, CPU) | (Dimension::Nodes, NODE) | (Dimension::Gpus, GPU) => minimum.rule.value,
+                (Dimension::Memory, MEM) => (minimum.rule.value - 1) / now.job.tres.count(NODE).max(1) + 1,
+                _ => return None,
+            };
+            fails = passes;
+        }
+        while fails - passes > 1 {
+            let middle = passes + (fails - passes) / 2;
+            *(if is_too_large(middle) { &mut fails } else { &mut passes }) = middle;
+        }
+        (passes > 0).then(|| Remedy { change: Change::Size(dimension, passes), outcome: with(passes) })
+    }
+
+    /// Another QOS, partition or account; for each account, two of these together only if one alone will not do.
+    fn other_routes(&self, request: &Request, now: &Assessment) -> Vec<Remedy> {
+        let own = self.associations_of(&request.user).unwrap_or_default();
+        let accounts: BTreeSet<&Text> = own.iter().map(|&node| &self.tree.association(node).account).collect();
+        let mut partitions: BTreeSet<&Text> = self.settings.partitions.keys().collect();
+        partitions.insert(&now.partition);
+        let mut remedies = Vec::new();
+        for account in accounts {
+            let mut found = Vec::new();
+            for &partition in &partitions {
+                let Some(node) = self.association(&request.user, account, partition) else { continue };
+                for qos in self.granted_qos(node) {
+                    let (account, partition) = (account.clone(), partition.clone());
+                    found.push(self.rerouted(request, now, Request { account, partition, qos, ..request.clone() }));
+                }
+            }
+            let best = found.iter().map(|(changes, remedy)| (remedy.outcome.verdict, *changes)).min();
+            found.retain(|(changes, remedy)| Some((remedy.outcome.verdict, *changes)) == best);
+            remedies.extend(found.into_iter().filter(|(_, remedy)| remedy.outcome.verdict < now.verdict));
+        }
+        remedies.sort_by_key(|(changes, _)| *changes);
+        remedies.into_iter().map(|(_, remedy)| remedy).collect()
+    }
+
+    /// The remedy that `changed` is, and how many options it takes.
+    fn rerouted(&self, request: &Request, now: &Assessment, changed: Request) -> (usize, Remedy) {
+        let node = self.association(&changed.user, &changed.account, &changed.partition);
+        let implied_qos =
+            node.filter(|_| request.qos.is_empty()).map_or(now.qos.clone(), |node| self.default_qos(node));
+        let [account, partition, qos] =
+            [(&changed.account, &request.account), (&changed.partition, &now.partition), (&changed.qos, &implied_qos)]
+                .map(|(new, old)| if new == old { Text::default() } else { new.clone() });
+        let changes = [&account, &partition, &qos].iter().filter(|name| !name.is_empty()).count();
+        (changes, Remedy { change: Change::Route { account, partition, qos }, outcome: self.assess(&changed) })
+    }
+}

@@ -1,0 +1,227 @@
+//! Whether a request starts as far as limits go, waits, or can never start.
+
+use super::access::Refusal;
+use super::counters::{Gauge, Scope};
+use super::rules::{Bound, Rule};
+use super::shape::Job;
+use super::{Controller, Route};
+use crate::model::Text;
+use crate::model::request::Request;
+use crate::model::time::Time;
+use crate::model::tres::NODE;
+
+/// From best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Fits,
+    /// Other jobs must end, or a counter must decay or be reset.
+    Waits,
+    /// Only a change to the job or to the limit helps.
+    Never,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fits => "fits",
+            Self::Waits => "waits",
+            Self::Never => "never",
+        }
+    }
+}
+
+/// One limit against one job, in the limit's own unit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Check {
+    pub rule: Rule,
+    pub verdict: Verdict,
+    pub requested: i64,
+    /// Absent for limits on a single job.
+    pub used: Option<i64>,
+    /// The part of `used` that running jobs may still use, which `safe` enforcement sets aside.
+    pub set_aside: i64,
+}
+
+impl Check {
+    /// How much of an accounting limit would be taken. Minima and a partition's own limits cannot fill up.
+    fn fullness(&self) -> f64 {
+        let needed = self.requested.saturating_add(self.used.unwrap_or(0));
+        match self.rule.bound {
+            bound @ Bound::Accounting(_) if !bound.is_minimum() => needed as f64 / self.rule.value.max(1) as f64,
+            _ => 0.0,
+        }
+    }
+
+    /// slurmctld goes through these stages, and squeue shows the first limit that it fails on.
+    fn stage(&self) -> (u8, i64) {
+        let too_many_nodes = self.rule.tres == NODE && self.requested > self.rule.value;
+        match (self.rule.bound, self.rule.bound.gauge()) {
+            (_, Gauge::SubmittedJobs) => (0, 0),
+            (Bound::Accounting(_), Gauge::RunningJobs | Gauge::Wall | Gauge::JobTime) => (2, 0),
+            (Bound::Accounting(_), Gauge::Held | Gauge::JobTres) if too_many_nodes => (3, self.rule.value),
+            (Bound::Accounting(_), _) => (4, 0),
+            _ => (1, 0),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Assessment {
+    pub verdict: Verdict,
+    /// The one that the job does best in, if it names several.
+    pub partition: Text,
+    pub qos: Text,
+    pub job: Job,
+    pub refusal: Option<Refusal>,
+    /// The deciding one first: those that never pass, those that wait, then the rest from the fullest.
+    pub checks: Vec<Check>,
+    /// What squeue shows meanwhile, if Slurm comes to a limit that only waits before one that never passes.
+    pub shown_first: Option<String>,
+    /// sbatch would not accept it now.
+    pub is_rejected: bool,
+}
+
+impl Assessment {
+    pub fn failed(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().take_while(|check| check.verdict != Verdict::Fits)
+    }
+
+    /// squeue's word; none for a job that fits.
+    pub fn reason(&self) -> Option<String> {
+        self.refusal.map(|refusal| refusal.reason().into()).or_else(|| Some(self.failed().next()?.rule.reason()))
+    }
+}
+
+impl Controller<'_> {
+    /// `request` must name its account and partition, as it does after `complete`.
+    pub fn assess(&self, request: &Request) -> Assessment {
+        let mut partitions = request.partition.split(',');
+        let first = self.assess_in(request, partitions.next().unwrap_or_default());
+        let others = partitions.map(|partition| self.assess_in(request, partition));
+        others.fold(first, |best, other| if other.verdict < best.verdict { other } else { best })
+    }
+
+    fn assess_in(&self, request: &Request, partition: &str) -> Assessment {
+        let found = self.association(&request.user, &request.account, partition);
+        let default_qos = || found.map(|node| self.default_qos(node)).unwrap_or_default();
+        let qos = if request.qos.is_empty() { default_qos() } else { request.qos.clone() };
+        let route = Route { node: found.unwrap_or_default(), partition: partition.into(), qos };
+        let refusal = match found {
+            Some(_) => self.refusal(&route),
+            None => self.settings.enforces("associations").then_some(Refusal::NoAssociation),
+        };
+        let mut rules = self.rules(&route);
+        rules.retain(|rule| match rule.bound {
+            Bound::Accounting(_) => found.is_some() && self.settings.enforces("limits"),
+            _ => true,
+        });
+        let job = self.shape(request, &route, &rules);
+        let sizes = self.size_rules(partition, job.tres.iter().map(|(name, _)| name));
+        let denies = !request.is_submitted && self.binding_qos(&route).iter().any(|qos| qos.has_flag("DenyOnLimit"));
+        let trial = Trial { controller: self, request, route: &route, job: &job, denies };
+        let mut checks: Vec<Check> = sizes.into_iter().chain(rules).filter_map(|rule| trial.check(rule)).collect();
+        checks.retain(|check| check.rule.bound != Bound::Size || check.verdict != Verdict::Fits);
+        checks.sort_by_key(Check::stage);
+        let first_failed = checks.iter().find(|check| check.verdict != Verdict::Fits);
+        let shown_first = first_failed.filter(|check| check.verdict == Verdict::Waits).map(|check| check.rule.reason());
+        let is_rejected = matches!(refusal, Some(Refusal::NoAssociation | Refusal::QosNotGranted))
+            || checks.iter().any(|check| trial.is_rejected_by(check));
+        let slack = |check: &Check| if check.verdict == Verdict::Fits { -check.fullness() } else { 0.0 };
+        checks.sort_by(|a, b| b.verdict.cmp(&a.verdict).then(slack(a).total_cmp(&slack(b))));
+        let worst = checks.first().map_or(Verdict::Fits, |check| check.verdict);
+        Assessment {
+            verdict: if refusal.is_some() { Verdict::Never } else { worst },
+            shown_first: shown_first.filter(|_| worst == Verdict::Never && refusal.is_none()),
+            is_rejected: is_rejected && !request.is_submitted,
+            partition: route.partition,
+            qos: route.qos,
+            job,
+            refusal,
+            checks,
+        }
+    }
+
+    fn decays(&self, rule: &Rule) -> bool {
+        let is_spared = |name: &Text| self.qos(name).is_some_and(|qos| qos.has_flag("NoDecay"));
+        self.settings.half_life > 0 && !matches!(&rule.scope, Some(Scope::Qos(name)) if is_spared(name))
+    }
+
+    /// When decay or a reset would let a job past a cumulative limit, if nothing more were charged to it.
+    pub fn relief(&self, check: &Check) -> Option<Time> {
+        let needed = if self.settings.enforces("safe") { check.requested } else { 0 };
+        let (room, spent) = ((check.rule.value - needed).max(1) as f64, check.used? as f64);
+        let halvings = (spent / room).log2().max(0.0);
+        let decayed = self.decays(&check.rule).then(|| self.at + (halvings * self.settings.half_life as f64) as i64);
+        let reset = self.settings.reset_period.map(|period| period.around(self.at, self.cluster.zone).to);
+        decayed.into_iter().chain(reset).min().filter(|_| check.rule.bound.gauge().is_cumulative())
+    }
+}
+
+/// One job on one route.
+struct Trial<'a> {
+    controller: &'a Controller<'a>,
+    request: &'a Request,
+    route: &'a Route,
+    job: &'a Job,
+    /// A QOS has `DenyOnLimit`, and the job has yet to be submitted.
+    denies: bool,
+}
+
+impl Trial<'_> {
+    fn usage_factor(&self) -> f64 {
+        self.controller.qos(&self.route.qos).map_or(1.0, |qos| qos.usage_factor)
+    }
+
+    /// What the job asks of `rule`; `None` if the rule does not concern it.
+    fn requested(&self, rule: &Rule) -> Option<i64> {
+        let is_scaled =
+            matches!(rule.bound, Bound::Accounting(_)) && self.controller.has_qos_flag(self.route, "UsageFactorSafe");
+        let minutes = if is_scaled { (self.job.minutes as f64 * self.usage_factor()) as i64 } else { self.job.minutes };
+        let count = self.job.tres.count(&rule.tres);
+        let requested = match rule.bound.gauge() {
+            Gauge::Nothing => return None,
+            Gauge::SubmittedJobs if self.request.is_submitted => return None,
+            Gauge::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
+            Gauge::RunningJobs => 1,
+            Gauge::Wall | Gauge::JobTime => return Some(minutes),
+            Gauge::Held | Gauge::JobTres => count,
+            Gauge::JobTresPerNode => count / self.job.tres.count(NODE).max(1),
+            Gauge::RunMinutes | Gauge::Spent | Gauge::JobTresMinutes => count.saturating_mul(minutes),
+        };
+        (requested > 0 || rule.bound.is_minimum()).then_some(requested)
+    }
+
+    fn check(&self, rule: Rule) -> Option<Check> {
+        let (controller, gauge, limit) = (self.controller, rule.bound.gauge(), rule.value);
+        let requested = self.requested(&rule)?;
+        let is_safe = controller.settings.enforces("safe");
+        // A job that is charged nothing is not held by what others have been charged.
+        let is_free = self.usage_factor() == 0.0 && matches!(gauge, Gauge::Spent | Gauge::RunMinutes);
+        let counted = controller.used(&rule).map(|used| if is_free { 0 } else { used });
+        let running = rule.scope.as_ref().filter(|_| is_safe && gauge == Gauge::Spent && !is_free);
+        let set_aside = running.and_then(|scope| controller.counters.read(scope, Gauge::RunMinutes, &rule.tres));
+        let (spent, set_aside) = (counted.unwrap_or(0), set_aside.unwrap_or(0));
+        // Without `safe`, a job starts while anything at all is left, and is killed when that runs out.
+        let needed = if gauge.is_cumulative() && !is_safe { 1 } else { requested };
+        let stays = gauge.is_cumulative() && !controller.decays(&rule) && controller.settings.reset_period.is_none();
+        let verdict = match limit.saturating_sub(needed) {
+            _ if rule.bound.is_minimum() && requested < limit => Verdict::Never,
+            _ if rule.bound.is_minimum() => Verdict::Fits,
+            room if room < 0 || (self.denies && requested > limit) || (stays && spent > room) => Verdict::Never,
+            room if spent.saturating_add(set_aside) > room => Verdict::Waits,
+            _ => Verdict::Fits,
+        };
+        Some(Check { rule, verdict, requested, used: counted.map(|used| used.saturating_add(set_aside)), set_aside })
+    }
+
+    fn is_rejected_by(&self, check: &Check) -> bool {
+        let is_out_of_range = check.requested > check.rule.value || check.rule.bound.is_minimum();
+        check.verdict != Verdict::Fits
+            && match (check.rule.bound, check.rule.bound.gauge()) {
+                (_, Gauge::SubmittedJobs) => true,
+                (_, Gauge::RunningJobs) => false,
+                (Bound::Accounting(_), _) => self.denies && is_out_of_range,
+                _ => false,
+            }
+    }
+}

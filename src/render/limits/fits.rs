@@ -1,0 +1,270 @@
+//! A verdict, its arithmetic and its remedies.
+
+use super::words::{Naming, clock, measured, plain, quantity};
+use crate::analysis::limits::pending::Answer;
+use crate::model::request::UNLIMITED_MINUTES;
+use crate::model::time::MINUTE;
+use crate::model::tres::{CPU, GPU, MEM, NODE};
+use crate::policy::limits::Controller;
+use crate::policy::limits::access::Refusal;
+use crate::policy::limits::counters::Gauge;
+use crate::policy::limits::remedy::{Change, Dimension, Remedy};
+use crate::policy::limits::rules::Bound;
+use crate::policy::limits::shape::{Job, node_share};
+use crate::policy::limits::verdict::{Assessment, Check, Verdict};
+use crate::render::number::{counted, grouped};
+use crate::render::prose::{duration, listed, wrap};
+use crate::render::table::{Cell, Column, Table};
+
+const MOST_REMEDIES: usize = 8;
+const MOST_JOBS_NAMED: usize = 3;
+
+/// The limits that stop the job, the deciding one first; if none does, all that it passes, the tightest first.
+pub fn rows(controller: &Controller, answer: &Answer) -> Table<'static> {
+    let (assessment, request) = (&answer.assessment, &answer.request);
+    let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
+    let row = |verdict: Verdict, reason: String, source: String, check: Option<&Check>| -> Vec<Cell> {
+        vec![
+            verdict.name().into(),
+            reason.into(),
+            check.map(|check| check.requested).into(),
+            check.map(|check| check.rule.value).into(),
+            check.and_then(|check| check.used).into(),
+            source.into(),
+            check.map(|check| check.rule.bound.name()).unwrap_or_default().into(),
+            check.map(|check| check.rule.tres.clone()).unwrap_or_default().into(),
+            (&request.user).into(),
+            (&request.account).into(),
+            (&assessment.partition).into(),
+            (&assessment.qos).into(),
+            remedies.join("; ").into(),
+        ]
+    };
+    let of_check = |check: &Check| {
+        let reason = if check.verdict == Verdict::Fits { String::new() } else { check.rule.reason() };
+        row(check.verdict, reason, Naming::all(controller).source(&check.rule.source), Some(check))
+    };
+    let of_refusal = |refusal: Refusal| {
+        let source = match refusal {
+            Refusal::NoAssociation | Refusal::QosNotGranted => format!("user {} in {}", request.user, request.account),
+            _ => format!("partition {}", assessment.partition),
+        };
+        row(Verdict::Never, refusal.reason().into(), source, None)
+    };
+    let checks =
+        assessment.checks.iter().filter(|check| check.verdict > Verdict::Fits || assessment.verdict == Verdict::Fits);
+    let mut rows: Vec<_> = assessment.refusal.map(of_refusal).into_iter().chain(checks.map(of_check)).collect();
+    if rows.is_empty() {
+        rows.push(row(Verdict::Fits, String::new(), String::new(), None));
+    }
+    let names = "verdict reason requested limit used source limit_name tres user account partition qos remedies";
+    Table::new(names.split(' ').map(Column::data).collect(), rows).of_cluster(&controller.cluster.name)
+}
+
+/// The whole answer for a job that has yet to be submitted.
+pub fn text(controller: &Controller, answer: &Answer) -> String {
+    let assessment = &answer.assessment;
+    let reason = assessment.reason().unwrap_or_default();
+    let headline = match (assessment.verdict, assessment.is_rejected) {
+        (Verdict::Fits, _) => "This job fits: no limit holds it. It may still queue for free nodes.".into(),
+        (Verdict::Waits, true) => format!("This job waits: sbatch would refuse it for now ({reason})."),
+        (Verdict::Waits, false) => format!("This job waits ({reason})."),
+        (Verdict::Never, true) => format!("This job can never start: sbatch would refuse it ({reason})."),
+        (Verdict::Never, false) => format!("This job can never start as written ({reason})."),
+    };
+    format!("{}\n{}\n{}", wrap(&headline), body(controller, answer), judged(controller, answer))
+}
+
+/// The arithmetic, then the remedies.
+pub(super) fn body(controller: &Controller, answer: &Answer) -> String {
+    let assessment = &answer.assessment;
+    let mut paragraphs: Vec<String> =
+        assessment.refusal.map(|refusal| refused(controller, answer, refusal)).into_iter().collect();
+    paragraphs.extend(
+        assessment.failed().map(|check| arithmetic(controller, &assessment.job, check) + &outlook(controller, check)),
+    );
+    paragraphs.extend(assessment.shown_first.iter().map(|word| format!("For now, Slurm gives {word} as the reason.")));
+    if assessment.verdict == Verdict::Fits {
+        let tightest = assessment.checks.first().map(|check| arithmetic(controller, &assessment.job, check));
+        paragraphs.extend(tightest.map(|sum| format!("Within its limit: {}", sum.replacen("It ", "it ", 1))));
+        paragraphs.extend(assessment.checks.iter().find_map(|check| cut_short(controller, check)));
+    }
+    let lines: Vec<String> =
+        paragraphs.iter().map(|paragraph| wrap(paragraph)).chain(remedies(controller, answer)).collect();
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// What was judged, and on what data.
+pub(super) fn judged(controller: &Controller, answer: &Answer) -> String {
+    let (Assessment { job, partition, qos, .. }, request) = (&answer.assessment, &answer.request);
+    let sizes = [CPU, GPU, MEM, NODE].map(|tres| (tres, job.tres.count(tres)));
+    let sizes: Vec<String> =
+        sizes.iter().filter(|(_, count)| *count > 0).map(|(tres, count)| quantity(tres, *count)).collect();
+    let time = if job.minutes == UNLIMITED_MINUTES { "a year (no time limit)".into() } else { clock(job.minutes) };
+    let names = [("account", &request.account), ("partition", partition), ("QOS", qos)];
+    let route: String =
+        names.iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| format!(", {kind} {name}")).collect();
+    let (cluster, at) = (controller.cluster, controller.at);
+    wrap(&format!(
+        "{} for {time}; user {}{route}. On {} as of {}.",
+        listed(&sizes),
+        request.user,
+        cluster.name,
+        at.spoken(cluster.zone)
+    ))
+}
+
+pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal) -> String {
+    let (user, account) = (&answer.request.user, &answer.request.account);
+    let Assessment { partition, qos, .. } = &answer.assessment;
+    match refusal {
+        Refusal::NoAssociation if partition.is_empty() => format!("{user} has no association in {account}."),
+        Refusal::NoAssociation => format!("{user} has no association in {account} for partition {partition}."),
+        Refusal::QosNotGranted => {
+            let granted = controller.association(user, account, partition).map(|node| controller.granted_qos(node));
+            format!("In {account}, {user} may not use QOS {qos}, only: {}.", granted.unwrap_or_default().join(", "))
+        }
+        Refusal::QosNotInPartition => format!("Partition {partition} does not admit QOS {qos}."),
+        Refusal::AccountNotInPartition => format!("Partition {partition} does not admit account {account}."),
+    }
+}
+
+/// What the job asks, what the limit is and where it is set, and what is used of it.
+pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> String {
+    let (rule, count) = (&check.rule, job.tres.count(&check.rule.tres));
+    let asked = match rule.bound.gauge() {
+        Gauge::RunMinutes | Gauge::Spent | Gauge::JobTresMinutes => {
+            let time = if job.minutes % 30 == 0 { duration((job.minutes * MINUTE) as f64) } else { clock(job.minutes) };
+            let scaled = if count.saturating_mul(job.minutes) == check.requested { "" } else { " x the usage factor" };
+            format!("{} x {time}{scaled} is {}.", quantity(&rule.tres, count), measured(rule, check.requested))
+        }
+        Gauge::RunningJobs | Gauge::SubmittedJobs => format!("It adds {}.", measured(rule, check.requested)),
+        _ => format!("It asks for {}.", measured(rule, check.requested)),
+    };
+    let (value, source) = (plain(rule, rule.value), Naming::all(controller).source(&rule.source));
+    let limit = match (rule.bound, rule.bound.gauge()) {
+        (Bound::Size, _) => return format!("{asked} The whole of {source} has {value}."),
+        (bound, _) if bound.is_minimum() => format!("The minimum is {value}"),
+        (_, Gauge::Spent | Gauge::Wall) => format!("The limit is {value} in all"),
+        _ if check.used.is_some() => format!("The limit is {value} at a time"),
+        _ => format!("The limit is {value}"),
+    };
+    let used = match check.used.map(|used| plain(rule, used - check.set_aside)) {
+        Some(used) if check.set_aside > 0 => {
+            format!(" {used} are used, and {} set aside for running jobs.", plain(rule, check.set_aside))
+        }
+        Some(used) if rule.bound.gauge().is_cumulative() => format!(" Slurm's counter reads {used}."),
+        Some(used) if check.verdict != Verdict::Never => format!(" In use: {used}."),
+        _ => String::new(),
+    };
+    format!("{asked} {limit} ({} of {source}).{used}", rule.bound.name())
+}
+
+/// `job 171`, `jobs 3 and 4`, `12 running jobs`; `None` if no running job counts against the limit.
+fn holders(controller: &Controller, check: &Check) -> Option<String> {
+    let is_held = matches!(check.rule.bound.gauge(), Gauge::RunningJobs | Gauge::Held | Gauge::RunMinutes);
+    let jobs = controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
+    match jobs.as_slice() {
+        [] => None,
+        [only] => Some(format!("job {only}")),
+        few if few.len() <= MOST_JOBS_NAMED => {
+            Some(format!("jobs {}", listed(&few.iter().map(|&id| id.into()).collect::<Vec<_>>())))
+        }
+        many => Some(counted(many.len(), "running job")),
+    }
+}
+
+/// Whether waiting helps, and for what.
+fn outlook(controller: &Controller, check: &Check) -> String {
+    let gauge = check.rule.bound.gauge();
+    match (check.verdict, holders(controller, check)) {
+        (Verdict::Never, Some(jobs)) => format!(" Waiting for {jobs} will not help."),
+        (Verdict::Never, None) if gauge.is_cumulative() => " Only a higher limit or a usage reset will help.".into(),
+        (Verdict::Never, None) => String::new(),
+        (_, Some(jobs)) if gauge == Gauge::RunMinutes => {
+            format!(" That is the time left to {jobs}, and it falls by the minute.")
+        }
+        (_, Some(jobs)) if check.rule.tres == NODE => {
+            format!(" It waits for {jobs}, unless it is put on the same nodes.")
+        }
+        (_, Some(jobs)) => format!(" It waits for {jobs}."),
+        (_, None) => controller.relief(check).map_or(String::new(), |time| {
+            let day = time.local(controller.cluster.zone).format("%-d %B at %H:%M");
+            format!(" If nothing more is charged, the counter is low enough by {day}.")
+        }),
+    }
+}
+
+/// Without `safe`, Slurm starts a job that a limit will later kill.
+fn cut_short(controller: &Controller, check: &Check) -> Option<String> {
+    let (rule, left) = (&check.rule, check.rule.value - check.used?);
+    (rule.bound.gauge().is_cumulative() && check.requested > left).then(|| {
+        let source = Naming::all(controller).source(&rule.source);
+        format!(
+            "Beware: only {} are left to {source}, and Slurm kills running jobs when they run out.",
+            measured(rule, left)
+        )
+    })
+}
+
+/// The change as sbatch's options, where it is one.
+pub(super) fn option(change: &Change) -> String {
+    match change {
+        Change::Route { account, partition, qos } => {
+            let options = [("account", account), ("partition", partition), ("qos", qos)];
+            let given = options.iter().filter(|(_, name)| !name.is_empty());
+            given.map(|(option, name)| format!("--{option}={name}")).collect::<Vec<_>>().join(" ")
+        }
+        Change::Size(Dimension::Minutes, minutes) => format!("--time={}", clock(*minutes)),
+        Change::Size(Dimension::Cpus, count) => quantity(CPU, *count),
+        Change::Size(Dimension::Gpus, count) => quantity(GPU, *count),
+        Change::Size(Dimension::Nodes, count) => format!("--nodes={count}"),
+        Change::Size(Dimension::Memory, mib) => format!("--mem={mib}M"),
+        Change::Size(Dimension::ArrayTasks, count) => counted(*count as usize, "array task"),
+    }
+}
+
+/// When the changed job would start.
+fn timing(controller: &Controller, now: &Assessment, remedy: &Remedy) -> String {
+    if let Some(check) = remedy.outcome.failed().next() {
+        return match holders(controller, check) {
+            Some(jobs) if check.rule.bound.gauge() == Gauge::RunMinutes => format!("later, after more of {jobs}"),
+            Some(jobs) => format!("later, after {jobs}"),
+            None => format!("later ({})", check.rule.reason()),
+        };
+    }
+    let Some(deciding) = now.failed().next() else { return "now".into() };
+    let stands_in = |check: &&Check| check.rule.replaces.contains(&(deciding.rule.source.clone(), deciding.rule.value));
+    match (&remedy.change, remedy.outcome.checks.iter().find(stands_in), holders(controller, deciding)) {
+        (_, Some(new), _) => format!("now (its limit, {}, replaces that one)", plain(&new.rule, new.rule.value)),
+        (Change::Size(..), _, Some(jobs)) => format!("now, beside {jobs}"),
+        _ => "now".into(),
+    }
+}
+
+fn remedies(controller: &Controller, answer: &Answer) -> Option<String> {
+    if answer.remedies.is_empty() {
+        let is_hopeless = answer.assessment.verdict == Verdict::Never;
+        return is_hopeless.then(|| "No single change to the job is enough.".into());
+    }
+    let shown = &answer.remedies[..answer.remedies.len().min(MOST_REMEDIES)];
+    let width = shown.iter().map(|remedy| option(&remedy.change).len()).max().unwrap_or(0);
+    let line = |remedy: &Remedy| {
+        format!("\n  {:width$}   {}", option(&remedy.change), timing(controller, &answer.assessment, remedy))
+    };
+    Some(format!("Any one of these fits:{}", shown.iter().map(line).collect::<String>()))
+}
+
+/// What the verdict rests on that the request did not say, or cannot cover.
+pub fn notes(controller: &Controller, answer: &Answer) -> Vec<String> {
+    let Assessment { job, partition: name, verdict, .. } = &answer.assessment;
+    let Some(partition) = controller.partition(name).filter(|_| *verdict != Verdict::Never) else { return Vec::new() };
+    let too_much = |tres: &str| {
+        let (asked, has) = (job.tres.count(tres) / job.tres.count(NODE).max(1), node_share(partition, tres)?);
+        (asked > has).then(|| {
+            let (asked, has) = (quantity(tres, asked), grouped(has as f64, 0));
+            format!("it needs {asked} on one node, and the nodes of {name} have {has} on average; sbatch may refuse it")
+        })
+    };
+    [CPU, GPU, MEM].into_iter().filter_map(too_much).collect()
+}

@@ -1,0 +1,143 @@
+//! One user's screen. It names no other user, and no job but the user's own.
+
+use serde_json::{Map, Value};
+
+use super::limits::pending;
+use super::number::{amount, grouped};
+use super::prose::{duration, ordinal, wrap};
+use super::table::{Cell, Column, Table};
+use super::{budgets, limits};
+use crate::analysis::budgets::Balance;
+use crate::analysis::limits::listing::Listing;
+use crate::analysis::limits::pending::Stuck;
+use crate::analysis::me::Overview;
+use crate::model::card::Card;
+use crate::model::time::{DAY, HOUR, MINUTE, Time};
+use crate::model::tree::NodeId;
+use crate::policy::limits::counters::{Gauge, Scope};
+
+/// `nodes` are one user's associations, and `stuck` that user's jobs.
+pub fn card(overview: &Overview, nodes: &[NodeId], stuck: &[Stuck]) -> Card {
+    let controller = &overview.limits.controller;
+    let (cluster, user) = (controller.cluster, &controller.tree.association(nodes[0]).user);
+    let listings: Vec<Listing> = nodes.iter().map(|&node| Listing::new(controller, node)).collect();
+    let alerts = stuck.iter().map(|stuck| wrap(&pending::alert(&overview.limits, stuck)) + "\n");
+    let sections = listings.iter().map(|listing| section(overview, listing));
+    Card {
+        user: user.clone(),
+        as_of: controller.at.min(cluster.as_of),
+        heading: format!("{user} on {}, as of {}", cluster.name, controller.at.spoken(cluster.zone)),
+        text: alerts.chain(sections).collect::<Vec<_>>().join("\n"),
+        rows: listings.iter().map(|listing| row(overview, listing)).collect(),
+        notes: overview.limits.notes(),
+    }
+}
+
+/// The running and the pending jobs of an association.
+fn jobs(overview: &Overview, node: NodeId) -> [i64; 2] {
+    let count = |gauge| overview.limits.controller.counters.read(&Scope::Association(node), gauge, "").unwrap_or(0);
+    [count(Gauge::RunningJobs), count(Gauge::SubmittedJobs) - count(Gauge::RunningJobs)]
+}
+
+fn section(overview: &Overview, listing: &Listing) -> String {
+    let (controller, node) = (&overview.limits.controller, listing.node);
+    let factor = overview.standings[node].fairshare.zip(overview.place(node)).map(|(factor, (place, of))| {
+        format!("Fairshare {factor:.6}, {} of {}. ", ordinal(place), grouped(of as f64, 0))
+    });
+    let [running, pending] = jobs(overview, node).map(|count| grouped(count as f64, 0));
+    let mut lines = vec![
+        limits::title(controller, node),
+        format!("{}Jobs: {running} running, {pending} pending.", factor.unwrap_or_default()),
+    ];
+    let balances = overview.balances(node);
+    lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
+    lines.extend(balances.is_empty().then(|| "No budget.".into()));
+    lines.push(limits::text(controller, listing));
+    lines.join("\n")
+}
+
+fn budget(overview: &Overview, balance: &Balance) -> String {
+    let (name, unit, zone) = (&balance.account, budgets::unit(&balance.tres), overview.budgets.zone);
+    let day = |time: Time| time.local(zone).format("%-d %B %Y");
+    let (Some(granted), Some(used)) = (balance.budget_hours, balance.used_hours) else {
+        return format!("Budget of {name}: how many {unit} are left is not known, for lack of history.");
+    };
+    let left = match granted - used {
+        over if over < 0.0 => format!("{} over", amount(-over)),
+        left => format!("{} left", amount(left)),
+    };
+    let until = balance.period_end.map(|end| format!(" until {}", day(end))).unwrap_or_default();
+    let cap = balance.limited_by.as_ref().zip(balance.available_hours).filter(|_| granted > used);
+    let cap = cap.map(|(above, hours)| format!(" {above} caps that at {}.", amount(hours.max(0.0))));
+    let forecast = balance.runs_out.map(|_| format!(" {}", budgets::forecast(balance, zone)));
+    format!(
+        "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}",
+        amount(used),
+        amount(granted),
+        day(balance.period_start),
+        cap.unwrap_or_default(),
+        forecast.unwrap_or_default()
+    )
+}
+
+fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
+    let (controller, node) = (&overview.limits.controller, listing.node);
+    let (association, cluster) = (controller.tree.association(node), controller.cluster);
+    let [running, pending] = jobs(overview, node);
+    let balances = overview.balances(node);
+    let cells: [(&str, Cell); 11] = [
+        ("user", (&association.user).into()),
+        ("account", (&association.account).into()),
+        ("partition", (&association.partition).into()),
+        ("fairshare", overview.standings[node].fairshare.into()),
+        ("place", overview.place(node).map(|(place, _)| place as i64).into()),
+        ("running_jobs", running.into()),
+        ("pending_jobs", pending.into()),
+        (
+            "budget_status",
+            balances.iter().map(|balance| balance.status).max().map_or("", |status| status.name()).into(),
+        ),
+        ("default_qos", (&listing.default_qos).into()),
+        ("as_of", Cell::time(controller.at, cluster.zone)),
+        ("cluster", cluster.name.as_str().into()),
+    ];
+    let mut row: Map<String, Value> =
+        cells.into_iter().map(|(name, cell)| (name.into(), serde_json::json!(cell))).collect();
+    row.insert("budgets".into(), budgets::table_of(&overview.budgets, balances).into_objects().into());
+    row.insert("limits".into(), limits::rows(controller, std::slice::from_ref(listing)).into_objects().into());
+    row
+}
+
+pub fn text(cards: &[Card], now: Time) -> String {
+    let screen = |card: &Card| {
+        let age = now - card.as_of;
+        let unit = [DAY, HOUR].into_iter().find(|unit| age >= 2 * unit).unwrap_or(MINUTE);
+        let age = match age / unit * unit {
+            ..0 => String::new(),
+            0 => " (just now)".into(),
+            age => format!(" ({} ago)", duration(age as f64)),
+        };
+        format!("{}{age}\n\n{}", card.heading, card.text)
+    };
+    cards.iter().map(screen).collect::<Vec<_>>().join("\n")
+}
+
+/// One object for each association.
+pub fn objects(cards: &[Card], now: Time) -> Vec<Map<String, Value>> {
+    let aged = |card: &Card, row: &Map<String, Value>| {
+        row.clone().into_iter().chain([("age_seconds".into(), (now - card.as_of).into())]).collect()
+    };
+    cards.iter().flat_map(|card| card.rows.iter().map(move |row| aged(card, row))).collect()
+}
+
+/// The same without the lists of budgets and limits.
+pub fn table(cards: &[Card], now: Time) -> Table<'static> {
+    let mut objects = objects(cards, now);
+    objects.iter_mut().for_each(|object| object.retain(|_, value| !value.is_array()));
+    let columns = objects.first().into_iter().flat_map(Map::keys).map(|name| Column::data(name)).collect();
+    let cell = |value: &Value| match value.as_str() {
+        Some(text) => text.into(),
+        None => value.as_i64().map_or(value.as_f64().into(), Cell::Int),
+    };
+    Table::new(columns, objects.into_iter().map(move |object| object.values().map(cell).collect()))
+}

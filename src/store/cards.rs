@@ -1,0 +1,121 @@
+//! A folder of cards, `CLUSTER/USER.me.json`, each of which only its user can read.
+//! It lets a site offer `me` and keep the store closed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Text;
+use crate::model::card::Card;
+use crate::model::error::{Context, Error, Result};
+
+const FORMAT_VERSION: u32 = 1;
+const SUFFIX: &str = ".me.json";
+const OTHERS_WRITE: u32 = 0o002;
+
+#[derive(Serialize, Deserialize)]
+struct Saved<T> {
+    format_version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Debug, Default)]
+pub struct Written {
+    pub files: usize,
+    /// Users whom this machine does not know, so that no file can be given to them.
+    pub strangers: Vec<Text>,
+}
+
+/// Replaces one cluster's cards. Those of users who are gone are removed.
+pub fn write(root: &Path, cluster: &str, cards: impl Iterator<Item = Card>) -> Result<Written> {
+    let folder = root.join(cluster);
+    [root, &folder].into_iter().try_for_each(prepare)?;
+    let (mut written, mut names) = (Written::default(), BTreeSet::new());
+    for card in cards {
+        let Some(user) = uzers::get_user_by_name(card.user.as_str()).filter(|_| !card.user.contains('/')) else {
+            written.strangers.push(card.user);
+            continue;
+        };
+        let name = format!("{}{SUFFIX}", card.user);
+        save(&folder, &name, &card, user.uid())?;
+        names.insert(name);
+    }
+    for entry in fs::read_dir(&folder).context(|| format!("cannot list {}", folder.display()))?.flatten() {
+        if entry.file_name().to_str().is_some_and(|name| name.ends_with(SUFFIX) && !names.contains(name)) {
+            fs::remove_file(entry.path()).context(|| format!("cannot remove {}", entry.path().display()))?;
+        }
+    }
+    Ok(Written { files: names.len(), ..written })
+}
+
+/// A new folder is open to everyone whatever the umask, or no user would reach their file.
+fn prepare(folder: &Path) -> Result<()> {
+    let make = || {
+        if !folder.exists() {
+            fs::create_dir_all(folder)?;
+            fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+        }
+        folder.metadata()
+    };
+    if make().context(|| format!("cannot make {}", folder.display()))?.permissions().mode() & OTHERS_WRITE != 0 {
+        return Err(Error::new(format!("everyone can write to {}, and so replace others' files", folder.display()))
+            .hint("name a folder of its own, or run chmod o-w on it"));
+    }
+    Ok(())
+}
+
+/// The file is private from its first byte. It is not synced, since the next run writes it again.
+fn save(folder: &Path, name: &str, card: &Card, uid: u32) -> Result<()> {
+    let path = folder.join(name);
+    let writing = || format!("cannot write {}", path.display());
+    let mut file = tempfile::NamedTempFile::new_in(folder).context(writing)?;
+    let bytes = serde_json::to_vec(&Saved { format_version: FORMAT_VERSION, content: card }).context(writing)?;
+    file.write_all(&bytes).context(writing)?;
+    fchown(file.as_file(), Some(uid), None).or_else(|_| share(file.as_file(), uid)).map_err(|error| {
+        Error::new(format!("cannot let {} alone read {}: {error}", card.user, path.display()))
+            .hint("run this as root, or choose a folder on a file system with POSIX ACLs")
+    })?;
+    file.persist(&path).context(writing).map(drop)
+}
+
+/// Only root can give a file away, but its owner can add one reader with an ACL, as `setfacl -m u:UID:r` does.
+fn share(file: &File, uid: u32) -> io::Result<()> {
+    const ACL_VERSION: u32 = 2;
+    const NO_ID: u32 = u32::MAX;
+    // The owner, the reader, the group, the mask and others: each a tag, permissions and an id.
+    let entries: [(u16, u16, u32); 5] = [(1, 6, NO_ID), (2, 4, uid), (4, 0, NO_ID), (16, 4, NO_ID), (32, 0, NO_ID)];
+    let mut acl = ACL_VERSION.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        acl.extend([tag.to_le_bytes(), permissions.to_le_bytes()].concat().into_iter().chain(id.to_le_bytes()));
+    }
+    Ok(rustix::fs::fsetxattr(file, "system.posix_acl_access", &acl, rustix::fs::XattrFlags::empty())?)
+}
+
+/// A user's cards, by cluster.
+pub fn read(root: &Path, cluster: Option<&str>, user: &str) -> Result<Vec<Card>> {
+    let folders = fs::read_dir(root).context(|| format!("cannot read {}", root.display()))?.flatten();
+    let meant = folders.filter(|entry| cluster.is_none_or(|name| entry.file_name().eq_ignore_ascii_case(name)));
+    let paths: BTreeSet<_> = meant.map(|entry| entry.path().join(format!("{user}{SUFFIX}"))).collect();
+    let cards: Vec<Card> = paths.iter().filter(|path| path.exists()).map(|path| load(path)).collect::<Result<_>>()?;
+    if cards.is_empty() {
+        return Err(Error::new(format!("{} has no file for {user}", root.display()))
+            .hint("users get one when the files are next written, if they have an association in Slurm"));
+    }
+    Ok(cards)
+}
+
+fn load(path: &Path) -> Result<Card> {
+    let reading = || format!("cannot read {}", path.display());
+    let bytes = fs::read(path).context(reading)?;
+    let version = serde_json::from_slice::<Saved<serde_json::Value>>(&bytes).context(reading)?.format_version;
+    if version > FORMAT_VERSION {
+        let error = Error::new(format!("it has version {version}, and this sfair reads up to {FORMAT_VERSION}"));
+        return Err(error.at(path.display()).hint("upgrade sfair"));
+    }
+    Ok(serde_json::from_slice::<Saved<Card>>(&bytes).context(reading)?.content)
+}
