@@ -1,12 +1,18 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
 mod audit;
+mod compare;
+mod crashes;
 mod docs;
 mod explain;
+mod dump;
+mod pull;
 mod reconcile;
 mod shares;
+mod store;
 mod support;
 mod what_if;
+mod usage;
 
 #[test]
 fn every_test_file_is_part_of_this_binary() {

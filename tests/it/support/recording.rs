@@ -14,7 +14,7 @@ pub struct Recording {
     pub cluster: String,
     pub timezone: String,
     pub snapshots: Vec<Snapshot>,
-    admin_actions: Vec<BTreeMap<String, String>>,
+    pub admin_actions: Vec<BTreeMap<String, String>>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -1,0 +1,129 @@
+//! The store as outside readers, backups and `check` see it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::support::{Database, Ran, Recording, Sandbox};
+
+#[test]
+fn polars_and_duckdb_read_every_run_once_through_a_plain_glob() {
+    let (monthly, churn) = (Recording::named("monthly-26.05"), Recording::named("churn-26.05"));
+    let sandbox = monthly.imported_at(&monthly.snapshots[0]);
+    monthly.import_into(&sandbox, monthly.last());
+    churn.import_into(&sandbox, churn.last());
+    let rows_in = |recording: &Recording| {
+        recording
+            .sql(recording.last())
+            .split("_job_table` VALUES\n")
+            .nth(1)
+            .unwrap()
+            .split(";\n")
+            .next()
+            .unwrap()
+            .lines()
+            .count()
+    };
+    let expected = rows_in(&monthly) + rows_in(&churn);
+    let counted = sandbox.duckdb("select count(*) as n, count(distinct (cluster, job_id, submit)) as keys, count(distinct submit_month) as months from jobs");
+    assert_eq!(counted, [serde_json::json!({"n": expected, "keys": expected, "months": 3})]);
+    let script = "import polars as pl
+jobs = pl.read_parquet('store/current/jobs/**/*.parquet')
+print(len(jobs), jobs['cluster'].n_unique(), jobs.schema['end'], jobs.schema['cpus'])";
+    Ran::from(sandbox.python().args(["-c", script]).output().unwrap())
+        .ok()
+        .says(&[&format!("{expected} 2 Datetime(time_unit='ms', time_zone='UTC') Int64")]);
+    let mode = |path| std::fs::metadata(path).unwrap().permissions().mode();
+    assert!(
+        sandbox.store_content().iter().all(|(path, _)| mode(path.clone()) == mode(sandbox.path("sfair.toml"))),
+        "files follow the umask"
+    );
+}
+
+#[test]
+fn a_store_without_runs_can_be_read() {
+    let recording = Recording::named("monthly-22.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    database.sql("delete from elbe_job_table");
+    sandbox.run(&format!("pull --db '{}'", database.url())).ok();
+    assert!(sandbox.all_runs().is_empty() && sandbox.rows("usage --by day").is_empty());
+    ["check", "shares", "report --out report"].iter().for_each(|line| drop(sandbox.run(line).ok()));
+    recording.import_into(&sandbox, recording.last());
+    assert_eq!(sandbox.all_runs(), recording.imported().all_runs());
+}
+
+#[test]
+fn check_finds_a_flipped_byte_or_a_missing_file_and_its_remedy_works() {
+    let recording = Recording::named("churn-22.05");
+    let sandbox = recording.imported();
+    let (files, expected) = (sandbox.store_content(), sandbox.rows("shares"));
+    sandbox.run("check").ok().says(&["sound"]);
+    let mut random = fastrand::Rng::with_seed(3);
+    for (path, bytes) in &files {
+        let mut flipped = bytes.clone();
+        flipped[random.usize(bytes.len() / 2..bytes.len())] ^= 4;
+        std::fs::write(path, flipped).unwrap();
+        sandbox.run("check").exits(1).says(&[path.file_stem().unwrap().to_str().unwrap(), "To repair"]);
+        let ran = sandbox.run("shares --format json");
+        assert!(
+            ran.code == Some(2) && ran.stderr.contains("sfair check") || ran.rows() == expected,
+            "a wrong number from {path:?}"
+        );
+        std::fs::remove_file(path).unwrap();
+        sandbox.run("check").exits(1);
+        std::fs::write(path, bytes).unwrap();
+    }
+    let (jobs, bytes) = files.iter().find(|(path, _)| path.to_string_lossy().contains("/jobs/")).unwrap();
+    std::fs::write(jobs.with_file_name("copy.parquet"), bytes).unwrap();
+    std::fs::remove_file(jobs).unwrap();
+    assert_eq!(sandbox.run("check --format json").exits(1).rows().len(), 2);
+    sandbox.run("check --repair").ok().notes(&["dropped jobs/"]);
+    recording.import_into(&sandbox, recording.last());
+    assert_eq!(sandbox.all_runs(), recording.imported().all_runs());
+}
+
+#[test]
+fn a_copy_that_followed_the_link_is_still_a_store() {
+    let recording = Recording::named("monthly-22.05");
+    let (original, copy) = (recording.imported_at(&recording.snapshots[0]), Sandbox::new());
+    assert!(
+        Command::new("cp").arg("-rL").arg(original.path("store")).arg(copy.path("store")).status().unwrap().success()
+    );
+    assert_eq!(copy.rows("shares"), original.rows("shares"));
+    recording.import_into(&copy, recording.last());
+    assert_eq!(copy.all_runs(), recording.imported().all_runs());
+    copy.run("check").ok();
+}
+
+#[test]
+fn a_locked_missing_or_newer_store_is_refused() {
+    let recording = Recording::named("monthly-22.05");
+    let sandbox = recording.imported();
+    let import = format!("import dump '{}'", recording.file(recording.last(), "slurm_acct_db.sql.gz").display());
+    let lock = std::fs::File::open(sandbox.path("store/lock")).unwrap();
+    lock.lock().unwrap();
+    sandbox.run(&import).refused(&["locked", "try again"]);
+    sandbox.run("shares").ok();
+    lock.unlock().unwrap();
+    sandbox.run("--store absent shares").refused(&["no store at absent", "sfair pull"]);
+    let manifest = "store/current/manifest.json";
+    sandbox.write(manifest, sandbox.read(manifest).replace("\"format_version\": 1", "\"format_version\": 99"));
+    ["shares", "check", &import]
+        .iter()
+        .for_each(|line| drop(sandbox.run(line).refused(&["format version 99", "upgrade sfair"])));
+}
+
+#[test]
+fn many_small_pulls_leave_few_files() {
+    let recording = Recording::named("monthly-22.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    let pull = format!("pull --db '{}'", database.url());
+    for night in 0..20 {
+        database.add_jobs("elbe", 1000 + 10 * night, 10, 1_773_400_000 + 3600 * night as i64);
+        sandbox.run(&pull).ok();
+    }
+    let files = sandbox.store_content().iter().filter(|(path, _)| path.to_string_lossy().contains("/jobs/")).count();
+    assert!(files <= 10 && sandbox.path("store/generations").read_dir().unwrap().count() <= 13, "{files} files");
+    let fresh = Sandbox::new();
+    fresh.run(&pull).ok();
+    assert_eq!(sandbox.all_runs(), fresh.all_runs());
+}

@@ -1,0 +1,93 @@
+//! `usage`, against `sreport` and DuckDB; and the output formats.
+
+use std::process::Stdio;
+
+use crate::support::{Ran, Recording, assert_near, number, psv, row};
+
+#[test]
+fn accounts_with_their_descendants_equal_sreport() {
+    for (name, window) in [
+        ("fairtree-26.05", "--from 2026-03-20 --to 2026-04-07"),
+        ("budgets-22.05", "--from 2026-10-24 --to 2026-11-08"),
+    ] {
+        let recording = Recording::named(name);
+        let ours = recording.imported().rows(&format!("usage {window} --by account --tree"));
+        let sreport = psv(&std::fs::read_to_string(recording.file(recording.last(), "sreport-accounts.psv")).unwrap());
+        let totals: Vec<_> = sreport
+            .iter()
+            .filter(|line| line["Login"].is_empty() && ["cpu", "gres/gpu"].contains(&line["TRES Name"].as_str()))
+            .collect();
+        assert!(totals.len() > 10);
+        for line in totals {
+            let column = if line["TRES Name"] == "cpu" { "cpu_seconds" } else { "gpu_seconds" };
+            assert_eq!(row(&ours, &[("account", &line["Account"])])[column].to_string(), line["Used"], "{line:?}");
+        }
+    }
+}
+
+#[test]
+fn days_follow_the_local_clock_through_the_repeated_hour() {
+    let sandbox = Recording::named("budgets-26.05").imported();
+    let ours =
+        sandbox.rows("usage --from 2026-10-30 --to 2026-11-03 --by day,partition --tres mem,node,gpu:a100 --percent");
+    let expected = sandbox.duckdb(
+        "with days as (select d::date::text as day, epoch(timezone('America/Los_Angeles', d)) as a, epoch(timezone('America/Los_Angeles', d + interval 1 day)) as b
+                       from range(timestamp '2026-10-30', timestamp '2026-11-03', interval 1 day) t(d)),
+              parts as (select *, least(epoch(\"end\"), b) - greatest(epoch(start), a) as s from jobs, days where start is not null and \"end\" is not null)
+         select day, partition, count(*) as runs, sum(cpus * s) as cpu_seconds, sum(billing * s) as billing_seconds, sum(mem_mib * s) as mem_seconds,
+                sum(nodes * s) as node_seconds, sum(gpus * s) as \"gres/gpu:a100_seconds\", 100 * sum(cpus * s) / 160 / max(b - a) as capacity_percent
+         from parts where s > 0 group by all order by all",
+    );
+    assert_eq!(ours.len(), expected.len());
+    for (ours, expected) in ours.iter().zip(&expected) {
+        for (column, value) in expected.as_object().unwrap() {
+            if value.is_string() {
+                assert_eq!(&ours[column], value)
+            } else {
+                assert_near(&ours[column], number(value), 1e-9)
+            }
+        }
+    }
+}
+
+#[test]
+fn a_resized_job_is_counted_once_whatever_its_rows_say() {
+    // 8 CPUs from 00:10:03 to 03:10:08, then 4 until 09:10:03.
+    let rows = Recording::named("churn-26.05").imported().rows("usage --to 2026-06-01T01:00 --user u03 --by user");
+    assert_eq!((&rows[0]["runs"], &rows[0]["cpu_seconds"]), (&1.into(), &(8 * (3600 - 603)).into()));
+}
+
+#[test]
+fn filters_and_top_choose_among_the_groups() {
+    let sandbox = Recording::named("fairtree-22.05").imported();
+    let mut all = sandbox.rows("usage --month 2026-03 --by user --partition gpu");
+    all.sort_by(|a, b| number(&b["cpu_seconds"]).total_cmp(&number(&a["cpu_seconds"])));
+    assert_eq!(sandbox.rows("usage --month 2026-03 --by user --partition gpu --top 3"), all[..3]);
+    let science = sandbox.rows("usage --by cluster --account science --tree");
+    assert_eq!(science, sandbox.rows("usage --by cluster --account physics,biology,genomics"));
+    assert!(
+        sandbox.rows("usage --by user --account science").is_empty()
+            && sandbox.rows("usage --by week --month 2020-01").is_empty()
+    );
+    sandbox.run("usage --account phisics").refused(&["unknown account", "physics"]);
+    sandbox.run("usage --from 2026-04-01 --to 2026-03-01").refused(&["--to is not after --from"]);
+    sandbox.run("usage --from 2026-03-29T02:30").refused(&["--from", "does not exist in Europe/Berlin"]);
+}
+
+#[test]
+fn formats_carry_the_same_cells_and_a_closed_pipe_is_no_error() {
+    let sandbox = Recording::named("fairtree-22.05").imported();
+    let (json, csv) = (sandbox.rows("shares"), sandbox.run("--format csv shares").ok().stdout);
+    let header = "id,account,user,partition,parent,raw_shares,norm_shares,raw_usage,norm_usage,effective_usage,level_fs,fairshare,cluster";
+    assert_eq!(csv.lines().next(), Some(header));
+    for (line, row) in csv.lines().skip(1).zip(&json) {
+        let cells: Vec<String> =
+            header.split(',').map(|column| row[column].to_string().replace("null", "").replace('"', "")).collect();
+        assert_eq!(line, cells.join(","));
+    }
+    assert_eq!(row(&json, &[("account", "idle-a"), ("user", "")])["level_fs"], "inf");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let ran = Ran::from(sandbox.command("shares").stdout(writer).stderr(Stdio::piped()).output().unwrap()).ok();
+    assert_eq!(ran.stderr, "");
+}
