@@ -22,10 +22,40 @@ pub struct Config {
     pub me_dir: Option<PathBuf>,
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
+    pub nightly: Nightly,
     #[serde(rename = "database")]
     pub databases: BTreeMap<String, Database>,
     #[serde(rename = "cluster")]
     clusters: BTreeMap<String, Cluster>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nightly {
+    pub out: Option<PathBuf>,
+    /// How long dated reports are kept.
+    pub keep_days: u32,
+    pub full_every_days: u32,
+    /// The address that the mail gives for the report.
+    pub url: Option<String>,
+    /// Percentages of a budget.
+    pub thresholds: Vec<f64>,
+    /// A program and its arguments.
+    #[serde(deserialize_with = "one_or_more")]
+    pub on_threshold: Vec<String>,
+}
+
+impl Default for Nightly {
+    fn default() -> Self {
+        Self {
+            out: None,
+            keep_days: 35,
+            full_every_days: 7,
+            url: None,
+            thresholds: vec![80.0, 100.0],
+            on_threshold: Vec::new(),
+        }
+    }
 }
 
 /// It has no `Debug`, since the URL can hold a password.
@@ -64,12 +94,14 @@ pub struct UsageReset {
     pub partition: Option<String>,
 }
 
-fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Vec<PathBuf>, D::Error> {
+fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> std::result::Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a path or a list of paths")]
-    enum Paths {
-        One(PathBuf),
-        More(Vec<PathBuf>),
+    #[serde(untagged, expecting = "expected a text or a list of texts")]
+    enum Paths<T> {
+        One(T),
+        More(Vec<T>),
     }
     Paths::deserialize(deserializer).map(|paths| match paths {
         Paths::One(path) => vec![path],
@@ -110,10 +142,12 @@ impl Config {
             .values_mut()
             .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
         let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
-        for path in
-            config.store.iter_mut().chain(&mut config.budgets).chain(&mut config.me_dir).chain(secrets).chain(confs)
-        {
+        let own = [&mut config.store, &mut config.budgets, &mut config.me_dir, &mut config.nightly.out];
+        for path in own.into_iter().flatten().chain(secrets).chain(confs) {
             *path = folder.join(&path);
+        }
+        if let Some(program) = config.nightly.on_threshold.first_mut().filter(|program| program.contains('/')) {
+            *program = folder.join(&program).to_string_lossy().into_owned();
         }
         Ok(config)
     }

@@ -20,7 +20,7 @@ use crate::store::Store;
 const DEFAULT_CONFIGS: [&str; 2] = ["sfair.toml", "/etc/sfair/sfair.toml"];
 const DEFAULT_STORE: &str = "sfair-store";
 
-#[derive(Args, Default)]
+#[derive(Args, Default, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
     /// The store's folder [default: `store` in the config file, else ./sfair-store]
@@ -44,6 +44,8 @@ pub struct Context {
     pub cluster: Option<String>,
     pub format: Format,
     pub now: Time,
+    /// As they were given, without the config file's defaults.
+    pub flags: Globals,
 }
 
 impl Context {
@@ -56,6 +58,7 @@ impl Context {
 
     pub fn with_config(globals: Globals, config: Config) -> Self {
         Self {
+            flags: globals.clone(),
             store_path: globals.store.or_else(|| config.store.clone()).unwrap_or_else(|| DEFAULT_STORE.into()),
             config,
             cluster: globals.cluster,

@@ -10,14 +10,16 @@ use super::{Context, Outcome, import, terminal};
 use crate::analysis::shares::Timeline;
 use crate::config::Config;
 use crate::model::error::{Error, Result};
+use crate::model::listing::Sshare;
 use crate::render;
 use crate::render::table::Format;
 use crate::source::input::Input;
-use crate::source::slurm_conf;
+use crate::source::{slurm_conf, sshare};
 use crate::store::lock::Lock;
 
 const DUMP: &[u8] = include_bytes!("../../tests/data/recordings/monthly-26.05/3-final/slurm_acct_db.sql.gz");
 const SLURM_CONF: &str = include_str!("../../tests/data/recordings/monthly-26.05/slurm.conf");
+const SSHARE: &str = include_str!("../../tests/data/recordings/monthly-26.05/2-third-of-march/sshare.psv");
 const CLUSTER: &str = "elbe";
 const ZONE: &str = "Europe/Berlin";
 /// When p-climate has used exactly half of its budget.
@@ -41,8 +43,9 @@ impl Demo {
         let data = context.data()?;
         let at = At { at: Some(AT.into()) };
         let instant = at.resolve(&data.cluster)?;
-        Report { out: self.dir.join("report"), at, ..Report::default() }
-            .write(&context, std::slice::from_ref(&data))?;
+        let report = Report { out: self.dir.join("report"), at, ..Report::default() };
+        let listing = Sshare { taken: Some(instant), ..sshare::parse("the recorded sshare", SSHARE, CLUSTER)? };
+        report.write(&context, &[report.gather(&context, &data, Some(Ok(listing)), &report.out)?])?;
 
         let formulas = context.formulas(&["slurm", "budget", "budget-exp", "capacity"])?;
         let timeline = Timeline::new(&data, &[instant], &formulas)?;
@@ -79,6 +82,8 @@ impl Demo {
         let store = self.dir.join("store").display().to_string();
         format!(
             "\nThe report: {}\n\nTry next:\n  export SFAIR_STORE={}\n  \
+             sfair explain u01 --at {AT}\n  \
+             sfair budgets --at {AT}\n  \
              sfair shares --at {AT}\n  \
              sfair compare --formulas slurm,budget,capacity-to-date --at {AT}\n  \
              sfair usage --month 2026-03 --by account --percent",

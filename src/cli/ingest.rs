@@ -159,9 +159,8 @@ impl<'a> Ingest<'a> {
         }
         let (store, mut clusters) = merge.commit(self.context.now, &terms)?;
         for merged in &mut clusters {
-            let assumptions = self.assumptions(&store, &merged.cluster, &defaulted[&merged.cluster])?;
-            merged.notes.extend(assumptions);
-            merged.notes.extend(super::privacy::warning(&store, &merged.cluster));
+            self.add_notes(&store, merged, &defaulted[&merged.cluster])?;
+            merged.reminders.extend(super::privacy::warning(&store, &merged.cluster));
         }
         Ok(Written { store, clusters })
     }
@@ -198,20 +197,20 @@ impl<'a> Ingest<'a> {
         Ok(())
     }
 
-    fn assumptions(&self, store: &Store, cluster: &str, defaulted: &[&str]) -> Result<Vec<String>> {
+    fn add_notes(&self, store: &Store, merged: &mut Merged, defaulted: &[&str]) -> Result<()> {
+        let Merged { cluster, notes, reminders, .. } = merged;
         let (state, before) = (store.state(cluster)?, self.stored(cluster));
-        let mut notes = Vec::new();
         if self.stated_zone(cluster)?.is_none() {
-            notes.push(format!(
+            reminders.push(format!(
                 "{cluster}: assuming this machine's time zone, {}; --timezone says otherwise",
                 state.zone
             ));
         }
         let known = before.map(|before| &before.settings).filter(|settings| !settings.last().value.assumed);
         if state.settings.last().value.assumed {
-            notes.push(assumption(cluster));
+            reminders.push(assumption(cluster));
         } else if known.is_none() && !defaulted.is_empty() {
-            notes.push(format!(
+            reminders.push(format!(
                 "{cluster}: assuming Slurm's default where its configuration is silent: {}",
                 defaulted.join(", ")
             ));
@@ -221,11 +220,11 @@ impl<'a> Ingest<'a> {
             let from = state.settings.last().valid_from.spoken(state.zone);
             notes.push(format!("{cluster}: the settings have changed, and are taken to hold from {from}; --settings-from says otherwise"));
         }
-        Ok(notes)
+        Ok(())
     }
 }
 
-fn machine_zone() -> Result<Tz> {
+pub fn machine_zone() -> Result<Tz> {
     let from_variable = std::env::var("TZ").ok().and_then(|name| parse_zone(name.trim_start_matches(':')).ok());
     let zone = from_variable.or_else(|| parse_zone(&iana_time_zone::get_timezone().ok()?).ok());
     zone.ok_or_else(|| Error::new("this machine's time zone cannot be told").hint("give the cluster's with --timezone"))
@@ -244,7 +243,7 @@ pub fn report(context: &Context, writes: &[Written]) -> Result<Outcome> {
     for (store, merged) in
         writes.iter().flat_map(|written| written.clusters.iter().map(|merged| (&written.store, merged)))
     {
-        terminal::notes(&merged.notes);
+        terminal::notes(merged.reminders.iter().chain(&merged.notes));
         let state = store.state(&merged.cluster)?;
         let [read, added, stored] =
             [merged.rows_read, merged.runs_added, merged.runs_stored].map(|count| Cell::Int(count as i64));

@@ -13,8 +13,10 @@ mod explain;
 mod fits;
 mod import;
 mod ingest;
+mod init;
 mod limits;
 mod me;
+mod nightly;
 mod pending;
 mod privacy;
 mod pull;
@@ -52,6 +54,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Demo),
+    Init(init::Init),
     Pull(pull::Pull),
     Import(import::Import),
     Shares(shares::Shares),
@@ -66,13 +69,24 @@ enum Command {
     Me(me::Me),
     Limits(limits::Limits),
     Fits(fits::Fits),
+    Nightly(nightly::Nightly),
     Check(check::Check),
 }
 
 impl Command {
+    fn start(self, globals: Globals) -> Result<Outcome> {
+        // One writes the config file, and the other has a cluster of its own.
+        let context = match self {
+            Self::Init(_) | Self::Demo(_) => Context::with_config(globals, Default::default()),
+            _ => Context::new(globals)?,
+        };
+        self.run(&context)
+    }
+
     fn run(self, context: &Context) -> Result<Outcome> {
         match self {
             Self::Demo(command) => command.run(context),
+            Self::Init(command) => command.run(context),
             Self::Pull(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Shares(command) => command.run(context),
@@ -87,6 +101,7 @@ impl Command {
             Self::Me(command) => command.run(context),
             Self::Limits(command) => command.run(context),
             Self::Fits(command) => command.run(context),
+            Self::Nightly(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }
@@ -121,7 +136,7 @@ pub fn run() -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         terminal::say(&format!("error: a fault in sfair itself; please report it: {panic}"))
     }));
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.run(&Context::new(cli.globals)?))) {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.start(cli.globals))) {
         Ok(Ok(Outcome::Done)) => ExitCode::SUCCESS,
         Ok(Ok(Outcome::Finding)) => ExitCode::FAILURE,
         Ok(Err(error)) => {

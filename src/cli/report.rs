@@ -2,19 +2,28 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::args::At;
-use super::{Context, Outcome, terminal};
+use super::args::{At, time_flag};
+use super::audit::policy_findings;
+use super::budget_args::BudgetArgs;
+use super::{Context, Outcome, privacy, terminal};
+use crate::analysis::audit;
 use crate::analysis::data::Data;
-use crate::analysis::report::Report as Content;
-use crate::model::error::{Context as _, Result};
-use crate::render::report::{self, File, INDEX};
+use crate::analysis::report::news::{self, Summary};
+use crate::analysis::report::{self as content, Dossier};
+use crate::analysis::shares::Timeline;
+use crate::model::error::{Context as _, Error, Result};
+use crate::model::listing::Sshare;
+use crate::render::report::{self, File, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
+use crate::render::{self};
+use crate::source::input::Input;
+use crate::source::sshare;
 
 /// Write the HTML report, with a page for each account and its tables as CSV, JSON and xlsx
 #[derive(Args, Default)]
-#[command(
-    after_help = "Examples:\n  sfair report --out /var/www/sfair\n  sfair report --out march --at 2026-03-31T23:55 --formulas budget,capacity-to-date"
-)]
+#[command(after_help = "Examples:
+  sfair report --out /var/www/sfair
+  sfair report --out march --at 2026-03-31T23:55 --formulas budget,capacity-to-date")]
 pub struct Report {
     /// The folder to write to; index.html is its front page
     #[arg(long, value_name = "DIR")]
@@ -24,12 +33,29 @@ pub struct Report {
     /// The formulas to set beside Slurm's [default: budget, budget-exp, capacity and the config file's]
     #[arg(long, value_delimiter = ',', value_name = "F,G")]
     pub formulas: Vec<String>,
+    /// Audit against this saved sshare listing, taken at --at
+    #[arg(long, value_name = "FILE")]
+    pub sshare: Option<PathBuf>,
+    #[command(flatten)]
+    pub budgets: BudgetArgs,
 }
 
 impl Report {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let clusters = context.all_data(&context.store()?)?;
-        self.write(context, &clusters)?;
+        let mut clusters =
+            if self.sshare.is_some() { vec![context.data()?] } else { context.all_data(&context.store()?)? };
+        self.budgets.apply_to_all(context, &mut clusters)?;
+        let mut dossiers = Vec::new();
+        for data in &clusters {
+            let listing = self.sshare.as_deref().map(|path| self.saved_listing(data, path)).transpose()?;
+            dossiers.push(self.gather(
+                context,
+                data,
+                listing.map(Ok),
+                &folder_of(&self.out, &data.cluster.name, clusters.len()),
+            )?);
+        }
+        self.write(context, &dossiers)?;
         let index = self.out.join(INDEX).display().to_string();
         if context.format == Format::Table {
             terminal::print_text(&index)?;
@@ -40,27 +66,74 @@ impl Report {
         Ok(Outcome::Done)
     }
 
-    /// One cluster's report fills the folder; several get a folder each, under a page that lists them.
-    pub fn write(&self, context: &Context, clusters: &[Data]) -> Result<()> {
-        let wanted = context.formulas(&self.formulas)?;
+    fn saved_listing(&self, data: &Data, path: &Path) -> Result<Sshare> {
+        let input = Input::open(path)?;
+        let listing = sshare::parse(&input.name.clone(), &input.into_text()?, &data.cluster.name)?;
+        Ok(Sshare { taken: time_flag("--at", self.at.at.as_deref(), data.cluster.zone)?.or(listing.taken), ..listing })
+    }
+
+    /// Works out one cluster's report. `previous` is the folder of the report to compare with.
+    /// A `listing` that could not be had, or not be used, becomes a finding.
+    pub fn gather<'a>(
+        &self,
+        context: &Context,
+        data: &'a Data,
+        listing: Option<Result<Sshare>>,
+        previous: &Path,
+    ) -> Result<Dossier<'a>> {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
-        for data in clusters {
-            let content = Content::new(data, self.at.resolve(&data.cluster)?, &wanted, &site)?;
-            let folder = if clusters.len() == 1 {
-                self.out.clone()
-            } else {
-                self.out.join(report::file_name(&data.cluster.name))
-            };
-            report::render(&content, context.now, &|file| save(&folder, &file))?;
+        let report =
+            content::Report::new(data, self.at.resolve(&data.cluster)?, &context.formulas(&self.formulas)?, &site)?;
+        let audited = listing.map(|listing| {
+            let listing = listing?;
+            let at = audit::instant(data, &listing);
+            audit::audit(data, &Timeline::new(data, &[at], &[])?.snapshot(at), &listing)
+        });
+        if let Some(Err(error)) = audited.as_ref().filter(|_| self.sshare.is_some()) {
+            return Err(error.clone());
         }
-        if clusters.len() > 1 {
-            save(
-                &self.out,
-                &report::render_index(&clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>())?,
-            )?;
+        let mut findings: Vec<_> =
+            audited.iter().filter_map(|audited| report::audit_finding(audited, &data.cluster)).collect();
+        findings.extend(render::budgets::findings(&report.statement));
+        findings.extend(render::limits::pending::findings(&report.limits.controller, &report.limits.stuck()));
+        findings.extend(privacy::finding(&data.store, &data.cluster.name));
+        findings.extend(policy_findings(data, &report.snapshot)?);
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        let before = read_summary(previous)?
+            .filter(|before| before.cluster == data.cluster.name && before.at <= report.snapshot.at);
+        Ok(Dossier::new(report, audited.and_then(Result::ok), findings, before))
+    }
+
+    pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
+        for dossier in dossiers {
+            let folder = folder_of(&self.out, &dossier.summary.cluster, dossiers.len());
+            // The page of an account that is gone would otherwise stay, and look current.
+            for account in dossier.before.iter().flat_map(|before| before.factors.keys()) {
+                if !dossier.summary.factors.contains_key(account) {
+                    let _ = std::fs::remove_file(folder.join(report::account_path(account)));
+                }
+            }
+            report::render(dossier, context.now, &|file| save(&folder, &file))?;
+        }
+        if dossiers.len() > 1 {
+            let names: Vec<String> = dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect();
+            save(&self.out, &report::render_index(&names)?)?;
         }
         Ok(())
     }
+}
+
+/// One cluster's report fills the folder; several get a folder each, under a page that lists them.
+pub fn folder_of(out: &Path, cluster: &str, clusters: usize) -> PathBuf {
+    if clusters == 1 { out.to_owned() } else { out.join(report::file_name(cluster)) }
+}
+
+/// A summary that is missing or damaged only costs the comparison.
+fn read_summary(folder: &Path) -> Result<Option<Summary>> {
+    let bytes = std::fs::read(folder.join(SUMMARY)).unwrap_or_default();
+    let newer = |error: Error| error.at(folder.join(SUMMARY).display());
+    crate::store::manifest::refuse_newer(&bytes, news::FORMAT_VERSION.into()).map_err(newer)?;
+    Ok(serde_json::from_slice(&bytes).ok())
 }
 
 fn save(folder: &Path, file: &File) -> Result<()> {

@@ -90,7 +90,9 @@ fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
         },
         Ok(folder) => {
             match fs::read(folder.unwrap_or_default().join(manifest::MANIFEST)) {
-                Ok(bytes) => manifest::refuse_newer(&bytes)?,
+                Ok(bytes) => {
+                    manifest::refuse_newer(&bytes, manifest::FORMAT_VERSION.into()).map_err(|_| error.clone())?
+                }
                 Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => return Err(error),
                 Err(_) => {}
             }

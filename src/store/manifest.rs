@@ -116,7 +116,7 @@ impl Manifest {
         let path = folder.join(MANIFEST);
         let damaged = |error: Error| error.hint("run `sfair check`");
         let bytes = fs::read(&path).context(|| format!("cannot read {}", path.display())).map_err(damaged)?;
-        refuse_newer(&bytes).map_err(|error| error.at(path.display()))?;
+        refuse_newer(&bytes, FORMAT_VERSION.into()).map_err(|error| error.at(path.display()))?;
         let recorded = fs::read_to_string(folder.join(CHECKSUM)).unwrap_or_default();
         if recorded != checksum(&bytes) {
             return Err(damaged(Error::new(format!("{} is damaged: it does not match {CHECKSUM}", path.display()))));
@@ -135,17 +135,17 @@ fn checksum(bytes: &[u8]) -> String {
     format!("{:08x}\n", crc32fast::hash(bytes))
 }
 
-/// Refuses a manifest that a later sfair wrote, whatever else has changed in it.
-pub(super) fn refuse_newer(manifest: &[u8]) -> Result<()> {
+/// Refuses a JSON file that a later sfair wrote, whatever else has changed in it.
+pub fn refuse_newer(json: &[u8], ours: u64) -> Result<()> {
     #[derive(Deserialize)]
     struct Version {
         format_version: u64,
     }
-    match serde_json::from_slice(manifest) {
-        Ok(Version { format_version }) if format_version > FORMAT_VERSION.into() => Err(Error::new(format!(
-            "the store has format version {format_version}, and this sfair reads up to {FORMAT_VERSION}"
-        ))
-        .hint("upgrade sfair")),
+    match serde_json::from_slice(json) {
+        Ok(Version { format_version }) if format_version > ours => {
+            Err(Error::new(format!("it has format version {format_version}, and this sfair reads up to {ours}"))
+                .hint("upgrade sfair"))
+        }
         _ => Ok(()),
     }
 }

@@ -37,7 +37,10 @@ pub struct Merged {
     pub rows_read: usize,
     pub runs_added: usize,
     pub runs_stored: usize,
+    /// What this import noticed.
     pub notes: Vec<String>,
+    /// What every import would say again, such as the settings that are assumed.
+    pub reminders: Vec<String>,
 }
 
 pub struct Merge<'a> {
@@ -183,6 +186,7 @@ impl<'a> Merge<'a> {
             runs_added,
             runs_stored,
             notes: incoming.notes,
+            reminders: Vec::new(),
         })
     }
 }

@@ -16,6 +16,7 @@ mod file;
 pub mod lock;
 pub mod manifest;
 pub mod merge;
+pub mod nights;
 pub mod readings;
 mod record;
 mod rollups;

@@ -4,15 +4,17 @@ mod audit;
 mod compare;
 mod crashes;
 mod docs;
-mod explain;
 mod dump;
+mod explain;
+mod nightly;
 mod pull;
 mod reconcile;
+mod report;
 mod shares;
 mod store;
 mod support;
-mod what_if;
 mod usage;
+mod what_if;
 
 #[test]
 fn every_test_file_is_part_of_this_binary() {

@@ -124,7 +124,7 @@ fn one_database_serves_several_clusters_each_with_its_own_settings() {
         database.sql(&format!("rename table {}.{table} to `{}`", other.name, table.replace("elbe", "2024-b_x")));
     }
     database.sql(&format!(
-        "insert into cluster_table (creation_time, name) select creation_time, '2024-b_x' from {}.cluster_table",
+        "update {0}.cluster_table set name = '2024-b_x'; insert into cluster_table select * from {0}.cluster_table",
         other.name
     ));
     let sandbox = Sandbox::new();
@@ -203,7 +203,7 @@ fn mysql_is_pulled_with_its_default_authentication_and_with_tls() {
     let recording = Recording::named("churn-26.05");
     let (first, last) = (recording.dumped().next().unwrap(), recording.last());
     // MySQL wants a text column's default in brackets.
-    let text_default = regex::Regex::new(r"((?:text|blob) NOT NULL DEFAULT )('[^']*')").unwrap();
+    let text_default = regex::Regex::new(r"((?:text|blob) (?:NOT NULL )?DEFAULT )('[^']*')").unwrap();
     let load =
         |database: &Database, snapshot| database.sql(&text_default.replace_all(&recording.sql(snapshot), "$1($2)"));
     let database = server.database();

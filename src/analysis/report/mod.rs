@@ -1,6 +1,7 @@
 //! Everything that a report shows about one cluster, from a handful of scans.
 
 pub mod changes;
+pub mod news;
 pub mod trend;
 pub mod waiting;
 
@@ -9,14 +10,21 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use self::changes::Change;
+use self::news::Summary;
 use self::trend::Trend;
 use self::waiting::Waits;
+use super::audit::Audit;
+use super::budgets::{self, Detail, Statement};
 use super::data::Data;
+use super::explain::Survey;
+use super::limits::{Coverage, LimitState};
+use super::reconcile::{self, Reconciliation, rollups};
 use super::shares::{Snapshot, Timeline};
 use super::usage::{self, Group, Key, Question};
 use crate::model::Text;
 use crate::model::error::Result;
-use crate::model::time::{DAY, Period, Time, Window};
+use crate::model::finding::Finding;
+use crate::model::time::{DAY, HOUR, Period, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, Levels, Standing};
 
@@ -38,7 +46,37 @@ pub struct Report<'a> {
     pub users: BTreeMap<Text, Vec<Group>>,
     pub waits: HashMap<Text, Waits>,
     pub changes: Vec<Change>,
+    pub survey: Survey<'a>,
+    pub statement: Statement,
+    pub limits: LimitState<'a>,
+    /// Only where the store has slurmdbd's rollups for the window.
+    pub reconciliation: Option<Reconciliation>,
     pub notes: Vec<String>,
+}
+
+/// A report with what was found in it, and what the last one said.
+pub struct Dossier<'a> {
+    pub report: Report<'a>,
+    pub audit: Option<Audit>,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    pub summary: Summary,
+    pub before: Option<Summary>,
+}
+
+impl<'a> Dossier<'a> {
+    pub fn new(report: Report<'a>, audit: Option<Audit>, findings: Vec<Finding>, before: Option<Summary>) -> Self {
+        let factors =
+            report.accounts().filter_map(|node| Some((report.name(node).clone(), report.trend.now(0, node)?.middle())));
+        let summary = Summary::new(
+            &report.snapshot.cluster.name,
+            report.snapshot.at,
+            &findings,
+            factors.collect(),
+            before.as_ref(),
+        );
+        Self { report, audit, findings, summary, before }
+    }
 }
 
 impl<'a> Report<'a> {
@@ -57,7 +95,8 @@ impl<'a> Report<'a> {
             .collect();
         let timeline = Timeline::new(data, &instants, &formulas)?;
         let snapshot = timeline.snapshot(at);
-        formulas.retain(|formula| !formula.needs_budgets() || snapshot.spending.iter().any(Option::is_some));
+        let has_budgets = snapshot.spending.iter().any(Option::is_some);
+        formulas.retain(|formula| has_budgets || !formula.needs_budgets());
 
         let by = |key| {
             usage::usage(
@@ -81,7 +120,11 @@ impl<'a> Report<'a> {
             users,
             waits: waiting::waits(data, window)?,
             changes: changes::changes(cluster, window),
-            notes: timeline.notes,
+            survey: Survey::new(data, at, &Formula::Slurm)?,
+            statement: budgets::statement(data, at, Detail::BurnDown)?,
+            limits: LimitState::new(data, at, Coverage::Limited)?,
+            reconciliation: reconciliation(data, window)?,
+            notes: timeline.notes.into_iter().filter(|note| has_budgets || !note.contains("budget")).collect(),
             snapshot,
         })
     }
@@ -118,6 +161,14 @@ impl<'a> Report<'a> {
     pub fn cpu_seconds(&self, node: NodeId) -> f64 {
         self.daily.get(self.name(node)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
     }
+}
+
+fn reconciliation(data: &Data, window: Window) -> Result<Option<Reconciliation>> {
+    let finished =
+        Window::new(window.from, window.to - (window.to - window.from) % HOUR).clip(rollups::default_window(data));
+    let reconciled = (finished.seconds() > 0)
+        .then(|| reconcile::reconcile(data, rollups::whole_hours(finished, data.cluster.zone), None));
+    Ok(reconciled.transpose()?.filter(|reconciliation| reconciliation.grain.is_some()))
 }
 
 /// An account on `parent` has no shares of its own, and is given what its members have.

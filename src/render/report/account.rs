@@ -1,24 +1,137 @@
 //! An account's own page. It is sent to the account's leader, so it names no other account.
 
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
-use super::page::{Block, Section};
-use super::{factor_text, formulas, hours, since};
+use super::page::{Block, Grid, Section};
+use super::{budgets, factor_text, formulas, hours, since, usage};
+use crate::analysis::budgets::Balance;
+use crate::analysis::explain::Explanation;
+use crate::analysis::explain::heaviest::Job;
 use crate::analysis::report::Report;
+use crate::analysis::report::trend::Factor;
 use crate::model::error::Result;
 use crate::model::tree::NodeId;
-use crate::render::number::{amount, percent};
+use crate::render::budgets::unit;
+use crate::render::explain::{self, Voice};
+use crate::render::number::{amount, counted, percent};
+use crate::render::table::{Cell, Column, Style};
 
 const MOST_USERS: usize = 10;
 
 pub fn sections(report: &Report, node: NodeId) -> Result<Vec<Section>> {
-    Ok([factor(report, node)?, users(report, node)?].into_iter().flatten().collect())
+    let explanation = report.survey.explain(node)?;
+    let balances = || report.statement.balances.iter().filter(|balance| balance.node == node);
+    let mut sections = vec![standing(report, &explanation, balances())];
+    for balance in balances() {
+        sections.extend(budgets::burn_down(&report.statement, balance)?);
+    }
+    sections.extend(
+        [
+            factor(report, node)?,
+            levels(&explanation)?,
+            users(report, node)?,
+            jobs(report, &explanation),
+            limits(report, node),
+        ]
+        .into_iter()
+        .flatten(),
+    );
+    Ok(sections)
+}
+
+fn standing<'a>(report: &Report, explanation: &Explanation, balances: impl Iterator<Item = &'a Balance>) -> Section {
+    let (snapshot, factor) = (&report.snapshot, report.trend.now(0, explanation.node).map(factor_text));
+    let mut figures: Vec<(String, String)> = Vec::new();
+    figures
+        .extend(balances.filter_map(|row| Some((format!("{} left", unit(&row.tres)), amount(row.available_hours?)))));
+    figures.push((format!("CPU-hours {}", since(report)), amount(hours(report.cpu_seconds(explanation.node)))));
+    let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
+    figures.extend(
+        reset.map(|reset| ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string())),
+    );
+    let answer = factor.map_or("This account has no users, and so no fairshare".into(), |factor| {
+        format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
+    });
+    let paragraphs = explain::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
+    Section::new("Where do we stand?", answer).with([Block::Figures(figures)]).with(paragraphs)
+}
+
+/// Left out on a flat tree, where the text says it all.
+fn levels(explanation: &Explanation) -> Result<Option<Section>> {
+    let named = explain::level_names(explanation, Voice::Private).into_iter().zip(&explanation.levels);
+    let (names, parts): (Vec<String>, Vec<(f64, f64)>) =
+        named.filter_map(|(name, level)| Some((name, (level.share?, level.usage)))).unzip();
+    let excess = |index: &usize| if parts[*index].1 > 0.0 { parts[*index].1 / parts[*index].0 } else { 0.0 };
+    let Some(worst) = (0..parts.len()).max_by(|a, b| excess(a).total_cmp(&excess(b))).filter(|_| parts.len() > 1)
+    else {
+        return Ok(None);
+    };
+    let answer = match parts[worst] {
+        (share, usage) if usage > share => format!(
+            "Most over its share is {}: {} of its level's usage on {}",
+            names[worst],
+            percent(usage),
+            percent(share)
+        ),
+        _ => "None: each is within its share".into(),
+    };
+    Ok(Some(Section::new("Which level holds us back?", answer).half().with([usage::paired_bars(
+        &names,
+        &parts,
+        "Percent of its level, from the top down",
+    )?])))
+}
+
+fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
+    let jobs = Some(explanation.jobs).filter(|jobs| !jobs.is_empty())?;
+    let columns = [
+        Column::text("job", "Job"),
+        Column::text("user", "User"),
+        Column::text("start", "Started"),
+        Column::new("cpus", "CPUs", Style::Amount),
+        Column::new("gpus", "GPUs", Style::Amount),
+        Column::new("seconds", "Hours run", Style::SecondsAsHours),
+        Column::text("qos", "QOS"),
+        Column::new("left", "Billing-hours still counted", Style::SecondsAsHours),
+    ];
+    let row = |job: &Job| {
+        let label =
+            if job.is_array { format!("array {} ({})", job.id, counted(job.runs, "run")) } else { job.id.to_string() };
+        let (user, start) = (
+            &report.snapshot.tree.association(job.node).user,
+            Cell::time(job.first_start, report.snapshot.cluster.zone),
+        );
+        vec![
+            label.into(),
+            user.into(),
+            start,
+            job.cpus.into(),
+            (job.gpus > 0).then_some(job.gpus).into(),
+            job.seconds.into(),
+            (&job.qos).into(),
+            job.left.into(),
+        ]
+    };
+    let part = jobs.iter().map(|job| job.left).sum::<f64>() / report.snapshot.raw_usage[explanation.node];
+    let these = if jobs.len() == 1 { "One job makes".into() } else { format!("These {} make", jobs.len()) };
+    let answer = format!("{these} up {} of the usage that counts", percent(part.min(1.0)));
+    Some(Section::new("Which jobs weigh most?", answer).with([Block::Grid(Grid::new(
+        &columns,
+        &jobs.iter().map(row).collect::<Vec<_>>(),
+        |_| None,
+    ))]))
+}
+
+fn limits(report: &Report, node: NodeId) -> Option<Section> {
+    let table = crate::render::limits::of_account(&report.limits.controller, node, true)?;
+    let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
+    Some(Section::new("What can stop a job?", counted(grid.rows.len(), "limit")).with([Block::Grid(grid)]))
 }
 
 fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
     let Some(now) = report.trend.now(0, node) else { return Ok(None) };
     let (zone, name) = (report.snapshot.cluster.zone, report.name(node));
     let days: Vec<_> = report.trend.series(0, node).collect();
-    let fall = |pair: &[(_, crate::analysis::report::trend::Factor)]| pair[0].1.middle() - pair[1].1.middle();
+    let fall = |pair: &[(_, Factor)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
             "It fell most by {}, by {:.2}, and is now {}",

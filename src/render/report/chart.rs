@@ -225,10 +225,11 @@ pub fn by_name(names: &[String], x: Axis, series: &[Series<usize>]) -> Result<Ch
         let thickness = 0.72 / bars as f64;
         for (place, series) in series.iter().enumerate() {
             let points = series.points.iter().map(|&(row, x)| (x, -(row as f64)));
-            let above = 0.14 + thickness * place as f64;
+            // A bar of nothing still shows where it is.
+            let (above, sliver) = (0.14 + thickness * place as f64, plot.x_range().end / 300.0);
             match series.shape {
                 Shape::Bar => plot.draw_series(points.map(|(x, y)| {
-                    Rectangle::new([(0.0, y - above), (x, y - above - thickness)], series.colour.filled())
+                    Rectangle::new([(0.0, y - above), (x.max(sliver), y - above - thickness)], series.colour.filled())
                 })),
                 Shape::Dot => {
                     plot.draw_series(points.map(|(x, y)| Circle::new((x, y - 0.5), 4, series.colour.filled())))

@@ -2,14 +2,16 @@
 
 use super::datasets::Datasets;
 use super::page::Section;
-use super::{formulas, usage};
-use crate::analysis::report::Report;
+use super::{attention, budgets, formulas, usage};
+use crate::analysis::report::{Dossier, Report};
 use crate::model::error::Result;
 use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Style, Table};
 
-pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
-    let mut sections = Vec::new();
+pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let report = &dossier.report;
+    let mut sections = attention::front(dossier, datasets);
+    sections.extend(budgets::who_runs_out(&report.statement, datasets)?);
     sections.extend(usage::against_shares(report, datasets)?);
     sections.extend(usage::utilisation(report, datasets)?);
     sections.extend(accounts(report, datasets));
@@ -23,11 +25,19 @@ fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     columns.extend([
         Column::new("change_in_a_week", "Slurm's change in a week", Style::Change),
         Column::new("cpu_seconds", &format!("CPU-hours {}", super::since(report)), Style::SecondsAsHours),
+        Column::new("budget_left_percent", "Budget left", Style::Percent),
     ]);
     let row = |node| {
         let mut cells = vec![formulas::account_cell(report, node)];
         cells.extend(formulas::factor_cells(report, node));
         cells.extend([report.trend.change_in_a_week(node).into(), Cell::sum(report.cpu_seconds(node))]);
+        let used = report
+            .statement
+            .balances
+            .iter()
+            .filter(|balance| balance.node == node)
+            .filter_map(|balance| balance.used_fraction());
+        cells.push(used.reduce(f64::max).map(|most| 100.0 * (1.0 - most)).filter(|left| left.is_finite()).into());
         cells
     };
     let table = datasets.show("accounts", Table::new(columns, report.accounts().map(row)));

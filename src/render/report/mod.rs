@@ -1,6 +1,8 @@
 //! The HTML report: static pages that need no network, and their numbers as CSV, JSON and a workbook.
 
 mod account;
+mod attention;
+mod budgets;
 mod changes;
 mod chart;
 mod datasets;
@@ -11,16 +13,21 @@ mod usage;
 
 use askama::Template;
 
+pub use self::attention::{audit_finding, trust};
 use self::datasets::Datasets;
 use self::page::{Link, Page, Section};
 use super::number;
-use crate::analysis::report::Report;
 use crate::analysis::report::trend::Factor;
+use crate::analysis::report::{Dossier, Report};
 use crate::model::error::{Context, Result};
 use crate::model::time::{DAY, HOUR, MINUTE, Time};
 use crate::policy::formula::Formula;
 
 pub const INDEX: &str = "index.html";
+const AUDIT: &str = "audit.html";
+const CHANGES: &str = "changes.html";
+/// What the next report compares itself with.
+pub const SUMMARY: &str = "data/summary.json";
 
 /// A file of the report, with its path relative to the report's folder.
 pub struct File {
@@ -29,14 +36,16 @@ pub struct File {
 }
 
 /// Hands each file of one cluster's report to `save`.
-pub fn render(report: &Report, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<()> {
-    let cluster = &report.snapshot.cluster.name;
+pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<()> {
+    let (report, cluster) = (&dossier.report, &dossier.summary.cluster);
     let mut datasets = Datasets::new(cluster, report.accounts().map(|node| report.name(node).to_string()));
     let mut pages = vec![
-        (INDEX, "Overview", front::sections(report, &mut datasets)?),
+        (INDEX, "Overview", front::sections(dossier, &mut datasets)?),
         ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)?),
+        ("budgets.html", "Budgets", budgets::sections(&report.statement, &mut datasets)?),
         ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)?),
-        ("changes.html", "Changes", changes::sections(report, &mut datasets)),
+        (AUDIT, "Audit", attention::sections(dossier, &mut datasets)),
+        (CHANGES, "Changes", changes::sections(report, &mut datasets)),
     ];
     pages.retain(|(_, _, sections)| !sections.is_empty());
     let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
@@ -52,6 +61,10 @@ pub fn render(report: &Report, now: Time, save: &(dyn Fn(File) -> Result<()> + S
         let title = if path == INDEX { format!("Fairshare on {cluster}") } else { format!("{name} on {cluster}") };
         write(path.into(), title, menu.clone(), sections)?;
     }
+    save(File {
+        path: SUMMARY.into(),
+        bytes: serde_json::to_vec_pretty(&dossier.summary).context(|| "cannot encode the summary")?,
+    })?;
     std::thread::scope(|scope| {
         let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save));
         for node in report.accounts() {
@@ -119,7 +132,7 @@ pub fn file_name(name: &str) -> String {
     }
 }
 
-fn account_path(account: &str) -> String {
+pub fn account_path(account: &str) -> String {
     format!("accounts/{}.html", file_name(account))
 }
 

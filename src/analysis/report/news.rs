@@ -1,0 +1,89 @@
+//! What has changed between one report, or night, and the next.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Text;
+use crate::model::finding::{Finding, Severity};
+use crate::model::time::Time;
+
+pub const FORMAT_VERSION: u32 = 1;
+/// A smaller move of a factor is no news.
+const NOTABLE_MOVE: f64 = 0.1;
+
+/// What one cluster's report leaves for the next to compare with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub format_version: u32,
+    pub cluster: String,
+    pub at: Time,
+    /// By key.
+    pub findings: BTreeMap<String, Open>,
+    /// Each account's factor under Slurm's formula.
+    pub factors: BTreeMap<Text, f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Open {
+    pub severity: Severity,
+    pub summary: String,
+    pub since: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    New,
+    Worse,
+    Cleared,
+}
+
+impl Summary {
+    pub fn new(
+        cluster: &str,
+        at: Time,
+        findings: &[Finding],
+        factors: BTreeMap<Text, f64>,
+        before: Option<&Self>,
+    ) -> Self {
+        let open = |finding: &Finding| {
+            let since =
+                before.and_then(|before| before.findings.get(&finding.key)).map_or(at, |open| open.since.min(at));
+            (finding.key.clone(), Open { severity: finding.severity, summary: finding.summary.clone(), since })
+        };
+        Self {
+            format_version: FORMAT_VERSION,
+            cluster: cluster.into(),
+            at,
+            findings: findings.iter().map(open).collect(),
+            factors,
+        }
+    }
+
+    /// The key and state of each finding that is new, worse or gone since `before`, the gravest first.
+    pub fn turns<'a>(&'a self, before: Option<&'a Self>) -> Vec<(Turn, &'a str, &'a Open)> {
+        let turn = |(key, open): (&'a String, &'a Open)| match before.and_then(|before| before.findings.get(key)) {
+            None => Some((Turn::New, key.as_str(), open)),
+            Some(earlier) => (open.severity > earlier.severity).then_some((Turn::Worse, key.as_str(), open)),
+        };
+        let gone =
+            before.into_iter().flat_map(|before| &before.findings).filter(|(key, _)| !self.findings.contains_key(*key));
+        let mut turns: Vec<_> = self
+            .findings
+            .iter()
+            .filter_map(turn)
+            .chain(gone.map(|(key, open)| (Turn::Cleared, key.as_str(), open)))
+            .collect();
+        turns.sort_by_key(|&(turn, _, open)| (turn == Turn::Cleared, std::cmp::Reverse(open.severity)));
+        turns
+    }
+
+    /// The accounts whose factor has moved notably, with its old and new value, the furthest first.
+    pub fn moves(&self, before: &Self) -> Vec<(&Text, f64, f64)> {
+        let both =
+            self.factors.iter().filter_map(|(account, now)| Some((account, *before.factors.get(account)?, *now)));
+        let mut moves: Vec<_> = both.filter(|(_, old, new)| (new - old).abs() >= NOTABLE_MOVE).collect();
+        moves.sort_by(|a, b| (b.2 - b.1).abs().total_cmp(&(a.2 - a.1).abs()));
+        moves
+    }
+}

@@ -1,0 +1,176 @@
+//! Whether the numbers can be trusted, what needs attention, and what has changed since the last report.
+
+use super::datasets::Datasets;
+use super::page::{Block, Item, Link, Section};
+use super::{AUDIT, since};
+use crate::analysis::audit::{Audit, Verdict};
+use crate::analysis::report::Dossier;
+use crate::analysis::report::news::Turn;
+use crate::model::cluster::Cluster;
+use crate::model::error::Result;
+use crate::model::finding::{Finding, Severity};
+use crate::render::number::counted;
+use crate::render::{audit, findings, mail, reconcile};
+
+/// The front page has room for this many lines of findings, and of changes.
+const MOST_LINES: usize = 6;
+
+/// One sentence on the agreement with `sshare`.
+pub fn trust(dossier: &Dossier) -> String {
+    dossier.audit.as_ref().map_or("Not checked against sshare.".into(), audit::summary)
+}
+
+/// A mismatch with `sshare`, or the reason why it could not be asked.
+pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Finding> {
+    let (key, severity, summary, evidence, remedy) = match audited {
+        Ok(audit) if audit.verdict() != Verdict::Mismatch => return None,
+        Ok(audit) => (
+            "sshare-mismatch",
+            Severity::Critical,
+            audit::summary(audit),
+            String::new(),
+            audit::remedies(audit, cluster).join(" "),
+        ),
+        Err(error) => {
+            let summary = "The figures could not be checked against sshare.".into();
+            (
+                "sshare-unavailable",
+                Severity::Warning,
+                summary,
+                error.cause.clone(),
+                "See that sshare can reach this cluster from here.".into(),
+            )
+        }
+    };
+    Some(Finding {
+        key: key.into(),
+        severity,
+        account: None,
+        summary,
+        evidence,
+        remedy,
+        command: Some("sfair audit".into()),
+    })
+}
+
+pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
+    let notes = dossier.report.notes.iter().map(|note| Block::Aside(format!("Note: {note}.")));
+    let mut groups = findings::groups(&dossier.findings);
+    let since = |group: &[&Finding]| {
+        group.iter().filter_map(|finding| dossier.summary.findings.get(&finding.key)).map(|open| open.since).max()
+    };
+    groups.sort_by_key(|group| std::cmp::Reverse((since(group), group[0].severity)));
+    let line = |group: &Vec<&Finding>| {
+        let first = group[0];
+        let likewise = (group.len() > 1).then(|| format!("Likewise {} more.", group.len() - 1));
+        let page = first.account.as_deref().and_then(|account| datasets.page_of(account));
+        Item { href: page.or(Some(AUDIT.into())), detail: likewise.unwrap_or_default(), ..item(first) }
+    };
+    let attention = match groups.len() {
+        0 => Section::new("What needs me today?", "Nothing: there are no findings"),
+        _ => Section::new("What needs me today?", counted(dossier.findings.len(), "finding")).with([
+            Block::Items(groups.iter().take(MOST_LINES).map(line).collect()),
+            Block::Links(vec![Link::new("Every finding, with its evidence and remedy", AUDIT)]),
+        ]),
+    };
+    [Section::new("Can I trust it?", trust(dossier)).with(notes), attention]
+        .into_iter()
+        .chain(news(dossier, datasets))
+        .collect()
+}
+
+fn item(finding: &Finding) -> Item {
+    let severity = finding.severity.name();
+    Item {
+        tag: severity.into(),
+        tone: severity,
+        text: finding.summary.clone(),
+        command: finding.command.clone(),
+        ..Item::default()
+    }
+}
+
+fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
+    let (before, zone) = (dossier.before.as_ref()?, dossier.report.snapshot.cluster.zone);
+    let turns = dossier.summary.turns(Some(before)).into_iter().map(|(turn, _, open)| Item {
+        tag: mail::tag(turn).to_lowercase(),
+        tone: if turn == Turn::Cleared { "good" } else { open.severity.name() },
+        text: open.summary.clone(),
+        ..Item::default()
+    });
+    let moves = dossier.summary.moves(before).into_iter().map(|(account, old, new)| Item {
+        tag: "factor".into(),
+        text: format!("{account} {} from {old:.2} to {new:.2}.", if new < old { "fell" } else { "rose" }),
+        href: datasets.page_of(account),
+        ..Item::default()
+    });
+    let edits = dossier.report.changes.iter().filter(|change| change.time > before.at).count();
+    let text = format!("{} to shares, limits or QOS.", counted(edits, "change"));
+    let edits = (edits > 0).then(|| Item {
+        tag: "settings".into(),
+        text,
+        href: Some(super::CHANGES.into()),
+        ..Item::default()
+    });
+    let mut items: Vec<Item> = edits.into_iter().chain(turns).chain(moves).collect();
+    let count = if items.is_empty() { "Nothing of note".into() } else { counted(items.len(), "thing") };
+    let more =
+        (items.len() > MOST_LINES).then(|| Block::Aside(format!("And {} more.", items.drain(MOST_LINES..).count())));
+    let answer = format!("{count} since {}", before.at.spoken(zone));
+    Some(Section::new("What changed since the last report?", answer).with([Block::Items(items)]).with(more))
+}
+
+/// The page with every finding, the audit and the reconciliation.
+pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
+    let cluster = dossier.report.snapshot.cluster;
+    let mut sections = Vec::new();
+    if !dossier.findings.is_empty() {
+        let in_full = |group: Vec<&Finding>| {
+            let likewise = (group.len() > 1)
+                .then(|| format!(" Likewise {} more, listed below.", group.len() - 1))
+                .unwrap_or_default();
+            Item { detail: format!("{}{likewise} Remedy: {}", group[0].evidence, group[0].remedy), ..item(group[0]) }
+        };
+        let groups = findings::groups(&dossier.findings);
+        let table = findings::table(&dossier.findings, &cluster.name);
+        let all = if groups.len() < dossier.findings.len() {
+            datasets.show("findings", table)
+        } else {
+            vec![datasets.keep("findings", table)]
+        };
+        let answer = counted(dossier.findings.len(), "finding");
+        sections.push(
+            Section::new("What needs attention?", answer)
+                .with([Block::Items(groups.into_iter().map(in_full).collect())])
+                .with(all),
+        );
+    }
+    let evidence = match &dossier.audit {
+        Some(done) => audit::remedies(done, cluster)
+            .into_iter()
+            .map(Block::Paragraph)
+            .chain(datasets.show("audit", audit::table(done, cluster, false)))
+            .collect(),
+        None => vec![Block::Aside(
+            "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),
+        )],
+    };
+    sections.push(Section::new("Does it match sshare?", trust(dossier)).with(evidence));
+    if let Some(reconciliation) = &dossier.report.reconciliation {
+        let summary = reconcile::summary(reconciliation);
+        let comments = reconcile::commentary(reconciliation, cluster).into_iter().filter(|comment| *comment != summary);
+        let table = datasets.show("reconciliation", reconcile::table(reconciliation, &cluster.name));
+        let window = Block::Aside(format!(
+            "CPU-hours {}, up to {}.",
+            since(&dossier.report),
+            reconciliation.window.to.spoken(cluster.zone)
+        ));
+        sections.push(
+            Section::new("Why do sacct and sreport differ?", summary.clone())
+                .with([window])
+                .with(table)
+                .with(comments.map(Block::Aside)),
+        );
+    }
+    sections
+}

@@ -1,0 +1,151 @@
+//! `init` and `nightly`, as an admin and cron run them.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::support::{Database, Lab, Ran, Recording, Sandbox};
+
+fn assert_promtool_accepts(sandbox: &Sandbox, path: &str) {
+    let metrics = std::fs::File::open(sandbox.path(path)).unwrap();
+    Ran::from(
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(metrics)
+            .output()
+            .expect("promtool, which tests/run installs"),
+    )
+    .ok();
+}
+
+fn metric(sandbox: &Sandbox, sample: &str) -> f64 {
+    let text = sandbox.read("out/sfair.prom");
+    text.lines()
+        .find_map(|line| line.strip_prefix(sample)?.strip_prefix(' ')?.parse().ok())
+        .unwrap_or_else(|| panic!("no {sample} in {text}"))
+}
+
+#[test]
+fn following_init_gives_a_first_report() {
+    let recording = Recording::named("monthly-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    sandbox.write("etc/slurm.conf", std::fs::read(recording.folder.join("slurm.conf")).unwrap());
+    let dbd = format!(
+        "DbdHost=localhost\nStorageHost=127.0.0.1\nStoragePort={}\nStorageUser=slurm\nStoragePass=hunter2\nStorageLoc={}\n",
+        database.server.port, database.name
+    );
+    sandbox.write("etc/slurmdbd.conf", dbd);
+    let steps = sandbox
+        .run("init --slurm-conf etc/slurm.conf --timezone Europe/Berlin")
+        .ok()
+        .says(&["GRANT SELECT ON acct", "15 2 * * *"])
+        .stdout;
+    let password = sandbox.read("db.password");
+    assert!(
+        [&steps, &sandbox.read("sfair.toml")]
+            .iter()
+            .all(|text| !text.contains("hunter2") && !text.contains(password.trim()))
+    );
+    assert_eq!(sandbox.path("db.password").metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    let paragraphs: Vec<&str> = steps.split("\n\n").collect();
+    let mysql = format!("mysql() {{ mariadb --no-defaults -u root -S {}/socket; }}", database.server.folder.display());
+    let script = format!("set -e; {mysql}\n{}\n{}", paragraphs[2], paragraphs[4]);
+    Ran::from(Command::new("sh").args(["-c", &script]).current_dir("/").output().unwrap()).ok();
+    assert!(sandbox.read("sfair-reports/latest/index.html").contains("p-climate"));
+    sandbox.run("init --slurm-conf etc/slurm.conf").refused(&["exists already", "--force"]);
+    sandbox.run("init --config other/sfair.toml --slurm-conf absent.conf").refused(&["absent.conf"]);
+}
+
+#[test]
+fn nights_tell_each_thing_once_and_a_failure_every_time() {
+    let recording = Recording::named("budgets-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    let sheet = |hours: u32| sandbox.write("budgets.csv", format!("account,hours,period\nteam-a,{hours},once\n"));
+    sheet(5500);
+    sandbox.write("password", "s3cr3t!\n");
+    let hook = sandbox.write(
+        "hook",
+        "#!/bin/sh\ntest -f \"$SFAIR_PAGE\" && echo \"$SFAIR_ACCOUNT $SFAIR_THRESHOLD $SFAIR_USED_HOURS\" >> told\n",
+    );
+    std::fs::set_permissions(hook, PermissionsExt::from_mode(0o755)).unwrap();
+    let url = database.reader_url("").replace(":s3cr3t!", "");
+    sandbox.write("sfair.toml", format!("budgets = 'budgets.csv'\n[database.main]\nurl = '{url}'\npassword_file = 'password'\n[nightly]\non_threshold = './hook'\nkeep_days = 3\n"));
+    let night = || sandbox.run(&format!("nightly --out out {}", recording.flags(recording.last())));
+    let assert_silent = || {
+        let ran = night().ok();
+        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("", ""));
+    };
+    sandbox.write("out/2020-01-01T021500Z/index.html", "old");
+    sandbox.write("out/mine/index.html", "not sfair's");
+
+    night().ok().says(&[
+        "sierra:",
+        "(data to 8 Nov 12:00)",
+        "NEW team-a has used 4,871 of 5,500 CPU-hours",
+        "reached 80%",
+        "out/latest/index.html",
+    ]);
+    assert_silent();
+    assert!(!sandbox.path("out/2020-01-01T021500Z").exists() && sandbox.path("out/mine").exists());
+    assert_promtool_accepts(&sandbox, "out/sfair.prom");
+    let remaining = metric(&sandbox, r#"sfair_budget_remaining_seconds{cluster="sierra",account="team-a",tres="cpu"}"#);
+    assert_eq!((remaining / 3600.0).round(), 5500.0 - 4871.0);
+
+    sheet(2000);
+    night().ok().says(&["1 worse", "WORSE team-a has used 4,871 of 2,000", "older findings still open"]);
+    assert!(sandbox.read("out/latest/index.html").contains("What changed since the last report?"));
+
+    let (report, succeeded) = (
+        std::fs::read_link(sandbox.path("out/latest")).unwrap(),
+        metric(&sandbox, "sfair_last_success_timestamp_seconds"),
+    );
+    sandbox.write("password", "wrong");
+    for _ in 0..2 {
+        night().refused(&[
+            "sierra: FAILED, no new data since 8 November 2026 12:00",
+            "refused",
+            "last good report is still in place",
+        ]);
+    }
+    assert_eq!(std::fs::read_link(sandbox.path("out/latest")).unwrap(), report);
+    assert_eq!(
+        (metric(&sandbox, "sfair_last_run_success"), metric(&sandbox, "sfair_last_success_timestamp_seconds")),
+        (0.0, succeeded)
+    );
+    assert!(metric(&sandbox, r#"sfair_findings{cluster="sierra",severity="critical"}"#) >= 1.0);
+    assert_promtool_accepts(&sandbox, "out/sfair.prom");
+
+    sandbox.write("password", "s3cr3t!");
+    sheet(900_000);
+    night().ok().says(&["CLEARED No longer so: team-a", "works again"]);
+    assert_silent();
+    assert_eq!(sandbox.read("told"), "team-a 80 4871\nteam-a 100 4871\n");
+}
+
+#[test]
+fn once_a_week_the_pull_is_a_full_one() {
+    let recording = Recording::named("fairtree-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    let night = |day: u32| {
+        sandbox.run(&format!("nightly --out out --db '{}' --as-of 2026-04-{day:02}T02:15", database.url())).ok();
+        sandbox.duckdb("select job_name from jobs where job_id = 5")[0]["job_name"] == "by hand"
+    };
+    night(8);
+    database.sql("update alpine_job_table set job_name = 'by hand' where id_job = 5");
+    assert_eq!([night(14), night(15)], [false, true]);
+}
+
+#[test]
+fn on_a_live_cluster_the_night_is_audited_against_sshare() {
+    let Some(mut lab) = Lab::start("churn", "2026-06-01T00:00:00") else { return };
+    lab.submit("u01", "a", 2000, 60, "-n 8");
+    lab.advance(3000);
+    lab.pull();
+    let nightly = "sfair nightly --out out --db \"$DB\"";
+    lab.run(nightly).ok();
+    assert_eq!(metric(&lab.sandbox, r#"sfair_audit_mismatches{cluster="tundra"}"#), 0.0);
+    lab.run("sacctmgr -i modify user u01 account=a set RawUsage=0; sleep 0.5").ok();
+    lab.advance(300);
+    lab.run(nightly).ok().says(&["NEW", "sshare", "sfair audit"]);
+    assert!(lab.sandbox.read("out/latest/audit.html").contains("usage_resets"));
+}

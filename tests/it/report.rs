@@ -1,0 +1,198 @@
+//! The report, in a real browser.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Database, Ran, Recording, Sandbox, assert_near, row};
+
+/// Opens each page at a phone's width, uses its first table, and writes down what it found.
+const DRIVER: &str = r#"<body><script>
+const seen = {};
+const pages = PAGES;
+for (const path of pages) {
+  const frame = Object.assign(document.createElement("iframe"), { src: "report/" + path, width: 360, height: 700 });
+  frame.onload = () => {
+    const page = frame.contentDocument, all = selector => [...page.querySelectorAll(selector)];
+    const found = seen[path] = {
+      links: all("a, [src]").map(link => link.href || link.src),
+      fits: page.documentElement.scrollWidth <= 360,
+      stamp: page.querySelector(".stamp").textContent,
+      text: page.querySelector("main").textContent,
+      foreign: all("main b, main script, main img").length,
+      charts: all("svg").length,
+    };
+    const grid = page.querySelector(".grid"), heading = [...grid?.querySelectorAll("th.n") ?? []].pop();
+    if (heading) {
+      const column = () => [...grid.querySelectorAll("tbody tr")].map(row => row.cells[heading.cellIndex].dataset.value).filter(Boolean).map(Number);
+      found.orders = [1, 2].map(() => (heading.querySelector("button").click(), column()));
+    }
+    const filter = grid?.querySelector("input");
+    if (filter) {
+      filter.value = "IDLE-";
+      filter.dispatchEvent(new Event("input"));
+      found.filtered = [...grid.querySelectorAll("tbody tr")].filter(row => row.offsetParent).map(row => row.cells[0].textContent).sort();
+    }
+    if (Object.keys(seen).length === pages.length) document.title = "SEEN" + encodeURIComponent(JSON.stringify(seen)) + "SEEN";
+  };
+  document.body.append(frame);
+}
+</script>"#;
+
+fn browse(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
+    let pages = ["", "accounts/"].into_iter().flat_map(|folder| {
+        let names = sandbox
+            .path("report")
+            .join(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.ends_with(".html")).map(move |name| format!("{folder}{name}"))
+    });
+    let driver = sandbox.write("driver.html", DRIVER.replace("PAGES", &json!(pages.collect::<Vec<_>>()).to_string()));
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]);
+    chromium
+        .args(["--allow-file-access-from-files", "--enable-logging=stderr", "--dump-dom"])
+        .args((uzers::get_effective_uid() == 0).then_some("--no-sandbox"));
+    let ran = Ran::from(
+        chromium
+            .arg(format!("--user-data-dir={}", sandbox.path("profile").display()))
+            .arg(driver)
+            .output()
+            .expect("chromium, which tests/run installs"),
+    )
+    .ok();
+    assert!(!ran.stderr.contains(":CONSOLE"), "{}", ran.stderr);
+    let seen = percent_encoding::percent_decode_str(ran.stdout.split("SEEN").nth(1).unwrap()).decode_utf8().unwrap();
+    serde_json::from_str(&seen).unwrap()
+}
+
+#[test]
+fn pages_work_in_a_browser_and_names_stay_text() {
+    const HOSTILE: &str = "=1+1<b>\"x\"</b>/../&<script>throw 1</script>";
+    let recording = Recording::named("fairtree-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    database.sql(&format!(
+        "update alpine_assoc_table set acct = '{HOSTILE}', grp_tres_mins = if(user = '', '1=60000', '') where acct = 'guests';
+         update alpine_job_table set account = '{HOSTILE}' where account = 'guests';
+         update alpine_assoc_table set user = '<img src=x>' where user = 'u13';
+         insert into alpine_assoc_table (creation_time, acct, parent_acct) select 1, concat('spare', seq), 'root' from seq_1_to_3"
+    ));
+    sandbox.run(&format!("nightly --out out --db '{}' {}", database.url(), recording.flags(recording.last()))).ok();
+    let metrics = std::fs::File::open(sandbox.path("out/sfair.prom")).unwrap();
+    Ran::from(Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output().unwrap()).ok();
+    sandbox.run("report --out report").ok();
+
+    let pages = browse(&sandbox);
+    assert_eq!(pages.keys().filter(|path| path.starts_with("accounts/")).count(), 14);
+    for (path, page) in &pages {
+        assert!(page["fits"] == true && page["foreign"] == 0, "{path}");
+        assert!(
+            ["7 April 2026 12:00 CEST", "fair-tree", "days old"]
+                .iter()
+                .all(|word| page["stamp"].as_str().unwrap().contains(word))
+        );
+        for link in page["links"].as_array().unwrap() {
+            let file = url::Url::parse(link.as_str().unwrap())
+                .unwrap()
+                .to_file_path()
+                .unwrap_or_else(|()| panic!("{path} needs the network for {link}"));
+            assert!(file.is_file() && file.starts_with(sandbox.path("report")), "{path} links to {link}");
+        }
+    }
+    let front = &pages["index.html"];
+    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 3);
+    assert_eq!(front["filtered"], json!(["idle-a", "idle-b"]));
+    let [falling, rising]: [Vec<f64>; 2] = serde_json::from_value(pages["usage.html"]["orders"].clone()).unwrap();
+    assert!(
+        rising.len() == 14 && rising.is_sorted() && rising[0] < rising[13] && falling.iter().eq(rising.iter().rev())
+    );
+
+    let names = [
+        "science",
+        "physics",
+        "biology",
+        "genomics",
+        "engineering",
+        "cfd",
+        "robotics",
+        "passthrough",
+        "idle-a",
+        "idle-b",
+    ];
+    for own in names {
+        let page = sandbox.read(&format!("report/accounts/{own}.html"));
+        assert!(names.iter().all(|name| page.contains(name) == (*name == own)), "{own}'s page names another account");
+    }
+    let robotics = pages["accounts/robotics.html"]["text"].as_str().unwrap();
+    assert!(
+        ["Where do we stand?", "Which level holds us back?", "u09", "array 192"]
+            .iter()
+            .all(|words| robotics.contains(words)),
+        "{robotics}"
+    );
+
+    use calamine::{Data, Reader};
+    let mut workbook: calamine::Xlsx<_> = calamine::open_workbook(sandbox.path("report/data/report.xlsx")).unwrap();
+    assert!(
+        workbook.worksheet_range("accounts").unwrap().cells().any(|(_, _, cell)| *cell == Data::String(HOSTILE.into()))
+    );
+    assert!(workbook.worksheet_formula("accounts").unwrap().is_empty());
+    assert!(sandbox.read("report/data/accounts.csv").contains("\n\"'=1+1<b>"));
+}
+
+#[test]
+fn the_reports_numbers_are_those_of_the_commands() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    sandbox.run("report --out report").ok();
+    let data = |name: &str| -> Vec<Value> {
+        serde_json::from_str(&sandbox.read(&format!("report/data/{name}.json"))).unwrap()
+    };
+    let on_the_third = |formula| {
+        row(
+            &data("factors_by_day"),
+            &[("account", "p-climate"), ("formula", formula), ("time", "2026-03-03T12:00:00+01:00")],
+        )["lowest"]
+            .clone()
+    };
+    assert_near(&on_the_third("budget"), 0.75, 1e-12);
+    assert_near(&on_the_third("slurm"), 0.0, 0.005);
+    for account in sandbox
+        .rows("compare --formulas slurm,capacity")
+        .iter()
+        .filter(|row| row["user"] == "" && row["account"] != "root")
+    {
+        let ours = row(&data("accounts"), &[("account", account["account"].as_str().unwrap())]).clone();
+        ["slurm", "capacity"]
+            .iter()
+            .for_each(|formula| assert_near(&ours[formula], account[formula].as_f64().unwrap(), 1e-9));
+    }
+    let waits = sandbox.duckdb(
+        "select account, count(*) as runs, quantile_disc(epoch(start) - epoch(eligible), 0.9) as p90 from jobs where start is distinct from \"end\" and start is not null group by all",
+    );
+    for expected in &waits {
+        let ours = row(&data("waiting"), &[("account", expected["account"].as_str().unwrap())]).clone();
+        assert_eq!((&ours["runs"], ours["p90_wait_seconds"].as_f64()), (&expected["runs"], expected["p90"].as_f64()));
+    }
+}
+
+#[test]
+fn changes_are_listed_with_their_authors() {
+    let sandbox = Recording::named("churn-22.05").imported();
+    sandbox.run("report --out report").ok();
+    let expected = "time,dated,actor,account,user,partition,qos,field,before,after,cluster
+2026-06-06T09:01:30+00:00,Slurm's log,root,,,,rush,UsageFactor,2,3,tundra
+2026-06-05T09:01:30+00:00,Slurm's log,root,b2,u06,,,Status,active,deleted,tundra
+2026-06-04T09:01:30+00:00,Slurm's log,root,b1,,,,Shares,1,3,tundra
+";
+    assert_eq!(sandbox.read("report/data/changes.csv"), expected);
+}
