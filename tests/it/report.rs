@@ -110,7 +110,7 @@ fn pages_work_in_a_browser_and_names_stay_text() {
         }
     }
     let front = &pages["index.html"];
-    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 3);
+    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 4);
     assert_eq!(front["filtered"], json!(["idle-a", "idle-b"]));
     let [falling, rising]: [Vec<f64>; 2] = serde_json::from_value(pages["usage.html"]["orders"].clone()).unwrap();
     assert!(

@@ -134,7 +134,7 @@ fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
     let fall = |pair: &[(_, Factor)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
-            "It fell most by {}, by {:.2}, and is now {}",
+            "By {} it had lost {:.2} in a day; it is now {}",
             pair[1].0.local(zone).format("%-d %B"),
             fall(pair),
             factor_text(now)

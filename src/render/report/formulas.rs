@@ -3,7 +3,7 @@
 use super::chart::{self, Axis, PALETTE, Series, Shape};
 use super::datasets::Datasets;
 use super::factor_text;
-use super::page::{Block, Section};
+use super::page::{Block, Item, Section};
 use crate::analysis::report::Report;
 use crate::analysis::report::trend::Factor;
 use crate::model::error::Result;
@@ -16,37 +16,14 @@ const MOST_BARS: usize = 8;
 const MOST_TRENDS: usize = 8;
 
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
-    let mut disputed: Vec<NodeId> = report.accounts().filter(|&node| report.trend.now(0, node).is_some()).collect();
-    disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
-    let Some(&first) = disputed.first() else { return Ok(Vec::new()) };
-    let shown = &disputed[..disputed.len().min(MOST_BARS)];
-    let names: Vec<String> = shown.iter().map(|&node| report.name(node).to_string()).collect();
-    let bars = |(index, formula): (usize, &Formula)| {
-        let factors =
-            shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
-        Series::new(formula.name(), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
-    };
-    let chart =
-        chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
-    let meanings = report.trend.formulas.iter().map(|formula| super::page::Item {
-        tag: formula.name().into(),
-        text: meaning(formula),
-        ..Default::default()
-    });
-    let range_note = has_ranges(report)
-        .then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
-    let columns = [Column::text("account", "Account")].into_iter().chain(factor_columns(report)).collect();
-    let row = |node| [account_cell(report, node)].into_iter().chain(factor_cells(report, node)).collect();
-    let table = datasets.show("formulas", Table::new(columns, report.accounts().map(row)));
+    let Some(differences) = differences(report, datasets)? else { return Ok(Vec::new()) };
+    let disputed = disputed(report);
+    let meaning = |formula: &Formula| Item { tag: formula.name().into(), text: meaning(formula), ..Item::default() };
+    let meanings = Block::Items(report.trend.formulas.iter().map(meaning).collect());
     let mut sections = vec![
-        Section::new("Where do the formulas differ most?", verdict(report, first))
-            .half()
-            .with([Block::Chart(chart), Datasets::links("formulas")])
-            .with(range_note),
-        Section::new("What does each measure?", "1 is first in the queue, 0 is last")
-            .half()
-            .with([Block::Items(meanings.collect())]),
-        Section::new("Side by side", "Each account's factor under each formula").with(table),
+        differences,
+        Section::new("What does each measure?", "1 is first in the queue, 0 is last").half().with([meanings]),
+        Section::new("Side by side", "Each account's factor under each formula").with(datasets.show("formulas", table(report))),
     ];
     let links = datasets.keep("factors_by_day", by_day(report));
     for &node in disputed.iter().take(MOST_TRENDS) {
@@ -61,6 +38,33 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
     };
     sections.push(Section::new("", rest).with([links]));
     Ok(sections)
+}
+
+/// The accounts that have a factor, first those on which the formulas differ most.
+fn disputed(report: &Report) -> Vec<NodeId> {
+    let mut disputed: Vec<NodeId> = report.accounts().filter(|&node| report.trend.now(0, node).is_some()).collect();
+    disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
+    disputed
+}
+
+pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
+    let shown: Vec<NodeId> = disputed(report).into_iter().take(MOST_BARS).collect();
+    let Some(&first) = shown.first() else { return Ok(None) };
+    let names: Vec<String> = shown.iter().map(|&node| report.name(node).to_string()).collect();
+    let bars = |(index, formula): (usize, &Formula)| {
+        let factors = shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
+        Series::new(formula.name(), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
+    };
+    let chart = chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
+    let range_note = is_ranged(report, 0).then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
+    let section = Section::new("Where do the formulas differ most?", verdict(report, first)).half();
+    Ok(Some(section.with([Block::Chart(chart)]).with(range_note).with([datasets.keep("formulas", table(report))])))
+}
+
+fn table<'a>(report: &'a Report) -> Table<'a> {
+    let columns = [Column::text("account", "Account")].into_iter().chain(factor_columns(report)).collect();
+    let row = |node| [account_cell(report, node)].into_iter().chain(factor_cells(report, node)).collect();
+    Table::new(columns, report.accounts().map(row))
 }
 
 /// A line for each formula, or two where it gives a range.
@@ -118,10 +122,6 @@ fn meaning(formula: &Formula) -> String {
         _ => "Another of the scheduler's ways to set usage against shares.",
     }
     .into()
-}
-
-fn has_ranges(report: &Report) -> bool {
-    report.accounts().all(|node| report.standings[node].fairshare.is_none())
 }
 
 pub fn account_cell(report: &Report, node: NodeId) -> Cell {

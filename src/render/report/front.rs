@@ -14,6 +14,9 @@ pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Result<Vec<Sectio
     sections.extend(budgets::who_runs_out(&report.statement, datasets)?);
     sections.extend(usage::against_shares(report, datasets)?);
     sections.extend(usage::utilisation(report, datasets)?);
+    if report.trend.formulas.len() > 1 {
+        sections.extend(formulas::differences(report, datasets)?);
+    }
     sections.extend(accounts(report, datasets));
     Ok(sections)
 }

@@ -1,0 +1,63 @@
+"""Times commands, and keeps each figure beside its peer's and its target."""
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float = 0.0
+
+
+def once(command: Command, env: dict[str, str] | None = None, out: Path = Path("/dev/null")) -> Cost:
+    """The whole process's wall time and peak resident memory. Exit 1 is one of sfair's answers."""
+    with tempfile.NamedTemporaryFile("r") as memory, out.open("wb") as file:
+        began = time.perf_counter()
+        done = subprocess.run(["time", "-q", "-f", "%M", "-o", memory.name, *command], env=env, stdout=file,
+                              stderr=subprocess.PIPE, text=True, check=False)
+        seconds = time.perf_counter() - began
+        if done.returncode > 1 or (done.returncode and "sfair" not in Path(command[0]).name):
+            raise RuntimeError(f"{command} failed: {done.stderr}")
+        return Cost(seconds, int(memory.read()) * 1024 / 1e6)
+
+
+def in_turn(*runs: Callable[[], Cost], rounds: int) -> list[Cost]:
+    """Each one's median time and highest peak. They take turns, so that a busy spell slows all alike."""
+    costs = zip(*([run() for run in runs] for _ in range(rounds)))
+    return [Cost(statistics.median(cost.seconds for cost in own), max(cost.megabytes for cost in own)) for own in costs]
+
+
+def fresh(store: Path, command: Command) -> Cost:
+    shutil.rmtree(store, ignore_errors=True)
+    return once(command)
+
+
+def disk_megabytes(folder: Path) -> float:
+    return int(subprocess.check_output(["du", "-sk", folder]).split()[0]) * 1024 / 1e6
+
+
+class Table:
+    """Prints a Markdown row for each figure as it comes."""
+
+    def __init__(self) -> None:
+        self.missed = 0
+        print("| What | sfair | Peer | Peer's figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|--:|---|", flush=True)
+
+    def _row(self, cells: list[str], met: bool) -> None:
+        self.missed += not met
+        print("| " + " | ".join([*cells, "yes" if met else "**no**"]) + " |", flush=True)
+
+    def ratio(self, what: str, ours: float, peer: str, theirs: float, at_most: float, unit: str = "s") -> None:
+        figures = [f"{ours:.3g} {unit}", peer, f"{theirs:.3g} {unit}", f"{ours / theirs:.2g}"]
+        self._row([what, *figures, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
+
+    def size(self, what: str, megabytes: float, at_most: float) -> None:
+        self._row([what, f"{megabytes:.0f} MB", "", "", "", f"≤ {at_most:.0f} MB"], megabytes <= at_most)
