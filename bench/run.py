@@ -1,0 +1,203 @@
+#!/usr/bin/env python3
+"""Runs sfair and its peers on the same workload, and prints the ratios. docs/performance.md has the method."""
+import argparse
+import csv
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+from measure import Command, Cost, Table, disk_megabytes, fresh, in_turn, once
+from workload import FIRST_GROWN, NAME, PROJECT, RECORDING, Database
+
+AS_OF = "2026-04-07T12:00:00"
+YEAR = ("2025-03-20", "2026-03-20")
+SITE: Command = ["--timezone", "Europe/Berlin", "--slurm-conf", RECORDING / "slurm.conf", "--as-of", AS_OF]
+SACCT_FIELDS = ("JobID,JobIDRaw,Cluster,Account,User,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ExitCode,"
+                "NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,JobName")
+# Python's start and the import of DuckDB are left out of its time.
+DECAYED_SUM = """
+import duckdb, sys, time
+began = time.perf_counter()
+duckdb.sql(f'''
+    select assoc_id, sum(billing * (pow(0.5, (1775556000 - coalesce(epoch("end"), 1775556000)) / 604800)
+                                  - pow(0.5, (1775556000 - epoch(start)) / 604800))) * 604800 / ln(2)
+    from read_parquet('{sys.argv[1]}/current/jobs/**/*.parquet') where start is not null group by assoc_id''').fetchall()
+print(time.perf_counter() - began)
+"""
+
+
+class Bench:
+    def __init__(self, sfair: Path, work: Path, jobs: int) -> None:
+        self.binary, self.work, self.jobs, self.table = sfair, work, jobs, Table()
+        self.database, self.store = Database(work / f"db-{jobs}"), work / f"store-{jobs}"
+        self.python = work / "python/bin/python"
+
+    def sfair(self, *arguments: str | Path, store: Path | None = None) -> Command:
+        return [self.binary, "--store", store or self.store, *arguments]
+
+    def pull(self, url: str, store: Path) -> Command:
+        return self.sfair("pull", "--db", url, *SITE, store=store)
+
+    def shares(self, store: Path | None = None) -> Cost:
+        return once(self.sfair("shares", store=store))
+
+    def duckdb(self, store: Path) -> Cost:
+        return Cost(float(subprocess.check_output([self.python, "-c", DECAYED_SUM, store]).split()[-1]))
+
+    def copy_jobs(self, target: str, first: int, count: int, changes: str = "deleted = 0") -> None:
+        self.database.sql(f"""create temporary table copies select * from {NAME}.alpine_job_table
+                                  where job_db_inx between {first} and {first + count - 1};
+                              update copies set {changes}; insert into alpine_job_table select * from copies""", target)
+
+    def pulls(self) -> None:
+        pull = self.pull(self.database.url(), self.store)
+        sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
+        ours, theirs = in_turn(lambda: fresh(self.store, pull), lambda: once([*self.database.client, "--quick", NAME, "-e", sql]), rounds=5)
+        self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
+        self.table.size("Memory of `pull`", ours.megabytes, 300)
+        self.table.size("The store on disk", disk_megabytes(self.store), 30)
+        nightly = self.work / "store-nightly"
+        shutil.rmtree(nightly, ignore_errors=True)
+        shutil.copytree(self.store, nightly, symlinks=True)
+        [idle] = in_turn(lambda: once(self.pull(self.database.url(), nightly)), rounds=5)
+        self.table.ratio("A night's `pull`, nothing new", idle.seconds, "a full one", ours.seconds, 0.05)
+        firsts = itertools.count(FIRST_GROWN + self.jobs, 3000)
+
+        def busy_night() -> Cost:
+            first = next(firsts)
+            times = f"time_submit = {1775000000 + first % 100_000 * 20} + id_job % 3000 * 20, time_start = time_submit"
+            keys = f"job_db_inx = job_db_inx + {first - FIRST_GROWN}, id_job = job_db_inx"
+            self.copy_jobs(NAME, FIRST_GROWN, 3000, f"{keys}, {times}, time_eligible = time_submit, time_end = time_start + 600")
+            return once(self.pull(self.database.url(), nightly))
+        try:
+            [busy] = in_turn(busy_night, rounds=5)
+        finally:
+            self.database.sql(f"delete from alpine_job_table where job_db_inx >= {FIRST_GROWN + self.jobs}")
+        self.table.ratio("A night's `pull`, 3,000 new jobs", busy.seconds, "a full one", ours.seconds, 0.05)
+
+    def questions(self) -> None:
+        ours, theirs = in_turn(self.shares, lambda: self.duckdb(self.store), rounds=9)
+        self.table.ratio("`shares`", ours.seconds, "DuckDB's decayed sum", theirs.seconds, 1)
+        self.table.size("Memory of `shares`", ours.megabytes, 300)
+        sheet, sshare = self.work / "budgets.csv", self.work / "sshare.psv"
+        sheet.write_text("account,hours\n" + "".join(f"proj{project},20000\n" for project in range(500)))
+        write_sshare(json.loads(subprocess.check_output(self.sfair("shares", "--format", "json"))), sshare)
+        backtest: Command = ["backtest", "--from", YEAR[0], "--to", YEAR[1], "--formulas", "fair-tree,classic,budget", "--budgets", sheet]
+        asked: list[tuple[str, Command, int]] = [
+            ("`explain`", ["explain", "user0"], 2),
+            ("`audit`", ["audit", "--sshare", sshare], 2),
+            ("`budgets`, 500 of them", ["budgets", "--budgets", sheet], 2),
+            ("`limits`", ["limits", "user0"], 2),
+            ("`fits`", ["fits", "--user", "user0", "--account", "proj0", "--cpus", "4", "--time", "60"], 2),
+            ("`me`", ["me"], 2),
+            ("A year's `backtest` of three formulas", backtest, 20),
+            ("The same as CSV, six million rows", [*backtest, "--format", "csv"], 20),
+            ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], 20),
+        ]
+        for what, arguments, times in asked:
+            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=9 if times == 2 else 3)
+            self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
+            if times > 2:
+                self.table.size(f"Memory of `{arguments[0]}`", ours.megabytes, 500)
+
+    def runner(self, arguments: Command) -> Callable[[], Cost]:
+        return lambda: once(self.sfair(*arguments))
+
+    def imports(self) -> None:
+        listing, dump, store = self.work / "sacct.psv", self.work / "dump.sql", self.work / "store-imported"
+        with self.database.slurmdbd() as env:
+            sacct = ["sacct", "-a", "-X", "-D", "-P", "-S", YEAR[0], "-E", YEAR[1], "-o"]
+            listed = once([*sacct, "JobID,Account,Start,End,AllocTRES"], env)
+            once([*sacct, SACCT_FIELDS], env, listing)
+        [usage] = in_turn(self.runner(["usage", "--by", "account", "--from", YEAR[0], "--to", YEAR[1]]), rounds=5)
+        self.table.ratio("`usage --by account` for a year", usage.seconds, "`sacct`", listed.seconds, 1 / 20)
+
+        sample = self.work / "sacct.csv"
+        with listing.open() as rows, sample.open("w", newline="") as file:
+            csv.writer(file).writerows(row.rstrip("\n").split("|") for row in itertools.islice(rows, self.jobs // 10 + 1))
+        (self.work / "slurm2sql.db").unlink(missing_ok=True)
+        theirs = once([self.python.with_name("slurm2sql"), "--csv-input", sample, self.work / "slurm2sql.db"])
+        [ours] = in_turn(lambda: fresh(store, self.sfair("import", "sacct", listing, *SITE, store=store)), rounds=3)
+        self.table.ratio("`import sacct`", ours.seconds, "slurm2sql, from a tenth of the rows", 10 * theirs.seconds, 1 / 100)
+        self.table.size("Memory of `import sacct`", ours.megabytes, 300)
+
+        once(["mariadb-dump", *self.database.client[1:], NAME], out=dump)
+        self.table.size("Memory of `import dump`", fresh(store, self.sfair("import", "dump", dump, *SITE, store=store)).megabytes, 300)
+
+    def nights(self) -> None:
+        store, each = self.work / "store-nights", -(-self.jobs // 365)
+        shutil.rmtree(store, ignore_errors=True)
+        self.database.load("nights")
+        self.database.sql(f"insert ignore into alpine_assoc_table select * from {NAME}.alpine_assoc_table; delete from alpine_job_table",
+                          "nights")
+        for night in range(365):
+            self.copy_jobs("nights", FIRST_GROWN + night * each, each)
+            once(self.pull(self.database.url("nights"), store))
+        self.database.sql("drop database nights")
+        aged, new = in_turn(lambda: self.shares(store), self.shares, rounds=15)
+        self.table.ratio("`shares` after 365 nightly pulls", aged.seconds, "a fresh store", new.seconds, 1.2)
+        self.table.ratio("That store on disk", disk_megabytes(store), "a fresh store", disk_megabytes(self.store), 2, "MB")
+
+    def tenfold(self) -> None:
+        large, store = Database(self.work / f"db-{10 * self.jobs}"), self.work / f"store-{10 * self.jobs}"
+        with large.running(10 * self.jobs):
+            pulls = in_turn(lambda: fresh(store, self.pull(large.url(), store)),
+                            lambda: fresh(self.store, self.pull(self.database.url(), self.store)), rounds=3)
+        for what, (ten, one) in [("`pull`", pulls), ("`shares`", in_turn(lambda: self.shares(store), self.shares, rounds=5))]:
+            self.table.ratio(f"{what}, ten times the jobs", ten.seconds, "itself", one.seconds, 12)
+            self.table.ratio("Its memory", ten.megabytes, "itself", one.megabytes, 1.5, "MB")
+
+    def apply(self) -> None:
+        lab: Command = [PROJECT / "tests/lab/record", "churn", self.work / "lab", "--until", "2026-06-01T00:00:00", "--then"]
+        shutil.rmtree(self.work / "lab", ignore_errors=True)
+        times = json.loads(subprocess.check_output([*lab, sys.executable, PROJECT / "bench/apply.py", self.binary]).splitlines()[-1])
+        self.table.ratio("`apply`, 500 accounts", times["apply_seconds"], "one `sacctmgr` for each", times["one_call_each_seconds"], 1 / 3)
+
+
+def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
+    """What sshare would print: the workload has no controller to ask."""
+    columns = {"Account": "account", "User": "user", "Partition": "partition", "RawShares": "raw_shares", "NormShares": "norm_shares",
+               "RawUsage": "raw_usage", "EffectvUsage": "effective_usage", "FairShare": "fairshare"}
+
+    def printed(column: str, value: object) -> str:
+        if isinstance(value, float):
+            return str(int(value)) if column == "raw_usage" else f"{value:.6f}"
+        return "" if value is None else str(value)
+    lines = ["|".join(columns), *("|".join(printed(column, row[column]) for column in columns.values()) for row in rows)]
+    path.write_text("\n".join(lines) + "\n")
+
+
+def main() -> int:
+    parts = ["pulls", "questions", "imports", "nights", "tenfold", "apply"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
+    parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--work", type=Path, default=PROJECT / "target/bench", help="where the workload is kept between runs")
+    parser.add_argument("--sfair", type=Path, help="a binary to measure, instead of a new release build")
+    args = parser.parse_args()
+    if unknown := set(args.only) - set(parts):
+        parser.error(f"--only has no part called {', '.join(unknown)}")
+    if not args.sfair:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
+    work = args.work.resolve()
+    if not (work / "python/bin/slurm2sql").exists():
+        subprocess.run([sys.executable, "-m", "venv", work / "python"], check=True)
+        subprocess.run([work / "python/bin/pip", "install", "-q", "--disable-pip-version-check", "duckdb", "slurm2sql"], check=True)
+    bench = Bench((args.sfair or PROJECT / "target/release/sfair").resolve(), work, args.jobs)
+    os.chdir(work)
+    with bench.database.running(args.jobs):
+        fresh(bench.store, bench.pull(bench.database.url(), bench.store))
+        for part in args.only:
+            getattr(bench, part)()
+    return int(bench.table.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
