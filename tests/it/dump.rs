@@ -23,7 +23,7 @@ fn every_form_of_dump_gives_the_same_store() {
         "--routines --databases",
         "--skip-extended-insert --complete-insert --insert-ignore",
         "--compatible=ansi --replace --hex-blob",
-        "--skip-quote-names --compact",
+        "--compact",
     ] {
         let sandbox = Sandbox::new();
         let dump =

@@ -124,8 +124,9 @@ fn nights_tell_each_thing_once_and_a_failure_every_time() {
 
 #[test]
 fn once_a_week_the_pull_is_a_full_one() {
-    let recording = Recording::named("fairtree-26.05");
+    let recording = Recording::named("fairtree-22.05");
     let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    database.add_jobs("alpine", 1000, 600, 1_775_000_000);
     let night = |day: u32| {
         sandbox.run(&format!("nightly --out out --db '{}' --as-of 2026-04-{day:02}T02:15", database.url())).ok();
         sandbox.duckdb("select job_name from jobs where job_id = 5")[0]["job_name"] == "by hand"

@@ -85,7 +85,7 @@ fn pages_work_in_a_browser_and_names_stay_text() {
         "update alpine_assoc_table set acct = '{HOSTILE}', grp_tres_mins = if(user = '', '1=60000', '') where acct = 'guests';
          update alpine_job_table set account = '{HOSTILE}' where account = 'guests';
          update alpine_assoc_table set user = '<img src=x>' where user = 'u13';
-         insert into alpine_assoc_table (creation_time, acct, parent_acct) select 1, concat('spare', seq), 'root' from seq_1_to_3"
+         insert into alpine_assoc_table (creation_time, id_parent, acct, parent_acct) select 1, 1, concat('spare', seq), 'root' from seq_1_to_3"
     ));
     sandbox.run(&format!("nightly --out out --db '{}' {}", database.url(), recording.flags(recording.last()))).ok();
     let metrics = std::fs::File::open(sandbox.path("out/sfair.prom")).unwrap();

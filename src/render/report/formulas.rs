@@ -23,7 +23,8 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
     let mut sections = vec![
         differences,
         Section::new("What does each measure?", "1 is first in the queue, 0 is last").half().with([meanings]),
-        Section::new("Side by side", "Each account's factor under each formula").with(datasets.show("formulas", table(report))),
+        Section::new("Side by side", "Each account's factor under each formula")
+            .with(datasets.show("formulas", table(report))),
     ];
     let links = datasets.keep("factors_by_day", by_day(report));
     for &node in disputed.iter().take(MOST_TRENDS) {
@@ -52,11 +53,14 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let Some(&first) = shown.first() else { return Ok(None) };
     let names: Vec<String> = shown.iter().map(|&node| report.name(node).to_string()).collect();
     let bars = |(index, formula): (usize, &Formula)| {
-        let factors = shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
+        let factors =
+            shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
         Series::new(formula.name(), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
     };
-    let chart = chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
-    let range_note = is_ranged(report, 0).then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
+    let chart =
+        chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
+    let range_note = is_ranged(report, 0)
+        .then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
     let section = Section::new("Where do the formulas differ most?", verdict(report, first)).half();
     Ok(Some(section.with([Block::Chart(chart)]).with(range_note).with([datasets.keep("formulas", table(report))])))
 }
