@@ -73,9 +73,7 @@ impl<'a> Timeline<'a> {
         let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
         let mut notes = notes(cluster, last, doubts);
         notes.extend(budgets.iter().flat_map(|books| books.formula_notes(last)));
-        if formulas.iter().any(Formula::needs_capacity) && !data.overrides.repriced.is_empty() {
-            notes.push("the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
-        }
+        notes.extend(data.overrides.notes(cluster, last, formulas));
         let timeline = Self { cluster, raw_usage, budgets, doubts, notes };
         for formula in formulas {
             if let Formula::Site(site) = formula {

@@ -6,23 +6,41 @@ use super::data::Data;
 use super::{job, subject};
 use crate::model::Text;
 use crate::model::association::Shares;
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::settings::Weights;
 use crate::model::time::{Time, Window};
+use crate::policy::formula::Formula;
 
-/// The edits that the scan has to know of; the others are in the cluster itself.
+/// What the edited cluster does not tell by itself.
 #[derive(Debug, Clone, Default)]
 pub struct Overrides {
+    pub has_half_life: bool,
     /// Partitions whose weights hold even against the billing that Slurm stored.
     pub repriced: BTreeSet<Text>,
     /// By job id and start, since the subjobs of a PBS array share one id.
     pub dropped_runs: BTreeSet<(i64, Time)>,
 }
 
+impl Overrides {
+    /// What the reader should know of the edits' reach at `at`.
+    pub fn notes(&self, cluster: &Cluster, at: Time, formulas: &[Formula]) -> Vec<String> {
+        let changes_usage = self.has_half_life || !self.repriced.is_empty() || !self.dropped_runs.is_empty();
+        let reading = cluster.reading_at(at).filter(|_| changes_usage).map(|reading| {
+            let taken = reading.at.spoken(cluster.zone);
+            format!("usage up to {taken} is an adopted sshare reading, so the what-if applies only from then on")
+        });
+        let capacity = (formulas.iter().any(Formula::needs_capacity) && !self.repriced.is_empty())
+            .then(|| "the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
+        reading.into_iter().chain(capacity).collect()
+    }
+}
+
 impl Data {
     /// Seconds; 0 turns decay off.
     pub fn set_half_life(&mut self, half_life: i64) {
         self.cluster.settings.values_mut().for_each(|settings| settings.half_life = half_life);
+        self.overrides.has_half_life = true;
     }
 
     /// `name` is an account, or `USER@ACCOUNT`.

@@ -18,7 +18,7 @@ use crate::model::time::Time;
 use crate::model::tree::NodeId;
 use crate::policy::formula::Formula;
 use crate::render::explain::job::Charged;
-use crate::render::explain::{self, json};
+use crate::render::explain::{self, Voice, json};
 use crate::render::prose::wrap;
 use crate::render::table::{Format, Table};
 
@@ -48,6 +48,9 @@ pub struct Explain {
     /// Show what a job was charged, or why it is pending: 123, or 123_4 for an array's task
     #[arg(long, value_name = "ID", conflicts_with_all = ["user", "account", "partition", "vs"])]
     job: Option<String>,
+    /// Name no other account in the text, for sites where users may not see each other's usage
+    #[arg(long, conflicts_with_all = ["vs", "job"])]
+    private: bool,
     #[command(flatten)]
     at: At,
     /// The formula, as `sfair shares --help` lists them
@@ -87,14 +90,15 @@ impl Explain {
         let other = others.iter().find(|&&other| other != nodes[0]).or(others.first());
         let versus = other.map(|&other| all[0].versus(other)).transpose()?;
         let title = |node| explain::title(&survey, node);
+        let voice = if self.private { Voice::Private } else { Voice::Open };
         let (subject, body) = match &versus {
             Some(versus) => {
                 let unused = nodes.iter().chain(&others).filter(|node| ![nodes[0], versus.other].contains(node));
                 let body = explain::comparison(&all[0], versus, &unused.copied().collect::<Vec<_>>());
                 (format!("{} and {}", title(nodes[0]), title(versus.other)), body)
             }
-            None if all.len() > 1 => (all[0].association().user.to_string(), explain::ticket(&all)),
-            None => (title(nodes[0]), explain::ticket(&all)),
+            None if all.len() > 1 => (all[0].association().user.to_string(), explain::ticket(&all, voice)),
+            None => (title(nodes[0]), explain::ticket(&all, voice)),
         };
         let text = self.text(question, &survey, &subject, &body, all.first())?;
         let object = json::of_associations(&survey, &all, versus.as_ref(), &text);

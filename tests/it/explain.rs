@@ -255,3 +255,22 @@ fn unknown_names_get_the_nearest() {
     }
     sandbox.run("explain U06 --at 2026-06-03").ok().says(&["u06 (b2)"]);
 }
+
+#[test]
+fn the_private_form_names_no_other_account() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    sandbox.write("budgets.csv", "account,hours\nscience,10\nbiology,90000\nengineering,90000\n");
+    let accounts =
+        ["science", "biology", "genomics", "physics", "engineering", "passthrough", "robotics", "cfd", "guests"];
+    for (account, formula) in accounts.iter().zip(["slurm", "classic", "slurm", "budget"].iter().cycle()) {
+        let text = sandbox
+            .run(&format!("explain -A {account} --private --formula {formula} --budgets budgets.csv"))
+            .ok()
+            .stdout;
+        assert!(accounts.iter().all(|other| text.contains(other) == (other == account)), "{text}");
+    }
+    sandbox
+        .run("explain -A genomics --private")
+        .ok()
+        .says(&["is the account 2 levels above as a whole", "within the account above"]);
+}

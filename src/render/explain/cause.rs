@@ -209,6 +209,16 @@ pub(super) fn jobs(words: &Words) -> String {
     let weighted = if words.survey.is_weighted { " (CPUs, memory and GPUs, as the cluster weights them)" } else { "" };
     let has =
         format!("{} {} of {}{weighted}.", words.does(it.payer, ["have", "has"]), words.hours(total), words.usage());
+    let reading = words.survey.snapshot.cluster.reading_at(words.survey.snapshot.at).map(|reading| {
+        format!(
+            "Usage up to {} is Slurm's own figure, which the stored jobs need not add up to.",
+            words.date(reading.at)
+        )
+    });
+    // The reading shows that a reset has cleared them.
+    if it.jobs[0].left > 1.001 * total {
+        return sentences([none, has, reading.unwrap_or_default()]);
+    }
     let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
     let from = |(index, job): (usize, &Job)| {
         format!("{} {}from {}", hours(job.left), if index == 0 { "are " } else { "" }, job_name(words, job))
@@ -217,7 +227,7 @@ pub(super) fn jobs(words: &Words) -> String {
         [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
         _ => format!("Of that, {}.", listed(&named.map(from).collect::<Vec<_>>())),
     };
-    sentences([none, has, heaviest])
+    sentences([none, has, heaviest, reading.unwrap_or_default()])
 }
 
 /// `job 78 (u01, 40 CPUs for 45 hours)`

@@ -115,7 +115,8 @@ fn queue(words: &Words) -> String {
         return String::new();
     };
     let everyone = grouped(words.survey.users_of(Tree::ROOT).len() as f64, 0);
-    format!("That is {} of {everyone} users.", place(own))
+    let you = if words.survey.configured.is_some() { "You would be" } else { "You are" };
+    format!("{you} {} of {everyone} users.", place(own))
 }
 
 fn factor_name(weight: &str) -> String {

@@ -53,9 +53,9 @@ pub fn heading(survey: &Survey, subject: &str) -> String {
 }
 
 /// The text for one association, or for each of a user's several under a table of them all.
-pub fn ticket(explanations: &[Explanation]) -> String {
+pub fn ticket(explanations: &[Explanation], voice: Voice) -> String {
     if let [only] = explanations {
-        return body(only);
+        return body(only, voice);
     }
     let columns = vec![
         Column::text("association", "Association"),
@@ -71,7 +71,7 @@ pub fn ticket(explanations: &[Explanation]) -> String {
          that it is submitted to.",
         explanations.len()
     );
-    let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.survey, one.node), body(one));
+    let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.survey, one.node), body(one, voice));
     let opening = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
     joined(opening.into_iter().chain(explanations.iter().map(section)))
 }
@@ -107,18 +107,17 @@ fn also(survey: &Survey, unused: &[NodeId]) -> String {
     }
 }
 
-fn body(explanation: &Explanation) -> String {
-    let mut blocks: Vec<String> =
-        paragraphs(explanation, Voice::Open).iter().map(|paragraph| wrap(paragraph)).collect();
+fn body(explanation: &Explanation, voice: Voice) -> String {
+    let mut blocks: Vec<String> = paragraphs(explanation, voice).iter().map(|paragraph| wrap(paragraph)).collect();
     let contested = explanation.levels.iter().filter(|level| level.share.is_some()).count();
     if contested > 1 && explanation.survey.basis.weighs_shares() {
-        blocks.insert(blocks.len().min(2), grid(levels(explanation)));
+        blocks.insert(blocks.len().min(2), grid(levels(explanation, voice)));
     }
     joined(blocks)
 }
 
-fn levels(explanation: &Explanation) -> Table<'static> {
-    let words = Words::new(explanation, Voice::Open);
+fn levels(explanation: &Explanation, voice: Voice) -> Table<'static> {
+    let words = Words::new(explanation, voice);
     let columns = vec![
         Column::text("level", "Level"),
         Column::text("within", "Within"),
@@ -126,7 +125,7 @@ fn levels(explanation: &Explanation) -> Table<'static> {
         Column::new("usage", "Usage", Style::Amount),
         Column::new("ahead", "Places lost", Style::Amount).shown_if(explanation.survey.basis == Basis::Rank),
     ];
-    let rows = explanation.levels.iter().zip(level_names(explanation, Voice::Open)).map(|(level, name)| {
+    let rows = explanation.levels.iter().zip(level_names(explanation, voice)).map(|(level, name)| {
         let texts =
             [name, words.name(level.within), level.share.map_or("parent".into(), percent), percent(level.usage)];
         texts.map(Cell::from).into_iter().chain([Cell::Int(level.ahead as i64)]).collect()
