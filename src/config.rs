@@ -80,6 +80,8 @@ pub struct Cluster {
     pub slurm_conf: Vec<PathBuf>,
     pub timezone: Option<String>,
     pub usage_resets: Vec<UsageReset>,
+    /// Nodes, by account.
+    pub guarantees: BTreeMap<String, u32>,
 }
 
 /// A `RawUsage=0`, which leaves no trace in the database.
@@ -150,6 +152,10 @@ impl Config {
             *program = folder.join(&program).to_string_lossy().into_owned();
         }
         Ok(config)
+    }
+
+    pub fn clusters_with_guarantees(&self) -> impl Iterator<Item = &str> {
+        self.clusters.iter().filter(|(_, cluster)| !cluster.guarantees.is_empty()).map(|(name, _)| name.as_str())
     }
 
     pub fn cluster(&self, name: &str) -> Option<&Cluster> {

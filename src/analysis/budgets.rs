@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 
 use super::data::{Data, Held};
 use super::ledger::{Counter, Ledger, Measure, Rules, Tallied};
-use super::spending::{Books, Gap, Page, Standing, Survey, hours, own_limit};
+use super::spending::{Books, Gap, Page, Standing, Survey, hours};
 use crate::model::Text;
 use crate::model::budget::Renewal;
 use crate::model::error::Result;
@@ -18,7 +18,7 @@ use crate::policy::budget::Usage;
 use crate::policy::charge::Charge;
 
 /// The pace is the average over this many days, or over the period so far if that is shorter.
-const PACE_DAYS: i64 = 14;
+pub const PACE_DAYS: i64 = 14;
 /// A budget is in warning once this much of it is used,
 const WARNING_USED: f64 = 0.9;
 /// or if it runs out within this many days, or within its period if it recurs.
@@ -115,6 +115,8 @@ pub struct Balance {
     pub pace: Option<Pace>,
     /// When nothing is available any more at the pace, if that is still to come within the period.
     pub runs_out: Option<Time>,
+    /// The account above whose budget runs out first, if `runs_out` is that one's.
+    pub runs_out_with: Option<Text>,
     pub status: Status,
     /// The status without regard to the accounts above.
     pub own_status: Status,
@@ -206,7 +208,7 @@ fn days(standing: &Standing, at: Time) -> Vec<Time> {
 /// The ends of the periods within stored history that are over by `at`, in order.
 fn want_past_periods(survey: &mut Survey, at: Time) -> Vec<Time> {
     let (dawn, mut ends) = (survey.coverage().start, BTreeSet::new());
-    let mut now = at;
+    let mut now = at.min(survey.data.cluster.as_of);
     loop {
         let standings = survey.standings(now);
         if now < at {
@@ -299,6 +301,7 @@ fn balance(books: &Books, page: &Page, standing: &Standing, end: Time) -> Balanc
         is_stopped: false,
         pace: None,
         runs_out: None,
+        runs_out_with: None,
         status: Status::Unknown,
         own_status: Status::Unknown,
         burn_down: Vec::new(),
@@ -333,18 +336,22 @@ fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
                 if let Some(remaining) = remaining.filter(|&remaining| remaining < least) {
                     (least, row.limited_by) = (remaining, Some(tree.association(up).account.clone()));
                 }
-                row.runs_out = row.runs_out.into_iter().chain(runs_out).min();
+                if runs_out.is_some_and(|time| row.runs_out.is_none_or(|own| time < own)) {
+                    (row.runs_out, row.runs_out_with) = (runs_out, Some(tree.association(up).account.clone()));
+                }
                 row.status = if status == Status::Unknown { row.status } else { row.status.max(status) };
             }
         }
         row.available_hours = is_known.then_some(least);
-        row.runs_out = row.runs_out.filter(|_| least > 0.0);
+        if least <= 0.0 {
+            (row.runs_out, row.runs_out_with) = (None, None);
+        }
     }
 }
 
 fn is_enforced(data: &Data, at: Time) -> bool {
     let settings = data.cluster.settings.at(at);
-    settings.assumed || settings.enforce.contains("limits")
+    settings.enforces("limits")
 }
 
 fn add_slurms_view(balances: &mut [Balance], data: &Data, tree: &Tree, at: Time, tres: &Text, ledger: &Ledger) {
@@ -360,40 +367,4 @@ fn add_slurms_view(balances: &mut [Balance], data: &Data, tree: &Tree, at: Time,
         balance.slurm_limit_hours = minutes(balance.node).map(hours);
         balance.is_stopped = is_enforced(data, at) && tree.path_up(balance.node).any(is_reached);
     }
-}
-
-/// A row for a new budget sheet.
-#[derive(Debug, Clone)]
-pub struct Draft {
-    pub cluster: String,
-    pub zone: Tz,
-    pub account: Text,
-    pub tres: Text,
-    /// `None` for an account without a `GrpTRESMins`.
-    pub hours: Option<f64>,
-    pub renewal: Renewal,
-    pub from: Option<Time>,
-}
-
-/// Rows that give the same budgets as the accounts' limits at `at`.
-pub fn drafts(data: &Data, at: Time) -> Result<Vec<Draft>> {
-    let (survey, tree) = (Survey::new(data)?, data.cluster.roster.tree_at(at));
-    let renewal = survey.limit_renewal(at);
-    let rows = |node: NodeId| {
-        let draft = |tres: Text, hours| Draft {
-            cluster: data.cluster.name.clone(),
-            zone: data.cluster.zone,
-            account: tree.association(node).account.clone(),
-            tres,
-            hours,
-            renewal,
-            from: (renewal == Renewal::Once).then_some(survey.coverage().start),
-        };
-        match own_limit(data, node, at) {
-            Some(limit) => limit.0.into_iter().map(|(tres, minutes)| draft(tres, Some(hours(minutes)))).collect(),
-            None if node == Tree::ROOT => Vec::new(),
-            None => vec![draft(CPU.into(), None)],
-        }
-    };
-    Ok(tree.accounts().flat_map(rows).collect())
 }

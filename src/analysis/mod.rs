@@ -2,11 +2,13 @@
 
 pub mod audit;
 pub mod backtest;
+pub mod budget_draft;
 pub mod budgets;
 pub mod coverage;
 pub mod data;
 pub mod explain;
 pub mod flaws;
+pub mod guarantees;
 pub mod job;
 pub mod ledger;
 pub mod limits;

@@ -5,6 +5,7 @@ use clap::Args;
 use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
+use crate::analysis::budget_draft;
 use crate::analysis::budgets::{self, Detail, Statement};
 use crate::analysis::data::Data;
 use crate::model::error::{Error, Result};
@@ -60,12 +61,8 @@ impl Budgets {
         context.print(&render::budgets::caption(&statements), render::budgets::table(&statements))?;
         for statement in statements.iter().filter(|_| context.format == Format::Table) {
             let place = if statements.len() > 1 { format!("{}: ", statement.cluster) } else { String::new() };
-            let options = textwrap::Options::new(100).subsequent_indent("  ");
-            let lines = render::budgets::footer(statement).into_iter();
-            let text: String =
-                lines.map(|line| format!("\n{}", textwrap::fill(&format!("{place}{line}"), &options))).collect();
-            if !text.is_empty() {
-                terminal::print_text(&text)?;
+            for line in render::budgets::footer(statement, self.history) {
+                terminal::print_text(&format!("\n{}", render::prose::wrap(&format!("{place}{line}"))))?;
             }
         }
         Ok(())
@@ -80,7 +77,7 @@ impl Budgets {
         for data in &mut clusters {
             // The config file may already name the sheet that is about to be written.
             data.budgets.sheet = None;
-            drafts.extend(budgets::drafts(data, self.at.resolve(&data.cluster)?)?);
+            drafts.extend(budget_draft::drafts(data, self.at.resolve(&data.cluster)?)?);
         }
         let has_limits = drafts.iter().any(|draft| draft.hours.is_some());
         drafts.retain(|draft| draft.hours.is_some() == has_limits);

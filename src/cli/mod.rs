@@ -5,12 +5,14 @@ mod audit;
 mod backtest;
 mod budget_args;
 mod budgets;
+mod capacity;
 mod check;
 mod compare;
 mod context;
 mod demo;
 mod explain;
 mod fits;
+mod guarantees;
 mod import;
 mod ingest;
 mod init;
@@ -63,6 +65,8 @@ enum Command {
     Explain(explain::Explain),
     Usage(usage::Usage),
     Budgets(budgets::Budgets),
+    Capacity(capacity::Capacity),
+    Guarantees(guarantees::Guarantees),
     Report(report::Report),
     Audit(audit::Audit),
     Reconcile(reconcile::Reconcile),
@@ -95,6 +99,8 @@ impl Command {
             Self::Explain(command) => command.run(context),
             Self::Usage(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
+            Self::Capacity(command) => command.run(context),
+            Self::Guarantees(command) => command.run(context),
             Self::Report(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Reconcile(command) => command.run(context),

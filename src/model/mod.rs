@@ -8,6 +8,7 @@ pub mod delivery;
 pub mod edit;
 pub mod error;
 pub mod finding;
+pub mod guarantee;
 pub mod history;
 pub mod hostlist;
 pub mod limits;

@@ -207,7 +207,7 @@ impl Purse {
 
     /// How many of the remaining hours were granted `once`.
     pub fn once_hours(&self) -> f64 {
-        self.once.values().sum::<f64>().min(self.remaining()).max(0.0)
+        self.once.values().fold(0.0, |sum, hours| sum + hours).min(self.remaining()).max(0.0)
     }
 
     fn begin(&mut self, term: &Term, usage: &impl Usage) {

@@ -4,5 +4,6 @@ pub mod billing;
 pub mod budget;
 pub mod charge;
 pub mod formula;
+pub mod layout;
 pub mod limits;
 pub mod replay;

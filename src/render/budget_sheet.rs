@@ -3,7 +3,7 @@
 use rust_xlsxwriter::{Workbook, XlsxError};
 
 use super::table::{Cell, Column, Format, Table};
-use crate::analysis::budgets::Draft;
+use crate::analysis::budget_draft::Draft;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 

@@ -2,12 +2,13 @@
 
 use chrono_tz::Tz;
 
-use super::number::{amount, percent};
+use super::number::amount;
+use super::prose::duration;
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::budgets::{Balance, Pace, Statement, Status};
+use crate::analysis::budgets::{Balance, PACE_DAYS, Pace, Statement, Status};
 use crate::analysis::spending::Gap;
 use crate::model::finding::{Finding, Severity};
-use crate::model::time::{DAY, HOUR, Time};
+use crate::model::time::Time;
 use crate::model::tres;
 
 /// `CPU-hours`
@@ -27,10 +28,7 @@ fn day(time: Time, zone: Tz) -> String {
 
 /// `720 CPU-hours a day, the average of the last 2.5 days`
 pub fn pace(pace: Pace, tres: &str) -> String {
-    let span = match pace.window.seconds() {
-        seconds if seconds < 2 * DAY => format!("{} hours", amount(seconds as f64 / HOUR as f64)),
-        seconds => format!("{} days", amount(seconds as f64 / DAY as f64)),
-    };
+    let span = duration(pace.window.seconds() as f64);
     format!("{} {} a day, the average of the last {span}", amount(pace.hours_per_day), unit(tres))
 }
 
@@ -124,7 +122,7 @@ fn cells(statement: &Statement, row: &Balance) -> Vec<Cell> {
 
 fn remark(row: &Balance) -> String {
     let state = match (row.gap, &row.limited_by) {
-        (Some(Gap::History(_)), _) => "history too short".into(),
+        (Some(Gap::History(_)), _) => format!("history too short: {} or more used", amount(row.counted_hours)),
         (Some(Gap::Size), _) => "cluster size unknown".into(),
         _ if row.is_overspent() && row.is_past => "went over".into(),
         _ if row.is_overspent() && !row.is_stopped => "overspent, not stopped by Slurm".into(),
@@ -154,17 +152,24 @@ pub fn why_unknown(statement: &Statement, row: &Balance) -> Option<String> {
     })
 }
 
-/// What follows the table: the budgets that need someone, worst first.
-pub fn footer(statement: &Statement) -> Vec<String> {
-    const MOST: usize = 10;
-    let findings = findings(statement);
-    let mut lines: Vec<String> =
+/// What follows the table: the budgets that need someone, worst first, and how to read the rest.
+pub fn footer(statement: &Statement, has_history: bool) -> Vec<String> {
+    const MOST: usize = 5;
+    let (findings, rows) = (findings(statement), || statement.balances.iter());
+    let mut paragraphs: Vec<String> =
         findings.iter().take(MOST).map(|finding| format!("{} {}", finding.summary, finding.evidence)).collect();
-    lines.extend((findings.len() > MOST).then(|| format!("And {} more.", findings.len() - MOST)));
-    if let Some(unstopped) = findings.iter().find(|finding| finding.severity == Severity::Critical) {
-        lines.push(unstopped.remedy.clone());
-    }
-    lines
+    let closing = [
+        (findings.len() > MOST).then(|| format!("The table shows {} more like these.", findings.len() - MOST)),
+        findings.iter().find(|finding| finding.severity == Severity::Critical).map(|finding| finding.remedy.clone()),
+        rows()
+            .any(|row| row.runs_out.is_some())
+            .then(|| format!("Forecasts assume the daily use of the last {PACE_DAYS} days, or of the period so far.")),
+        (!has_history && rows().any(|row| row.renewal.cycle().is_some()))
+            .then(|| "For past periods, and those that went over, add --history.".into()),
+    ];
+    let closing = closing.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    paragraphs.extend((!closing.is_empty()).then_some(closing));
+    paragraphs
 }
 
 /// One for each budget that is overspent or in warning by its own use, worst first. It is critical where Slurm is not
@@ -214,7 +219,7 @@ fn why_not_stopped(statement: &Statement, row: &Balance) -> String {
     let counter = amount(row.slurm_counter_hours.unwrap_or(0.0));
     match row.slurm_limit_hours {
         _ if !statement.is_enforced => "AccountingStorageEnforce lacks `limits`".into(),
-        None => format!("it has no GrpTRESMins for {}", row.tres),
+        None => format!("no GrpTRESMins for {} is on record", row.tres),
         Some(limit) if statement.counter_decays => {
             format!("its counter decays, and reads {counter} against a limit of {}", amount(limit))
         }
@@ -222,12 +227,16 @@ fn why_not_stopped(statement: &Statement, row: &Balance) -> String {
     }
 }
 
-/// When a budget runs out, with the pace that this assumes.
+/// When a budget runs out, with the pace that this assumes. Empty where the balance is unknown or overspent.
 pub fn forecast(row: &Balance, zone: Tz) -> String {
-    let share = row.used_fraction().map(|used| format!("That is {}. ", percent(used))).unwrap_or_default();
-    match (row.pace.map(|measured| pace(measured, &row.tres)), row.runs_out) {
-        (Some(pace), Some(time)) => format!("At {pace}, it runs out on {}.", day(time, zone)),
-        (Some(pace), None) if row.status != Status::Exhausted => format!("{share}At {pace}, it lasts."),
-        _ => share.trim_end().into(),
+    let above = row.limited_by.as_ref().filter(|_| row.status == Status::Exhausted);
+    match (row.pace.map(|measured| pace(measured, &row.tres)), row.runs_out, &row.runs_out_with, above) {
+        (.., Some(above)) => format!("Nothing is left of the budget of {above}, which caps it."),
+        (_, Some(time), Some(above), _) => {
+            format!("It is capped by {above}, which at its own recent pace runs out on {}.", day(time, zone))
+        }
+        (Some(pace), Some(time), ..) => format!("At {pace}, it runs out on {}.", day(time, zone)),
+        (Some(pace), None, ..) if row.status != Status::Exhausted => format!("At {pace}, it lasts."),
+        _ => String::new(),
     }
 }

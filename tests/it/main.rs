@@ -1,11 +1,14 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
 mod audit;
+mod budget_sheets;
+mod budgets;
 mod compare;
 mod crashes;
 mod docs;
 mod dump;
 mod explain;
+mod guarantees;
 mod nightly;
 mod pull;
 mod reconcile;

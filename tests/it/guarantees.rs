@@ -1,0 +1,69 @@
+//! Node layouts, and guarantees in the history.
+
+use crate::support::{Lab, Recording, Sandbox, assert_near, number};
+
+#[test]
+fn floating_guarantees_keep_more_nodes_busy_than_fixed_pools() {
+    let sandbox = Sandbox::new();
+    let busy = |flags: &str| {
+        let rows = sandbox.rows(&format!("capacity {flags}"));
+        assert_eq!([&rows[0]["layout"], &rows[1]["layout"]], ["static", "floating"]);
+        [0, 1].map(|layout| number(&rows[layout]["busy_nodes"]))
+    };
+    assert_eq!(busy("--nodes 100 --guarantee a=10 --guarantee b=10 --job-nodes 6"), [90.0, 96.0]);
+    assert_eq!(busy("--nodes 64 --guarantee a=7 b=7 c=7 --job-nodes 8"), [40.0, 64.0]);
+    assert_eq!(busy("--nodes 4 --guarantee a=1 --job-nodes 8"), [0.0, 0.0]);
+    sandbox.run("capacity --nodes 15 --guarantee a=10,b=10 --job-nodes 6").refused(&["add up to 20"]);
+    sandbox.run("capacity --nodes 15 --guarantee a=1,A=2 --job-nodes 6").refused(&["two guarantees"]);
+    sandbox.run("capacity --nodes 15 --guarantee a=x --job-nodes 6").refused(&["'a=x'"]);
+    sandbox.run("capacity --nodes 15 --job-nodes 6").refused(&["no guarantee"]);
+    sandbox.write("sfair.toml", "[cluster.big]\nguarantees = { a = 10, b = 10 }");
+    assert_eq!(busy("--nodes 100 --job-nodes 6"), [90.0, 96.0]);
+}
+
+/// A reservation attracts a job only in a later pass of the scheduler.
+fn starts(lab: &mut Lab, job: &str) -> bool {
+    (0..30).any(|_| {
+        lab.advance(2);
+        lab.run(&format!("sleep 0.2; squeue -h -j {job} -o %T")).stdout.contains("RUNNING")
+    })
+}
+
+#[test]
+fn the_printed_slurm_layout_keeps_a_guarantee_and_lets_a_job_reach_beyond_it() {
+    let Some(mut lab) = Lab::start("churn", "2026-06-01T00:00:00") else { return };
+    lab.run("scontrol create partition=all nodes=n1,n2,g1 DefMemPerCPU=100").ok();
+    lab.run("sfair capacity --nodes 3 --guarantee a=2 --job-nodes 2 | grep -A1 'scontrol create' | sh -e").ok();
+    let others = [(); 2].map(|()| lab.submit("u03", "b1", 600, 20, "-p all --exclusive"));
+    let first = lab.submit("u01", "a", 600, 20, "-p all --exclusive");
+    assert!(starts(&mut lab, &first) && starts(&mut lab, &others[0]));
+    lab.run(&format!("squeue -h -j {} -o %T", others[1])).says(&["PENDING"]);
+    lab.run(&format!("scancel {} {}", others[1], others[0])).ok();
+    let wide = lab.submit("u01", "a", 600, 20, "-p all --exclusive -N 2");
+    assert!(starts(&mut lab, &wide));
+}
+
+#[test]
+fn shortfalls_equal_a_count_over_every_stretch_between_two_events() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    sandbox.write("sfair.toml", "[cluster.tundra]\nguarantees = { a = 1, b = 3 }");
+    let rows = sandbox.rows("guarantees --from 2026-06-02 --to 2026-06-12");
+    for (row, (accounts, nodes)) in rows.iter().zip([("a", 1), ("b%", 3)]) {
+        let expected = sandbox.duckdb(&format!(
+            "with j as (select epoch(eligible) e, epoch(coalesce(start, \"end\", '2027-01-01')) s,
+                    epoch(coalesce(\"end\", '2027-01-01')) f,
+                    coalesce(nodes, regexp_extract(tres_req, 'node=(\\d+)', 1)::int) n
+                from jobs where account like '{accounts}'),
+            cuts as (select distinct least(greatest(t, 1780358400), 1781222400) t from (select unnest([e, s, f]) t from j)),
+            steps as (select t, lead(t) over (order by t) - t as secs,
+                {nodes} - (select coalesce(sum(n), 0) from j where s <= t and t < f) room from cuts),
+            missed as (select *, (select sum(n) from j where e <= t and t < s and n <= room) wanted from steps)
+            select sum(secs) as seconds, sum(secs * least(room, wanted)) node_seconds from missed where wanted > 0"
+        ));
+        assert_near(&row["shortfall_seconds"], number(&expected[0]["seconds"]), 0.0);
+        assert_near(&row["shortfall_node_seconds"], number(&expected[0]["node_seconds"]), 0.0);
+    }
+    let episodes = sandbox.rows("guarantees --from 2026-06-02 --to 2026-06-12 --guarantee a=1 --episodes");
+    assert_near(&rows[0]["shortfall_seconds"], episodes.iter().map(|row| number(&row["shortfall_seconds"])).sum(), 0.0);
+    sandbox.run("guarantees --guarantee bb=1").refused(&["unknown account 'bb'", "nearest"]);
+}
