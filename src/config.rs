@@ -1,11 +1,13 @@
 //! sfair's own configuration file.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
 use crate::model::error::{Error, Result};
+use crate::model::plan::Kind;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -23,6 +25,7 @@ pub struct Config {
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
     pub nightly: Nightly,
+    pub export: Export,
     #[serde(rename = "database")]
     pub databases: BTreeMap<String, Database>,
     #[serde(rename = "cluster")]
@@ -56,6 +59,62 @@ impl Default for Nightly {
             on_threshold: Vec::new(),
         }
     }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    /// The plans that the nightly job makes and applies.
+    pub nightly: Vec<Kind>,
+    /// The clusters that it does so for; all, if empty.
+    pub clusters: Vec<String>,
+    pub formula: Option<String>,
+    /// A sheet of hand-set values, in place of a formula.
+    pub values: Option<PathBuf>,
+    #[serde(deserialize_with = "optional_factor")]
+    pub default: Option<f64>,
+    #[serde(deserialize_with = "up_to::<_, 1000>")]
+    pub boost: f64,
+    /// Accounts whose `once` hours were not bought.
+    pub funds: Vec<String>,
+    #[serde(deserialize_with = "up_to::<_, 1_000_000>")]
+    pub max_age_hours: f64,
+    #[serde(deserialize_with = "up_to::<_, 100>")]
+    pub max_changed_percent: f64,
+    /// How many `sacctmgr`s may run at once.
+    pub connections: NonZeroU8,
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        Self {
+            nightly: Vec::new(),
+            clusters: Vec::new(),
+            formula: None,
+            values: None,
+            default: None,
+            boost: 0.0,
+            funds: Vec::new(),
+            max_age_hours: 36.0,
+            // A plan from a formula rightly changes every account that has run anything.
+            max_changed_percent: 100.0,
+            connections: const { NonZeroU8::new(8).unwrap() },
+        }
+    }
+}
+
+pub fn check_range(name: &str, number: f64, most: f64) -> std::result::Result<f64, String> {
+    Some(number)
+        .filter(|number| (0.0..=most).contains(number))
+        .ok_or(format!("{name} {number} is not between 0 and {most}"))
+}
+
+fn up_to<'de, D: Deserializer<'de>, const MOST: u32>(deserializer: D) -> std::result::Result<f64, D::Error> {
+    check_range("the value", f64::deserialize(deserializer)?, MOST.into()).map_err(serde::de::Error::custom)
+}
+
+fn optional_factor<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<f64>, D::Error> {
+    up_to::<_, 1>(deserializer).map(Some)
 }
 
 /// It has no `Debug`, since the URL can hold a password.
@@ -144,7 +203,13 @@ impl Config {
             .values_mut()
             .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
         let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
-        let own = [&mut config.store, &mut config.budgets, &mut config.me_dir, &mut config.nightly.out];
+        let own = [
+            &mut config.store,
+            &mut config.budgets,
+            &mut config.me_dir,
+            &mut config.nightly.out,
+            &mut config.export.values,
+        ];
         for path in own.into_iter().flatten().chain(secrets).chain(confs) {
             *path = folder.join(&path);
         }

@@ -5,6 +5,7 @@
 mod analysis;
 mod cli;
 mod config;
+mod export;
 mod model;
 mod policy;
 mod render;

@@ -28,6 +28,10 @@ pub fn is_installed(program: &str) -> bool {
 
 /// What `program` printed, whether or not it succeeded.
 pub fn run<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<Reply> {
+    run_with_input(program, arguments, Stdio::null())
+}
+
+pub fn run_with_input<S: AsRef<OsStr>>(program: &str, arguments: &[S], input: Stdio) -> Result<Reply> {
     if !is_installed(program) {
         return Err(
             Error::new(format!("{program} is not on PATH")).hint("run this on a host that has Slurm's commands")
@@ -36,7 +40,7 @@ pub fn run<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<Reply> {
     let mut command = Command::new(program);
     // A user's preferred time format would change what is printed.
     command.args(arguments).env_remove("SLURM_TIME_FORMAT");
-    finish(command, program)
+    finish_with_input(command, input, program)
 }
 
 /// The stdout of a run that succeeded.
@@ -50,15 +54,18 @@ pub fn output<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<String>
 }
 
 /// Runs `command` to its end, or kills it when that takes too long.
-pub fn finish(mut command: Command, name: &str) -> Result<Reply> {
-    let mut run = || -> io::Result<Option<Reply>> {
+pub fn finish(command: Command, name: &str) -> Result<Reply> {
+    finish_with_input(command, Stdio::null(), name)
+}
+
+fn finish_with_input(mut command: Command, input: Stdio, name: &str) -> Result<Reply> {
+    let run = || -> io::Result<Option<Reply>> {
         // Files rather than pipes, so that a child with much to say cannot block while we wait.
         let mut outputs = [tempfile::tempfile()?, tempfile::tempfile()?];
         for variable in PASSWORD_VARIABLES {
             command.env_remove(variable);
         }
-        let mut child =
-            command.stdin(Stdio::null()).stdout(outputs[0].try_clone()?).stderr(outputs[1].try_clone()?).spawn()?;
+        let mut child = command.stdin(input).stdout(outputs[0].try_clone()?).stderr(outputs[1].try_clone()?).spawn()?;
         let Some(status) = child.wait_timeout(LONGEST_RUN)? else {
             child.kill()?;
             return child.wait().map(|_| None);

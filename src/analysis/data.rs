@@ -25,6 +25,8 @@ pub struct Data {
     pub cluster: Cluster,
     pub overrides: Overrides,
     pub budgets: Budgets,
+    /// The age at which exported values are stale.
+    pub max_export_hours: f64,
 }
 
 /// What runs with the same partition, QOS and allocation have in common.
@@ -60,7 +62,13 @@ impl Held<'_> {
 
 impl Data {
     pub fn new(store: Store, cluster: Cluster) -> Self {
-        Self { store, cluster, overrides: Overrides::default(), budgets: Budgets::default() }
+        Self {
+            store,
+            cluster,
+            overrides: Overrides::default(),
+            budgets: Budgets::default(),
+            max_export_hours: f64::INFINITY,
+        }
     }
 
     /// Folds every run that touches `window` into one value for each thread.

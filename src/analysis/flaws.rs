@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::data::Data;
+use super::exported;
 use super::shares::Snapshot;
 use super::spending::{Standing, Survey};
 use crate::model::Text;
@@ -10,6 +11,7 @@ use crate::model::association::Shares;
 use crate::model::budget::{Amount, Grant};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
+use crate::model::plan::Kind;
 use crate::model::run::{self, Run};
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, HOUR, Time, Window};
@@ -105,7 +107,10 @@ pub fn flaws(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     flaws.extend(usage_without_shares(snapshot));
     match &data.budgets.sheet {
         Some(Err(error)) => flaws.push(Flaw::UnreadableBudgets(error.clone())),
-        _ => flaws.extend(shares_out_of_line(&snapshot.tree, allowances(data, snapshot.at)?)),
+        _ => flaws.extend(shares_out_of_line(
+            &data.cluster.own_roster().tree_at(snapshot.at),
+            allowances(data, snapshot.at)?,
+        )),
     }
     Ok(flaws)
 }
@@ -156,10 +161,9 @@ fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
         }
         held.entry(holder).or_default().extend(limits.0.keys().map(|&limit| (limit, user.clone())));
     };
-    for association in
-        tree.walk().map(|node| tree.association(node)).filter(|association| !association.limits.0.is_empty())
-    {
-        note(Holder::Account(association.account.clone()), &association.user, &association.limits, true);
+    for node in tree.walk().filter(|&node| !tree.association(node).limits.0.is_empty()) {
+        let (association, decays) = (tree.association(node), !exported::has_exported_limits(cluster, tree, node));
+        note(Holder::Account(association.account.clone()), &association.user, &association.limits, decays);
     }
     for qos in
         cluster.qos.values().map(|history| history.at(*at)).filter(|qos| !qos.deleted && !qos.limits.0.is_empty())
@@ -186,7 +190,10 @@ fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
     if snapshot.settings.basic_priority {
         return Some(Flaw::WeightlessFairshare { weight: None, all_weights });
     }
-    (weight <= SLIGHT_WEIGHT * all_weights).then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
+    // Exported priorities take fairshare's place on purpose.
+    let exported = snapshot.cluster.journal.in_force(Kind::Priority).map_or(0.0, |_| snapshot.settings.weight("assoc"));
+    (weight + exported <= SLIGHT_WEIGHT * all_weights)
+        .then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
 }
 
 fn unbilled_gpus(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {

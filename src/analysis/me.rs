@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::budgets::{self, Balance, Detail, Statement};
 use super::data::{Data, Held};
+use super::exported::{self, InForce};
 use super::ledger::{Counter, Measure, Rules};
 use super::limits::{Coverage, LimitState, Unscanned};
 use super::shares::Timeline;
@@ -17,6 +18,8 @@ pub struct Overview<'a> {
     pub budgets: Statement,
     /// Under the cluster's own formula.
     pub standings: Vec<Standing>,
+    /// What jobs really get, where that is more than `standings` tells.
+    pub in_force: Option<InForce<'a>>,
     /// The factors of all user associations, falling.
     factors: Vec<f64>,
 }
@@ -33,7 +36,7 @@ impl<'a> Overview<'a> {
         let users = snapshot.tree.walk().filter(|&node| snapshot.tree.association(node).is_user());
         let mut factors: Vec<f64> = users.filter_map(|node| standings[node].fairshare).collect();
         factors.sort_by(|a, b| b.total_cmp(a));
-        Ok(Self { limits: limits.finish(sums)?, budgets, standings, factors })
+        Ok(Self { limits: limits.finish(sums)?, budgets, standings, in_force: exported::in_force(&snapshot)?, factors })
     }
 
     pub fn tree(&self) -> &Tree {

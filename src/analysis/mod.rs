@@ -7,6 +7,7 @@ pub mod budgets;
 pub mod coverage;
 pub mod data;
 pub mod explain;
+pub mod exported;
 pub mod flaws;
 pub mod guarantees;
 pub mod job;

@@ -38,7 +38,7 @@ pub struct BudgetSheet {
 
 /// The `GrpTRESMins` that stands for an account's budget at `at`. Budgets read the limit nowhere else.
 pub fn own_limit(data: &Data, node: NodeId, at: Time) -> Option<Tres> {
-    data.cluster.roster.histories()[node].at(at).limits.per_tres(Limit::GrpTRESMins).cloned()
+    data.cluster.own_roster().histories()[node].at(at).limits.per_tres(Limit::GrpTRESMins).cloned()
 }
 
 pub fn hours(minutes: i64) -> f64 {

@@ -7,8 +7,8 @@ use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::analysis::audit::{self, Verdict, adopt};
 use crate::analysis::data::Data;
-use crate::analysis::flaws;
 use crate::analysis::shares::{Snapshot, Timeline};
+use crate::analysis::{exported, flaws};
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
@@ -61,6 +61,9 @@ pub fn live_listing(cluster: &str) -> Result<Sshare> {
 pub fn policy_findings(data: &Data, snapshot: &Snapshot) -> Result<Vec<Finding>> {
     let mut findings: Vec<Finding> =
         flaws::flaws(data, snapshot)?.iter().map(|flaw| render::flaws::finding(flaw, snapshot.settings)).collect();
+    findings.extend(
+        exported::stale(&data.cluster, snapshot.at, data.max_export_hours).iter().map(render::exported::finding),
+    );
     findings.sort_by(|a, b| b.severity.cmp(&a.severity).then_with(|| a.kind().cmp(b.kind())));
     Ok(findings)
 }

@@ -88,7 +88,8 @@ impl Context {
     /// A stored cluster, with what the config file adds to it.
     pub fn data_of(&self, store: &Store, name: &str) -> Result<Data> {
         let data = self.without_budgets(store, name)?;
-        Ok(Data { budgets: super::budget_args::configured(self, &data)?, ..data })
+        let max_export_hours = self.config.export.max_age_hours;
+        Ok(Data { max_export_hours, budgets: super::budget_args::configured(self, &data)?, ..data })
     }
 
     /// As `data_of`, for the clusters that a budget sheet speaks of.

@@ -1,5 +1,6 @@
 //! The command line: one file for each command. Owns the clock, the terminal and the exit codes.
 
+mod apply;
 mod args;
 mod audit;
 mod backtest;
@@ -20,6 +21,7 @@ mod limits;
 mod me;
 mod nightly;
 mod pending;
+mod plan;
 mod privacy;
 mod pull;
 mod reconcile;
@@ -74,6 +76,9 @@ enum Command {
     Limits(limits::Limits),
     Fits(fits::Fits),
     Nightly(nightly::Nightly),
+    Plan(plan::Plan),
+    Apply(apply::Apply),
+    Rollback(apply::Rollback),
     Check(check::Check),
 }
 
@@ -108,6 +113,9 @@ impl Command {
             Self::Limits(command) => command.run(context),
             Self::Fits(command) => command.run(context),
             Self::Nightly(command) => command.run(context),
+            Self::Plan(command) => command.run(context),
+            Self::Apply(command) => command.run(context),
+            Self::Rollback(command) => command.run(context),
             Self::Check(command) => command.run(context),
         }
     }

@@ -14,7 +14,7 @@ pub enum Shares {
 
 impl Shares {
     /// How Slurm stores and dumps `parent`.
-    const PARENT_CODE: i64 = 2_147_483_647;
+    pub const PARENT_CODE: i64 = 2_147_483_647;
 
     pub fn from_slurm(stored: i64) -> Self {
         if stored == Self::PARENT_CODE {

@@ -1,11 +1,13 @@
 //! A cluster as a value: everything that a calculation needs beside the runs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono_tz::Tz;
 
 use super::Text;
 use super::history::History;
+use super::journal::Journal;
 use super::qos::Qos;
 use super::reading::Reading;
 use super::records::Event;
@@ -28,6 +30,10 @@ pub struct Cluster {
     pub usage_resets: Vec<UsageReset>,
     /// The adopted `sshare` readings, in order of time.
     pub readings: Vec<Reading>,
+    /// What sfair has written to Slurm, without the priorities that were since replaced.
+    pub journal: Arc<Journal>,
+    /// `roster` without those values; none if there are none.
+    pub unexported: Option<Arc<Roster>>,
 }
 
 /// `RawUsage=0` on one association, which for an account clears all below it.
@@ -41,6 +47,11 @@ impl Cluster {
     /// The reading that usage at `time` starts from.
     pub fn reading_at(&self, time: Time) -> Option<&Reading> {
         self.readings.iter().rfind(|reading| reading.at <= time)
+    }
+
+    /// The associations as their administrators set them: budgets and plans start from these.
+    pub fn own_roster(&self) -> &Roster {
+        self.unexported.as_deref().unwrap_or(&self.roster)
     }
 
     /// The stretches of time over which the cluster had a known count of `tres`, down nodes included.

@@ -66,6 +66,11 @@ pub fn assumption(cluster: &str) -> String {
 }
 
 impl Settings {
+    /// One of the `PriorityWeight*`, such as `fairshare`.
+    pub fn weight(&self, factor: &str) -> f64 {
+        self.priority_weights.get(factor).copied().unwrap_or(0.0)
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.contains(flag)
     }

@@ -51,6 +51,10 @@ impl Roster {
         self.histories[node].values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
     }
 
+    pub fn history_mut(&mut self, node: NodeId) -> &mut History<Arc<Association>> {
+        &mut self.histories[node]
+    }
+
     pub fn find(&self, key: &AssocKey) -> Option<NodeId> {
         self.by_key.get(key).copied()
     }
@@ -142,6 +146,10 @@ impl Tree {
 
     pub fn association(&self, node: NodeId) -> &Association {
         &self.nodes[node].association
+    }
+
+    pub fn association_mut(&mut self, node: NodeId) -> &mut Association {
+        Arc::make_mut(&mut self.nodes[node].association)
     }
 
     /// The live nodes in `sshare`'s order: depth first, users before accounts, by name.

@@ -6,4 +6,6 @@ pub mod charge;
 pub mod formula;
 pub mod layout;
 pub mod limits;
+pub mod priority;
 pub mod replay;
+pub mod solve;

@@ -6,7 +6,7 @@ use super::limits::pending;
 use super::number::{amount, grouped};
 use super::prose::{duration, ordinal, wrap};
 use super::table::{Cell, Column, Table};
-use super::{budgets, limits};
+use super::{budgets, exported, limits};
 use crate::analysis::budgets::Balance;
 use crate::analysis::limits::listing::Listing;
 use crate::analysis::limits::pending::Stuck;
@@ -49,6 +49,9 @@ fn section(overview: &Overview, listing: &Listing) -> String {
         limits::title(controller, node),
         format!("{}Jobs: {running} running, {pending} pending.", factor.unwrap_or_default()),
     ];
+    if let Some(in_force) = &overview.in_force {
+        lines.insert(1, wrap(&exported::in_force(in_force, node, controller.cluster.zone)));
+    }
     let balances = overview.balances(node);
     lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
     lines.extend(balances.is_empty().then(|| "No budget.".into()));
@@ -85,11 +88,12 @@ fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
     let (association, cluster) = (controller.tree.association(node), controller.cluster);
     let [running, pending] = jobs(overview, node);
     let balances = overview.balances(node);
-    let cells: [(&str, Cell); 11] = [
+    let cells: [(&str, Cell); 12] = [
         ("user", (&association.user).into()),
         ("account", (&association.account).into()),
         ("partition", (&association.partition).into()),
         ("fairshare", overview.standings[node].fairshare.into()),
+        ("factor_in_force", overview.in_force.as_ref().and_then(|in_force| in_force.factor(node)).into()),
         ("place", overview.place(node).map(|(place, _)| place as i64).into()),
         ("running_jobs", running.into()),
         ("pending_jobs", pending.into()),

@@ -11,3 +11,4 @@ pub mod slurm_nodes;
 pub mod slurmdb;
 pub mod sreport;
 pub mod sshare;
+pub mod values;

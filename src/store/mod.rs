@@ -13,6 +13,7 @@ mod cell;
 pub mod check;
 mod facts;
 mod file;
+pub mod journal;
 pub mod lock;
 pub mod manifest;
 pub mod merge;
@@ -100,7 +101,10 @@ impl Store {
         let mut sizes: Vec<Event> = self.rows_of(name, |entry| entry.kind == record::SIZES)?;
         sizes.sort_by_key(|event| event.start);
         let roster = Roster::new(self.rows::<Dated<Association>>(name)?);
+        let journal = self.short_journal(name)?;
         Ok(Cluster {
+            unexported: (!journal.entries().is_empty()).then(|| journal.without_exports(&roster).into()),
+            journal: journal.into(),
             name: name.to_owned(),
             zone: state.zone,
             as_of: state.as_of,

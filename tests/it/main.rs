@@ -1,5 +1,6 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
+mod apply;
 mod audit;
 mod budget_sheets;
 mod budgets;
@@ -10,6 +11,7 @@ mod dump;
 mod explain;
 mod guarantees;
 mod nightly;
+mod plan;
 mod pull;
 mod reconcile;
 mod report;

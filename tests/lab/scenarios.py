@@ -205,3 +205,13 @@ add user u05,u06 account=b2
     rec.at("2026-06-11T09:01:30", rec.admin, "scontrol update node=g1 state=drain reason=disk")
     rec.at("2026-06-12T15:31:30", rec.admin, "scontrol update node=g1 state=resume")
     rec.at("2026-06-15T12:00:00", rec.snapshot, "3-final", database=True)
+
+
+@scenario("brook", "UTC", "2026-03-01T00:00:00", "2026-03-01T00:00:00", """
+PriorityFlags=NO_FAIR_TREE
+PriorityDecayHalfLife=1-0
+PriorityCalcPeriod=30
+PriorityWeightFairshare=100000
+""" + PLAIN)
+def bare(rec):
+    """The classic formula with a short half-life, and no accounts or jobs: a test adds its own."""

@@ -17,6 +17,7 @@ use self::forecast::{Forecast, Pace};
 use self::heaviest::{Candidates, Job};
 use self::levels::Level;
 use super::data::{Data, Held};
+use super::exported::{self, InForce};
 use super::ledger::Schedule;
 use super::shares::{Snapshot, Timeline};
 use super::site_formula;
@@ -64,6 +65,8 @@ pub struct Survey<'a> {
     pub standings: Vec<Standing>,
     /// The cluster's own standings, where it uses another formula than the one explained.
     pub configured: Option<Vec<Standing>>,
+    /// What jobs really get, where that is more than `configured` tells.
+    pub in_force: Option<InForce<'a>>,
     /// Whether usage is anything but CPU time.
     pub is_weighted: bool,
     pub notes: Vec<String>,
@@ -144,6 +147,7 @@ impl<'a> Survey<'a> {
             basis: Basis::of(&formula),
             standings: snapshot.standings(&formula)?,
             configured: (formula != configured).then(|| snapshot.standings(&configured)).transpose()?,
+            in_force: exported::in_force(&snapshot)?,
             is_weighted: has_weights || timeline.doubts.stored_rate > 0,
             budgets: timeline
                 .budgets

@@ -6,11 +6,18 @@ use crate::analysis::explain::{Basis, Place};
 use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
 use crate::render::budgets::unit;
+use crate::render::exported;
 use crate::render::number::{amount, grouped};
 use crate::render::prose::{listed, ordinal, short};
 
 pub(super) fn paragraph(words: &Words) -> String {
     sentences([factor(words), queue(words), in_use(words), budget(words), effect(words)])
+}
+
+/// The factor that jobs really get, where exported values or priorities have a part in it.
+pub(super) fn in_force(words: &Words) -> String {
+    let in_force = words.survey.in_force.as_ref().filter(|_| words.it.node != Tree::ROOT);
+    in_force.map(|it| exported::in_force(it, words.it.node, words.survey.snapshot.cluster.zone)).unwrap_or_default()
 }
 
 pub(super) fn factor(words: &Words) -> String {

@@ -108,6 +108,7 @@ fn association(it: &Explanation) -> Value {
     });
     let own = json!({
         "fairshare": it.fairshare,
+        "factor_in_force": survey.in_force.as_ref().and_then(|in_force| in_force.factor(it.node)),
         "decided_at": decided_at(it),
         "raw_usage": survey.snapshot.raw_usage[it.node],
         "place": it.places.map(|[best, _]| best.place),

@@ -20,14 +20,15 @@ use crate::policy::formula::Standing;
 
 /// One sentence: the factor, and where that stands.
 pub fn summary(explanation: &Explanation) -> String {
-    headline::factor(&Words::new(explanation, Voice::Open))
+    let words = Words::new(explanation, Voice::Open);
+    words::sentences([headline::in_force(&words), headline::factor(&words)])
 }
 
 /// The whole explanation, unwrapped and without a heading.
 pub fn paragraphs(explanation: &Explanation, voice: Voice) -> Vec<String> {
     let words = Words::new(explanation, voice);
     let all = [headline::paragraph(&words), cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words)];
-    all.into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
+    [headline::in_force(&words)].into_iter().chain(all).filter(|paragraph| !paragraph.is_empty()).collect()
 }
 
 /// What `voice` calls the association of each of the explanation's `levels`.

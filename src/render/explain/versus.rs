@@ -2,12 +2,13 @@
 
 use std::cmp::Ordering;
 
-use super::headline::{effect, in_use, place};
+use super::headline::{effect, in_force, in_use, place};
 use super::words::{Words, part, sentences};
 use crate::analysis::explain::Basis;
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
 use crate::model::tree::Tree;
+use crate::render::exported;
 use crate::render::number::grouped;
 use crate::render::prose::{grid, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
@@ -15,6 +16,10 @@ use crate::render::table::{Cell, Column, Style, Table};
 /// Wrapped paragraphs and a table.
 pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
     let mut blocks = vec![wrap(&sentences([verdict(words, versus), in_use(words), effect(words)]))];
+    if let Some(it) = &words.survey.in_force {
+        let theirs = exported::versus(it, [words.it.node, versus.other], &other(words, versus));
+        blocks.insert(0, wrap(&sentences([in_force(words), theirs.unwrap_or_default()])));
+    }
     if words.survey.basis.weighs_shares() {
         blocks.extend([wrap(&parting(words, versus)), grid(table(words, versus)), wrap(&reason(words, versus))]);
     } else {

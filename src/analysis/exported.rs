@@ -1,0 +1,128 @@
+//! What exported values do on a cluster: the factor that jobs really get, and whether the values are still good.
+
+use super::shares::Snapshot;
+use crate::model::cluster::Cluster;
+use crate::model::error::Result;
+use crate::model::journal::Entry;
+use crate::model::plan::{Kind, Plan, Setting};
+use crate::model::settings::Settings;
+use crate::model::time::{HOUR, Time};
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::{Formula, Standing};
+use crate::policy::priority;
+
+/// The factors that priorities or exported shares give jobs, which `sshare` may not show.
+pub struct InForce<'a> {
+    pub way: Way,
+    /// The apply behind it; none for priorities that were set by hand.
+    pub export: Option<&'a Entry>,
+    /// By `NodeId`.
+    pub factors: Vec<Option<f64>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Way {
+    /// Association priorities, with no weight on fairshare.
+    Instead,
+    /// Association priorities, and fairshare too.
+    Beside,
+    /// Exported priorities that have no weight.
+    Unweighted,
+    /// Exported shares, with the controller's dampening if that is not slurm.conf's.
+    Shares(Option<f64>),
+}
+
+impl InForce<'_> {
+    /// The factor by which the association's jobs are ordered, where that may not be `sshare`'s.
+    pub fn factor(&self, node: NodeId) -> Option<f64> {
+        self.factors[node].filter(|_| self.way != Way::Unweighted)
+    }
+}
+
+/// The apply of this kind that held at `at`. One made since the last pull counts from the data's end.
+fn export_at(cluster: &Cluster, kind: Kind, at: Time) -> Option<&Entry> {
+    cluster.journal.in_force(kind).filter(|entry| entry.at <= at || at >= cluster.as_of)
+}
+
+/// `None` where Slurm's own fairshare, from the administrators' shares, is all there is to tell.
+pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
+    let (cluster, settings) = (snapshot.cluster, snapshot.settings);
+    let [priorities, shares] = [Kind::Priority, Kind::Shares].map(|kind| export_at(cluster, kind, snapshot.at));
+    let is_weighted = settings.weight("assoc") > 0.0;
+    if settings.basic_priority || !(is_weighted || priorities.is_some() || shares.is_some()) {
+        return Ok(None);
+    }
+    let mut tree = snapshot.tree.clone();
+    let unseen = [priorities, shares].into_iter().flatten().filter(|entry| entry.finished && entry.at > cluster.as_of);
+    for change in unseen.flat_map(|entry| &entry.plan.changes) {
+        let node = cluster.roster.find(&change.key());
+        node.into_iter().for_each(|node| change.setting.write(tree.association_mut(node), change.after));
+    }
+    let own: Vec<_> = (0..tree.size()).map(|node| tree.association(node).priority).collect();
+    let way = match (is_weighted && tree.walk().any(|node| own[node].is_some()), shares, priorities) {
+        (true, ..) if priority::replaces_fairshare(settings) => Way::Instead,
+        (true, ..) => Way::Beside,
+        (_, Some(_), _) => Way::Shares(cluster.journal.dampening().filter(|&factor| factor != settings.dampening)),
+        (_, _, Some(_)) => Way::Unweighted,
+        _ => return Ok(None),
+    };
+    Ok(Some(if let Way::Shares(dampening) = way {
+        let standings = slurm_with(snapshot, tree, dampening.unwrap_or(settings.dampening))?;
+        InForce { way, export: shares, factors: standings.iter().map(|standing| standing.fairshare).collect() }
+    } else {
+        InForce { way, export: priorities, factors: priority::factors(&tree, &own).into_iter().map(Some).collect() }
+    }))
+}
+
+/// The factors that Slurm would give the snapshot's usage with other shares and dampening.
+pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec<Standing>> {
+    let settings = Settings { dampening, ..snapshot.settings.clone() };
+    let mut changed = snapshot.clone();
+    (changed.tree, changed.settings) = (tree, &settings);
+    changed.standings(&Formula::Slurm)
+}
+
+/// Whether the association's `GrpTRESMins` are all sfair's, which make up for decay.
+pub fn has_exported_limits(cluster: &Cluster, tree: &Tree, node: NodeId) -> bool {
+    let association = tree.association(node);
+    let mut minutes =
+        association.limits.per_tres(crate::model::limits::Limit::GrpTRESMins).into_iter().flat_map(|all| all.iter());
+    minutes.all(|(tres, count)| {
+        let slot = (association.key(), Setting::Minutes(tres.into()));
+        cluster.journal.original(&slot, Some(count).into()).is_some_and(|original| original.number() != Some(count))
+    })
+}
+
+/// Exported values that no longer say what they were meant to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stale {
+    pub kind: Kind,
+    pub source: String,
+    pub why: Staleness,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Staleness {
+    /// The apply was cut short.
+    Unfinished,
+    /// Their usage is this many seconds old.
+    Old(i64),
+    /// Their period ended this many seconds ago.
+    PeriodEnded(i64),
+}
+
+/// Hand-set values never go stale.
+pub fn stale(cluster: &Cluster, at: Time, max_age_hours: f64) -> Vec<Stale> {
+    let why = |entry: &Entry| {
+        let ended = entry.plan.period_end_time().filter(|&end| end <= at);
+        let age =
+            entry.plan.usage_time().map(|usage| at - usage).filter(|&age| age as f64 > max_age_hours * HOUR as f64);
+        let unfinished = (!entry.finished).then_some(Staleness::Unfinished);
+        unfinished.or(ended.map(|end| Staleness::PeriodEnded(at - end))).or(age.map(Staleness::Old))
+    };
+    let stale = |entry: &Entry| {
+        let Plan { kind, source, .. } = &entry.plan;
+        Some(Stale { kind: *kind, source: source.clone(), why: why(entry)? })
+    };
+    Kind::ALL.into_iter().filter_map(|kind| export_at(cluster, kind, at)).filter_map(stale).collect()
+}

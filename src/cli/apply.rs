@@ -1,0 +1,214 @@
+//! The commands that change Slurm, and the nightly job's part in that.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::budget_args::BudgetArgs;
+use super::{Context, Outcome, terminal};
+use crate::analysis::data::Data;
+use crate::export::draft::{Base, ConfLine};
+use crate::export::wanted::{self, Request};
+use crate::export::writer::Writer;
+use crate::export::{apply, guards, limits, live, plan_file, priority, rollback, shares};
+use crate::model::error::{Context as _, Error, Result};
+use crate::model::plan::{Change, Kind, Plan};
+use crate::model::settings::Settings;
+use crate::render;
+use crate::render::number::counted;
+use crate::store::Store;
+use crate::store::lock::Lock;
+
+/// Run a plan through sacctmgr, if Slurm still has the values that it started from
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair apply march.plan\n  sfair apply march.plan --yes")]
+pub struct Apply {
+    /// A file that `sfair plan --out` wrote
+    plan: PathBuf,
+    /// Do not ask; needed off a terminal
+    #[arg(long, short)]
+    yes: bool,
+    /// Apply it although it is stale, or changes more associations than the config file allows
+    #[arg(long)]
+    force: bool,
+}
+
+/// Put back what a plan replaced
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair rollback march.plan\n  sfair rollback --all --yes")]
+pub struct Rollback {
+    /// The plan that was applied
+    #[arg(required_unless_present = "all")]
+    plan: Option<PathBuf>,
+    /// Go back to before the first plan
+    #[arg(long, conflicts_with = "plan")]
+    all: bool,
+    /// Do not ask; needed off a terminal
+    #[arg(long, short)]
+    yes: bool,
+    /// Leave the values that someone has changed since, and put back the rest
+    #[arg(long)]
+    keep_changed: bool,
+}
+
+impl Apply {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let plan = plan_file::read(&self.plan)?;
+        let (lock, store, cluster) = open(context, Some(&plan))?;
+        let checked = apply::Apply::check(writer(context, &lock, &store, &cluster)?, &plan)?;
+        let is_guarded = !(self.force || checked.is_begun || checked.due.is_empty());
+        let objections =
+            if is_guarded { guards::objections(&plan, &context.config.export, context.now) } else { Vec::new() };
+        if self.yes && !objections.is_empty() {
+            return Err(Error::new(objections.join("; ")).hint("pull and plan again, or apply it anyway with --force"));
+        }
+        objections.iter().for_each(|objection| terminal::say(&format!("warning: {objection}")));
+        confirm(&checked.due, &cluster, self.yes)?;
+        terminal::print_text(&match checked.run()? {
+            0 => format!("Nothing to change: {cluster} already has the plan's values."),
+            made => format!("Applied {} to {cluster}, and read them back.", counted(made, "change")),
+        })?;
+        let conf = conf_lines(plan.kind, &settings(&store, &cluster)?);
+        render::plan::conf_advice(&conf).iter().for_each(|advice| terminal::say(advice));
+        Ok(Outcome::Done)
+    }
+}
+
+impl Rollback {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let plan = self.plan.as_deref().map(plan_file::read).transpose()?;
+        let (lock, store, cluster) = open(context, plan.as_ref())?;
+        let writer = writer(context, &lock, &store, &cluster)?;
+        let Some(checked) = rollback::Rollback::check(writer, plan.as_ref(), self.keep_changed)? else {
+            let what = if self.all { "no plan is in force" } else { "the plan is no longer in force" };
+            terminal::print_text(&format!("Nothing to roll back: {what} on {cluster}."))?;
+            return Ok(Outcome::Done);
+        };
+        terminal::notes(
+            checked.left.iter().map(|change| format!("the {} is gone or changed, and is left", change.subject())),
+        );
+        if checked.ends_priorities() && settings(&store, &cluster)?.weight("fairshare") == 0.0 {
+            terminal::say(
+                "warning: PriorityWeightFairshare is 0, so without these priorities there is no fairshare at all; \
+                 give it its weight back in slurm.conf, and reconfigure",
+            );
+        }
+        confirm(&checked.due, &cluster, self.yes)?;
+        terminal::print_text(&format!("Put back {} on {cluster}.", counted(checked.run()?, "value")))?;
+        Ok(Outcome::Done)
+    }
+}
+
+/// Makes and applies the plans that `[export]` names, for each cluster. The lines are for the night's mail.
+pub fn nightly(context: &Context, lock: &Lock, budgets: &BudgetArgs) -> Result<Vec<String>> {
+    let config = &context.config.export;
+    if config.nightly.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (store, mut lines, mut failures) = (context.store()?, Vec::new(), Vec::new());
+    let named = config.clusters.iter().map(|name| store.choose_cluster(Some(name))).collect::<Result<Vec<_>>>();
+    let named = named.map_err(|error| error.at("export.clusters"))?;
+    let mut clusters = context.all_data(&store)?;
+    clusters.retain(|data| named.is_empty() || named.contains(&&*data.cluster.name));
+    budgets.apply_to_all(context, &mut clusters)?;
+    for data in &clusters {
+        for &kind in &config.nightly {
+            match export(context, lock, data, kind) {
+                Ok(said) => lines.extend(said),
+                Err(error) => failures.push(error.at(format!("{}: cannot export {}", data.cluster.name, kind.name()))),
+            }
+        }
+    }
+    // What was changed is told even on a night that failed.
+    let told = || failures.iter().map(Error::to_string).chain(lines.iter().cloned()).collect::<Vec<_>>().join("\n");
+    if failures.is_empty() { Ok(lines) } else { Err(Error::new(told())) }
+}
+
+fn export(context: &Context, lock: &Lock, data: &Data, kind: Kind) -> Result<Vec<String>> {
+    let (config, cluster) = (&context.config.export, &data.cluster.name);
+    let base = Base::new(data, None, context.now)?;
+    let draft = if kind == Kind::Limits {
+        limits::plan(&base)?
+    } else {
+        let source = super::plan::configured_source(context)?;
+        wanted::plan(
+            &base,
+            kind,
+            &Request { source, default: config.default, boost: config.boost, funds: &config.funds },
+        )?
+    };
+    let objections = guards::objections(&draft.plan, config, context.now);
+    if !objections.is_empty() {
+        return Err(Error::new(objections.join("; ")));
+    }
+    let path = lock.root().join(format!("{cluster}-{}.plan", kind.name()));
+    let checked = apply::Apply::check(writer(context, lock, &data.store, cluster)?, &draft.plan)?;
+    if !checked.due.is_empty() {
+        plan_file::write(&path, &draft.plan)?;
+    }
+    let made = checked.run()?;
+    let summary = format!(
+        "{cluster}: exported {}, {}.  Undo: sfair rollback {}",
+        kind.name(),
+        counted(made, "change"),
+        path.display()
+    );
+    let lines = [summary].into_iter().chain(draft.warnings).chain(render::plan::conf_advice(&draft.conf));
+    Ok(lines.filter(|_| made > 0).collect())
+}
+
+/// The locked store, and the cluster that is meant.
+fn open(context: &Context, plan: Option<&Plan>) -> Result<(Lock, Store, String)> {
+    context.store()?;
+    let (lock, store) = (Lock::acquire(&context.store_path)?, context.store()?);
+    let cluster = match (plan, context.cluster.as_deref()) {
+        (Some(plan), Some(named)) if !named.eq_ignore_ascii_case(&plan.cluster) => {
+            return Err(Error::new(format!("the plan is for the cluster {}, not for {named}", plan.cluster)));
+        }
+        (Some(plan), _) => store.choose_cluster(Some(&plan.cluster)).map_err(|_| {
+            let held = store.cluster_names().collect::<Vec<_>>().join(", ");
+            Error::new(format!("the plan is for the cluster {}, and this store holds {held}", plan.cluster))
+                .hint("name the store that it was made from with --store")
+        })?,
+        (None, named) => store.choose_cluster(named)?,
+    };
+    let cluster = cluster.to_owned();
+    Ok((lock, store, cluster))
+}
+
+fn writer<'a>(context: &Context, lock: &'a Lock, store: &Store, cluster: &str) -> Result<Writer<'a>> {
+    Writer::new(lock, store, cluster, context.now, context.config.export.connections.get().into())
+}
+
+/// The controller's settings, or the stored ones if it cannot be asked.
+fn settings(store: &Store, cluster: &str) -> Result<Settings> {
+    live::settings(cluster).or_else(|_| Ok(store.state(cluster)?.settings.last().value.clone()))
+}
+
+fn conf_lines(kind: Kind, settings: &Settings) -> Vec<ConfLine> {
+    match kind {
+        Kind::Priority => priority::conf_lines(settings),
+        Kind::Shares => shares::conf_lines(settings),
+        Kind::Limits => limits::conf_lines(settings),
+    }
+}
+
+fn confirm(changes: &[Change], cluster: &str, yes: bool) -> Result<()> {
+    if yes || changes.is_empty() {
+        return Ok(());
+    }
+    let count = counted(changes.len(), "change");
+    if !std::io::stdin().is_terminal() {
+        return Err(Error::new(format!("there is no terminal to ask on, so {count} to {cluster} were not made"))
+            .hint("add --yes"));
+    }
+    terminal::say(&format!("{}Make {count} to {cluster}? [y/N]", render::plan::changes(changes)));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
+    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        Ok(())
+    } else {
+        Err(Error::new("nothing was changed"))
+    }
+}

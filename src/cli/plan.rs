@@ -1,0 +1,142 @@
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::args::{At, time_flag};
+use super::budget_args::BudgetArgs;
+use super::{Context, Outcome, terminal};
+use crate::config::check_range;
+use crate::export::draft::{Base, Draft};
+use crate::export::wanted::{self, Request, Source};
+use crate::export::{commands, guards, limits, plan_file};
+use crate::model::error::{Error, Result};
+use crate::model::plan::Kind;
+use crate::render;
+use crate::render::table::Format;
+
+/// Plan the sacctmgr changes that make Slurm use computed factors or true budgets; changes nothing
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sfair plan priority --formula budget --out march.plan
+  sfair plan shares --values shares.csv --out shares.plan
+  sfair plan limits --budgets budgets.csv --out limits.plan")]
+pub struct Plan {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(Subcommand)]
+enum What {
+    /// Give each account its factor as an association priority: exact, and it stays
+    #[command(after_help = "Examples:
+  sfair plan priority --formula budget --out march.plan
+  sfair plan priority --formula budget --budgets budgets.csv --boost 2 --default 0.5 --out march.plan
+  sfair plan priority --values factors.csv --commands")]
+    Priority(Factors),
+    /// Write given shares, or solve for those with which Slurm's own formula gives the factors
+    #[command(after_help = "Examples:
+  sfair plan shares --values shares.csv --out shares.plan
+  sfair plan shares --formula budget --out shares.plan")]
+    Shares(Factors),
+    /// Set GrpTRESMins so that Slurm stops each account at its true, undecayed budget
+    #[command(after_help = "Examples:\n  sfair plan limits --budgets budgets.csv --out limits.plan")]
+    Limits(Common),
+}
+
+#[derive(Args)]
+struct Factors {
+    /// The formula whose factors are wanted [default: export.formula in the config file, else slurm]
+    #[arg(long, value_name = "NAME", conflicts_with = "values")]
+    formula: Option<String>,
+    /// A sheet with the columns account, optionally user and partition, and fairshare or shares
+    #[arg(long, value_name = "SHEET")]
+    values: Option<PathBuf>,
+    /// The factor for accounts that the formula or the sheet gives none
+    #[arg(long, value_name = "FACTOR", allow_negative_numbers = true)]
+    default: Option<f64>,
+    /// Added to the factor of accounts with bought hours left; above 1 they always go first
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    boost: Option<f64>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The file to save the plan in, for `sfair apply`
+    #[arg(long, value_name = "PLAN")]
+    out: Option<PathBuf>,
+    /// Print the commands for a shell, and the preview's advice on stderr
+    #[arg(long)]
+    commands: bool,
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    budgets: BudgetArgs,
+}
+
+impl Plan {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let (kind, common, request) = match &self.what {
+            What::Priority(factors) => (Kind::Priority, &factors.common, Some(factors.request(context)?)),
+            What::Shares(factors) => (Kind::Shares, &factors.common, Some(factors.request(context)?)),
+            What::Limits(common) => (Kind::Limits, common, None),
+        };
+        let mut data = context.data()?;
+        common.budgets.apply(context, &mut data)?;
+        let base = Base::new(&data, time_flag("--at", common.at.at.as_deref(), data.cluster.zone)?, context.now)?;
+        let mut draft = request.map_or_else(|| limits::plan(&base), |request| wanted::plan(&base, kind, &request))?;
+        let objections = guards::objections(&draft.plan, &context.config.export, context.now);
+        draft.warnings.extend(objections.iter().map(|why| format!("`apply --yes` will need --force: {why}.")));
+        if let Some(path) = &common.out {
+            plan_file::write(path, &draft.plan)?;
+        }
+        common.print(context, &draft)?;
+        Ok(Outcome::Done)
+    }
+}
+
+impl Factors {
+    fn request<'a>(&self, context: &'a Context) -> Result<Request<'a>> {
+        let config = &context.config.export;
+        let source = match (&self.formula, &self.values) {
+            (Some(name), _) => Source::Formula(context.formula(name)?),
+            (_, Some(path)) => Source::Sheet(path.clone()),
+            _ => configured_source(context)?,
+        };
+        // Values that someone has set by hand are meant as they stand.
+        let (default, boost) = if self.values.is_some() { (None, 0.0) } else { (config.default, config.boost) };
+        let (default, boost) = (self.default.or(default), self.boost.unwrap_or(boost));
+        check_range("--default", default.unwrap_or(0.0), 1.0)
+            .and(check_range("--boost", boost, 1000.0))
+            .map_err(Error::new)?;
+        Ok(Request { source, default, boost, funds: &config.funds })
+    }
+}
+
+pub(super) fn configured_source(context: &Context) -> Result<Source> {
+    let config = &context.config.export;
+    let formula =
+        || context.formula(config.formula.as_deref().unwrap_or("slurm")).map_err(|error| error.at("export.formula"));
+    config.values.clone().map_or_else(|| formula().map(Source::Formula), |path| Ok(Source::Sheet(path)))
+}
+
+impl Common {
+    fn print(&self, context: &Context, draft: &Draft) -> Result<()> {
+        terminal::notes(&draft.doubts);
+        let file = self.out.as_ref().map(|path| path.display().to_string());
+        let (heading, advice) = (render::plan::heading(draft), render::plan::advice(draft, file.as_deref()));
+        if self.commands {
+            let commands = commands::commands(&draft.plan.cluster, &draft.plan.changes);
+            terminal::print_text(&commands.iter().map(|command| command.shell_line() + "\n").collect::<String>())?;
+        } else if context.format == Format::Table {
+            terminal::print(|out| std::io::Write::write_all(out, heading.as_bytes()))?;
+            context.print("", render::plan::table(draft))?;
+            return terminal::print_text(&advice);
+        } else {
+            context.print("", render::plan::table(draft))?;
+        }
+        terminal::say(&(heading.trim_end().to_owned() + &advice));
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! What every plan starts from, and the plan with all that its preview shows.
+
+use chrono_tz::Tz;
+
+use crate::analysis::data::Data;
+use crate::analysis::exported::slurm_with;
+use crate::analysis::shares::Snapshot;
+use crate::model::association::AssocKey;
+use crate::model::error::Result;
+use crate::model::journal::{Journal, dampening_slot};
+use crate::model::plan::{Change, Kind, Plan, Setting, Slot, Value};
+use crate::model::settings::Settings;
+use crate::model::time::Time;
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::Standing;
+use crate::policy::formula::budget::Spending;
+
+pub struct Draft {
+    pub plan: Plan,
+    pub zone: Tz,
+    /// Each change, and each value that is as wanted already.
+    pub rows: Vec<Row>,
+    /// What slurm.conf needs before the plan has its effect.
+    pub conf: Vec<ConfLine>,
+    /// What the reader should know before trusting the numbers.
+    pub doubts: Vec<String>,
+    pub notes: Vec<String>,
+    /// Where the plan would do harm, or not what was asked.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub change: Change,
+    pub spending: Option<Spending>,
+    /// Slurm's own count against a limit.
+    pub counter_hours: Option<f64>,
+    pub fairshare_now: Option<f64>,
+    pub wanted: Option<f64>,
+    /// The factor that results.
+    pub fairshare: Option<f64>,
+}
+
+impl Row {
+    pub fn new(change: Change) -> Self {
+        Self { change, spending: None, counter_hours: None, fairshare_now: None, wanted: None, fairshare: None }
+    }
+
+    pub fn is_change(&self) -> bool {
+        self.change.before != self.change.after
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ConfLine {
+    pub key: &'static str,
+    pub value: String,
+    pub now: String,
+}
+
+impl ConfLine {
+    pub fn new(key: &'static str, value: impl ToString, now: impl ToString) -> Self {
+        Self { key, value: value.to_string(), now: now.to_string() }
+    }
+}
+
+pub struct Base<'a> {
+    /// With the shares and limits that the administrators set, and none that sfair wrote.
+    pub own: Data,
+    pub at: Time,
+    data: &'a Data,
+    journal: Journal,
+    latest: Tree,
+    is_chosen: bool,
+    now: Time,
+}
+
+impl<'a> Base<'a> {
+    /// `at` is the instant whose usage counts, if not the data's own.
+    pub fn new(data: &'a Data, at: Option<Time>, now: Time) -> Result<Self> {
+        let (cluster, mut own) = (&data.cluster, data.clone());
+        own.cluster.roster = cluster.own_roster().clone();
+        let (journal, latest) = (data.store.journal(&cluster.name)?, cluster.roster.tree_at(Time::NEVER));
+        Ok(Self { own, at: at.unwrap_or(cluster.as_of), data, journal, latest, is_chosen: at.is_some(), now })
+    }
+
+    /// The settings under which the plan will be applied.
+    pub fn settings(&self) -> &Settings {
+        &self.data.cluster.settings.last().value
+    }
+
+    /// When Slurm next clears its usage, if it ever does.
+    pub fn next_reset(&self) -> Option<Time> {
+        self.settings().reset_period.map(|period| period.around(self.at, self.data.cluster.zone).to)
+    }
+
+    /// Whether the association is still there to be changed.
+    pub fn exists(&self, node: NodeId) -> bool {
+        self.latest[node].live
+    }
+
+    /// What sfair has written to `slot` since the last pull.
+    fn unseen(&self, slot: &Slot) -> Option<Value> {
+        let (entry, value) = self.journal.last_written(slot)?;
+        (entry.at > self.data.cluster.as_of || entry.generation == self.data.store.generation()).then_some(value)
+    }
+
+    /// What Slurm has now, as far as the store knows.
+    pub fn current(&self, node: NodeId, setting: &Setting) -> Value {
+        let association = self.latest.association(node);
+        self.unseen(&(association.key(), setting.clone())).unwrap_or_else(|| setting.read(association))
+    }
+
+    /// The value that sfair replaced, if the current one is sfair's.
+    pub fn original(&self, node: NodeId, setting: &Setting) -> Option<Value> {
+        self.journal.original(&(self.key(node), setting.clone()), self.current(node, setting))
+    }
+
+    /// The associations and settings of this kind that sfair has ever written to, in order.
+    pub fn written(&self, kind: Kind) -> Vec<(NodeId, Setting)> {
+        let slots = self.journal.slots().filter(|slot| slot.1.kind() == kind);
+        let found = slots.filter_map(|(key, setting)| Some((self.data.cluster.roster.find(key)?, setting.clone())));
+        let mut found: Vec<_> = found.filter(|&(node, _)| self.exists(node)).collect();
+        found.sort();
+        found
+    }
+
+    fn key(&self, node: NodeId) -> AssocKey {
+        self.latest.association(node).key()
+    }
+
+    pub fn row(&self, node: NodeId, setting: Setting, after: Value) -> Row {
+        let before = self.current(node, &setting);
+        Row::new(Change::new((self.key(node), setting), before, after))
+    }
+
+    /// The controller's dampening, and slurm.conf's.
+    pub fn dampening(&self) -> (f64, f64) {
+        let configured = self.settings().dampening;
+        (self.journal.dampening().unwrap_or(configured), configured)
+    }
+
+    /// The row that gives the controller a dampening. It is a change whenever a reconfigure could have undone it.
+    pub fn dampening_row(&self, wanted: f64) -> Option<Row> {
+        let (running, configured) = self.dampening();
+        let before = [running, configured].into_iter().find(|&known| known != wanted)?;
+        let [before, after] = [before, wanted].map(|factor| Value::Number(factor as i64));
+        Some(Row::new(Change::new(dampening_slot(), before, after)))
+    }
+
+    /// Slurm's own factors, with the shares that it really has.
+    pub fn slurm_now(&self, snapshot: &Snapshot) -> Result<Vec<Standing>> {
+        let mut tree = self.data.cluster.roster.tree_at(self.at);
+        for (node, setting) in self.written(Kind::Shares) {
+            if let Some(value) = self.unseen(&(self.key(node), setting.clone())) {
+                setting.write(tree.association_mut(node), value);
+            }
+        }
+        slurm_with(snapshot, tree, self.journal.dampening().unwrap_or(snapshot.settings.dampening))
+    }
+
+    pub fn draft(&self, kind: Kind, source: String, reads_usage: bool, rows: Vec<Row>) -> Result<Draft> {
+        let cluster = &self.data.cluster;
+        let local = |time: Time| time.local(cluster.zone).fixed_offset();
+        let plan = Plan {
+            cluster: cluster.name.clone(),
+            kind,
+            source,
+            usage_at: reads_usage.then(|| local(self.at)),
+            period_end: self.next_reset().filter(|_| reads_usage).map(local),
+            ages_from: local(if reads_usage && !self.is_chosen { self.at } else { self.now }),
+            associations: self.latest.walk().count(),
+            changes: rows.iter().filter(|row| row.is_change()).map(|row| row.change.clone()).collect(),
+        };
+        plan.check()?;
+        Ok(Draft {
+            plan,
+            zone: cluster.zone,
+            rows,
+            conf: Vec::new(),
+            doubts: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+/// Says so if these `(now, planned)` factors put everyone in the same order.
+pub(super) fn same_order_note(pairs: Vec<(f64, f64)>, settings: &Settings) -> Option<String> {
+    let mirrored = pairs.iter().map(|&(now, planned)| (planned, now)).collect();
+    if [pairs, mirrored].map(crate::policy::solve::out_of_order) != [0, 0] {
+        return None;
+    }
+    let others = settings.priority_weights.keys().any(|factor| !["fairshare", "assoc"].contains(&factor.as_str()));
+    Some(match others {
+        true => "The accounts' order stays the same; only the gaps change, against the other priority factors.".into(),
+        false => {
+            "The accounts' order stays the same, and no other factor has weight, so jobs will start in the same order."
+                .into()
+        }
+    })
+}
+
+/// Without the multifactor plugin, no factor counts.
+pub(super) fn plugin_line(settings: &Settings) -> Option<ConfLine> {
+    settings.basic_priority.then(|| ConfLine::new("PriorityType", "priority/multifactor", "priority/basic"))
+}

@@ -1,0 +1,119 @@
+//! What Slurm has at this moment.
+
+use foldhash::HashMap;
+
+use super::some_of;
+use crate::model::association::{AssocKey, Association, Shares};
+use crate::model::error::{Error, Result};
+use crate::model::plan::{Change, Setting, Value, spoken};
+use crate::model::settings::Settings;
+use crate::slurm;
+use crate::source::slurm_conf;
+
+const FORMAT: &str = "format=Account,User,Partition,ParentName,Fairshare,Priority,GrpTRESMins";
+
+pub struct Live {
+    associations: HashMap<AssocKey, Association>,
+    dampening: Option<i64>,
+}
+
+impl Live {
+    /// All that is needed to look up `changes`.
+    pub fn read(cluster: &str, changes: &[Change]) -> Result<Self> {
+        // Without WOPLimits, an inherited priority would look like the association's own.
+        let arguments = ["-nP", "show", "assoc", "where", &format!("cluster={cluster}"), "WOPLimits", FORMAT];
+        let listing = slurm::output("sacctmgr", &arguments)?;
+        let read = |line: &str| {
+            let found = association(line).map(|association| (association.key(), association));
+            found.ok_or_else(|| Error::new(format!("cannot read what sacctmgr printed: {line:?}")))
+        };
+        let associations: HashMap<_, _> =
+            listing.lines().filter(|line| !line.is_empty()).map(read).collect::<Result<_>>()?;
+        if associations.is_empty() {
+            return Err(Error::new(format!(
+                "the plan is for the cluster {cluster}, which sacctmgr here does not show"
+            ))
+            .hint("run this on a host of that cluster; `sacctmgr show clusters` lists those known here"));
+        }
+        let needs_dampening = changes.iter().any(|change| change.setting == Setting::Dampening);
+        let dampening = needs_dampening.then(|| settings(cluster)).transpose()?.map(|it| it.dampening as i64);
+        Ok(Self { associations, dampening })
+    }
+
+    /// `None` if the association is gone.
+    pub fn value(&self, change: &Change) -> Option<Value> {
+        match &change.setting {
+            Setting::Dampening => self.dampening.map(Value::Number),
+            setting => self.associations.get(&change.key()).map(|association| setting.read(association)),
+        }
+    }
+
+    pub fn has(&self, change: &Change) -> bool {
+        self.value(change) == Some(change.after)
+    }
+
+    /// The accounts above an association, nearest first.
+    pub fn ancestors(&self, key: &AssocKey) -> impl Iterator<Item = &str> {
+        let above = |key: &AssocKey| {
+            let parent = &self.associations.get(key)?.parent;
+            self.associations.get(&AssocKey::of_account(parent))
+        };
+        let path = std::iter::successors(above(key), move |account| above(&account.key()));
+        path.take(self.associations.len()).map(|account| account.account.as_str())
+    }
+
+    /// Refuses a coordinator who could make only some of the changes. Anyone without rights fails at the first.
+    pub fn check_rights(&self, changes: &[Change]) -> Result<()> {
+        let Some(user) = user_name().filter(|_| uzers::get_current_uid() != 0) else { return Ok(()) };
+        let arguments = ["-nP", "show", "user", &format!("name={user}"), "WithCoord", "format=AdminLevel,Coordinators"];
+        let listing = slurm::run("sacctmgr", &arguments)?.stdout;
+        let Some(accounts) = listing.trim().strip_prefix("None|").filter(|list| !list.is_empty()) else {
+            return Ok(());
+        };
+        let may = |key: &AssocKey| self.ancestors(key).any(|up| accounts.split(',').any(|own| own == up));
+        let barred: Vec<String> =
+            changes.iter().map(Change::key).filter(|key| !may(key)).map(|key| spoken(&key)).collect();
+        if barred.is_empty() {
+            return Ok(());
+        }
+        let barred = some_of(&barred, ", ");
+        Err(Error::new(format!("{user} coordinates only {accounts}, and has no permission to change {barred}"))
+            .hint(RIGHTS))
+    }
+}
+
+pub const RIGHTS: &str = "run it as root, as SlurmUser, or as a user with AdminLevel=Operator";
+
+pub fn user_name() -> Option<String> {
+    uzers::get_current_username().map(|name| name.to_string_lossy().into_owned())
+}
+
+/// The running controller's settings.
+pub fn settings(cluster: &str) -> Result<Settings> {
+    let config = slurm::output("scontrol", &["-M", cluster, "show", "config"])?;
+    slurm_conf::parse("scontrol show config", &config)?.general.ok_or_else(|| Error::new("scontrol showed no settings"))
+}
+
+fn association(line: &str) -> Option<Association> {
+    let [account, user, partition, parent, shares, priority, minutes] = line.split('|').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let mut association = Association::plain(AssocKey::new(account, user, partition));
+    if !parent.is_empty() {
+        association.parent = parent.into();
+    }
+    association.shares = if shares == "parent" { Shares::Parent } else { Shares::from_slurm(shares.parse().ok()?) };
+    association.priority = if priority.is_empty() { None } else { Some(priority.parse().ok()?) };
+    for entry in minutes.split(',').filter(|entry| !entry.is_empty()) {
+        let (tres, count) = entry.split_once('=')?;
+        Setting::Minutes(tres.to_lowercase().into()).write(&mut association, Value::Number(count_of(tres, count)?));
+    }
+    Some(association)
+}
+
+/// Sizes are printed with a unit.
+fn count_of(tres: &str, text: &str) -> Option<i64> {
+    let Some(power) = "KMGTP".chars().position(|unit| text.ends_with(unit)) else { return text.parse().ok() };
+    let power = power as i32 + if tres == "mem" || tres.starts_with("bb/") { -1 } else { 1 };
+    Some((text[..text.len() - 1].parse::<f64>().ok()? * 1024_f64.powi(power)).round() as i64)
+}

@@ -1,0 +1,55 @@
+//! A plan as a TOML file with one change on each line, for people to read and diff.
+
+use std::path::Path;
+
+use crate::model::error::{Context, Error, Result};
+use crate::model::plan::Plan;
+use crate::source::input::Input;
+use crate::store::safe_write;
+
+const FORMAT_VERSION: i64 = 1;
+
+pub fn write(path: &Path, plan: &Plan) -> Result<()> {
+    let mut fields = toml::Table::try_from(plan).context(|| "cannot write the plan")?;
+    let changes = fields.remove("changes");
+    let mut text = format!(
+        "# A plan for `sfair apply` and `sfair rollback`, which refuse it if it was edited.\n\
+         format_version = {FORMAT_VERSION}\nchecksum = \"{}\"\n{fields}\nchanges = [\n",
+        plan.id()
+    );
+    for change in changes.iter().filter_map(toml::Value::as_array).flatten() {
+        let names = ["account", "user", "partition", "setting", "before", "after"];
+        let pairs: Vec<String> =
+            names.iter().filter_map(|name| Some(format!("{name} = {}", change.get(name)?))).collect();
+        text += &format!("  {{ {} }},\n", pairs.join(", "));
+    }
+    safe_write::replace(path, (text + "]\n").as_bytes())
+}
+
+pub fn read(path: &Path) -> Result<Plan> {
+    let text = Input::open(path)?.into_text()?;
+    let damaged = |cause: &str| {
+        Error::new(format!("{} is damaged, or is not a plan: {}", path.display(), cause.trim()))
+            .hint("make it again with `sfair plan`; `sfair rollback --all` needs no plan")
+    };
+    let mut fields: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        damaged(&format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+    })?;
+    match fields.remove("format_version").and_then(|version| version.as_integer()) {
+        None => return Err(damaged("it has no format_version")),
+        Some(later) if later > FORMAT_VERSION => {
+            let cause = format!("it has version {later}, and this sfair reads up to {FORMAT_VERSION}");
+            return Err(Error::new(cause).at(path.display()).hint("upgrade sfair"));
+        }
+        Some(_) => {}
+    }
+    let checksum = fields.remove("checksum");
+    let plan: Plan = fields.try_into().map_err(|error: toml::de::Error| damaged(error.message()))?;
+    plan.check().map_err(|error| error.at(path.display()))?;
+    if checksum.as_ref().and_then(toml::Value::as_str) != Some(&plan.id()) {
+        let cause = format!("its checksum does not fit, so it was edited (it names the cluster {})", plan.cluster);
+        return Err(damaged(&cause));
+    }
+    Ok(plan)
+}

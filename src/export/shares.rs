@@ -1,0 +1,166 @@
+//! Shares: as given, or solved so that Slurm's own formula yields the wanted factors.
+
+use super::draft::{Base, ConfLine, Draft, Row, plugin_line, same_order_note};
+use super::wanted::Wanted;
+use crate::analysis::exported::slurm_with;
+use crate::analysis::shares::Snapshot;
+use crate::model::association::Shares;
+use crate::model::error::Result;
+use crate::model::plan::{Kind, Setting, spoken};
+use crate::model::settings::Settings;
+use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::classic::Blend;
+use crate::policy::formula::{Formula, Standing};
+use crate::policy::priority::DEFAULT_WEIGHT;
+use crate::policy::solve::{self, inherited};
+
+/// An error in a factor that is worth a warning.
+const NOTABLE_ERROR: f64 = 0.01;
+
+/// Shares that are not given stay as Slurm has them.
+pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(NodeId, Shares)]) -> Result<Draft> {
+    let (mut tree, mut shown) = (snapshot.tree.clone(), vec![false; snapshot.tree.size()]);
+    for node in 0..tree.size() {
+        Setting::Shares.write(tree.association_mut(node), base.current(node, &Setting::Shares));
+    }
+    for &(node, shares) in shares {
+        (tree.association_mut(node).shares, shown[node]) = (shares, true);
+    }
+    let outcome = Outcome::new(base, snapshot, tree, base.dampening().0)?;
+    let rows = outcome.rows(base, snapshot, &shown, &vec![None; shown.len()]);
+    Ok(outcome.describe(base, base.draft(Kind::Shares, source, false, rows)?))
+}
+
+pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
+    let (tree, formula) = (&snapshot.tree, Formula::configured(snapshot.settings));
+    let configured = base.dampening().1;
+    // Under the classic formulas a user's shares only divide the account's, so the account is what is solved for.
+    let is_goal = |node: NodeId| {
+        let account_has_one = tree[node].parent.is_some_and(|up| wanted.factors[up].is_some());
+        formula == Formula::FairTree || !tree.association(node).is_user() || wanted.named[node] || !account_has_one
+    };
+    let goals: Vec<_> = (0..tree.size()).map(|node| wanted.factors[node].filter(|_| is_goal(node))).collect();
+    let (solved, dampening) = if formula == Formula::FairTree {
+        (solve::fair_tree::solve(tree, &snapshot.raw_usage, &goals), configured)
+    } else {
+        let blend = if formula == Formula::Classic { Blend::Classic } else { Blend::DepthOblivious };
+        let usage: Vec<f64> = snapshot.standings(&formula)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
+        solve::classic::solve(tree, &usage, blend, configured, &goals)
+    };
+    let outcome = Outcome::new(base, snapshot, solved, dampening)?;
+    let differs = |node: NodeId| tree[node].parent.is_none_or(|up| goals[up] != goals[node]);
+    let is_shown = |node: NodeId| goals[node].is_some() && (!tree.association(node).is_user() || differs(node));
+    let shown: Vec<bool> = (0..tree.size()).map(is_shown).collect();
+    let mut rows = outcome.rows(base, snapshot, &shown, &goals);
+    rows.extend(base.dampening_row(dampening));
+    let mut draft = outcome.describe(base, base.draft(Kind::Shares, wanted.source.clone(), true, rows)?);
+    let (verdict, is_good) =
+        if formula == Formula::FairTree { outcome.order_left(&goals) } else { outcome.error_left(&goals) };
+    if is_good { &mut draft.notes } else { &mut draft.warnings }.insert(0, verdict);
+    if dampening != configured {
+        draft.notes.push(format!(
+            "A reconfigure or restart drops the dampening, unless slurm.conf has FairShareDampeningFactor={dampening}. \
+             Until then sshare ignores it, and only sprio shows the planned factors."
+        ));
+    }
+    draft.notes.push("Slurm goes on calculating, so the factors drift as usage goes on.".into());
+    Ok(draft)
+}
+
+/// The planned shares, and the factors before and after.
+struct Outcome {
+    tree: Tree,
+    now: Vec<Option<f64>>,
+    planned: Vec<Option<f64>>,
+}
+
+impl Outcome {
+    fn new(base: &Base, snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Self> {
+        let now = factors(&tree, &base.slurm_now(snapshot)?);
+        let planned = factors(&tree, &slurm_with(snapshot, tree.clone(), dampening)?);
+        Ok(Self { tree, now, planned })
+    }
+
+    fn rows(&self, base: &Base, snapshot: &Snapshot, shown: &[bool], wanted: &[Option<f64>]) -> Vec<Row> {
+        let row = |node: NodeId| {
+            let row = Row {
+                spending: snapshot.spending[node],
+                fairshare_now: self.now[node],
+                wanted: wanted[node],
+                fairshare: self.planned[node],
+                ..base.row(node, Setting::Shares, Setting::Shares.read(self.tree.association(node)))
+            };
+            (shown[node] || row.is_change()).then_some(row)
+        };
+        self.tree.walk().filter(|&node| base.exists(node)).filter_map(row).collect()
+    }
+
+    /// Those who submit jobs: not the user root.
+    fn users(&self) -> impl Iterator<Item = NodeId> {
+        self.tree.walk().filter(|&node| !["", "root"].contains(&self.tree.association(node).user.as_str()))
+    }
+
+    fn describe(&self, base: &Base, mut draft: Draft) -> Draft {
+        draft.conf = conf_lines(base.settings());
+        let pairs = self.users().filter_map(|node| self.now[node].zip(self.planned[node])).collect();
+        draft.notes.extend(same_order_note(pairs, base.settings()));
+        draft
+    }
+
+    /// The largest error in a factor that jobs get, and whether it is small.
+    fn error_left(&self, goals: &[Option<f64>]) -> (String, bool) {
+        let tree = &self.tree;
+        let error = |node: NodeId| Some((node, (inherited(tree, goals, node)? - self.planned[node]?).abs()));
+        let worst =
+            |nodes: &mut dyn Iterator<Item = NodeId>| nodes.filter_map(error).max_by(|a, b| a.1.total_cmp(&b.1));
+        let only_groups = |node: NodeId| {
+            let children = &tree[node].children;
+            !children.is_empty() && children.iter().all(|&child| !tree.association(child).is_user())
+        };
+        let mut solved_for = tree.walk().filter(|&node| goals[node].is_some() && !only_groups(node));
+        let (node, largest) = worst(&mut solved_for).unwrap_or((Tree::ROOT, 0.0));
+        let name = |node| spoken(&tree.association(node).key());
+        let mut text = format!("The largest error left is {largest:.6} ({}).", name(node));
+        if largest > NOTABLE_ERROR {
+            text += " Shares cannot lower the factor of an account without usage, nor free one from its parent's; \
+                     `sfair plan priority` is exact.";
+        }
+        let user = worst(&mut self.users()).filter(|&(_, error)| error > largest + NOTABLE_ERROR);
+        if let Some((node, error)) = user {
+            text += &format!(" Users with shares of their own differ by up to {error:.6} ({}).", name(node));
+        }
+        (text, largest <= NOTABLE_ERROR && user.is_none())
+    }
+
+    fn order_left(&self, goals: &[Option<f64>]) -> (String, bool) {
+        let pairs: Vec<_> =
+            self.users().filter_map(|node| inherited(&self.tree, goals, node).zip(self.planned[node])).collect();
+        let (all, wrong) = (pairs.len(), solve::out_of_order(pairs));
+        let mut text = format!(
+            "Fair Tree gives ranks, so only the order is solved for. The error left: {wrong} of {all} users are \
+             behind someone whom they should precede."
+        );
+        if wrong > 0 {
+            text += " An account's users stay together, and one without usage goes first or last; \
+                     `sfair plan priority` is exact.";
+        }
+        (text, wrong == 0)
+    }
+}
+
+/// Under Fair Tree, an account has the mean of its users' factors.
+fn factors(tree: &Tree, standings: &[Standing]) -> Vec<Option<f64>> {
+    let of_user = |node: NodeId| standings[node].fairshare.filter(|_| tree.association(node).is_user());
+    let sums = tree.totals(&(0..tree.size()).map(|node| of_user(node).unwrap_or(0.0)).collect::<Vec<_>>());
+    let users = tree.totals(&(0..tree.size()).map(|node| f64::from(of_user(node).is_some())).collect::<Vec<_>>());
+    (0..tree.size())
+        .map(|node| standings[node].fairshare.or((users[node] > 0.0).then(|| sums[node] / users[node])))
+        .collect()
+}
+
+/// What is still needed for shares to count.
+pub fn conf_lines(settings: &Settings) -> Vec<ConfLine> {
+    let weight =
+        (settings.weight("fairshare") == 0.0).then(|| ConfLine::new("PriorityWeightFairshare", DEFAULT_WEIGHT, 0));
+    plugin_line(settings).into_iter().chain(weight).collect()
+}

@@ -1,0 +1,204 @@
+//! `plan` on recordings, and what `apply` refuses before it needs a cluster.
+
+use serde_json::Value;
+
+use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
+
+const MARCH: &str = "--at 2026-03-03T12:00";
+
+fn account<'a>(rows: &'a [Value], name: &str) -> &'a Value {
+    row(rows, &[("account", name), ("user", "")])
+}
+
+fn sshare(recording: &Recording, snapshot: usize) -> Vec<std::collections::BTreeMap<String, String>> {
+    psv(&std::fs::read_to_string(recording.file(&recording.snapshots[snapshot], "sshare.psv")).unwrap())
+}
+
+#[test]
+fn the_preview_shows_each_change_and_what_slurm_conf_needs() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    sandbox.run(&format!("plan priority --formula budget {MARCH} --out march.plan")).ok().says(&[
+        "Plan for elbe: 7 changes",
+        "p-climate 1,800 3,600 0.000000 0.750000 unset -> 750000",
+        "PriorityWeightAssoc=100000 (now 0)",
+        "PriorityWeightFairshare=0 (now 100000)",
+        "jobs will start in the same order",
+        "even past the reset on 1 April",
+        "sfair apply march.plan",
+    ]);
+    assert!(
+        sandbox
+            .read("march.plan")
+            .contains(r#"{ account = "p-climate", setting = "Priority", before = "unset", after = 750000 }"#)
+    );
+    sandbox.run(&format!("plan priority --formula budget {MARCH} --commands")).ok().says(&[
+        "sacctmgr -i modify account where name=p-climate cluster=elbe set priority=750000",
+        r#"sacctmgr -i modify user where name=root account=root 'partition=""' cluster=elbe set priority=1000000"#,
+    ]);
+}
+
+#[test]
+fn under_fair_tree_each_user_gets_the_factor_that_sshare_shows() {
+    let recording = Recording::named("fairtree-26.05");
+    let rows = recording.imported().rows("plan priority --formula slurm");
+    let mut users = sshare(&recording, 2);
+    // Idle accounts tie, and Slurm orders those as it likes.
+    users.retain(|user| !["", "root"].contains(&user["User"].as_str()) && !user["Account"].starts_with("idle"));
+    assert!(users.len() > 10 && rows.iter().all(|row| row["user"] != ""));
+    for user in users {
+        let names = [("account", &*user["Account"]), ("user", &user["User"]), ("partition", &user["Partition"])];
+        assert_near(&row(&rows, &names)["after"], user["FairShare"].parse::<f64>().unwrap() * 1e6, 1.0);
+    }
+}
+
+#[test]
+fn solved_shares_give_the_wanted_factors_by_the_classic_formula() {
+    let recording = Recording::named("monthly-26.05");
+    let rows = recording.imported().rows(&format!("plan shares --formula budget {MARCH}"));
+    let dampening = number(&row(&rows, &[("setting", "FairShareDampeningFactor")])["after"]);
+    let total: f64 = rows.iter().filter(|row| row["setting"] == "Fairshare").map(|row| number(&row["after"])).sum();
+    let recorded = sshare(&recording, 1);
+    for slurm in recorded.iter().filter(|slurm| slurm["User"].is_empty() && slurm["Account"] != "root") {
+        let planned = account(&rows, &slurm["Account"]);
+        let usage: f64 = slurm["NormUsage"].parse().unwrap();
+        let factor = (-usage / (number(&planned["after"]) / total) / dampening).exp2();
+        assert_near(&planned["wanted"], factor, 1e-4);
+    }
+    assert_near(&account(&rows, "p-climate")["fairshare"], 0.75, 1e-5);
+}
+
+#[test]
+fn shares_are_solved_in_a_deep_tree_and_the_error_left_is_stated() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    sandbox.write("wanted.csv", "account,fairshare\na,0.3\nb1,0.6\nb2,0.45\n");
+    let rows = sandbox.rows("plan shares --values wanted.csv");
+    let usage = sandbox.rows("shares");
+    let shares = |name| number(&account(&rows, name)["after"]);
+    let used = |name| number(&account(&usage, name)["norm_usage"]);
+    let total = shares("a") + shares("b") + number(&row(&rows, &[("user", "root")])["after"]);
+    let dampening = rows.iter().find(|row| row["account"] == "").map_or(1.0, |row| number(&row["after"]));
+    for (name, wanted) in [("b1", 0.6), ("b2", 0.45)] {
+        let part = shares(name) / (shares("b1") + shares("b2"));
+        let effective = used(name) + (used("b") - used(name)) * part;
+        assert_near(&(-effective / (part * shares("b") / total) / dampening).exp2().into(), wanted, 1e-3);
+    }
+    let monthly = Recording::named("monthly-26.05").imported();
+    monthly.write("idle.csv", "account,fairshare\np-idle,0.4\n");
+    monthly
+        .run(&format!("plan shares --values idle.csv {MARCH}"))
+        .ok()
+        .says(&["WARNING: The largest error left is 0.600000 (p-idle)"]);
+}
+
+#[test]
+fn under_fair_tree_shares_are_solved_for_the_order() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    sandbox.write("order.csv", "account,fairshare\ncfd,0.9\nrobotics,0.8\npassthrough,0.7\nphysics,0.3\nbiology,0.2\n");
+    let plan = sandbox.rows("plan shares --values order.csv");
+    let usage = sandbox.rows("shares");
+    let level = |name: &str| {
+        let planned = plan.iter().find(|row| row["account"] == name && row["user"] == "");
+        let shares = planned.map_or(&account(&usage, name)["raw_shares"], |row| &row["after"]);
+        number(shares) / number(&account(&usage, name)["raw_usage"])
+    };
+    assert!(
+        level("engineering") > level("science")
+            && level("cfd") > level("robotics")
+            && level("physics") > level("biology")
+    );
+    sandbox.run("plan shares --values order.csv").ok().says(&["only the order is solved for", "0 of"]);
+}
+
+#[test]
+fn a_limit_is_slurms_counter_plus_what_remains() {
+    let recording = Recording::named("budgets-26.05");
+    let sandbox = recording.imported();
+    sandbox.run("plan limits").refused(&["needs a budget sheet"]);
+    let sheet = "account,hours,period,from\nteam-a,2000,once,2026-10-24\nlab-y,90000,once,2026-10-24\nexploratory,10,once,2026-10-24\n";
+    sandbox.write("budgets.csv", sheet);
+    let rows = sandbox.rows("plan limits --budgets budgets.csv");
+    let used = "select sum(cpus * (epoch(coalesce(\"end\", timestamptz '2026-11-08 20:00:00Z')) - epoch(start))) / 60 as minutes
+                from jobs where account = 'lab-y' and start is not null";
+    let recorded = sshare(&recording, 1);
+    let counters =
+        &recorded.iter().find(|row| row["Account"] == "lab-y" && row["User"].is_empty()).unwrap()["GrpTRESRaw"];
+    let counter: f64 = counters.split(',').find_map(|entry| entry.strip_prefix("cpu=")).unwrap().parse().unwrap();
+    let remaining = 90_000.0 * 60.0 - number(&sandbox.duckdb(used)[0]["minutes"]);
+    assert_near(&account(&rows, "lab-y")["after"], counter + remaining, 2.0);
+    assert_eq!((&account(&rows, "team-a")["before"], &account(&rows, "team-a")["after"]), (&120_000.into(), &0.into()));
+    sandbox
+        .run("plan limits --budgets budgets.csv")
+        .ok()
+        .says(&["exploratory would kill job 171 (u09) at once", "QOS bought escape"]);
+}
+
+#[test]
+fn a_percentage_and_a_fund_become_limits() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    sandbox.write(
+        "budgets.csv",
+        "account,hours,period,from\na,10%,14d,2026-06-01\nb,900000,once,2026-06-01\nb/*,equal,once,2026-06-01\n",
+    );
+    let rows = sandbox.rows("plan limits --budgets budgets.csv");
+    assert_near(&account(&rows, "a")["budget_hours"], 0.1 * 160.0 * 14.0 * 24.0, 1e-6);
+    assert_near(&account(&rows, "b1")["budget_hours"], 450_000.0, 0.0);
+    for row in &rows {
+        let hours = number(&row["slurm_counter_hours"]) + number(&row["budget_hours"]) - number(&row["used_hours"]);
+        assert_near(&row["after"], hours * 60.0, 1.0);
+    }
+}
+
+#[test]
+fn bad_values_are_refused_with_their_lines() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    let rows = "p-climate,,1.2\np-klimate,,0.5\n\"p-idle,p-optics\",,0.5\np-[1-3],,0.5\np-fusion,u01,0.5\np-lingua,,\np-optics,,-0.1\n";
+    sandbox.write("bad.csv", format!("account,user,fairshare\n{rows}p-proteins,,0.1\nP-Proteins,,0.2\n"));
+    sandbox.run("plan priority --values bad.csv --out bad.plan").refused(&[
+        "bad.csv:2: the fairshare 1.2 is not between 0 and 1",
+        "bad.csv:3: unknown account 'p-klimate'",
+        "bad.csv:4: the account name \"p-idle,p-optics\" has ','",
+        "bad.csv:5: the account name \"p-[1-3]\" has '['",
+        "bad.csv:6: unknown account 'p-fusion' for the user u01",
+        "bad.csv:7: the row has no value",
+        "bad.csv:8: the fairshare -0.1",
+        "bad.csv:10: line 9 also sets",
+    ]);
+    assert!(!sandbox.path("bad.plan").exists());
+    sandbox.write("shares.csv", "account,shares\np-idle,10.9\np-optics,2147483648\n");
+    sandbox.run("plan shares --values shares.csv").refused(&["shares.csv:2", "shares.csv:3", "whole number"]);
+    sandbox.write("shares.csv", "account,shares\np-idle,10\n");
+    sandbox.run("plan priority --values shares.csv").refused(&["needs a fairshare"]);
+    sandbox.run("plan priority --formula budget --default 2").refused(&["--default 2 is not between 0 and 1"]);
+    sandbox.write("one.csv", "account,hours\np-climate,3600\n");
+    sandbox.run("plan priority --formula budget --budgets one.csv").refused(&["no factor to p-fusion", "--default"]);
+    assert_eq!(
+        account(&sandbox.rows("plan priority --formula budget --budgets one.csv --default 0.5"), "p-fusion")["after"],
+        500_000
+    );
+}
+
+#[test]
+fn a_damaged_plan_another_cluster_and_a_missing_sacctmgr_are_refused() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    sandbox.run(&format!("plan priority --formula budget {MARCH} --out good.plan")).ok();
+    let good = sandbox.read("good.plan");
+    for (text, cause) in [
+        (good[..good.len() - 90].to_owned(), "damaged"),
+        (String::new(), "damaged"),
+        (good.replace("750000", "750001"), "checksum"),
+        (good.replace("\"p-idle\"", "\"p-idle,p-optics\""), "split or expand"),
+        (good.replace("account = \"p-idle\", ", ""), "names no account"),
+        (good.replace("format_version = 1", "format_version = 2"), "upgrade sfair"),
+    ] {
+        sandbox.write("bad.plan", text);
+        sandbox.run("apply bad.plan --yes").refused(&["bad.plan", cause]);
+    }
+    sandbox.write("windows.plan", good.replace('\n', "\r\n"));
+    sandbox.run("apply windows.plan --yes").refused(&["sacctmgr is not on PATH"]);
+    sandbox.run("apply good.plan --yes --cluster alpine").refused(&["for the cluster elbe, not for alpine"]);
+    sandbox.run("rollback good.plan --yes").refused(&["never applied"]);
+    let other: Sandbox = Recording::named("churn-26.05").imported();
+    other.write("good.plan", good);
+    other.run("apply good.plan --yes").refused(&["for the cluster elbe", "tundra"]);
+    assert!(!sandbox.path("store/journal").exists());
+}
