@@ -149,13 +149,13 @@ impl Audit {
         let reading = adopt::reading(cluster, &listing, at)?;
         readings::adopt(&Lock::acquire(data.store.root())?, cluster, &reading)?;
         let mut text = format!(
-            "From {} on, usage on {} starts from the figures of {}. Undo: sfair audit --forget",
+            "From {} on, usage on {} starts from the figures of {}. To undo it, run `sfair audit --forget`.",
             at.spoken(cluster.zone),
             cluster.name,
             listing.origin
         );
         if at > cluster.as_of {
-            text += "\nThe store's data ends before then, so this takes effect with the next pull.";
+            text += " The store's data ends before then, so this takes effect with the next pull.";
         }
         terminal::print_text(&prose::wrap(&text)).map(|()| Outcome::Done)
     }

@@ -39,8 +39,8 @@ impl Reconcile {
         let reconciliation = reconcile::reconcile(&data, self.window(&data, report.as_ref())?, report.as_ref())?;
         let caption = render::reconcile::caption(&reconciliation, name, zone);
         context.print(&caption, render::reconcile::table(&reconciliation, name))?;
-        context
-            .comment(&render::prose::wrap(&render::reconcile::commentary(&reconciliation, &data.cluster).join("\n")))?;
+        let comments = render::reconcile::commentary(&reconciliation, &data.cluster);
+        context.comment(&comments.iter().map(|comment| render::prose::wrap(comment)).collect::<Vec<_>>().join("\n"))?;
         Ok(Outcome::finding_if(reconciliation.unexplained_rows() > 0))
     }
 

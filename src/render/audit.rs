@@ -167,7 +167,7 @@ fn reset(key: &AssocKey, times: Window, cluster: &Cluster) -> String {
     let fields: String =
         given.map(|(field, name)| format!(", {field} = {}", toml::Value::from(name.as_str()))).collect();
     format!(
-        "one {when} would give Slurm's figure, and leaves no trace in the database. To record it, add under \
+        "the database keeps no trace of a reset, but one {when} would give Slurm's figure. To record it, add under \
          [cluster.{}] in the config file: usage_resets = [{{ at = \"{}\"{fields} }}]",
         cluster.name,
         stamp(times.from + (last - times.from) / 2, zone)

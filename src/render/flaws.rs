@@ -123,7 +123,7 @@ fn decaying_limit(holder: &Holder, user: &Text, minutes: &Tres, half_life: i64) 
     Finding {
         summary: format!("The GrpTRESMins of {owner} decays, so it is no budget."),
         evidence: format!(
-            "Slurm's counter halves every {}, so the limit of {} {tres} hours lets {} more through every 30 days.",
+            "Slurm's counter halves every {}, so a limit of {} hours ({tres}) lets another {} through every 30 days.",
             duration(half_life as f64),
             amount(hours),
             amount(monthly)

@@ -3,6 +3,7 @@
 use chrono_tz::Tz;
 
 use super::number::{amount, counted};
+
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::reconcile::{Cause, Reconciliation, Row};
 use crate::model::cluster::Cluster;

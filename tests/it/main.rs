@@ -12,6 +12,7 @@ mod explain;
 mod guarantees;
 mod nightly;
 mod plan;
+mod policy;
 mod pull;
 mod reconcile;
 mod report;

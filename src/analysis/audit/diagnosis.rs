@@ -13,7 +13,6 @@ use crate::model::error::Result;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::charge::{Clock, Reset};
-use crate::store::manifest::Table;
 
 /// What is left of a purged history is taken to be at most this many times today's usage, decayed.
 const BUSIEST_PAST: f64 = 100.0;
@@ -137,9 +136,7 @@ impl Case<'_> {
     /// Where stored history starts, unless it starts with the cluster's first job.
     fn missing_before(&self) -> Result<Option<Time>> {
         let coverage = Coverage::of(self.data)?;
-        let mut files = self.data.store.files(Table::Jobs, &self.data.cluster.name);
-        let has_first_job = files.any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1));
-        Ok((coverage.is_purged || !has_first_job).then_some(coverage.start))
+        Ok((coverage.is_purged || !super::has_first_job(self.data)).then_some(coverage.start))
     }
 
     fn own_cause(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {

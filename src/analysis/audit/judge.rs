@@ -48,9 +48,11 @@ impl<'a> Judge<'a> {
             .walk()
             .any(|node| !judge.usage_is_equal(node) || !judge.factor_is_equal(node, &judge.standings, LAST_DECIMAL))
         {
-            judge.ties = judge.leeway.factors(snapshot, &judge.formula, adopted);
+            // Slurm ranks by traces of old usage that print as 0, and that a store without the whole history lacks.
+            let doubt = if super::has_first_job(data) { adopted } else { 1.0 };
+            judge.ties = judge.leeway.factors(snapshot, &judge.formula, doubt);
             judge.leeway = Leeway::of_phase(data, snapshot, pairing, rounding, late)?;
-            judge.factors = judge.leeway.factors(snapshot, &judge.formula, adopted);
+            judge.factors = judge.leeway.factors(snapshot, &judge.formula, doubt);
         }
         Ok(judge)
     }

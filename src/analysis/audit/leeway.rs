@@ -80,6 +80,7 @@ impl Leeway {
     }
 
     /// The factors that each node can have. Ties alone leave a range under Fair Tree.
+    /// `doubt` is added to each usage, either way.
     pub fn factors(&self, snapshot: &Snapshot, formula: &Formula, doubt: f64) -> Vec<RangeInclusive<f64>> {
         let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
         let nodes = || 0..tree.size();

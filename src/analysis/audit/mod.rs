@@ -16,6 +16,7 @@ use crate::model::listing::{ShareRow, Sshare};
 use crate::model::time::{Time, Window};
 use crate::model::tree::NodeId;
 use crate::policy::formula::Formula;
+use crate::store::manifest::Table;
 
 /// In rising order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -139,6 +140,10 @@ pub fn name_of(key: &AssocKey) -> String {
 fn counted_since(snapshot: &Snapshot) -> Option<Time> {
     let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).from);
     reset.max(snapshot.cluster.reading_at(snapshot.at).map(|reading| reading.at))
+}
+
+fn has_first_job(data: &Data) -> bool {
+    data.store.files(Table::Jobs, &data.cluster.name).any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1))
 }
 
 fn compare(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
