@@ -2,12 +2,14 @@
 
 use foldhash::HashMap;
 
+use super::pbs::Entities;
 use super::spending::Budgets;
 use super::what_if::Overrides;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::history::History;
+use crate::model::pbs::Owner;
 use crate::model::qos::Qos;
 use crate::model::run;
 use crate::model::time::{Time, Window};
@@ -79,11 +81,12 @@ impl Data {
         step: impl Fn(&mut A, &Held) + Sync,
     ) -> Result<Vec<A>> {
         let cluster = &self.cluster;
+        let entities = Entities::of(cluster);
         let resizes = self.store.resizes(&cluster.name)?;
         let (factors, dropped) = (self.usage_factors(), &self.overrides.dropped_runs);
         self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
             let mut kinds = HashMap::<(i32, i32, i32, usize), Kind>::default();
-            let mut payers = HashMap::<(i32, i32, i32), Option<NodeId>>::default();
+            let mut payers = HashMap::<([i32; 3], Option<i32>), Option<NodeId>>::default();
             for row in 0..block.rows {
                 let Some(start) = block.start.get(row) else { continue };
                 if !dropped.is_empty() && block.job_id.get(row).is_some_and(|id| dropped.contains(&(id, start))) {
@@ -120,11 +123,15 @@ impl Data {
                     // Where associations are not enforced, a job can run without one, and no one is charged.
                     Some(0) => None,
                     id => id.and_then(|id| cluster.roster.find_id(id)).or_else(|| {
-                        let names = (block.account.code(row), block.user.code(row), block.partition.code(row));
+                        let names = [&block.account, &block.user, &block.partition];
+                        let group = block.pbs.as_ref().map(|columns| &columns.group);
                         let find = || {
-                            cluster.roster.payer(block.account.get(row), block.user.get(row), block.partition.get(row))
+                            let [account, user, queue] = names.map(|column| column.get(row).into());
+                            let group = group.map_or("", |column| column.get(row)).into();
+                            payer(cluster, entities.as_ref(), &Owner { account, group, user, queue })
                         };
-                        *payers.entry(names).or_insert_with(find)
+                        let codes = (names.map(|column| column.code(row)), group.map(|column| column.code(row)));
+                        *payers.entry(codes).or_insert_with(find)
                     }),
                 };
                 step(total, &Held { node, span, is_resumed: resumed.is_some(), kind, block, row });
@@ -157,5 +164,13 @@ impl Data {
         self.store
             .times(&self.cluster.name)
             .map_or(Window::new(as_of, as_of), |times| Window::new(times.from.min(times.to), times.to))
+    }
+}
+
+/// The association that pays for a run which does not carry its id.
+pub fn payer(cluster: &Cluster, entities: Option<&Entities>, owner: &Owner) -> Option<NodeId> {
+    match entities {
+        Some(entities) => entities.payer(owner),
+        None => cluster.roster.payer(&owner.account, &owner.user, &owner.queue),
     }
 }

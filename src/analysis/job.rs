@@ -1,7 +1,9 @@
 //! What one job was charged, and how much of that still counts.
 
+use super::data;
 use super::data::{Data, Held};
 use super::ledger::Schedule;
+use super::pbs::Entities;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
@@ -38,7 +40,7 @@ pub fn find(data: &Data, id: &str) -> Result<Vec<Run>> {
 pub fn payer(cluster: &Cluster, runs: &[Run]) -> Option<NodeId> {
     let run = runs.last().filter(|run| run.assoc_id != Some(0))?;
     let by_id = run.assoc_id.and_then(|id| cluster.roster.find_id(id));
-    by_id.or_else(|| cluster.roster.payer(&run.account, &run.user, &run.partition))
+    by_id.or_else(|| data::payer(cluster, Entities::of(cluster).as_ref(), &run.owner()))
 }
 
 /// What one run was charged up to an instant. Amounts are in billing-seconds.
@@ -75,9 +77,9 @@ pub fn bills<'a>(data: &Data, runs: &'a [Run], at: Time) -> Result<Vec<Bill<'a>>
             span,
             suspended_seconds: span.seconds() as f64 - held.active_seconds(span),
             tres: kind.tres.clone(),
-            rate: kind.rate,
+            rate: Rate { per_second: schedule.rate(held), ..kind.rate },
             usage_factor: weighted_seconds / span.seconds() as f64,
-            charged: weighted_seconds * kind.rate.per_second,
+            charged: weighted_seconds * schedule.rate(held),
             left: held.node.map_or(0.0, |node| schedule.left_of(held, node)),
         })
     };

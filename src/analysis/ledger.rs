@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 
 use super::data::{Data, Held};
+use super::pbs;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -49,6 +50,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// From each node's readings at `instants`, which are in order.
+    pub fn of_readings(instants: Vec<Time>, by_node: Vec<Vec<f64>>) -> Self {
+        let charges = by_node.iter().flatten().map(|&settled| Charge { settled, fresh: 0.0 }).collect();
+        Self { ends: instants, nodes: by_node.len(), charges }
+    }
+
     /// Each node's own count, without its descendants', at one of the counter's instants.
     pub fn own(&self, at: Time, part: fn(Charge) -> f64) -> Vec<f64> {
         let bin = self.ends.partition_point(|&end| end < at);
@@ -155,6 +162,8 @@ pub struct Schedule {
     rules: Rules,
     bins: Vec<Bin>,
     clocks: Vec<Clock>,
+    /// On a PBS cluster, what decides how much of a run is left.
+    pbs: Option<pbs::Rules>,
 }
 
 impl Schedule {
@@ -184,7 +193,8 @@ impl Schedule {
             handovers: HashMap::default(),
             adopted: None,
         };
-        let mut schedule = Self { rules: counter.rules, bins: spans.map(bin).collect(), clocks };
+        let mut schedule =
+            Self { rules: counter.rules, bins: spans.map(bin).collect(), clocks, pbs: pbs::Rules::at(cluster, last) };
         if counter.rules == Rules::Slurm {
             schedule.add_resets(cluster);
             schedule.add_handovers(cluster);
@@ -269,8 +279,16 @@ impl Schedule {
         }
     }
 
+    /// What one second of `run` adds, before its usage factor.
+    pub fn rate(&self, run: &Held) -> f64 {
+        self.pbs.as_ref().map_or(run.kind.rate.per_second, |rules| rules.rate(run))
+    }
+
     /// The billing-seconds of `run` that `node` still has at the last instant.
     pub fn left_of(&self, run: &Held, node: NodeId) -> f64 {
+        if let Some((rules, last)) = self.pbs.as_ref().zip(self.bins.last()) {
+            return rules.left_of(run, last.span.to);
+        }
         let kept = |bin: &Bin| match bin.reset_of(node).is_some() || bin.handovers.contains_key(&node) {
             true => 0.0,
             false => self.clocks[bin.clock].decay(bin.span.seconds()),

@@ -15,6 +15,7 @@ pub mod ledger;
 pub mod limits;
 pub mod me;
 mod meter;
+pub mod pbs;
 pub mod reconcile;
 pub mod report;
 pub mod shares;

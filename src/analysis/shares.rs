@@ -13,7 +13,7 @@ use crate::model::tres::BILLING;
 use crate::policy::charge::{Charge, Clock};
 use crate::policy::formula::budget::{self, Spending};
 use crate::policy::formula::classic::{self, Blend};
-use crate::policy::formula::{Formula, Standing, fair_tree};
+use crate::policy::formula::{Formula, Standing, fair_tree, pbs};
 
 /// The counters of one scan, from which a snapshot at each of its instants can be made.
 pub struct Timeline<'a> {
@@ -69,9 +69,10 @@ impl<'a> Timeline<'a> {
         } else {
             (None, ledger::tally_beside(data, &counters, begin, step)?)
         };
-        let raw_usage = ledgers.remove(0);
+        let raw_usage = super::pbs::ledger(data, instants)?.unwrap_or_else(|| ledgers.remove(0));
         let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
         let mut notes = notes(cluster, last, doubts);
+        notes.extend(super::pbs::notes(data, last)?);
         notes.extend(budgets.iter().flat_map(|books| books.formula_notes(last)));
         notes.extend(data.overrides.notes(cluster, last, formulas));
         let timeline = Self { cluster, raw_usage, budgets, doubts, notes };
@@ -121,6 +122,7 @@ impl Snapshot<'_> {
             Formula::CapacityToDate => classic::standings(tree, &capacity(false), Blend::Classic, dampening),
             Formula::Budget => budget::standings(tree, &self.spending, budget::linear),
             Formula::BudgetExp => budget::standings(tree, &self.spending, budget::exponential),
+            Formula::Pbs => pbs::standings(tree, &self.raw_usage),
             Formula::Site(site) => site_formula::standings(self, site)?,
         })
     }
@@ -158,6 +160,9 @@ pub fn notes(cluster: &Cluster, at: Time, doubts: Doubts) -> Vec<String> {
     let mut notes = Vec::new();
     if settings.assumed {
         notes.push(assumption(&cluster.name));
+    }
+    if cluster.has_flat_tree {
+        notes.push(format!("{}: no tree is known, so a flat one with equal shares is used", cluster.name));
     }
     if at > cluster.as_of {
         notes.push(format!("the data ends on {}; no job is counted after that", cluster.as_of.spoken(cluster.zone)));

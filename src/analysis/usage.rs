@@ -6,6 +6,7 @@ use chrono::Datelike;
 use foldhash::HashMap;
 
 use super::data::{Data, Held};
+use super::pbs;
 use crate::model::Text;
 use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
@@ -88,10 +89,14 @@ pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
         })
     };
     let tres: Vec<&str> = [CPU, GPU, BILLING].into_iter().chain(question.extra_tres.iter().map(Text::as_str)).collect();
+    let by_payer = pbs::has_own_tree(&data.cluster) && (question.tree || names_a_group(data, question));
     let grouped = NAMED.map(|key| question.by.contains(&key));
     let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
-        let names = [&run.block.account, &run.block.user, &run.block.partition, &run.block.qos]
+        let mut names = [&run.block.account, &run.block.user, &run.block.partition, &run.block.qos]
             .map(|column| column.get(run.row));
+        if let Some(node) = run.node.filter(|_| by_payer) {
+            names[0] = &data.cluster.roster.histories()[node].last().value.account;
+        }
         if !question.only.is_empty() && !NAMED.into_iter().zip(names).all(|(key, name)| is_wanted(key, name)) {
             return;
         }
@@ -125,6 +130,12 @@ pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
         }
     }
     Ok(groups.into_iter().map(|(names, group)| Group { names, ..group }).collect())
+}
+
+/// A PBS job's account need not be in the tree at all, so a filter may mean either.
+fn names_a_group(data: &Data, question: &Question) -> bool {
+    let mut accounts = question.only.iter().filter(|(key, _)| *key == Key::Account).flat_map(|(_, names)| names);
+    accounts.any(|name| data.cluster.roster.find(&AssocKey::of_account(name)).is_some())
 }
 
 /// `billing` is Slurm's integer, as in `sreport`; sources without it get what Slurm would have stored.

@@ -11,7 +11,7 @@ use super::args::time_flag;
 use super::{Context, Outcome, terminal};
 use crate::model::delivery::{Piece, Sink};
 use crate::model::error::{Error, Result};
-use crate::model::settings::assumption;
+use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, parse_zone};
 use crate::render::table::{Cell, Column, Style, Table};
 use crate::source::slurm_conf::{self, Conf};
@@ -51,6 +51,9 @@ pub struct Ingest<'a> {
     pub default_zone: Option<Tz>,
     /// The as-of time where `--as-of` is not given; without either, the latest time in the input.
     pub default_as_of: Option<Time>,
+    /// Settings from another scheduler's files, and whether they hold for all time.
+    pub settings: Option<Settings>,
+    pub settings_are_first: bool,
 }
 
 /// The store after a write, and what the write did.
@@ -69,7 +72,17 @@ impl<'a> Ingest<'a> {
             conf.cluster.clone_from(&named);
         }
         let base = Store::open_if_present(lock.root())?;
-        let ingest = Self { context, args, lock, base, confs, default_zone: None, default_as_of: None };
+        let ingest = Self {
+            context,
+            args,
+            lock,
+            base,
+            confs,
+            default_zone: None,
+            default_as_of: None,
+            settings: None,
+            settings_are_first: false,
+        };
         ingest.terms(context.cluster.as_deref().unwrap_or_default()).or_else(|error| match args.timezone {
             // Without the flag, only the spelling of the times can be checked yet.
             None => ingest.terms_in("", Tz::UTC),
@@ -115,7 +128,8 @@ impl<'a> Ingest<'a> {
                 .hint("name that cluster's own slurm.conf"));
             }
         }
-        let (mut settings, mut defaulted) = (SettingsUpdate::default(), Vec::new());
+        let (mut settings, mut defaulted) =
+            (SettingsUpdate { general: self.settings.clone(), partitions: None }, Vec::new());
         for conf in confs {
             if conf.general.is_some() {
                 (settings.general, defaulted) = (conf.general, conf.defaulted);
@@ -126,6 +140,7 @@ impl<'a> Ingest<'a> {
         }
         let settings_from = match self.args.settings_from.as_deref() {
             Some(word) if word.eq_ignore_ascii_case("always") => Some(SettingsFrom::Always),
+            _ if self.settings_are_first => Some(SettingsFrom::Always),
             time => time_flag("--settings-from", time, zone)?.map(SettingsFrom::Time),
         };
         let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or(self.default_as_of);

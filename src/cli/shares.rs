@@ -16,7 +16,7 @@ use crate::render;
 pub struct Shares {
     #[command(flatten)]
     at: At,
-    /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget, budget-exp, or one from the config file
+    /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget, budget-exp, pbs, or one from the config file
     #[arg(long, default_value = "slurm", value_name = "NAME")]
     formula: String,
     #[command(flatten)]

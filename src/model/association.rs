@@ -95,6 +95,11 @@ impl Association {
         AssocKey::new(&self.account, &self.user, &self.partition)
     }
 
+    /// The user's name, or else the account's.
+    pub fn name(&self) -> &Text {
+        if self.is_user() { &self.user } else { &self.account }
+    }
+
     pub fn is_user(&self) -> bool {
         !self.user.is_empty()
     }

@@ -21,7 +21,11 @@ pub struct Cluster {
     pub zone: Tz,
     /// The time up to which the data is complete. Open runs count up to it.
     pub as_of: Time,
+    /// When the earliest stored job was submitted.
+    pub first_job: Time,
     pub roster: Roster,
+    /// No real tree was given, so `roster` is one that an import made up.
+    pub has_flat_tree: bool,
     pub qos: BTreeMap<Text, History<Qos>>,
     pub settings: History<Settings>,
     /// The events that give the cluster's size, in order of time.

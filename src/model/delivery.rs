@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::association::Association;
+use super::association::{AssocKey, Association};
 use super::edit::Edit;
 use super::error::Result;
 use super::qos::Qos;
 use super::records::{Change, Event, Grain, Reservation, Rollup};
 use super::run::Run;
 use super::time::Time;
+
+/// How many rows travel together.
+pub const BATCH_ROWS: usize = 1024;
 
 /// A part of one cluster's data.
 pub enum Piece {
@@ -47,18 +50,16 @@ pub struct Batches<'a, 's, T> {
 }
 
 impl<'a, 's, T> Batches<'a, 's, T> {
-    const ROWS: usize = 1024;
-
     pub fn new(cluster: &'a str, wrap: fn(Vec<T>) -> Piece, sink: &'a mut Sink<'s>) -> Self {
         Self { cluster, wrap, sink, rows: Vec::new() }
     }
 
     pub fn push(&mut self, row: T) -> Result<()> {
         self.rows.push(row);
-        if self.rows.len() < Self::ROWS {
+        if self.rows.len() < BATCH_ROWS {
             return Ok(());
         }
-        (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(Self::ROWS))))
+        (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(BATCH_ROWS))))
     }
 
     pub fn finish(self) -> Result<()> {
@@ -74,10 +75,18 @@ pub struct Sighting<T> {
     pub modified: Option<Time>,
 }
 
+impl<T> Sighting<T> {
+    pub fn undated(value: T) -> Self {
+        Self { value, created: None, modified: None }
+    }
+}
+
 /// Everything but runs and rollups. A list that is given is complete: what it lacks was removed.
 #[derive(Debug, Default)]
 pub struct Facts {
     pub associations: Option<Vec<Sighting<Association>>>,
+    /// Stored associations that were never right, and go with all their history.
+    pub forgotten: Vec<AssocKey>,
     pub qos: Option<Vec<Sighting<Qos>>>,
     pub edits: Vec<Edit>,
     pub changes: Vec<Change>,

@@ -14,6 +14,7 @@ pub mod hostlist;
 pub mod journal;
 pub mod limits;
 pub mod listing;
+pub mod pbs;
 pub mod plan;
 pub mod qos;
 pub mod reading;

@@ -1,6 +1,7 @@
 //! A run: one allocation of one job, or its wait for one.
 
 use super::Text;
+use super::pbs::Owner;
 use super::time::{Time, Window};
 use super::tres::{self, Tres};
 
@@ -135,27 +136,59 @@ impl Run {
         self.submit.or(self.start).or(self.end).unwrap_or_default()
     }
 
-    /// PBS reruns share a submit time, and array subjobs a number, so label and start tell them apart.
+    pub fn owner(&self) -> Owner {
+        let [account, group, user, queue] = [&self.account, &self.group, &self.user, &self.partition].map(Text::clone);
+        Owner { account, group, user, queue }
+    }
+
+    /// PBS reruns and the parts of a job in a trace share a submit time, so label and start tell them apart.
     pub fn is_keyed_by_start(&self) -> bool {
-        self.source == Source::Pbs
+        matches!(self.source, Source::Pbs | Source::Swf)
+    }
+
+    /// The array and the index, for one task of an array.
+    pub fn task(&self) -> Option<(i64, i64)> {
+        self.array_job_id.zip(self.array_task_id)
+    }
+
+    /// Whether two rows are of one job. A task read from sacct without JobIDRaw has its array's id, as the row of the
+    /// tasks that still wait does.
+    pub fn is_same_job(&self, other: &Self) -> bool {
+        let is_left_out = |task: &Self, rest: &Self| {
+            let never_ran = rest.start.is_none() || rest.start == rest.end;
+            never_ran
+                && task.source == Source::Sacct
+                && task.array_task_id.is_some_and(|index| !may_list(&rest.job_label, index))
+        };
+        match self.task().zip(other.task()) {
+            Some((mine, theirs)) => mine == theirs,
+            None => self.job_id == other.job_id && !is_left_out(self, other) && !is_left_out(other, self),
+        }
     }
 
     /// Whether two rows describe the same run.
     pub fn is_same(&self, other: &Self) -> bool {
         let waiting = |run: &Self| run.start.is_none() && run.end.is_none();
-        let same_start = self.start == other.start || waiting(self) || waiting(other);
-        self.job_id == other.job_id
-            && match (self.submit, other.submit) {
-                _ if self.is_keyed_by_start() => self.job_label == other.job_label && same_start,
-                (Some(mine), Some(theirs)) => mine == theirs,
-                _ => same_start,
-            }
+        let same_submit = self.submit.zip(other.submit).map(|(mine, theirs)| mine == theirs);
+        let same_start = || match self.start.or(other.start) {
+            Some(_) if self.start == other.start => true,
+            Some(_) => same_submit != Some(false) && (waiting(self) || waiting(other)),
+            None => same_submit != Some(false),
+        };
+        if self.is_keyed_by_start() {
+            return self.job_label == other.job_label && same_start();
+        }
+        self.is_same_job(other) && same_submit.unwrap_or_else(same_start)
     }
 
     /// What is known from two sightings of one run. A run only moves forward, so the one that got
     /// further wins; then the richer source; then `self`. The other fills what the winner lacks.
     pub fn merged_with(self, other: &Self) -> Self {
-        let rank = |run: &Self| (run.end.is_some() && run.state != VANISHED, run.start.is_some(), run.source);
+        let rank = |run: &Self| {
+            // sacct's text can say that a job is over without saying when, and then has it end as it starts.
+            let is_timed = run.source != Source::Sacct || run.start != run.end;
+            (run.end.is_some() && run.state != VANISHED, run.start.is_some(), is_timed, run.source)
+        };
         let (mut winner, loser) = if rank(&self) >= rank(other) { (self, other) } else { (other.clone(), &self) };
         if winner.source == Source::Slurmdbd && loser.source == Source::Slurmdbd {
             // A blank in slurmdbd's own row is a fact; only what is joined from other tables can be purged.
@@ -164,6 +197,9 @@ impl Run {
             winner.reservation.fill(&loser.reservation);
             winner.suspensions.fill(&loser.suspensions);
             return winner;
+        }
+        if winner.source == Source::Sacct {
+            winner.make_up_for_missing_fields(loser);
         }
         let (reason, array_pending) = (winner.reason.clone(), winner.array_pending);
         macro_rules! fill {
@@ -176,6 +212,38 @@ impl Run {
         }
         winner
     }
+
+    /// sacct prints only the fields that it is asked for, and what stands in for a missing one is not blank.
+    fn make_up_for_missing_fields(&mut self, other: &Self) {
+        if self.task().is_some() && Some(self.job_id) == self.array_job_id {
+            self.job_id = other.job_id;
+        }
+        if self.array_job_id.or(self.het_job_id).is_none() && other.array_task_id.or(other.het_offset).is_some() {
+            self.job_label.clone_from(&other.job_label);
+        }
+        let entries = |run: &Self| run.tres_alloc.split(',').count();
+        if self.billing.is_none()
+            && self.cpus == other.cpus
+            && (other.billing.is_some() || entries(other) > entries(self))
+        {
+            self.allocate(&Allocation::new(&Tres::from_stored(&other.tres_alloc)));
+        }
+    }
+}
+
+/// Whether a label such as `12_[3-9:2%4]` can stand for the task `index`. One that lists none, or is cut short, can.
+fn may_list(label: &str, index: i64) -> bool {
+    let Some(list) = label.split_once('[').and_then(|(_, rest)| rest.strip_suffix(']')) else { return true };
+    list.split('%').next().unwrap_or_default().split(',').any(|range| {
+        let mut bounds = range.split(['-', ':']).map(|bound| bound.parse::<i64>().ok());
+        match (bounds.next().flatten(), bounds.next(), bounds.next().flatten()) {
+            (Some(only), None, _) => only == index,
+            (Some(first), Some(Some(last)), step) => {
+                (first..=last).contains(&index) && (index - first) % step.unwrap_or(1).max(1) == 0
+            }
+            _ => true,
+        }
+    })
 }
 
 /// The intervals in a run's `suspensions`.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::error::{Error, Result};
+use super::pbs::PbsSettings;
 use super::request::Amount;
 use super::time::{DAY, MINUTE, Period};
 use super::tres::{self, Tres};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub default_memory: Option<Amount>,
     pub max_memory: Option<Amount>,
     pub partitions: BTreeMap<Text, Partition>,
+    /// The cluster runs PBS. Of the other settings, only the half-life then means anything.
+    pub pbs: Option<PbsSettings>,
 }
 
 impl Default for Settings {
@@ -53,6 +56,7 @@ impl Default for Settings {
             default_memory: None,
             max_memory: None,
             partitions: BTreeMap::new(),
+            pbs: None,
         }
     }
 }
@@ -69,6 +73,10 @@ impl Settings {
     /// One of the `PriorityWeight*`, such as `fairshare`.
     pub fn weight(&self, factor: &str) -> f64 {
         self.priority_weights.get(factor).copied().unwrap_or(0.0)
+    }
+
+    pub fn scheduler(&self) -> &'static str {
+        if self.pbs.is_some() { "PBS" } else { "Slurm" }
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {

@@ -65,6 +65,7 @@ impl Roster {
 
     /// The association that Slurm would charge a job to, for runs that do not carry its id.
     pub fn payer(&self, account: &str, user: &str, partition: &str) -> Option<NodeId> {
+        let account = if account.is_empty() { ROOT } else { account };
         [(user, partition), (user, ""), ("", "")]
             .into_iter()
             .find_map(|(user, partition)| self.find(&AssocKey::new(account, user, partition)))

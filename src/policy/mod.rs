@@ -3,6 +3,7 @@
 pub mod billing;
 pub mod budget;
 pub mod charge;
+pub mod expression;
 pub mod formula;
 pub mod layout;
 pub mod limits;

@@ -36,6 +36,17 @@ impl Input {
         Ok(Self { name: name.to_owned(), reader: Box::new(BufReader::with_capacity(BUFFER, text)) })
     }
 
+    /// The first lines, which are still there to be read.
+    pub fn head(&mut self) -> Result<String> {
+        let mut bytes = Vec::new();
+        let read = self.reader.by_ref().take(BUFFER as u64).read_to_end(&mut bytes);
+        read.map_err(|error| super::lines::unreadable(&error).at(&self.name))?;
+        let head = String::from_utf8_lossy(&bytes).into_owned();
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        self.reader = Box::new(BufReader::with_capacity(BUFFER, io::Cursor::new(bytes).chain(rest)));
+        Ok(head)
+    }
+
     pub fn into_text(self) -> Result<String> {
         let mut bytes = Vec::new();
         self.reader

@@ -1,8 +1,18 @@
 //! Outside formats, each turned into `model` values.
 
+mod amounts;
 pub mod budgets;
 mod columns;
+mod delimited;
 pub mod input;
+pub mod kind;
+pub mod lines;
+pub mod outlet;
+pub mod pbs;
+#[cfg(test)]
+mod properties;
+pub mod sacct;
+pub mod sacctmgr;
 pub mod sbatch;
 pub mod scontrol_job;
 pub mod sheet;
@@ -11,4 +21,5 @@ pub mod slurm_nodes;
 pub mod slurmdb;
 pub mod sreport;
 pub mod sshare;
+pub mod swf;
 pub mod values;

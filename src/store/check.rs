@@ -146,15 +146,15 @@ fn repeated_runs(store: &Store) -> Result<Vec<Fault>> {
         let mut keys = foldhash::HashSet::default();
         for entry in jobs().filter(|entry| (&entry.cluster, entry.folder()) == month) {
             let mut repeated = None;
-            let columns = ["job_id", "job_label", "submit", "start", "source"];
+            let columns = ["job_id", "job_label", "array_task_id", "submit", "start", "source"];
             store.load(entry)?.each_batch(Some(&columns), None, |runs: &mut Vec<Run>| {
                 for run in runs {
                     let by_start = run.is_keyed_by_start();
                     let label = if by_start { crc32fast::hash(run.job_label.as_bytes()) } else { 0 };
                     if !keys.insert((
-                        run.job_id,
+                        (run.job_id, run.array_task_id),
                         label,
-                        run.submit.filter(|_| !by_start).or(run.start).unwrap_or_default(),
+                        run.submit.filter(|_| !by_start).or(run.start).or(run.submit).unwrap_or_default(),
                     )) {
                         repeated = Some(run.job_label.clone());
                     }

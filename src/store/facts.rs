@@ -1,11 +1,13 @@
 //! Merges the small tables: associations, QOS, events, reservations and the change log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::manifest::ClusterState;
+use foldhash::HashSet;
+
+use super::manifest::{ClusterState, Imported, Table};
 use super::record::Stored;
-use super::runs;
 use super::transaction::Transaction;
+use super::{flat_tree, runs};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::delivery::{Facts, Sighting};
@@ -23,7 +25,10 @@ pub struct FactMerge<'a, 'l> {
     /// The cluster before this import.
     pub before: Option<&'a ClusterState>,
     pub as_of: Time,
+    /// The as-of time, if it was given rather than inferred.
+    pub stated_as_of: Option<Time>,
     pub is_old: bool,
+    pub imported: &'a mut Imported,
 }
 
 impl FactMerge<'_, '_> {
@@ -36,7 +41,17 @@ impl FactMerge<'_, '_> {
         }
         // A first reading of slurmdbd dates everything better than the text files before it could.
         let afresh = facts.position.is_some() && known.is_none();
+        if facts.position.is_some() && !self.is_old {
+            // slurmdbd's own rows have told that they are the latest.
+            self.imported.listed_at = Some(self.as_of);
+        }
         if let Some(seen) = facts.associations {
+            let is_flat = std::mem::take(&mut self.imported.has_flat_tree);
+            if is_flat || !facts.forgotten.is_empty() {
+                let forgotten = BTreeSet::from_iter(facts.forgotten);
+                let is_kept = |row: &&Dated<Association>| !is_flat && !forgotten.contains(&row.value.key());
+                self.edit_associations(|stored| stored.iter().filter(is_kept).cloned().collect())?;
+            }
             self.date::<Association>(seen, &facts.edits, afresh)?;
         }
         if let Some(seen) = facts.qos {
@@ -51,6 +66,23 @@ impl FactMerge<'_, '_> {
         self.upsert_dropping(facts.reservations, |row| (row.start, row.id), |row| is_stale(row.start))
     }
 
+    /// Makes up a flat tree for `members` if the cluster has no real one, or adds them to the one that was made up.
+    pub fn house(&mut self, members: HashSet<(Text, Text)>) -> Result<()> {
+        let has_none = self.transaction.files(Table::Associations, self.cluster).is_empty();
+        if members.is_empty() || !(has_none || self.imported.has_flat_tree) {
+            return Ok(());
+        }
+        self.imported.has_flat_tree = true;
+        self.edit_associations(|stored| flat_tree::grown(stored, members))
+    }
+
+    fn edit_associations(&mut self, edit: impl FnOnce(&[Dated<Association>]) -> Vec<Dated<Association>>) -> Result<()> {
+        let files = self.transaction.files(Table::Associations, self.cluster);
+        let stored = self.transaction.rows(&files)?;
+        let rows = edit(&stored);
+        if rows == stored { Ok(()) } else { self.transaction.replace(self.cluster, &files, &rows) }
+    }
+
     fn date<T: Renamed>(&mut self, seen: Vec<Sighting<T>>, edits: &[Edit], afresh: bool) -> Result<()>
     where
         Dated<T>: Stored,
@@ -58,7 +90,11 @@ impl FactMerge<'_, '_> {
         let files = self.transaction.files(Dated::<T>::TABLE, self.cluster);
         let stored: Vec<Dated<T>> = self.transaction.rows(&files)?;
         let (mut rows, mut seen) = (stored.clone(), seen);
-        if self.is_old {
+        // The first list is the latest one, however much newer the runs are.
+        let is_old = !stored.is_empty()
+            && (self.is_old || self.imported.listed_at > self.stated_as_of && self.stated_as_of.is_some());
+        self.imported.listed_at = self.imported.listed_at.max(self.stated_as_of);
+        if is_old {
             let names = renames(seen.iter().map(|row| &row.value), rows.iter().map(|row| &row.value));
             seen.iter_mut().for_each(|row| rename(&mut row.value, &names));
             self.rename_runs::<T>(&names)?;
@@ -69,7 +105,7 @@ impl FactMerge<'_, '_> {
         }
         let mut known = History::group(rows, T::identity);
         let known_until = self.before.map(|state| state.as_of);
-        let histories = match known_until.filter(|_| self.is_old) {
+        let histories = match known_until.filter(|_| is_old) {
             Some(until) => replay::prepend(
                 known,
                 until,

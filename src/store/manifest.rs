@@ -37,6 +37,20 @@ pub struct ClusterState {
     pub position: Option<Position>,
     /// The as-of time of the last reading of slurmdbd's whole job table.
     pub last_full_read: Option<Time>,
+    #[serde(default)]
+    pub imported: Imported,
+}
+
+/// What the files that were imported left unsaid.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Imported {
+    /// The associations were made up from the names on the runs.
+    pub has_flat_tree: bool,
+    /// No input has had a time in it, so `as_of` is only when the first was read.
+    pub is_undated: bool,
+    /// When the latest list of associations or QOS was taken.
+    pub listed_at: Option<Time>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::facts::FactMerge;
 use super::file::MAX_ROWS;
 use super::lock::Lock;
-use super::manifest::{ClusterState, Table};
+use super::manifest::{ClusterState, Imported, Table};
 use super::rollups::Rollups;
 use super::runs::Chunk;
 use super::transaction::Transaction;
 use super::{SettingsFrom, SettingsUpdate, Store};
+use crate::model::Text;
 use crate::model::delivery::{Facts, Piece};
 use crate::model::error::Result;
 use crate::model::history::History;
@@ -61,6 +62,8 @@ struct Incoming {
     is_old: bool,
     /// The stored open runs from slurmdbd that this input has not shown yet.
     unseen: HashMap<(i64, Option<Time>), Run>,
+    /// The accounts and users on runs whose source brings no tree.
+    members: HashSet<(Text, Text)>,
 }
 
 impl Incoming {
@@ -107,6 +110,9 @@ impl<'a> Merge<'a> {
                     if !incoming.unseen.is_empty() {
                         incoming.unseen.remove(&(run.job_id, run.submit));
                     }
+                    if run.source != Source::Slurmdbd {
+                        incoming.members.insert((run.account.clone(), run.user.clone()));
+                    }
                     incoming.chunk.push(run);
                 }
             }
@@ -149,10 +155,20 @@ impl<'a> Merge<'a> {
         incoming.rollups.finish(&mut self.transaction, cluster)?;
         self.transaction.compact::<Run>(cluster)?;
         let was_full = incoming.facts.iter().any(|facts| facts.is_full_read);
-        for facts in incoming.facts {
-            let (transaction, is_old) = (&mut self.transaction, incoming.is_old);
-            FactMerge { transaction, cluster, before: before.as_ref(), as_of: taken, is_old }.merge(facts)?;
-        }
+        let mut imported = before.as_ref().map(|state| state.imported.clone()).unwrap_or_default();
+        let mut merge = FactMerge {
+            transaction: &mut self.transaction,
+            cluster,
+            before: before.as_ref(),
+            as_of: taken,
+            stated_as_of: terms.as_of,
+            is_old: incoming.is_old,
+            imported: &mut imported,
+        };
+        incoming.facts.into_iter().try_for_each(|facts| merge.merge(facts))?;
+        merge.house(incoming.members)?;
+        let was_undated = before.as_ref().is_none_or(|state| state.imported.is_undated);
+        imported.is_undated = was_undated && terms.as_of.or(incoming.latest).is_none();
 
         let mut state = before.unwrap_or_else(|| ClusterState {
             zone: terms.zone,
@@ -161,10 +177,12 @@ impl<'a> Merge<'a> {
             settings: History::constant(Settings::default()),
             position: None,
             last_full_read: None,
+            imported: Imported::default(),
         });
+        state.imported = imported;
         // A stated time may correct an earlier statement, unless the store holds later data than this input.
         let is_newest = !incoming.is_old && incoming.latest.is_some_and(|latest| latest >= state.latest_seen);
-        state.as_of = if is_newest && terms.as_of.is_some() { taken } else { state.as_of.max(taken) };
+        state.as_of = if was_undated || (is_newest && terms.as_of.is_some()) { taken } else { state.as_of.max(taken) };
         state.latest_seen = state.latest_seen.max(incoming.latest.unwrap_or_default());
         state.zone = terms.zone;
         if terms.settings.general.is_some() || terms.settings.partitions.is_some() {

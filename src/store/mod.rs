@@ -13,6 +13,7 @@ mod cell;
 pub mod check;
 mod facts;
 mod file;
+mod flat_tree;
 pub mod journal;
 pub mod lock;
 pub mod manifest;
@@ -105,6 +106,8 @@ impl Store {
         Ok(Cluster {
             unexported: (!journal.entries().is_empty()).then(|| journal.without_exports(&roster).into()),
             journal: journal.into(),
+            first_job: self.times(name).map_or(state.as_of, |times| times.from),
+            has_flat_tree: state.imported.has_flat_tree,
             name: name.to_owned(),
             zone: state.zone,
             as_of: state.as_of,

@@ -124,7 +124,8 @@ impl Stored for Run {
         let times = rows.iter().flat_map(|run| [run.submit, run.start, run.end.or(Some(Time::NEVER))]).flatten();
         Ranges {
             times: extent(times).map(|(from, to)| Window::new(from, to)),
-            job_ids: extent(rows.iter().map(|run| run.job_id)),
+            // A task can also be known by its array's id alone.
+            job_ids: extent(rows.iter().flat_map(|run| [run.job_id, run.array_job_id.unwrap_or(run.job_id)])),
             submits: extent(rows.iter().filter_map(|run| run.submit)),
             unsubmitted: rows.iter().any(|run| run.submit.is_none()),
             resized: rows.iter().any(|run| run.state == RESIZING),

@@ -1,5 +1,6 @@
 //! Merges a chunk of runs into the `jobs` table, so that each run is there once.
 
+use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::manifest::{Entry, Table};
@@ -7,17 +8,46 @@ use super::record::Stored;
 use super::scan::Keys;
 use super::transaction::Transaction;
 use crate::model::error::Result;
-use crate::model::run::Run;
-use crate::model::time::Time;
+use crate::model::run::{Run, Source};
+use crate::model::time::HOUR;
+
+/// The most by which the two passes of a repeated local time lie apart.
+const REPEATED: i64 = 2 * HOUR;
+
+/// What a run is looked up by. Tasks are kept apart, since a whole array of them can share one id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Job(i64),
+    TaskWithId(i64),
+    Task(i64, i64),
+}
+
+impl Key {
+    /// Where a run is filed.
+    fn of(run: &Run) -> [Option<Self>; 2] {
+        match run.task() {
+            Some((array, index)) => [Some(Self::Task(array, index)), Some(Self::TaskWithId(run.job_id))],
+            None => [Some(Self::Job(run.job_id)), None],
+        }
+    }
+
+    /// Where the rows that could be the same run are filed.
+    fn akin(job_id: i64, task: Option<(i64, i64)>) -> [Self; 2] {
+        task.map_or([Self::Job(job_id), Self::TaskWithId(job_id)], |(array, index)| {
+            [Self::Task(array, index), Self::Job(job_id)]
+        })
+    }
+}
 
 /// Runs on their way into the store, each once.
 #[derive(Default)]
 pub struct Chunk {
     /// A run is taken out once the store is known to hold it.
     runs: Vec<Option<Run>>,
-    /// The newest run of each job id, and for each run the one before it with that id.
-    newest: HashMap<i64, u32>,
-    previous: Vec<Option<u32>>,
+    /// The newest link under each key.
+    newest: HashMap<Key, u32>,
+    /// A run, and the link before it under the same key.
+    links: Vec<(u32, Option<u32>)>,
 }
 
 impl Chunk {
@@ -26,34 +56,54 @@ impl Chunk {
     }
 
     pub fn push(&mut self, run: Run) {
-        if let Some(index) = self.position(&run) {
-            self.runs[index] = self.runs[index].take().map(|earlier| run.merged_with(&earlier));
-        } else {
-            self.previous.push(self.newest.insert(run.job_id, self.runs.len() as u32));
-            self.runs.push(Some(run));
+        match self.position(&run, |other| other.is_same(&run)) {
+            Some(index) => {
+                let Some(earlier) = self.runs[index].take() else { return };
+                let merged = run.merged_with(&earlier);
+                if Key::of(&merged) != Key::of(&earlier) {
+                    self.link(&merged, index);
+                }
+                self.runs[index] = Some(merged);
+            }
+            None => {
+                self.link(&run, self.runs.len());
+                self.runs.push(Some(run));
+            }
         }
     }
 
-    fn with_id(&self, job_id: i64) -> impl Iterator<Item = (usize, &Run)> {
-        std::iter::successors(self.newest.get(&job_id).copied(), |&index| self.previous[index as usize])
-            .filter_map(|index| Some((index as usize, self.runs[index as usize].as_ref()?)))
+    fn link(&mut self, run: &Run, index: usize) {
+        for key in Key::of(run).into_iter().flatten() {
+            self.links.push((index as u32, self.newest.insert(key, self.links.len() as u32)));
+        }
     }
 
-    fn position(&self, run: &Run) -> Option<usize> {
-        self.with_id(run.job_id).find(|(_, other)| other.is_same(run)).map(|(index, _)| index)
+    fn akin(&self, job_id: i64, task: Option<(i64, i64)>) -> impl Iterator<Item = (usize, &Run)> {
+        let chain = |key| std::iter::successors(self.newest.get(&key).copied(), |&link| self.links[link as usize].1);
+        let indexes =
+            Key::akin(job_id, task).into_iter().flat_map(chain).map(|link| self.links[link as usize].0 as usize);
+        indexes.filter_map(|index| Some((index, self.runs[index].as_ref()?)))
     }
 
-    fn may_hold(&self, job_id: i64, submit: Option<Time>) -> bool {
-        self.with_id(job_id)
-            .any(|(_, run)| submit.zip(run.submit).is_none_or(|(a, b)| a == b) || run.is_keyed_by_start())
+    fn position(&self, run: &Run, is_meant: impl Fn(&Run) -> bool) -> Option<usize> {
+        self.akin(run.job_id, run.task()).find(|(_, other)| is_meant(other)).map(|(index, _)| index)
+    }
+
+    fn may_hold(&self, keys: &Keys, row: usize) -> bool {
+        let task = keys.array_job_id.get(row).zip(keys.array_task_id.get(row));
+        self.akin(keys.job_id.get(row).unwrap_or_default(), task).any(|(_, run)| {
+            keys.submit.get(row).zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED)
+                || run.is_keyed_by_start()
+        })
     }
 
     /// Stores the chunk and empties it. With `is_old`, stored rows win where neither got further.
     pub fn flush(&mut self, transaction: &mut Transaction, cluster: &str, is_old: bool) -> Result<()> {
         let ranges = Run::ranges(&self.runs.iter().flatten().collect::<Vec<_>>());
+        let submits = ranges.submits.map(|(first, last)| (first - REPEATED, last + REPEATED));
         let by_start = ranges.unsubmitted || self.runs.iter().flatten().any(Run::is_keyed_by_start);
         for entry in transaction.files(Table::Jobs, cluster) {
-            let submits_meet = by_start || entry.ranges.unsubmitted || overlap(entry.ranges.submits, ranges.submits);
+            let submits_meet = by_start || entry.ranges.unsubmitted || overlap(entry.ranges.submits, submits);
             if submits_meet && overlap(entry.ranges.job_ids, ranges.job_ids) {
                 self.reconcile(transaction, &entry, is_old)?;
             }
@@ -61,19 +111,26 @@ impl Chunk {
         transaction.add(cluster, self.runs.iter().flatten())?;
         self.runs.clear();
         self.newest.clear();
-        self.previous.clear();
+        self.links.clear();
         Ok(())
     }
 
     /// Drops from the chunk what the file holds already, and from the file what the chunk changes.
     fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
-        let candidates: Vec<bool> =
-            Keys::read(&file)?.iter().map(|(job_id, submit)| self.may_hold(job_id, submit)).collect();
+        let keys = Keys::read(&file)?;
+        let candidates: Vec<bool> = (0..keys.rows).map(|row| self.may_hold(&keys, row)).collect();
+        if !candidates.contains(&true) {
+            return Ok(());
+        }
+        let zone = transaction.manifest.clusters.get(&entry.cluster).map_or(Tz::UTC, |state| state.zone);
         let places = candidates.iter().enumerate().filter(|(_, candidate)| **candidate).map(|(place, _)| place);
         let mut kept = vec![true; candidates.len()];
         for (place, stored) in places.zip(file.chosen_rows::<Run>(candidates.clone())?) {
-            let Some(index) = self.position(&stored) else { continue };
+            let same = self.position(&stored, |run| run.is_same(&stored));
+            let Some(index) = same.or_else(|| self.position(&stored, |run| reads_the_same(run, &stored, zone))) else {
+                continue;
+            };
             let Some(incoming) = self.runs[index].take() else { continue };
             let merged = if is_old { stored.clone().merged_with(&incoming) } else { incoming.merged_with(&stored) };
             if merged != stored {
@@ -86,6 +143,15 @@ impl Chunk {
         }
         Ok(())
     }
+}
+
+/// sacct's text cannot tell in which pass of autumn's repeated hour a job was submitted, where other sources can.
+fn reads_the_same(a: &Run, b: &Run, zone: Tz) -> bool {
+    let wall_clock = |run: &Run| run.submit.map(|submit| submit.local(zone).naive_local());
+    (a.source == Source::Sacct || b.source == Source::Sacct)
+        && a.is_same_job(b)
+        && a.submit.is_some()
+        && wall_clock(a) == wall_clock(b)
 }
 
 fn overlap<T: Ord>(a: Option<(T, T)>, b: Option<(T, T)>) -> bool {

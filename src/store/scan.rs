@@ -74,13 +74,14 @@ impl Columns<'_> {
 }
 
 macro_rules! block {
-    ($(#[$doc:meta])* $name:ident: numbers $($number:ident)*, times $($time:ident)*, texts $($text:ident)*) => {
+    ($(#[$doc:meta])* $name:ident: numbers $($number:ident)*, times $($time:ident)*, texts $($text:ident)* $(, and $more:ident: $kind:ty)?) => {
         $(#[$doc])*
         pub struct $name {
             pub rows: usize,
             $(pub $number: Numbers,)*
             $(pub $time: Times,)*
             $(pub $text: Coded,)*
+            $(pub $more: Option<$kind>,)?
         }
 
         impl $name {
@@ -92,6 +93,7 @@ macro_rules! block {
                     $($number: Numbers(columns.primitive(stringify!($number))?),)*
                     $($time: Times(columns.primitive(stringify!($time))?),)*
                     $($text: columns.coded(stringify!($text))?,)*
+                    $($more: None,)?
                 })
             }
         }
@@ -101,23 +103,22 @@ macro_rules! block {
 block! {
     /// The columns of one file that usage is calculated from.
     Block: numbers job_id array_job_id assoc_id suspended_seconds, times submit start end,
-    texts account user partition qos tres_alloc suspensions
+    texts account user partition qos tres_alloc suspensions, and pbs: PbsColumns
+}
+
+block! {
+    /// Those that only a PBS cluster needs.
+    PbsColumns: numbers, times, texts group tres_used
 }
 
 block! {
     /// What finds a run in a file.
-    Keys: numbers job_id, times submit, texts
+    Keys: numbers job_id array_job_id array_task_id, times submit, texts
 }
 
 block! {
     /// The ids under which a run is known.
     Ids: numbers job_id array_job_id het_job_id, times, texts
-}
-
-impl Keys {
-    pub fn iter(&self) -> impl Iterator<Item = (i64, Option<Time>)> {
-        (0..self.rows).map(|row| (self.job_id.get(row).unwrap_or_default(), self.submit.get(row)))
-    }
 }
 
 impl Store {
@@ -130,7 +131,11 @@ impl Store {
         begin: impl Fn() -> A + Sync,
         step: impl Fn(&mut A, &Block) + Sync,
     ) -> Result<Vec<A>> {
-        self.fold_files(cluster, window, begin, |total, file| Block::read(file).map(|block| step(total, &block)))
+        let is_pbs = self.state(cluster)?.settings.last().value.pbs.is_some();
+        self.fold_files(cluster, window, begin, |total, file| {
+            let pbs = is_pbs.then(|| PbsColumns::read(file)).transpose()?;
+            Block::read(file).map(|block| step(total, &Block { pbs, ..block }))
+        })
     }
 
     /// As `fold_blocks`, but slower and for any columns: each run has only the fields in `columns` filled.

@@ -10,6 +10,7 @@ mod docs;
 mod dump;
 mod explain;
 mod guarantees;
+mod imports;
 mod nightly;
 mod plan;
 mod policy;

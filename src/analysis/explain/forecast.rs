@@ -37,11 +37,11 @@ impl Pace {
         }
     }
 
-    pub fn add(&mut self, run: &Held, node: NodeId) {
+    pub fn add(&mut self, run: &Held, node: NodeId, rate: f64) {
         let span = run.span.clip(self.window);
         if span.seconds() > 0 {
             let seconds = self.clock.charge_with(run.kind.usage_factors, span, self.window.to).total();
-            self.charged[node] += seconds * run.kind.rate.per_second;
+            self.charged[node] += seconds * rate;
         }
     }
 

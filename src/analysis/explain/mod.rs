@@ -44,7 +44,7 @@ impl Basis {
     fn of(formula: &Formula) -> Self {
         match formula {
             Formula::Slurm | Formula::FairTree => Self::Rank,
-            Formula::Classic | Formula::DepthOblivious => Self::Delivered,
+            Formula::Classic | Formula::DepthOblivious | Formula::Pbs => Self::Delivered,
             Formula::Capacity | Formula::CapacityToDate => Self::Capacity,
             Formula::Budget | Formula::BudgetExp => Self::Budget,
             Formula::Site(_) => Self::Site,
@@ -133,7 +133,7 @@ impl<'a> Survey<'a> {
         let (schedule, no_pace) = (Schedule::of_raw_usage(&data.cluster, at), Pace::new(data, at));
         let begin = || (no_pace.clone(), Candidates::new(wanted.len()));
         let step = |(pace, candidates): &mut (Pace, Candidates), run: &Held, node: NodeId| {
-            pace.add(run, node);
+            pace.add(run, node, schedule.rate(run));
             if wanted[node] {
                 candidates.add(run, node, schedule.left_of(run, node), at);
             }
@@ -148,7 +148,9 @@ impl<'a> Survey<'a> {
             standings: snapshot.standings(&formula)?,
             configured: (formula != configured).then(|| snapshot.standings(&configured)).transpose()?,
             in_force: exported::in_force(&snapshot)?,
-            is_weighted: has_weights || timeline.doubts.stored_rate > 0,
+            is_weighted: has_weights
+                || settings.pbs.as_ref().is_some_and(|pbs| !pbs.counts_cpu_time())
+                || timeline.doubts.stored_rate > 0,
             budgets: timeline
                 .budgets
                 .as_ref()

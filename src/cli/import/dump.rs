@@ -7,6 +7,7 @@ use crate::cli::Context;
 use crate::cli::ingest::{Ingest, IngestArgs, Written};
 use crate::model::error::Result;
 use crate::source::input::Input;
+use crate::source::kind::Kind;
 use crate::source::slurmdb::dump::Dump;
 use crate::source::slurmdb::{self, Request};
 use crate::store::lock::Lock;
@@ -25,7 +26,7 @@ pub struct ImportDump {
 
 impl ImportDump {
     pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
-        import(context, &Ingest::new(context, &self.ingest, lock)?, lock, Input::open(&self.file)?)
+        import(context, &Ingest::new(context, &self.ingest, lock)?, lock, Kind::Dump.open(&self.file)?)
     }
 }
 

@@ -1,16 +1,26 @@
 //! `sfair import`: one file for each kind of input.
 
 pub mod dump;
+mod pbs;
+mod sacct;
+mod sacctmgr;
+mod swf;
+mod text;
 
 use clap::{Args, Subcommand};
 
-use super::ingest;
-use super::{Context, Outcome};
+use super::{Context, Outcome, ingest, terminal};
 use crate::model::error::Result;
+use crate::source::sacct::BEST_COMMAND;
 use crate::store::lock::Lock;
 
 /// Read files into the store, with no database server
 #[derive(Args)]
+#[command(after_help = "Examples:
+  sfair import dump slurm_acct_db.sql.gz --slurm-conf slurm.conf
+  sfair import sacct jobs.psv --slurm-conf slurm.conf && sfair import sacctmgr tree.cfg qos.psv
+  sfair import pbs /var/spool/pbs/server_priv/accounting
+  sfair import swf trace.swf.gz")]
 pub struct Import {
     #[command(subcommand)]
     kind: Kind,
@@ -19,13 +29,24 @@ pub struct Import {
 #[derive(Subcommand)]
 enum Kind {
     Dump(dump::ImportDump),
+    Sacct(sacct::ImportSacct),
+    Sacctmgr(sacctmgr::ImportSacctmgr),
+    Pbs(pbs::ImportPbs),
+    Swf(swf::ImportSwf),
 }
 
 impl Import {
     pub fn run(self, context: &Context) -> Result<Outcome> {
+        if matches!(&self.kind, Kind::Sacct(command) if command.best_command) {
+            return terminal::print_text(BEST_COMMAND).map(|()| Outcome::Done);
+        }
         let lock = Lock::acquire(&context.store_path)?;
         let written = match self.kind {
             Kind::Dump(command) => command.run(context, &lock)?,
+            Kind::Sacct(command) => command.run(context, &lock)?,
+            Kind::Sacctmgr(command) => command.run(context, &lock)?,
+            Kind::Pbs(command) => command.run(context, &lock)?,
+            Kind::Swf(command) => command.run(context, &lock)?,
         };
         ingest::report(context, &[written])
     }

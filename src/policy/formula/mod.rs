@@ -3,13 +3,14 @@
 pub mod budget;
 pub mod classic;
 pub mod fair_tree;
+pub mod pbs;
 
 use crate::model::settings::Settings;
 use crate::model::tree::{NodeId, Tree};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Formula {
-    /// Whichever of the next three the cluster is configured to use.
+    /// Whichever of the next three the cluster is configured to use, or `Pbs`.
     Slurm,
     FairTree,
     Classic,
@@ -18,6 +19,7 @@ pub enum Formula {
     CapacityToDate,
     Budget,
     BudgetExp,
+    Pbs,
     Site(Site),
 }
 
@@ -34,7 +36,7 @@ pub struct Site {
 }
 
 impl Formula {
-    pub const BUILT_IN: [Self; 8] = [
+    pub const BUILT_IN: [Self; 9] = [
         Self::Slurm,
         Self::FairTree,
         Self::Classic,
@@ -43,6 +45,7 @@ impl Formula {
         Self::CapacityToDate,
         Self::Budget,
         Self::BudgetExp,
+        Self::Pbs,
     ];
 
     pub fn name(&self) -> &str {
@@ -55,6 +58,7 @@ impl Formula {
             Self::CapacityToDate => "capacity-to-date",
             Self::Budget => "budget",
             Self::BudgetExp => "budget-exp",
+            Self::Pbs => "pbs",
             Self::Site(site) => &site.name,
         }
     }
@@ -63,9 +67,11 @@ impl Formula {
         Self::BUILT_IN.into_iter().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()))
     }
 
-    /// The formula that slurmctld uses under `settings`.
+    /// The formula that the scheduler uses under `settings`.
     pub fn configured(settings: &Settings) -> Self {
-        if settings.has_flag("DEPTH_OBLIVIOUS") {
+        if settings.pbs.is_some() {
+            Self::Pbs
+        } else if settings.has_flag("DEPTH_OBLIVIOUS") {
             Self::DepthOblivious
         } else if settings.has_flag("NO_FAIR_TREE") {
             Self::Classic

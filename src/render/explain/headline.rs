@@ -37,7 +37,8 @@ pub(super) fn factor(words: &Words) -> String {
             format!("{your} fairshare {is} {factor:.6}: {} of {everyone} in the ranking of users.", place(own))
         }
         (Some(factor), _) if is_low_despite_budget(words) => format!(
-            "{your} fairshare {is} {factor:.6} because Slurm compares you with everyone's {}, not with your budget.",
+            "{your} fairshare {is} {factor:.6} because {} compares you with everyone's {}, not with your budget.",
+            words.settings.scheduler(),
             words.usage()
         ),
         (Some(factor), _) if survey.basis.weighs_shares() => format!(
@@ -97,6 +98,11 @@ pub(super) fn effect(words: &Words) -> String {
     let weight = settings.priority_weights.get("fairshare");
     match weight {
         _ if settings.assumed => "A low fairshare never blocks a job: it only puts it later in the queue.".into(),
+        Some(_) if settings.pbs.is_some() => {
+            "Fairshare orders the queue, after any job_sort_formula; by default, a job with no shares does not run."
+                .into()
+        }
+        None if settings.pbs.is_some() => "fair_share is off here, so it has no effect.".into(),
         _ if settings.basic_priority => "Jobs here run first come, first served, so fairshare has no effect.".into(),
         None if others.is_empty() => "Fairshare has no weight in job priority here, so it has no effect.".into(),
         None => format!(

@@ -148,7 +148,7 @@ impl Charged<'_> {
         let (from, length) =
             (bill.span.from.spoken(self.survey.snapshot.cluster.zone), duration(bill.span.seconds() as f64));
         let held = format!("{it} held its resources in partition {} for {length} from {from}.", bill.run.partition);
-        let suspended = (bill.suspended_seconds > 0.0).then(|| {
+        let suspended = (bill.suspended_seconds > 0.0 && self.settings(bill).pbs.is_none()).then(|| {
             format!(
                 "It was suspended for {} of that, which Slurm charges all the same.",
                 duration(bill.suspended_seconds)
@@ -180,6 +180,9 @@ impl Charged<'_> {
     fn product(&self, bill: &Bill) -> String {
         let (rate, settings) = (short(bill.rate.per_second, 2), self.settings(bill));
         let priced = match self.terms(bill).is_empty() {
+            _ if let Some(pbs) = &settings.pbs => {
+                format!("PBS charges {}, which for this run averages a rate of {rate}.", pbs.usage)
+            }
             _ if bill.rate.is_stored => {
                 format!("Its rate is the billing of {rate} that Slurm stored, which the known weights do not give.")
             }

@@ -8,6 +8,7 @@ use crate::analysis::explain::Basis;
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
 use crate::model::tree::Tree;
+use crate::policy::formula::Formula;
 use crate::render::exported;
 use crate::render::number::grouped;
 use crate::render::prose::{grid, wrap};
@@ -22,11 +23,26 @@ pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
     }
     if words.survey.basis.weighs_shares() {
         blocks.extend([wrap(&parting(words, versus)), grid(table(words, versus)), wrap(&reason(words, versus))]);
+        if words.survey.formula == Formula::Pbs {
+            blocks.push(wrap(&pbs_order(words, versus)));
+        }
     } else {
         let ancestor = words.name(versus.ancestor);
         blocks.push(wrap(&format!("You part within {ancestor}, but this formula rates each account by itself.")));
     }
     blocks
+}
+
+/// Without a `job_sort_formula`, PBS does not use the factor at all.
+fn pbs_order(words: &Words, versus: &Versus) -> String {
+    let first = match versus.leader {
+        Some(0) => "puts you first".into(),
+        Some(_) => format!("puts {} first", other(words, versus)),
+        None => "leaves it to the levels below, if there are any".into(),
+    };
+    format!(
+        "PBS's own order uses the factor only in a job_sort_formula. Otherwise it looks at this level alone, which {first}."
+    )
 }
 
 /// The other user's name, with the account if it is the asker's name too.

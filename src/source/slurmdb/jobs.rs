@@ -169,7 +169,7 @@ fn state_name(state: u64) -> Text {
 }
 
 /// The id as `sacct` shows it.
-fn label(run: &Run, task_mask: &[u8]) -> Text {
+pub fn label(run: &Run, task_mask: &[u8]) -> Text {
     match (run.array_job_id, run.array_task_id, run.het_job_id.zip(run.het_offset)) {
         (Some(array), Some(task), _) => format_compact!("{array}_{task}"),
         (Some(array), None, _) if !task_mask.is_empty() => format_compact!("{array}_[{}]", task_ranges(task_mask)),

@@ -4,7 +4,7 @@ mod catalogue;
 mod changes;
 pub mod dump;
 mod incremental;
-mod jobs;
+pub(super) mod jobs;
 mod query;
 mod rollups;
 pub mod server;

@@ -1,0 +1,84 @@
+//! Tells what kind of file something is from its first lines, so that a wrong one is pointed the right way.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+
+use super::input::Input;
+use crate::model::error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Dump,
+    Sacct,
+    Sacctmgr,
+    Pbs,
+    Swf,
+    SlurmConf,
+    ResourceGroup,
+    SchedConfig,
+    Sshare,
+    Sreport,
+    Archive,
+}
+
+/// What a line of each kind looks like. The first line that looks like any decides.
+const SIGNS: [(Kind, &str); 15] = [
+    (Kind::Archive, r"^(PK\x03\x04|BZh\d1AY|\u{fffd}7zXZ|\(\u{fffd}/\u{fffd})|^.{257}ustar"),
+    (Kind::Dump, r"^(-- (MySQL|MariaDB) dump|/\*M?!\d|(CREATE|DROP) TABLE |INSERT INTO )"),
+    (Kind::Pbs, r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];"),
+    (Kind::Swf, r"^; *(Version|Computer|UnixStartTime|MaxJobs):|^ *\d+([ \t]+-?[\d.]+){17}[ \t]*$"),
+    (Kind::Sacctmgr, r"^(Cluster|Parent|Account|User|QOS) - "),
+    (Kind::Sshare, r"(^|[| ])(RawShares|NormShares|RawUsage|EffectvUsage)([| ]|$)"),
+    (Kind::Sreport, r"^Cluster(/Account/User)? Utilization |\|Login\|Proper Name\||\|Allocated\|Down\|"),
+    (Kind::Sacct, r#"^([^ =#]*[^A-Za-z0-9 =#])?JobID(Raw)?([^A-Za-z0-9]|$)|^JobID +[A-Z]"#),
+    (Kind::Sacct, r#"^ *\{ *("(jobs|meta)"|$)"#),
+    (Kind::Sacctmgr, r"(^|\|)(Share|UsageFactor|Par Name|ParentName|GrpTRES|GraceTime)(\||$)"),
+    (Kind::Sacct, r"^\d[^| ]*\|.*\|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\|"),
+    (Kind::SlurmConf, r"^((?i-u)ClusterName|SlurmctldHost|ControlMachine|PartitionName|Priority[a-z]+) *="),
+    (Kind::SlurmConf, r"^Configuration data as of "),
+    (Kind::SchedConfig, r"^(round_robin|by_queue|strict_ordering|fair_share|fairshare_[a-z_]+|unknown_shares)[ \t]*:"),
+    (Kind::ResourceGroup, r"^[^#* \t]+[ \t]+\d+[ \t]+root[ \t]+\d+[ \t]*$"),
+];
+
+impl Kind {
+    pub fn of(head: &str) -> Option<Self> {
+        static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+            RegexSet::new(SIGNS.map(|(_, sign)| sign.replace(r"[\d.]", "[0-9.]").replace(r"\d", "[0-9]")))
+                .expect("valid patterns")
+        });
+        head.lines().find_map(|line| Some(SIGNS[PATTERNS.matches(line).iter().next()?].0))
+    }
+
+    /// What it is called, and how it is read, with `{}` for the file.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dump => ("an SQL dump", "run: sfair import dump {}"),
+            Self::Sacct => ("sacct output", "run: sfair import sacct {}"),
+            Self::Sacctmgr => ("sacctmgr output", "run: sfair import sacctmgr {}"),
+            Self::Pbs => ("a PBS accounting log", "run: sfair import pbs {}"),
+            Self::Swf => ("an SWF trace", "run: sfair import swf {}"),
+            Self::SlurmConf => ("Slurm's configuration", "give it to `sfair pull` or any import as --slurm-conf {}"),
+            Self::ResourceGroup => ("a PBS resource_group", "run: sfair import pbs --resource-group {}"),
+            Self::SchedConfig => ("a PBS sched_config", "run: sfair import pbs --sched-config {}"),
+            Self::Sshare => ("sshare output", "no import reads it; run: sfair audit --sshare {}"),
+            Self::Sreport => ("sreport output", "no import reads it; run: sfair reconcile --sreport {}"),
+            Self::Archive => ("an archive or a workbook", "unpack it, or save it as text; only gzip is read as it is"),
+        }
+    }
+
+    /// Opens a file that should be of this kind, unless it is plainly of another.
+    pub fn open(self, path: &Path) -> Result<Input> {
+        let mut input = Input::open(path)?;
+        match Self::of(&input.head()?) {
+            Some(found) if found != self => {
+                let (name, advice) = found.words();
+                let file = shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default();
+                Err(Error::new(format!("{} is {name}, not {}", input.name, self.words().0))
+                    .hint(advice.replace("{}", &file)))
+            }
+            _ => Ok(input),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads what `sacct` prints with `-P`, `-p` or `--json`.
+
+mod align;
+mod clock;
+mod fields;
+mod job;
+mod json;
+mod layout;
+mod row;
+mod text;
+mod values;
+
+use chrono_tz::Tz;
+use compact_str::format_compact;
+
+use self::fields::Column;
+pub use self::layout::columns;
+use super::input::Input;
+use super::outlet::Outlet;
+use crate::model::Text;
+use crate::model::error::Result;
+use crate::model::run::Allocation;
+use crate::model::tres::Tres;
+
+/// The command that gives the best input: every run of every job, with exact times and sizes, and free text last.
+pub const BEST_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 \
+    --noconvert --starttime 2000-01-01 --endtime now --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
+    AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,ExitCode,Reason,Priority,Flags,NNodes,NCPUS,\
+    ReqCPUS,ReqTRES,AllocTRES,Reservation,NodeList,JobName";
+
+/// The zone of the local times of the cluster that a row names, or of the default one if it names none.
+pub type Zones<'a> = dyn Fn(&str) -> Result<Tz> + 'a;
+
+pub struct Options<'a> {
+    /// Those of a file without a header.
+    pub columns: &'a [Column],
+    pub delimiter: Option<&'a str>,
+    pub zones: &'a Zones<'a>,
+}
+
+pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<()> {
+    let head = input.head()?;
+    let is_json = head.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
+    if is_json { json::read(input, outlet) } else { text::read(input, options, outlet) }
+}
+
+fn advice() -> String {
+    format!("make the file with: {BEST_COMMAND}")
+}
+
+/// An allocation, and the energy beside it: that is a total for the run, where the rest is held throughout.
+fn allocation_of(mut tres: Tres) -> (Allocation, Text) {
+    let used = tres.0.remove("energy").map(|joules| format_compact!("energy={joules}")).unwrap_or_default();
+    (Allocation::new(&tres), used)
+}

@@ -1,0 +1,266 @@
+//! Turns the fields of one row of sacct's text into a run.
+
+use std::ops::Range;
+
+use compact_str::ToCompactString;
+use foldhash::HashMap;
+
+use super::clock::{self, Clock, Readings, Stamp};
+use super::fields::Field::{self, *};
+use super::fields::KEPT;
+use super::values::{self, JobId, Part};
+use super::{Zones, allocation_of};
+use crate::model::Text;
+use crate::model::error::{Error, Result};
+use crate::model::run::{Allocation, Run, Source};
+use crate::model::time::MINUTE;
+use crate::model::tres::{self, Tres};
+use crate::source::amounts;
+use crate::source::lines::{Tally, not_a};
+
+/// Measured energy makes nearly every TRES string distinct, so the cache of them needs a bound.
+const MOST_CACHED: usize = 20_000;
+/// The states of a job that has not ended.
+const UNDER_WAY: [&str; 8] =
+    ["", "PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STAGE_OUT", "STOPPED"];
+
+/// The column of each kept field.
+pub type Places = [Option<usize>; KEPT.len()];
+
+pub struct Row<'a> {
+    pub places: &'a Places,
+    pub text: &'a str,
+    pub fields: &'a [Range<usize>],
+}
+
+impl Row<'_> {
+    fn has(&self, field: Field) -> bool {
+        self.places[field as usize].is_some()
+    }
+
+    #[inline]
+    pub fn get(&self, field: Field) -> &str {
+        self.places[field as usize].map_or("", |place| self.text[self.fields[place].clone()].trim_ascii())
+    }
+
+    #[inline]
+    fn read<'r, T>(&'r self, field: Field, kind: &str, read: impl FnOnce(&'r str) -> Option<T>) -> Result<T> {
+        let text = self.get(field);
+        read(text).ok_or_else(|| not_a(kind, &format!("{field:?}"), text))
+    }
+
+    fn count(&self, field: Field) -> Result<Option<i64>> {
+        if self.has(field) { self.read(field, "a number", values::count) } else { Ok(None) }
+    }
+
+    fn duration(&self, field: Field) -> Result<Option<i64>> {
+        if self.has(field) { self.read(field, "a duration", values::duration) } else { Ok(None) }
+    }
+
+    fn id(&self, field: Field) -> Result<Option<JobId>> {
+        self.has(field).then(|| self.read(field, "a job id", JobId::read)).transpose()
+    }
+
+    fn time(&self, field: Field, clock: &mut Clock) -> Result<Option<Readings>> {
+        let stamp = self.read(field, "a time such as 2026-03-03T12:00:00", Stamp::read)?;
+        let skipped = |zone| {
+            Error::new(format!("{field:?} is {}, which the clocks skip in {zone}", self.get(field)))
+                .hint("give --timezone the zone in which sacct ran")
+        };
+        match stamp {
+            Stamp::Unset => Ok(None),
+            Stamp::Exact(time) => Ok(Some([time; 2])),
+            Stamp::Local(local) => clock.readings(local).map(Some).ok_or_else(|| skipped(clock.zone)),
+        }
+    }
+
+    fn elapsed(&self) -> Result<Option<i64>> {
+        Ok(self.count(ElapsedRaw)?.or(self.duration(Elapsed)?))
+    }
+}
+
+pub struct Decoder<'a> {
+    zones: &'a Zones<'a>,
+    clocks: Vec<(Text, Clock)>,
+    /// Each TRES string as an allocation, and the energy that Slurm keeps in it.
+    allocations: HashMap<String, (Allocation, Text)>,
+    unsure_hour: Tally,
+    unended: Tally,
+    other_length: Tally,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(zones: &'a Zones<'a>) -> Self {
+        let [unsure_hour, unended, other_length] = Default::default();
+        Self { zones, clocks: Vec::new(), allocations: HashMap::default(), unsure_hour, unended, other_length }
+    }
+
+    /// `None` for a step, which only repeats resources of its job.
+    pub fn decode(&mut self, row: &Row) -> Result<Option<Run>> {
+        let (shown, raw) = (row.id(JobID)?, row.id(JobIDRaw)?);
+        let Some(id) = shown.or(raw).filter(|id| id.part != Part::Step) else { return Ok(None) };
+        let limit = row.count(TimelimitRaw)?.map(|minutes| minutes.saturating_mul(MINUTE));
+        let mut run = Run {
+            job_id: raw.map_or(id.number, |raw| raw.number),
+            job_label: if shown.is_some() { row.get(JobID).into() } else { id.number.to_compact_string() },
+            account: row.get(Account).into(),
+            user: row.get(User).into(),
+            group: row.get(Group).into(),
+            partition: row.get(Partition).into(),
+            qos: row.get(QOS).into(),
+            state: row.read(State, "a job's state", values::state)?.into(),
+            job_name: row.get(JobName).into(),
+            cpus_req: row.count(ReqCPUS)?,
+            time_limit_seconds: limit.or(row.duration(Timelimit)?),
+            suspended_seconds: row.duration(Suspended)?,
+            assoc_id: row.count(AssocID)?,
+            reservation: row.get(Reservation).into(),
+            reason: Some(row.get(Reason)).filter(|reason| *reason != "None").unwrap_or_default().into(),
+            priority: row.count(Priority)?,
+            wckey: row.get(WCKey).into(),
+            uid: row.count(UID)?,
+            gid: row.count(GID)?,
+            node_list: Some(row.get(NodeList)).filter(|nodes| *nodes != "None assigned").unwrap_or_default().into(),
+            source: Source::Sacct,
+            ..Run::default()
+        };
+        run.state.make_ascii_uppercase();
+        match id.part {
+            Part::Task(task) => (run.array_job_id, run.array_task_id) = (Some(id.number), Some(task)),
+            Part::Tasks => run.array_job_id = Some(id.number),
+            Part::Component(offset) => {
+                (run.het_job_id, run.het_offset) = (Some(id.number), Some(offset));
+                // Components are numbered in a row.
+                run.job_id += if raw.is_none() { offset } else { 0 };
+            }
+            Part::Whole | Part::Step => {}
+        }
+        self.set_times(row, &mut run)?;
+        self.set_resources(row, &mut run)?;
+        if let Some((code, signal)) = run.end.and(row.get(ExitCode).split_once(':')) {
+            (run.exit_code, run.exit_signal) = (amounts::whole(code), amounts::whole(signal));
+        }
+        run.backfilled = run.start.filter(|_| row.has(Flags)).map(|_| row.get(Flags).contains("SchedBackfill"));
+        Ok(Some(run))
+    }
+
+    fn set_times(&mut self, row: &Row, run: &mut Run) -> Result<()> {
+        let cluster = row.get(Cluster);
+        let known = self.clocks.iter().position(|(name, _)| name == cluster);
+        if known.is_none() {
+            self.clocks.insert(0, (cluster.into(), Clock::new((self.zones)(cluster)?)));
+        }
+        let clock = &mut self.clocks[known.unwrap_or(0)].1;
+        run.submit = row.time(Submit, clock)?.map(|[first, _]| first);
+        run.eligible = row.time(Eligible, clock)?.map(|[first, _]| first);
+        let (mut start, mut end) = (row.time(Start, clock)?, row.time(End, clock)?);
+        let took = row.elapsed()?.map(|elapsed| elapsed.saturating_add(run.suspended_seconds.unwrap_or(0)));
+        let shift = |times: Option<Readings>, sign: i64| {
+            let took = took.filter(|&took| took < amounts::NO_VALUE)?;
+            Some(times?.map(|time| time + sign * took)).filter(|[first, _]| first.0 > 0)
+        };
+        let is_over = !UNDER_WAY.contains(&run.state.as_str());
+        if !row.has(Start) {
+            start = shift(end, -1).filter(|_| took > Some(0));
+        } else if !row.has(End) && (is_over || run.state.is_empty()) {
+            end = shift(start, 1).or(run.submit.filter(|_| is_over).map(|submit| [submit; 2]));
+        }
+        // A waiting job's start, if it has one, is the scheduler's forecast.
+        let start = start.filter(|_| run.state != "PENDING");
+        let job = format_args!("job {}", run.job_label);
+        match (start, end) {
+            (Some(start), Some(end)) => {
+                let ([start, end], is_unsure) = clock::settle(run.submit, start, end, took).ok_or_else(|| {
+                    Error::new(format!("{job} ends before it starts"))
+                        .hint("if the clocks went back that night, give --timezone the zone in which sacct ran")
+                })?;
+                if is_unsure {
+                    self.unsure_hour.add(job);
+                } else if took.is_some_and(|took| took.abs_diff(end - start) > MINUTE as u64) {
+                    self.other_length.add(job);
+                }
+                (run.start, run.end) = (Some(start), Some(end));
+            }
+            (Some([start, _]), None) if is_over => {
+                self.unended.add(job);
+                (run.start, run.end) = (Some(start), Some(start));
+            }
+            (start, end) => {
+                let fitting = |[first, second]: Readings| if Some(first) < run.submit { second } else { first };
+                (run.start, run.end) = (start.map(fitting), end.map(fitting));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_resources(&mut self, row: &Row, run: &mut Run) -> Result<()> {
+        self.with_tres(row, ReqTRES, |request, _| run.tres_req = request.text().clone())?;
+        let cpus = row.count(AllocCPUS)?.filter(|&cpus| cpus > 0).or(row.count(NCPUS)?);
+        if !row.get(AllocTRES).is_empty() {
+            return self.with_tres(row, AllocTRES, |allocation, used| {
+                run.allocate(allocation);
+                run.tres_used = used.clone();
+            });
+        }
+        let counted = counted_tres(row, cpus, &run.tres_req)?;
+        if run.start.is_some() && run.start != run.end {
+            if counted.get(tres::CPU).is_none() {
+                return Err(Error::new(format!(
+                    "job {} ran, but the row does not say on how many CPUs",
+                    run.job_label
+                ))
+                .hint("add NCPUS to sacct's --format"));
+            }
+            run.allocate(&Allocation::new(&counted));
+        } else if run.tres_req.is_empty() {
+            run.tres_req = counted.to_compact_string();
+        }
+        Ok(())
+    }
+
+    fn with_tres(&mut self, row: &Row, field: Field, apply: impl FnOnce(&Allocation, &Text)) -> Result<()> {
+        if let Some((allocation, used)) = self.allocations.get(row.get(field)) {
+            apply(allocation, used);
+            return Ok(());
+        }
+        let (allocation, used) = allocation_of(row.read(field, "a list such as cpu=4,mem=8G", amounts::tres)?);
+        apply(&allocation, &used);
+        if self.allocations.len() >= MOST_CACHED {
+            self.allocations.clear();
+        }
+        self.allocations.insert(row.get(field).to_owned(), (allocation, used));
+        Ok(())
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let notes = [
+            self.unsure_hour.note(
+                "a run lies in the hour that autumn repeats, and nothing tells in which pass",
+                "the first is taken; SLURM_TIME_FORMAT=%s avoids this",
+            ),
+            self.unended.note("a job is over but has no End", "it counts for nothing until an import gives its end"),
+            self.other_length.note(
+                "Elapsed differs from End less Start",
+                "Start and End count; check --timezone, or add the field Suspended",
+            ),
+        ];
+        notes.into_iter().flatten()
+    }
+}
+
+/// What a row without AllocTRES says of the job's size.
+fn counted_tres(row: &Row, cpus: Option<i64>, requested: &str) -> Result<Tres> {
+    let cpu_time = row.count(CPUTimeRAW)?.or(row.duration(CPUTime)?);
+    let cpus = cpus.or(cpu_time.zip(row.elapsed()?).and_then(|(all, elapsed)| all.checked_div(elapsed)));
+    let nodes = row.count(AllocNodes)?.filter(|&nodes| nodes > 0).or(row.count(NNodes)?);
+    let memory = row.read(ReqMem, "a size such as 4G", |text| values::requested_memory(text, cpus, nodes))?;
+    let mut counted = Tres::from_stored(requested);
+    // The price and the CPUs of a request need not be those of the allocation.
+    counted.0.retain(|name, _| name != tres::BILLING && name != tres::CPU);
+    let counts = [(tres::CPU, cpus), (tres::NODE, nodes), (tres::MEM, memory)];
+    counted.0.extend(counts.into_iter().filter_map(|(name, count)| Some((name.into(), count?))));
+    for (name, count) in row.get(AllocGRES).split(',').filter_map(|entry| entry.rsplit_once(':')) {
+        counted.0.extend(amounts::count(count).map(|count| (format!("gres/{}", name.to_lowercase()).into(), count)));
+    }
+    Ok(counted)
+}

@@ -1,0 +1,112 @@
+//! Single values of sacct's text. Each reader gives `None` for text that it cannot read, and `Some(None)` for
+//! Slurm's ways of saying that there is no value.
+
+use crate::model::time::{DAY, HOUR, MINUTE};
+use crate::source::amounts::{self, NO_VALUE, whole};
+
+const NOTHING: [&str; 7] = ["Unknown", "None", "UNLIMITED", "Partition_Limit", "INVALID", "N/A", "(null)"];
+
+pub fn is_nothing(text: &str) -> bool {
+    text.is_empty() || NOTHING.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Whole,
+    /// `123_4`
+    Task(i64),
+    /// `123_[5-9%2]`: the tasks that have not been split off yet.
+    Tasks,
+    /// `123+1`
+    Component(i64),
+    /// `123.batch`
+    Step,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct JobId {
+    pub number: i64,
+    pub part: Part,
+}
+
+impl JobId {
+    pub fn read(text: &str) -> Option<Self> {
+        let (number, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let is_made_of = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_digit() || marks.contains(c));
+        let part = match rest.as_bytes() {
+            [] => Part::Whole,
+            // sacct shortens a long list with dots, or just drops its end.
+            [b'_', b'[', ..] => is_made_of(rest[2..].trim_end_matches(']'), ",-:%.").then_some(Part::Tasks)?,
+            _ if let Some((own, step)) = rest.split_once('.') => {
+                let is_step = !step.is_empty() && step.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
+                (is_step && is_made_of(own, "_+")).then_some(Part::Step)?
+            }
+            [b'_', ..] => Part::Task(whole(&rest[1..])?),
+            [b'+', ..] => Part::Component(whole(&rest[1..])?),
+            _ => return None,
+        };
+        Some(Self { number: whole(number)?, part })
+    }
+}
+
+pub fn count(text: &str) -> Option<Option<i64>> {
+    match amounts::count(text) {
+        Some(count) => Some(Some(count).filter(|count| !(NO_VALUE..=NO_VALUE + 1).contains(count))),
+        None => is_nothing(text).then_some(None),
+    }
+}
+
+/// `[days-]hours:minutes:seconds` or `minutes:seconds[.fraction]`, in seconds.
+pub fn duration(text: &str) -> Option<Option<i64>> {
+    let read = || {
+        let (mut days, mut parts, mut colons, mut digits) = (None, [0_i64; 3], 0, 0);
+        for byte in text.bytes() {
+            match byte {
+                b'0'..=b'9' if digits < 9 => {
+                    parts[colons] = parts[colons] * 10 + i64::from(byte - b'0');
+                    digits += 1;
+                }
+                b'-' if digits > 0 && colons == 0 && days.is_none() => {
+                    (days, digits) = (Some(std::mem::take(&mut parts[0])), 0);
+                }
+                b':' if digits > 0 && colons < 2 => (colons, digits) = (colons + 1, 0),
+                b'.' if text.split_once('.').and_then(|(_, fraction)| whole(fraction)).is_some() => break,
+                _ => return None,
+            }
+        }
+        match (days, colons, parts) {
+            _ if digits == 0 => None,
+            (_, 2, [hours, minutes, seconds]) => {
+                Some(days.unwrap_or(0) * DAY + hours * HOUR + minutes * MINUTE + seconds)
+            }
+            (None, 1, [minutes, seconds, _]) => Some(minutes * MINUTE + seconds),
+            _ => None,
+        }
+    };
+    read().map(Some).or_else(|| is_nothing(text).then_some(None))
+}
+
+/// The state without who cancelled the job.
+pub fn state(text: &str) -> Option<&str> {
+    let (state, by) =
+        text.split_at(text.bytes().take_while(|byte| byte.is_ascii_alphabetic() || *byte == b'_').count());
+    let is_actor = |actor: &str| !actor.is_empty() && actor.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    (by.is_empty() || by == "+" || by.strip_prefix(" by ").is_some_and(is_actor)).then_some(state)
+}
+
+/// `ReqMem` for the whole job, in MiB. Before 21.08 it ends in `c` for each CPU, or `n` for each node.
+pub fn requested_memory(text: &str, cpus: Option<i64>, nodes: Option<i64>) -> Option<Option<i64>> {
+    /// Some releases printed their per-CPU mark as part of the number.
+    const PER_CPU_MARK: i64 = 1 << 31;
+    if is_nothing(text) {
+        return Some(None);
+    }
+    let size = text.trim_end_matches(['c', 'n', '?']);
+    let (each, times) = match (amounts::mebibytes(size)?, &text[size.len()..]) {
+        (marked, "n") if (PER_CPU_MARK..2 * PER_CPU_MARK).contains(&marked) => (marked - PER_CPU_MARK, cpus),
+        (each, "c") => (each, cpus),
+        (each, "n") => (each, nodes),
+        (all, _) => (all, Some(1)),
+    };
+    Some(times.and_then(|times| times.checked_mul(each)).filter(|&mebibytes| mebibytes > 0))
+}

@@ -1,0 +1,142 @@
+//! The options of an association or a QOS, under every name that sacctmgr's files give them.
+
+use std::collections::BTreeSet;
+
+use crate::model::Text;
+use crate::model::association::{Association, Shares};
+use crate::model::error::Result;
+use crate::model::limits::Limit::{self, *};
+use crate::model::limits::{LimitValue, Limits};
+use crate::model::qos::Qos;
+use crate::model::time::{MINUTE, parse_duration};
+use crate::model::tres::{CPU, MEM, NODE};
+use crate::source::amounts::{self, NO_VALUE};
+use crate::source::lines::not_a;
+
+#[rustfmt::skip]
+const LIMITS: [(Limit, &str); 24] = [
+    (GrpJobs, "grpjobs"), (GrpJobsAccrue, "grpjobsaccrue"), (GrpSubmitJobs, "grpsubmit grpsubmitjobs"),
+    (GrpWall, "grpwall"), (GrpTRES, "grptres"), (GrpTRESMins, "grptresmins"), (GrpTRESRunMins, "grptresrunmins"),
+    (MaxJobs, "maxjobs"), (MaxJobsAccrue, "maxjobsaccrue"), (MaxJobsPerAccount, "maxjobspa maxjobsperaccount"),
+    (MaxJobsPerUser, "maxjobspu maxjobsperuser"), (MaxSubmitJobs, "maxsubmit maxsubmitjobs"),
+    (MaxSubmitJobsPerAccount, "maxsubmitpa maxsubmitjobspa maxsubmitjobsperaccount"),
+    (MaxSubmitJobsPerUser, "maxsubmitpu maxsubmitjobspu maxsubmitjobsperuser"),
+    (MaxWallDurationPerJob, "maxwall maxwalldurationperjob"), (MaxTRESPerJob, "maxtres maxtresperjob"),
+    (MaxTRESPerNode, "maxtrespernode"), (MaxTRESPerAccount, "maxtrespa maxtresperaccount"),
+    (MaxTRESPerUser, "maxtrespu maxtresperuser"), (MaxTRESMinsPerJob, "maxtresmins maxtresminsperjob"),
+    (MaxTRESRunMins, "maxtresrunmins"), (MaxTRESRunMinsPerAccount, "maxtresrunminspa maxtresrunminsperaccount"),
+    (MaxTRESRunMinsPerUser, "maxtresrunminspu maxtresrunminsperuser"), (MinTRESPerJob, "mintres mintresperjob"),
+];
+
+/// The older names for one TRES of a limit.
+#[rustfmt::skip]
+const SINGLE_TRES: [(Limit, &str, &str); 12] = [
+    (GrpTRES, CPU, "grpcpus"), (GrpTRES, NODE, "grpnodes"), (GrpTRES, MEM, "grpmem grpmemory"),
+    (GrpTRESMins, CPU, "grpcpumins"), (GrpTRESRunMins, CPU, "grpcpurunmins"), (MaxTRESPerUser, CPU, "maxcpuspu"),
+    (MaxTRESPerJob, CPU, "maxcpus maxcpusperjob"), (MaxTRESPerJob, NODE, "maxnodes maxnodesperjob"),
+    (MaxTRESMinsPerJob, CPU, "maxcpumins maxcpuminsperjob"), (MaxTRESPerUser, NODE, "maxnodespu"),
+    (MaxTRESRunMinsPerUser, CPU, "maxcpurunminspu"), (MinTRESPerJob, CPU, "mincpus"),
+];
+
+/// `Def QOS` as `defqos`.
+pub fn key(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
+}
+
+pub fn is_limit(key: &str) -> bool {
+    ["grp", "max", "min"].iter().any(|start| key.starts_with(start))
+}
+
+/// Whether children take the limit from above, so that `show assoc` prints it on their rows too.
+pub fn is_inherited(limit: Limit) -> bool {
+    limit >= MaxJobs
+}
+
+pub fn set_association(row: &mut Association, name: &str, text: &str) -> Result<()> {
+    match key(name).as_str() {
+        "share" | "shares" | "fairshare" if text.eq_ignore_ascii_case("parent") => row.shares = Shares::Parent,
+        "share" | "shares" | "fairshare" => {
+            row.shares = number(name, text)?.map(Shares::from_slurm).unwrap_or_default()
+        }
+        "id" => row.id = number(name, text)?.or(row.id),
+        "priority" => row.priority = number(name, text)?,
+        "defqos" | "defaultqos" => row.default_qos = text.into(),
+        "defacct" | "defaultaccount" => row.is_default = text.eq_ignore_ascii_case(&row.account),
+        "qos" | "qoslevel" if text.starts_with(['+', '-']) => set_list(&mut row.delta_qos, text),
+        "qos" | "qoslevel" => set_list(&mut row.qos, text),
+        key => set_limit(&mut row.limits, key, name, text)?,
+    }
+    Ok(())
+}
+
+pub fn set_qos(row: &mut Qos, name: &str, text: &str) -> Result<()> {
+    let fraction = || match text.parse::<f64>() {
+        Ok(value) if value.is_finite() => Ok(Some(value).filter(|&value| value >= 0.0)),
+        _ if text.is_empty() => Ok(None),
+        _ => Err(not_a("a number", name, text)),
+    };
+    match key(name).as_str() {
+        "id" => row.id = number(name, text)?.or(row.id),
+        "priority" => row.priority = number(name, text)?.or(Some(0)),
+        "flags" => set_list(&mut row.flags, text),
+        "usagefactor" => row.usage_factor = fraction()?.unwrap_or(1.0),
+        "usagethres" | "usagethreshold" => row.usage_threshold = fraction()?,
+        "limitfactor" => row.limit_factor = fraction()?,
+        // On a QOS, these are the older names of the limits for each user.
+        key @ ("maxjobs" | "maxsubmit" | "maxsubmitjobs") => {
+            set_limit(&mut row.limits, &format!("{key}pu"), name, text)?
+        }
+        key => set_limit(&mut row.limits, key, name, text)?,
+    }
+    Ok(())
+}
+
+/// sacctmgr sorts lists in its own way, which is no change.
+pub fn is_same_list(a: &str, b: &str) -> bool {
+    a.split(',').collect::<BTreeSet<_>>() == b.split(',').collect()
+}
+
+fn set_list(list: &mut Text, text: &str) {
+    if !is_same_list(list, text) {
+        *list = text.into();
+    }
+}
+
+fn is_unset(text: &str) -> bool {
+    ["", "-1", "unlimited", "none"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+fn number(name: &str, text: &str) -> Result<Option<i64>> {
+    match amounts::count(text) {
+        Some(number) => Ok(Some(number).filter(|number| !(NO_VALUE..=NO_VALUE + 1).contains(number))),
+        None if is_unset(text) => Ok(None),
+        None => Err(not_a("a whole number", name, text)),
+    }
+}
+
+/// Options that are no limit, such as a description, are passed over.
+fn set_limit(limits: &mut Limits, key: &str, name: &str, text: &str) -> Result<()> {
+    let is_named = |names: &str| names.split(' ').any(|known| known == key);
+    if let Some(&(limit, tres, _)) = SINGLE_TRES.iter().find(|(.., names)| is_named(names)) {
+        let mut all = limits.per_tres(limit).cloned().unwrap_or_default();
+        all.0.remove(tres);
+        if !is_unset(text) {
+            all.0.extend(amounts::tres(&format!("{tres}={text}")).ok_or_else(|| not_a("a number", name, text))?.0);
+        }
+        limits.set(limit, Some(LimitValue::PerTres(all)));
+    }
+    let Some(&(limit, _)) = LIMITS.iter().find(|(_, names)| is_named(names)) else { return Ok(()) };
+    let value = match limit {
+        _ if is_unset(text) => None,
+        GrpWall | MaxWallDurationPerJob => {
+            let seconds = parse_duration(text).map_err(|_| not_a("a duration", name, text))?;
+            Some(LimitValue::Count((seconds + MINUTE - 1) / MINUTE))
+        }
+        _ if limit.is_per_tres() => Some(LimitValue::PerTres(
+            amounts::tres(text).ok_or_else(|| not_a("a list such as cpu=4,mem=8G", name, text))?,
+        )),
+        _ => number(name, text)?.map(LimitValue::Count),
+    };
+    limits.set(limit, value);
+    Ok(())
+}
