@@ -5,6 +5,7 @@ use clap::Args;
 use super::args::{At, time_flag};
 use super::audit::policy_findings;
 use super::budget_args::BudgetArgs;
+use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
 use crate::analysis::audit;
 use crate::analysis::data::Data;
@@ -13,9 +14,9 @@ use crate::analysis::report::{self as content, Dossier};
 use crate::analysis::shares::Timeline;
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::listing::Sshare;
+use crate::render;
 use crate::render::report::{self, File, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
-use crate::render::{self};
 use crate::source::input::Input;
 use crate::source::sshare;
 
@@ -82,8 +83,14 @@ impl Report {
         previous: &Path,
     ) -> Result<Dossier<'a>> {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
-        let report =
-            content::Report::new(data, self.at.resolve(&data.cluster)?, &context.formulas(&self.formulas)?, &site)?;
+        let guarantees = GuaranteeArgs::default().resolve(context, &data.cluster.name)?;
+        let report = content::Report::new(
+            data,
+            self.at.resolve(&data.cluster)?,
+            &context.formulas(&self.formulas)?,
+            &site,
+            &guarantees,
+        )?;
         let audited = listing.map(|listing| {
             let listing = listing?;
             let at = audit::instant(data, &listing);

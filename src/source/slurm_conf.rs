@@ -98,6 +98,11 @@ fn split(name: &str, text: &str, folder: &Path, depth: usize, lines: &mut Vec<Li
             place: place.clone(),
         });
         let pairs: Line = pairs.collect();
+        if let Some(pair) = pairs.first().filter(|pair| pair.key.ends_with("name") && pair.value.contains('=')) {
+            return Err(Error::new(format!("'{}' is not a name", pair.value))
+                .at(place)
+                .hint("is a name missing, or a quote misplaced?"));
+        }
         // scontrol spreads a partition over indented lines, where slurm.conf has one.
         let continues =
             |last: &Line| last[0].key == "partitionname" && last.get(1).is_none_or(|pair| pair.key == "allowgroups");

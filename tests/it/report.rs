@@ -186,9 +186,12 @@ fn the_reports_numbers_are_those_of_the_commands() {
 }
 
 #[test]
-fn changes_are_listed_with_their_authors() {
+fn guarantees_are_shown_and_changes_listed_with_their_authors() {
     let sandbox = Recording::named("churn-22.05").imported();
+    sandbox.write("sfair.toml", "[cluster.tundra]\nguarantees = { a = 2 }");
     sandbox.run("report --out report").ok();
+    assert!(sandbox.read("report/index.html").contains("Were guarantees kept?"));
+    assert_eq!(sandbox.read("report/data/guarantees.csv"), sandbox.run("guarantees --format csv").ok().stdout);
     let expected = "time,dated,actor,account,user,partition,qos,field,before,after,cluster
 2026-06-06T09:01:30+00:00,Slurm's log,root,,,,rush,UsageFactor,2,3,tundra
 2026-06-05T09:01:30+00:00,Slurm's log,root,b2,u06,,,Status,active,deleted,tundra

@@ -17,6 +17,7 @@ use super::audit::Audit;
 use super::budgets::{self, Detail, Statement};
 use super::data::Data;
 use super::explain::Survey;
+use super::guarantees::{Shortfalls, shortfalls};
 use super::limits::{Coverage, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
 use super::shares::{Snapshot, Timeline};
@@ -24,6 +25,7 @@ use super::usage::{self, Group, Key, Question};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::finding::Finding;
+use crate::model::guarantee::Guarantee;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, Levels, Standing};
@@ -48,6 +50,8 @@ pub struct Report<'a> {
     pub changes: Vec<Change>,
     pub survey: Survey<'a>,
     pub statement: Statement,
+    /// Only where guarantees are set.
+    pub shortfalls: Option<Shortfalls>,
     pub limits: LimitState<'a>,
     /// Only where the store has slurmdbd's rollups for the window.
     pub reconciliation: Option<Reconciliation>,
@@ -81,7 +85,13 @@ impl<'a> Dossier<'a> {
 
 impl<'a> Report<'a> {
     /// Compares Slurm's formula with `wanted` or, if that is empty, with those that suit the cluster.
-    pub fn new(data: &'a Data, at: Time, wanted: &[Formula], site: &[Formula]) -> Result<Self> {
+    pub fn new(
+        data: &'a Data,
+        at: Time,
+        wanted: &[Formula],
+        site: &[Formula],
+        guarantees: &[Guarantee],
+    ) -> Result<Self> {
         let cluster = &data.cluster;
         let first = (at - DAYS_SHOWN * DAY).max(data.extent().from).min(at - 1);
         let window = Window::new(Period::Day.around(first, cluster.zone).from, at);
@@ -123,6 +133,7 @@ impl<'a> Report<'a> {
             survey: Survey::new(data, at, &Formula::Slurm)?,
             statement: budgets::statement(data, at, Detail::BurnDown)?,
             limits: LimitState::new(data, at, Coverage::Limited)?,
+            shortfalls: (!guarantees.is_empty()).then(|| shortfalls(data, guarantees, window)).transpose()?,
             reconciliation: reconciliation(data, window)?,
             notes: timeline.notes.into_iter().filter(|note| has_budgets || !note.contains("budget")).collect(),
             snapshot,

@@ -14,6 +14,7 @@ pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Result<Vec<Sectio
     sections.extend(budgets::who_runs_out(&report.statement, datasets)?);
     sections.extend(usage::against_shares(report, datasets)?);
     sections.extend(usage::utilisation(report, datasets)?);
+    sections.extend(usage::guarantees(report, datasets));
     if report.trend.formulas.len() > 1 {
         sections.extend(formulas::differences(report, datasets)?);
     }

@@ -7,13 +7,16 @@ use super::datasets::Datasets;
 use super::formulas::account_cell;
 use super::page::{Block, Section};
 use super::{hours, since};
+use crate::analysis::guarantees::Shortfalls;
 use crate::analysis::report::{Report, waiting};
 use crate::model::association::ROOT;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::model::tres::CPU;
+use crate::render::guarantees;
 use crate::render::number::{amount, percent};
+use crate::render::prose::duration;
 use crate::render::table::{Cell, Column, Style, Table};
 
 const MOST_BARS: usize = 10;
@@ -30,7 +33,7 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
                 .with(table),
         );
     }
-    sections.extend(waiting(report, datasets)?);
+    sections.extend(waiting(report, datasets)?.into_iter().chain(guarantees(report, datasets)));
     Ok(sections)
 }
 
@@ -129,6 +132,27 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
             .half()
             .with([Block::Chart(chart), datasets.keep("usage_by_day", Table::new(columns, rows))]),
     ))
+}
+
+pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
+    let found = [(report.snapshot.cluster, report.shortfalls.clone()?)];
+    let Shortfalls { rows, notes, .. } = &found[0].1;
+    let answer = match rows.iter().max_by_key(|row| row.seconds()).filter(|row| row.seconds() > 0) {
+        Some(row) => format!(
+            "No: {} waited below its guarantee for {} {}",
+            row.guarantee.account,
+            duration(row.seconds() as f64),
+            since(report)
+        ),
+        None => format!("Yes, at all times {}", since(report)),
+    };
+    datasets.keep("guarantee_episodes", guarantees::episodes(&found));
+    let notes = notes.iter().map(|note| Block::Aside(format!("Note: {note}.")));
+    Some(
+        Section::new("Were guarantees kept?", answer)
+            .with(datasets.show("guarantees", guarantees::totals(&found)))
+            .with(notes),
+    )
 }
 
 fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
