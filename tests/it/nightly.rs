@@ -137,7 +137,7 @@ fn once_a_week_the_pull_is_a_full_one() {
 }
 
 #[test]
-fn on_a_live_cluster_the_night_is_audited_against_sshare() {
+fn on_a_live_cluster_the_night_is_audited_against_sshare_and_exports() {
     let Some(mut lab) = Lab::start("churn", "2026-06-01T00:00:00") else { return };
     lab.submit("u01", "a", 2000, 60, "-n 8");
     lab.advance(3000);
@@ -145,6 +145,10 @@ fn on_a_live_cluster_the_night_is_audited_against_sshare() {
     let nightly = "sfair nightly --out out --db \"$DB\"";
     lab.run(nightly).ok();
     assert_eq!(metric(&lab.sandbox, r#"sfair_audit_mismatches{cluster="tundra"}"#), 0.0);
+    lab.sandbox.write("sfair.toml", "[export]\nnightly = ['priority']\nformula = 'capacity'\n");
+    lab.run(nightly).ok().says(&["exported priority", "sfair rollback"]);
+    assert_ne!(lab.run("sacctmgr -nP show assoc account=a user= format=priority").ok().stdout.trim(), "");
+    assert_eq!(lab.run(nightly).ok().stdout, "");
     lab.run("sacctmgr -i modify user u01 account=a set RawUsage=0; sleep 0.5").ok();
     lab.advance(300);
     lab.run(nightly).ok().says(&["NEW", "sshare", "sfair audit"]);

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use self::shelf::Shelf;
+use super::args::time_flag;
 use super::audit::live_listing;
 use super::budget_args::BudgetArgs;
 use super::pull::Pull;
 use super::report::{Report, folder_of};
-use super::{Context, Outcome, me, terminal};
+use super::{Context, Outcome, apply, me, terminal};
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Summary;
 use crate::model::error::{Context as _, Error, Result};
@@ -48,6 +49,8 @@ pub struct Nightly {
     budgets: BudgetArgs,
 }
 
+/// What `listing` gave for each cluster.
+type Listings = BTreeMap<String, Option<Result<Sshare>>>;
 /// Things that happened to each cluster tonight, each after its tag.
 type Events = BTreeMap<String, Vec<(&'static str, String)>>;
 
@@ -64,7 +67,9 @@ impl Nightly {
         let mut metrics = Metrics::default();
         let night = self.night(context, &lock, &shelf, &mut nights, &mut metrics);
 
-        nights.is_failing = night.is_err();
+        if std::mem::replace(&mut nights.is_failing, night.is_err()) && night.is_ok() {
+            terminal::print_text("The nightly job works again.")?;
+        }
         nights.last_success = if night.is_ok() { Some(context.now) } else { nights.last_success };
         let has_store = Store::open_if_present(lock.root()).is_ok_and(|store| store.is_some());
         let remembered = if has_store { nights.write(&lock) } else { Ok(()) };
@@ -80,15 +85,30 @@ impl Nightly {
         nights: &mut Nights<Summary>,
         metrics: &mut Metrics,
     ) -> Result<()> {
-        let staging = shelf.stage()?;
         let before = Store::open_if_present(lock.root())?;
         // Asked before the pull, sshare counts no job that the store will lack.
         let known = before.iter().flat_map(Store::cluster_names);
-        let mut listings: BTreeMap<String, _> = known.map(|name| (name.to_owned(), listing(name))).collect();
-        let mut events = self.pull(context, lock, before.as_ref())?;
+        let listings: Listings = known.map(|name| (name.to_owned(), listing(name))).collect();
+        let events = self.pull(context, lock, before.as_ref())?;
 
+        // A refused export fails the night, but only after the report that helps to see why.
+        let exported = apply::nightly(context, lock, &self.budgets);
+        let reported = self.report(context, listings, events, shelf, nights, metrics);
+        exported?.iter().try_for_each(|line| terminal::print_text(line)).and(reported)
+    }
+
+    fn report(
+        &self,
+        context: &Context,
+        mut listings: Listings,
+        mut events: Events,
+        shelf: &Shelf,
+        nights: &mut Nights<Summary>,
+        metrics: &mut Metrics,
+    ) -> Result<()> {
         let mut clusters = context.all_data(&context.store()?)?;
         self.budgets.apply_to_all(context, &mut clusters)?;
+        let staging = shelf.stage()?;
         let report = Report { out: staging.clone(), ..Report::default() };
         let mut dossiers = Vec::new();
         for data in &clusters {
@@ -117,7 +137,6 @@ impl Nightly {
             // Users without an account on this host are no news after the first night.
             let strangers = me::write_configured(context, data)?.filter(|_| !nights.told.contains_key(name));
             events.extend(strangers.map(|note| ("NOTE", note)));
-            events.extend(nights.is_failing.then(|| ("OK", "The nightly job works again.".to_owned())));
         }
         if context.cluster.is_none() {
             nights.thresholds.clear();
@@ -135,8 +154,7 @@ impl Nightly {
         let due = i64::from(context.config.nightly.full_every_days) * DAY - 12 * HOUR;
         for (store, name) in before.iter().flat_map(|store| store.cluster_names().map(move |name| (store, name))) {
             let state = store.state(name)?;
-            let tonight = super::args::time_flag("--as-of", self.pull.ingest.as_of.as_deref(), state.zone)?
-                .unwrap_or(context.now);
+            let tonight = time_flag("--as-of", self.pull.ingest.as_of.as_deref(), state.zone)?.unwrap_or(context.now);
             // A cluster that pulls no longer reach would otherwise make every pull a full one.
             let is_pulled = store
                 .cluster_names()
@@ -186,6 +204,7 @@ fn write_metrics(shelf: &Shelf, mut metrics: Metrics, nights: &Nights<Summary>, 
         String::new()
     };
     metrics.add_run(now, !nights.is_failing, nights.last_success);
+    shelf.create()?;
     safe_write::replace(&shelf.metrics(), (metrics::carried_over(&earlier, now) + &metrics.text()).as_bytes())
 }
 

@@ -30,11 +30,15 @@ impl Shelf {
         self.root.join("sfair.prom")
     }
 
-    /// An empty folder for tonight's report, out of sight until it is published.
+    pub fn create(&self) -> Result<()> {
+        fs::create_dir_all(&self.root).context(|| format!("cannot write to {}", self.root.display()))
+    }
+
+    /// The place for tonight's report, out of sight until it is published.
     pub fn stage(&self) -> Result<PathBuf> {
         let staging = self.root.join(".staging");
         let _ = fs::remove_dir_all(&staging);
-        fs::create_dir_all(&staging).context(|| format!("cannot write to {}", self.root.display()))?;
+        self.create()?;
         Ok(staging)
     }
 
