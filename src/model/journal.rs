@@ -78,7 +78,9 @@ impl Journal {
 
     /// The apply whose values of this kind are in Slurm.
     pub fn in_force(&self, kind: Kind) -> Option<&Entry> {
-        self.standing().find(|entry| entry.plan.kind == kind)
+        let of_kind = || self.standing().filter(move |entry| entry.plan.kind == kind);
+        // A plan without changes only renews the values of an earlier one.
+        of_kind().next().filter(|_| of_kind().any(|entry| !entry.plan.changes.is_empty()))
     }
 
     /// Every slot that was ever written to, in no order.

@@ -36,7 +36,8 @@ impl Store {
             if !(is_priority && has_priorities) {
                 let entry = read(path)?;
                 undone.extend_from_slice(&entry.undoes);
-                has_priorities |= is_priority && entry.undoes.is_empty() && !undone.contains(&entry.number);
+                let is_standing = entry.undoes.is_empty() && !undone.contains(&entry.number);
+                has_priorities |= is_priority && is_standing && !entry.plan.changes.is_empty();
                 entries.push(entry);
             }
         }
