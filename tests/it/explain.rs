@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
 
 const WEEK: f64 = 7.0 * 86_400.0;
-/// The billing rate of a run in the `fairtree` recordings, and that times its usage factor.
+/// SQL for the billing rate and the usage factor of a run in the `fairtree` recordings.
 pub const RATE: &str =
     "if(partition = 'gpu', cpus * 0.5 + mem_mib / 1024 * 0.125 + gpus * 12.5, cpus + mem_mib / 1024 * 0.25)";
 pub const FACTOR: &str = "case qos when 'high' then 2 when 'low' then 0.5 when 'free' then 0 else 1 end";

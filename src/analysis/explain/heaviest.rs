@@ -11,6 +11,8 @@ const LISTED: usize = 10;
 /// The runs kept for each association. They are many more than are listed so that the runs of a requeued job
 /// are found together; one that is lighter than all of these goes missing from its job's sum.
 const KEPT: usize = 64;
+/// One billing-second, the least that `sshare` shows. Under decay, most of a long history is lighter.
+const LIGHTEST: f64 = 1.0;
 
 /// A job, or all the tasks of an array. Its size and QOS are those of its heaviest run.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,7 +59,7 @@ pub(super) struct Candidates {
 
 impl Candidates {
     pub fn new(nodes: usize) -> Self {
-        Self { runs: vec![(0.0, Vec::new()); nodes], arrays: HashMap::default() }
+        Self { runs: vec![(LIGHTEST, Vec::new()); nodes], arrays: HashMap::default() }
     }
 
     pub fn add(&mut self, run: &Held, node: NodeId, left: f64, at: Time) {

@@ -112,7 +112,9 @@ fn body(explanation: &Explanation, voice: Voice) -> String {
     let mut blocks: Vec<String> = paragraphs(explanation, voice).iter().map(|paragraph| wrap(paragraph)).collect();
     let contested = explanation.levels.iter().filter(|level| level.share.is_some()).count();
     if contested > 1 && explanation.survey.basis.weighs_shares() {
-        blocks.insert(blocks.len().min(2), grid(levels(explanation, voice)));
+        let cause = wrap(&cause::paragraph(&Words::new(explanation, voice)));
+        let after_cause = blocks.iter().position(|block| *block == cause).map_or(blocks.len(), |index| index + 1);
+        blocks.insert(after_cause, grid(levels(explanation, voice)));
     }
     joined(blocks)
 }
