@@ -104,13 +104,22 @@ pub trait Stored: Record {
         Place::default()
     }
 
-    fn ranges(_rows: &[&Self]) -> Ranges {
-        Ranges::default()
+    /// Makes `ranges` cover this row.
+    fn widen(&self, _ranges: &mut Ranges) {}
+
+    fn ranges(rows: &[&Self]) -> Ranges {
+        let mut ranges = Ranges::default();
+        rows.iter().for_each(|row| row.widen(&mut ranges));
+        ranges
     }
 }
 
-fn extent<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<(T, T)> {
-    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+fn cover<T: Ord + Copy>(range: &mut Option<(T, T)>, value: T) {
+    *range = Some(range.map_or((value, value), |(low, high)| (low.min(value), high.max(value))));
+}
+
+fn cover_time(times: &mut Option<Window>, time: Time) {
+    *times = Some(times.map_or(Window::new(time, time), |known| Window::new(known.from.min(time), known.to.max(time))));
 }
 
 impl Stored for Run {
@@ -120,16 +129,16 @@ impl Stored for Run {
         Place::monthly("submit_month", self.filed_at(), if self.end.is_some() { CLOSED } else { OPEN })
     }
 
-    fn ranges(rows: &[&Self]) -> Ranges {
-        let times = rows.iter().flat_map(|run| [run.submit, run.start, run.end.or(Some(Time::NEVER))]).flatten();
-        Ranges {
-            times: extent(times).map(|(from, to)| Window::new(from, to)),
-            // A task can also be known by its array's id alone.
-            job_ids: extent(rows.iter().flat_map(|run| [run.job_id, run.array_job_id.unwrap_or(run.job_id)])),
-            submits: extent(rows.iter().filter_map(|run| run.submit)),
-            unsubmitted: rows.iter().any(|run| run.submit.is_none()),
-            resized: rows.iter().any(|run| run.state == RESIZING),
-        }
+    fn widen(&self, ranges: &mut Ranges) {
+        [self.submit, self.start, self.end.or(Some(Time::NEVER))]
+            .into_iter()
+            .flatten()
+            .for_each(|time| cover_time(&mut ranges.times, time));
+        // A task can also be known by its array's id alone.
+        [self.job_id].into_iter().chain(self.array_job_id).for_each(|id| cover(&mut ranges.job_ids, id));
+        self.submit.into_iter().for_each(|submit| cover(&mut ranges.submits, submit));
+        ranges.unsubmitted |= self.submit.is_none();
+        ranges.resized |= self.state == RESIZING;
     }
 }
 
@@ -140,9 +149,8 @@ impl Stored for Rollup {
         Place::monthly("month", self.start, self.grain.name())
     }
 
-    fn ranges(rows: &[&Self]) -> Ranges {
-        let times = extent(rows.iter().map(|row| row.start)).map(|(from, to)| Window::new(from, to));
-        Ranges { times, ..Ranges::default() }
+    fn widen(&self, ranges: &mut Ranges) {
+        cover_time(&mut ranges.times, self.start);
     }
 }
 

@@ -3,13 +3,13 @@
 use chrono_tz::Tz;
 use foldhash::HashMap;
 
-use super::manifest::{Entry, Table};
+use super::manifest::{Entry, Ranges, Table};
 use super::record::Stored;
 use super::scan::Keys;
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::{Run, Source};
-use crate::model::time::HOUR;
+use crate::model::time::{HOUR, Time};
 
 /// The most by which the two passes of a repeated local time lie apart.
 const REPEATED: i64 = 2 * HOUR;
@@ -48,6 +48,11 @@ pub struct Chunk {
     newest: HashMap<Key, u32>,
     /// A run, and the link before it under the same key.
     links: Vec<(u32, Option<u32>)>,
+    /// Gathered as the runs arrive, to tell which files can hold them.
+    submits: Vec<Time>,
+    ranges: Ranges,
+    /// Some run can match a row of any submit time.
+    by_start: bool,
 }
 
 impl Chunk {
@@ -56,6 +61,9 @@ impl Chunk {
     }
 
     pub fn push(&mut self, run: Run) {
+        self.submits.extend(run.submit);
+        run.widen(&mut self.ranges);
+        self.by_start |= run.submit.is_none() || run.is_keyed_by_start();
         match self.position(&run, |other| other.is_same(&run)) {
             Some(index) => {
                 let Some(earlier) = self.runs[index].take() else { return };
@@ -89,6 +97,16 @@ impl Chunk {
         self.akin(run.job_id, run.task()).find(|(_, other)| is_meant(other)).map(|(index, _)| index)
     }
 
+    /// Each submit time is looked at, since one job that has been open for a year must not make every pull read that year.
+    fn may_meet(&self, file: &Ranges) -> bool {
+        let holds_a_submit = |(first, last): (Time, Time)| {
+            let next = self.submits.partition_point(|&submit| submit < first - REPEATED);
+            self.submits.get(next).is_some_and(|&submit| submit <= last + REPEATED)
+        };
+        overlap(file.job_ids, self.ranges.job_ids)
+            && (self.by_start || file.unsubmitted || file.submits.is_some_and(holds_a_submit))
+    }
+
     fn may_hold(&self, keys: &Keys, row: usize) -> bool {
         let task = keys.array_job_id.get(row).zip(keys.array_task_id.get(row));
         self.akin(keys.job_id.get(row).unwrap_or_default(), task).any(|(_, run)| {
@@ -99,12 +117,9 @@ impl Chunk {
 
     /// Stores the chunk and empties it. With `is_old`, stored rows win where neither got further.
     pub fn flush(&mut self, transaction: &mut Transaction, cluster: &str, is_old: bool) -> Result<()> {
-        let ranges = Run::ranges(&self.runs.iter().flatten().collect::<Vec<_>>());
-        let submits = ranges.submits.map(|(first, last)| (first - REPEATED, last + REPEATED));
-        let by_start = ranges.unsubmitted || self.runs.iter().flatten().any(Run::is_keyed_by_start);
+        self.submits.sort_unstable();
         for entry in transaction.files(Table::Jobs, cluster) {
-            let submits_meet = by_start || entry.ranges.unsubmitted || overlap(entry.ranges.submits, submits);
-            if submits_meet && overlap(entry.ranges.job_ids, ranges.job_ids) {
+            if self.may_meet(&entry.ranges) {
                 self.reconcile(transaction, &entry, is_old)?;
             }
         }
@@ -112,6 +127,8 @@ impl Chunk {
         self.runs.clear();
         self.newest.clear();
         self.links.clear();
+        self.submits.clear();
+        (self.ranges, self.by_start) = Default::default();
         Ok(())
     }
 

@@ -32,6 +32,7 @@ pub fn who_runs_out(statement: &Statement, datasets: &mut Datasets) -> Result<Op
         Some((time, row)) => {
             format!("At its recent pace, {} runs out on {}", row.account, time.local(statement.zone).format("%-d %B"))
         }
+        None if most == 0.0 => "No one: no budget has been touched".into(),
         None => format!("No one, at the recent pace; {} has used most, {}", first.account, percent(most)),
     };
     rows.truncate(MOST_BARS);

@@ -9,7 +9,6 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::model::error::{Context, Result};
 use crate::model::time::{DAY, Time, Window};
-use crate::render::number;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 pub const PALETTE: [RGBColor; 6] = [
@@ -102,8 +101,7 @@ fn font() -> TextStyle<'static> {
 fn tick(value: &f64) -> String {
     match value.abs() {
         size if size >= 1e6 => format!("{}M", (value / 1e4).round() / 100.0),
-        size if size >= 1e5 => format!("{}k", (value / 1e3).round()),
-        size if size >= 1e3 => number::grouped(*value, 0),
+        size if size >= 1e3 => format!("{}k", (value / 10.0).round() / 100.0),
         _ => ((value * 1e6).round() / 1e6).to_string(),
     }
 }

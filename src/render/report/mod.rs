@@ -11,6 +11,8 @@ mod front;
 mod page;
 mod usage;
 
+use std::sync::Mutex;
+
 use askama::Template;
 
 pub use self::attention::{audit_finding, trust};
@@ -65,14 +67,18 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
         path: SUMMARY.into(),
         bytes: serde_json::to_vec_pretty(&dossier.summary).context(|| "cannot encode the summary")?,
     })?;
-    std::thread::scope(|scope| {
-        let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save));
-        for node in report.accounts() {
+    let accounts = Mutex::new(report.accounts().collect::<Vec<_>>());
+    let write_accounts = || {
+        while let Some(node) = accounts.lock().ok().and_then(|mut left| left.pop()) {
             let name = report.name(node);
             // No menu: the page is sent on its own, and the others name every account.
             write(account_path(name), format!("{name} on {cluster}"), Vec::new(), account::sections(report, node)?)?;
         }
-        data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save).and_then(|()| write_accounts()));
+        write_accounts().and(data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
 
