@@ -155,7 +155,7 @@ class Bench:
             self.table.ratio("Its memory", ten.megabytes, "itself", one.megabytes, 1.5, "MB")
 
     def apply(self) -> None:
-        lab: Command = [PROJECT / "tests/lab/record", "churn", self.work / "lab", "--until", "2026-06-01T00:00:00", "--then"]
+        lab: Command = [PROJECT / "tests/lab/record", "bare", self.work / "lab", "--then"]
         shutil.rmtree(self.work / "lab", ignore_errors=True)
         times = json.loads(subprocess.check_output([*lab, sys.executable, PROJECT / "bench/apply.py", self.binary]).splitlines()[-1])
         self.table.ratio("`apply`, 500 accounts", times["apply_seconds"], "one `sacctmgr` for each", times["one_call_each_seconds"], 1 / 3)

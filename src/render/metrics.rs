@@ -1,7 +1,6 @@
 //! Prometheus's text format, for node_exporter's textfile collector.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use crate::analysis::audit::Verdict;
 use crate::analysis::report::Dossier;
@@ -89,8 +88,8 @@ impl Metrics {
     pub fn text(&self) -> String {
         let mut text = String::new();
         for (name, (help, samples)) in &self.0 {
-            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge");
-            samples.iter().for_each(|(labels, value)| drop(writeln!(text, "{name}{labels} {value}")));
+            text += &format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
+            text.extend(samples.iter().map(|(labels, value)| format!("{name}{labels} {value}\n")));
         }
         text
     }

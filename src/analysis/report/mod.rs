@@ -28,15 +28,13 @@ use crate::model::finding::Finding;
 use crate::model::guarantee::Guarantee;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
 use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Levels, Standing};
+use crate::policy::formula::{Formula, Levels};
 
 /// Charts go back this far, which covers the whole of any month.
 const DAYS_SHOWN: i64 = 31;
 
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
-    /// Under the formula that Slurm uses.
-    pub standings: Vec<Standing>,
     /// Each node's part of the whole cluster's shares.
     pub targets: Vec<f64>,
     /// What the charts cover; it ends at the report's instant.
@@ -122,7 +120,6 @@ impl<'a> Report<'a> {
         by(Key::User)?.into_iter().for_each(|group| users.entry(group.names[0].clone()).or_default().push(group));
         users.values_mut().for_each(|groups| groups.sort_by(|a, b| b.seconds[0].total_cmp(&a.seconds[0])));
         Ok(Self {
-            standings: snapshot.standings(&Formula::Slurm)?,
             targets: targets(&snapshot.tree),
             window,
             trend: Trend::new(&timeline, instants, formulas)?,

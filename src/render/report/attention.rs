@@ -126,9 +126,11 @@ pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
     let mut sections = Vec::new();
     if !dossier.findings.is_empty() {
         let in_full = |group: Vec<&Finding>| {
-            let likewise = (group.len() > 1)
-                .then(|| format!(" Likewise {} more, listed below.", group.len() - 1))
-                .unwrap_or_default();
+            let likewise = if group.len() > 1 {
+                format!(" Likewise {} more, listed below.", group.len() - 1)
+            } else {
+                String::new()
+            };
             Item { detail: format!("{}{likewise} Remedy: {}", group[0].evidence, group[0].remedy), ..item(group[0]) }
         };
         let groups = findings::groups(&dossier.findings);

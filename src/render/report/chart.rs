@@ -92,6 +92,7 @@ impl<'a> Axis<'a> {
 }
 
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+type Labeller<'a> = &'a dyn Fn(&f64) -> String;
 type Drawn = std::result::Result<(), Box<dyn std::error::Error>>;
 
 fn font() -> TextStyle<'static> {
@@ -109,7 +110,7 @@ fn tick(value: &f64) -> String {
 struct Frame<'a> {
     height: u32,
     label_width: u32,
-    x: (Range<f64>, &'a str, &'a dyn Fn(&f64) -> String),
+    x: (Range<f64>, &'a str, Labeller<'a>),
     /// Without a title, the axis is one of names, which the caller draws.
     y: (Range<f64>, &'a str),
 }

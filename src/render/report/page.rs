@@ -57,8 +57,6 @@ pub enum Block {
     Paragraph(String),
     /// Small print.
     Aside(String),
-    /// Text whose columns are aligned with spaces.
-    Verbatim(String),
     /// Headline numbers, each after its label.
     Figures(Vec<(String, String)>),
     Items(Vec<Item>),

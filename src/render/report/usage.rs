@@ -116,7 +116,7 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
 
     let (used, possible) = (report.cpu_seconds(Tree::ROOT), cluster.capacity_seconds(CPU, report.window));
     let is_known = cluster.sizes.first().is_some_and(|first| first.start < report.window.from + DAY) && possible > 0.0;
-    let of_capacity = is_known.then(|| format!(", {} of capacity", percent(used / possible))).unwrap_or_default();
+    let of_capacity = if is_known { format!(", {} of capacity", percent(used / possible)) } else { String::new() };
     let answer = format!("{} CPU-hours {}{of_capacity}", amount(hours(used)), since(report));
     let rows = report.daily.values().flatten().map(|(_, day)| {
         day.names
