@@ -93,12 +93,7 @@ impl Data {
                     continue;
                 }
                 let mut span = Window::new(start, block.end.get(row).unwrap_or(cluster.as_of));
-                // After a resize, the new row's start can revert to the job's first. It really begins at its submit time.
-                let resumed = block.submit.get(row).filter(|&submit| {
-                    !resizes.is_empty()
-                        && start <= submit
-                        && block.job_id.get(row).is_some_and(|id| resizes.contains(&(id, submit)))
-                });
+                let resumed = run::resumed_at(&resizes, block.job_id.get(row), block.submit.get(row), start);
                 span.from = resumed.unwrap_or(start);
                 if span.seconds() == 0 || span.to < window.from || span.from > window.to {
                     continue;

@@ -16,6 +16,7 @@ pub mod limits;
 pub mod me;
 mod meter;
 pub mod pbs;
+pub mod query;
 pub mod reconcile;
 pub mod report;
 pub mod shares;

@@ -182,10 +182,10 @@ fn lineages(data: &Data, at: Time) -> HashMap<Text, Vec<Text>> {
 }
 
 /// Refuses a filter that matches nothing because its account or user does not exist.
-pub fn check_names(data: &Data, question: &Question) -> Result<()> {
+pub fn check_names(data: &Data, only: &[(Key, Vec<String>)]) -> Result<()> {
     let keys: Vec<AssocKey> =
         data.cluster.roster.histories().iter().map(|history| history.last().value.key()).collect();
-    for (key, names) in question.only.iter().filter(|(key, _)| [Key::Account, Key::User].contains(key)) {
+    for (key, names) in only.iter().filter(|(key, _)| [Key::Account, Key::User].contains(key)) {
         let known = || {
             keys.iter()
                 .map(|known| if *key == Key::User { &known.user } else { &known.account })

@@ -18,12 +18,14 @@ mod import;
 mod ingest;
 mod init;
 mod limits;
+mod manual;
 mod me;
 mod nightly;
 mod pending;
 mod plan;
 mod privacy;
 mod pull;
+mod query;
 mod reconcile;
 mod report;
 mod shares;
@@ -79,7 +81,10 @@ enum Command {
     Plan(plan::Plan),
     Apply(apply::Apply),
     Rollback(apply::Rollback),
+    Query(query::Query),
     Check(check::Check),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 impl Command {
@@ -116,7 +121,10 @@ impl Command {
             Self::Plan(command) => command.run(context),
             Self::Apply(command) => command.run(context),
             Self::Rollback(command) => command.run(context),
+            Self::Query(command) => command.run(context),
             Self::Check(command) => command.run(context),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }

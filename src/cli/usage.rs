@@ -66,7 +66,7 @@ impl Usage {
             }
         }
         if groups.is_empty() {
-            let checks = clusters.iter().map(|data| usage::check_names(data, &question));
+            let checks = clusters.iter().map(|data| usage::check_names(data, &question.only));
             checks.reduce(Result::or).unwrap_or(Ok(()))?;
         }
         let is_unused = |(index, _): &(usize, _)| {

@@ -267,6 +267,17 @@ pub fn active_seconds(span: Window, window: Window, intervals: &str, suspended_s
     (part.seconds() as f64 - suspended).max(0.0)
 }
 
+/// The job id and end of each run that a resize ended.
+pub type Resizes = foldhash::HashSet<(i64, Time)>;
+
+/// When a run really began, if it carries on from a resize: the new row's start can revert to the job's first.
+#[inline]
+pub fn resumed_at(resizes: &Resizes, job_id: Option<i64>, submit: Option<Time>, start: Time) -> Option<Time> {
+    submit.filter(|&submit| {
+        !resizes.is_empty() && start <= submit && job_id.is_some_and(|id| resizes.contains(&(id, submit)))
+    })
+}
+
 trait Fill {
     fn fill(&mut self, _other: &Self) {}
 }

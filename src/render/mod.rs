@@ -17,6 +17,7 @@ pub mod metrics;
 pub mod number;
 pub mod plan;
 pub mod prose;
+pub mod query;
 pub mod reconcile;
 pub mod report;
 pub mod setup;

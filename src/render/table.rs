@@ -42,6 +42,7 @@ pub enum Cell {
     Nested(usize, Text),
     Int(i64),
     Float(f64),
+    Bool(bool),
     Time(DateTime<FixedOffset>),
 }
 
@@ -69,6 +70,7 @@ impl Cell {
             Self::Null => "".into(),
             Self::Text(text) | Self::Nested(_, text) => text.as_str().into(),
             Self::Int(number) => number.to_string().into(),
+            Self::Bool(truth) => truth.to_string().into(),
             Self::Float(number) if number.is_nan() => "".into(),
             Self::Float(number) => serde_json::Number::from_f64(*number)
                 .map_or_else(|| number.to_string(), |number| number.to_string())
@@ -94,6 +96,7 @@ impl Cell {
                 format!("{}{}", if number >= 5e-4 { "+" } else { "" }, number::grouped(number, 3))
             }
             (_, Some(number), Style::Amount) => number::amount(number),
+            (_, Some(number), Style::Money) => number::grouped(number, 2),
             (_, Some(seconds), Style::SecondsAsHours) => number::amount(seconds / HOUR as f64),
             (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
             // A job's name could otherwise move the cursor or break the line.
@@ -142,6 +145,8 @@ pub enum Style {
     Change,
     /// Rounded, with thousands separators.
     Amount,
+    /// Two decimals, with thousands separators.
+    Money,
     SecondsAsHours,
     /// The number is a percentage already.
     Percent,
@@ -291,6 +296,7 @@ impl serde::Serialize for Cell {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Null => serializer.serialize_none(),
+            Self::Bool(truth) => serializer.serialize_bool(*truth),
             Self::Int(number) => serializer.serialize_i64(*number),
             Self::Float(number) if !number.is_infinite() => serializer.serialize_f64(*number),
             _ => serializer.serialize_str(&self.exact()),

@@ -19,6 +19,7 @@ pub mod lock;
 pub mod manifest;
 pub mod merge;
 pub mod nights;
+mod outside;
 pub mod readings;
 mod record;
 mod rollups;

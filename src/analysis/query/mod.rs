@@ -1,0 +1,123 @@
+//! SQL over the store, through polars.
+
+mod dialect;
+mod runs;
+pub mod script;
+mod tables;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use chrono_tz::Tz;
+use polars::prelude::{Column, DataFrame, Engine, IntoLazy, LazyFrame, PolarsError, PolarsResult};
+use polars::sql::{SQLContext, extract_table_identifiers};
+
+use self::script::{Script, Value};
+pub use self::tables::{Source, TABLES};
+use super::data::Data;
+use super::usage::Key;
+use crate::model::error::{Error, Result};
+use crate::model::time::Window;
+
+/// The one-row table through which values reach a query, so that none is ever read as SQL.
+const PARAMS: &str = "params";
+
+/// What a query sees.
+pub struct Scope {
+    /// Each cluster, and the window asked for in its own time zone.
+    pub clusters: Vec<(Data, Option<Window>)>,
+    /// Only jobs whose key has one of the names.
+    pub only: Vec<(Key, Vec<String>)>,
+}
+
+impl Scope {
+    /// The zone of every time that the query reads or writes. A column has only one, so clusters that differ get UTC.
+    pub fn zone(&self) -> Tz {
+        let zones = self.clusters.iter().map(|(data, _)| data.cluster.zone);
+        zones.reduce(|a, b| if a == b { a } else { Tz::UTC }).unwrap_or(Tz::UTC)
+    }
+
+    fn is_narrowed(&self) -> bool {
+        !self.only.is_empty() || self.clusters.iter().any(|(_, window)| window.is_some())
+    }
+}
+
+pub struct Answer {
+    pub frame: DataFrame,
+    /// What the reader should know about the rows.
+    pub notes: Vec<String>,
+}
+
+/// Runs `script` with the values given as `(name, text)`.
+pub fn run(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<Answer> {
+    let explained = |error| explain(error).at(&script.name);
+    let statement = dialect::prepare(&script.sql).map_err(|error| error.at(&script.name))?;
+    let mut names = extract_table_identifiers(&statement.sql, false, true).map_err(explained)?;
+    // polars prefers a table to a WITH clause of the same name, and would answer another question without a word.
+    names.retain(|name| !statement.own_tables.contains(name));
+    let values = script.bind(given, names.iter().any(|name| name.eq_ignore_ascii_case(PARAMS)))?;
+
+    let mut context = SQLContext::new();
+    let mut sources = Vec::new();
+    // Only the tables that the query names are checked and built.
+    for name in &names {
+        if name.eq_ignore_ascii_case(PARAMS) {
+            context.register(name, params(&values).map_err(explained)?.lazy());
+        } else if let Some(&(_, source, _)) = TABLES.iter().find(|(known, ..)| name.eq_ignore_ascii_case(known)) {
+            context.register(name, source.frame(scope)?);
+            sources.push(source);
+        }
+    }
+    // A comparison with a parameter would be folded into the cross join, where polars cannot mix types of number.
+    let plan = context.execute(&statement.sql).map_err(explained)?.with_predicate_pushdown(values.is_empty());
+    Ok(Answer { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement) })
+}
+
+/// polars' optimiser panics on some plans that it can run as they are written, more slowly.
+fn collect(plan: LazyFrame) -> PolarsResult<DataFrame> {
+    let run = |plan: LazyFrame| plan.collect_with_engine(Engine::Streaming).map(|result| result.unwrap_single());
+    catch_unwind(AssertUnwindSafe(|| run(plan.clone()))).unwrap_or_else(|_| run(plan.without_optimizations()))
+}
+
+/// The name and type of each of a table's columns.
+pub fn columns(scope: &Scope, source: Source) -> Result<Vec<(String, String)>> {
+    let schema = source.frame(scope)?.collect_schema().map_err(explain)?;
+    Ok(schema.iter().map(|(name, kind)| (name.to_string(), kind.to_string())).collect())
+}
+
+fn params(values: &[(String, Value)]) -> PolarsResult<DataFrame> {
+    let column = |(name, value): &(String, Value)| match value {
+        Value::Number(number) => Column::new(name.into(), [*number]),
+        Value::Text(text) => Column::new(name.into(), [text.as_str()]),
+    };
+    DataFrame::new(1, values.iter().map(column).collect())
+}
+
+fn notes(scope: &Scope, sources: &[Source], statement: &dialect::Statement) -> Vec<String> {
+    let mut notes = Vec::new();
+    if scope.is_narrowed() && !sources.iter().any(|source| source.is_narrowed()) {
+        notes.push("the window and the filters narrow jobs, runs and usage, and this query reads none of them".into());
+    }
+    if scope.clusters.iter().any(|(data, _)| data.cluster.zone != scope.zone()) {
+        notes.push("the clusters are in different time zones, so times are in UTC; --cluster gives local ones".into());
+    }
+    if statement.casts_to_date && scope.zone() != Tz::UTC {
+        notes.push("a time cast to DATE gives the day in UTC; strftime(start, '%F') gives the local one".into());
+    }
+    notes
+}
+
+/// polars' first paragraph: the rest is a plan that the user never wrote.
+fn explain(error: PolarsError) -> Error {
+    let text = error.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default().trim();
+    let cause = cause.split("; valid columns").next().unwrap_or(cause);
+    Error::new(cause).hint(if cause.contains("compare string with numeric") {
+        "a parameter is text unless the query declares it with a number: -- param NAME = 10: what it is"
+    } else if cause.contains("Datetime(") || cause.contains("date/datetime") {
+        "write a time as plain text, local to the cluster: start >= '2026-03-03 12:00'"
+    } else if TABLES.iter().any(|(name, ..)| cause.contains(&format!("relation '{name}' was not found"))) {
+        "a WITH clause hides the table of that name: give the clause another"
+    } else {
+        "`sfair query --tables` lists the tables, and `sfair query --tables NAME` the columns of one"
+    })
+}

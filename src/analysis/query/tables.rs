@@ -1,0 +1,172 @@
+//! The tables that SQL can name: the store's own, and a few that spare the user its traps.
+
+use polars::prelude::*;
+
+use super::{Scope, explain, runs};
+use crate::analysis::data::Data;
+use crate::analysis::usage::{self, Key, Question};
+use crate::model::error::Result;
+use crate::model::time::{Time, Window};
+use crate::store::manifest::Table;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Stored(Table),
+    Runs,
+    Usage,
+    Tree,
+    Ancestors,
+    Clusters,
+}
+
+/// Each table's name, where it comes from, and what it has one row for.
+pub const TABLES: [(&str, Source, &str); 12] = [
+    ("jobs", Source::Stored(Table::Jobs), "run as stored, waiting ones included"),
+    ("runs", Source::Runs, "run that held resources in the window, with its time there and its wait"),
+    ("usage", Source::Usage, "month, account, user, partition and QOS, as `sfair usage` counts"),
+    ("associations", Source::Stored(Table::Associations), "state of an association, from valid_from on"),
+    ("tree", Source::Tree, "association that exists at the window's end"),
+    ("ancestors", Source::Ancestors, "account, and itself or an account above it, at the window's end"),
+    ("qos", Source::Stored(Table::Qos), "state of a QOS, from valid_from on"),
+    ("events", Source::Stored(Table::Events), "outage of a node, or size of the cluster"),
+    ("reservations", Source::Stored(Table::Reservations), "period of a reservation"),
+    ("changes", Source::Stored(Table::Changes), "entry in slurmdbd's change log"),
+    ("rollups", Source::Stored(Table::Rollups), "total that sreport reads"),
+    ("clusters", Source::Clusters, "cluster, with the time of its data and the window"),
+];
+
+/// One cluster's part of a scope.
+struct Part<'a> {
+    scope: &'a Scope,
+    data: &'a Data,
+    asked: Option<Window>,
+}
+
+impl Source {
+    /// Whether the window or the filters bear on it.
+    pub(super) fn is_narrowed(self) -> bool {
+        self == Self::Stored(Table::Jobs) || !matches!(self, Self::Stored(_))
+    }
+
+    pub(super) fn frame(self, scope: &Scope) -> Result<LazyFrame> {
+        let parts = scope.clusters.iter().map(|(data, asked)| self.part(&Part { scope, data, asked: *asked }));
+        let mut frame = concat(parts.collect::<Result<Vec<_>>>()?, UnionArgs::default()).map_err(explain)?;
+        // polars counts a union's rows in a type that is not built in, unless a step that it cannot see into comes between.
+        frame = frame.map(Ok, OptFlags::default() | OptFlags::STREAMING, None, None);
+        let zone = TimeZone::from_chrono(&scope.zone());
+        let schema = frame.collect_schema().map_err(explain)?;
+        let times = schema.iter().filter(|(_, kind)| kind.is_datetime());
+        let local = times.map(|(name, _)| col(name.clone()).dt().convert_time_zone(zone.clone()));
+        Ok(frame.with_columns(local.collect::<Vec<_>>()))
+    }
+
+    fn part(self, part: &Part) -> Result<LazyFrame> {
+        let own = |frame: PolarsResult<DataFrame>| {
+            let cluster = lit(part.data.cluster.name.as_str()).alias("cluster");
+            let frame = frame.map_err(explain)?;
+            let columns = frame.get_column_names_owned().into_iter().map(col);
+            Ok(frame.lazy().select([cluster].into_iter().chain(columns).collect::<Vec<_>>()))
+        };
+        match self {
+            Self::Stored(Table::Jobs) => part.jobs(),
+            Self::Stored(table) => part.scan(table, Window::ALWAYS),
+            Self::Runs => runs::frame(part.jobs()?, part.data, part.window()),
+            Self::Usage => own(usage_frame(&usage::usage(part.data, &part.question())?)),
+            Self::Tree => own(part.tree()),
+            Self::Ancestors => own(part.ancestors()),
+            Self::Clusters => own(part.cluster()),
+        }
+    }
+}
+
+const USAGE_KEYS: [Key; 5] = [Key::Month, Key::Account, Key::User, Key::Partition, Key::Qos];
+
+impl Part<'_> {
+    fn window(&self) -> Window {
+        self.asked.unwrap_or_else(|| self.data.extent())
+    }
+
+    /// The window's end, unless that is still to come.
+    fn end(&self) -> Time {
+        self.window().to.min(self.data.cluster.as_of)
+    }
+
+    fn scan(&self, table: Table, window: Window) -> Result<LazyFrame> {
+        let paths = self.data.store.checked_paths(table, &self.data.cluster.name, window)?;
+        if paths.is_empty() {
+            let empty = ParquetReader::new(std::io::Cursor::new(table.empty_file()?)).finish();
+            return empty.map(DataFrame::lazy).map_err(explain);
+        }
+        let paths = paths.into_iter().map(PlRefPath::try_from_pathbuf).collect::<PolarsResult<_>>().map_err(explain)?;
+        // The store's own path is neither a pattern nor a source of columns, whatever it has in it.
+        let hive_options = polars::io::HiveOptions::new_disabled();
+        LazyFrame::scan_parquet_files(paths, ScanArgsParquet { glob: false, hive_options, ..Default::default() })
+            .map_err(explain)
+    }
+
+    /// The rows that waited or ran at some time in the window, as with `sacct`'s own.
+    fn jobs(&self) -> Result<LazyFrame> {
+        let filed = coalesce(&[col("submit"), col("start"), col("end")]);
+        let month = filed.dt().to_string("%Y-%m").alias("submit_month");
+        let mut jobs = self.scan(Table::Jobs, self.asked.unwrap_or(Window::ALWAYS))?.with_column(month);
+        if let Some(window) = self.asked {
+            let millis = |name| col(name).cast(DataType::Int64);
+            let first = coalesce(&[millis("submit"), millis("start"), millis("end")]);
+            let begins_in_time = first.lt(lit(window.to.0 * 1000));
+            jobs = jobs.filter(begins_in_time.and(millis("end").gt_eq(lit(window.from.0 * 1000)).fill_null(true)));
+        }
+        for (key, names) in &self.scope.only {
+            let is_named = |name: &String| col(key.name()).str().to_lowercase().eq(lit(name.to_lowercase()));
+            jobs = jobs.filter(names.iter().map(is_named).fold(lit(false), Expr::or));
+        }
+        Ok(jobs)
+    }
+
+    fn question(&self) -> Question {
+        let only = self.scope.only.clone();
+        Question { window: self.window(), by: USAGE_KEYS.to_vec(), only, tree: false, extra_tres: Vec::new() }
+    }
+
+    fn tree(&self) -> PolarsResult<DataFrame> {
+        let tree = self.data.cluster.roster.tree_at(self.end());
+        let rows = || tree.walk().map(|node| tree.association(node));
+        df! {
+            "id" => rows().map(|row| row.id).collect::<Vec<_>>(),
+            "account" => rows().map(|row| row.account.as_str()).collect::<Vec<_>>(),
+            "user" => rows().map(|row| row.user.as_str()).collect::<Vec<_>>(),
+            "partition" => rows().map(|row| row.partition.as_str()).collect::<Vec<_>>(),
+            "parent" => rows().map(|row| row.parent.as_str()).collect::<Vec<_>>(),
+            "shares" => rows().map(|row| row.shares.count().map(i64::from)).collect::<Vec<_>>(),
+        }
+    }
+
+    fn ancestors(&self) -> PolarsResult<DataFrame> {
+        let tree = &self.data.cluster.roster.tree_at(self.end());
+        let account = |node| tree.association(node).account.as_str();
+        // Deleted accounts are here too, since their jobs still count for those above.
+        let accounts = (0..tree.size()).filter(|&node| !tree.association(node).is_user());
+        let pairs = accounts.flat_map(|node| tree.path_up(node).map(move |up| (account(node), account(up))));
+        let (accounts, ancestors): (Vec<&str>, Vec<&str>) = pairs.unzip();
+        df! { "account" => accounts, "ancestor" => ancestors }
+    }
+
+    fn cluster(&self) -> PolarsResult<DataFrame> {
+        let cluster = &self.data.cluster;
+        let utc = DataType::Datetime(TimeUnit::Milliseconds, Some(TimeZone::UTC));
+        let times = [("as_of", cluster.as_of), ("window_from", self.window().from), ("window_to", self.end())];
+        let times = times.map(|(name, time)| Column::new(name.into(), [time.0 * 1000]).cast(&utc));
+        let zone = Column::new("timezone".into(), [cluster.zone.name()]);
+        DataFrame::new(1, [Ok(zone)].into_iter().chain(times).collect::<PolarsResult<_>>()?)
+    }
+}
+
+fn usage_frame(groups: &[usage::Group]) -> PolarsResult<DataFrame> {
+    let keys = USAGE_KEYS.iter().enumerate().map(|(index, key)| {
+        Column::new(key.name().into(), groups.iter().map(|group| group.names[index].as_str()).collect::<Vec<_>>())
+    });
+    let runs = Column::new("runs".into(), groups.iter().map(|group| group.runs as i64).collect::<Vec<_>>());
+    let seconds = ["cpu_seconds", "gpu_seconds", "billing_seconds"].into_iter().enumerate().map(|(index, name)| {
+        Column::new(name.into(), groups.iter().map(|group| group.seconds[index]).collect::<Vec<_>>())
+    });
+    DataFrame::new(groups.len(), keys.chain([runs]).chain(seconds).collect())
+}

@@ -1,0 +1,65 @@
+//! Shell completions and man pages, made from the command line's own definition.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::{Cli, Outcome, terminal};
+use crate::model::error::{Context, Result};
+
+/// Print a script that completes sfair's commands and flags in a shell
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sfair completions bash > /etc/bash_completion.d/sfair
+  sfair completions zsh > /usr/local/share/zsh/site-functions/_sfair")]
+pub struct Completions {
+    #[arg(value_enum, ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<Outcome> {
+        // clap_complete panics on a closed pipe, so it never gets stdout.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "sfair", &mut script);
+        terminal::print(|out| out.write_all(&script))?;
+        Ok(Outcome::Done)
+    }
+}
+
+/// Print sfair's man page, or write one for every command into a folder
+#[derive(Args)]
+#[command(after_help = "Examples:\n  sfair man | man -l -\n  sfair man --out /usr/local/share/man/man1")]
+pub struct Man {
+    /// The folder for sfair.1, sfair-shares.1 and the rest
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Man {
+    pub fn run(self) -> Result<Outcome> {
+        let mut sfair = Cli::command().disable_help_subcommand(true);
+        sfair.build();
+        let Some(folder) = self.out else {
+            return terminal::print(|out| page(&sfair, out)).map(|()| Outcome::Done);
+        };
+        std::fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
+        let mut commands = vec![&sfair];
+        while let Some(command) = commands.pop() {
+            let path = folder.join(clap_mangen::Man::new(command.clone()).get_filename());
+            let written = std::fs::File::create(&path).and_then(|mut file| page(command, &mut file));
+            written.context(|| format!("cannot write {}", path.display()))?;
+            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()));
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+fn page(command: &clap::Command, out: &mut impl Write) -> std::io::Result<()> {
+    let mut roff = Vec::new();
+    clap_mangen::Man::new(command.clone()).source(concat!("sfair ", env!("CARGO_PKG_VERSION"))).render(&mut roff)?;
+    // clap_mangen files the examples under EXTRA, and lets man run their lines together.
+    out.write_all(String::from_utf8_lossy(&roff).replace(".SH EXTRA\n", ".SH EXAMPLES\n.nf\n").as_bytes())
+}

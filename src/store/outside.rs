@@ -1,0 +1,36 @@
+//! What a Parquet reader other than our own needs: checked files, and the columns of a table that has none.
+
+use std::path::PathBuf;
+
+use super::manifest::Table;
+use super::{Store, file};
+use crate::model::association::Association;
+use crate::model::error::Result;
+use crate::model::history::Dated;
+use crate::model::qos::Qos;
+use crate::model::records::{Change, Event, Reservation, Rollup};
+use crate::model::run::Run;
+use crate::model::time::Window;
+
+impl Store {
+    /// The manifest's files that can touch `window`. Other readers know no checksums, so each is verified here.
+    pub fn checked_paths(&self, table: Table, cluster: &str, window: Window) -> Result<Vec<PathBuf>> {
+        let wanted = self.files(table, cluster).filter(|entry| entry.meets(window));
+        wanted.map(|entry| self.load(entry).map(|_| self.folder.join(&entry.path))).collect()
+    }
+}
+
+impl Table {
+    /// A Parquet file with the table's columns and no rows.
+    pub fn empty_file(self) -> Result<Vec<u8>> {
+        match self {
+            Self::Jobs => file::encode::<Run>("", &[]),
+            Self::Associations => file::encode::<Dated<Association>>("", &[]),
+            Self::Qos => file::encode::<Dated<Qos>>("", &[]),
+            Self::Events => file::encode::<Event>("", &[]),
+            Self::Reservations => file::encode::<Reservation>("", &[]),
+            Self::Changes => file::encode::<Change>("", &[]),
+            Self::Rollups => file::encode::<Rollup>("", &[]),
+        }
+    }
+}
