@@ -56,6 +56,11 @@ impl Ledger {
         Self { ends: instants, nodes: by_node.len(), charges }
     }
 
+    /// Each node's own count at one instant, summed elsewhere.
+    pub fn given(at: Time, charges: Vec<Charge>) -> Self {
+        Self { ends: vec![at], nodes: charges.len(), charges }
+    }
+
     /// Each node's own count, without its descendants', at one of the counter's instants.
     pub fn own(&self, at: Time, part: fn(Charge) -> f64) -> Vec<f64> {
         let bin = self.ends.partition_point(|&end| end < at);

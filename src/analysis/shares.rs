@@ -89,6 +89,22 @@ impl<'a> Timeline<'a> {
         Self { cluster, raw_usage, budgets: None, doubts, notes: Vec::new() }
     }
 
+    /// With each node's own raw usage summed elsewhere. Runs are read only if the formula needs more than that.
+    pub fn given(data: &'a Data, at: Time, formula: &Formula, own: &[(f64, f64)]) -> Result<Self> {
+        let charges = own.iter().map(|&(total, settled)| Charge { settled, fresh: total - settled });
+        let raw_usage = Ledger::given(at, charges.collect());
+        let (cluster, doubts) = (&data.cluster, Doubts::default());
+        let lacks_size = formula.needs_capacity() && cluster.sizes.is_empty();
+        if formula.needs_budgets() || lacks_size {
+            return Ok(Self { raw_usage, ..Self::new(data, &[at], std::slice::from_ref(formula))? });
+        }
+        let timeline = Self { cluster, raw_usage, budgets: None, doubts, notes: notes(cluster, at, doubts) };
+        if let Formula::Site(site) = formula {
+            site_formula::check_yields(&timeline.snapshot(at), site)?;
+        }
+        Ok(timeline)
+    }
+
     /// `at` must be one of the instants that were scanned for.
     pub fn snapshot(&self, at: Time) -> Snapshot<'a> {
         let tree = self.cluster.roster.tree_at(at);

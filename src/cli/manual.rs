@@ -61,5 +61,8 @@ fn page(command: &clap::Command, out: &mut impl Write) -> std::io::Result<()> {
     let mut roff = Vec::new();
     clap_mangen::Man::new(command.clone()).source(concat!("sfair ", env!("CARGO_PKG_VERSION"))).render(&mut roff)?;
     // clap_mangen files the examples under EXTRA, and lets man run their lines together.
-    out.write_all(String::from_utf8_lossy(&roff).replace(".SH EXTRA\n", ".SH EXAMPLES\n.nf\n").as_bytes())
+    let roff = String::from_utf8_lossy(&roff).replace(".SH EXTRA\n", ".SH NOTES\n.nf\n");
+    let roff =
+        ["\nExamples:\n", "\nExample:\n"].iter().fold(roff, |roff, title| roff.replace(title, "\n.SH EXAMPLES\n.nf\n"));
+    out.write_all(roff.replace(".SH NOTES\n.nf\n.SH", ".SH").as_bytes())
 }

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use clap::Args;
 
 use super::args::At;
@@ -7,6 +9,7 @@ use super::{Context, Outcome, terminal};
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
 use crate::render;
+use crate::source::usage_file;
 
 /// Recompute what sshare shows, at any instant and under any formula
 #[derive(Args)]
@@ -19,6 +22,9 @@ pub struct Shares {
     /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget, budget-exp, pbs, or one from the config file
     #[arg(long, default_value = "slurm", value_name = "NAME")]
     formula: String,
+    /// Take raw usage and its instant from the Spark job's CSV file, instead of summing the runs
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["at", "half_life", "weights", "without_job"])]
+    usage: Option<PathBuf>,
     #[command(flatten)]
     budgets: BudgetArgs,
     #[command(flatten)]
@@ -30,8 +36,12 @@ impl Shares {
         let formula = context.formula(&self.formula)?;
         let mut data = self.what_if.apply(context.data()?)?;
         self.budgets.apply(context, &mut data)?;
-        let at = self.at.resolve(&data.cluster)?;
-        let timeline = Timeline::new(&data, &[at], std::slice::from_ref(&formula))?;
+        let given = self.usage.as_deref().map(|path| usage_file::read(path, &data.cluster)).transpose()?;
+        let at = given.as_ref().map_or_else(|| self.at.resolve(&data.cluster), |given| Ok(given.at))?;
+        let timeline = match given {
+            Some(given) => Timeline::given(&data, at, &formula, &given.own)?,
+            None => Timeline::new(&data, &[at], std::slice::from_ref(&formula))?,
+        };
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
         let used = formula.resolved(snapshot.settings);

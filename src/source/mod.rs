@@ -22,4 +22,5 @@ pub mod slurmdb;
 pub mod sreport;
 pub mod sshare;
 pub mod swf;
+pub mod usage_file;
 pub mod values;

@@ -21,6 +21,7 @@ mod query;
 mod reconcile;
 mod report;
 mod shares;
+mod spark;
 mod store;
 mod support;
 mod usage;
