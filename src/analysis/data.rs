@@ -36,8 +36,24 @@ pub struct Kind<'a> {
     pub tres: Tres,
     pub cpus: i64,
     pub gpus: i64,
+    /// Slurm's integer, worked out where the source does not record it.
+    billing: i64,
     pub rate: Rate,
     pub usage_factors: &'a Factors,
+}
+
+impl Kind<'_> {
+    /// How many of a TRES each run holds. The usual ones need no lookup.
+    #[inline]
+    pub fn count(&self, name: &str) -> f64 {
+        let count = match name {
+            tres::CPU => self.cpus,
+            tres::GPU => self.gpus,
+            tres::BILLING => self.billing,
+            _ => self.tres.count(name),
+        };
+        count as f64
+    }
 }
 
 /// A run that held resources for more than zero seconds.
@@ -106,6 +122,7 @@ impl Data {
                         Kind {
                             cpus: tres.count(tres::CPU),
                             gpus: tres.count(tres::GPU),
+                            billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
                             rate,
                             usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
                             tres,

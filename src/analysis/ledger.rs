@@ -123,8 +123,11 @@ pub fn tally_widened<A: Send>(
         for ((counter, schedule), charges) in counters.iter().zip(&schedules).zip(charges) {
             let amount = match &counter.measure {
                 Measure::Rate => run.kind.rate.per_second,
-                Measure::Tres(name) => run.kind.tres.count(name) as f64,
+                Measure::Tres(name) => run.kind.count(name),
             };
+            if amount == 0.0 {
+                continue;
+            }
             schedule
                 .charge(run, node, |payer, bin, charge| charges[payer * schedule.bins.len() + bin] += charge * amount);
         }

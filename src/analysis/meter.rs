@@ -14,7 +14,6 @@ use crate::model::association::AssocKey;
 use crate::model::error::Result;
 use crate::model::time::{HOUR, Time, Window};
 use crate::model::tree::{NodeId, Roster, Tree};
-use crate::model::tres::BILLING;
 use crate::policy::charge::Clock;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,13 +84,8 @@ impl Meter {
             let bin = Window::new(self.instants[index - 1], self.instants[index]);
             let charged = clock.charge_with(run.kind.usage_factors, run.span.clip(bin), bin.to).total();
             for (place, gauge) in self.gauges.iter().enumerate() {
-                let count = match run.kind.tres.count(&gauge.tres) {
-                    // Not every source records billing.
-                    0 if gauge.tres == BILLING => run.kind.rate.per_second.trunc(),
-                    count => count as f64,
-                };
                 let seconds = if gauge.is_physical { run.active_seconds(bin) } else { charged };
-                sums[self.row(place, self.slots[node]) + index] += count * seconds;
+                sums[self.row(place, self.slots[node]) + index] += run.kind.count(&gauge.tres) * seconds;
             }
         }
     }
