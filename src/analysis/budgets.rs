@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono_tz::Tz;
 
 use super::data::{Data, Held};
-use super::ledger::{Counter, Ledger, Measure, Rules, Tallied};
+use super::ledger::{Counter, Ledger, Measure, Tallied};
 use super::spending::{Books, Gap, Page, Standing, Survey, hours};
 use crate::model::Text;
 use crate::model::budget::Renewal;
@@ -106,7 +106,7 @@ pub struct Balance {
     pub gap: Option<Gap>,
     /// For a percentage: the cap, and the use, as fractions of the period's capacity.
     pub of_capacity: Option<(f64, f64)>,
-    /// `GrpTRESRaw`, which decays. Past periods have none.
+    /// `GrpTRESRaw`, which decays. Past periods and PBS clusters have none.
     pub slurm_counter_hours: Option<f64>,
     /// The account's `GrpTRESMins` as Slurm has it, whoever set it.
     pub slurm_limit_hours: Option<f64>,
@@ -156,9 +156,10 @@ pub fn statement_beside<A: Send>(
         survey.want(standing, [at, pace.from, pace.to].into_iter().chain(days));
     }
     let ends = if detail == Detail::PastPeriods { want_past_periods(&mut survey, at) } else { Vec::new() };
-    let names: BTreeSet<Text> = standings.iter().map(|standing| standing.budget.tres.clone()).collect();
-    let counter =
-        |tres: &Text| Counter { measure: Measure::Tres(tres.clone()), rules: Rules::Slurm, instants: vec![at] };
+    let has_counters = cluster.settings.at(at).pbs.is_none();
+    let names: BTreeSet<Text> =
+        standings.iter().filter(|_| has_counters).map(|standing| standing.budget.tres.clone()).collect();
+    let counter = |tres: &Text| Counter { measure: Measure::Tres(tres.clone()), instants: vec![at] };
     let counters: Vec<Counter> = names.iter().map(counter).chain(more.iter().cloned()).collect();
     let (books, (mut ledgers, doubts, beside)) = survey.scan(&counters, begin, step)?;
     let tallied = (ledgers.split_off(names.len()), doubts, beside);
@@ -309,14 +310,15 @@ fn balance(books: &Books, page: &Page, standing: &Standing, end: Time) -> Balanc
 }
 
 fn own_status(balance: &Balance, at: Time) -> Status {
-    // The first hours of a period say too little about the rest.
-    let is_measured = balance.pace.is_some_and(|pace| pace.window.seconds() >= DAY);
+    // The first hours of a period say something only about as many more.
+    let measured = balance.pace.map_or(0, |pace| pace.window.seconds());
+    let is_foreseen = |time: Time| measured >= DAY || time - at <= measured;
     let is_near = |time: Time| balance.renewal != Renewal::Once || time - at <= WARNING_DAYS * DAY;
     match balance.remaining_hours {
         None => Status::Unknown,
         Some(hours) if hours <= 0.0 => Status::Exhausted,
         _ if balance.used_fraction().is_some_and(|used| used >= WARNING_USED) => Status::Warning,
-        _ if is_measured && balance.runs_out.is_some_and(is_near) => Status::Warning,
+        _ if balance.runs_out.is_some_and(|time| is_foreseen(time) && is_near(time)) => Status::Warning,
         _ => Status::Ok,
     }
 }

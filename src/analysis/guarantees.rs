@@ -5,15 +5,20 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::data::Data;
+use super::pbs::Entities;
 use crate::model::Text;
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
+use crate::model::pbs::Owner;
 use crate::model::run::{Run, Source};
 use crate::model::time::{Time, Window};
+use crate::model::tree::Tree;
 use crate::model::tres::{NODE, Tres};
 
 const COLUMNS: [&str; 9] =
     ["account", "submit", "eligible", "start", "end", "nodes", "tres_req", "array_pending", "source"];
+const OWNER: [&str; 3] = ["group", "user", "partition"];
 
 #[derive(Debug, Clone)]
 pub struct Shortfalls {
@@ -88,8 +93,11 @@ pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Resu
     let cluster = &data.cluster;
     let (guarantees, covering) = cover(data, guarantees, window.to)?;
     let begin = || vec![Vec::new(); guarantees.len()];
-    let parts = data.store.fold_runs(&cluster.name, window, &COLUMNS, begin, |stays, run| {
-        for &index in covering.get(&run.account).into_iter().flatten() {
+    let entities = Entities::of(cluster);
+    let columns: Vec<&str> = COLUMNS.into_iter().chain(OWNER.into_iter().filter(|_| entities.is_some())).collect();
+    let parts = data.store.fold_runs(&cluster.name, window, &columns, begin, |stays, run| {
+        let account = entities.as_ref().map_or(&run.account, |entities| pbs_account(cluster, entities, run));
+        for &index in covering.get(account).into_iter().flatten() {
             stays[index].push(Stay::of(run, cluster.as_of));
         }
     })?;
@@ -103,6 +111,13 @@ pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Resu
     };
     let notes = notes(all().filter(|stay| stay.running.seconds() > 0)).map_err(|error| error.at(&cluster.name))?;
     Ok(Shortfalls { window, rows: guarantees.into_iter().enumerate().map(row).collect(), notes })
+}
+
+/// PBS places a job in its tree by user, group or queue, whatever account the job names.
+fn pbs_account<'a>(cluster: &'a Cluster, entities: &Entities, run: &Run) -> &'a Text {
+    let [account, group, user, queue] = [&run.account, &run.group, &run.user, &run.partition].map(Text::clone);
+    let node = entities.payer(&Owner { account, group, user, queue }).unwrap_or(Tree::ROOT);
+    &cluster.roster.histories()[node].last().value.account
 }
 
 /// The places of the guarantees that cover each account.

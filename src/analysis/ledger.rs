@@ -24,18 +24,10 @@ pub enum Measure {
     Tres(Text),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rules {
-    /// As slurmctld counts: in calculation periods, with decay, resets and usage factors.
-    Slurm,
-    /// With usage factors, but undecayed, never reset, and exact to the second from `since` on.
-    Exact { since: Time },
-}
-
+/// It counts as slurmctld does: in calculation periods, with decay, resets and usage factors.
 #[derive(Debug, Clone)]
 pub struct Counter {
     pub measure: Measure,
-    pub rules: Rules,
     /// When it is read, in any order. Each counts as falling on a calculation period.
     pub instants: Vec<Time>,
 }
@@ -77,12 +69,7 @@ pub struct Doubts {
     pub unattributed: usize,
 }
 
-/// One ledger for each counter.
-pub fn tally(data: &Data, counters: &[Counter]) -> Result<(Vec<Ledger>, Doubts)> {
-    tally_beside(data, counters, || (), |(), _, _| {}).map(|(ledgers, doubts, _)| (ledgers, doubts))
-}
-
-/// As `tally`, and in the same scan folds each run and its payer into one more value for each thread.
+/// One ledger for each counter. In the same scan, folds each run and its payer into one more value for each thread.
 pub fn tally_beside<A: Send>(
     data: &Data,
     counters: &[Counter],
@@ -167,7 +154,6 @@ impl Bin {
 
 /// How one counter cuts up time.
 pub struct Schedule {
-    rules: Rules,
     bins: Vec<Bin>,
     clocks: Vec<Clock>,
     /// On a PBS cluster, what decides how much of a run is left.
@@ -179,20 +165,13 @@ impl Schedule {
         let mut ends = counter.instants.clone();
         let last = ends.iter().copied().max().unwrap_or_default();
         let eras = cluster.settings.rows();
-        let (since, clocks) = match counter.rules {
-            Rules::Exact { since } => (since, vec![Clock::exact()]),
-            Rules::Slurm => {
-                (Time::DAWN, eras.iter().map(|era| Clock::new(era.value.half_life, era.value.calc_period)).collect())
-            }
-        };
-        if counter.rules == Rules::Slurm {
-            let changes = eras.iter().skip(1).zip(&clocks).map(|(era, before)| before.last_tick(era.valid_from, last));
-            ends.extend(changes.chain(cluster.readings.iter().map(|reading| reading.at)).filter(|&end| end < last));
-        }
+        let clocks: Vec<Clock> =
+            eras.iter().map(|era| Clock::new(era.value.half_life, era.value.calc_period)).collect();
+        let changes = eras.iter().skip(1).zip(&clocks).map(|(era, before)| before.last_tick(era.valid_from, last));
+        ends.extend(changes.chain(cluster.readings.iter().map(|reading| reading.at)).filter(|&end| end < last));
         ends.sort();
         ends.dedup();
-        let spans =
-            [since].into_iter().chain(ends.clone()).zip(ends).map(|(from, to)| Window::new(from.max(since), to));
+        let spans = [Time::DAWN].into_iter().chain(ends.clone()).zip(ends).map(|(from, to)| Window::new(from, to));
         let bin = |span| Bin {
             span,
             clock: 0,
@@ -201,19 +180,16 @@ impl Schedule {
             handovers: HashMap::default(),
             adopted: None,
         };
-        let mut schedule =
-            Self { rules: counter.rules, bins: spans.map(bin).collect(), clocks, pbs: pbs::Rules::at(cluster, last) };
-        if counter.rules == Rules::Slurm {
-            schedule.add_resets(cluster);
-            schedule.add_handovers(cluster);
-            schedule.add_readings(cluster, &counter.measure);
-        }
+        let mut schedule = Self { bins: spans.map(bin).collect(), clocks, pbs: pbs::Rules::at(cluster, last) };
+        schedule.add_resets(cluster);
+        schedule.add_handovers(cluster);
+        schedule.add_readings(cluster, &counter.measure);
         schedule
     }
 
     /// That of raw usage at one instant.
     pub fn of_raw_usage(cluster: &Cluster, at: Time) -> Self {
-        Self::new(cluster, &Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: vec![at] })
+        Self::new(cluster, &Counter { measure: Measure::Rate, instants: vec![at] })
     }
 
     fn add_resets(&mut self, cluster: &Cluster) {
@@ -272,7 +248,7 @@ impl Schedule {
         {
             let clock = &self.clocks[bin.clock];
             let mut span = run.span;
-            if run.is_resumed && self.rules == Rules::Slurm {
+            if run.is_resumed {
                 // slurmctld still knows the job by its first start, so it charges the whole period of the resize.
                 span.from = clock.last_tick(span.from, bin.span.to);
             }

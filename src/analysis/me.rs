@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::budgets::{self, Balance, Detail, Statement};
 use super::data::{Data, Held};
 use super::exported::{self, InForce};
-use super::ledger::{Counter, Measure, Rules};
+use super::ledger::{Counter, Measure};
 use super::limits::{Coverage, LimitState, Unscanned};
 use super::shares::Timeline;
 use crate::model::error::Result;
@@ -27,7 +27,7 @@ pub struct Overview<'a> {
 impl<'a> Overview<'a> {
     pub fn new(data: &'a Data, at: Time) -> Result<Self> {
         let limits = Unscanned::new(data, at, Coverage::Limited);
-        let raw_usage = Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: vec![at] };
+        let raw_usage = Counter { measure: Measure::Rate, instants: vec![at] };
         let step = |sums: &mut _, run: &Held, node| limits.meters.add(sums, run, node);
         let (budgets, (mut ledgers, doubts, sums)) =
             budgets::statement_beside(data, at, Detail::Balances, &[raw_usage], || limits.meters.begin(), step)?;

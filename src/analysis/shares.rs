@@ -1,7 +1,7 @@
 //! Usage and fairshare at any instants, under any formulas.
 
 use super::data::{Data, Held};
-use super::ledger::{self, Counter, Doubts, Ledger, Measure, Rules};
+use super::ledger::{self, Counter, Doubts, Ledger, Measure};
 use super::site_formula;
 use super::spending::{Books, Survey};
 use crate::model::cluster::Cluster;
@@ -62,7 +62,7 @@ impl<'a> Timeline<'a> {
             ))
             .hint("it comes from slurmdbd's events: use `sfair pull` or `sfair import dump`"));
         }
-        let counters = [Counter { measure: Measure::Rate, rules: Rules::Slurm, instants: instants.to_vec() }];
+        let counters = [Counter { measure: Measure::Rate, instants: instants.to_vec() }];
         let (budgets, (mut ledgers, doubts, beside)) = if formulas.iter().any(Formula::needs_budgets) {
             let (books, tallied) = Survey::for_formulas(data, instants)?.scan(&counters, begin, step)?;
             (Some(books), tallied)

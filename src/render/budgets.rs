@@ -60,7 +60,7 @@ fn columns(statements: &[Statement]) -> Vec<Column> {
         hours("used_hours", "Used"),
         hours("remaining_hours", "Left"),
         hours("available_hours", "Available").shown_if(any(|row| row.available_hours != row.remaining_hours)),
-        hours("slurm_counter_hours", "GrpTRESRaw"),
+        hours("slurm_counter_hours", "GrpTRESRaw").shown_if(any(|row| row.slurm_counter_hours.is_some())),
         Column::data("runs_out"),
         shown("Runs out").shown_if(any(|row| row.runs_out.is_some())),
         Column::text("status", "Status"),
@@ -125,7 +125,9 @@ fn remark(row: &Balance) -> String {
         (Some(Gap::History(_)), _) => format!("history too short: {} or more used", amount(row.counted_hours)),
         (Some(Gap::Size), _) => "cluster size unknown".into(),
         _ if row.is_overspent() && row.is_past => "went over".into(),
-        _ if row.is_overspent() && !row.is_stopped => "overspent, not stopped by Slurm".into(),
+        _ if row.is_overspent() && !row.is_stopped && row.slurm_counter_hours.is_some() => {
+            "overspent, not stopped by Slurm".into()
+        }
         _ if row.is_overspent() => "overspent".into(),
         (_, Some(above)) if !row.is_past => format!("capped by {above}"),
         _ => String::new(),
@@ -185,6 +187,9 @@ pub fn findings(statement: &Statement) -> Vec<Finding> {
 fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
     let (used, budget) = (row.used_hours?, row.budget_hours?);
     let (severity, evidence, remedy) = match row.own_status {
+        _ if row.is_overspent() && row.slurm_counter_hours.is_none() => {
+            (Severity::Critical, "PBS knows nothing of this budget.".into(), "Hold its jobs, or top it up.")
+        }
         _ if row.is_overspent() && !row.is_stopped => (
             Severity::Critical,
             format!("Slurm is not stopping it: {}.", why_not_stopped(statement, row)),

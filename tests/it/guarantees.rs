@@ -67,3 +67,39 @@ fn shortfalls_equal_a_count_over_every_stretch_between_two_events() {
     assert_near(&rows[0]["shortfall_seconds"], episodes.iter().map(|row| number(&row["shortfall_seconds"])).sum(), 0.0);
     sandbox.run("guarantees --guarantee bb=1").refused(&["unknown account 'bb'", "nearest"]);
 }
+
+#[test]
+fn sacct_text_gives_the_same_shortfalls_and_balances_as_the_database() {
+    let recording = Recording::named("budgets-26.05");
+    let (from_dump, from_text) = (recording.imported(), Sandbox::new());
+    for (kind, file) in [("sacctmgr", "sacctmgr-dump.cfg"), ("sacct", "sacct.psv")] {
+        let file = recording.file(recording.last(), file);
+        from_text.run(&format!("import {kind} '{}' {}", file.display(), recording.flags(recording.last()))).ok();
+    }
+    let answers = [&from_dump, &from_text].map(|sandbox| {
+        let missed = sandbox.rows("guarantees --guarantee students=2 --to 2026-10-31");
+        (missed, sandbox.rows("budgets --budget-period month")[0]["used_hours"].clone())
+    });
+    assert_eq!(answers[0], answers[1]);
+    from_text.write("s.csv", "account,hours,period,from\nlab-x,9,once,2026-10-24\nlab-y,10%,month\n");
+    from_text.run("budgets --budgets s.csv").ok().says(&["history too short", "cluster size unknown"]);
+}
+
+#[test]
+fn a_pbs_job_counts_under_its_place_in_the_resource_group_tree() {
+    let sandbox = Sandbox::new();
+    // Eligible at 08:00, it runs on 2 nodes with 8 CPUs from 08:10 to 09:10.
+    sandbox.write(
+        "log",
+        "03/03/2026 09:10:00;E;1.demo;user=bob group=staff queue=workq ctime=1772524800 qtime=1772524800 \
+         etime=1772524800 start=1772525400 exec_host=n1/0*4+n2/0*4 exec_vnode=(n1:ncpus=4)+(n2:ncpus=4) \
+         Resource_List.ncpus=8 Resource_List.nodect=2 end=1772529000 Exit_status=0 resources_used.walltime=01:00:00\n",
+    );
+    sandbox.write("tree", "physics 10 root 50\nbob 11 physics 1\n");
+    sandbox.run("import pbs log --resource-group tree --timezone UTC").ok();
+    let missed = &sandbox.rows("guarantees --guarantee physics=2")[0];
+    assert_eq!([&missed["shortfall_seconds"], &missed["shortfall_node_seconds"]], [600, 1200]);
+    sandbox.write("s.csv", "account,hours,period\nphysics,5,once\n");
+    let balance = &sandbox.rows("budgets --budgets s.csv")[0];
+    assert!(balance["remaining_hours"] == -3.0 && balance["slurm_counter_hours"].is_null(), "{balance}");
+}

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::analysis::data::Held;
-use crate::analysis::ledger::{Counter, Measure, Rules, Schedule};
+use crate::analysis::ledger::{Counter, Measure, Schedule};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::limits::{Limit, Limits};
@@ -31,7 +31,7 @@ impl Bank {
     fn new(cluster: &Cluster, at: Time, measures: &[Option<Text>], slots: usize) -> Self {
         let schedule = |measure: &Option<Text>| {
             let measure = Measure::Tres(measure.clone().unwrap_or_default());
-            Schedule::new(cluster, &Counter { measure, rules: Rules::Slurm, instants: vec![at] })
+            Schedule::new(cluster, &Counter { measure, instants: vec![at] })
         };
         Self { schedules: measures.iter().map(schedule).collect(), slots }
     }
