@@ -95,7 +95,7 @@ pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
     if rows.iter().any(|row| row.verdict == Verdict::Mismatch && row.cause.is_none()) {
         remedies.push(
             "no cause found for some rows: check that --at is when the listing was taken, and that the slurm.conf given to \
-             pull is the one in force. To start again from Slurm's figures: `sfair audit --adopt`"
+             pull, with its half-life, is the one in force. To start again from Slurm's figures: `sfair audit --adopt`"
                 .into(),
         );
     }

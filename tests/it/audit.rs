@@ -193,6 +193,13 @@ fn changed_weights_and_other_wrong_settings_are_named() {
 }
 
 #[test]
+fn a_wrong_half_life_is_not_taken_for_many_resets() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let ran = audit(&sandbox, &as_listing(&sandbox.rows("shares --half-life 3-0")), "").exits(1).notes(&["half-life"]);
+    assert!(!ran.stdout.contains("RawUsage=0"), "{}", ran.stdout);
+}
+
+#[test]
 fn a_runaway_job_is_named_as_cause_and_as_finding() {
     let recording = Recording::named("churn-26.05");
     let sandbox = pulled(&recording, "update tundra_job_table set time_end = 0, state = 1 where id_job = 2");

@@ -182,6 +182,6 @@ fn a_live_rollup_is_accounted_for_through_suspension_requeue_and_reservations() 
         }
     }
     let rows = lab.sandbox.rows("reconcile --to 2026-02-20T03:00");
-    let since_two = lab.advance(0) % 3600;
+    let since_two = lab.run("date +%s").ok().stdout.trim().parse::<i64>().unwrap() % 3600;
     assert_eq!(seconds(row(&rows, &[("account", "p-fusion")]), "not_rolled_up"), -5 * since_two);
 }

@@ -18,6 +18,8 @@ use crate::policy::charge::{Clock, Reset};
 const BUSIEST_PAST: f64 = 100.0;
 /// Billing-seconds too few to show in any sum.
 const NEGLIGIBLE: f64 = 1e-4;
+/// So many users may each have been reset, however few the cluster has.
+const MOST_SEPARATE_RESETS: usize = 3;
 
 /// The comparison so far.
 pub struct Case<'a> {
@@ -49,6 +51,8 @@ struct Evidence {
     first_starts: Vec<Time>,
     /// Runs that still count may be missing before this time.
     missing_before: Option<Time>,
+    /// Slurm has less for most users. Some reset fits almost any one of them, but a wrong setting is likelier.
+    is_widespread: bool,
     clock: Clock,
     /// The jobs that are open past their time limit.
     overdue: HashSet<i64>,
@@ -67,7 +71,8 @@ impl Case<'_> {
         for &node in order.iter().rev() {
             causes[node] = self.own_cause(node, &evidence);
         }
-        for &node in order.iter().rev() {
+        let is_main = |node: NodeId| self.difference(node) <= self.difference(Tree::ROOT) / 2.0;
+        for &node in order.iter().rev().filter(|&&node| !evidence.is_widespread || is_main(node)) {
             self.merge_resets(node, &evidence, &mut causes);
         }
         for &node in order.iter().rev() {
@@ -122,6 +127,7 @@ impl Case<'_> {
         let mut evidence = Evidence {
             parts: (0..tree.size()).map(|_| Vec::new()).collect(),
             first_starts: never(),
+            is_widespread: self.is_widespread(),
             missing_before: self.missing_before()?.filter(|&start| since < start),
             overdue: flaws::overdue_runs(self.data, at, 0)?.into_iter().map(|overdue| overdue.job_id).collect(),
             clock,
@@ -131,6 +137,13 @@ impl Case<'_> {
             evidence.first_starts.iter_mut().zip(first_starts).for_each(|(first, other)| *first = other.min(*first));
         }
         Ok(evidence)
+    }
+
+    fn is_widespread(&self) -> bool {
+        let Snapshot { tree, raw_usage, .. } = self.snapshot;
+        let users = || tree.walk().filter(|&node| tree.association(node).is_user() && raw_usage[node] > self.rounding);
+        let lower = users().filter(|&node| self.differs[node] && self.difference(node) < 0.0).count();
+        lower > MOST_SEPARATE_RESETS && 2 * lower > users().count()
     }
 
     /// Where stored history starts, unless it starts with the cluster's first job.
@@ -163,7 +176,10 @@ impl Case<'_> {
             return self.older_history(node, evidence);
         }
         let key = self.snapshot.tree.association(node).key();
-        self.reset_times(node, evidence).filter(|_| !key.user.is_empty()).map(|times| Cause::Reset { key, times })
+        if key.user.is_empty() || evidence.is_widespread {
+            return None;
+        }
+        self.reset_times(node, evidence).map(|times| Cause::Reset { key, times })
     }
 
     fn older_history(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {
