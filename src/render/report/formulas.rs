@@ -112,7 +112,12 @@ fn verdict(report: &Report, node: NodeId) -> String {
     let furthest =
         others(report, node).max_by(|a, b| distance(report, node, a.1).total_cmp(&distance(report, node, b.1)));
     let other = furthest.map(|(formula, factor)| format!(", where {} gives {}", formula.name(), factor_text(factor)));
-    format!("{} has {slurm} from Slurm{}", report.name(node), other.unwrap_or_default())
+    format!(
+        "{} has {slurm} from {}{}",
+        report.name(node),
+        report.snapshot.settings.scheduler(),
+        other.unwrap_or_default()
+    )
 }
 
 fn meaning(formula: &Formula) -> String {

@@ -27,7 +27,11 @@ fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     let mut columns = vec![Column::text("account", "Account")];
     columns.extend(formulas::factor_columns(report));
     columns.extend([
-        Column::new("change_in_a_week", "Slurm's change in a week", Style::Change),
+        Column::new(
+            "change_in_a_week",
+            &format!("{}'s change in a week", report.snapshot.settings.scheduler()),
+            Style::Change,
+        ),
         Column::new("cpu_seconds", &format!("CPU-hours {}", super::since(report)), Style::SecondsAsHours),
         Column::new("budget_left_percent", "Budget left", Style::Percent),
     ]);

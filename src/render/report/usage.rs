@@ -29,8 +29,11 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
     if !sections.is_empty() {
         let table = datasets.show("shares_and_usage", tree_table(report));
         sections.push(
-            Section::new("Across the tree", "Each account's part of the shares and of the usage that Slurm counts")
-                .with(table),
+            Section::new(
+                "Across the tree",
+                "Each account's part of the shares and of the usage that the scheduler counts",
+            )
+            .with(table),
         );
     }
     sections.extend(waiting(report, datasets)?.into_iter().chain(guarantees(report, datasets)));

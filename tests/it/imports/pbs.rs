@@ -139,6 +139,10 @@ fn the_other_commands_serve_a_pbs_cluster() {
     sandbox.write("budgets.csv", "account,hours,period,from\nA,10,once,2026-03-02\n");
     assert_near(&sandbox.rows("budgets --budgets budgets.csv")[0]["used_hours"], 8.0, 1e-9);
     assert_eq!(totals(&sandbox, "--account A"), [2.0, 28_800.0, 0.0]);
+    // Both of A's jobs waited for ten minutes, for the one node that each then held.
+    let kept = &sandbox.rows("guarantees --guarantee A=2 --month 2026-03")[0];
+    assert_near(&kept["shortfall_seconds"], 600.0, 0.0);
+    assert_near(&kept["shortfall_node_seconds"], 1200.0, 0.0);
     let explained = sandbox.run("explain a2").ok().says(&["0.198434", "job 2"]);
     assert!(!format!("{explained:?}").contains("Slurm"), "{explained:?}");
     sandbox.run("explain a1 --vs b1").ok().says(&["b1 is ahead of you", "PBS's own order"]);
