@@ -112,28 +112,25 @@ impl Controller<'_> {
         (passes > 0).then(|| Remedy { change: Change::Size(dimension, passes), outcome: with(passes) })
     }
 
-    /// Another QOS, partition or account; for each account, two of these together only if one alone will not do.
+    /// Another QOS, partition or account; two of these together only if no one alone will do.
     fn other_routes(&self, request: &Request, now: &Assessment) -> Vec<Remedy> {
         let own = self.associations_of(&request.user).unwrap_or_default();
         let accounts: BTreeSet<&Text> = own.iter().map(|&node| &self.tree.association(node).account).collect();
         let mut partitions: BTreeSet<&Text> = self.settings.partitions.keys().collect();
         partitions.insert(&now.partition);
-        let mut remedies = Vec::new();
-        for account in accounts {
-            let mut found = Vec::new();
-            for &partition in &partitions {
-                let Some(node) = self.association(&request.user, account, partition) else { continue };
-                for qos in self.granted_qos(node) {
-                    let (account, partition) = (account.clone(), partition.clone());
-                    found.push(self.rerouted(request, now, Request { account, partition, qos, ..request.clone() }));
-                }
+        let mut found = Vec::new();
+        for (account, &partition) in
+            accounts.into_iter().flat_map(|account| std::iter::repeat(account).zip(&partitions))
+        {
+            let Some(node) = self.association(&request.user, account, partition) else { continue };
+            for qos in self.granted_qos(node) {
+                let (account, partition) = (account.clone(), partition.clone());
+                found.push(self.rerouted(request, now, Request { account, partition, qos, ..request.clone() }));
             }
-            let best = found.iter().map(|(changes, remedy)| (remedy.outcome.verdict, *changes)).min();
-            found.retain(|(changes, remedy)| Some((remedy.outcome.verdict, *changes)) == best);
-            remedies.extend(found.into_iter().filter(|(_, remedy)| remedy.outcome.verdict < now.verdict));
         }
-        remedies.sort_by_key(|(changes, _)| *changes);
-        remedies.into_iter().map(|(_, remedy)| remedy).collect()
+        let rank = |(changes, remedy): &(usize, Remedy)| (remedy.outcome.verdict, *changes);
+        let best = found.iter().map(rank).min().filter(|(verdict, _)| *verdict < now.verdict);
+        found.into_iter().filter(|route| Some(rank(route)) == best).map(|(_, remedy)| remedy).collect()
     }
 
     /// The remedy that `changed` is, and how many options it takes.

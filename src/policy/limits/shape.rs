@@ -79,9 +79,10 @@ impl Controller<'_> {
         }
         // More memory than MaxMemPerCPU allows is paid for with more CPUs.
         let most = partition.max_memory.or(self.settings.max_memory);
-        if let Some(most) = most.filter(|most| most.per == Per::Cpu && !request.is_submitted) {
+        if let Some(most) = most.filter(|most| most.per == Per::Cpu) {
             let needed = match memory.per {
                 Per::Cpu => tres.count(CPU).saturating_mul(divided_up(memory.count, most.count)),
+                Per::Job => divided_up(tres.count(MEM), most.count),
                 _ => divided_up(divided_up(tres.count(MEM), nodes), most.count).saturating_mul(nodes),
             };
             tres.add(CPU, (needed - tres.count(CPU)).max(0));

@@ -1,0 +1,128 @@
+//! `fits`, and `explain --job` for a pending job, on the `budgets` recording.
+
+use serde_json::{Value, json};
+
+use crate::support::{Recording, Sandbox, psv};
+
+const TOO_LONG: &str = "fits --user u09 --cpus 30 --time 90:00:00";
+
+fn sierra() -> Sandbox {
+    Recording::named("budgets-26.05").imported()
+}
+
+/// The recording, as if its slurm.conf had been edited.
+fn configured(edits: &[(&str, &str)]) -> Sandbox {
+    let (recording, sandbox) = (Recording::named("budgets-26.05"), Sandbox::new());
+    let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();
+    sandbox.write("slurm.conf", edits.iter().fold(conf, |conf, (old, new)| conf.replace(old, new)));
+    let (dump, last) = (recording.file(recording.last(), "slurm_acct_db.sql.gz"), &recording.last().time);
+    let flags = format!("--timezone {} --slurm-conf slurm.conf --as-of {last}", recording.timezone);
+    sandbox.run(&format!("import dump '{}' {flags}", dump.display())).ok();
+    sandbox
+}
+
+/// The verdict, reason, request, limit and use of the deciding row.
+#[track_caller]
+fn deciding(sandbox: &Sandbox, line: &str) -> Value {
+    let ran = sandbox.run(&format!("{line} --format json"));
+    let row = ran.rows().remove(0);
+    assert_eq!(ran.code, Some(i32::from(row["verdict"] == "never")), "{ran:?}");
+    ["verdict", "reason", "requested", "limit", "used"].map(|name| row[name].clone()).into()
+}
+
+#[test]
+fn a_request_beyond_running_minutes_never_starts_but_fits_under_another_qos() {
+    let sandbox = sierra();
+    assert_eq!(deciding(&sandbox, TOO_LONG), json!(["never", "AssocGrpCPURunMinutesLimit", 162_000, 110_000, 14_401]));
+    assert_eq!(deciding(&sandbox, &format!("{TOO_LONG} --qos priority")), json!(["fits", "", 162_000, 1_198_080, 0]));
+    let arithmetic = "30 CPUs x 90 hours is 162,000 CPU-minutes";
+    sandbox.run(TOO_LONG).exits(1).says(&[arithmetic, "--qos=priority now", "--time=2-05:06:00 now", "20 CPUs later"]);
+}
+
+#[test]
+fn remedies_are_the_largest_requests_that_fit() {
+    let sandbox = sierra();
+    let verdict = |cpus, minutes| deciding(&sandbox, &format!("fits -u u09 --cpus {cpus} -t {minutes}"))[0].clone();
+    let (free, whole) = (110_000 - 14_401, 110_000);
+    let edges = [(30, free / 30), (30, free / 30 + 1), (whole / 5400, 5400), (whole / 5400 + 1, 5400)];
+    assert_eq!(edges.map(|(cpus, minutes)| verdict(cpus, minutes)), ["fits", "waits", "waits", "never"]);
+    // Before job 171 started, the whole limit was free.
+    assert_eq!(deciding(&sandbox, "fits -u u09 --cpus 20 -t 5400 --at 2026-11-08T05:00")[0], "fits");
+}
+
+#[test]
+fn a_pending_job_is_explained_with_squeues_reason() {
+    for recording in Recording::all().iter().filter(|recording| recording.cluster == "sierra") {
+        let squeue = psv(&std::fs::read_to_string(recording.file(recording.last(), "squeue.psv")).unwrap());
+        let job = squeue.iter().find(|job| job["USER"] == "u09" && job["STATE"] == "PENDING").unwrap();
+        let (sandbox, line) = (recording.imported(), format!("explain --job {}", job["JOBID"]));
+        sandbox.run(&line).exits(1).says(&["can never start as submitted", "162,000", "110,000", "qos=priority"]);
+        let object = sandbox.run(&format!("{line} --format json")).json();
+        assert_eq!([&object["verdict"], &object["reason"]], ["never", &job["REASON"]]);
+        assert_eq!(object["remedies"][0], json!({"change": "--qos=priority", "verdict": "fits"}));
+    }
+}
+
+#[test]
+fn enforcement_decides_what_a_nearly_spent_budget_holds() {
+    let line = |cpus| format!("fits -u u01 --cpus {cpus} --time 10:00:00");
+    // sshare has 97,621 of team-a's 120,000 CPU-minutes used.
+    sierra().run(&line(40)).ok().says(&["fits", "only 22,379 CPU-minutes are left", "kills"]);
+    let safe = configured(&[("=associations,limits,qos", "=safe,qos")]);
+    assert_eq!(deciding(&safe, &line(37))[0], "fits");
+    assert_eq!(deciding(&safe, &line(38)), json!(["waits", "AssocGrpCPUMinutesLimit", 22_800, 120_000, 97_621]));
+    // 97,621 halves every three days, and must fall to 60,000: that takes 2.1 days.
+    safe.run(&line(100)).ok().says(&["low enough by 10 November at 14:3", "--qos=bought now"]);
+    assert_eq!(deciding(&safe, "fits -u u01 --cpus 100 --time 1201")[0], "never");
+    let lax = configured(&[("=associations,limits,qos", "=associations")]);
+    lax.run(TOO_LONG).ok().says(&["This job fits"]).notes(&["AccountingStorageEnforce lacks `limits`"]);
+}
+
+#[test]
+fn a_job_goes_only_where_it_is_admitted() {
+    let sandbox = configured(&[("PartitionName=gpu ", "PartitionName=gpu DenyAccounts=students ")]);
+    let reason = |line: &str| deciding(&sandbox, &format!("fits --cpus 2 -t 60 {line}"))[1].clone();
+    assert_eq!(reason("-u u09 -p gpu"), "InvalidAccount");
+    assert_eq!(reason("-u u01 -A lab-x"), "InvalidAccount");
+    assert_eq!(reason("-u u01 -q gpu-part"), "InvalidQOS");
+    assert_eq!(reason("-u u01 -p gpu"), "AccountNotAllowed");
+    assert_eq!(reason("-u u05 -p gpu --gpus a100:4"), "");
+    sandbox.run("fits -u u01 --cpus 2 -A lab-x").exits(1).says(&["--account=team-a now"]);
+    sandbox.run("fits -u u05 --gpus 2 -t 60").exits(1).says(&["partition batch has 0", "--partition=gpu now"]);
+}
+
+#[test]
+fn a_script_is_read_as_sbatch_reads_it() {
+    let sandbox = sierra();
+    let headers = [
+        "#SBATCH --ntasks=30\n#SBATCH --time=3-18",
+        "#SBATCH -n30 -t 5400 # a comment\r\n#SBATCH -J 'two words' -o %j.out\r",
+        "#SBATCH --nodes=1-2 --ntasks-per-node 15 -c 2\n\n  # more\n#SBATCH\t--time=\"89:59:01\" --requeue",
+        "#SBATCH -n 1 -t 5\n##SBATCH --qos=priority\n#SBATCH --ntasks=30 --part=batch --time 90:00:00",
+    ];
+    for header in headers {
+        sandbox.write("job.sh", format!("\u{feff}#!/bin/bash\n{header}\nsrun ./model\n#SBATCH --qos=priority\n"));
+        let row = sandbox.run("fits job.sh -u u09 --format json").exits(1).notes(&["follows the first command"]).rows();
+        assert_eq!(row[0]["requested"], 162_000, "{header}");
+    }
+    sandbox.run("fits job.sh -u u09 --cpus 17").ok().says(&["17 CPUs, 34,000 MiB and 1 node for 3-18:00:00"]);
+    sandbox
+        .write("gpu.sh", "#!/bin/sh\n#SBATCH -p gpu --gres=gpu:a100:2 --cpus-per-gpu=4 --mem-per-gpu=8G -t 1:00:00\n");
+    sandbox.run("fits gpu.sh -u u05").ok().says(&["8 CPUs, 2 GPUs, 16,384 MiB and 1 node for 01:00:00"]);
+    sandbox.write("whole.sh", "#!/bin/sh\n#SBATCH -N 2 --exclusive --mem=0 -t 10\n");
+    sandbox.run("fits whole.sh -u u05").ok().says(&["128 CPUs, 512,000 MiB and 2 nodes"]);
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_place() {
+    let sandbox = sierra();
+    sandbox.write("job.sh", "#!/bin/sh\n#SBATCH --time=2h\n#SBATCH -n 4\n#SBATCH --mem = 4G\n#SBATCH –N 2\n");
+    sandbox.run("fits job.sh -u u01").refused(&["job.sh:2: --time: '2h'", "job.sh:4: --mem", "job.sh:5: '–N'"]);
+    sandbox.write("notes.txt", "account,hours\n");
+    sandbox.run("fits notes.txt -u u01").refused(&["notes.txt: this is not a job script"]);
+    sandbox.run("fits -u u01 --cpus 0").refused(&["--cpus: '0' is not a count"]);
+    sandbox.run("fits -u u01 --cpus 1 --mem lots").refused(&["--mem: 'lots'"]);
+    sandbox.run("fits -u u01 --cpus 1 --qos priorty").refused(&["unknown QOS 'priorty'", "priority"]);
+    sandbox.run("fits -u u01 --cpus 1 -p bach").refused(&["unknown partition 'bach'", "batch"]);
+    sandbox.run("fits -u u01 --cpus 4294967295 -N 4294967295 --mem 900T -t 4000000000-0").exits(1).says(&["never"]);
+}
