@@ -102,21 +102,26 @@ pub fn tally_widened<A: Send>(
             Doubts::default(),
         )
     };
+    // Neighbours that differ only in their measure cut time alike, so a run's decay is worked out once for them.
+    let groups: Vec<&[Counter]> = counters.chunk_by(|a, b| a.instants == b.instants).collect();
     let begin_both = || (begin(), begin_beside());
     let parts = data.fold(window.unwrap_or(Window::ALWAYS), begin_both, |((charges, doubts), beside), run| {
         doubts.stored_rate += usize::from(run.kind.rate.is_stored);
         let Some(node) = run.node else { return doubts.unattributed += 1 };
         step_beside(beside, run, node);
-        for ((counter, schedule), charges) in counters.iter().zip(&schedules).zip(charges) {
-            let amount = match &counter.measure {
-                Measure::Rate => run.kind.rate.per_second,
-                Measure::Tres(name) => run.kind.count(name),
-            };
-            if amount == 0.0 {
-                continue;
-            }
-            schedule
-                .charge(run, node, |payer, bin, charge| charges[payer * schedule.bins.len() + bin] += charge * amount);
+        let mut first = 0;
+        for group in &groups {
+            let schedule = &schedules[first];
+            schedule.charge(run, node, |payer, bin, charge| {
+                for (counter, charges) in group.iter().zip(&mut charges[first..]) {
+                    let amount = match &counter.measure {
+                        Measure::Rate => run.kind.rate.per_second,
+                        Measure::Tres(name) => run.kind.count(name),
+                    };
+                    charges[payer * schedule.bins.len() + bin] += charge * amount;
+                }
+            });
+            first += group.len();
         }
     })?;
     let (mut parts, beside): (Vec<_>, Vec<_>) = parts.into_iter().unzip();

@@ -25,8 +25,8 @@ pub struct Overview<'a> {
 }
 
 impl<'a> Overview<'a> {
-    pub fn new(data: &'a Data, at: Time) -> Result<Self> {
-        let limits = Unscanned::new(data, at, Coverage::Limited);
+    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Result<Self> {
+        let limits = Unscanned::new(data, at, coverage);
         let raw_usage = Counter { measure: Measure::Rate, instants: vec![at] };
         let step = |sums: &mut _, run: &Held, node| limits.meters.add(sums, run, node);
         let (budgets, (mut ledgers, doubts, sums)) =

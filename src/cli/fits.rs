@@ -65,7 +65,7 @@ impl Fits {
         let request = self.over(request)?;
         let store = context.store()?;
         let data = context.data_of(&store, store.choose_cluster(context.cluster.as_deref().or(cluster.as_deref()))?)?;
-        let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, Coverage::Limited)?;
+        let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, Coverage::User(&request.user))?;
         let (answer, controller) = (state.fits(request)?, &state.controller);
         terminal::notes([notes, state.notes(), fits::notes(controller, &answer)].concat());
         match context.format {

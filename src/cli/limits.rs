@@ -61,7 +61,7 @@ impl Limits {
         let clusters = context.all_data(&context.store()?)?;
         let (mut found, mut missing) = (Vec::new(), None);
         for data in &clusters {
-            let state = LimitState::new(data, self.at.resolve(&data.cluster)?, Coverage::Limited)?;
+            let state = LimitState::new(data, self.at.resolve(&data.cluster)?, Coverage::User(user))?;
             match self.listings(&state, user) {
                 Ok(listings) => found.push((data, state, listings)),
                 Err(error) => missing = missing.or(Some(error)),

@@ -8,6 +8,7 @@ use super::args::At;
 use super::fits::calling_user;
 use super::{Context, Outcome, privacy, terminal};
 use crate::analysis::data::Data;
+use crate::analysis::limits::Coverage;
 use crate::analysis::me::Overview;
 use crate::model::card::Card;
 use crate::model::error::{Error, Result};
@@ -66,7 +67,7 @@ impl Me {
     fn make_cards(&self, context: &Context, store: &Store, user: &str) -> Result<Vec<Card>> {
         let (mut cards, mut missing) = (Vec::new(), None);
         for data in context.all_data(store)? {
-            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?)?;
+            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?, Coverage::User(user))?;
             match overview.limits.controller.associations_of(user) {
                 Ok(nodes) => {
                     let stuck = overview.limits.stuck_of(Some(&overview.tree().association(nodes[0]).user));
@@ -105,7 +106,7 @@ pub fn write_configured(context: &Context, data: &Data) -> Result<Option<String>
 }
 
 fn write_cards(folder: &Path, data: &Data, at: Time) -> Result<cards::Written> {
-    let overview = Overview::new(data, at)?;
+    let overview = Overview::new(data, at, Coverage::Limited)?;
     let mut stuck = BTreeMap::<_, Vec<_>>::new();
     for jobs in overview.limits.stuck() {
         stuck.entry(jobs.answer.request.user.clone()).or_default().push(jobs);

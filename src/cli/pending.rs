@@ -54,7 +54,7 @@ impl Found {
             run.submit.is_none_or(|submit| submit <= at) && run.start.or(run.end).is_none_or(|over| over > at)
         };
         let Some(run) = self.runs.iter().find(is_pending) else { return Ok(None) };
-        let state = LimitState::new(data, at, Coverage::Limited)?;
+        let state = LimitState::new(data, at, Coverage::User(&run.user))?;
         let answer = match state.why_pending(run, self.is_live) {
             Some(answer) => answer,
             None if self.is_live => {

@@ -1,5 +1,6 @@
 //! Limits and their use at one instant, for any number of users, accounts and jobs, from one scan.
 
+mod coverage;
 pub mod listing;
 pub mod pending;
 mod queue;
@@ -7,8 +8,9 @@ mod spent;
 
 use std::collections::BTreeSet;
 
+pub use self::coverage::Coverage;
+use self::coverage::Kept;
 use self::queue::Queue;
-pub use self::spent::Coverage;
 use self::spent::{Meters, Sums};
 use super::data::Data;
 use crate::model::Text;
@@ -31,6 +33,7 @@ pub struct LimitState<'a> {
 pub struct Unscanned<'a> {
     data: &'a Data,
     controller: Controller<'a>,
+    kept: Kept,
     tres: Vec<Text>,
     pub meters: Meters<'a>,
 }
@@ -40,19 +43,20 @@ impl<'a> Unscanned<'a> {
         let cluster = &data.cluster;
         let tree = cluster.roster.tree_at(at);
         let tres = counted_tres(cluster, &tree, at, coverage);
-        let meters = Meters::new(cluster, &tree, at, coverage, &tres);
         let controller =
             Controller { cluster, at, tree, settings: cluster.settings.at(at), counters: Counters::default() };
-        Self { data, controller, tres, meters }
+        let kept = Kept::new(&controller, coverage);
+        let meters = Meters::new(&controller, &kept, &tres);
+        Self { data, controller, kept, tres, meters }
     }
 
     /// `parts` are what `meters` added up on each thread.
     pub fn finish(self, parts: Vec<Sums>) -> Result<LimitState<'a>> {
-        let Self { data, controller, tres, meters } = self;
+        let Self { data, controller, kept, tres, meters } = self;
         let mut counters = Counters { tres, ..Counters::default() };
         meters.finish(parts, &controller.tree, &mut counters);
-        let queue = Queue::read(data, controller.at)?;
-        queue.count(&controller, &mut counters);
+        let queue = Queue::read(data, controller.at, &kept)?;
+        queue.count(&controller, &kept, &mut counters);
         Ok(LimitState { controller: Controller { counters, ..controller }, queue })
     }
 }

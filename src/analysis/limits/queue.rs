@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::coverage::Kept;
 use crate::analysis::data::Data;
 use crate::model::Text;
 use crate::model::error::Result;
@@ -35,14 +36,20 @@ pub struct Ask {
 
 impl Ask {
     pub fn of(run: &Run) -> Self {
+        let tres = if run.tres_req.is_empty() { &run.tres_alloc } else { &run.tres_req }.clone();
+        Self { tres, cpus: run.cpus_req, seconds: run.time_limit_seconds, ..Self::of_any_size(run) }
+    }
+
+    /// Enough to count a job, but not to judge it.
+    fn of_any_size(run: &Run) -> Self {
         Self {
             account: run.account.clone(),
             user: run.user.clone(),
             partition: run.partition.clone(),
             qos: run.qos.clone(),
-            tres: if run.tres_req.is_empty() { &run.tres_alloc } else { &run.tres_req }.clone(),
-            cpus: run.cpus_req,
-            seconds: run.time_limit_seconds,
+            tres: Text::default(),
+            cpus: None,
+            seconds: None,
             assoc_id: run.assoc_id,
         }
     }
@@ -100,7 +107,7 @@ pub struct Queue {
 
 impl Queue {
     /// Past the end of the data, the queue stays as it was, less the jobs whose time has run out.
-    pub fn read(data: &Data, at: Time) -> Result<Self> {
+    pub fn read(data: &Data, at: Time, kept: &Kept) -> Result<Self> {
         let known = at.min(data.cluster.as_of);
         let step = |queue: &mut Self, run: &Run| {
             if run.submit.or(run.start).is_none_or(|since| since > known) || run.end.is_some_and(|end| end <= known) {
@@ -112,7 +119,8 @@ impl Queue {
                 None => {
                     let first = Some((run.job_id, run.job_label.clone()));
                     let waiting = Waiting { jobs: run.array_pending.unwrap_or(1), first };
-                    queue.pending.entry(Ask::of(run)).or_default().add(waiting);
+                    let ask = if kept.has_user(&run.user) { Ask::of(run) } else { Ask::of_any_size(run) };
+                    queue.pending.entry(ask).or_default().add(waiting);
                 }
             }
         };
@@ -128,9 +136,9 @@ impl Queue {
     }
 
     /// Adds the queue to `counters`.
-    pub fn count(&self, controller: &Controller, counters: &mut Counters) {
+    pub fn count(&self, controller: &Controller, kept: &Kept, counters: &mut Counters) {
         for (ask, waiting) in &self.pending {
-            for scope in scopes(controller, ask) {
+            for scope in scopes(controller, kept, ask) {
                 counters.tallies.entry(scope).or_default().submitted += waiting.jobs;
             }
         }
@@ -143,7 +151,7 @@ impl Queue {
                 *node_numbers.entry(name).or_insert(next)
             };
             let nodes: Vec<usize> = names.into_iter().flatten().map(number).collect();
-            let scopes = scopes(controller, &Ask::of(run));
+            let scopes = scopes(controller, kept, &Ask::of_any_size(run));
             let tres = Tres::from_stored(&run.tres_alloc);
             counters.add_running(&scopes, &run.job_label, &tres, &nodes, seconds_left(controller, run));
         }
@@ -158,8 +166,8 @@ fn seconds_left(controller: &Controller, run: &Run) -> f64 {
     left as f64 * controller.qos(&run.qos).map_or(1.0, |qos| qos.usage_factor)
 }
 
-/// All the counters that a job counts on.
-fn scopes(controller: &Controller, ask: &Ask) -> Vec<Scope> {
+/// Those of the kept counters that a job counts on.
+fn scopes(controller: &Controller, kept: &Kept, ask: &Ask) -> Vec<Scope> {
     let roster = &controller.cluster.roster;
     let payer: Option<NodeId> = match ask.assoc_id {
         Some(0) => None,
@@ -174,5 +182,5 @@ fn scopes(controller: &Controller, ask: &Ask) -> Vec<Scope> {
         let [account, user] = [&ask.account, &ask.user].map(Text::clone);
         [Scope::Qos(qos.clone()), Scope::QosAccount(qos.clone(), account), Scope::QosUser(qos.clone(), user)]
     });
-    controller.tree.path_up(payer).map(Scope::Association).chain(of_qos).collect()
+    controller.tree.path_up(payer).map(Scope::Association).chain(of_qos).filter(|scope| kept.has(scope)).collect()
 }
