@@ -20,6 +20,7 @@ mod nightly;
 mod notebooks;
 mod plan;
 mod policy;
+mod promises;
 mod pull;
 mod query;
 mod reconcile;

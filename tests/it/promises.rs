@@ -1,0 +1,98 @@
+//! What has been released keeps working: files that earlier versions wrote, and their commands, flags and columns.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use crate::shares::assert_equals_snapshot;
+use crate::support::{Recording, Sandbox, project, row};
+
+/// A sandbox with what format version 1 wrote: a store of `monthly-22.05` in February, a config file and a plan.
+fn version_1() -> Sandbox {
+    let sandbox = Sandbox::new();
+    assert!(Command::new("cp").arg("-a").arg(project("tests/data/released/1/.")).arg(sandbox.path("")).status().unwrap().success());
+    sandbox
+}
+
+#[test]
+fn a_store_config_file_and_plan_of_format_version_1_open_whole() {
+    let (sandbox, recording) = (version_1(), Recording::named("monthly-22.05"));
+    sandbox.run("check").ok();
+    assert_equals_snapshot(&sandbox, &recording, &recording.snapshots[0]);
+    assert_eq!(crate::pull::tables(&sandbox), crate::pull::tables(&recording.imported_at(&recording.snapshots[0])));
+    assert_eq!(row(&sandbox.rows("budgets"), &[("account", "p-climate")])["budget_hours"], 3600.0);
+    assert_eq!(row(&sandbox.rows("shares --formula gentle"), &[("account", "p-idle"), ("user", "")])["fairshare"], 1.0);
+    assert_eq!(sandbox.run("nightly --no-pull").ok().stdout, "", "the mail's state is remembered");
+    // The plan is read in full before Slurm is asked.
+    sandbox.run("apply march.plan --yes").refused(&["sacctmgr is not on PATH"]);
+    recording.import_into(&sandbox, recording.last());
+    assert_equals_snapshot(&sandbox, &recording, recording.last());
+}
+
+/// Each command with its help, parents first.
+fn helps(sandbox: &Sandbox, command: &str) -> Vec<(String, String)> {
+    let help = sandbox.run(&format!("{command} -h")).ok().stdout;
+    let listed = help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
+    let names = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|name| !["", "help"].contains(name));
+    let below: Vec<_> = names.flat_map(|name| helps(sandbox, format!("{command} {name}").trim())).collect();
+    [(command.to_owned(), help)].into_iter().chain(below).collect()
+}
+
+/// Rewrites a file of the project under `SFAIR_BLESS`, and otherwise checks it.
+fn assert_current(path: &str, expected: &str) {
+    if std::env::var_os("SFAIR_BLESS").is_some() {
+        std::fs::write(project(path), expected).unwrap();
+    }
+    assert!(std::fs::read_to_string(project(path)).unwrap() == expected, "{path} is out of date: run `SFAIR_BLESS=1 tests/run promises`");
+}
+
+#[test]
+fn the_command_reference_is_the_programs_own_help() {
+    let mut page = String::from("# Commands\n\nWhat `sfair COMMAND -h` prints. The global options work before or after any command's name.\n");
+    for (command, help) in helps(&Sandbox::new(), "") {
+        let is_shown = |paragraph: &&str| command.is_empty() || !paragraph.starts_with("Global options:");
+        let lines: Vec<String> = help.split("\n\n").filter(is_shown).collect::<Vec<_>>().join("\n\n").lines().map(|line| line.trim_end().into()).collect();
+        page += &format!("\n## {}\n\n```text\n{}\n```\n", format!("sfair {command}").trim(), lines.join("\n"));
+    }
+    assert_current("docs/commands.md", &page);
+}
+
+#[test]
+fn no_released_command_flag_or_column_is_gone() {
+    let recording = Recording::named("budgets-26.05");
+    let sandbox = recording.imported();
+    let mut offered = BTreeSet::new();
+    let flag = regex::Regex::new(r"(?m)^  (?:-\w, |    )(--[\w-]+)").unwrap();
+    for (command, help) in helps(&sandbox, "") {
+        let own = if command.is_empty() { &help } else { help.split("Global options:").next().unwrap() };
+        offered.insert(format!("command: sfair {command}").trim().to_owned());
+        offered.extend(flag.captures_iter(own).map(|found| format!("flag: {} {}", format!("sfair {command}").trim(), &found[1])));
+    }
+    sandbox.write("sshare.psv", std::fs::read(recording.file(recording.last(), "sshare.psv")).unwrap());
+    let questions = [
+        "shares",
+        "compare --formulas slurm,budget",
+        "backtest --from 2026-11-01 --to 2026-11-02",
+        "usage --by account --percent",
+        "audit --sshare sshare.psv",
+        "audit --policy",
+        "reconcile",
+        "budgets",
+        "limits u09",
+        "fits --user u09 --cpus 30 --time 90:00:00",
+        "capacity --nodes 100 --guarantee a=10 --job-nodes 6",
+        "guarantees --guarantee students=1",
+        "check",
+    ];
+    for question in questions {
+        let csv = sandbox.run(&format!("{question} --format csv")).stdout;
+        offered.extend(csv.lines().next().unwrap().split(',').map(|column| format!("column: {question}: {column}")));
+    }
+    let stored = sandbox.duckdb("select column_name || ' ' || column_type as c from (describe jobs)");
+    offered.extend(stored.iter().map(|column| format!("column: jobs: {}", column["c"].as_str().unwrap())));
+
+    const RELEASED: &str = "tests/data/released/interface.txt";
+    let released = std::fs::read_to_string(project(RELEASED)).unwrap();
+    let gone: Vec<&str> = released.lines().filter(|line| !offered.contains(*line)).collect();
+    assert!(gone.is_empty(), "these were released: {gone:#?}");
+    assert_current(RELEASED, &offered.iter().map(|line| format!("{line}\n")).collect::<String>());
+}
