@@ -103,7 +103,7 @@ impl Data {
         self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
             let mut kinds = HashMap::<(i32, i32, i32, usize), Kind>::default();
             let mut payers = HashMap::<([i32; 3], Option<i32>), Option<NodeId>>::default();
-            for row in 0..block.rows {
+            for row in block.job_id.rows() {
                 let Some(start) = block.start.get(row) else { continue };
                 if !dropped.is_empty() && block.job_id.get(row).is_some_and(|id| dropped.contains(&(id, start))) {
                     continue;

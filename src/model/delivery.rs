@@ -24,8 +24,6 @@ pub enum Piece {
     /// Rows that replace the stored ones of their grain from the earliest among them onwards.
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
-    /// Something that the user should know about the input.
-    Note(String),
 }
 
 impl Piece {

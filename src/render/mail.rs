@@ -34,10 +34,12 @@ pub fn mail(night: &Night) -> Option<String> {
     let kind = |key: &str| key.split('/').next().unwrap_or_default().to_owned();
     for alike in turns.chunk_by(|a, b| (a.0, kind(a.1)) == (b.0, kind(b.1))) {
         let tag = tag(alike[0].0);
+        let mut said = "";
         for &(turn, key, open) in alike.iter().take(MOST_OF_A_KIND) {
             let finding = night.findings.iter().find(|finding| finding.key == key);
             let evidence =
                 finding.filter(|finding| finding.severity > Severity::Notice).map_or("", |finding| &finding.evidence);
+            let evidence = if std::mem::replace(&mut said, evidence) == evidence { "" } else { evidence };
             let text = if turn == Turn::Cleared {
                 format!("No longer so: {}", open.summary)
             } else {

@@ -118,7 +118,6 @@ impl<'a> Merge<'a> {
             }
             Piece::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
             Piece::Facts(facts) => incoming.facts.push(*facts),
-            Piece::Note(note) => incoming.notes.push(note),
         }
         Ok(())
     }

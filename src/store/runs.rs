@@ -136,7 +136,7 @@ impl Chunk {
     fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
         let keys = Keys::read(&file)?;
-        let candidates: Vec<bool> = (0..keys.rows).map(|row| self.may_hold(&keys, row)).collect();
+        let candidates: Vec<bool> = keys.job_id.rows().map(|row| self.may_hold(&keys, row)).collect();
         if !candidates.contains(&true) {
             return Ok(());
         }

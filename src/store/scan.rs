@@ -1,5 +1,7 @@
 //! Reads runs quickly: a few columns of each file, on every core.
 
+use std::ops::Range;
+
 use arrow::array::{Array, AsArray, DictionaryArray, PrimitiveArray, RecordBatch, StringArray};
 use arrow::datatypes::{ArrowPrimitiveType, Int32Type, Int64Type, TimestampMillisecondType};
 use foldhash::HashSet;
@@ -24,6 +26,10 @@ pub struct Coded {
 }
 
 impl Numbers {
+    pub fn rows(&self) -> Range<usize> {
+        0..self.0.len()
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> Option<i64> {
         self.0.is_valid(row).then(|| self.0.value(row))
@@ -77,7 +83,6 @@ macro_rules! block {
     ($(#[$doc:meta])* $name:ident: numbers $($number:ident)*, times $($time:ident)*, texts $($text:ident)* $(, and $more:ident: $kind:ty)?) => {
         $(#[$doc])*
         pub struct $name {
-            pub rows: usize,
             $(pub $number: Numbers,)*
             $(pub $time: Times,)*
             $(pub $text: Coded,)*
@@ -89,7 +94,6 @@ macro_rules! block {
                 let names = [$(stringify!($number),)* $(stringify!($time),)* $(stringify!($text),)*];
                 let columns = Columns(file, file.coded_columns(&names)?);
                 Ok(Self {
-                    rows: columns.1.num_rows(),
                     $($number: Numbers(columns.primitive(stringify!($number))?),)*
                     $($time: Times(columns.primitive(stringify!($time))?),)*
                     $($text: columns.coded(stringify!($text))?,)*
@@ -186,9 +190,9 @@ impl Store {
     /// The runs with this id, or of the array or heterogeneous job that has it.
     pub fn runs_of_job(&self, cluster: &str, id: i64) -> Result<Vec<Run>> {
         let parts = self.fold_files(cluster, Window::ALWAYS, Vec::new, |runs, file| {
-            let Ids { rows, job_id, array_job_id, het_job_id } = Ids::read(file)?;
+            let Ids { job_id, array_job_id, het_job_id } = Ids::read(file)?;
             let is_meant = |row| [&job_id, &array_job_id, &het_job_id].iter().any(|ids| ids.get(row) == Some(id));
-            runs.extend(file.chosen_rows::<Run>((0..rows).map(is_meant).collect())?);
+            runs.extend(file.chosen_rows::<Run>(job_id.rows().map(is_meant).collect())?);
             Ok(())
         })?;
         Ok(parts.concat())
