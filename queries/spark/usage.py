@@ -49,6 +49,8 @@ class Stores:
             states = {name: state for name, state in manifest["clusters"].items() if not only or name in only}
             if twice := sorted(states.keys() & self.states.keys()):
                 raise Refusal(f"{root} holds {twice[0]}, and so does an earlier store; give each cluster once")
+            if pbs := [name for name, state in states.items() if state["settings"][-1]["value"].get("pbs")]:
+                raise Refusal(f"{pbs[0]} runs PBS, and this job counts as Slurm does; name the other clusters with --cluster")
             self.states |= states
             if (root / "readings.json").exists():
                 self.readings |= {name: own for name, own in read_file(root / "readings.json")["clusters"].items() if name in states}

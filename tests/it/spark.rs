@@ -103,6 +103,9 @@ fn the_job_refuses_what_it_cannot_read_before_spark_starts() {
     let lines =
         ["nowhere --out u.csv", "newer --out u.csv", "store store --out u.csv", "store --cluster x --out u.csv"];
     spark(&sandbox, &lines).refused(&["cannot read", "format version 2", "each cluster once", "the cluster x"]);
+    let pbs = r#"{"clusters": {"old": {"settings": [{"value": {"pbs": {"entity": "euser"}}}]}}}"#;
+    sandbox.write("pbs/current/manifest.json", pbs);
+    spark(&sandbox, &["pbs --out u.csv"]).refused(&["old runs PBS"]);
     assert!(!sandbox.path("u.csv").exists());
 }
 
