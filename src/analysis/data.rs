@@ -101,7 +101,7 @@ impl Data {
         let resizes = self.store.resizes(&cluster.name)?;
         let (factors, dropped) = (self.usage_factors(), &self.overrides.dropped_runs);
         self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
-            let mut kinds = HashMap::<(i32, i32, i32, usize), Kind>::default();
+            let (mut kinds, mut places) = (Vec::<Kind>::new(), HashMap::<u128, usize>::default());
             let mut payers = HashMap::<([i32; 3], Option<i32>), Option<NodeId>>::default();
             for row in block.job_id.rows() {
                 let Some(start) = block.start.get(row) else { continue };
@@ -115,19 +115,23 @@ impl Data {
                     continue;
                 }
                 let era = cluster.settings.index_at(span.from);
-                let kind = kinds
-                    .entry((block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era))
-                    .or_insert_with(|| {
-                        let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), span.from);
-                        Kind {
-                            cpus: tres.count(tres::CPU),
-                            gpus: tres.count(tres::GPU),
-                            billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
-                            rate,
-                            usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
-                            tres,
-                        }
+                let codes = [block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era as i32];
+                // As one number, the key hashes in one step.
+                let key = codes.into_iter().fold(0, |key, code| key << 32 | u128::from(code.cast_unsigned()));
+                let place = places.get(&key).copied().unwrap_or_else(|| {
+                    let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), span.from);
+                    kinds.push(Kind {
+                        cpus: tres.count(tres::CPU),
+                        gpus: tres.count(tres::GPU),
+                        billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
+                        rate,
+                        usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
+                        tres,
                     });
+                    places.insert(key, kinds.len() - 1);
+                    kinds.len() - 1
+                });
+                let kind = &kinds[place];
                 if kind.tres.is_empty() {
                     continue;
                 }

@@ -20,8 +20,8 @@ use crate::store::manifest;
 use crate::store::merge::{Merge, Merged, Terms};
 use crate::store::{SettingsFrom, SettingsUpdate, Store};
 
-/// Enough pieces for the source to keep reading while the store writes a file.
-const PIECES_IN_FLIGHT: usize = 48;
+/// Enough pieces for the source to keep reading while the store ends a file, and few enough to stay in the processor's cache.
+const PIECES_IN_FLIGHT: usize = 12;
 
 #[derive(Args, Default)]
 pub struct IngestArgs {

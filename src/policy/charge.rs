@@ -48,6 +48,8 @@ pub struct Clock {
     period_decay: f64,
     /// What a slice of each length is charged, since most runs need two of them.
     slices: Vec<f64>,
+    /// The decay over each small number of periods, which spares most runs a second `exp`.
+    period_decays: Vec<f64>,
 }
 
 impl Clock {
@@ -55,7 +57,14 @@ impl Clock {
         // slurmctld uses 0.693 here, not ln 2.
         let log_decay = if half_life > 0 { (1.0 - 0.693 / half_life as f64).ln() } else { 0.0 };
         let period = period.max(1);
-        let mut clock = Self { period, log_decay, period_decay: (log_decay * period as f64).exp(), slices: Vec::new() };
+        let mut clock = Self {
+            period,
+            log_decay,
+            period_decay: (log_decay * period as f64).exp(),
+            slices: Vec::new(),
+            period_decays: Vec::new(),
+        };
+        clock.period_decays = (0..512).map(|periods| clock.decay(periods * period)).collect();
         clock.slices = (0..=period.min(3600)).map(|seconds| clock.slice(seconds)).collect();
         clock
     }
@@ -98,7 +107,8 @@ impl Clock {
         let final_slice = self.slice(began.min((last + 1) * self.period) - ended) * last_decay * early;
         let mut settled = 0.0;
         if first > last {
-            let first_decay = self.decay(first * self.period);
+            let further = self.period_decays.get((first - last) as usize);
+            let first_decay = further.map_or_else(|| self.decay(first * self.period), |further| last_decay * further);
             let between = if self.log_decay == 0.0 || first == last + 1 {
                 (first - last - 1) as f64
             } else {

@@ -14,8 +14,8 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::manifest::Entry;
-use super::record::Record;
+use super::manifest::{Entry, Ranges, Table};
+use super::record::{Place, Record, Stored};
 use crate::model::error::{Context, Error, Result};
 
 /// Small enough to hold as structs while merging, large enough to compress and scan well.
@@ -30,20 +30,54 @@ const DISTINCT: [&str; 2] = ["job_label", "priority"];
 /// Columns by which outside readers skip files; statistics on all would slow every write.
 const SKIPPED_BY: [&str; 5] = ["cluster", "job_id", "submit", "start", "end"];
 
-pub fn encode<T: Record>(cluster: &str, rows: &[&T]) -> Result<Vec<u8>> {
-    let clusters: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(cluster, BATCH_ROWS)));
-    let batch = |rows: &[&T]| {
-        let columns = [("cluster", clusters.slice(0, rows.len()))].into_iter().chain(T::columns(rows));
-        RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
-    };
-    let write = || -> std::result::Result<Vec<u8>, ParquetError> {
-        let mut writer = ArrowWriter::try_new(Vec::new(), batch(&[])?.schema(), Some(properties()))?;
+/// A file being made. It holds its rows encoded, at a small part of their size as structs.
+pub struct Encoder {
+    writer: ArrowWriter<Vec<u8>>,
+    clusters: ArrayRef,
+    pub table: Table,
+    pub place: Place,
+    pub rows: usize,
+    pub ranges: Ranges,
+}
+
+impl Encoder {
+    pub fn new<T: Stored>(cluster: &str, place: Place) -> Result<Self> {
+        let clusters: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(cluster, BATCH_ROWS)));
+        let writer = ArrowWriter::try_new(Vec::new(), batch::<T>(&clusters, &[])?.schema(), Some(properties()));
+        Ok(Self {
+            writer: writer.context(|| ENCODING)?,
+            clusters,
+            table: T::TABLE,
+            place,
+            rows: 0,
+            ranges: Ranges::default(),
+        })
+    }
+
+    pub fn write<T: Stored>(&mut self, rows: &[&T]) -> Result<()> {
         for rows in rows.chunks(BATCH_ROWS) {
-            writer.write(&batch(rows)?)?;
+            self.rows += rows.len();
+            rows.iter().for_each(|row| row.widen(&mut self.ranges));
+            self.writer.write(&batch(&self.clusters, rows)?).context(|| ENCODING)?;
         }
-        writer.into_inner()
-    };
-    write().context(|| "cannot encode Parquet")
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        self.writer.into_inner().context(|| ENCODING)
+    }
+}
+
+/// A file with a table's columns and no rows.
+pub fn empty<T: Stored>() -> Result<Vec<u8>> {
+    Encoder::new::<T>("", Place::default())?.finish()
+}
+
+const ENCODING: &str = "cannot encode Parquet";
+
+fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
+    let columns = [("cluster", clusters.slice(0, rows.len()))].into_iter().chain(T::columns(rows));
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true))).context(|| ENCODING)
 }
 
 fn properties() -> WriterProperties {

@@ -9,6 +9,7 @@ use super::facts::FactMerge;
 use super::file::MAX_ROWS;
 use super::lock::Lock;
 use super::manifest::{ClusterState, Imported, Table};
+use super::newcomers::Newcomers;
 use super::rollups::Rollups;
 use super::runs::Chunk;
 use super::transaction::Transaction;
@@ -52,6 +53,7 @@ pub struct Merge<'a> {
 
 #[derive(Default)]
 struct Incoming {
+    newcomers: Newcomers,
     chunk: Chunk,
     rollups: Rollups,
     facts: Vec<Facts>,
@@ -68,6 +70,7 @@ struct Incoming {
 
 impl Incoming {
     fn flush(&mut self, transaction: &mut Transaction, cluster: &str) -> Result<()> {
+        self.newcomers.flush(transaction, cluster)?;
         self.chunk.flush(transaction, cluster, self.is_old)?;
         self.rollups.flush(transaction, cluster, self.is_old)
     }
@@ -88,7 +91,10 @@ impl<'a> Merge<'a> {
             let open = self.base.map(|store| store.open_runs(cluster)).transpose()?.unwrap_or_default();
             let open = open.into_iter().filter(|run| run.source == Source::Slurmdbd);
             let unseen = open.map(|run| ((run.job_id, run.submit), run)).collect();
-            self.clusters.insert(cluster.to_owned(), Incoming { unseen, ..Incoming::default() });
+            self.clusters.insert(
+                cluster.to_owned(),
+                Incoming { unseen, newcomers: Newcomers::new(&self.transaction, cluster), ..Incoming::default() },
+            );
         }
         if piece.rows()
             + self.clusters.values().map(|incoming| incoming.chunk.len() + incoming.rollups.len()).sum::<usize>()
@@ -105,7 +111,7 @@ impl<'a> Merge<'a> {
             }
             Piece::Runs(runs) => {
                 incoming.rows_read += runs.len();
-                for run in runs {
+                for run in &runs {
                     incoming.latest = incoming.latest.max(run.submit).max(run.start).max(run.end);
                     if !incoming.unseen.is_empty() {
                         incoming.unseen.remove(&(run.job_id, run.submit));
@@ -113,24 +119,24 @@ impl<'a> Merge<'a> {
                     if run.source != Source::Slurmdbd {
                         incoming.members.insert((run.account.clone(), run.user.clone()));
                     }
-                    incoming.chunk.push(run);
                 }
+                incoming.newcomers.take(&mut self.transaction, cluster, runs, |run| incoming.chunk.push(run))?;
             }
             Piece::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
-            Piece::Facts(facts) => incoming.facts.push(*facts),
+            Piece::Facts(facts) => {
+                if facts.position.is_some() {
+                    // slurmdbd moves on to its next cluster, and buffers for each would add up.
+                    incoming.flush(&mut self.transaction, cluster)?;
+                    incoming.chunk = Chunk::default();
+                }
+                incoming.facts.push(*facts);
+            }
         }
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        for (cluster, incoming) in &mut self.clusters {
-            incoming.flush(&mut self.transaction, cluster)?;
-            if incoming.facts.iter().any(|facts| facts.position.is_some()) {
-                // slurmdbd has moved on to the next cluster, and a buffer for each would add up.
-                incoming.chunk = Chunk::default();
-            }
-        }
-        Ok(())
+        self.clusters.iter_mut().try_for_each(|(cluster, incoming)| incoming.flush(&mut self.transaction, cluster))
     }
 
     /// Commits everything taken. `terms` has an entry for each cluster, and `now` dates an input without times.

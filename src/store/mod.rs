@@ -18,6 +18,7 @@ pub mod journal;
 pub mod lock;
 pub mod manifest;
 pub mod merge;
+mod newcomers;
 pub mod nights;
 mod outside;
 pub mod readings;

@@ -24,13 +24,13 @@ impl Table {
     /// A Parquet file with the table's columns and no rows.
     pub fn empty_file(self) -> Result<Vec<u8>> {
         match self {
-            Self::Jobs => file::encode::<Run>("", &[]),
-            Self::Associations => file::encode::<Dated<Association>>("", &[]),
-            Self::Qos => file::encode::<Dated<Qos>>("", &[]),
-            Self::Events => file::encode::<Event>("", &[]),
-            Self::Reservations => file::encode::<Reservation>("", &[]),
-            Self::Changes => file::encode::<Change>("", &[]),
-            Self::Rollups => file::encode::<Rollup>("", &[]),
+            Self::Jobs => file::empty::<Run>(),
+            Self::Associations => file::empty::<Dated<Association>>(),
+            Self::Qos => file::empty::<Dated<Qos>>(),
+            Self::Events => file::empty::<Event>(),
+            Self::Reservations => file::empty::<Reservation>(),
+            Self::Changes => file::empty::<Change>(),
+            Self::Rollups => file::empty::<Rollup>(),
         }
     }
 }

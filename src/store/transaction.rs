@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::file::{self, Loaded, MAX_ROWS};
+use super::file::{Encoder, Loaded, MAX_ROWS};
 use super::lock::Lock;
 use super::manifest::{Entry, FORMAT_VERSION, MANIFEST, Manifest, Table};
 use super::record::{Place, Stored};
@@ -74,21 +74,20 @@ impl<'l> Transaction<'l> {
     }
 
     fn write<T: Stored>(&mut self, cluster: &str, place: Place, rows: &[&T]) -> Result<()> {
+        let mut encoder = Encoder::new::<T>(cluster, place)?;
+        encoder.write(rows)?;
+        self.add_file(cluster, encoder)
+    }
+
+    pub fn add_file(&mut self, cluster: &str, encoder: Encoder) -> Result<()> {
         self.serial += 1;
-        let path = format!("{}/{:06}-{:05}.parquet", place.folder(T::TABLE), self.manifest.generation, self.serial);
-        let bytes = file::encode(cluster, rows)?;
+        let Encoder { table, place, rows, .. } = encoder;
+        let path = format!("{}/{:06}-{:05}.parquet", place.folder(table), self.manifest.generation, self.serial);
+        let (ranges, bytes) = (encoder.ranges.clone(), encoder.finish()?);
         write_synced(&self.prepare(&path)?, &bytes)?;
         self.written.insert(path.clone());
-        self.manifest.files.push(Entry {
-            path,
-            table: T::TABLE,
-            cluster: cluster.to_owned(),
-            kind: place.kind.to_owned(),
-            rows: rows.len(),
-            bytes: bytes.len() as u64,
-            crc32: crc32fast::hash(&bytes),
-            ranges: T::ranges(rows),
-        });
+        let (cluster, kind, crc32) = (cluster.to_owned(), place.kind.to_owned(), crc32fast::hash(&bytes));
+        self.manifest.files.push(Entry { path, table, cluster, kind, rows, bytes: bytes.len() as u64, crc32, ranges });
         Ok(())
     }
 
