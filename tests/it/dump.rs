@@ -46,7 +46,9 @@ fn runs_have_the_fields_that_sacct_prints() {
         for theirs in sacct {
             let run = ours
                 .iter()
-                .find(|run| run["job_id"].to_string() == theirs["JobIDRaw"] && run["local_submit"] == theirs["Submit"])
+                .find(|run| {
+                    run["job_id"].as_i64() == theirs["JobIDRaw"].parse().ok() && run["local_submit"] == theirs["Submit"]
+                })
                 .unwrap();
             for (column, heading) in [
                 ("job_label", "JobID"),
@@ -61,7 +63,7 @@ fn runs_have_the_fields_that_sacct_prints() {
             assert!(theirs["State"].starts_with(run["state"].as_str().unwrap()));
             assert!(
                 run["cpus"].is_null() == theirs["AllocTRES"].is_empty()
-                    && (run["cpus"].is_null() || run["cpus"].to_string() == theirs["NCPUS"])
+                    && (run["cpus"].is_null() || run["cpus"].as_i64() == theirs["NCPUS"].parse().ok())
             );
         }
     }

@@ -68,7 +68,8 @@ impl Listing {
         })?;
         let names = header.ok_or_else(headless)?.names;
         let listing = Self { keys: names.iter().map(|name| options::key(name)).collect(), file, names, rows, is_whole };
-        if !listing.is_of_qos() && !(listing.has(&["account"]) && listing.has(&["user"])) {
+        let is_of_associations = listing.has(&["account"]) && listing.has(&["user"]);
+        if !listing.is_of_qos() && !is_of_associations {
             return Err(Error::new(format!("{} has neither Account and User, nor the Name of a QOS", listing.file))
                 .hint(ADVICE));
         }

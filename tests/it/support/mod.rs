@@ -21,7 +21,8 @@ pub fn project(path: &str) -> PathBuf {
 /// Says that a test did not run. It goes past the test runner's capture, so that it is seen.
 pub fn skipped(why: &str) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default()).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Other people's files, which are read where they lie and are not part of the project.
