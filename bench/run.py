@@ -154,6 +154,13 @@ class Bench:
             self.table.ratio(f"{what}, ten times the jobs", ten.seconds, "itself", one.seconds, 12)
             self.table.ratio("Its memory", ten.megabytes, "itself", one.megabytes, 1.5, "MB")
 
+    def spark(self) -> None:
+        tools = PROJECT / "target/python/bin"
+        env = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
+        job: Command = [PROJECT / "queries/spark/usage.py", self.store, "--out", self.work / "spark.csv"]
+        theirs = once([tools / "spark-submit", "--master", "local[*]", "--conf", "spark.ui.enabled=false", *job], env)
+        self.table.ratio("`shares`", in_turn(self.shares, rounds=5)[0].seconds, "our Spark job, locally", theirs.seconds, 1)
+
     def apply(self) -> None:
         lab: Command = [PROJECT / "tests/lab/record", "bare", self.work / "lab", "--then"]
         shutil.rmtree(self.work / "lab", ignore_errors=True)
@@ -175,7 +182,7 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "imports", "nights", "tenfold", "apply"]
+    parts = ["pulls", "questions", "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)

@@ -68,6 +68,8 @@ class Database:
                 self.load(NAME)
                 subprocess.run([PROJECT / "tests/lab/grow", self.folder / "socket", str(jobs)], stdout=subprocess.DEVNULL, check=True)
                 (self.folder / "grown").touch()
+            # Without a limit, `limits` and `fits` would have no runs to count.
+            self.sql("update alpine_assoc_table set grp_tres_mins = '1=900000000' where acct like 'proj%' and user = ''")
             yield
 
     @contextlib.contextmanager
