@@ -23,10 +23,13 @@ pub const MAX_ROWS: usize = 65_536;
 /// Rows are turned into columns this many at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 1024;
 
+/// The writer holds a page of each column unpacked, at 8 bytes a value.
+const PAGE_ROWS: usize = 8192;
+
 /// Columns that rise steadily, and so are far smaller as differences than through a dictionary.
 const RISING: [&str; 7] = ["job_id", "job_db_inx", "submit", "eligible", "start", "end", "array_job_id"];
-/// Columns that are nearly all different.
-const DISTINCT: [&str; 2] = ["job_label", "priority"];
+/// Columns that are nearly all different, or nearly all empty, so that a dictionary is not worth its time.
+const PLAIN: [&str; 7] = ["job_label", "priority", "reservation", "wckey", "group", "project", "tres_used"];
 /// Columns by which outside readers skip files; statistics on all would slow every write.
 const SKIPPED_BY: [&str; 5] = ["cluster", "job_id", "submit", "start", "end"];
 
@@ -83,12 +86,12 @@ fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
 fn properties() -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_data_page_row_count_limit(MAX_ROWS)
+        .set_data_page_row_count_limit(PAGE_ROWS)
         .set_statistics_enabled(EnabledStatistics::None);
     for name in RISING {
         builder = builder.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
     }
-    for name in RISING.into_iter().chain(DISTINCT) {
+    for name in RISING.into_iter().chain(PLAIN) {
         builder = builder.set_column_dictionary_enabled(name.into(), false);
     }
     for name in SKIPPED_BY {

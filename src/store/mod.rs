@@ -106,6 +106,10 @@ impl Store {
         let roster = Roster::new(self.rows::<Dated<Association>>(name)?);
         let journal = self.short_journal(name)?;
         Ok(Cluster {
+            is_behind_export: journal
+                .entries()
+                .last()
+                .is_some_and(|entry| entry.generation >= self.manifest.generation),
             unexported: (!journal.entries().is_empty()).then(|| journal.without_exports(&roster).into()),
             journal: journal.into(),
             first_job: self.times(name).map_or(state.as_of, |times| times.from),

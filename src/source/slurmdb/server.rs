@@ -1,6 +1,8 @@
 //! A read-only snapshot of a live MariaDB or MySQL server. The only async code.
 
+use std::future::poll_fn;
 use std::path::PathBuf;
+use std::task::Poll;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
@@ -171,6 +173,11 @@ impl Peer {
 
     /// `mysql_async` has no time-outs of its own.
     async fn within<T>(&self, limit: Duration, call: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        // Nearly every row has arrived already, and needs no timer.
+        if let Poll::Ready(answer) = poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
+            return answer.map_err(|error| self.explain(&error));
+        }
         match tokio::time::timeout(limit, call).await {
             Ok(answer) => answer.map_err(|error| self.explain(&error)),
             Err(_) => Err(Error::new(format!(
