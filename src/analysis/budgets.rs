@@ -43,6 +43,8 @@ pub struct Statement {
     pub sheet: Option<String>,
     /// `AccountingStorageEnforce` has `limits`, as far as is known.
     pub is_enforced: bool,
+    /// No slurm.conf was given, so what Slurm does about a budget is not known.
+    pub is_assumed: bool,
     pub counter_decays: bool,
     /// In the order of the tree, then by TRES and period.
     pub balances: Vec<Balance>,
@@ -175,7 +177,7 @@ pub fn statement_beside<A: Send>(
     });
 
     let mut notes = super::shares::notes(cluster, at, super::ledger::Doubts { stored_rate: 0, ..doubts });
-    notes.extend(books.survey.notes(at));
+    notes.extend(books.survey.notes(at).into_iter().chain(cluster.export_note()));
     let sheet = books.survey.sheet.map(|sheet| sheet.name.clone());
     let (is_enforced, counter_decays) = (is_enforced(data, at), cluster.settings.at(at).half_life > 0);
     let statement = Statement {
@@ -184,6 +186,7 @@ pub fn statement_beside<A: Send>(
         at,
         sheet,
         is_enforced,
+        is_assumed: cluster.settings.at(at).assumed,
         counter_decays,
         balances,
         notes,

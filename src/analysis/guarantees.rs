@@ -109,7 +109,15 @@ pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Resu
             stays.filter(|stay| !stay.was_held && (stay.has_eligible || !has_eligible || stay.running.seconds() > 0));
         Shortfall { episodes: episodes(guarantee.nodes.into(), stays, window), guarantee }
     };
-    let notes = notes(all().filter(|stay| stay.running.seconds() > 0)).map_err(|error| error.at(&cluster.name))?;
+    let mut notes = notes(all().filter(|stay| stay.running.seconds() > 0)).map_err(|error| error.at(&cluster.name))?;
+    let stored = data.extent();
+    if window.clip(stored).seconds() == 0 {
+        let [from, to] = [stored.from, stored.to].map(|time| time.spoken(cluster.zone));
+        notes.push(format!(
+            "nothing can be told of this window: the stored jobs of {} run from {from} to {to}",
+            cluster.name
+        ));
+    }
     Ok(Shortfalls { window, rows: guarantees.into_iter().enumerate().map(row).collect(), notes })
 }
 
@@ -145,7 +153,7 @@ fn notes<'a>(started: impl Iterator<Item = &'a Stay> + Clone) -> Result<Vec<Stri
     let unsized_runs = started.clone().filter(|stay| stay.nodes.is_none()).count();
     if unsized_runs > 0 && unsized_runs == started.clone().count() {
         return Err(Error::new("the stored jobs do not say how many nodes they had")
-            .hint("import them again with sacct's NNodes or AllocTRES"));
+            .hint("sacct gives them as NNodes or AllocTRES; an SWF trace has none"));
     }
     let undated = started.filter(|stay| !stay.has_eligible).count();
     let notes = [

@@ -17,6 +17,7 @@ use crate::model::plan::{Change, Kind, Plan};
 use crate::model::settings::Settings;
 use crate::render;
 use crate::render::number::counted;
+use crate::render::table::{Cell, Column, Format, Table};
 use crate::store::Store;
 use crate::store::lock::Lock;
 
@@ -65,10 +66,12 @@ impl Apply {
         }
         objections.iter().for_each(|objection| terminal::say(&format!("warning: {objection}")));
         confirm(&checked.due, &cluster, self.yes)?;
-        terminal::print_text(&match checked.run()? {
+        let made = checked.run()?;
+        let sentence = match made {
             0 => format!("Nothing to change: {cluster} already has the plan's values."),
-            made => format!("Applied {} to {cluster}, and read them back.", counted(made, "change")),
-        })?;
+            _ => format!("Applied {} to {cluster}, and read the result back.", counted(made, "change")),
+        };
+        conclude(context, &cluster, made, &sentence)?;
         let conf = conf_lines(plan.kind, &settings(&store, &cluster)?);
         render::plan::conf_advice(&conf).iter().for_each(|advice| terminal::say(advice));
         Ok(Outcome::Done)
@@ -82,7 +85,7 @@ impl Rollback {
         let writer = writer(context, &lock, &store, &cluster)?;
         let Some(checked) = rollback::Rollback::check(writer, plan.as_ref(), self.keep_changed)? else {
             let what = if self.all { "no plan is in force" } else { "the plan is no longer in force" };
-            terminal::print_text(&format!("Nothing to roll back: {what} on {cluster}."))?;
+            conclude(context, &cluster, 0, &format!("Nothing to roll back: {what} on {cluster}."))?;
             return Ok(Outcome::Done);
         };
         terminal::notes(
@@ -95,9 +98,18 @@ impl Rollback {
             );
         }
         confirm(&checked.due, &cluster, self.yes)?;
-        terminal::print_text(&format!("Put back {} on {cluster}.", counted(checked.run()?, "value")))?;
+        let made = checked.run()?;
+        conclude(context, &cluster, made, &format!("Put back {} on {cluster}.", counted(made, "value")))?;
         Ok(Outcome::Done)
     }
+}
+
+/// A sentence for people, and for programs a row with the number of changes.
+fn conclude(context: &Context, cluster: &str, changes: usize, sentence: &str) -> Result<()> {
+    if context.format == Format::Table {
+        return terminal::print_text(sentence);
+    }
+    context.print("", Table::new(vec![Column::data("changes")], [vec![Cell::Int(changes as i64)]]).of_cluster(cluster))
 }
 
 /// Makes and applies the plans that `[export]` names, for each cluster. The lines are for the night's mail.

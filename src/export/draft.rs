@@ -6,7 +6,7 @@ use crate::analysis::data::Data;
 use crate::analysis::exported::slurm_with;
 use crate::analysis::shares::Snapshot;
 use crate::model::association::AssocKey;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::journal::{Journal, dampening_slot};
 use crate::model::plan::{Change, Kind, Plan, Setting, Slot, Value};
 use crate::model::settings::Settings;
@@ -79,6 +79,10 @@ impl<'a> Base<'a> {
     /// `at` is the instant whose usage counts, if not the data's own.
     pub fn new(data: &'a Data, at: Option<Time>, now: Time) -> Result<Self> {
         let (cluster, mut own) = (&data.cluster, data.clone());
+        if cluster.settings.last().value.pbs.is_some() {
+            return Err(Error::new(format!("{} is a PBS cluster, and plans are for sacctmgr", cluster.name))
+                .hint("`sfair shares --format csv` gives the values to set by other means"));
+        }
         own.cluster.roster = cluster.own_roster().clone();
         let (journal, latest) = (data.store.journal(&cluster.name)?, cluster.roster.tree_at(Time::NEVER));
         Ok(Self { own, at: at.unwrap_or(cluster.as_of), data, journal, latest, is_chosen: at.is_some(), now })

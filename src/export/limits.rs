@@ -82,7 +82,8 @@ fn row(base: &Base, balance: &Balance) -> Row {
 pub fn conf_lines(settings: &Settings) -> Vec<ConfLine> {
     let now: Vec<&str> = settings.enforce.iter().map(String::as_str).collect();
     let needed = [&now[..], &["limits", "safe"]].concat().join(",");
-    let now = if now.is_empty() { "unset".into() } else { now.join(",") };
+    let unset = if settings.assumed { "unknown" } else { "unset" };
+    let now = if now.is_empty() { unset.into() } else { now.join(",") };
     let enforce =
         (!settings.enforce.contains("limits")).then(|| ConfLine::new("AccountingStorageEnforce", needed, now));
     super::draft::plugin_line(settings).into_iter().chain(enforce).collect()

@@ -8,12 +8,16 @@ use crate::source::input::Input;
 use crate::store::safe_write;
 
 const FORMAT_VERSION: i64 = 1;
+const OPENING: &str = "# A plan for `sfair apply`";
 
 pub fn write(path: &Path, plan: &Plan) -> Result<()> {
+    if std::fs::read(path).is_ok_and(|old| !old.is_empty() && !old.starts_with(OPENING.as_bytes())) {
+        return Err(Error::new(format!("{} exists, and is not a plan", path.display())).hint("give --out another name"));
+    }
     let mut fields = toml::Table::try_from(plan).context(|| "cannot write the plan")?;
     let changes = fields.remove("changes");
     let mut text = format!(
-        "# A plan for `sfair apply` and `sfair rollback`, which refuse it if it was edited.\n\
+        "{OPENING} and `sfair rollback`, which refuse it if it was edited.\n\
          format_version = {FORMAT_VERSION}\nchecksum = \"{}\"\n{fields}\nchanges = [\n",
         plan.id()
     );

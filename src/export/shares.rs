@@ -120,7 +120,8 @@ impl Outcome {
         let mut solved_for = tree.walk().filter(|&node| goals[node].is_some() && !only_groups(node));
         let (node, largest) = worst(&mut solved_for).unwrap_or((Tree::ROOT, 0.0));
         let name = |node| spoken(&tree.association(node).key());
-        let mut text = format!("The largest error left is {largest:.6} ({}).", name(node));
+        let whose = if largest < 5e-7 { String::new() } else { format!(" ({})", name(node)) };
+        let mut text = format!("The largest error left is {largest:.6}{whose}.");
         if largest > NOTABLE_ERROR {
             text += " Shares cannot lower the factor of an account without usage, nor free one from its parent's; \
                      `sfair plan priority` is exact.";

@@ -38,6 +38,8 @@ pub struct Cluster {
     pub journal: Arc<Journal>,
     /// `roster` without those values; none if there are none.
     pub unexported: Option<Arc<Roster>>,
+    /// `apply` or `rollback` has changed Slurm since the data was taken.
+    pub is_behind_export: bool,
 }
 
 /// `RawUsage=0` on one association, which for an account clears all below it.
@@ -48,6 +50,12 @@ pub struct UsageReset {
 }
 
 impl Cluster {
+    pub fn export_note(&self) -> Option<String> {
+        let note =
+            || format!("{}: what sfair last wrote to Slurm is not in the store yet; pull to see its effect", self.name);
+        self.is_behind_export.then(note)
+    }
+
     /// The reading that usage at `time` starts from.
     pub fn reading_at(&self, time: Time) -> Option<&Reading> {
         self.readings.iter().rfind(|reading| reading.at <= time)

@@ -190,6 +190,11 @@ fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
         _ if row.is_overspent() && row.slurm_counter_hours.is_none() => {
             (Severity::Critical, "PBS knows nothing of this budget.".into(), "Hold its jobs, or top it up.")
         }
+        _ if row.is_overspent() && statement.is_assumed => (
+            Severity::Warning,
+            "Whether Slurm is stopping it is not known, since the cluster's settings are assumed.".into(),
+            "Give the real settings to pull or import with --slurm-conf.",
+        ),
         _ if row.is_overspent() && !row.is_stopped => (
             Severity::Critical,
             format!("Slurm is not stopping it: {}.", why_not_stopped(statement, row)),

@@ -164,6 +164,7 @@ fn bad_values_are_refused_with_their_lines() {
         "bad.csv:10: line 9 also sets",
     ]);
     assert!(!sandbox.path("bad.plan").exists());
+    sandbox.run("plan priority --formula budget --out bad.csv").refused(&["bad.csv exists, and is not a plan"]);
     sandbox.write("shares.csv", "account,shares\np-idle,10.9\np-optics,2147483648\n");
     sandbox.run("plan shares --values shares.csv").refused(&["shares.csv:2", "shares.csv:3", "whole number"]);
     sandbox.write("shares.csv", "account,shares\np-idle,10\n");

@@ -81,6 +81,8 @@ impl<'a> LimitState<'a> {
         let Controller { cluster, at, settings, .. } = self.controller;
         let name = &cluster.name;
         let notes = [
+            cluster.export_note(),
+            settings.pbs.as_ref().map(|_| format!("{name} is a PBS cluster, whose limits sfair does not read")),
             settings.assumed.then(|| {
                 format!(
                     "{name}: assuming that limits are enforced, without `safe`, and that usage has a half-life of 7 days; \

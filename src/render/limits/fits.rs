@@ -85,7 +85,9 @@ pub(super) fn body(controller: &Controller, answer: &Answer) -> String {
     );
     paragraphs.extend(assessment.shown_first.iter().map(|word| format!("For now, Slurm gives {word} as the reason.")));
     if assessment.verdict == Verdict::Fits {
-        let tightest = assessment.checks.first().map(|check| arithmetic(controller, &assessment.job, check));
+        // Without `safe`, a job starts even if it asks for more minutes than are left.
+        let within = assessment.checks.iter().find(|check| cut_short(controller, check).is_none());
+        let tightest = within.map(|check| arithmetic(controller, &assessment.job, check));
         paragraphs.extend(tightest.map(|sum| format!("Within its limit: {}", sum.replacen("It ", "it ", 1))));
         paragraphs.extend(assessment.checks.iter().find_map(|check| cut_short(controller, check)));
     }

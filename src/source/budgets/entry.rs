@@ -109,6 +109,8 @@ impl<'a> Clusters<'a> {
         let renewal = faults.check(line, if period.is_empty() { Ok(default) } else { Renewal::parse(&period) });
         let [from, until] = ["from", "until"].map(|column| match row.word(column).as_str() {
             "always" | "never" => Some(None),
+            // How databases and spreadsheets say never.
+            date if date.contains("9999") => Some(None),
             _ => faults.check(line, row.time(column, self.zone(&members))),
         });
         let entry = Entry {
