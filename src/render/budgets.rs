@@ -2,11 +2,13 @@
 
 use chrono_tz::Tz;
 
+use super::explain::Voice;
 use super::number::amount;
 use super::prose::duration;
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::budgets::{Balance, PACE_DAYS, Pace, Statement, Status};
 use crate::analysis::spending::Gap;
+use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Time;
 use crate::model::tres;
@@ -203,7 +205,9 @@ fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
         _ if row.is_overspent() => {
             (Severity::Warning, "Slurm is holding its jobs.".into(), "Add a `once` row to the sheet to top it up.")
         }
-        Status::Warning => (Severity::Notice, forecast(row, statement.zone), "Tell its owner, or top it up."),
+        Status::Warning => {
+            (Severity::Notice, forecast(row, statement.zone, Voice::Open), "Tell its owner, or top it up.")
+        }
         _ => return None,
     };
     let subject = [row.account.as_str(), &row.tres].into_iter().chain(row.shared_with.iter().map(String::as_str));
@@ -238,12 +242,13 @@ fn why_not_stopped(statement: &Statement, row: &Balance) -> String {
 }
 
 /// When a budget runs out, with the pace that this assumes. Empty where the balance is unknown or overspent.
-pub fn forecast(row: &Balance, zone: Tz) -> String {
+pub fn forecast(row: &Balance, zone: Tz, voice: Voice) -> String {
+    let name = |above: &Text| if voice == Voice::Private { "an account above".into() } else { above.clone() };
     let above = row.limited_by.as_ref().filter(|_| row.status == Status::Exhausted);
     match (row.pace.map(|measured| pace(measured, &row.tres)), row.runs_out, &row.runs_out_with, above) {
-        (.., Some(above)) => format!("Nothing is left of the budget of {above}, which caps it."),
+        (.., Some(above)) => format!("Nothing is left of the budget of {}, which caps it.", name(above)),
         (_, Some(time), Some(above), _) => {
-            format!("It is capped by {above}, which at its own recent pace runs out on {}.", day(time, zone))
+            format!("It is capped by {}, which at its own recent pace runs out on {}.", name(above), day(time, zone))
         }
         (Some(pace), Some(time), ..) => format!("At {pace}, it runs out on {}.", day(time, zone)),
         (Some(pace), None, ..) if row.status != Status::Exhausted => format!("At {pace}, it lasts."),

@@ -6,7 +6,7 @@ use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, Severity};
 
 /// More findings of one kind than this are only counted; the report has them all.
-const MOST_OF_A_KIND: usize = 5;
+const MOST_OF_A_KIND: usize = 3;
 const WIDTH: usize = 78;
 
 pub struct Night<'a> {
@@ -34,12 +34,11 @@ pub fn mail(night: &Night) -> Option<String> {
     let kind = |key: &str| key.split('/').next().unwrap_or_default().to_owned();
     for alike in turns.chunk_by(|a, b| (a.0, kind(a.1)) == (b.0, kind(b.1))) {
         let tag = tag(alike[0].0);
-        let mut said = "";
-        for &(turn, key, open) in alike.iter().take(MOST_OF_A_KIND) {
+        for (place, &(turn, key, open)) in alike.iter().take(MOST_OF_A_KIND).enumerate() {
             let finding = night.findings.iter().find(|finding| finding.key == key);
-            let evidence =
-                finding.filter(|finding| finding.severity > Severity::Notice).map_or("", |finding| &finding.evidence);
-            let evidence = if std::mem::replace(&mut said, evidence) == evidence { "" } else { evidence };
+            let evidence = finding
+                .filter(|finding| place == 0 || finding.severity == Severity::Critical)
+                .map_or("", |finding| &finding.evidence);
             let text = if turn == Turn::Cleared {
                 format!("No longer so: {}", open.summary)
             } else {

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::explain::Voice;
 use super::limits::pending;
 use super::number::{amount, grouped};
 use super::prose::{duration, ordinal, wrap};
@@ -72,7 +73,7 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
     let until = balance.period_end.map(|end| format!(" until {}", day(end))).unwrap_or_default();
     let cap = balance.limited_by.as_ref().zip(balance.available_hours).filter(|_| granted > used);
     let cap = cap.map(|(above, hours)| format!(" {above} caps that at {}.", amount(hours.max(0.0))));
-    let forecast = balance.runs_out.map(|_| format!(" {}", budgets::forecast(balance, zone)));
+    let forecast = balance.runs_out.map(|_| format!(" {}", budgets::forecast(balance, zone, Voice::Open)));
     format!(
         "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}",
         amount(used),

@@ -151,6 +151,16 @@ fn pages_work_in_a_browser_and_names_stay_text() {
 }
 
 #[test]
+fn a_page_does_not_name_the_account_whose_budget_caps_it() {
+    let sandbox = Recording::named("budgets-26.05").imported();
+    for at in ["2026-11-05", "2026-11-08"] {
+        sandbox.run(&format!("report --out report --at {at}")).ok();
+        let page = sandbox.read("report/accounts/team-b.html");
+        assert!(page.contains("an account above") && !page.contains("students") && !page.contains("team-a"), "{page}");
+    }
+}
+
+#[test]
 fn the_reports_numbers_are_those_of_the_commands() {
     let sandbox = Recording::named("monthly-26.05").imported();
     sandbox.run("report --out report").ok();

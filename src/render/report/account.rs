@@ -22,7 +22,7 @@ pub fn sections(report: &Report, node: NodeId) -> Result<Vec<Section>> {
     let balances = || report.statement.balances.iter().filter(|balance| balance.node == node);
     let mut sections = vec![standing(report, &explanation, balances())];
     for balance in balances() {
-        sections.extend(budgets::burn_down(&report.statement, balance)?);
+        sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
     }
     sections.extend(
         [

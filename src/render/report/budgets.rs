@@ -8,6 +8,7 @@ use crate::model::error::Result;
 use crate::model::time::{DAY, Window};
 use crate::model::tres::CPU;
 use crate::render::budgets::{self, unit};
+use crate::render::explain::Voice;
 use crate::render::number::{amount, counted, percent};
 
 const MOST_BARS: usize = 10;
@@ -78,13 +79,13 @@ pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Se
     let mut sections = vec![Section::new("What is left?", answer).with(table).with(notes)];
     for (row, _) in worst_first(statement).into_iter().take(MOST_BURN_DOWNS) {
         let page = datasets.page_of(&row.account).map(|page| Block::Links(vec![Link::new("The account's page", page)]));
-        sections.extend(burn_down(statement, row)?.map(|section| section.with(page)));
+        sections.extend(burn_down(statement, row, Voice::Open)?.map(|section| section.with(page)));
     }
     Ok(sections)
 }
 
 /// Cumulative use against the budget, an even pace and the forecast.
-pub fn burn_down(statement: &Statement, row: &Balance) -> Result<Option<Section>> {
+pub fn burn_down(statement: &Statement, row: &Balance, voice: Voice) -> Result<Option<Section>> {
     let (Some(budget), Some(used)) = (row.budget_hours, row.used_hours) else { return Ok(None) };
     let (at, start) = (statement.at, row.burn_down.first().map_or(row.period_start, |(start, _)| *start));
     // Without an end, look as far ahead as back, and a week at least.
@@ -108,7 +109,7 @@ pub fn burn_down(statement: &Statement, row: &Balance) -> Result<Option<Section>
     let unit = unit(&row.tres);
     let chart = chart::over_time(Window::new(start, end), statement.zone, Axis::of(&unit), &series)?;
     let answer = format!("{} has used {} of {} {unit}", row.account, amount(used), amount(budget));
-    let forecast = Some(budgets::forecast(row, statement.zone)).filter(|text| !text.is_empty());
+    let forecast = Some(budgets::forecast(row, statement.zone, voice)).filter(|text| !text.is_empty());
     Ok(Some(
         Section::new("Will the budget last?", answer)
             .half()
