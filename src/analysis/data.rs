@@ -174,6 +174,14 @@ impl Data {
         self.cluster.qos.iter().map(steps).collect()
     }
 
+    /// Says so where the store has nothing on `window`, since an answer of zero would then mislead.
+    pub fn outside_note(&self, window: Window) -> Option<String> {
+        let (stored, name) = (self.extent(), &self.cluster.name);
+        let [from, to] = [stored.from, stored.to].map(|time| time.spoken(self.cluster.zone));
+        (window.clip(stored).seconds() == 0)
+            .then(|| format!("the window lies outside the stored jobs of {name}, from {from} to {to}"))
+    }
+
     /// The time that the stored runs cover.
     pub fn extent(&self) -> Window {
         let as_of = self.cluster.as_of;

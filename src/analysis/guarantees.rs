@@ -110,14 +110,7 @@ pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Resu
         Shortfall { episodes: episodes(guarantee.nodes.into(), stays, window), guarantee }
     };
     let mut notes = notes(all().filter(|stay| stay.running.seconds() > 0)).map_err(|error| error.at(&cluster.name))?;
-    let stored = data.extent();
-    if window.clip(stored).seconds() == 0 {
-        let [from, to] = [stored.from, stored.to].map(|time| time.spoken(cluster.zone));
-        notes.push(format!(
-            "nothing can be told of this window: the stored jobs of {} run from {from} to {to}",
-            cluster.name
-        ));
-    }
+    notes.extend(data.outside_note(window));
     Ok(Shortfalls { window, rows: guarantees.into_iter().enumerate().map(row).collect(), notes })
 }
 

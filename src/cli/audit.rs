@@ -110,6 +110,13 @@ impl Audit {
         let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
         context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
         context.comment(&render::audit::commentary(&audit, cluster))?;
+        if listing.taken.is_none() && audit.verdict() == Verdict::Mismatch {
+            terminal::notes([format!(
+                "{} is taken to be from {}. If it is from another time, give that with --at before you trust any cause",
+                listing.origin,
+                at.spoken(cluster.zone)
+            )]);
+        }
         if !findings.is_empty() {
             let heading = "Policy findings (`sfair audit --policy` has a row for each)";
             context.comment(&format!("{heading}\n\n{}", render::findings::digest(&findings)))?;

@@ -57,6 +57,7 @@ impl Reconcile {
             ))
             .hint("leave out --from, --to and --month"));
         }
+        terminal::notes(data.outside_note(window));
         if window != asked {
             terminal::notes(["sreport knows only whole hours, so the window was widened to them"]);
         }

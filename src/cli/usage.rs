@@ -59,6 +59,7 @@ impl Usage {
                 question.window.to.spoken(zone)
             ));
             groups.extend(usage::usage(data, &question)?.into_iter().map(|group| (name.clone(), group)));
+            terminal::notes(data.outside_note(question.window));
             if self.percent && data.cluster.sizes.is_empty() {
                 terminal::notes([format!(
                     "the size of {name} is not known; it comes with `sfair pull` or `sfair import dump`"

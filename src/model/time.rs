@@ -46,8 +46,9 @@ impl Time {
     /// Reads `2026-03-03` or `2026-03-03T12:00[:00]` in `zone`, or either with an offset of its own.
     pub fn parse(text: &str, zone: Tz) -> Result<Self> {
         let time = Self::parse_any_year(text.trim(), zone)?;
-        if (Self::DAWN..Self::NEVER).contains(&time) {
-            return Ok(time);
+        // East of Greenwich, 1970 begins before the Unix epoch.
+        if (Self::DAWN - DAY..Self::NEVER).contains(&time) {
+            return Ok(time.max(Self::DAWN));
         }
         Err(Error::new(format!("'{text}' is not between the years 1970 and 9998")))
     }

@@ -123,6 +123,16 @@ fn nights_tell_each_thing_once_and_a_failure_every_time() {
 }
 
 #[test]
+fn several_clusters_get_a_report_each_and_one_alone_cannot_replace_them() {
+    let (sandbox, other) = (Recording::named("monthly-26.05").imported(), Recording::named("churn-26.05"));
+    other.import_into(&sandbox, other.last());
+    sandbox.run("nightly --no-pull --out out").ok().says(&["elbe:", "tundra:"]);
+    assert_promtool_accepts(&sandbox, "out/sfair.prom");
+    sandbox.run("nightly --no-pull --out out --cluster elbe").refused(&["several clusters", "--out"]);
+    assert!(["elbe", "tundra"].iter().all(|name| sandbox.path(&format!("out/latest/{name}/index.html")).exists()));
+}
+
+#[test]
 fn once_a_week_the_pull_is_a_full_one() {
     let recording = Recording::named("fairtree-22.05");
     let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());

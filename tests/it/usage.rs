@@ -69,6 +69,8 @@ fn filters_and_top_choose_among_the_groups() {
         sandbox.rows("usage --by user --account science").is_empty()
             && sandbox.rows("usage --by week --month 2020-01").is_empty()
     );
+    sandbox.run("usage --month 2020-01").ok().notes(&["outside the stored jobs"]);
+    sandbox.run("usage --from 1970-01-01").ok();
     sandbox.run("usage --account phisics").refused(&["unknown account", "physics"]);
     sandbox.run("usage --from 2026-04-01 --to 2026-03-01").refused(&["--to is not after --from"]);
     sandbox.run("usage --from 2026-03-29T02:30").refused(&["--from", "does not exist in Europe/Berlin"]);

@@ -22,7 +22,7 @@ use crate::model::listing::Sshare;
 use crate::model::time::{DAY, HOUR, Time};
 use crate::render::mail::{self, Night};
 use crate::render::metrics::{self, Metrics};
-use crate::render::report::{self, INDEX};
+use crate::render::report::{self, INDEX, SUMMARY};
 use crate::slurm;
 use crate::store::lock::Lock;
 use crate::store::nights::Nights;
@@ -62,6 +62,13 @@ impl Nightly {
                 .hint("give --out DIR, or `out` under [nightly] in the config file")
         })?;
         let shelf = Shelf::new(&out);
+        if context.cluster.is_some() && shelf.latest().exists() && !shelf.latest().join(SUMMARY).exists() {
+            return Err(Error::new(format!(
+                "{} holds the report of several clusters, which this one's would replace",
+                out.display()
+            ))
+            .hint("leave out --cluster, or give this cluster an --out of its own"));
+        }
         let lock = Lock::acquire(&context.store_path).map_err(|error| failure(context, &shelf, error))?;
         let mut nights = Nights::read(&lock).map_err(|error| failure(context, &shelf, error))?;
         let mut metrics = Metrics::default();
