@@ -53,6 +53,8 @@ modify user u03 set priority=7")
     };
     lab.submit("u01", "p-climate", 45 * HOUR, 3000, "-n 40");
     lab.submit("u02", "p-fusion", 45 * HOUR, 3000, "-n 8");
+    // On a busy machine the scheduler needs longer, and both jobs must have ended when the plan is made.
+    assert!((0..100).any(|_| lab.advance(1) > 0 && lab.run("squeue -h -t PENDING").ok().stdout.is_empty()));
     lab.advance(46 * HOUR);
     lab.run("scontrol update node=n1,n2 state=drain reason=test").ok();
     let [climate, fusion] =

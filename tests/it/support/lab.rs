@@ -93,6 +93,10 @@ fn reply(replies: &mut impl BufRead) -> Option<Value> {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            // tests/run looks for this line.
+            println!("failed on a live cluster: {}", std::thread::current().name().unwrap_or_default());
+        }
         self.process.wait().unwrap();
     }
 }
