@@ -184,8 +184,7 @@ impl Config {
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("version")?.as_integer());
         if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
-            let error = Error::new(format!("it has version {version}, and this sfair reads up to {FORMAT_VERSION}"));
-            return Err(error.at(path.display()).hint("upgrade sfair"));
+            return Err(Error::too_new(version, FORMAT_VERSION).at(path.display()));
         }
         let mut config: Self = toml::from_str(text).map_err(|error| {
             // The error's own display quotes the line, which can hold a password.

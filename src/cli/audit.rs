@@ -57,6 +57,22 @@ pub fn live_listing(cluster: &str) -> Result<Sshare> {
     Ok(Sshare { taken, ..sshare::parse("sshare's output", &text, cluster)? })
 }
 
+/// The listing in `file`, or else a live one. `--at` dates either.
+pub fn listing(data: &Data, file: Option<&Path>, at: &At) -> Result<Sshare> {
+    let name = &data.cluster.name;
+    let at = time_flag("--at", at.at.as_deref(), data.cluster.zone)?;
+    let saved = |path: &Path| {
+        let input = Input::open(path)?;
+        sshare::parse(&input.name.clone(), &input.into_text()?, name)
+    };
+    let live = || {
+        live_listing(name)
+            .map_err(|error| error.hint("give a saved listing with --sshare, or use --policy, which needs none"))
+    };
+    let listing = file.map_or_else(live, saved)?;
+    Ok(Sshare { taken: at.or(listing.taken), ..listing })
+}
+
 /// Every policy finding at the snapshot's instant.
 pub fn policy_findings(data: &Data, snapshot: &Snapshot) -> Result<Vec<Finding>> {
     let mut findings: Vec<Finding> =
@@ -83,24 +99,8 @@ impl Audit {
         }
     }
 
-    /// `--at` dates a listing, live or saved.
-    fn listing(&self, data: &Data) -> Result<Sshare> {
-        let name = &data.cluster.name;
-        let at = time_flag("--at", self.at.at.as_deref(), data.cluster.zone)?;
-        let saved = |path: &Path| {
-            let input = Input::open(path)?;
-            sshare::parse(&input.name.clone(), &input.into_text()?, name)
-        };
-        let live = || {
-            live_listing(name)
-                .map_err(|error| error.hint("give a saved listing with --sshare, or use --policy, which needs none"))
-        };
-        let listing = self.sshare.as_deref().map_or_else(live, saved)?;
-        Ok(Sshare { taken: at.or(listing.taken), ..listing })
-    }
-
     fn compare(&self, context: &Context, data: &Data) -> Result<Outcome> {
-        let (cluster, listing) = (&data.cluster, self.listing(data)?);
+        let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = audit::instant(data, &listing);
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
@@ -149,7 +149,7 @@ impl Audit {
     }
 
     fn adopt(&self, data: &Data) -> Result<Outcome> {
-        let (cluster, listing) = (&data.cluster, self.listing(data)?);
+        let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = listing.taken.ok_or_else(|| {
             Error::new(format!("{} does not say when it was taken", listing.origin)).hint("give its time with --at")
         })?;

@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::args::{At, time_flag};
-use super::audit::policy_findings;
+use super::args::At;
+use super::audit::{listing, policy_findings};
 use super::budget_args::BudgetArgs;
 use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
@@ -17,8 +17,6 @@ use crate::model::listing::Sshare;
 use crate::render;
 use crate::render::report::{self, File, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
-use crate::source::input::Input;
-use crate::source::sshare;
 
 /// Write the HTML report, with a page for each account and its tables as CSV, JSON and xlsx
 #[derive(Args, Default)]
@@ -48,7 +46,7 @@ impl Report {
         self.budgets.apply_to_all(context, &mut clusters)?;
         let mut dossiers = Vec::new();
         for data in &clusters {
-            let listing = self.sshare.as_deref().map(|path| self.saved_listing(data, path)).transpose()?;
+            let listing = self.sshare.as_deref().map(|path| listing(data, Some(path), &self.at)).transpose()?;
             dossiers.push(self.gather(
                 context,
                 data,
@@ -65,12 +63,6 @@ impl Report {
             context.print("", Table::new(vec![Column::data("cluster"), Column::data("index")], rows))?;
         }
         Ok(Outcome::Done)
-    }
-
-    fn saved_listing(&self, data: &Data, path: &Path) -> Result<Sshare> {
-        let input = Input::open(path)?;
-        let listing = sshare::parse(&input.name.clone(), &input.into_text()?, &data.cluster.name)?;
-        Ok(Sshare { taken: time_flag("--at", self.at.at.as_deref(), data.cluster.zone)?.or(listing.taken), ..listing })
     }
 
     /// Works out one cluster's report. `previous` is the folder of the report to compare with.

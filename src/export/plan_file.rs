@@ -43,8 +43,7 @@ pub fn read(path: &Path) -> Result<Plan> {
     match fields.remove("format_version").and_then(|version| version.as_integer()) {
         None => return Err(damaged("it has no format_version")),
         Some(later) if later > FORMAT_VERSION => {
-            let cause = format!("it has version {later}, and this sfair reads up to {FORMAT_VERSION}");
-            return Err(Error::new(cause).at(path.display()).hint("upgrade sfair"));
+            return Err(Error::too_new(later, FORMAT_VERSION).at(path.display()));
         }
         Some(_) => {}
     }

@@ -26,6 +26,11 @@ impl Error {
         Self { cause: format!("{place}: {}", self.cause), ..self }
     }
 
+    /// A file that a later sfair wrote.
+    pub fn too_new(version: impl Display, ours: impl Display) -> Self {
+        Self::new(format!("it has format version {version}, and this sfair reads up to {ours}")).hint("upgrade sfair")
+    }
+
     /// A name that is not among `known`, with the nearest ones as the hint.
     pub fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let wanted = name.to_lowercase();

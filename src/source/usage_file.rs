@@ -25,8 +25,7 @@ pub fn read(path: &Path, cluster: &Cluster) -> Result<UsageFile> {
     let refused = |error: Error| error.at(&sheet.name);
     let versions = sheet.rows().filter_map(|row| row.number("format_version").ok().flatten());
     if let Some(version) = versions.reduce(f64::max).filter(|&version| version > FORMAT_VERSION) {
-        let error = Error::new(format!("it has format version {version}, and this sfair reads up to {FORMAT_VERSION}"));
-        return Err(refused(error.hint("upgrade sfair")));
+        return Err(refused(Error::too_new(version, FORMAT_VERSION)));
     }
     let (mut faults, mut at, mut own) = (sheet.faults(), None, vec![None; cluster.roster.histories().len()]);
     let is_ours = |row: &Row| ["", &cluster.name].iter().any(|ours| name(row, "cluster").eq_ignore_ascii_case(ours));

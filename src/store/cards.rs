@@ -114,8 +114,7 @@ fn load(path: &Path) -> Result<Card> {
     let bytes = fs::read(path).context(reading)?;
     let version = serde_json::from_slice::<Saved<serde_json::Value>>(&bytes).context(reading)?.format_version;
     if version > FORMAT_VERSION {
-        let error = Error::new(format!("it has version {version}, and this sfair reads up to {FORMAT_VERSION}"));
-        return Err(error.at(path.display()).hint("upgrade sfair"));
+        return Err(Error::too_new(version, FORMAT_VERSION).at(path.display()));
     }
     Ok(serde_json::from_slice::<Saved<Card>>(&bytes).context(reading)?.content)
 }

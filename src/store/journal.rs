@@ -94,8 +94,7 @@ fn read(path: &Path) -> Result<Entry> {
     };
     let file: Versioned<&serde_json::value::RawValue> = serde_json::from_slice(&bytes).map_err(damaged)?;
     if file.format_version > FORMAT_VERSION {
-        let cause = format!("it has version {}, and this sfair reads up to {FORMAT_VERSION}", file.format_version);
-        return Err(Error::new(cause).at(path.display()).hint("upgrade sfair"));
+        return Err(Error::too_new(file.format_version, FORMAT_VERSION).at(path.display()));
     }
     serde_json::from_str(file.entry.get()).map_err(damaged)
 }

@@ -156,10 +156,7 @@ pub fn refuse_newer(json: &[u8], ours: u64) -> Result<()> {
         format_version: u64,
     }
     match serde_json::from_slice(json) {
-        Ok(Version { format_version }) if format_version > ours => {
-            Err(Error::new(format!("it has format version {format_version}, and this sfair reads up to {ours}"))
-                .hint("upgrade sfair"))
-        }
+        Ok(Version { format_version }) if format_version > ours => Err(Error::too_new(format_version, ours)),
         _ => Ok(()),
     }
 }

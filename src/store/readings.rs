@@ -83,11 +83,9 @@ fn read(root: &Path) -> Result<File> {
         bytes => bytes.context(|| format!("cannot read {}", path.display()))?,
     };
     match serde_json::from_slice(&bytes) {
-        Ok(Version { format_version }) if format_version > FORMAT_VERSION => Err(Error::new(format!(
-            "it has format version {format_version}, and this sfair reads up to {FORMAT_VERSION}"
-        ))
-        .at(path.display())
-        .hint("upgrade sfair")),
+        Ok(Version { format_version }) if format_version > FORMAT_VERSION => {
+            Err(Error::too_new(format_version, FORMAT_VERSION).at(path.display()))
+        }
         _ => serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(|error| {
             error.hint("restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`")
         }),
