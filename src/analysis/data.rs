@@ -31,6 +31,9 @@ pub struct Data {
     pub max_export_hours: f64,
 }
 
+/// Each QOS's usage factor from each time on.
+type UsageFactors = HashMap<Text, Vec<(Time, f64)>>;
+
 /// What runs with the same partition, QOS and allocation have in common.
 pub struct Kind<'a> {
     pub tres: Tres,
@@ -101,58 +104,55 @@ impl Data {
         let resizes = self.store.resizes(&cluster.name)?;
         let (factors, dropped) = (self.usage_factors(), &self.overrides.dropped_runs);
         self.store.fold_blocks(&cluster.name, window, begin, |total, block| {
-            let (mut kinds, mut places) = (Vec::<Kind>::new(), HashMap::<u128, usize>::default());
-            let mut payers = HashMap::<([i32; 3], Option<i32>), Option<NodeId>>::default();
-            for row in block.job_id.rows() {
+            let (mut kinds, mut payers) =
+                (HashMap::<u128, Kind>::default(), HashMap::<u128, Option<NodeId>>::default());
+            for row in 0..block.rows {
                 let Some(start) = block.start.get(row) else { continue };
                 if !dropped.is_empty() && block.job_id.get(row).is_some_and(|id| dropped.contains(&(id, start))) {
                     continue;
                 }
-                let mut span = Window::new(start, block.end.get(row).unwrap_or(cluster.as_of));
-                let resumed = run::resumed_at(&resizes, block.job_id.get(row), block.submit.get(row), start);
-                span.from = resumed.unwrap_or(start);
+                let resumed = match resizes.is_empty() {
+                    true => None,
+                    false => run::resumed_at(&resizes, block.job_id.get(row), block.submit.get(row), start),
+                };
+                let span = Window::new(resumed.unwrap_or(start), block.end.get(row).unwrap_or(cluster.as_of));
                 if span.seconds() == 0 || span.to < window.from || span.from > window.to {
                     continue;
                 }
-                let era = cluster.settings.index_at(span.from);
-                let codes = [block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era as i32];
-                // As one number, the key hashes in one step.
-                let key = codes.into_iter().fold(0, |key, code| key << 32 | u128::from(code.cast_unsigned()));
-                let place = places.get(&key).copied().unwrap_or_else(|| {
-                    let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), span.from);
-                    kinds.push(Kind {
-                        cpus: tres.count(tres::CPU),
-                        gpus: tres.count(tres::GPU),
-                        billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
-                        rate,
-                        usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
-                        tres,
-                    });
-                    places.insert(key, kinds.len() - 1);
-                    kinds.len() - 1
-                });
-                let kind = &kinds[place];
+                let era = cluster.settings.index_at(span.from) as i32;
+                let codes = [block.partition.code(row), block.qos.code(row), block.tres_alloc.code(row), era];
+                let kind = match kinds.get(&packed(codes)) {
+                    Some(kind) => kind,
+                    None => kinds.entry(packed(codes)).or_insert(self.kind(block, row, span.from, &factors)),
+                };
                 if kind.tres.is_empty() {
                     continue;
                 }
-                let node = match block.assoc_id.get(row) {
-                    // Where associations are not enforced, a job can run without one, and no one is charged.
-                    Some(0) => None,
-                    id => id.and_then(|id| cluster.roster.find_id(id)).or_else(|| {
-                        let names = [&block.account, &block.user, &block.partition];
-                        let group = block.pbs.as_ref().map(|columns| &columns.group);
-                        let find = || {
-                            let [account, user, queue] = names.map(|column| column.get(row).into());
-                            let group = group.map_or("", |column| column.get(row)).into();
-                            payer(cluster, entities.as_ref(), &Owner { account, group, user, queue })
-                        };
-                        let codes = (names.map(|column| column.code(row)), group.map(|column| column.code(row)));
-                        *payers.entry(codes).or_insert_with(find)
-                    }),
-                };
+                let id = block.assoc_id.get(row);
+                let mut node = id.and_then(|id| cluster.roster.find_id(id));
+                // Where associations are not enforced, a job can run without one, and no one is charged.
+                if node.is_none() && id != Some(0) {
+                    let names = [&block.account, &block.group, &block.user, &block.partition];
+                    node = *payers.entry(packed(names.map(|column| column.code(row)))).or_insert_with(|| {
+                        let [account, group, user, queue] = names.map(|column| column.get(row).into());
+                        payer(cluster, entities.as_ref(), &Owner { account, group, user, queue })
+                    });
+                }
                 step(total, &Held { node, span, is_resumed: resumed.is_some(), kind, block, row });
             }
         })
+    }
+
+    fn kind<'a>(&self, block: &Block, row: usize, at: Time, factors: &'a UsageFactors) -> Kind<'a> {
+        let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), at);
+        Kind {
+            cpus: tres.count(tres::CPU),
+            gpus: tres.count(tres::GPU),
+            billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
+            rate,
+            usage_factors: factors.get(block.qos.get(row)).map_or(&[], Vec::as_slice),
+            tres,
+        }
     }
 
     fn price(&self, allocated: &str, partition: &str, at: Time) -> (Tres, Rate) {
@@ -165,7 +165,7 @@ impl Data {
         (tres, rate)
     }
 
-    fn usage_factors(&self) -> HashMap<Text, Vec<(Time, f64)>> {
+    fn usage_factors(&self) -> UsageFactors {
         let steps = |(name, history): (&Text, &History<Qos>)| {
             let mut steps: Vec<_> = history.rows().iter().map(|row| (row.valid_from, row.value.usage_factor)).collect();
             steps.dedup_by_key(|step| step.1);
@@ -189,6 +189,12 @@ impl Data {
             .times(&self.cluster.name)
             .map_or(Window::new(as_of, as_of), |times| Window::new(times.from.min(times.to), times.to))
     }
+}
+
+/// Four codes as one number, which hashes in one step.
+#[inline]
+fn packed(codes: [i32; 4]) -> u128 {
+    codes.into_iter().fold(0, |key, code| key << 32 | u128::from(code.cast_unsigned()))
 }
 
 /// The association that pays for a run which does not carry its id.

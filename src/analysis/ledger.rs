@@ -152,8 +152,9 @@ struct Bin {
 }
 
 impl Bin {
+    #[inline]
     fn reset_of(&self, node: NodeId) -> Option<Reset> {
-        self.reset.max(self.own_resets.get(&node).copied())
+        if self.own_resets.is_empty() { self.reset } else { self.reset.max(self.own_resets.get(&node).copied()) }
     }
 }
 

@@ -70,7 +70,7 @@ impl Rules {
 
     /// The log gives only a run's totals, which are spread evenly over it.
     pub fn rate(&self, run: &Held) -> f64 {
-        let used = run.block.pbs.as_ref().map_or("", |columns| columns.tres_used.get(run.row));
+        let used = run.block.tres_used.get(run.row);
         let amount = |name: &str| {
             let logged = used.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             // These two are known of a job that is still running.

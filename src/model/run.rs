@@ -105,15 +105,11 @@ pub struct Run {
 /// A run's allocation, worked out once for the many runs that share it.
 #[derive(Debug, Clone, Default)]
 pub struct Allocation {
-    text: Text,
+    pub text: Text,
     counts: [Option<i64>; 5],
 }
 
 impl Allocation {
-    pub fn text(&self) -> &Text {
-        &self.text
-    }
-
     pub fn new(allocated: &Tres) -> Self {
         let counted = |name| (!allocated.is_empty()).then(|| allocated.count(name));
         let [nodes, mem, billing] = [tres::NODE, tres::MEM, tres::BILLING].map(|name| allocated.get(name));
@@ -273,9 +269,7 @@ pub type Resizes = foldhash::HashSet<(i64, Time)>;
 /// When a run really began, if it carries on from a resize: the new row's start can revert to the job's first.
 #[inline]
 pub fn resumed_at(resizes: &Resizes, job_id: Option<i64>, submit: Option<Time>, start: Time) -> Option<Time> {
-    submit.filter(|&submit| {
-        !resizes.is_empty() && start <= submit && job_id.is_some_and(|id| resizes.contains(&(id, submit)))
-    })
+    submit.filter(|&submit| start <= submit && job_id.is_some_and(|id| resizes.contains(&(id, submit))))
 }
 
 trait Fill {

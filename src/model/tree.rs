@@ -59,6 +59,7 @@ impl Roster {
         self.by_key.get(key).copied()
     }
 
+    #[inline]
     pub fn find_id(&self, id: i64) -> Option<NodeId> {
         self.by_id.get(&id).copied()
     }

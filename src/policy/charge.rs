@@ -48,9 +48,14 @@ pub struct Clock {
     period_decay: f64,
     /// What a slice of each length is charged, since most runs need two of them.
     slices: Vec<f64>,
-    /// The decay over each small number of periods, which spares most runs a second `exp`.
-    period_decays: Vec<f64>,
+    /// The decay over each number of periods below `STRIDE`, and over each multiple of that: an `exp` for every run
+    /// would take a tenth of a scan.
+    short_decays: Vec<f64>,
+    long_decays: Vec<f64>,
 }
+
+/// Its square of five-minute periods is ten years.
+const STRIDE: i64 = 1024;
 
 impl Clock {
     pub fn new(half_life: i64, period: i64) -> Self {
@@ -62,9 +67,11 @@ impl Clock {
             log_decay,
             period_decay: (log_decay * period as f64).exp(),
             slices: Vec::new(),
-            period_decays: Vec::new(),
+            short_decays: Vec::new(),
+            long_decays: Vec::new(),
         };
-        clock.period_decays = (0..512).map(|periods| clock.decay(periods * period)).collect();
+        clock.short_decays = (0..STRIDE).map(|periods| clock.decay(periods * period)).collect();
+        clock.long_decays = (0..STRIDE).map(|strides| clock.decay(strides * STRIDE * period)).collect();
         clock.slices = (0..=period.min(3600)).map(|seconds| clock.slice(seconds)).collect();
         clock
     }
@@ -83,16 +90,26 @@ impl Clock {
         if self.log_decay == 0.0 { 1.0 } else { (self.log_decay * seconds as f64).exp() }
     }
 
+    #[inline]
+    fn decay_over(&self, periods: i64) -> f64 {
+        match self.long_decays.get((periods / STRIDE) as usize) {
+            Some(long) => long * self.short_decays[(periods % STRIDE) as usize],
+            None => self.decay(periods * self.period),
+        }
+    }
+
     /// The last tick at or before `time`, given that one falls on `tick`.
     pub fn last_tick(&self, time: Time, tick: Time) -> Time {
         time - (time - tick).rem_euclid(self.period)
     }
 
+    #[inline]
     fn slice(&self, seconds: i64) -> f64 {
         self.slices.get(seconds as usize).copied().unwrap_or_else(|| seconds as f64 * self.decay(seconds))
     }
 
     /// What a rate of 1 over `span` has left on the counter at the tick `at`.
+    #[inline]
     pub fn charge(&self, span: Window, at: Time) -> Charge {
         // Seconds before `at`.
         let (began, ended) = (at - span.from, (at - span.to).max(0));
@@ -101,14 +118,13 @@ impl Clock {
         }
         // The ticks that close the first and the last slice, counted back from `at`.
         let (first, last) = ((began - 1) / self.period, ended / self.period);
-        let last_decay = self.decay(last * self.period);
+        let last_decay = self.decay_over(last);
         // A job that ends between ticks is charged at once, and then takes the next tick's whole decay.
         let early = if ended == last * self.period { 1.0 } else { self.period_decay };
         let final_slice = self.slice(began.min((last + 1) * self.period) - ended) * last_decay * early;
         let mut settled = 0.0;
         if first > last {
-            let further = self.period_decays.get((first - last) as usize);
-            let first_decay = further.map_or_else(|| self.decay(first * self.period), |further| last_decay * further);
+            let first_decay = last_decay * self.decay_over(first - last);
             let between = if self.log_decay == 0.0 || first == last + 1 {
                 (first - last - 1) as f64
             } else {
@@ -124,6 +140,7 @@ impl Clock {
     }
 
     /// As `charge`, with each slice multiplied by the usage factor that held when it was charged.
+    #[inline]
     pub fn charge_with(&self, factors: &Factors, span: Window, at: Time) -> Charge {
         let mut rest = Window::new(span.from, span.to.min(at));
         let mut sum = Charge::default();

@@ -100,11 +100,10 @@ impl Cell {
             (_, Some(seconds), Style::SecondsAsHours) => number::amount(seconds / HOUR as f64),
             (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
             // A job's name could otherwise move the cursor or break the line.
-            _ => self
-                .exact()
-                .chars()
-                .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
-                .collect(),
+            (Self::Text(text) | Self::Nested(_, text), ..) if text.contains(char::is_control) => {
+                text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+            }
+            _ => self.exact().into_owned(),
         }
     }
 }
@@ -247,16 +246,18 @@ impl<'a> Table<'a> {
             });
             lines.push(texts.collect());
         }
-        let widths: Vec<usize> = (0..shown.len())
-            .map(|index| lines.iter().map(|line| display_width(&line[index])).max().unwrap_or(0))
-            .collect();
+        let width_of = |text: &str| if text.is_ascii() { text.len() } else { display_width(text) };
+        let widths: Vec<usize> =
+            (0..shown.len()).map(|index| lines.iter().map(|line| width_of(&line[index])).max().unwrap_or(0)).collect();
         lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+        let (spaces, mut padded) = (" ".repeat(widths.iter().copied().max().unwrap_or(0)), String::new());
         for line in lines {
-            let padded = line.iter().zip(&widths).zip(&numeric).map(|((text, width), &numeric)| {
-                let padding = " ".repeat(width - display_width(text));
-                if numeric { padding + text } else { format!("{text}{padding}") }
-            });
-            writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+            padded.clear();
+            for ((text, width), &numeric) in line.iter().zip(&widths).zip(&numeric) {
+                let padding = &spaces[..width - width_of(text)];
+                padded.extend(if numeric { [padding, text, "  "] } else { [text, padding, "  "] });
+            }
+            writeln!(out, "{}", padded.trim_end())?;
         }
         Ok(())
     }

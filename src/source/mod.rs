@@ -1,5 +1,6 @@
 //! Outside formats, each turned into `model` values.
 
+mod allocations;
 mod amounts;
 pub mod budgets;
 mod columns;

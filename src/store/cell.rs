@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringBuilder};
-use arrow::datatypes::{Float64Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, PrimitiveArray, StringBuilder,
+};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type, TimestampMillisecondType, UInt64Type};
 
 use crate::model::Text;
 use crate::model::association::Shares;
@@ -45,15 +48,19 @@ macro_rules! scalar {
     };
 }
 
-scalar!(i64, PrimitiveArray::<Int64Type>::from_iter, numbers::<Int64Type>);
-scalar!(u64, PrimitiveArray::<UInt64Type>::from_iter, numbers::<UInt64Type>);
-scalar!(f64, PrimitiveArray::<Float64Type>::from_iter, numbers::<Float64Type>);
+scalar!(i64, primitives::<Int64Type>, numbers::<Int64Type>);
+scalar!(u64, primitives::<UInt64Type>, numbers::<UInt64Type>);
+scalar!(f64, primitives::<Float64Type>, numbers::<Float64Type>);
 scalar!(bool, BooleanArray::from_iter, booleans);
 scalar!(Time, timestamps, times);
 
-fn numbers<T: arrow::datatypes::ArrowPrimitiveType>(
-    column: &dyn Array,
-) -> Option<impl Iterator<Item = Option<T::Native>>> {
+/// Arrow's own `from_iter` sets each validity bit by itself, which takes several times as long.
+fn primitives<T: ArrowPrimitiveType>(cells: impl Iterator<Item = Option<T::Native>>) -> PrimitiveArray<T> {
+    let (values, present): (Vec<_>, Vec<_>) = cells.map(|cell| (cell.unwrap_or_default(), cell.is_some())).unzip();
+    PrimitiveArray::new(values.into(), present.contains(&false).then(|| NullBuffer::from(present)))
+}
+
+fn numbers<T: ArrowPrimitiveType>(column: &dyn Array) -> Option<impl Iterator<Item = Option<T::Native>>> {
     Some(column.as_primitive_opt::<T>()?.iter())
 }
 
@@ -63,11 +70,32 @@ fn booleans(column: &dyn Array) -> Option<impl Iterator<Item = Option<bool>>> {
 
 /// Milliseconds, since Parquet has no unit of seconds and Spark refuses nanoseconds.
 fn timestamps(times: impl Iterator<Item = Option<Time>>) -> PrimitiveArray<TimestampMillisecondType> {
-    PrimitiveArray::from_iter(times.map(|time| time.map(|time| time.0.saturating_mul(1000)))).with_timezone("UTC")
+    primitives(times.map(|time| time.map(|time| time.0.saturating_mul(1000)))).with_timezone("UTC")
 }
 
 fn times(column: &dyn Array) -> Option<impl Iterator<Item = Option<Time>>> {
     Some(numbers::<TimestampMillisecondType>(column)?.map(|millis| millis.map(|millis| Time(millis / 1000))))
+}
+
+/// Neighbouring rows mostly have the same text. They share a dictionary entry, which the writer hashes once.
+fn texts<T: AsRef<str>>(cells: impl ExactSizeIterator<Item = T>) -> ArrayRef {
+    let mut entries = StringBuilder::with_capacity(cells.len(), 16 * cells.len());
+    let (mut last, mut key) = (None::<T>, -1);
+    let keys = Int32Array::from_iter_values(cells.map(|cell| {
+        let text = cell.as_ref();
+        if !last.as_ref().is_some_and(|last| is_same(last.as_ref(), text)) {
+            entries.append_value(text);
+            (last, key) = (Some(cell), key + 1);
+        }
+        key
+    }));
+    Arc::new(DictionaryArray::new(keys, Arc::new(entries.finish())))
+}
+
+/// Half of a run's texts are empty or shared, and need no call to compare their bytes.
+#[inline]
+fn is_same(a: &str, b: &str) -> bool {
+    (a.is_empty() && b.is_empty()) || std::ptr::eq(a, b) || a == b
 }
 
 /// Implements `Cell` for a type that is stored as text.
@@ -75,9 +103,7 @@ macro_rules! text {
     ($type:ty, $write:expr, $read:expr) => {
         impl Cell for $type {
             fn column<'a>(cells: impl ExactSizeIterator<Item = &'a Self>) -> ArrayRef {
-                let mut builder = StringBuilder::with_capacity(cells.len(), 16 * cells.len());
-                cells.map($write).for_each(|text| builder.append_value(text));
-                Arc::new(builder.finish())
+                texts(cells.map($write))
             }
 
             fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
@@ -98,7 +124,7 @@ text!(Limits, |limits| serde_json::to_string(limits).unwrap_or_default(), |text|
 /// Null stands for `parent`.
 impl Cell for Shares {
     fn column<'a>(cells: impl ExactSizeIterator<Item = &'a Self>) -> ArrayRef {
-        Arc::new(PrimitiveArray::<Int64Type>::from_iter(cells.map(|shares| shares.count().map(i64::from))))
+        Arc::new(primitives::<Int64Type>(cells.map(|shares| shares.count().map(i64::from))))
     }
 
     fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {

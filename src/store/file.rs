@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{
@@ -13,9 +13,12 @@ use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
 
+use super::cell::Cell;
 use super::manifest::{Entry, Ranges, Table};
 use super::record::{Place, Record, Stored};
+use crate::model::Text;
 use crate::model::error::{Context, Error, Result};
 
 /// Small enough to hold as structs while merging, large enough to compress and scan well.
@@ -26,10 +29,8 @@ const BATCH_ROWS: usize = 1024;
 /// The writer holds a page of each column unpacked, at 8 bytes a value.
 const PAGE_ROWS: usize = 8192;
 
-/// Columns that rise steadily, and so are far smaller as differences than through a dictionary.
-const RISING: [&str; 7] = ["job_id", "job_db_inx", "submit", "eligible", "start", "end", "array_job_id"];
-/// Columns that are nearly all different, or nearly all empty, so that a dictionary is not worth its time.
-const PLAIN: [&str; 7] = ["job_label", "priority", "reservation", "wckey", "group", "project", "tres_used"];
+/// Text that is nearly all different, so that a dictionary is not worth its time.
+const PLAIN: [&str; 1] = ["job_label"];
 /// Columns by which outside readers skip files; statistics on all would slow every write.
 const SKIPPED_BY: [&str; 5] = ["cluster", "job_id", "submit", "start", "end"];
 
@@ -45,8 +46,16 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new<T: Stored>(cluster: &str, place: Place) -> Result<Self> {
-        let clusters: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(cluster, BATCH_ROWS)));
-        let writer = ArrowWriter::try_new(Vec::new(), batch::<T>(&clusters, &[])?.schema(), Some(properties()));
+        let clusters = Text::column(std::iter::repeat_n(&cluster.into(), BATCH_ROWS));
+        // Text is handed over as dictionaries, but declared as strings, or Polars would read it as categories.
+        let declared = |field: &Arc<Field>| match field.data_type() {
+            DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8, true),
+            _ => field.as_ref().clone(),
+        };
+        let schema =
+            Schema::new(batch::<T>(&clusters, &[])?.schema().fields().iter().map(declared).collect::<Vec<_>>());
+        let properties = properties(&schema);
+        let writer = ArrowWriter::try_new(Vec::new(), Arc::new(schema), Some(properties));
         Ok(Self {
             writer: writer.context(|| ENCODING)?,
             clusters,
@@ -83,15 +92,21 @@ fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true))).context(|| ENCODING)
 }
 
-fn properties() -> WriterProperties {
+fn properties(schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_statistics_enabled(EnabledStatistics::None);
-    for name in RISING {
-        builder = builder.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+    for field in schema.fields() {
+        let path = || ColumnPath::from(field.name().as_str());
+        if field.data_type().is_integer() || field.data_type().is_temporal() {
+            // Ids and times are far smaller as differences, and every number is quicker to write than to look up.
+            builder = builder
+                .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
+                .set_column_dictionary_enabled(path(), false);
+        }
     }
-    for name in RISING.into_iter().chain(PLAIN) {
+    for name in PLAIN {
         builder = builder.set_column_dictionary_enabled(name.into(), false);
     }
     for name in SKIPPED_BY {
@@ -101,6 +116,7 @@ fn properties() -> WriterProperties {
 }
 
 /// A file in memory, known to be the one that the manifest lists.
+#[derive(Clone)]
 pub struct Loaded {
     path: PathBuf,
     bytes: Bytes,
@@ -143,7 +159,7 @@ impl Loaded {
         chosen: Option<Vec<bool>>,
         mut each: impl FnMut(&mut Vec<T>),
     ) -> Result<()> {
-        let mut builder = self.reader(self.metadata.clone(), columns).with_batch_size(BATCH_ROWS);
+        let mut builder = self.reader(columns).with_batch_size(BATCH_ROWS);
         if let Some(chosen) = chosen {
             builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(chosen)]));
         }
@@ -158,31 +174,34 @@ impl Loaded {
         Ok(())
     }
 
-    /// The whole of some columns. Text comes as dictionaries, so that work can be done once for each distinct value.
-    pub fn coded_columns(&self, columns: &[&str]) -> Result<RecordBatch> {
+    /// The same file, with its text read as dictionaries, so that work can be done once for each distinct value.
+    pub fn coded(&self) -> Result<Self> {
         let coded = |field: &Arc<Field>| match field.data_type() {
             DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true),
             _ => field.as_ref().clone(),
         };
-        let schema = Arc::new(Schema::new(self.metadata.schema().fields().iter().map(coded).collect::<Vec<_>>()));
+        let schema = Schema::new(self.metadata.schema().fields().iter().map(coded).collect::<Vec<_>>());
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options);
+        Ok(Self { metadata: metadata.map_err(|error| self.damaged(error))?, ..self.clone() })
+    }
+
+    /// The whole of one column.
+    pub fn column(&self, name: &str) -> Result<ArrayRef> {
         let read = || -> std::result::Result<RecordBatch, ParquetError> {
-            let options = ArrowReaderOptions::new().with_schema(schema.clone());
-            let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?;
-            let mut reader = self.reader(metadata, Some(columns)).with_batch_size(self.row_count().max(1)).build()?;
-            Ok(reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())))
+            let mut reader = self.reader(Some(&[name])).with_batch_size(self.row_count().max(1)).build()?;
+            Ok(reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(self.metadata.schema().clone())))
         };
-        read().map_err(|error| self.damaged(error))
+        let batch = read().map_err(|error| self.damaged(error))?;
+        batch.column_by_name(name).cloned().ok_or_else(|| self.damaged(format!("it has no column {name}")))
     }
 
     pub fn row_count(&self) -> usize {
         self.metadata.metadata().file_metadata().num_rows() as usize
     }
 
-    fn reader(
-        &self,
-        metadata: ArrowReaderMetadata,
-        columns: Option<&[&str]>,
-    ) -> ParquetRecordBatchReaderBuilder<Bytes> {
+    fn reader(&self, columns: Option<&[&str]>) -> ParquetRecordBatchReaderBuilder<Bytes> {
+        let metadata = self.metadata.clone();
         let mask = columns.map_or(ProjectionMask::all(), |columns| {
             ProjectionMask::columns(metadata.parquet_schema(), columns.iter().copied())
         });

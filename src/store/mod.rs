@@ -11,6 +11,7 @@
 pub mod cards;
 mod cell;
 pub mod check;
+mod column;
 mod facts;
 mod file;
 mod flat_tree;

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::manifest::{Entry, Ranges, Table};
 use super::record::Stored;
-use super::scan::Keys;
+use super::scan::Block;
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::{Run, Source};
@@ -107,7 +107,7 @@ impl Chunk {
             && (self.by_start || file.unsubmitted || file.submits.is_some_and(holds_a_submit))
     }
 
-    fn may_hold(&self, keys: &Keys, row: usize) -> bool {
+    fn may_hold(&self, keys: &Block, row: usize) -> bool {
         let task = keys.array_job_id.get(row).zip(keys.array_task_id.get(row));
         self.akin(keys.job_id.get(row).unwrap_or_default(), task).any(|(_, run)| {
             keys.submit.get(row).zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED)
@@ -135,8 +135,8 @@ impl Chunk {
     /// Drops from the chunk what the file holds already, and from the file what the chunk changes.
     fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
-        let keys = Keys::read(&file)?;
-        let candidates: Vec<bool> = keys.job_id.rows().map(|row| self.may_hold(&keys, row)).collect();
+        let candidates: Vec<bool> =
+            Block::with(&file, |keys| (0..keys.rows).map(|row| self.may_hold(keys, row)).collect())?;
         if !candidates.contains(&true) {
             return Ok(());
         }

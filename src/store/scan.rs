@@ -1,128 +1,66 @@
 //! Reads runs quickly: a few columns of each file, on every core.
 
-use std::ops::Range;
-
-use arrow::array::{Array, AsArray, DictionaryArray, PrimitiveArray, RecordBatch, StringArray};
-use arrow::datatypes::{ArrowPrimitiveType, Int32Type, Int64Type, TimestampMillisecondType};
 use foldhash::HashSet;
 
 use super::Store;
+use super::column::{Coded, Columns, Numbers, Times};
 use super::file::Loaded;
 use super::manifest::{Entry, Table};
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::run::{RESIZING, Run};
 use crate::model::time::{Time, Window};
 
 /// More threads than this gain little, and each needs its own totals.
 const MOST_THREADS: usize = 4;
 
-pub struct Numbers(PrimitiveArray<Int64Type>);
-pub struct Times(PrimitiveArray<TimestampMillisecondType>);
-
-/// A column of text in which equal codes mean equal text.
-pub struct Coded {
-    codes: PrimitiveArray<Int32Type>,
-    texts: StringArray,
+/// One file's runs, in the columns that usage is calculated from. Each is decoded when it is first used.
+pub struct Block {
+    pub rows: usize,
+    pub job_id: Numbers,
+    pub array_job_id: Numbers,
+    pub array_task_id: Numbers,
+    pub het_job_id: Numbers,
+    pub assoc_id: Numbers,
+    pub suspended_seconds: Numbers,
+    pub submit: Times,
+    pub start: Times,
+    pub end: Times,
+    pub account: Coded,
+    pub user: Coded,
+    pub group: Coded,
+    pub partition: Coded,
+    pub qos: Coded,
+    pub tres_alloc: Coded,
+    pub tres_used: Coded,
+    pub suspensions: Coded,
 }
 
-impl Numbers {
-    pub fn rows(&self) -> Range<usize> {
-        0..self.0.len()
+impl Block {
+    /// What `look` makes of the file's columns, unless one that it used cannot be read.
+    pub(super) fn with<T>(file: &Loaded, look: impl FnOnce(&Self) -> T) -> Result<T> {
+        let columns = Columns::of(file)?;
+        let seen = look(&Self {
+            rows: file.row_count(),
+            job_id: columns.get("job_id"),
+            array_job_id: columns.get("array_job_id"),
+            array_task_id: columns.get("array_task_id"),
+            het_job_id: columns.get("het_job_id"),
+            assoc_id: columns.get("assoc_id"),
+            suspended_seconds: columns.get("suspended_seconds"),
+            submit: columns.get("submit"),
+            start: columns.get("start"),
+            end: columns.get("end"),
+            account: columns.get("account"),
+            user: columns.get("user"),
+            group: columns.get("group"),
+            partition: columns.get("partition"),
+            qos: columns.get("qos"),
+            tres_alloc: columns.get("tres_alloc"),
+            tres_used: columns.get("tres_used"),
+            suspensions: columns.get("suspensions"),
+        });
+        columns.verify().map(|()| seen)
     }
-
-    #[inline]
-    pub fn get(&self, row: usize) -> Option<i64> {
-        self.0.is_valid(row).then(|| self.0.value(row))
-    }
-}
-
-impl Times {
-    #[inline]
-    pub fn get(&self, row: usize) -> Option<Time> {
-        self.0.is_valid(row).then(|| Time(self.0.value(row) / 1000))
-    }
-}
-
-impl Coded {
-    #[inline]
-    pub fn code(&self, row: usize) -> i32 {
-        self.codes.value(row)
-    }
-
-    #[inline]
-    pub fn get(&self, row: usize) -> &str {
-        self.texts.value(self.code(row) as usize)
-    }
-}
-
-/// Takes typed columns out of a file's batch.
-struct Columns<'a>(&'a Loaded, RecordBatch);
-
-impl Columns<'_> {
-    fn missing(&self, name: &str) -> Error {
-        self.0.damaged(format!("the column {name} is missing or has another type"))
-    }
-
-    fn primitive<T: ArrowPrimitiveType>(&self, name: &str) -> Result<PrimitiveArray<T>> {
-        self.1
-            .column_by_name(name)
-            .and_then(|column| column.as_primitive_opt().cloned())
-            .ok_or_else(|| self.missing(name))
-    }
-
-    fn coded(&self, name: &str) -> Result<Coded> {
-        let read = || {
-            let column: &DictionaryArray<Int32Type> = self.1.column_by_name(name)?.as_dictionary_opt()?;
-            Some(Coded { codes: column.keys().clone(), texts: column.values().as_string_opt()?.clone() })
-        };
-        read().ok_or_else(|| self.missing(name))
-    }
-}
-
-macro_rules! block {
-    ($(#[$doc:meta])* $name:ident: numbers $($number:ident)*, times $($time:ident)*, texts $($text:ident)* $(, and $more:ident: $kind:ty)?) => {
-        $(#[$doc])*
-        pub struct $name {
-            $(pub $number: Numbers,)*
-            $(pub $time: Times,)*
-            $(pub $text: Coded,)*
-            $(pub $more: Option<$kind>,)?
-        }
-
-        impl $name {
-            pub(super) fn read(file: &Loaded) -> Result<Self> {
-                let names = [$(stringify!($number),)* $(stringify!($time),)* $(stringify!($text),)*];
-                let columns = Columns(file, file.coded_columns(&names)?);
-                Ok(Self {
-                    $($number: Numbers(columns.primitive(stringify!($number))?),)*
-                    $($time: Times(columns.primitive(stringify!($time))?),)*
-                    $($text: columns.coded(stringify!($text))?,)*
-                    $($more: None,)?
-                })
-            }
-        }
-    };
-}
-
-block! {
-    /// The columns of one file that usage is calculated from.
-    Block: numbers job_id array_job_id assoc_id suspended_seconds, times submit start end,
-    texts account user partition qos tres_alloc suspensions, and pbs: PbsColumns
-}
-
-block! {
-    /// Those that only a PBS cluster needs.
-    PbsColumns: numbers, times, texts group tres_used
-}
-
-block! {
-    /// What finds a run in a file.
-    Keys: numbers job_id array_job_id array_task_id, times submit, texts
-}
-
-block! {
-    /// The ids under which a run is known.
-    Ids: numbers job_id array_job_id het_job_id, times, texts
 }
 
 impl Store {
@@ -135,11 +73,7 @@ impl Store {
         begin: impl Fn() -> A + Sync,
         step: impl Fn(&mut A, &Block) + Sync,
     ) -> Result<Vec<A>> {
-        let is_pbs = self.state(cluster)?.settings.last().value.pbs.is_some();
-        self.fold_files(cluster, window, begin, |total, file| {
-            let pbs = is_pbs.then(|| PbsColumns::read(file)).transpose()?;
-            Block::read(file).map(|block| step(total, &Block { pbs, ..block }))
-        })
+        self.fold_files(cluster, window, begin, |total, file| Block::with(file, |block| step(total, block)))
     }
 
     /// As `fold_blocks`, but slower and for any columns: each run has only the fields in `columns` filled.
@@ -190,9 +124,11 @@ impl Store {
     /// The runs with this id, or of the array or heterogeneous job that has it.
     pub fn runs_of_job(&self, cluster: &str, id: i64) -> Result<Vec<Run>> {
         let parts = self.fold_files(cluster, Window::ALWAYS, Vec::new, |runs, file| {
-            let Ids { job_id, array_job_id, het_job_id } = Ids::read(file)?;
-            let is_meant = |row| [&job_id, &array_job_id, &het_job_id].iter().any(|ids| ids.get(row) == Some(id));
-            runs.extend(file.chosen_rows::<Run>(job_id.rows().map(is_meant).collect())?);
+            let are_meant = Block::with(file, |block| {
+                let ids = [&block.job_id, &block.array_job_id, &block.het_job_id];
+                (0..block.rows).map(|row| ids.iter().any(|ids| ids.get(row) == Some(id))).collect()
+            })?;
+            runs.extend(file.chosen_rows::<Run>(are_meant)?);
             Ok(())
         })?;
         Ok(parts.concat())

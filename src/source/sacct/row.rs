@@ -194,7 +194,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn set_resources(&mut self, row: &Row, run: &mut Run) -> Result<()> {
-        self.with_tres(row, ReqTRES, |request, _| run.tres_req = request.text().clone())?;
+        self.with_tres(row, ReqTRES, |request, _| run.tres_req = request.text.clone())?;
         let cpus = row.count(AllocCPUS)?.filter(|&cpus| cpus > 0).or(row.count(NCPUS)?);
         if !row.get(AllocTRES).is_empty() {
             return self.with_tres(row, AllocTRES, |allocation, used| {

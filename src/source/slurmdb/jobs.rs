@@ -11,9 +11,9 @@ use super::query::{Decode, NO_VAL};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
-use crate::model::run::{Allocation, RESIZING, Run, Source};
+use crate::model::run::{RESIZING, Run, Source};
 use crate::model::time::{MINUTE, Time};
-use crate::model::tres::Tres;
+use crate::source::allocations::{Allocations, Resources};
 
 const STATES: [&str; 12] = [
     "PENDING",
@@ -30,8 +30,6 @@ const STATES: [&str; 12] = [
     "OUT_OF_MEMORY",
 ];
 const STARTED_BY_BACKFILL: u64 = 8;
-/// Measured energy makes nearly every TRES string distinct, so the cache of them needs a bound.
-const MOST_CACHED: usize = 20_000;
 
 /// `squeue`'s word for each reason code.
 static REASONS: LazyLock<HashMap<i64, &str>> = LazyLock::new(|| {
@@ -44,11 +42,11 @@ pub type Suspensions = HashMap<u64, Vec<(Time, Option<Time>)>>;
 
 pub struct JobDecoder<'a> {
     catalogue: &'a Catalogue,
-    associations: HashMap<i64, &'a Association>,
+    /// The account and user of each association.
+    owners: HashMap<i64, (Text, Text)>,
     reservations: HashMap<i64, Text>,
     suspensions: Suspensions,
-    /// Each TRES string as an allocation, and the energy that Slurm keeps in it.
-    allocations: HashMap<Vec<u8>, (Allocation, Text)>,
+    allocations: Allocations,
 }
 
 impl<'a> JobDecoder<'a> {
@@ -58,8 +56,8 @@ impl<'a> JobDecoder<'a> {
         reservations: HashMap<i64, Text>,
         suspensions: Suspensions,
     ) -> Self {
-        let associations = associations.filter_map(|association| Some((association.id?, association))).collect();
-        Self { catalogue, associations, reservations, suspensions, allocations: HashMap::default() }
+        let owners = associations.filter_map(|row| Some((row.id?, (row.account.clone(), row.user.clone())))).collect();
+        Self { catalogue, owners, reservations, suspensions, allocations: Allocations::default() }
     }
 
     pub fn decode(&mut self, values: &[Value]) -> Result<Run> {
@@ -71,17 +69,17 @@ impl<'a> JobDecoder<'a> {
         ] = values else {
             return Err(Error::new("a job row has the wrong number of columns"));
         };
-        let association = assoc.int().and_then(|id| self.associations.get(&id));
+        let owner = assoc.int().and_then(|id| self.owners.get(&id));
         // A runaway fix can copy INFINITE from the eligible time; the row is closed all the same.
         let is_endless = end.unsigned().is_some_and(|end| end >= NO_VAL);
         let status = exit.finite().filter(|_| end.time().is_some());
         let mut run = Run {
             job_id: id.int().unwrap_or_default(),
-            account: Some(account.text())
-                .filter(|name| !name.is_empty())
-                .or_else(|| association.map(|row| row.account.clone()))
-                .unwrap_or_default(),
-            user: association.map(|row| row.user.clone()).unwrap_or_default(),
+            account: match owner {
+                Some((name, _)) if account.bytes().is_empty() => name.clone(),
+                _ => account.text(),
+            },
+            user: owner.map(|(_, user)| user.clone()).unwrap_or_default(),
             partition: partition.text(),
             qos: self.catalogue.qos_name(qos.id()),
             state: state_name(state.unsigned().unwrap_or(0)),
@@ -118,28 +116,14 @@ impl<'a> JobDecoder<'a> {
             ..Run::default()
         };
         run.job_label = label(&run, task_mask.bytes());
-        self.with_allocation(allocated, |allocation, used| {
-            run.allocate(allocation);
-            run.tres_used = used.clone();
-        });
-        self.with_allocation(requested, |request, _| run.tres_req = request.text().clone());
+        self.resources(allocated)?.give_to(&mut run);
+        run.tres_req = self.resources(requested)?.held.text.clone();
         self.suspend(&mut run, suspended.int().unwrap_or(0));
         Ok(run)
     }
 
-    fn with_allocation(&mut self, stored: &Value, apply: impl FnOnce(&Allocation, &Text)) {
-        if let Some((allocation, used)) = self.allocations.get(stored.bytes()) {
-            return apply(allocation, used);
-        }
-        let mut tres: Tres = self.catalogue.tres(&stored.text());
-        // Energy is a total for the whole run, where every other entry is held throughout it.
-        let used = tres.0.remove("energy").map(|joules| format_compact!("energy={joules}")).unwrap_or_default();
-        let allocation = Allocation::new(&tres);
-        apply(&allocation, &used);
-        if self.allocations.len() >= MOST_CACHED {
-            self.allocations.clear();
-        }
-        self.allocations.insert(stored.bytes().to_vec(), (allocation, used));
+    fn resources(&mut self, stored: &Value) -> Result<&Resources> {
+        self.allocations.get(stored.bytes(), || Ok(self.catalogue.tres(&stored.text())))
     }
 
     fn suspend(&self, run: &mut Run, column: i64) {
@@ -164,7 +148,9 @@ fn state_name(state: u64) -> Text {
         1024 => Text::const_new("REQUEUED"),
         8192 => Text::const_new(RESIZING),
         524_288 => Text::const_new("REVOKED"),
-        _ => STATES.get(state as usize & 0xff).map_or_else(|| format_compact!("STATE_{state}"), Text::new),
+        _ => STATES
+            .get(state as usize & 0xff)
+            .map_or_else(|| format_compact!("STATE_{state}"), |name| Text::const_new(name)),
     }
 }
 

@@ -129,7 +129,11 @@ pub trait Decode {
         self.unsigned().is_some_and(|deleted| deleted % 2 == 1)
     }
 
+    #[inline]
     fn text(&self) -> Text {
+        if self.bytes().is_empty() {
+            return Text::default();
+        }
         std::str::from_utf8(self.bytes()).map_or_else(|_| Text::from_utf8_lossy(self.bytes()), Text::new)
     }
 }
