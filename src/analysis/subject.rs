@@ -1,5 +1,7 @@
 //! Finds the associations that people name.
 
+use std::collections::BTreeSet;
+
 use crate::model::association::Association;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -45,26 +47,47 @@ impl<'a> Name<'a> {
     /// Never empty.
     fn ever(self, cluster: &Cluster) -> Result<Vec<NodeId>> {
         let mut found: Vec<_> = everyone(cluster).filter(|(_, known)| known.is_user() == self.user.is_some()).collect();
-        let of_user = |error: Error| match self.user {
-            Some(user) => Error { cause: format!("{} for the user {user}", error.cause), ..error },
-            None => error,
-        };
-        narrow(&mut found, "user", self.user, |known| &known.user).map_err(|error| {
-            let is_meant = |account: &str| self.user.is_some_and(|user| user.eq_ignore_ascii_case(account));
-            match everyone(cluster).find(|(_, known)| is_meant(&known.account)) {
-                Some((_, known)) => error.hint(format!("{0} is an account: ask with --account {0}", known.account)),
-                None => error,
-            }
-        })?;
-        narrow(&mut found, "account", self.account, |known| &known.account).map_err(of_user)?;
-        // A job in any other partition is charged to the association that names none.
-        let has = |wanted: &str| found.iter().any(|(_, known)| known.partition.eq_ignore_ascii_case(wanted));
-        let is_known = |wanted: &str| cluster.settings.last().value.partitions.contains_key(wanted);
-        let partition =
-            self.partition.map(|wanted| if !has(wanted) && is_known(wanted) && has("") { "" } else { wanted });
-        narrow(&mut found, "partition", partition, |known| &known.partition).map_err(of_user)?;
+        if let Some(user) = self.user {
+            narrow(&mut found, user, |known| &known.user).map_err(|users| unknown_user(cluster, user, users))?;
+        }
+        if let Some(account) = self.account {
+            let exists = || account_named(cluster, account).is_some();
+            narrow(&mut found, account, |known| &known.account)
+                .map_err(|own| self.lacks("account", account, exists(), own))?;
+        }
+        if let Some(partition) = self.partition {
+            // A job in any other partition is charged to the association that names none.
+            let has = |wanted: &str| found.iter().any(|(_, known)| known.partition.eq_ignore_ascii_case(wanted));
+            let exists = cluster.settings.last().value.partitions.contains_key(partition);
+            let charged = if exists && !has(partition) && has("") { "" } else { partition };
+            narrow(&mut found, charged, |known| &known.partition)
+                .map_err(|own| self.lacks("partition", partition, exists, own))?;
+        }
         Ok(found.into_iter().map(|(node, _)| node).collect())
     }
+
+    /// The error for an account or a partition that is not among the user's `own`.
+    fn lacks(self, kind: &str, name: &str, exists: bool, own: BTreeSet<&str>) -> Error {
+        let unknown = Error::unknown(kind, name, &own);
+        match self.user {
+            Some(user) if exists => Error::new(format!("{user} has no association in the {kind} {name}"))
+                .hint(format!("{user} is in {}", Vec::from_iter(own).join(", "))),
+            Some(user) => Error { cause: format!("{} for the user {user}", unknown.cause), ..unknown },
+            None => unknown,
+        }
+    }
+}
+
+fn unknown_user(cluster: &Cluster, user: &str, users: BTreeSet<&str>) -> Error {
+    let error = Error::unknown("user", user, users);
+    match account_named(cluster, user) {
+        Some(account) => error.hint(format!("{account} is an account: ask with --account {account}")),
+        None => error,
+    }
+}
+
+fn account_named<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a str> {
+    everyone(cluster).map(|(_, known)| known.account.as_str()).find(|account| account.eq_ignore_ascii_case(name))
 }
 
 /// The associations that an account's name or `USER@ACCOUNT` has stood for at any time.
@@ -79,18 +102,17 @@ fn everyone(cluster: &Cluster) -> impl Iterator<Item = (NodeId, &Association)> {
     cluster.roster.histories().iter().map(|history| history.last().value.as_ref()).enumerate()
 }
 
-/// Keeps those with the `wanted` name. Slurm ignores case unless told otherwise, so an exact match only goes first.
-fn narrow(
-    found: &mut Vec<(NodeId, &Association)>,
-    kind: &str,
-    wanted: Option<&str>,
+/// Keeps those with the `wanted` name or, if there is none, fails with the names that there are.
+/// Slurm ignores case unless told otherwise, so an exact match only goes first.
+fn narrow<'a>(
+    found: &mut Vec<(NodeId, &'a Association)>,
+    wanted: &str,
     name: fn(&Association) -> &str,
-) -> Result<()> {
-    let Some(wanted) = wanted else { return Ok(()) };
-    let names = || found.iter().map(|(_, known)| name(known));
+) -> std::result::Result<(), BTreeSet<&'a str>> {
+    let names = || found.iter().map(|&(_, known)| name(known));
     let exact =
         names().find(|known| *known == wanted).or_else(|| names().find(|known| known.eq_ignore_ascii_case(wanted)));
-    let exact = exact.ok_or_else(|| Error::unknown(kind, wanted, names().filter(|name| !name.is_empty())))?.to_owned();
+    let Some(exact) = exact else { return Err(names().filter(|name| !name.is_empty()).collect()) };
     found.retain(|(_, known)| name(known) == exact);
     Ok(())
 }

@@ -238,11 +238,12 @@ fn a_reset_takes_a_job_out_of_the_usage() {
 #[test]
 fn unknown_names_get_the_nearest() {
     let sandbox = Recording::named("churn-26.05").imported();
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 11] = [
         ("u5", &["unknown user 'u5'", "names are u05"]),
         ("b1", &["--account b1"]),
         ("--account b3", &["unknown account 'b3'", "b1"]),
-        ("u01 --account b1", &["unknown account 'b1' for the user u01", "names are a"]),
+        ("u01 --account b1", &["u01 has no association in the account b1", "u01 is in a"]),
+        ("u01 --account b3", &["unknown account 'b3' for the user u01", "names are a"]),
         ("u01 --vs u99", &["--vs", "unknown user"]),
         ("u01 --vs u01", &["own association"]),
         ("u01 --formula clasic", &["names are classic"]),

@@ -158,7 +158,7 @@ fn bad_values_are_refused_with_their_lines() {
         "bad.csv:3: unknown account 'p-klimate'",
         "bad.csv:4: the account name \"p-idle,p-optics\" has ','",
         "bad.csv:5: the account name \"p-[1-3]\" has '['",
-        "bad.csv:6: unknown account 'p-fusion' for the user u01",
+        "bad.csv:6: u01 has no association in the account p-fusion",
         "bad.csv:7: the row has no value",
         "bad.csv:8: the fairshare -0.1",
         "bad.csv:10: line 9 also sets",
