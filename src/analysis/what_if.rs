@@ -12,6 +12,9 @@ use crate::model::settings::Weights;
 use crate::model::time::{Time, Window};
 use crate::policy::formula::Formula;
 
+/// Far above any real weight, and so far below the largest float that no sum of charges can overflow.
+const MOST_WEIGHT: f64 = 1e100;
+
 /// What the edited cluster does not tell by itself.
 #[derive(Debug, Clone, Default)]
 pub struct Overrides {
@@ -32,7 +35,9 @@ impl Overrides {
         });
         let capacity = (formulas.iter().any(Formula::needs_capacity) && !self.repriced.is_empty())
             .then(|| "the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
-        reading.into_iter().chain(capacity).collect()
+        let pbs = (cluster.settings.at(at).pbs.is_some() && !self.repriced.is_empty())
+            .then(|| "PBS charges its fairshare_usage_res, so other weights leave its usage as it is".into());
+        [reading, capacity, pbs].into_iter().flatten().collect()
     }
 }
 
@@ -52,6 +57,10 @@ impl Data {
     }
 
     pub fn set_weights(&mut self, partition: &str, weights: &Weights) -> Result<()> {
+        if let Some((tres, _)) = weights.0.iter().find(|&(_, &weight)| weight > MOST_WEIGHT) {
+            return Err(Error::new(format!("the weight of {tres} is so large that usage could overflow"))
+                .hint(format!("a weight can be at most {MOST_WEIGHT:e}")));
+        }
         let partition = self.partition_named(partition)?;
         for settings in self.cluster.settings.values_mut() {
             settings.partitions.entry(partition.clone()).or_default().billing_weights = weights.clone();

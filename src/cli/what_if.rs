@@ -6,6 +6,7 @@ use super::terminal;
 use crate::analysis::data::Data;
 use crate::model::association::Shares;
 use crate::model::error::{Error, Result};
+use crate::model::plan::MOST_SHARES;
 use crate::model::settings::Weights;
 use crate::model::time::parse_duration;
 use crate::model::{Text, tres};
@@ -79,6 +80,8 @@ fn set_shares(data: &mut Data, text: &str) -> Result<()> {
             Error::new(format!("'{text}' does not give shares"))
                 .hint("write ACCOUNT=N or USER@ACCOUNT=N, where N is a whole number from 0 up, or `parent`")
         })?;
+    let is_too_many = shares.count().is_some_and(|count| i64::from(count) > MOST_SHARES);
+    terminal::notes(is_too_many.then(|| format!("--set-shares: Slurm itself takes at most {MOST_SHARES} shares")));
     data.set_shares(name.trim(), shares)
 }
 

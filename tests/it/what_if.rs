@@ -54,13 +54,15 @@ fn every_command_takes_the_what_ifs() {
 #[test]
 fn a_bad_what_if_names_its_flag() {
     let sandbox = Recording::named("monthly-26.05").imported();
-    let cases: [(&str, &[&str]); 8] = [
+    let cases: [(&str, &[&str]); 10] = [
         ("--half-life 2weeks", &["--half-life", "not a duration"]),
         ("--set-shares p-climat=3", &["--set-shares", "names are p-climate"]),
         ("--set-shares p-climate=-1", &["whole number"]),
         ("--weights CPU=1,GRES/gpu:a100=2", &["names no partition"]),
         ("--weights gpus:CPU=1", &["unknown partition", "gpu"]),
         ("--weights gpu:CPU=x", &["not a weight"]),
+        ("--weights gpu:CPU=1e999", &["not a weight"]),
+        ("--weights batch:CPU=1e308", &["--weights", "cpu is so large that usage could overflow"]),
         ("--weights gpu:CUP=1", &["unknown TRES", "cpu"]),
         ("--without-job 99999", &["--without-job", "no job 99999"]),
     ];
@@ -68,6 +70,10 @@ fn a_bad_what_if_names_its_flag() {
         sandbox.run(&format!("shares {flags}")).refused(words);
     }
     sandbox.run("shares --weights gpu:GRES/gpuu=1").ok().notes(&["never registered any gres/gpuu"]);
+    sandbox.run("shares --set-shares p-idle=4294967295").ok().notes(&["at most 2147483646 shares"]);
+    // p-climate has 6,940,800 CPU-seconds in sshare.
+    let dearest = sandbox.rows("shares --weights batch:CPU=1e100");
+    assert_near(&row(&dearest, &[("user", "u01")])["raw_usage"], 6_940_800e100, 1e100);
     sandbox.run("backtest --month 2025-03").refused(&["no data for any day"]);
     sandbox.run("backtest --from 2026-03-01 --to 2062-03-01").refused(&["ten years"]);
 }
