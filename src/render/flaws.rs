@@ -48,6 +48,11 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
                 .into(),
             ..blank("limits-kill-jobs", holder.into(), Severity::Warning)
         },
+        Flaw::WeightlessFairshare { .. } if settings.pbs.is_some() => Finding {
+            evidence: "fair_share is off.".into(),
+            remedy: "In sched_config, set fair_share to true ALL.".into(),
+            ..weightless_fairshare(None, 0.0)
+        },
         Flaw::WeightlessFairshare { weight, all_weights } => weightless_fairshare(*weight, *all_weights),
         Flaw::SharesOutOfLine { account, tres, of_shares, of_budgets } => Finding {
             summary: format!("The shares of {account} are out of line with its budget."),
@@ -83,6 +88,11 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
             remedy: "Unless it is meant to run only on spare capacity, give it shares with sacctmgr.".into(),
             command: Some(format!("sfair shares --set-shares {}", quoted(&format!("{account}=1")))),
             ..blank("usage-without-shares", Subject::Account(account), Severity::Notice)
+        },
+        Flaw::Runaways { account, runs } if settings.pbs.is_some() => Finding {
+            remedy: "Import the accounting logs in which these jobs end.".into(),
+            command: None,
+            ..runaways(account, runs)
         },
         Flaw::Runaways { account, runs } => runaways(account, runs),
     }
@@ -156,7 +166,7 @@ fn runaways(account: &Text, runs: &[Overdue]) -> Finding {
     Finding {
         summary: format!("{account} has {} left open long past the time limit.", counted(runs.len(), "job")),
         evidence: format!(
-            "The database has no end for {}, up to {} past the limit. That adds {} CPU-hours to its usage.",
+            "No end is recorded for {}, up to {} past the limit. That adds {} CPU-hours to its usage.",
             super::audit::jobs(&ids),
             duration(runs.first().map_or(0, |run| run.seconds) as f64),
             amount(cpu_seconds / HOUR as f64)

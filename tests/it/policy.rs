@@ -96,3 +96,16 @@ fn findings_follow_the_audit_summed_up_and_leave_its_exit_code_alone() {
     let columns = "account,user,partition,slurm_raw_usage,raw_usage,slurm_fairshare,fairshare,verdict,cause,cluster";
     assert_eq!((csv.lines().next(), csv.lines().count()), (Some(columns), 21));
 }
+
+#[test]
+fn a_pbs_site_is_not_sent_to_slurms_settings() {
+    let sandbox = Sandbox::new();
+    let job = "user=ann group=phys queue=workq ctime=1772438400 start=1772438400 exec_host=n1/0*4";
+    sandbox.write("20260302", format!("03/02/2026 08:00:00;S;1.pbs;{job} Resource_List.walltime=01:00:00\n"));
+    sandbox.write("sched_config", "fair_share: false ALL\n");
+    sandbox.run("import pbs 20260302 --sched-config sched_config --as-of 2026-03-03").ok();
+    // 4 CPUs for 16 hours, less a limit of 1.
+    let said = sandbox.run("audit --policy").exits(1).says(&["fair_share is off", "60 CPU-hours"]).stdout;
+    assert!(!said.contains("slurm") && !said.contains("sacctmgr"), "{said}");
+    sandbox.run("shares --weights workq:CPU=2").ok().notes(&["leave its usage as it is"]);
+}
