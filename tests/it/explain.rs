@@ -94,6 +94,23 @@ fn a_budget_is_named_in_its_own_unit_and_a_faulty_sheet_stops_nothing() {
 }
 
 #[test]
+fn a_budget_older_than_the_cluster_is_told_from_one_older_than_the_store() {
+    let recording = Recording::named("monthly-26.05");
+    let (whole, from_sacct) = (recording.imported(), Sandbox::new());
+    let sacct = recording.file(recording.last(), "sacct.psv");
+    from_sacct.run(&format!("import sacct '{}' {}", sacct.display(), recording.flags(recording.last()))).ok();
+    let cases = [
+        (whole, "the budget is older than the cluster's records, which begin on 20 February"),
+        (from_sacct, "the stored jobs go back only to 20 February"),
+    ];
+    for (sandbox, why) in cases {
+        sandbox.write("old.csv", "account,hours,period,from\np-climate,3600,once,2026-01-01\n");
+        // sshare has 6,940,800 CPU-seconds.
+        sandbox.run("explain u01 --budgets old.csv").ok().says(&["at least 1,928 of its budget of 3,600", why]);
+    }
+}
+
+#[test]
 fn the_deciding_level_is_named_whatever_the_shares() {
     let sandbox = Recording::named("fairtree-26.05").imported();
     let cases: [(&str, &str, &[&str]); 9] = [
@@ -224,6 +241,10 @@ fn a_job_is_charged_its_weights_usage_factor_and_suspension() {
     assert_near(&explain(&sandbox, "--job 214")["runs"][0]["suspended_seconds"], 11_214.0, 2.0);
     sandbox.run("explain --job 214").ok().says(&["suspended for 3.1 hours", "mem (GiB) 19.53 0.25 4.88"]);
     sandbox.run("explain --job 214 --at 2026-03-25").ok().says(&["charged nothing"]);
+    sandbox
+        .run("explain --job 214 --half-life 1")
+        .ok()
+        .says(&["halves every minute, so nothing of the charge is left"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::analysis::data::Data;
-use crate::analysis::spending::{self, Books};
+use crate::analysis::spending::{self, Books, Gap};
 use crate::model::Text;
 use crate::model::time::Time;
 use crate::model::tree::{NodeId, Tree};
@@ -15,14 +15,24 @@ pub struct Budget {
     pub holder: NodeId,
     pub tres: Text,
     pub spending: Spending,
-    /// Stored history is too short, so more may have been used.
-    pub is_unknown: bool,
+    /// Why its balance is not known, if it is not.
+    pub doubt: Option<Doubt>,
     /// The end of its period, if it has periods.
     pub renews: Option<Time>,
     /// What the `budget` formula gives.
     pub fairshare: f64,
     /// An account further up whose own budget is used up.
     pub spent_above: Option<NodeId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Doubt {
+    /// The store has all of the cluster's jobs, but the budget is older than its first event, at this time.
+    BeforeCluster(Time),
+    /// The store lacks the jobs before this time.
+    BeforeStore(Time),
+    /// The budget is a percentage, and the cluster's size is not known throughout.
+    Size,
 }
 
 pub(super) fn are_known(data: &Data, at: Time) -> bool {
@@ -40,11 +50,17 @@ pub(super) fn fault(data: &Data) -> Option<String> {
 pub(super) fn by_node(books: &Books, tree: &Tree, at: Time) -> HashMap<NodeId, Budget> {
     let found = books.most_used(tree, at);
     let is_spent = |&node: &NodeId| found[node].as_ref().is_some_and(|(spending, _)| spending.fraction() >= 1.0);
+    let registered = books.survey.data.cluster.sizes.first().map(|event| event.start);
+    let doubt = |gap| match gap {
+        Gap::History(start) if registered.is_some_and(|first| start <= first) => Doubt::BeforeCluster(start),
+        Gap::History(start) => Doubt::BeforeStore(start),
+        Gap::Size => Doubt::Size,
+    };
     let budgets = found.iter().flatten().map(|(spending, standing)| Budget {
         holder: standing.node,
         tres: standing.budget.tres.clone(),
         spending: *spending,
-        is_unknown: books.survey.gap(standing).is_some(),
+        doubt: books.survey.gap(standing).map(doubt),
         renews: Some(standing.course.term.period.to).filter(|&end| end < Time::NEVER),
         fairshare: budget::linear(spending.fraction()),
         spent_above: tree.path_up(standing.node).skip(1).find(is_spent),

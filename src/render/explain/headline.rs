@@ -1,7 +1,7 @@
 //! The answer: the factor, what it means on this cluster, and how it relates to the budget.
 
 use super::words::{Words, part, sentences, span};
-use crate::analysis::explain::budget::Budget;
+use crate::analysis::explain::budget::{Budget, Doubt};
 use crate::analysis::explain::{Basis, Place};
 use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
@@ -73,7 +73,7 @@ pub(super) fn place(place: Place) -> String {
 fn is_low_despite_budget(words: &Words) -> bool {
     let it = words.it;
     let has_shares = it.levels.iter().all(|level| level.share != Some(0.0));
-    let is_within = it.budget.as_ref().is_some_and(|budget| !budget.is_unknown && budget.spending.fraction() < 1.0);
+    let is_within = it.budget.as_ref().is_some_and(|budget| budget.doubt.is_none() && budget.spending.fraction() < 1.0);
     words.survey.basis == Basis::Delivered
         && has_shares
         && is_within
@@ -157,24 +157,23 @@ fn budget(words: &Words) -> String {
 pub(super) fn spent(words: &Words, budget: &Budget) -> String {
     let (spending, its) = (&budget.spending, words.its(budget.holder));
     let (has, unit) = (words.does(budget.holder, ["have", "has"]), unit(&budget.tres));
-    let (used, whole) = (spending.used_hours, spending.budget_hours);
-    match spending.fraction() {
-        _ if budget.is_unknown => format!(
-            "{has} used at least {} of {its} budget of {} {unit}; the stored jobs do not go back far enough to tell more.",
-            amount(used),
-            amount(whole)
-        ),
-        fraction if fraction < 1.0 => {
-            format!(
-                "{has} used {} of {its} budget: {} of {} {unit} remain.",
-                part(fraction),
-                amount(whole - used),
-                amount(whole)
-            )
+    let [used, whole] = [spending.used_hours, spending.budget_hours].map(amount);
+    let at_least = format!("{has} used at least {used} of {its} budget of {whole} {unit}");
+    match (budget.doubt, spending.fraction()) {
+        (Some(Doubt::BeforeCluster(start)), _) => {
+            format!("{at_least}; the budget is older than the cluster's records, which begin on {}.", words.date(start))
         }
-        fraction if fraction.is_finite() => {
-            format!("{has} used up {its} budget: {} of {} {unit}.", amount(used), amount(whole))
+        (Some(Doubt::BeforeStore(start)), _) => {
+            format!("{at_least}; the stored jobs go back only to {}.", words.date(start))
         }
-        _ => format!("{has} a budget of {} {unit}.", amount(whole)),
+        (Some(Doubt::Size), _) => {
+            format!("{has} used {used} {unit}; {its} budget is a part of the cluster's size, which is not fully known.")
+        }
+        (None, ..1.0) => {
+            let left = amount(spending.budget_hours - spending.used_hours);
+            format!("{has} used {} of {its} budget: {left} of {whole} {unit} remain.", part(spending.fraction()))
+        }
+        (None, f64::INFINITY) => format!("{has} a budget of {whole} {unit}."),
+        (None, _) => format!("{has} used up {its} budget: {used} of {whole} {unit}."),
     }
 }

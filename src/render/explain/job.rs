@@ -204,14 +204,18 @@ impl Charged<'_> {
     }
 
     fn decay(&self) -> String {
-        let (charged, left, settings) =
-            (self.sum(|bill| bill.charged), self.sum(|bill| bill.left), self.survey.snapshot.settings);
+        let (charged, left) = (self.sum(|bill| bill.charged), self.sum(|bill| bill.left));
+        let (cluster, settings) = (self.survey.snapshot.cluster, self.survey.snapshot.settings);
         let kept = part(ratio(left, charged));
         let halves = halves(settings);
         match settings.half_life {
             _ if charged == 0.0 => String::new(),
             _ if self.bills.iter().all(|bill| bill.node.is_none()) => {
                 "It belongs to no association, so it counts against no one.".into()
+            }
+            // A thousand half-lives leave less than the smallest float.
+            1.. if left == 0.0 && settings.reset_period.is_none() && cluster.usage_resets.is_empty() => {
+                format!("{halves}, so nothing of the charge is left.")
             }
             _ if left == 0.0 => "Usage has been reset since it ran.".into(),
             1.. if settings.reset_period.is_some() => {
