@@ -5,10 +5,11 @@ use foldhash::HashMap;
 use super::some_of;
 use crate::model::association::{AssocKey, Association, Shares};
 use crate::model::error::{Error, Result};
+use crate::model::limits::{Limit, LimitValue};
 use crate::model::plan::{Change, Setting, Value, spoken};
 use crate::model::settings::Settings;
 use crate::slurm;
-use crate::source::slurm_conf;
+use crate::source::{amounts, slurm_conf};
 
 const FORMAT: &str = "format=Account,User,Partition,ParentName,Fairshare,Priority,GrpTRESMins";
 
@@ -94,6 +95,7 @@ pub fn settings(cluster: &str) -> Result<Settings> {
     slurm_conf::parse("scontrol show config", &config)?.general.ok_or_else(|| Error::new("scontrol showed no settings"))
 }
 
+/// A line in `FORMAT`. Unlike an import, this lays nothing over what is stored, and skips no row.
 fn association(line: &str) -> Option<Association> {
     let [account, user, partition, parent, shares, priority, minutes] = line.split('|').collect::<Vec<_>>()[..] else {
         return None;
@@ -104,16 +106,18 @@ fn association(line: &str) -> Option<Association> {
     }
     association.shares = if shares == "parent" { Shares::Parent } else { Shares::from_slurm(shares.parse().ok()?) };
     association.priority = if priority.is_empty() { None } else { Some(priority.parse().ok()?) };
-    for entry in minutes.split(',').filter(|entry| !entry.is_empty()) {
-        let (tres, count) = entry.split_once('=')?;
-        Setting::Minutes(tres.to_lowercase().into()).write(&mut association, Value::Number(count_of(tres, count)?));
-    }
+    association.limits.set(Limit::GrpTRESMins, Some(LimitValue::PerTres(amounts::tres(minutes)?)));
     Some(association)
 }
 
-/// Sizes are printed with a unit.
-fn count_of(tres: &str, text: &str) -> Option<i64> {
-    let Some(power) = "KMGTP".chars().position(|unit| text.ends_with(unit)) else { return text.parse().ok() };
-    let power = power as i32 + if tres == "mem" || tres.starts_with("bb/") { -1 } else { 1 };
-    Some((text[..text.len() - 1].parse::<f64>().ok()? * 1024_f64.powi(power)).round() as i64)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_on_sizes_are_read_in_mib() {
+        let read = association("a|||root|1||cpu=60,mem=2000G,gres/gpumem=80G").unwrap();
+        let minutes = ["cpu", "mem", "gres/gpumem", "node"].map(|tres| Setting::Minutes(tres.into()).read(&read));
+        assert_eq!(minutes.map(Value::number), [Some(60), Some(2000 * 1024), Some(80 * 1024), None]);
+    }
 }

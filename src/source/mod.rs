@@ -1,7 +1,7 @@
 //! Outside formats, each turned into `model` values.
 
 mod allocations;
-mod amounts;
+pub mod amounts;
 pub mod budgets;
 mod columns;
 mod delimited;
