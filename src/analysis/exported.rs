@@ -4,6 +4,7 @@ use super::shares::Snapshot;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::journal::Entry;
+use crate::model::limits::Limit;
 use crate::model::plan::{Kind, Plan, Setting};
 use crate::model::settings::Settings;
 use crate::model::time::{HOUR, Time};
@@ -52,12 +53,7 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
     if settings.basic_priority || !(is_weighted || priorities.is_some() || shares.is_some()) {
         return Ok(None);
     }
-    let mut tree = snapshot.tree.clone();
-    let unseen = [priorities, shares].into_iter().flatten().filter(|entry| entry.finished && entry.at > cluster.as_of);
-    for change in unseen.flat_map(|entry| &entry.plan.changes) {
-        let node = cluster.roster.find(&change.key());
-        node.into_iter().for_each(|node| change.setting.write(tree.association_mut(node), change.after));
-    }
+    let tree = with_unseen_writes(snapshot);
     let own: Vec<_> = (0..tree.size()).map(|node| tree.association(node).priority).collect();
     let way = match (is_weighted && tree.walk().any(|node| own[node].is_some()), shares, priorities) {
         (true, ..) if priority::replaces_fairshare(settings) => Way::Instead,
@@ -74,6 +70,18 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
     }))
 }
 
+/// The snapshot's tree and, from the data's end on, what each apply and rollback has written since.
+fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
+    let (cluster, mut tree) = (snapshot.cluster, snapshot.tree.clone());
+    let is_unseen = |entry: &&Entry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
+    for change in cluster.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
+        if let Some(node) = cluster.roster.find(&change.key()) {
+            change.setting.write(tree.association_mut(node), change.after);
+        }
+    }
+    tree
+}
+
 /// The factors that Slurm would give the snapshot's usage with other shares and dampening.
 pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec<Standing>> {
     let settings = Settings { dampening, ..snapshot.settings.clone() };
@@ -85,8 +93,7 @@ pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec
 /// Whether the association's `GrpTRESMins` are all sfair's, which make up for decay.
 pub fn has_exported_limits(cluster: &Cluster, tree: &Tree, node: NodeId) -> bool {
     let association = tree.association(node);
-    let mut minutes =
-        association.limits.per_tres(crate::model::limits::Limit::GrpTRESMins).into_iter().flat_map(|all| all.iter());
+    let mut minutes = association.limits.per_tres(Limit::GrpTRESMins).into_iter().flat_map(|all| all.iter());
     minutes.all(|(tres, count)| {
         let slot = (association.key(), Setting::Minutes(tres.into()));
         cluster.journal.original(&slot, Some(count).into()).is_some_and(|original| original.number() != Some(count))

@@ -203,3 +203,18 @@ fn a_damaged_plan_another_cluster_and_a_missing_sacctmgr_are_refused() {
     other.run("apply good.plan --yes").refused(&["for the cluster elbe", "tundra"]);
     assert!(!sandbox.path("store/journal").exists());
 }
+
+#[test]
+fn the_factor_in_force_outlasts_a_second_apply_before_the_next_pull() {
+    use std::os::unix::fs::PermissionsExt;
+    let sandbox = Recording::named("monthly-26.05").imported();
+    // A site that has run the plan's commands itself, so that `apply` only records them.
+    let sacctmgr = "#!/bin/sh\necho 'p-climate|||root|36|750000|'\necho 'root|root|||1|1000000|'\n";
+    std::fs::set_permissions(sandbox.write("bin/sacctmgr", sacctmgr), PermissionsExt::from_mode(0o755)).unwrap();
+    sandbox.write("factors.csv", "account,fairshare\np-climate,0.75\n");
+    for changes in ["2 changes", "0 changes"] {
+        sandbox.run("plan priority --values factors.csv --out p.plan").ok().says(&[changes]);
+        sandbox.run("apply p.plan --yes").ok();
+        sandbox.run("explain u01").ok().says(&["An association priority of 0.750000"]);
+    }
+}
