@@ -10,7 +10,7 @@ use crate::model::plan::MOST_SHARES;
 use crate::model::settings::Weights;
 use crate::model::time::parse_duration;
 use crate::model::{Text, tres};
-use crate::render::prose::duration;
+use crate::render::prose;
 
 /// The TRES whose names a site does not choose.
 const PLAIN_TRES: [&str; 7] = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING, "energy", "vmem", "pages"];
@@ -44,10 +44,7 @@ impl WhatIf {
 
     fn described(&self) -> Vec<String> {
         // In words, since a bare 14 is minutes to Slurm.
-        let half_life = self.half_life.iter().map(|text| match parse_duration(text) {
-            Ok(seconds @ 1..) => format!("a half-life of {}", duration(seconds as f64)),
-            _ => "no decay".into(),
-        });
+        let half_life = self.half_life.iter().map(|text| prose::half_life(parse_duration(text).unwrap_or(0)));
         let shares = self.set_shares.iter().map(|text| format!("shares {text}"));
         let weights = self.weights.iter().map(|text| format!("weights {text}"));
         half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()

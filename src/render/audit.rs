@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 
 use super::number::{counted, grouped};
-use super::prose::{duration, wrap};
+use super::prose::{duration, half_life, wrap};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::audit::{Audit, Cause, Row, Verdict, name_of};
 use crate::model::association::{AssocKey, Shares};
@@ -94,8 +94,9 @@ pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
     }
     if rows.iter().any(|row| row.verdict == Verdict::Mismatch && row.cause.is_none()) {
         remedies.push(
-            "no cause found for some rows: check that --at is when the listing was taken, and that the slurm.conf given to \
-             pull, with its half-life, is the one in force. To start again from Slurm's figures: `sfair audit --adopt`"
+            "no cause found for some rows: check that --at is when the listing was taken, and that the slurm.conf \
+             given to pull, with its half-life, is the one in force. To start again from Slurm's figures: \
+             `sfair audit --adopt`"
                 .into(),
         );
     }
@@ -109,6 +110,7 @@ fn brief(cause: &Cause) -> String {
         Cause::Staleness => "depth-oblivious staleness".into(),
         Cause::Reset { key, .. } => format!("unrecorded RawUsage=0 on {}", name_of(key)),
         Cause::Weights => "changed billing weights".into(),
+        Cause::HalfLife { slurm, .. } => format!("Slurm has {}", half_life(*slurm)),
         Cause::OlderHistory { .. } => "history older than the store".into(),
         Cause::Runaway { jobs } => format!("runaway {}", self::jobs(jobs)),
         Cause::StaleStore { .. } => "the store is older than the listing".into(),
@@ -124,34 +126,44 @@ fn brief(cause: &Cause) -> String {
 }
 
 fn in_full(cause: &Cause, cluster: &Cluster) -> String {
-    let detail = match cause {
-        Cause::Phase { period } => {
-            format!("Slurm recalculates every {}, and the database does not say when. Nothing to do", duration(*period as f64))
+    let detail: &str = match cause {
+        Cause::Phase { period } => &format!(
+            "Slurm recalculates every {}, and the database does not say when. Nothing to do",
+            duration(*period as f64)
+        ),
+        Cause::Tie => {
+            "siblings have the same usage for their shares, and Slurm ranks them in no set order. Nothing to do"
         }
-        Cause::Tie => "siblings have the same usage for their shares, and Slurm ranks them in no set order. Nothing to do".into(),
-        Cause::Staleness => "Slurm reads siblings' usage as of when it last needed it. Nothing to do".into(),
-        Cause::Reset { key, times } => reset(key, *times, cluster),
-        Cause::Weights => "the known TRESBillingWeights do not give the billing that Slurm stored for some runs, which lacks its \
-                           fraction. Pull with the earlier slurm.conf and `--settings-from always`, then with today's and \
-                           `--settings-from TIME`; or run `sfair audit --adopt`"
-            .into(),
-        Cause::OlderHistory { begins } => format!(
-            "Slurm counts more, probably from jobs that were purged; the store begins on {}. To start from Slurm's figures: \
-             `sfair audit --adopt`",
+        Cause::Staleness => "Slurm reads siblings' usage as of when it last needed it. Nothing to do",
+        Cause::Reset { key, times } => &reset(key, *times, cluster),
+        Cause::Weights => {
+            "the known TRESBillingWeights do not give the billing that Slurm stored for some runs, which lacks its \
+             fraction. Pull with the earlier slurm.conf and `--settings-from always`, then with today's and \
+             `--settings-from TIME`; or run `sfair audit --adopt`"
+        }
+        Cause::HalfLife { ours, .. } => &format!(
+            "with that, all usage agrees, but the stored settings have {}. Pull with the slurm.conf that is in force \
+             and `--settings-from always`",
+            half_life(*ours)
+        ),
+        Cause::OlderHistory { begins } => &format!(
+            "Slurm counts more, probably from jobs that were purged; the store begins on {}. To start from Slurm's \
+             figures: `sfair audit --adopt`",
             begins.spoken(cluster.zone)
         ),
         Cause::Runaway { .. } => {
-            "still open in the database past the time limit, but no longer charged by Slurm. Run `sacctmgr show runawayjobs`, \
-             then pull"
-                .into()
+            "still open in the database past the time limit, but no longer charged by Slurm. Run \
+             `sacctmgr show runawayjobs`, then pull"
         }
-        Cause::StaleStore { seconds } => format!("sshare was read {} after the data ends. Run `sfair pull` first", duration(*seconds as f64)),
-        Cause::AssumedSettings => "its defaults were assumed. Give the real ones to pull or import with --slurm-conf".into(),
-        Cause::Shares { .. } => "pull again, or give the listing's time with --at".into(),
-        Cause::Formula(_) => "the stored PriorityFlags say otherwise. Pull with the slurm.conf that is in force".into(),
-        Cause::Elsewhere(_) => "this row's usage agrees, but its factor depends on that one's too".into(),
-        Cause::NotListed => "removed since the last pull, or else sshare was run without -a or under PrivateData".into(),
-        Cause::NotStored => "added since the last pull, or else --at is not the listing's time".into(),
+        Cause::StaleStore { seconds } => {
+            &format!("sshare was read {} after the data ends. Run `sfair pull` first", duration(*seconds as f64))
+        }
+        Cause::AssumedSettings => "its defaults were assumed. Give the real ones to pull or import with --slurm-conf",
+        Cause::Shares { .. } => "pull again, or give the listing's time with --at",
+        Cause::Formula(_) => "the stored PriorityFlags say otherwise. Pull with the slurm.conf that is in force",
+        Cause::Elsewhere(_) => "this row's usage agrees, but its factor depends on that one's too",
+        Cause::NotListed => "removed since the last pull, or else sshare was run without -a or under PrivateData",
+        Cause::NotStored => "added since the last pull, or else --at is not the listing's time",
     };
     format!("{}: {detail}", brief(cause))
 }

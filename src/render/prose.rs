@@ -60,6 +60,11 @@ pub fn duration(seconds: f64) -> String {
     format!("{count} {name}{}", if count == "1" { "" } else { "s" })
 }
 
+/// `a half-life of 7 days`, or `no decay` for 0.
+pub fn half_life(seconds: i64) -> String {
+    if seconds == 0 { "no decay".into() } else { format!("a half-life of {}", duration(seconds as f64)) }
+}
+
 /// A number to `decimals` at most: `12.5`, `2`.
 pub fn short(value: f64, decimals: usize) -> String {
     let text = number::grouped(value, decimals);

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::policy::with_conf;
 use crate::shares::{assert_equals_snapshot, assert_equals_sshare};
 use crate::support::{Database, Lab, Ran, Recording, Sandbox, Snapshot, assert_near, number, psv, row};
 
@@ -193,10 +194,35 @@ fn changed_weights_and_other_wrong_settings_are_named() {
 }
 
 #[test]
-fn a_wrong_half_life_is_not_taken_for_many_resets() {
+fn a_wrong_half_life_is_named_and_its_remedy_works() {
+    let cases = [
+        ("fairtree-26.05", ["7-0", "14-0"], "Slurm has a half-life of 7 days"),
+        ("fairtree-22.05", ["7-0", "0"], "Slurm has a half-life of 7 days"),
+        ("budgets-26.05", ["3-0", "1-0"], "Slurm has a half-life of 3 days"),
+        ("monthly-26.05", ["0", "7-0"], "Slurm has no decay"),
+    ];
+    for (name, half_lives, cause) in cases {
+        let (recording, [right, wrong]) = (Recording::named(name), half_lives.map(|it| format!("HalfLife={it}")));
+        let (sandbox, last) = (with_conf(name, |conf| conf.replace(&right, &wrong)), recording.last());
+        let rows = audit(&sandbox, &last_listing(&recording), "").exits(1).notes(&["--settings-from always"]).rows();
+        assert_cause(&rows[0], "mismatch", cause);
+        // sshare prints the same until the next period ends.
+        let early = &recording.snapshots[0];
+        let between = format!("--at {}02:30", early.time.strip_suffix("00:00").unwrap());
+        let rows = audit(&sandbox, &listing(&recording, early, "sshare.psv"), &between).exits(1).rows();
+        assert_cause(&rows[0], "mismatch", cause);
+
+        let dump = recording.file(last, "slurm_acct_db.sql.gz");
+        sandbox.run(&format!("import dump '{}' {} --settings-from always", dump.display(), recording.flags(last))).ok();
+        audit(&sandbox, &last_listing(&recording), "").ok();
+    }
+}
+
+#[test]
+fn an_unusual_half_life_is_taken_neither_for_its_neighbour_nor_for_many_resets() {
     let sandbox = Recording::named("fairtree-26.05").imported();
-    let ran = audit(&sandbox, &as_listing(&sandbox.rows("shares --half-life 3-0")), "").exits(1).notes(&["half-life"]);
-    assert!(!ran.stdout.contains("RawUsage=0"), "{}", ran.stdout);
+    let ran = audit(&sandbox, &as_listing(&sandbox.rows("shares --half-life 3-2")), "").exits(1).notes(&["half-life"]);
+    assert!(!ran.stdout.contains("RawUsage=0") && !ran.stdout.contains("Slurm has"), "{}", ran.stdout);
 }
 
 #[test]

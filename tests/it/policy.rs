@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{Recording, Sandbox, row};
 
 /// The recording, imported with `edit` applied to its slurm.conf.
-fn with_conf(name: &str, edit: impl Fn(String) -> String) -> Sandbox {
+pub fn with_conf(name: &str, edit: impl Fn(String) -> String) -> Sandbox {
     let (recording, sandbox) = (Recording::named(name), Sandbox::new());
     sandbox.write("slurm.conf", edit(std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap()));
     let (last, zone) = (recording.last(), &recording.timezone);

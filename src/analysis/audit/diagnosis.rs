@@ -2,14 +2,14 @@
 
 use foldhash::HashSet;
 
-use super::Cause;
-use super::leeway::Leeway;
-use super::pairing::Pairing;
+use super::judge::Judge;
+use super::{Cause, half_life};
 use crate::analysis::coverage::Coverage;
 use crate::analysis::data::{Data, Held};
 use crate::analysis::flaws;
 use crate::analysis::shares::Snapshot;
 use crate::model::error::Result;
+use crate::model::listing::Sshare;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::charge::{Clock, Reset};
@@ -22,14 +22,12 @@ const NEGLIGIBLE: f64 = 1e-4;
 const MOST_SEPARATE_RESETS: usize = 3;
 
 /// The comparison so far.
-pub struct Case<'a> {
-    pub data: &'a Data,
-    pub snapshot: &'a Snapshot<'a>,
-    pub pairing: &'a Pairing<'a>,
-    pub leeway: &'a Leeway,
-    pub rounding: f64,
+struct Case<'a> {
+    data: &'a Data,
+    snapshot: &'a Snapshot<'a>,
+    judge: &'a Judge<'a>,
     /// By node: the usage is beyond the leeway.
-    pub differs: &'a [bool],
+    differs: Vec<bool>,
 }
 
 /// One run's part in a node's usage.
@@ -58,48 +56,58 @@ struct Evidence {
     overdue: HashSet<i64>,
 }
 
+/// By node: the cause of each difference, where one is found. `late` is as for `Judge::new`.
+pub fn causes(data: &Data, judge: &Judge, listing: &Sshare, late: i64) -> Result<Vec<Option<Cause>>> {
+    let snapshot = judge.snapshot;
+    let differs: Vec<bool> = (0..snapshot.tree.size()).map(|node| judge.usage_differs(node)).collect();
+    if !differs.contains(&true) {
+        return Ok(vec![None; differs.len()]);
+    }
+    // First, since too short a half-life looks like purged jobs, and too long a one like resets.
+    if let Some(slurm) = half_life::fitting(data, judge, listing, late)? {
+        let cause = Cause::HalfLife { slurm, ours: snapshot.settings.half_life };
+        return Ok(differs.iter().map(|differs| differs.then(|| cause.clone())).collect());
+    }
+    Case { data, snapshot, judge, differs }.causes()
+}
+
 impl Case<'_> {
-    /// By node: the cause of each difference, where one is found.
-    pub fn causes(&self) -> Result<Vec<Option<Cause>>> {
-        let tree = &self.snapshot.tree;
+    fn causes(&self) -> Result<Vec<Option<Cause>>> {
+        let (tree, evidence) = (&self.snapshot.tree, self.gather()?);
+        let mut upwards: Vec<NodeId> = tree.walk().filter(|&node| self.differs[node]).collect();
+        upwards.reverse();
         let mut causes = vec![None; tree.size()];
-        if !self.differs.contains(&true) {
-            return Ok(causes);
-        }
-        let evidence = self.gather()?;
-        let order: Vec<NodeId> = tree.walk().filter(|&node| self.differs[node]).collect();
-        for &node in order.iter().rev() {
+        for &node in &upwards {
             causes[node] = self.own_cause(node, &evidence);
         }
         let is_main = |node: NodeId| self.difference(node) <= self.difference(Tree::ROOT) / 2.0;
-        for &node in order.iter().rev().filter(|&&node| !evidence.is_widespread || is_main(node)) {
+        for &node in upwards.iter().filter(|&&node| !evidence.is_widespread || is_main(node)) {
             self.merge_resets(node, &evidence, &mut causes);
         }
-        for &node in order.iter().rev() {
-            // An account takes the cause of the child that differs most in the same direction.
-            let weight = |child: NodeId| self.difference(child) * self.difference(node).signum();
-            let children =
-                tree[node].children.iter().copied().filter(|&child| causes[child].is_some() && weight(child) > 0.0);
-            if let Some(child) =
-                children.max_by(|&a, &b| weight(a).total_cmp(&weight(b))).filter(|_| causes[node].is_none())
-            {
-                causes[node] = causes[child].clone();
-            }
+        for &node in &upwards {
+            causes[node] = causes[node].take().or_else(|| self.cause_below(node, &causes));
         }
         Ok(causes)
     }
 
-    /// Slurm's usage less ours.
+    /// That of the child that differs most in the same direction.
+    fn cause_below(&self, account: NodeId, causes: &[Option<Cause>]) -> Option<Cause> {
+        let weight = |child: NodeId| self.difference(child) * self.difference(account).signum();
+        let children = self.snapshot.tree[account].children.iter().copied();
+        let explained = children.filter(|&child| causes[child].is_some() && weight(child) > 0.0);
+        causes[explained.max_by(|&a, &b| weight(a).total_cmp(&weight(b)))?].clone()
+    }
+
     fn difference(&self, node: NodeId) -> f64 {
-        self.pairing.rows[node].map_or(0.0, |row| row.raw_usage - self.snapshot.raw_usage[node])
+        self.judge.usage_difference(node)
     }
 
     /// The difference that the node's children do not account for, and by how much that can be out.
     fn own_difference(&self, node: NodeId) -> (f64, f64) {
         let children = &self.snapshot.tree[node].children;
         let below: f64 = children.iter().map(|&child| self.difference(child)).sum();
-        let leeway = self.leeway.below[node].max(self.leeway.above[node]);
-        (self.difference(node) - below, self.rounding * (children.len() + 1) as f64 + leeway)
+        let leeway = self.judge.leeway.below[node].max(self.judge.leeway.above[node]);
+        (self.difference(node) - below, self.judge.rounding * (children.len() + 1) as f64 + leeway)
     }
 
     fn gather(&self) -> Result<Evidence> {
@@ -140,8 +148,7 @@ impl Case<'_> {
     }
 
     fn is_widespread(&self) -> bool {
-        let Snapshot { tree, raw_usage, .. } = self.snapshot;
-        let users = || tree.walk().filter(|&node| tree.association(node).is_user() && raw_usage[node] > self.rounding);
+        let users = || self.judge.users_with_usage();
         let lower = users().filter(|&node| self.differs[node] && self.difference(node) < 0.0).count();
         lower > MOST_SEPARATE_RESETS && 2 * lower > users().count()
     }
@@ -157,7 +164,7 @@ impl Case<'_> {
         // Slurm's own rows must add up, or else the figure is simply wrong.
         let is_alone = self.snapshot.tree[node].parent.is_some_and(|parent| {
             let (rest, slack) = self.own_difference(parent);
-            self.pairing.rows[parent].is_some() && rest.abs() > slack && (rest + difference).abs() <= slack
+            self.judge.pairing.rows[parent].is_some() && rest.abs() > slack && (rest + difference).abs() <= slack
         });
         if difference.abs() <= slack || is_alone {
             return None;
@@ -193,7 +200,7 @@ impl Case<'_> {
     /// The times at which a `RawUsage=0` would have left the node's own runs with what Slurm shows.
     fn reset_times(&self, node: NodeId, evidence: &Evidence) -> Option<Window> {
         let (at, tree, clock, parts) = (self.snapshot.at, &self.snapshot.tree, &evidence.clock, &evidence.parts[node]);
-        let listed = |node: NodeId| self.pairing.rows[node].map(|row| row.raw_usage);
+        let listed = |node: NodeId| self.judge.pairing.rows[node].map(|row| row.raw_usage);
         let wanted = listed(node)? - tree[node].children.iter().filter_map(|&child| listed(child)).sum::<f64>();
         let slack = self.own_difference(node).1;
         let left = |time: Time| -> f64 {
@@ -217,7 +224,7 @@ impl Case<'_> {
         };
         let (from, to) = (first(&|left| left <= wanted + slack), first(&|left| left < wanted - slack));
         // Off a period, the reset can have spared up to a period more of what ran then.
-        let is_off_period = self.leeway.lag[Tree::ROOT] > 0.0 || self.leeway.below[Tree::ROOT] > 0.0;
+        let is_off_period = self.judge.leeway.lag[Tree::ROOT] > 0.0 || self.judge.leeway.below[Tree::ROOT] > 0.0;
         let to = if is_off_period && from <= at { to.max(from + 1) } else { to };
         (from < to).then_some(Window::new(from, to))
     }

@@ -21,8 +21,8 @@ const MOST_STALE_UNCHECKED: f64 = 0.005;
 
 /// Everything that a verdict rests on. Vectors are indexed by `NodeId`.
 pub struct Judge<'a> {
-    snapshot: &'a Snapshot<'a>,
-    pairing: &'a Pairing<'a>,
+    pub snapshot: &'a Snapshot<'a>,
+    pub pairing: &'a Pairing<'a>,
     formula: Formula,
     pub standings: Vec<Standing>,
     /// By how much equal usage can differ.
@@ -57,7 +57,8 @@ impl<'a> Judge<'a> {
         Ok(judge)
     }
 
-    fn usage_difference(&self, node: NodeId) -> f64 {
+    /// Slurm's usage less ours.
+    pub fn usage_difference(&self, node: NodeId) -> f64 {
         self.pairing.rows[node].map_or(0.0, |row| row.raw_usage - self.snapshot.raw_usage[node])
     }
 
@@ -65,9 +66,16 @@ impl<'a> Judge<'a> {
         self.usage_difference(node).abs() <= self.rounding
     }
 
-    pub fn usage_is_possible(&self, node: NodeId) -> bool {
-        (-self.leeway.below[node] - self.rounding..=self.leeway.above[node] + self.rounding)
-            .contains(&self.usage_difference(node))
+    /// Whether Slurm's usage is beyond the leeway.
+    pub fn usage_differs(&self, node: NodeId) -> bool {
+        let possible = -self.leeway.below[node] - self.rounding..=self.leeway.above[node] + self.rounding;
+        !possible.contains(&self.usage_difference(node))
+    }
+
+    /// The users who have more than rounding could give, by our figures.
+    pub fn users_with_usage(&self) -> impl Iterator<Item = NodeId> {
+        let Snapshot { tree, raw_usage, .. } = self.snapshot;
+        tree.walk().filter(|&node| tree.association(node).is_user() && raw_usage[node] > self.rounding)
     }
 
     /// Whether accounts have a factor in the listing depends on the release; every user has one.
@@ -128,9 +136,9 @@ impl<'a> Judge<'a> {
     }
 
     /// Why factors can differ on rows whose own usage and shares agree.
-    pub fn cause_of_factors(&self, differs: &[bool]) -> Result<Option<Cause>> {
+    pub fn cause_of_factors(&self) -> Result<Option<Cause>> {
         let tree = &self.snapshot.tree;
-        let differing = tree.walk().filter(|&node| differs[node] || self.other_shares(node).is_some());
+        let differing = tree.walk().filter(|&node| self.usage_differs(node) || self.other_shares(node).is_some());
         let weight = |node: NodeId| (tree.association(node).is_user(), self.usage_difference(node).abs() as i64);
         let culprit = differing.max_by_key(|&node| weight(node)).map(|node| tree.association(node).key());
         let stranger = self.pairing.strangers.first().map(|row| Row::stranger(row).key);

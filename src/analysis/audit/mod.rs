@@ -2,11 +2,11 @@
 
 pub mod adopt;
 mod diagnosis;
+mod half_life;
 mod judge;
 mod leeway;
 mod pairing;
 
-use self::diagnosis::Case;
 use self::judge::Judge;
 use super::data::Data;
 use super::shares::{Snapshot, Timeline};
@@ -44,6 +44,11 @@ pub enum Cause {
     },
     /// Runs are charged at their stored billing, which the known weights do not give.
     Weights,
+    /// All usage agrees under `slurm` seconds, where the settings have `ours`; 0 is no decay.
+    HalfLife {
+        slurm: i64,
+        ours: i64,
+    },
     /// Slurm counts jobs from before the store begins.
     OlderHistory {
         begins: Time,
@@ -153,23 +158,21 @@ fn compare(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> 
     // Beyond two periods, too much can have happened for any bound to mean something.
     let is_stale = late > 2 * period;
     let judge = Judge::new(data, snapshot, &pairing, if is_stale { 0 } else { late })?;
-    let differs: Vec<bool> = (0..tree.size()).map(|node| !judge.usage_is_possible(node)).collect();
     // Under guessed settings or without the latest jobs, any finer diagnosis would be a guess too.
     let mut causes = if is_stale || snapshot.settings.assumed {
         vec![None; tree.size()]
     } else {
-        Case { data, snapshot, pairing: &pairing, leeway: &judge.leeway, rounding: judge.rounding, differs: &differs }
-            .causes()?
+        diagnosis::causes(data, &judge, listing, late)?
     };
     let fallback = match late {
         _ if snapshot.settings.assumed => Some(Cause::AssumedSettings),
         0 => None,
         seconds => Some(Cause::StaleStore { seconds }),
     };
-    let factor_cause = judge.cause_of_factors(&differs)?.or_else(|| fallback.clone());
+    let factor_cause = judge.cause_of_factors()?.or_else(|| fallback.clone());
     let row = |node: NodeId| {
         let (verdict, cause) = match judge.verdict(node) {
-            _ if differs[node] => (Verdict::Mismatch, causes[node].take().or_else(|| fallback.clone())),
+            _ if judge.usage_differs(node) => (Verdict::Mismatch, causes[node].take().or_else(|| fallback.clone())),
             (Verdict::Mismatch, None) => (Verdict::Mismatch, factor_cause.clone()),
             judged => judged,
         };
