@@ -9,7 +9,8 @@ use super::pending::Found;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::data::Data;
-use crate::analysis::explain::{Explanation, Survey};
+use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::{Explanation, Survey, overtaking};
 use crate::analysis::job;
 use crate::analysis::shares::Timeline;
 use crate::analysis::subject::Name;
@@ -87,8 +88,7 @@ impl Explain {
         let others = others.map_err(|error| error.at("--vs"))?.unwrap_or_default();
         let survey = Survey::of(data, at, &question.formula, &tree, &nodes)?;
         let all = nodes.iter().map(|&node| survey.explain(node)).collect::<Result<Vec<_>>>()?;
-        let other = others.iter().find(|&&other| other != nodes[0]).or(others.first());
-        let versus = other.map(|&other| all[0].versus(other)).transpose()?;
+        let versus = question.versus(&all[0], &nodes, &others)?;
         let title = |node| explain::title(&survey, node);
         let voice = if self.private { Voice::Private } else { Voice::Open };
         let (subject, body) = match &versus {
@@ -159,6 +159,15 @@ struct Question<'a> {
 }
 
 impl Question<'_> {
+    /// `asker` explains the first of `own`. The two lists overlap where a user's associations are set against each other.
+    fn versus(&self, asker: &Explanation, own: &[NodeId], others: &[NodeId]) -> Result<Option<Versus>> {
+        let Some(&other) = others.iter().find(|&&other| other != asker.node).or(others.first()) else {
+            return Ok(None);
+        };
+        let own: Vec<NodeId> = own.iter().copied().filter(|&node| node != other).collect();
+        asker.versus(other, overtaking::find(self.actual, self.at, &own, others)?).map(Some)
+    }
+
     fn print(&self, survey: &Survey, text: &str, object: &Value, table: Table) -> Result<Outcome> {
         terminal::notes(&survey.notes);
         match self.context.format {

@@ -162,6 +162,26 @@ fn two_users_part_at_their_nearest_common_ancestor() {
 }
 
 #[test]
+fn the_jobs_that_started_while_the_askers_waited_are_those_that_duckdb_finds() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let pairs = sandbox.duckdb(
+        "select asker, \"user\" other, count(*) runs, arg_max(job_id, (start, job_id)) latest
+         from jobs theirs, (select distinct \"user\" asker from jobs)
+         where asker != \"user\" and start is distinct from \"end\" and exists (from jobs own where own.user = asker
+             and own.eligible < theirs.start and theirs.start < coalesce(own.start, own.end, 'infinity'))
+         group by all order by runs desc, asker, other",
+    );
+    assert!(pairs.len() > 5 && number(&pairs[0]["runs"]) > 1.0, "{pairs:?}");
+    for pair in pairs.iter().step_by(pairs.len() / 5) {
+        let [asker, other] = ["asker", "other"].map(|column| pair[column].as_str().unwrap());
+        let found = &explain(&sandbox, &format!("{asker} --vs {other}"))["vs"]["overtaking"];
+        assert_eq!([&found["runs"], &found["latest_job_id"]], [&pair["runs"], &pair["latest"]], "{pair}");
+    }
+    assert!(!pairs.iter().any(|pair| pair["asker"] == "u09" && pair["other"] == "u12"));
+    sandbox.run("explain u09 --vs u12").ok().says(&["Since 20 March, no job of u12 has started while one of yours"]);
+}
+
+#[test]
 fn the_other_priority_factors_are_named() {
     let recording = Recording::named("fairtree-26.05");
     let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();

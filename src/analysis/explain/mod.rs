@@ -6,6 +6,7 @@ pub mod budget;
 pub mod forecast;
 pub mod heaviest;
 pub mod levels;
+pub mod overtaking;
 pub mod versus;
 
 use std::ops::Range;

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::levels::Level;
+use super::overtaking::Overtaking;
 use super::{Explanation, Place};
 use crate::model::error::{Error, Result};
 use crate::model::tree::{NodeId, Tree};
@@ -22,11 +23,12 @@ pub struct Versus {
     pub leader: Option<usize>,
     /// The billing-seconds that the leader can add before it is level with the other.
     pub lead: Option<f64>,
+    pub overtaking: Option<Overtaking>,
 }
 
 impl Explanation<'_> {
     /// Both must be users.
-    pub fn versus(&self, other: NodeId) -> Result<Versus> {
+    pub fn versus(&self, other: NodeId, overtaking: Option<Overtaking>) -> Result<Versus> {
         let (survey, tree) = (self.survey, self.survey.tree());
         let fork = self.levels.iter().zip(survey.levels_of(other)).find(|(own, theirs)| own.node != theirs.node);
         let fork = fork.map(|(own, theirs)| [*own, theirs]).ok_or_else(|| {
@@ -51,6 +53,7 @@ impl Explanation<'_> {
             fork,
             leader,
             lead: leader.and_then(lead),
+            overtaking,
         })
     }
 }

@@ -167,6 +167,13 @@ fn versus(survey: &Survey, versus: &Versus) -> Value {
         "fairshare": versus.place.map(|place| place.fairshare),
         "place": versus.place.map(|place| place.place),
         "first": first,
+        "overtaking": versus.overtaking.as_ref().map(|found| {
+            json!({
+                "since": time(survey, found.since),
+                "runs": found.runs,
+                "latest_job_id": found.latest.map(|start| start.job_id),
+            })
+        }),
         "levels": versus.fork.iter().map(|one| level(survey, one)).collect::<Vec<_>>(),
     });
     merged([names(survey, versus.other), own])

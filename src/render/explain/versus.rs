@@ -10,13 +10,14 @@ use crate::analysis::explain::versus::Versus;
 use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
 use crate::render::exported;
-use crate::render::number::grouped;
+use crate::render::number::{counted, grouped};
 use crate::render::prose::{grid, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
 
 /// Wrapped paragraphs and a table.
 pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
-    let mut blocks = vec![wrap(&sentences([verdict(words, versus), in_use(words), effect(words)]))];
+    let answer = [verdict(words, versus), in_use(words), effect(words), overtaking(words, versus)];
+    let mut blocks = vec![wrap(&sentences(answer))];
     if let Some(it) = &words.survey.in_force {
         let theirs = exported::versus(it, [words.it.node, versus.other], &other(words, versus));
         blocks.insert(0, wrap(&sentences([in_force(words), theirs.unwrap_or_default()])));
@@ -31,6 +32,25 @@ pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
         blocks.push(wrap(&format!("You part within {ancestor}, but this formula rates each account by itself.")));
     }
     blocks
+}
+
+/// What really happened in the queue, which is often what the question is about.
+fn overtaking(words: &Words, versus: &Versus) -> String {
+    let Some(found) = &versus.overtaking else { return String::new() };
+    let (since, other) = (words.date(found.since), other(words, versus));
+    let Some(latest) = found.latest else {
+        return format!("Since {since}, no job of {other} has started while one of yours waited.");
+    };
+    let (jobs, have) = (counted(found.runs, "job"), if found.runs == 1 { "has" } else { "have" });
+    let despite = match versus.order {
+        Some(Ordering::Less) => "",
+        _ => " A job can go first by fitting a gap, by using another partition, or while yours is at a limit.",
+    };
+    format!(
+        "Since {since}, {jobs} of {other} {have} started while one of yours waited, most recently job {} on {}.{despite}",
+        latest.job_id,
+        words.date(latest.time)
+    )
 }
 
 /// Without a `job_sort_formula`, PBS does not use the factor at all.
