@@ -9,9 +9,8 @@ use super::shares::Snapshot;
 use crate::model::error::{Error, Result};
 use crate::model::time::HOUR;
 use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::Formula::{Classic, Slurm};
-
-use crate::policy::formula::{Formula, Site, Standing};
+use crate::policy::formula::Formula::{Classic, FairTree, Slurm};
+use crate::policy::formula::{Formula, Site, Standing, inherited, user_sums};
 
 const TEXTS: [&str; 2] = ["account", "parent"];
 const NUMBERS: [&str; 14] = [
@@ -197,7 +196,7 @@ impl<'a> Source<'a> {
     fn numbers(&mut self, name: &str, accounts: &[NodeId]) -> Result<Vec<Option<f64>>> {
         let (snapshot, tree) = (self.snapshot, &self.snapshot.tree);
         let each = |value: &dyn Fn(NodeId) -> Option<f64>| Ok(accounts.iter().map(|&node| value(node)).collect());
-        let spending = |node| tree.path_up(node).find_map(|up| snapshot.spending[up].as_ref());
+        let spending = |node| inherited(tree, &snapshot.spending, node);
         let mut working = |formula, part: fn(&Standing) -> Option<f64>| {
             let standings = self.standings(formula)?;
             each(&|node| part(&standings[node]))
@@ -205,8 +204,7 @@ impl<'a> Source<'a> {
         match name {
             "depth" => each(&|node| Some(tree[node].depth as f64)),
             "users" => {
-                let is_user = |node| tree[node].live && tree.association(node).is_user();
-                let users = tree.totals(&(0..tree.size()).map(|node| f64::from(is_user(node))).collect::<Vec<_>>());
+                let users = user_sums(tree, |_| 1.0);
                 each(&|node| Some(users[node]))
             }
             "raw_shares" => each(&|node| tree.association(node).shares.count().map(f64::from)),
@@ -218,7 +216,7 @@ impl<'a> Source<'a> {
             "norm_shares" => working(Slurm, |standing| standing.norm_shares),
             "norm_usage" => working(Slurm, |standing| standing.norm_usage),
             "effective_usage" => working(Slurm, |standing| standing.effective_usage),
-            "level_fs" => working(Formula::FairTree, |standing| standing.level_fs),
+            "level_fs" => working(FairTree, |standing| standing.level_fs),
             "cluster_shares" => working(Classic, |standing| standing.norm_shares),
             "classic" => working(Classic, |standing| standing.fairshare),
             _ => Err(Error::unknown("column", name, NUMBERS)),

@@ -9,8 +9,8 @@ use crate::model::error::Result;
 use crate::model::plan::{FULL_PRIORITY, Kind, Setting, Value, spoken};
 use crate::model::settings::Settings;
 use crate::model::tree::{NodeId, Tree};
+use crate::policy::formula::inherited;
 use crate::policy::priority::{self, DEFAULT_WEIGHT};
-use crate::policy::solve::inherited;
 
 pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
     let tree = &snapshot.tree;
@@ -77,7 +77,9 @@ fn priorities(
     for node in tree.walk().filter(|&node| is_set(node)) {
         planned[node] = wanted.factors[node].map(|factor| (factor * scale as f64).round() as i64);
     }
-    pin.into_iter().for_each(|node| planned[node] = Some(scale));
+    if let Some(pin) = pin {
+        planned[pin] = Some(scale);
+    }
     (planned, scale)
 }
 
@@ -87,7 +89,7 @@ fn warnings(tree: &Tree, users: &[NodeId], wanted: &Wanted, planned: &[Option<i6
         let holder = tree.path_up(node).find(|&up| planned[up].is_some());
         match (holder, inherited(tree, &wanted.factors, node)) {
             (None, _) => without.push(tree.association(node).account.to_string()),
-            (Some(holder), Some(factor)) if (factor - factors[node]).abs() > 1e-5 && planned[holder].is_some() => {
+            (Some(holder), Some(factor)) if (factor - factors[node]).abs() > 1e-5 => {
                 let is_planned = wanted.factors[holder].is_some_and(|own| (own - factors[holder]).abs() <= 1e-5);
                 let name = spoken(&tree.association(holder).key());
                 let is_hand_set = !is_planned && (holder == node || wanted.factors[holder].is_none());

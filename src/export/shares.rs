@@ -10,9 +10,9 @@ use crate::model::plan::{Kind, Setting, spoken};
 use crate::model::settings::Settings;
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::classic::Blend;
-use crate::policy::formula::{Formula, Standing};
+use crate::policy::formula::{Formula, Standing, inherited, user_means};
 use crate::policy::priority::DEFAULT_WEIGHT;
-use crate::policy::solve::{self, inherited};
+use crate::policy::solve;
 
 /// An error in a factor that is worth a warning.
 const NOTABLE_ERROR: f64 = 0.01;
@@ -43,9 +43,8 @@ pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft
     let (solved, dampening) = if formula == Formula::FairTree {
         (solve::fair_tree::solve(tree, &snapshot.raw_usage, &goals), configured)
     } else {
-        let blend = if formula == Formula::Classic { Blend::Classic } else { Blend::DepthOblivious };
         let usage: Vec<f64> = snapshot.standings(&formula)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
-        solve::classic::solve(tree, &usage, blend, configured, &goals)
+        solve::classic::solve(tree, &usage, Blend::of(&formula), configured, &goals)
     };
     let outcome = Outcome::new(base, snapshot, solved, dampening)?;
     let differs = |node: NodeId| tree[node].parent.is_none_or(|up| goals[up] != goals[node]);
@@ -56,7 +55,8 @@ pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft
     let mut draft = outcome.describe(base, base.draft(Kind::Shares, wanted.source.clone(), true, rows)?);
     let (verdict, is_good) =
         if formula == Formula::FairTree { outcome.order_left(&goals) } else { outcome.error_left(&goals) };
-    if is_good { &mut draft.notes } else { &mut draft.warnings }.insert(0, verdict);
+    let remarks = if is_good { &mut draft.notes } else { &mut draft.warnings };
+    remarks.insert(0, verdict);
     if dampening != configured {
         draft.notes.push(format!(
             "A reconfigure or restart drops the dampening, unless slurm.conf has FairShareDampeningFactor={dampening}. \
@@ -151,12 +151,8 @@ impl Outcome {
 
 /// Under Fair Tree, an account has the mean of its users' factors.
 fn factors(tree: &Tree, standings: &[Standing]) -> Vec<Option<f64>> {
-    let of_user = |node: NodeId| standings[node].fairshare.filter(|_| tree.association(node).is_user());
-    let sums = tree.totals(&(0..tree.size()).map(|node| of_user(node).unwrap_or(0.0)).collect::<Vec<_>>());
-    let users = tree.totals(&(0..tree.size()).map(|node| f64::from(of_user(node).is_some())).collect::<Vec<_>>());
-    (0..tree.size())
-        .map(|node| standings[node].fairshare.or((users[node] > 0.0).then(|| sums[node] / users[node])))
-        .collect()
+    let means = user_means(tree, |node| standings[node].fairshare.unwrap_or(0.0));
+    standings.iter().zip(means).map(|(standing, mean)| standing.fairshare.or(mean)).collect()
 }
 
 /// What is still needed for shares to count.

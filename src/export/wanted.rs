@@ -11,9 +11,8 @@ use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::{Error, Result};
 use crate::model::plan::{Kind, spoken};
 use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::Formula;
+use crate::policy::formula::{Formula, inherited};
 use crate::policy::priority::boosted;
-use crate::policy::solve::inherited;
 use crate::source::values::{self, Values};
 
 pub enum Source {

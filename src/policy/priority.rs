@@ -1,7 +1,6 @@
 //! The association factor of a job's priority, which can stand in for fairshare.
 
-use super::formula::ratio;
-use super::solve::inherited;
+use super::formula::{inherited, ratio};
 use crate::model::settings::Settings;
 use crate::model::tree::Tree;
 

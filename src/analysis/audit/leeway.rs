@@ -13,7 +13,7 @@ use crate::model::time::{Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::charge::Clock;
 use crate::policy::formula::classic::{self, Blend};
-use crate::policy::formula::{Formula, Levels, ratio};
+use crate::policy::formula::{Formula, Levels, ratio, user_sums};
 
 /// An edge that has decayed to less than this no longer matters.
 const FORGOTTEN: f64 = 1e-3;
@@ -90,7 +90,7 @@ impl Leeway {
         if *formula == Formula::FairTree {
             return ranks(tree, &least, &most);
         }
-        let blend = if *formula == Formula::Classic { Blend::Classic } else { Blend::DepthOblivious };
+        let blend = Blend::of(formula);
         let [low, high] = [(&most, &least), (&least, &most)].map(|(own, all)| {
             let part = |&own: &f64| ratio(own, all[Tree::ROOT].max(own));
             classic::standings(tree, &own.iter().map(part).collect::<Vec<_>>(), blend, snapshot.settings.dampening)
@@ -172,8 +172,7 @@ fn ranks(tree: &Tree, least: &[f64], most: &[f64]) -> Vec<RangeInclusive<f64>> {
     const TIE: f64 = 1e-9;
     let levels = Levels::new(tree);
     let is_user = |node| tree.association(node).is_user();
-    let users =
-        tree.totals(&(0..tree.size()).map(|node| f64::from(tree[node].live && is_user(node))).collect::<Vec<_>>());
+    let users = user_sums(tree, |_| 1.0);
     // Usage for each share: the smaller goes first.
     let load = |node: NodeId, usage: &[f64]| match levels.part[node] {
         Some(0.0) => f64::INFINITY,

@@ -1,6 +1,6 @@
 //! Budget-relative factors, which depend neither on the day nor on anyone else's usage.
 
-use super::Standing;
+use super::{Standing, inherited};
 use crate::model::tree::Tree;
 
 /// How much of an account's budget is gone. With several TRES, this is the most used one.
@@ -30,7 +30,7 @@ pub fn exponential(fraction: f64) -> f64 {
 /// Gives each node the factor of the nearest account with a budget, going up; none if there is none.
 pub fn standings(tree: &Tree, spending: &[Option<Spending>], curve: fn(f64) -> f64) -> Vec<Standing> {
     let standing = |node| {
-        let fraction = tree.path_up(node).find_map(|up| spending[up]).map(Spending::fraction);
+        let fraction = inherited(tree, spending, node).map(Spending::fraction);
         Standing { effective_usage: fraction, fairshare: fraction.map(curve), ..Standing::default() }
     };
     (0..tree.size()).map(standing).collect()

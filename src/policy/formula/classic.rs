@@ -1,6 +1,6 @@
 //! The classic formula, 2^(-usage / shares), and its depth-oblivious and capacity-relative variants.
 
-use super::{Levels, Standing, ratio};
+use super::{Formula, Levels, Standing, ratio};
 use crate::model::tree::{NodeId, Tree};
 
 /// How a parent's usage bears on its children.
@@ -8,6 +8,12 @@ use crate::model::tree::{NodeId, Tree};
 pub enum Blend {
     Classic,
     DepthOblivious,
+}
+
+impl Blend {
+    pub fn of(formula: &Formula) -> Self {
+        if *formula == Formula::DepthOblivious { Self::DepthOblivious } else { Self::Classic }
+    }
 }
 
 /// Usage as a part of what the cluster delivered. slurmctld evaluates accounts before it charges

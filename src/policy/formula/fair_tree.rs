@@ -34,7 +34,7 @@ pub fn is_tie(a: f64, b: f64) -> bool {
 }
 
 /// The members of `account`'s level in the order of the walk, each with whether it ties with the one before.
-pub fn level_order(tree: &Tree, levels: &Levels, standings: &[Standing], account: NodeId) -> Vec<(NodeId, bool)> {
+fn level_order(tree: &Tree, levels: &Levels, standings: &[Standing], account: NodeId) -> Vec<(NodeId, bool)> {
     let mut members: Vec<(NodeId, f64)> =
         levels.members[account].iter().filter_map(|&node| Some((node, standings[node].level_fs?))).collect();
     members.sort_by(|a, b| b.1.total_cmp(&a.1));

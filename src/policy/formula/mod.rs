@@ -109,6 +109,23 @@ pub fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
+/// The value of the node itself, or else of the nearest account above it that has one.
+pub fn inherited<T: Copy>(tree: &Tree, values: &[Option<T>], node: NodeId) -> Option<T> {
+    tree.path_up(node).find_map(|up| values[up])
+}
+
+/// By node: the sum of `value` over the live users at or below it.
+pub fn user_sums(tree: &Tree, value: impl Fn(NodeId) -> f64) -> Vec<f64> {
+    let own = |node: NodeId| if tree[node].live && tree.association(node).is_user() { value(node) } else { 0.0 };
+    tree.totals(&(0..tree.size()).map(own).collect::<Vec<_>>())
+}
+
+/// By node: the mean of `value` over the live users at or below it, if there are any.
+pub fn user_means(tree: &Tree, value: impl Fn(NodeId) -> f64) -> Vec<Option<f64>> {
+    let sums = user_sums(tree, value).into_iter().zip(user_sums(tree, |_| 1.0));
+    sums.map(|(sum, users)| (users > 0.0).then(|| sum / users)).collect()
+}
+
 /// Who competes with whom, once the accounts on `parent` are looked through.
 pub struct Levels {
     /// Each live node's fairshare parent.

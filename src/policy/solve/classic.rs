@@ -4,11 +4,11 @@
 //! proportional to shares, so one correction is exact. Deeper, siblings can only divide what their parent has:
 //! the parent follows their mean error and they trade the rest, round after round.
 
-use super::{inherited, total_for};
+use super::total_for;
 use crate::model::association::{ROOT, Shares};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::classic::{self, Blend};
-use crate::policy::formula::{Levels, Standing};
+use crate::policy::formula::{Levels, Standing, inherited};
 
 const ROUNDS: usize = 300;
 /// A factor of 1 beside any usage would take infinitely many shares.
@@ -18,21 +18,21 @@ const HIGHEST_FACTOR: f64 = 0.9999;
 pub fn solve(tree: &Tree, norm_usage: &[f64], blend: Blend, dampening: f64, wanted: &[Option<f64>]) -> (Tree, f64) {
     let present = classic::standings(tree, norm_usage, blend, dampening);
     let mut solver = Solver::new(tree, norm_usage, dampening, &present, wanted);
-    let mut best = (solver.error(&present), tree.clone(), dampening);
+    let (mut best, mut least_error) = ((tree.clone(), dampening), solver.error(&present));
     let mut trial = tree.clone();
     for _ in 0..ROUNDS {
-        if best.0 < 1e-10 {
+        if least_error < 1e-10 {
             break;
         }
         let needed = solver.share_out(&mut trial);
         let standings = classic::standings(&trial, norm_usage, blend, needed);
         let error = solver.error(&standings);
-        if error < 0.999 * best.0 {
-            best = (error, trial.clone(), needed);
+        if error < 0.999 * least_error {
+            (best, least_error) = ((trial.clone(), needed), error);
         }
         solver.correct(&standings, needed);
     }
-    (best.1, best.2)
+    best
 }
 
 struct Solver<'a> {

@@ -2,10 +2,10 @@
 //!
 //! Siblings go by falling shares / usage, so each gets its usage times a number that grows with its place.
 
-use super::{inherited, total_for};
+use super::total_for;
 use crate::model::association::Shares;
 use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Levels, fair_tree};
+use crate::policy::formula::{Levels, fair_tree, inherited, user_means};
 
 /// The tree with new shares. Levels that are in order already keep theirs.
 pub fn solve(tree: &Tree, usage: &[f64], wanted: &[Option<f64>]) -> Tree {
@@ -36,13 +36,9 @@ pub fn solve(tree: &Tree, usage: &[f64], wanted: &[Option<f64>]) -> Tree {
 /// The mean factor wanted for each node's users. A user for whom none is wanted stays where it is.
 fn scores(tree: &Tree, usage: &[f64], wanted: &[Option<f64>]) -> Vec<Option<f64>> {
     let present = fair_tree::standings(tree, usage);
-    let (mut sums, mut users) = (vec![0.0; tree.size()], vec![0.0; tree.size()]);
-    for node in tree.walk().filter(|&node| tree.association(node).is_user()) {
-        (sums[node], users[node]) = (inherited(tree, wanted, node).or(present[node].fairshare).unwrap_or(0.0), 1.0);
-    }
+    let means = user_means(tree, |node| inherited(tree, wanted, node).or(present[node].fairshare).unwrap_or(0.0));
     // Rounded, so that equal wishes stay equal however many users they were summed over.
-    let mean = |(sum, users): (f64, f64)| (users > 0.0).then(|| (sum / users * 1e9).round() / 1e9);
-    tree.totals(&sums).into_iter().zip(tree.totals(&users)).map(mean).collect()
+    means.into_iter().map(|mean| mean.map(|mean| (mean * 1e9).round() / 1e9)).collect()
 }
 
 /// `members` are sorted by rising score.

@@ -3,8 +3,6 @@
 pub mod classic;
 pub mod fair_tree;
 
-use crate::model::tree::{NodeId, Tree};
-
 /// A level's shares add up to at least this, and to at most `MOST_TOTAL`: slurmctld sums them in 32 bits.
 const LEAST_TOTAL: f64 = 1e6;
 const MOST_TOTAL: f64 = 1e9;
@@ -12,11 +10,6 @@ const MOST_TOTAL: f64 = 1e9;
 /// The round number of shares for a level, so that rounding its `smallest` part costs little.
 fn total_for(smallest: f64) -> f64 {
     10_f64.powf((1e4 / smallest).log10().ceil()).clamp(LEAST_TOTAL, MOST_TOTAL)
-}
-
-/// The value of the node itself, or else of the nearest account above it that has one.
-pub fn inherited<T: Copy>(tree: &Tree, values: &[Option<T>], node: NodeId) -> Option<T> {
-    tree.path_up(node).find_map(|up| values[up])
 }
 
 /// How many of these `(wanted, factor)` pairs have a smaller factor than one that should come after them.
