@@ -4,7 +4,7 @@
 //! association runs nothing more, while the others keep their recent pace.
 
 use super::levels::Level;
-use super::{Basis, Survey};
+use super::{Basis, Spread, Survey};
 use crate::analysis::data::{Data, Held};
 use crate::model::error::Result;
 use crate::model::time::{DAY, Time, Window};
@@ -69,12 +69,25 @@ pub struct Forecast {
     /// The time from which the others' pace is taken.
     pub recent: Window,
     pub others_run: bool,
-    /// Times before the reset, and the highest and lowest factor of the association's users by then.
-    pub steps: Vec<(Time, [f64; 2])>,
+    /// Only those before the reset.
+    pub steps: Vec<Step>,
     /// When the deciding level is back within its share, if all of that level runs nothing more.
     pub within_share: Option<Time>,
-    /// Factors, and the cluster's total usage at which `idle` reaches each. Only where nothing else bears on it.
-    pub milestones: Vec<(f64, f64)>,
+    /// Only where nothing but the cluster's total bears on the factor.
+    pub milestones: Vec<Milestone>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Step {
+    pub at: Time,
+    pub factors: Spread,
+}
+
+/// A factor, and the cluster's total usage at which it is reached.
+#[derive(Debug, Clone, Copy)]
+pub struct Milestone {
+    pub factor: f64,
+    pub total: f64,
 }
 
 impl Forecast {
@@ -120,12 +133,7 @@ fn decay_rate(survey: &Survey) -> f64 {
 }
 
 /// Runs the formula itself on the usage that each time would have.
-fn steps(
-    survey: &Survey,
-    node: NodeId,
-    pace: &[f64],
-    times: impl Iterator<Item = Time>,
-) -> Result<Vec<(Time, [f64; 2])>> {
+fn steps(survey: &Survey, node: NodeId, pace: &[f64], times: impl Iterator<Item = Time>) -> Result<Vec<Step>> {
     let (now, rate) = (&survey.snapshot, decay_rate(survey));
     let (mut future, mut steps) = (now.clone(), Vec::new());
     for at in times {
@@ -134,8 +142,7 @@ fn steps(
         let added = if rate > 0.0 { (1.0 - kept) / rate } else { seconds };
         future.suppose(at, now.raw_usage.iter().zip(pace).map(|(usage, pace)| usage * kept + pace * added).collect());
         let standings = future.standings(&survey.formula)?;
-        let own = standings[node].fairshare.map(|factor| [factor; 2]);
-        steps.extend(own.or_else(|| survey.range(&standings, node)).map(|range| (at, range)));
+        steps.extend(survey.spread(&standings, node).map(|factors| Step { at, factors }));
     }
     Ok(steps)
 }
@@ -150,12 +157,11 @@ fn within_share(survey: &Survey, level: &Level) -> Option<Time> {
 }
 
 /// Solves factor = 2^(-usage / total / share / dampening) for the total.
-fn milestones(survey: &Survey, level: &Level) -> Vec<(f64, f64)> {
+fn milestones(survey: &Survey, level: &Level) -> Vec<Milestone> {
     let (usage, dampening) = (&survey.snapshot.raw_usage, survey.snapshot.settings.dampening);
-    let total = |factor: f64| Some((factor, usage[level.node] / level.share? / dampening / -factor.log2()));
-    MILESTONES
-        .into_iter()
-        .filter_map(total)
-        .filter(|(_, total)| total.is_finite() && *total > usage[Tree::ROOT])
-        .collect()
+    let milestone = |factor: f64| {
+        let total = usage[level.node] / level.share? / dampening / -factor.log2();
+        (total.is_finite() && total > usage[Tree::ROOT]).then_some(Milestone { factor, total })
+    };
+    MILESTONES.into_iter().filter_map(milestone).collect()
 }

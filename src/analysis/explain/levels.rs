@@ -31,7 +31,7 @@ impl Level {
 impl Survey<'_> {
     /// From a child of the root down to `subject`.
     pub(super) fn levels_of(&self, subject: NodeId) -> Vec<Level> {
-        let best = self.range(&self.standings, subject).map(|[best, _]| best);
+        let best = self.users_spread(&self.standings, subject).map(|spread| spread.highest);
         let is_ahead = |user: &&NodeId| best.is_some() && self.standings[**user].fairshare > best;
         let ahead = |node| self.users_of(node).iter().filter(is_ahead).count();
         let level = |node: NodeId| {

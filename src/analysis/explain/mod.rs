@@ -113,6 +113,19 @@ pub struct Place {
     pub equals: usize,
 }
 
+/// The factors of several users, or one factor twice.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Spread {
+    pub highest: f64,
+    pub lowest: f64,
+}
+
+impl Spread {
+    fn of(factor: f64) -> Self {
+        Self { highest: factor, lowest: factor }
+    }
+}
+
 impl<'a> Survey<'a> {
     /// For every association.
     pub fn new(data: &'a Data, at: Time, formula: &Formula) -> Result<Self> {
@@ -182,7 +195,7 @@ impl<'a> Survey<'a> {
             survey: self,
             node,
             fairshare: self.standings[node].fairshare,
-            places: self.range(&self.standings, node).map(|range| range.map(|fairshare| self.place(fairshare))),
+            places: self.users_spread(&self.standings, node).map(|it| [self.place(it.highest), self.place(it.lowest)]),
             forecast: Forecast::new(self, node, idle, &levels, deciding)?,
             levels,
             deciding,
@@ -205,10 +218,17 @@ impl<'a> Survey<'a> {
         &self.users[self.user_ranges[node].clone()]
     }
 
-    /// The highest and the lowest factor among the users at or below `node`.
-    pub fn range(&self, standings: &[Standing], node: NodeId) -> Option<[f64; 2]> {
+    /// The factors of the users at or below `node`.
+    pub fn users_spread(&self, standings: &[Standing], node: NodeId) -> Option<Spread> {
         let factors = self.users_of(node).iter().filter_map(|&user| standings[user].fairshare);
-        factors.map(|factor| [factor; 2]).reduce(|[high, low], [factor, _]| [high.max(factor), low.min(factor)])
+        let widened =
+            |a: Spread, b: Spread| Spread { highest: a.highest.max(b.highest), lowest: a.lowest.min(b.lowest) };
+        factors.map(Spread::of).reduce(widened)
+    }
+
+    /// The node's own factor or, where it has none, its users'.
+    pub fn spread(&self, standings: &[Standing], node: NodeId) -> Option<Spread> {
+        standings[node].fairshare.map(Spread::of).or_else(|| self.users_spread(standings, node))
     }
 
     fn place(&self, fairshare: f64) -> Place {

@@ -82,7 +82,8 @@ fn rank(words: &Words, level: &Level) -> String {
 fn tie(words: &Words) -> String {
     let Some(level) = words.it.levels.iter().find(|level| level.is_tied) else { return String::new() };
     format!(
-        "{} exactly level with another account, and Slurm's order of the two is arbitrary, so sshare may show another place.",
+        "{} exactly level with another account, and Slurm's order of the two is arbitrary, so sshare may show \
+         another place.",
         words.does(level.node, ["are", "is"])
     )
 }

@@ -2,7 +2,7 @@
 
 use super::words::{Words, part, sentences, span};
 use crate::analysis::explain::budget::{Budget, Doubt};
-use crate::analysis::explain::{Basis, Place};
+use crate::analysis::explain::{Basis, Place, Spread};
 use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
 use crate::render::budgets::unit;
@@ -52,7 +52,7 @@ pub(super) fn factor(words: &Words) -> String {
             } else {
                 format!("{} to {}", ordinal(best.place), ordinal(worst.place))
             };
-            let factors = span([best.fairshare, worst.fairshare], 6);
+            let factors = span(Spread { highest: best.fairshare, lowest: worst.fairshare }, 6);
             format!(
                 "{your} users' fairshare {is} {factors}: {places} of {everyone}. Fair Tree ranks users, not accounts."
             )
@@ -84,7 +84,7 @@ fn is_low_despite_budget(words: &Words) -> bool {
 pub(super) fn in_use(words: &Words) -> String {
     let Some(standings) = &words.survey.configured else { return String::new() };
     let own = standings[words.it.node].fairshare.map(|factor| format!("you {factor:.6}"));
-    let users = || words.survey.range(standings, words.it.node).map(|range| format!("your users {}", span(range, 6)));
+    let users = || words.survey.spread(standings, words.it.node).map(|users| format!("your users {}", span(users, 6)));
     let gives = own.or_else(users).map(|what| format!(", which gives {what}")).unwrap_or_default();
     format!("The cluster itself uses the {} formula{gives}.", Formula::configured(words.settings).name())
 }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::job::Charged;
 use super::{Voice, paragraphs};
+use crate::analysis::explain::forecast::Step;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
@@ -75,7 +76,8 @@ pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
 }
 
 fn about(survey: &Survey) -> Value {
-    json!({ "cluster": survey.snapshot.cluster.name, "time": time(survey, survey.snapshot.at), "formula": survey.formula.name() })
+    let snapshot = &survey.snapshot;
+    json!({ "cluster": snapshot.cluster.name, "time": time(survey, snapshot.at), "formula": survey.formula.name() })
 }
 
 fn time(survey: &Survey, time: Time) -> Cell {
@@ -147,7 +149,13 @@ fn job(survey: &Survey, job: &Job) -> Value {
 
 fn forecast(it: &Explanation) -> Value {
     let (survey, forecast) = (it.survey, &it.forecast);
-    let step = |&(at, [high, low]): &(Time, [f64; 2])| json!({ "time": time(survey, at), "highest_fairshare": high, "lowest_fairshare": low });
+    let step = |Step { at, factors }: &Step| {
+        json!({
+            "time": time(survey, *at),
+            "highest_fairshare": factors.highest,
+            "lowest_fairshare": factors.lowest,
+        })
+    };
     json!({
         "next_reset": forecast.reset.map(|reset| time(survey, reset)),
         "if_idle": names(survey, forecast.idle),

@@ -27,8 +27,17 @@ pub fn summary(explanation: &Explanation) -> String {
 /// The whole explanation, unwrapped and without a heading.
 pub fn paragraphs(explanation: &Explanation, voice: Voice) -> Vec<String> {
     let words = Words::new(explanation, voice);
-    let all = [headline::paragraph(&words), cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words)];
-    [headline::in_force(&words)].into_iter().chain(all).filter(|paragraph| !paragraph.is_empty()).collect()
+    opening(&words).into_iter().chain(closing(&words)).filter(|paragraph| !paragraph.is_empty()).collect()
+}
+
+/// The paragraphs above the table of levels. Any of them can be empty.
+fn opening(words: &Words) -> [String; 3] {
+    [headline::in_force(words), headline::paragraph(words), cause::paragraph(words)]
+}
+
+/// Those below it.
+fn closing(words: &Words) -> [String; 2] {
+    [cause::jobs(words), outlook::paragraph(words)]
 }
 
 /// What `voice` calls the association of each of the explanation's `levels`.
@@ -73,8 +82,8 @@ pub fn ticket(explanations: &[Explanation], voice: Voice) -> String {
         explanations.len()
     );
     let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.survey, one.node), body(one, voice));
-    let opening = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
-    joined(opening.into_iter().chain(explanations.iter().map(section)))
+    let overview = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
+    joined(overview.into_iter().chain(explanations.iter().map(section)))
 }
 
 /// The text for two users: who goes first, and why. `unused` are their other associations.
@@ -87,8 +96,7 @@ pub fn comparison(explanation: &Explanation, versus: &Versus, unused: &[NodeId])
 /// Sets a what-if against the standings that the cluster really has.
 pub fn as_it_is(explanation: &Explanation, actual: &[Standing]) -> String {
     let (survey, node) = (explanation.survey, explanation.node);
-    let own = actual[node].fairshare.map(|factor| [factor; 2]);
-    let factor = own.or_else(|| survey.range(actual, node)).map_or("none".into(), |range| span(range, 6));
+    let factor = survey.spread(actual, node).map_or("none".into(), |factors| span(factors, 6));
     format!(
         "As things are, {} has a fairshare of {factor}. What follows replays the jobs that ran.",
         title(survey, node)
@@ -109,28 +117,23 @@ fn also(survey: &Survey, unused: &[NodeId]) -> String {
 }
 
 fn body(explanation: &Explanation, voice: Voice) -> String {
-    let mut blocks: Vec<String> = paragraphs(explanation, voice).iter().map(|paragraph| wrap(paragraph)).collect();
+    let (words, wrapped) = (Words::new(explanation, voice), |paragraph: String| wrap(&paragraph));
     let contested = explanation.levels.iter().filter(|level| level.share.is_some()).count();
-    if contested > 1 && explanation.survey.basis.weighs_shares() {
-        let cause = wrap(&cause::paragraph(&Words::new(explanation, voice)));
-        let after_cause = blocks.iter().position(|block| *block == cause).map_or(blocks.len(), |index| index + 1);
-        blocks.insert(after_cause, grid(levels(explanation, voice)));
-    }
-    joined(blocks)
+    let table = (contested > 1 && words.survey.basis.weighs_shares()).then(|| grid(levels(&words)));
+    joined(opening(&words).map(wrapped).into_iter().chain(table).chain(closing(&words).map(wrapped)))
 }
 
-fn levels(explanation: &Explanation, voice: Voice) -> Table<'static> {
-    let words = Words::new(explanation, voice);
+fn levels(words: &Words) -> Table<'static> {
     let columns = vec![
         Column::text("level", "Level"),
         Column::text("within", "Within"),
         Column::new("share", "Share", Style::Amount),
         Column::new("usage", "Usage", Style::Amount),
-        Column::new("ahead", "Places lost", Style::Amount).shown_if(explanation.survey.basis == Basis::Rank),
+        Column::new("ahead", "Places lost", Style::Amount).shown_if(words.survey.basis == Basis::Rank),
     ];
-    let rows = explanation.levels.iter().zip(level_names(explanation, voice)).map(|(level, name)| {
-        let texts =
-            [name, words.name(level.within), level.share.map_or("parent".into(), percent), percent(level.usage)];
+    let rows = words.it.levels.iter().map(|level| {
+        let share = level.share.map_or("parent".into(), percent);
+        let texts = [words.name(level.node), words.name(level.within), share, percent(level.usage)];
         texts.map(Cell::from).into_iter().chain([Cell::Int(level.ahead as i64)]).collect()
     });
     Table::new(columns, rows.collect::<Vec<_>>())

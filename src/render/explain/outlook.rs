@@ -1,16 +1,17 @@
 //! What would make the factor recover. Each forecast names its assumption.
 
 use super::words::{Words, halves, hours, sentences, span, unit};
-use crate::analysis::explain::Basis;
+use crate::analysis::explain::forecast::Milestone;
 use crate::analysis::explain::levels::Level;
+use crate::analysis::explain::{Basis, Spread};
 use crate::model::tree::NodeId;
 use crate::policy::formula::Formula;
 use crate::render::prose::{duration, listed};
 
 pub(super) fn paragraph(words: &Words) -> String {
     let it = words.it;
-    let lowest = it.fairshare.or(it.places.map(|[_, worst]| worst.fairshare));
-    let Some(level) = it.deciding().filter(|_| lowest.is_some_and(|factor| factor < 0.9995)) else {
+    let can_rise = factors_now(words).is_some_and(|factors| factors.lowest < 0.9995);
+    let Some(level) = it.deciding().filter(|_| can_rise) else {
         return String::new();
     };
     match words.survey.basis {
@@ -28,6 +29,10 @@ pub(super) fn paragraph(words: &Words) -> String {
         ),
         _ => sentences([reset(words), decay(words), milestones(words), steps(words), within_share(words, level)]),
     }
+}
+
+fn factors_now(words: &Words) -> Option<Spread> {
+    words.survey.spread(&words.survey.standings, words.it.node)
 }
 
 fn reset(words: &Words) -> String {
@@ -60,8 +65,8 @@ fn if_idle(words: &Words, node: NodeId) -> String {
 
 fn milestones(words: &Words) -> String {
     let forecast = &words.it.forecast;
-    let Some(((factor, total), later)) = forecast.milestones.split_first() else { return String::new() };
-    let later: String = later.iter().map(|(factor, total)| format!(", and {factor} at {}", hours(*total))).collect();
+    let Some((Milestone { factor, total }, later)) = forecast.milestones.split_first() else { return String::new() };
+    let later: String = later.iter().map(|next| format!(", and {} at {}", next.factor, hours(next.total))).collect();
     let (idle, total, unit) = (if_idle(words, forecast.idle), hours(*total), unit(words.survey));
     format!("{idle}, it is {factor} when the cluster's total reaches {total} {unit}{later}.")
 }
@@ -78,9 +83,9 @@ fn steps(words: &Words) -> String {
         return String::new();
     }
     let mut steps: Vec<(String, String)> =
-        forecast.steps.iter().map(|(at, range)| (rounded(*range), words.date(*at))).collect();
-    let now = it.fairshare.map(|factor| [factor; 2]).or(it.places.map(|places| places.map(|place| place.fairshare)));
-    let is_stuck = steps.iter().all(|(factor, _)| Some(factor) == now.map(rounded).as_ref());
+        forecast.steps.iter().map(|step| (rounded(step.factors), words.date(step.at))).collect();
+    let now = factors_now(words).map(rounded);
+    let is_stuck = steps.iter().all(|(factor, _)| Some(factor) == now.as_ref());
     if is_stuck {
         steps.drain(..steps.len() - 1);
     }
@@ -96,8 +101,8 @@ fn steps(words: &Words) -> String {
 }
 
 /// A forecast does not deserve six decimals.
-fn rounded(range: [f64; 2]) -> String {
-    if range[0] < 0.005 { "below 0.01".into() } else { format!("about {}", span(range, 2)) }
+fn rounded(factors: Spread) -> String {
+    if factors.highest < 0.005 { "below 0.01".into() } else { format!("about {}", span(factors, 2)) }
 }
 
 fn within_share(words: &Words, level: &Level) -> String {

@@ -47,7 +47,8 @@ fn overtaking(words: &Words, versus: &Versus) -> String {
         _ => " A job can go first by fitting a gap, by using another partition, or while yours is at a limit.",
     };
     format!(
-        "Since {since}, {jobs} of {other} {have} started while one of yours waited, most recently job {} on {}.{despite}",
+        "Since {since}, {jobs} of {other} {have} started while one of yours waited, most recently job {} on \
+         {}.{despite}",
         latest.job_id,
         words.date(latest.time)
     )
@@ -61,7 +62,8 @@ fn pbs_order(words: &Words, versus: &Versus) -> String {
         None => "leaves it to the levels below, if there are any".into(),
     };
     format!(
-        "PBS's own order uses the factor only in a job_sort_formula. Otherwise it looks at this level alone, which {first}."
+        "PBS's own order uses the factor only in a job_sort_formula. Otherwise it looks at this level alone, \
+         which {first}."
     )
 }
 
@@ -158,18 +160,32 @@ fn reason(words: &Words, versus: &Versus) -> String {
     let name = |level: &Level| if words.is_you(level.node) { "you".into() } else { member(words, versus, level) };
     let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.node) { "have" } else { "has" });
     let text = match versus.leader {
-        None if is_ranked && first.is_tied => "The two are exactly level, and Slurm's order of such accounts is arbitrary.".into(),
-        None if is_ranked => "The two are level, and Fair Tree then takes users before accounts, and one account at a time.".into(),
-        _ if second.share == Some(0.0) && first.share != Some(0.0) => format!("{} no shares, which means last whatever the usage.", has(second)),
-        _ if first.share.is_none() && is_ranked => format!("{} the account's own shares, which means first within it.", words.does(first.node, ["use", "uses"])),
-        _ if first.share.is_none() || second.share.is_none() => "A user on the account's own shares gets the account's factor, while the other's own usage counts too.".into(),
+        None if is_ranked && first.is_tied => {
+            "The two are exactly level, and Slurm's order of such accounts is arbitrary."
+        }
+        None if is_ranked => {
+            "The two are level, and Fair Tree then takes users before accounts, and one account at a time."
+        }
+        _ if second.share == Some(0.0) && first.share != Some(0.0) => {
+            &format!("{} no shares, which means last whatever the usage.", has(second))
+        }
+        _ if first.share.is_none() && is_ranked => {
+            let uses = words.does(first.node, ["use", "uses"]);
+            &format!("{uses} the account's own shares, which means first within it.")
+        }
+        _ if first.share.is_none() || second.share.is_none() => {
+            "A user on the account's own shares gets the account's factor, while the other's own usage counts too."
+        }
         Some(leader) if leader == ahead => {
             let less = format!("{} used less for the share than {}", has(first), name(second));
             let swap = |lead| format!(" That lead is {}: they swap if it closes.", words.hours(lead));
             let swap = versus.lead.filter(|_| is_ranked).map(swap).unwrap_or_default();
-            format!("{less}, and so {} first.{swap}", if words.is_you(first.node) { "go" } else { "goes" })
+            &format!("{less}, and so {} first.{swap}", if words.is_you(first.node) { "go" } else { "goes" })
         }
-        _ => "That level alone would not give this order. Under this formula every level counts, and so does the size of each share: together they outweigh it.".into(),
+        _ => {
+            "That level alone would not give this order. Under this formula every level counts, and so does the size \
+             of each share: together they outweigh it."
+        }
     };
-    sentences([text])
+    sentences([text.to_owned()])
 }

@@ -2,7 +2,7 @@
 
 use chrono::Datelike;
 
-use crate::analysis::explain::{Explanation, Survey};
+use crate::analysis::explain::{Explanation, Spread, Survey};
 use crate::model::settings::Settings;
 use crate::model::time::{HOUR, Period, Time};
 use crate::model::tree::{NodeId, Tree};
@@ -109,9 +109,9 @@ pub(super) fn part(fraction: f64) -> String {
     if fraction > 0.0 && fraction < 0.0005 { "under 0.1%".into() } else { percent(fraction).replace(".0%", "%") }
 }
 
-/// `0.095238 to 0.238095`, from the highest and the lowest.
-pub(super) fn span([high, low]: [f64; 2], decimals: usize) -> String {
-    let [high, low] = [high, low].map(|factor| format!("{factor:.decimals$}"));
+/// `0.095238 to 0.238095`
+pub(super) fn span(spread: Spread, decimals: usize) -> String {
+    let [high, low] = [spread.highest, spread.lowest].map(|factor| format!("{factor:.decimals$}"));
     if high == low { high } else { format!("{low} to {high}") }
 }
 
@@ -132,7 +132,7 @@ fn current(period: Period) -> &'static str {
 }
 
 /// Begins a sentence with a capital, unless it begins with a name, which is left as it is written.
-pub(super) fn sentence(text: &str) -> String {
+fn sentence(text: &str) -> String {
     let is_word = ["you ", "your ", "the ", "another "].iter().any(|word| text.starts_with(word));
     if is_word { text[..1].to_uppercase() + &text[1..] } else { text.into() }
 }
