@@ -1,6 +1,6 @@
 //! Settings, limits and shares that do not do what they seem to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::data::Data;
 use super::exported;
@@ -12,6 +12,7 @@ use crate::model::budget::{Amount, Grant};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::Kind;
+use crate::model::request::is_gpu;
 use crate::model::run::{self, Run};
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, HOUR, Time, Window};
@@ -38,8 +39,13 @@ pub enum Holder {
     Qos(Text),
 }
 
-/// One limit, with the user that it is set on, if any.
-pub type Setting = (Limit, Text);
+/// A kind of limit that a holder has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HeldLimit {
+    /// Set on the account's users, rather than on the account.
+    pub is_on_users: bool,
+    pub limit: Limit,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Flaw {
@@ -52,12 +58,12 @@ pub enum Flaw {
     },
     UnenforcedLimits {
         holder: Holder,
-        limits: Vec<Setting>,
+        limits: BTreeSet<HeldLimit>,
     },
     /// Limits that end running jobs, for want of `safe`.
     LethalLimits {
         holder: Holder,
-        limits: Vec<Setting>,
+        limits: BTreeSet<HeldLimit>,
     },
     /// `weight` is `None` under `priority/basic`.
     WeightlessFairshare {
@@ -145,7 +151,7 @@ fn runaways(data: &Data, at: Time) -> Result<Vec<Flaw>> {
 
 fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
     let Snapshot { cluster, tree, settings, at, .. } = snapshot;
-    let mut held = BTreeMap::<Holder, Vec<Setting>>::new();
+    let mut held = BTreeMap::<Holder, BTreeSet<HeldLimit>>::new();
     let mut decaying = BTreeMap::<Holder, Flaw>::new();
     let mut note = |holder: Holder, user: &Text, limits: &Limits, decays: bool| {
         // A limit of 0 holds however the counter falls.
@@ -159,7 +165,9 @@ fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
             };
             decaying.entry(holder.clone()).or_insert(flaw);
         }
-        held.entry(holder).or_default().extend(limits.0.keys().map(|&limit| (limit, user.clone())));
+        held.entry(holder)
+            .or_default()
+            .extend(limits.0.keys().map(|&limit| HeldLimit { is_on_users: !user.is_empty(), limit }));
     };
     for node in tree.walk().filter(|&node| !tree.association(node).limits.0.is_empty()) {
         let (association, decays) = (tree.association(node), !exported::has_exported_limits(cluster, tree, node));
@@ -176,22 +184,22 @@ fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
         .collect()
 }
 
-fn enforcement(settings: &Settings, holder: Holder, mut limits: Vec<Setting>) -> Option<Flaw> {
+fn enforcement(settings: &Settings, holder: Holder, mut limits: BTreeSet<HeldLimit>) -> Option<Flaw> {
     if !settings.enforces("limits") {
         return Some(Flaw::UnenforcedLimits { holder, limits });
     }
-    limits.retain(|(limit, _)| LETHAL.contains(limit));
+    limits.retain(|held| LETHAL.contains(&held.limit));
     (!limits.is_empty() && !settings.enforces("safe")).then_some(Flaw::LethalLimits { holder, limits })
 }
 
 fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
-    let weights = &snapshot.settings.priority_weights;
-    let (weight, all_weights) = (weights.get("fairshare").copied().unwrap_or(0.0), weights.values().sum::<f64>());
-    if snapshot.settings.basic_priority {
+    let settings = snapshot.settings;
+    let (weight, all_weights) = (settings.weight("fairshare"), settings.priority_weights.values().sum::<f64>());
+    if settings.basic_priority {
         return Some(Flaw::WeightlessFairshare { weight: None, all_weights });
     }
     // Exported priorities take fairshare's place on purpose.
-    let exported = snapshot.cluster.journal.in_force(Kind::Priority).map_or(0.0, |_| snapshot.settings.weight("assoc"));
+    let exported = snapshot.cluster.journal.in_force(Kind::Priority).map_or(0.0, |_| settings.weight("assoc"));
     (weight + exported <= SLIGHT_WEIGHT * all_weights)
         .then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
 }
@@ -204,7 +212,7 @@ fn unbilled_gpus(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     }
     let parts = data.fold(window, BTreeMap::<Text, f64>::new, |free, run| {
         let (tres, name) = (&run.kind.tres, run.block.partition.get(run.row));
-        let mut gpus = tres.iter().map(|(tres, _)| tres).filter(|tres| tres.split(':').next() == Some(GPU)).peekable();
+        let mut gpus = tres.iter().map(|(tres, _)| tres).filter(|tres| is_gpu(tres)).peekable();
         let Some(partition) = gpus.peek().and_then(|_| partitions.get(name)) else { return };
         if gpus.all(|gpu| partition.billing_weights.0.get(gpu).is_none_or(|&weight| weight == 0.0)) {
             *free.entry(name.into()).or_default() += tres.count(GPU) as f64 * run.active_seconds(window);
@@ -257,30 +265,41 @@ fn allowances(data: &Data, at: Time) -> Result<Vec<Allowance>> {
     Ok(Survey::new(data)?.standings(at).into_iter().map(allowance).collect())
 }
 
-fn shares_out_of_line(tree: &Tree, allowances: Vec<Allowance>) -> Vec<Flaw> {
-    let levels = Levels::new(tree);
-    let mut groups = BTreeMap::<(Option<NodeId>, Text, bool), Vec<(NodeId, f64, f64)>>::new();
-    for Allowance { node, tres, is_recurring, hours } in
-        allowances.into_iter().filter(|allowance| allowance.hours > 0.0)
-    {
-        let part = levels.part[node].map(|part| (node, part, hours));
-        groups.entry((levels.parent[node], tres, is_recurring)).or_default().extend(part);
+/// An account's part of the shares and of the budgets, among the siblings whose budget is like its own.
+struct Parts {
+    tres: Text,
+    of_shares: f64,
+    of_budgets: f64,
+}
+
+impl Parts {
+    /// The larger over the smaller.
+    fn imbalance(&self) -> f64 {
+        (self.of_shares / self.of_budgets).max(self.of_budgets / self.of_shares)
     }
+}
+
+fn shares_out_of_line(tree: &Tree, mut allowances: Vec<Allowance>) -> Vec<Flaw> {
+    let levels = Levels::new(tree);
+    let share = |allowance: &Allowance| levels.part[allowance.node].unwrap_or(0.0);
+    let group = |allowance: &Allowance| (levels.parent[allowance.node], allowance.tres.clone(), allowance.is_recurring);
+    allowances.retain(|allowance| allowance.hours > 0.0 && levels.part[allowance.node].is_some());
+    allowances.sort_by_key(group);
     // With budgets on several TRES, shares can follow only one of them.
-    let mut closest = BTreeMap::<NodeId, (f64, Flaw)>::new();
-    for ((_, tres, _), members) in groups.into_iter().filter(|(_, members)| members.len() > 1) {
-        let (shares, budgets) = members.iter().fold((0.0, 0.0), |sum, member| (sum.0 + member.1, sum.1 + member.2));
-        for (node, part, hours) in members.into_iter().filter(|_| shares > 0.0) {
-            let (of_shares, of_budgets): (f64, f64) = (part / shares, hours / budgets);
-            let factor = (of_shares / of_budgets).max(of_budgets / of_shares);
-            if closest.get(&node).is_none_or(|(other, _)| factor < *other) {
-                let account = tree.association(node).account.clone();
-                closest.insert(
-                    node,
-                    (factor, Flaw::SharesOutOfLine { account, tres: tres.clone(), of_shares, of_budgets }),
-                );
+    let mut closest = BTreeMap::<NodeId, Parts>::new();
+    for siblings in allowances.chunk_by(|a, b| group(a) == group(b)).filter(|siblings| siblings.len() > 1) {
+        let shares: f64 = siblings.iter().map(share).sum();
+        let hours: f64 = siblings.iter().map(|sibling| sibling.hours).sum();
+        for own in siblings.iter().filter(|_| shares > 0.0) {
+            let parts = Parts { tres: own.tres.clone(), of_shares: share(own) / shares, of_budgets: own.hours / hours };
+            if closest.get(&own.node).is_none_or(|other| parts.imbalance() < other.imbalance()) {
+                closest.insert(own.node, parts);
             }
         }
     }
-    closest.into_values().filter(|(factor, _)| *factor > IN_LINE).map(|(_, flaw)| flaw).collect()
+    let flaw = |(node, Parts { tres, of_shares, of_budgets })| {
+        let account = tree.association(node).account.clone();
+        Flaw::SharesOutOfLine { account, tres, of_shares, of_budgets }
+    };
+    closest.into_iter().filter(|(_, parts)| parts.imbalance() > IN_LINE).map(flaw).collect()
 }

@@ -40,13 +40,12 @@ impl<'a> Apply<'a> {
 
     /// Says how many changes were made.
     pub fn run(mut self) -> Result<usize> {
-        let mut begun = self.writer.journal.standing().filter(|entry| entry.plan_id == self.id);
-        let entry = match begun.next() {
-            Some(entry) if !entry.finished => entry.clone(),
+        let begun = self.writer.journal.standing().find(|entry| entry.plan_id == self.id).cloned();
+        let entry = match begun {
+            Some(entry) if !entry.finished => entry,
             Some(_) if self.due.is_empty() => return Ok(0),
-            _ => self.writer.entry(self.id.clone(), self.plan, Vec::new()),
+            _ => self.writer.entry(self.id, self.plan, Vec::new()),
         };
-        drop(begun);
         self.writer.write(entry, &self.live, "run `sfair apply` again to finish, or `sfair rollback` to undo")
     }
 }

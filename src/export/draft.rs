@@ -14,6 +14,7 @@ use crate::model::time::Time;
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::Standing;
 use crate::policy::formula::budget::Spending;
+use crate::policy::solve::out_of_order;
 
 pub struct Draft {
     pub plan: Plan,
@@ -64,13 +65,16 @@ impl ConfLine {
     }
 }
 
+/// The cluster as a plan finds it: the store, and what sfair has written since the last pull.
 pub struct Base<'a> {
     /// With the shares and limits that the administrators set, and none that sfair wrote.
     pub own: Data,
     pub at: Time,
     data: &'a Data,
     journal: Journal,
+    /// The tree that the plan will be applied to, whatever `at` is.
     latest: Tree,
+    /// `at` was asked for, so the plan ages from `now`.
     is_chosen: bool,
     now: Time,
 }
@@ -138,15 +142,14 @@ impl<'a> Base<'a> {
         Row::new(Change::new((self.key(node), setting), before, after))
     }
 
-    /// The controller's dampening, and slurm.conf's.
-    pub fn dampening(&self) -> (f64, f64) {
-        let configured = self.settings().dampening;
-        (self.journal.dampening().unwrap_or(configured), configured)
+    /// The controller's, which may be an earlier plan's rather than slurm.conf's.
+    pub fn running_dampening(&self) -> f64 {
+        self.journal.dampening().unwrap_or(self.settings().dampening)
     }
 
     /// The row that gives the controller a dampening. It is a change whenever a reconfigure could have undone it.
     pub fn dampening_row(&self, wanted: f64) -> Option<Row> {
-        let (running, configured) = self.dampening();
+        let (running, configured) = (self.running_dampening(), self.settings().dampening);
         let before = [running, configured].into_iter().find(|&known| known != wanted)?;
         let [before, after] = [before, wanted].map(|factor| Value::Number(factor as i64));
         Some(Row::new(Change::new(dampening_slot(), before, after)))
@@ -192,7 +195,7 @@ impl<'a> Base<'a> {
 /// Says so if these `(now, planned)` factors put everyone in the same order.
 pub(super) fn same_order_note(pairs: Vec<(f64, f64)>, settings: &Settings) -> Option<String> {
     let mirrored = pairs.iter().map(|&(now, planned)| (planned, now)).collect();
-    if [pairs, mirrored].map(crate::policy::solve::out_of_order) != [0, 0] {
+    if [pairs, mirrored].map(out_of_order) != [0, 0] {
         return None;
     }
     let others = settings.priority_weights.keys().any(|factor| !["fairshare", "assoc"].contains(&factor.as_str()));

@@ -1,8 +1,8 @@
 //! `GrpTRESMins` that stop each account at its true budget, although Slurm's counter decays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::draft::{Base, ConfLine, Draft, Row};
+use super::draft::{Base, ConfLine, Draft, Row, plugin_line};
 use super::some_of;
 use crate::analysis::budgets::{self, Balance, Detail};
 use crate::model::Text;
@@ -24,7 +24,7 @@ pub fn plan(base: &Base) -> Result<Draft> {
     let statement = budgets::statement(&base.own, base.at, Detail::Balances)?;
     let balances = binding(base, &statement.balances)?;
     let mut rows: Vec<Row> = balances.iter().map(|balance| row(base, balance)).collect();
-    let planned: std::collections::BTreeSet<_> =
+    let planned: BTreeSet<_> =
         balances.iter().map(|balance| (balance.node, Setting::Minutes(balance.tres.clone()))).collect();
     // A budget that has left the sheet must not leave its last limit behind.
     for (node, setting) in base.written(Kind::Limits).into_iter().filter(|slot| !planned.contains(slot)) {
@@ -86,7 +86,7 @@ pub fn conf_lines(settings: &Settings) -> Vec<ConfLine> {
     let now = if now.is_empty() { unset.into() } else { now.join(",") };
     let enforce =
         (!settings.enforce.contains("limits")).then(|| ConfLine::new("AccountingStorageEnforce", needed, now));
-    super::draft::plugin_line(settings).into_iter().chain(enforce).collect()
+    plugin_line(settings).into_iter().chain(enforce).collect()
 }
 
 /// The `GrpTRESMins` of a QOS, which replaces every association's for its jobs.

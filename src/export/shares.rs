@@ -26,14 +26,14 @@ pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(NodeId
     for &(node, shares) in shares {
         (tree.association_mut(node).shares, shown[node]) = (shares, true);
     }
-    let outcome = Outcome::new(base, snapshot, tree, base.dampening().0)?;
+    let outcome = Outcome::new(base, snapshot, tree, base.running_dampening())?;
     let rows = outcome.rows(base, snapshot, &shown, &vec![None; shown.len()]);
     Ok(outcome.describe(base, base.draft(Kind::Shares, source, false, rows)?))
 }
 
 pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
     let (tree, formula) = (&snapshot.tree, Formula::configured(snapshot.settings));
-    let configured = base.dampening().1;
+    let configured = base.settings().dampening;
     // Under the classic formulas a user's shares only divide the account's, so the account is what is solved for.
     let is_goal = |node: NodeId| {
         let account_has_one = tree[node].parent.is_some_and(|up| wanted.factors[up].is_some());

@@ -82,9 +82,10 @@ fn take(rest: &mut &[&str], token: &str) -> bool {
 
 /// Reads operators that bind at least as tightly as `level`.
 fn operation(rest: &mut &[&str], level: u8) -> Option<Expression> {
-    let mut left = match () {
-        () if take(rest, "-") => Expression::Call("-".into(), vec![Expression::Number(0.0), operation(rest, 2)?]),
-        () => operand(rest)?,
+    let mut left = if take(rest, "-") {
+        Expression::Call("-".into(), vec![Expression::Number(0.0), operation(rest, 2)?])
+    } else {
+        operand(rest)?
     };
     loop {
         let (operator, own, right) = match rest.first().copied() {

@@ -17,11 +17,12 @@ pub fn in_force(it: &InForce, node: NodeId, zone: Tz) -> String {
     });
     match it.way {
         Way::Instead => format!(
-            "The factor in force for your jobs is {factor:.6}: an association priority, {origin}. It stays until it is \
-             set again. The fairshare that sshare shows has no weight."
+            "The factor in force for your jobs is {factor:.6}: an association priority, {origin}. It stays until it \
+             is set again. The fairshare that sshare shows has no weight."
         ),
         Way::Beside => format!(
-            "Beside fairshare, your jobs get an association priority of {factor:.6}, {origin}. It stays until it is set again."
+            "Beside fairshare, your jobs get an association priority of {factor:.6}, {origin}. It stays until it is \
+             set again."
         ),
         Way::Unweighted => format!(
             "An association priority of {factor:.6} was {origin}, but it has no effect while PriorityWeightAssoc is 0."

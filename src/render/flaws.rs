@@ -1,8 +1,10 @@
 //! Flaws of policy as findings, with their evidence and remedies.
 
+use std::collections::BTreeSet;
+
 use super::number::{amount, counted, percent};
 use super::prose::{duration, listed};
-use crate::analysis::flaws::{Flaw, GPU_DAYS, Holder, Overdue, Setting};
+use crate::analysis::flaws::{Flaw, GPU_DAYS, HeldLimit, Holder, Overdue};
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::settings::Settings;
@@ -43,8 +45,8 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
         Flaw::LethalLimits { holder, limits } => Finding {
             summary: format!("When {} reaches its limit, Slurm kills its running jobs.", name(holder)),
             evidence: format!("It has {}, and {}, without safe.", names(limits), enforce()),
-            remedy: "Add safe to AccountingStorageEnforce in slurm.conf, and restart slurmctld: a job that could not finish \
-                     within the limit then waits."
+            remedy: "Add safe to AccountingStorageEnforce in slurm.conf, and restart slurmctld: a job that could \
+                     not finish within the limit then waits."
                 .into(),
             ..blank("limits-kill-jobs", holder.into(), Severity::Warning)
         },
@@ -78,7 +80,9 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
                 "Its jobs held {} GPU-hours in the last {GPU_DAYS} days that its TRESBillingWeights put no price on.",
                 amount(gpu_seconds / HOUR as f64)
             ),
-            remedy: "Give GRES/gpu a weight in the partition's TRESBillingWeights, such as a node's CPUs over its GPUs.".into(),
+            remedy: "Give GRES/gpu a weight in the partition's TRESBillingWeights, such as a node's CPUs over \
+                     its GPUs."
+                .into(),
             command: Some(format!("sfair shares --weights {}", quoted(&format!("{partition}:CPU=1,GRES/gpu=8")))),
             ..blank("unbilled-gpus", Subject::Partition(partition), Severity::Notice)
         },
@@ -125,8 +129,8 @@ fn decaying_limit(holder: &Holder, user: &Text, minutes: &Tres, half_life: i64) 
     let (remedy, command) = match holder {
         Holder::Qos(_) => ("Give the QOS the flag NoDecay with sacctmgr.", None),
         Holder::Account(_) => (
-            "Keep the budgets in a sheet and have `sfair plan limits` enforce them, or set PriorityDecayHalfLife=0 with a \
-             PriorityUsageResetPeriod.",
+            "Keep the budgets in a sheet and have `sfair plan limits` enforce them, or set PriorityDecayHalfLife=0 \
+             with a PriorityUsageResetPeriod.",
             Some("sfair budgets".into()),
         ),
     };
@@ -155,7 +159,9 @@ fn weightless_fairshare(weight: Option<f64>, all_weights: f64) -> Finding {
     Finding {
         summary: format!("Fairshare has {how_much} weight in job priority."),
         evidence,
-        remedy: "In slurm.conf, set PriorityType=priority/multifactor and a PriorityWeightFairshare as large as the other weights.".into(),
+        remedy: "In slurm.conf, set PriorityType=priority/multifactor and a PriorityWeightFairshare as large as \
+                 the other weights."
+            .into(),
         ..blank("no-fairshare-weight", Subject::Cluster, severity)
     }
 }
@@ -185,14 +191,12 @@ fn name(holder: &Holder) -> String {
 }
 
 /// `GrpTRES and MaxJobs on users`
-fn names(limits: &[Setting]) -> String {
-    let mut kinds: Vec<_> = limits.iter().map(|(limit, user)| (!user.is_empty(), *limit)).collect();
-    kinds.sort();
-    kinds.dedup();
-    let word = |(is_users, limit)| format!("{limit:?}{}", if is_users { " on users" } else { "" });
-    listed(&kinds.into_iter().map(word).collect::<Vec<_>>())
+fn names(limits: &BTreeSet<HeldLimit>) -> String {
+    let word = |held: &HeldLimit| format!("{:?}{}", held.limit, if held.is_on_users { " on users" } else { "" });
+    listed(&limits.iter().map(word).collect::<Vec<_>>())
 }
 
+/// For a shell. `shlex` alone would also quote every `=`.
 fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:=,/".contains(c));
     if is_plain { word.into() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }

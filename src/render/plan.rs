@@ -4,7 +4,7 @@ use super::number::counted;
 use super::prose::wrap;
 use super::table::{Cell, Column, Style, Table};
 use crate::export::draft::{ConfLine, Draft, Row};
-use crate::model::plan::{Change, Kind, Setting};
+use crate::model::plan::{Change, Kind, Setting, Value};
 use crate::model::time::Time;
 
 pub fn heading(draft: &Draft) -> String {
@@ -56,7 +56,7 @@ pub fn table(draft: &Draft) -> Table<'_> {
         let numbers = [row.counter_hours, row.fairshare_now, row.wanted, row.fairshare];
         cells.extend(spending.into_iter().chain(numbers).map(Cell::from));
         cells.extend([before, after].map(|value| match value {
-            crate::model::plan::Value::Parent => "parent".into(),
+            Value::Parent => "parent".into(),
             other => Cell::from(other.number()),
         }));
         let change = if row.is_change() { format!("{before} -> {after}") } else { format!("{after} (as now)") };

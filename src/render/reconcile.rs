@@ -3,15 +3,20 @@
 use chrono_tz::Tz;
 
 use super::number::{amount, counted};
-
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::reconcile::{Cause, Reconciliation, Row};
 use crate::model::cluster::Cluster;
 use crate::model::time::HOUR;
 
-/// The column's name without `_cpu_seconds`, its heading, and its meaning.
-fn words(cause: Cause) -> [&'static str; 3] {
-    match cause {
+struct Words {
+    /// Without `_cpu_seconds`.
+    column: &'static str,
+    heading: &'static str,
+    meaning: &'static str,
+}
+
+fn words(cause: Cause) -> Words {
+    let [column, heading, meaning] = match cause {
         Cause::Clipping => {
             ["clipping", "Clipping", "sacct counts whole runs, and sreport only their part within the window"]
         }
@@ -29,7 +34,8 @@ fn words(cause: Cause) -> [&'static str; 3] {
             "Idle reservations",
             "sreport charges unused reserved CPUs to those who could have used them",
         ],
-    }
+    };
+    Words { column, heading, meaning }
 }
 
 fn occurs(reconciliation: &Reconciliation, cause: Cause) -> bool {
@@ -41,7 +47,8 @@ pub fn table<'a>(reconciliation: &'a Reconciliation, cluster: &str) -> Table<'a>
     let column = |name: &str, heading| Column::new(&format!("{name}_cpu_seconds"), heading, Style::SecondsAsHours);
     let mut columns = vec![Column::text("account", "Account"), column("sacct", "sacct")];
     columns.extend(
-        Cause::ALL.map(|cause| column(words(cause)[0], words(cause)[1]).shown_if(occurs(reconciliation, cause))),
+        Cause::ALL
+            .map(|cause| column(words(cause).column, words(cause).heading).shown_if(occurs(reconciliation, cause))),
     );
     columns.extend([
         column("sreport", "sreport"),
@@ -67,7 +74,9 @@ pub fn summary(reconciliation: &Reconciliation) -> String {
         (Some(origin), _) => origin.clone(),
         (None, Some(grain)) => format!("slurmdbd's {} rollups", grain.name()),
         (None, None) => {
-            return "The store has no rollups, so the sreport figures are unchecked: give a saved report with --sreport.".into();
+            return "The store has no rollups, so the sreport figures are unchecked: give a saved report with \
+                    --sreport."
+                .into();
         }
     };
     match reconciliation.unexplained_rows() {
@@ -83,16 +92,21 @@ pub fn commentary(reconciliation: &Reconciliation, cluster: &Cluster) -> Vec<Str
     let mut lines = vec![summary(reconciliation)];
     let gaps = || reconciliation.rows.iter().filter_map(|row| row.unexplained);
     if gaps().any(|seconds| seconds > 0) {
-        lines.push("Slurm has more where jobs were purged before sfair saw them, or were changed after their hours were rolled up.".into());
+        lines.push(
+            "Slurm has more where jobs were purged before sfair saw them, or were changed after their hours were \
+             rolled up."
+                .into(),
+        );
     }
     if gaps().any(|seconds| seconds < 0) {
         lines.push(format!(
-            "Slurm has less where rollups were purged, or jobs reached the database late. `sacctmgr rollup {}` rolls them up again.",
+            "Slurm has less where rollups were purged, or jobs reached the database late. `sacctmgr rollup {}` \
+             rolls them up again.",
             reconciliation.window.from.date(cluster.zone)
         ));
     }
     let causes = Cause::ALL.into_iter().filter(|&cause| occurs(reconciliation, cause));
-    lines.extend(causes.map(|cause| format!("{}: {}.", words(cause)[1], words(cause)[2])));
+    lines.extend(causes.map(words).map(|words| format!("{}: {}.", words.heading, words.meaning)));
     let all = reconciliation.rows.first().map(|root| root.sums).unwrap_or_default();
     let hours = |seconds: i64| amount(seconds as f64 / HOUR as f64);
     if all.requeued > 0 {

@@ -6,8 +6,6 @@
 mod reservations;
 pub mod rollups;
 
-use foldhash::HashSet;
-
 use self::rollups::Rolled;
 use super::data::Data;
 use crate::model::Text;
@@ -15,11 +13,15 @@ use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sreport;
 use crate::model::records::Grain;
-use crate::model::run::{self, Run, Source};
+use crate::model::run::{self, Resizes, Run, Source};
 use crate::model::time::{HOUR, Time, Window};
 use crate::model::tree::{NodeId, Roster, Tree};
 
-const COLUMNS: &str = "job_id account user partition state submit eligible start end cpus suspended_seconds suspensions assoc_id reservation_id source";
+#[rustfmt::skip]
+const COLUMNS: [&str; 15] = [
+    "job_id", "account", "user", "partition", "state", "submit", "eligible", "start", "end", "cpus",
+    "suspended_seconds", "suspensions", "assoc_id", "reservation_id", "source",
+];
 const REQUEUED: &str = "REQUEUED";
 
 /// Why sreport's figure is not sacct's, in the order in which they are applied.
@@ -186,8 +188,8 @@ fn own_sums(data: &Data, window: Window, rolled: &Rolled) -> Result<Vec<Sums>> {
         uses.extend(run.reservation_id.map(|id| (id, rules.selected(run, span))));
     };
     let (mut sums, mut uses) = (vec![Sums::default(); size], Vec::new());
-    let (begin, columns) = (|| (vec![Sums::default(); size], Vec::new()), COLUMNS.split(' ').collect::<Vec<_>>());
-    for (part, more) in data.store.fold_runs(&cluster.name, window, &columns, begin, step)? {
+    let begin = || (vec![Sums::default(); size], Vec::new());
+    for (part, more) in data.store.fold_runs(&cluster.name, window, &COLUMNS, begin, step)? {
         sums.iter_mut().zip(&part).for_each(|(sum, part)| sum.add(part));
         uses.extend(more);
     }
@@ -209,7 +211,7 @@ struct Rules<'a> {
     window: Window,
     rolled: &'a Rolled,
     as_of: Time,
-    resizes: HashSet<(i64, Time)>,
+    resizes: Resizes,
 }
 
 impl Rules<'_> {
