@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::policy::with_conf;
 use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
 
 const WEEK: f64 = 7.0 * 86_400.0;
@@ -183,8 +184,6 @@ fn the_jobs_that_started_while_the_askers_waited_are_those_that_duckdb_finds() {
 
 #[test]
 fn the_other_priority_factors_are_named() {
-    let recording = Recording::named("fairtree-26.05");
-    let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();
     let cases = [
         (
             "PriorityWeightFairshare=500\nPriorityWeightAge=1000\nPriorityWeightQOS=20",
@@ -193,9 +192,7 @@ fn the_other_priority_factors_are_named() {
         ("PriorityWeightAge=1000", "no weight in job priority here"),
     ];
     for (weights, words) in cases {
-        let (sandbox, dump) = (Sandbox::new(), recording.file(recording.last(), "slurm_acct_db.sql.gz"));
-        sandbox.write("slurm.conf", conf.replace("PriorityWeightFairshare=100000", weights));
-        sandbox.run(&format!("import dump '{}' --slurm-conf slurm.conf", dump.display())).ok();
+        let sandbox = with_conf("fairtree-26.05", |conf| conf.replace("PriorityWeightFairshare=100000", weights));
         sandbox.run("explain u09 --vs u12").ok().says(&[words]);
     }
 }
