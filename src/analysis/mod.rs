@@ -8,6 +8,7 @@ pub mod coverage;
 pub mod data;
 pub mod explain;
 pub mod exported;
+pub mod filters;
 pub mod flaws;
 pub mod guarantees;
 pub mod job;

@@ -9,7 +9,7 @@ use super::data::{Data, Held};
 use super::pbs;
 use crate::model::Text;
 use crate::model::association::AssocKey;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::time::{Period, Time, Window};
 use crate::model::tres::{BILLING, CPU, GPU};
 
@@ -179,21 +179,4 @@ fn lineages(data: &Data, at: Time) -> HashMap<Text, Vec<Text>> {
     let account = |node| tree.association(node).account.clone();
     let accounts = (0..tree.size()).filter(|&node| !tree.association(node).is_user());
     accounts.map(|node| (account(node), tree.path_up(node).map(account).collect())).collect()
-}
-
-/// Refuses a filter that matches nothing because its account or user does not exist.
-pub fn check_names(data: &Data, only: &[(Key, Vec<String>)]) -> Result<()> {
-    let keys: Vec<AssocKey> =
-        data.cluster.roster.histories().iter().map(|history| history.last().value.key()).collect();
-    for (key, names) in only.iter().filter(|(key, _)| [Key::Account, Key::User].contains(key)) {
-        let known = || {
-            keys.iter()
-                .map(|known| if *key == Key::User { &known.user } else { &known.account })
-                .filter(|name| !name.is_empty())
-        };
-        if let Some(name) = names.iter().find(|name| !known().any(|known| known.eq_ignore_ascii_case(name))) {
-            return Err(Error::unknown(key.name(), name, known()));
-        }
-    }
-    Ok(())
 }

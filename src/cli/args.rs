@@ -4,6 +4,10 @@ use chrono::NaiveDate;
 use chrono_tz::Tz;
 use clap::Args;
 
+use super::terminal;
+use crate::analysis::data::Data;
+use crate::analysis::filters::unknown_names;
+use crate::analysis::usage::Key;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Time, Window};
@@ -40,6 +44,10 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn is_given(&self) -> bool {
+        self.from.is_some() || self.to.is_some() || self.month.is_some()
+    }
+
     /// The window, with the ends of `default` for those not given.
     pub fn resolve(&self, zone: Tz, default: Window) -> Result<Window> {
         if let Some(month) = &self.month {
@@ -59,5 +67,49 @@ impl Span {
             (_, Some(to)) => Ok(Window::new(from.unwrap_or(default.from).min(to), to)),
             (None, None) => Ok(default),
         }
+    }
+}
+
+#[derive(Args)]
+pub struct Filters {
+    /// Only the jobs of these accounts
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    account: Vec<String>,
+    /// Only the jobs of these users
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    user: Vec<String>,
+    /// Only the jobs in these partitions
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    partition: Vec<String>,
+    /// Only the jobs with these QOS
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    qos: Vec<String>,
+}
+
+impl Filters {
+    /// Each key that is narrowed, with the names that it may have.
+    pub fn given(&self) -> Vec<(Key, Vec<String>)> {
+        let all = [
+            (Key::Account, &self.account),
+            (Key::User, &self.user),
+            (Key::Partition, &self.partition),
+            (Key::Qos, &self.qos),
+        ];
+        all.into_iter().filter(|(_, names)| !names.is_empty()).map(|(key, names)| (key, names.clone())).collect()
+    }
+
+    /// Notes each name that no cluster has. An unknown account or user with an empty answer is an error.
+    pub fn check_names<'a>(&self, clusters: impl Iterator<Item = &'a Data>, is_answer_empty: bool) -> Result<()> {
+        let clusters: Vec<&Data> = clusters.collect();
+        for (key, names) in self.given() {
+            for error in unknown_names(&clusters, key, &names)? {
+                if is_answer_empty && [Key::Account, Key::User].contains(&key) {
+                    return Err(error);
+                }
+                let nearest = error.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
+                terminal::notes([error.cause + &nearest]);
+            }
+        }
+        Ok(())
     }
 }

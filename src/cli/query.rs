@@ -3,12 +3,11 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::args::Span;
+use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
 use crate::analysis::data::Data;
 use crate::analysis::query::script::Script;
-use crate::analysis::query::{self, Answer, Scope, TABLES};
-use crate::analysis::usage::{self, Key};
+use crate::analysis::query::{self, Answer, Scope, Source};
 use crate::model::error::{Error, Result};
 use crate::render;
 use crate::source::input::Input;
@@ -30,15 +29,8 @@ pub struct Query {
     param: Vec<(String, String)>,
     #[command(flatten)]
     span: Span,
-    /// Only the jobs of these accounts
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    account: Vec<String>,
-    /// Only the jobs of these users
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    user: Vec<String>,
-    /// Only the jobs in these partitions
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    partition: Vec<String>,
+    #[command(flatten)]
+    filters: Filters,
     /// List the saved queries
     #[arg(long, conflicts_with_all = ["query", "tables"])]
     list: bool,
@@ -58,13 +50,12 @@ fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static 
 impl Query {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         match (&self.query, &self.tables) {
-            (Some(query), _) if self.show => terminal::print_text(&script(query)?.0.sql),
+            (Some(query), _) if self.show => terminal::print_text(&script(query)?.sql),
             (Some(query), _) => self.answer(context, query),
             (None, Some(None)) => context.print("", render::query::tables()),
             (None, Some(Some(name))) => {
-                let found = TABLES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
-                let (_, source, _) = found.ok_or_else(|| Error::unknown("table", name, TABLES.map(|table| table.0)))?;
-                context.print("", render::query::columns(query::columns(&self.scope(context)?, *source)?))
+                let source = Source::named(name)?;
+                context.print("", render::query::columns(query::columns(&self.scope(context)?, source)?))
             }
             (None, None) => {
                 let scripts = Script::saved_names().map(Script::saved).collect::<Result<Vec<_>>>()?;
@@ -75,44 +66,39 @@ impl Query {
     }
 
     fn answer(&self, context: &Context, query: &str) -> Result<()> {
-        let (script, is_saved) = script(query)?;
-        let scope = self.scope(context)?;
+        let (script, scope) = (script(query)?, self.scope(context)?);
         let answer = without_panics(|| query::run(&scope, &script, &self.param))?;
-        if answer.frame.height() == 0 {
-            let checks = scope.clusters.iter().map(|(data, _)| usage::check_names(data, &scope.only));
-            checks.reduce(Result::or).unwrap_or(Ok(()))?;
-        }
+        self.filters.check_names(scope.clusters.iter().map(|(data, _)| data), answer.frame.height() == 0)?;
         terminal::notes(&answer.notes);
-        let caption = if is_saved { render::query::caption(&script, &self.param, &scope) } else { String::new() };
-        context.print(&caption, render::query::rows(&answer.frame, scope.zone(), is_saved && scope.clusters.len() == 1))
+        let caption =
+            if script.is_saved { render::query::caption(&script, &self.param, &scope) } else { String::new() };
+        let hide_cluster = script.is_saved && scope.clusters.len() == 1;
+        context.print(&caption, render::query::rows(&answer.frame, scope.zone(), hide_cluster))
     }
 
     fn scope(&self, context: &Context) -> Result<Scope> {
-        let is_asked = [&self.span.from, &self.span.to, &self.span.month].iter().any(|flag| flag.is_some());
         let with_window = |data: Data| {
             let window = self.span.resolve(data.cluster.zone, data.extent())?;
-            Ok((data, is_asked.then_some(window)))
+            Ok((data, self.span.is_given().then_some(window)))
         };
-        let filters = [(Key::Account, &self.account), (Key::User, &self.user), (Key::Partition, &self.partition)];
-        let filters = filters.into_iter().filter(|(_, names)| !names.is_empty());
         Ok(Scope {
             clusters: context.all_data(&context.store()?)?.into_iter().map(with_window).collect::<Result<_>>()?,
-            only: filters.map(|(key, names)| (key, names.clone())).collect(),
+            only: self.filters.given(),
         })
     }
 }
 
-/// What the argument stands for, and whether that is a saved query. A file comes before a saved query of its name.
-fn script(query: &str) -> Result<(Script, bool)> {
+/// What the argument stands for. A file comes before a saved query of its name.
+fn script(query: &str) -> Result<Script> {
     let path = Path::new(query);
     let is_one_word = !query.trim().contains([' ', '\t', '\n', '(']) && !query.trim().is_empty();
     if query == "-" || (path.exists() && !path.is_dir()) || (is_one_word && query.contains('/')) {
         let input = Input::open(path)?;
-        Ok((Script::new(&input.name.clone(), &input.into_text()?)?, false))
+        Script::new(&input.name.clone(), &input.into_text()?)
     } else if is_one_word {
-        Ok((Script::saved(query)?, true))
+        Script::saved(query)
     } else {
-        Ok((Script::new("the query", query)?, false))
+        Script::new("the query", query)
     }
 }
 

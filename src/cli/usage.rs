@@ -1,12 +1,15 @@
 use clap::Args;
 
-use super::args::Span;
+use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
 use crate::analysis::usage::{self, Group, Key, Question};
 use crate::model::error::Result;
 use crate::model::time::Window;
 use crate::model::tres::{self, BILLING, CPU, GPU};
 use crate::render;
+
+/// The TRES with which `Group::seconds` begins.
+const ALWAYS_SUMMED: [&str; 3] = [CPU, GPU, BILLING];
 
 /// Add up CPU, GPU and billing time by account, user, partition, QOS or date
 #[derive(Args)]
@@ -19,22 +22,12 @@ pub struct Usage {
     /// What to group by
     #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
     by: Vec<Key>,
-    /// Only these accounts; with --tree, also those below them
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    account: Vec<String>,
-    /// Only these users
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    user: Vec<String>,
-    /// Only these partitions
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    partition: Vec<String>,
-    /// Only these QOS
-    #[arg(long, value_delimiter = ',', value_name = "NAME")]
-    qos: Vec<String>,
+    #[command(flatten)]
+    filters: Filters,
     /// Only the N groups with the most CPU time, largest first
     #[arg(long, value_name = "N")]
     top: Option<usize>,
-    /// Add each account's descendants to it
+    /// Add each account's descendants to it, and to --account
     #[arg(long)]
     tree: bool,
     /// Add a column for each of these TRES: mem (in MiB), node, gpu:a100, license/NAME
@@ -66,21 +59,15 @@ impl Usage {
                 )]);
             }
         }
-        if groups.is_empty() {
-            let checks = clusters.iter().map(|data| usage::check_names(data, &question.only));
-            checks.reduce(Result::or).unwrap_or(Ok(()))?;
+        // Where each filter has one name, any row shows that all are right.
+        if groups.is_empty() || question.only.iter().any(|(_, names)| names.len() > 1) {
+            self.filters.check_names(clusters.iter(), groups.is_empty())?;
         }
-        let is_unused = |(index, _): &(usize, _)| {
-            !groups.is_empty() && groups.iter().all(|(_, group)| group.seconds[3 + index] == 0.0)
-        };
-        terminal::notes(
-            question
-                .extra_tres
-                .iter()
-                .enumerate()
-                .filter(is_unused)
-                .map(|(_, tres)| format!("none of these runs held any '{tres}'")),
-        );
+        for (place, tres) in (ALWAYS_SUMMED.len()..).zip(&question.extra_tres) {
+            if !groups.is_empty() && groups.iter().all(|(_, group)| group.seconds[place] == 0.0) {
+                terminal::notes([format!("none of these runs held any '{tres}'")]);
+            }
+        }
         if let Some(top) = self.top {
             groups.sort_by(|a, b| b.1.seconds[0].total_cmp(&a.1.seconds[0]));
             groups.truncate(top);
@@ -90,33 +77,23 @@ impl Usage {
     }
 
     fn question(&self) -> Question {
-        fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-            items.fold(Vec::new(), |mut kept, item| {
-                kept.extend((!kept.contains(&item)).then_some(item));
-                kept
-            })
-        }
-        let filters = [
-            (Key::Account, &self.account),
-            (Key::User, &self.user),
-            (Key::Partition, &self.partition),
-            (Key::Qos, &self.qos),
-        ];
-        let extra = self
-            .tres
-            .iter()
-            .map(|name| tres::canonical_name(name))
-            .filter(|name| ![CPU, GPU, BILLING].contains(&name.as_str()));
+        let tres = self.tres.iter().map(|name| tres::canonical_name(name));
         Question {
             window: Window::ALWAYS,
             by: distinct(self.by.iter().copied()),
-            only: filters
-                .into_iter()
-                .filter(|(_, names)| !names.is_empty())
-                .map(|(key, names)| (key, names.clone()))
-                .collect(),
+            only: self.filters.given(),
             tree: self.tree,
-            extra_tres: distinct(extra),
+            extra_tres: distinct(tres.filter(|name| !ALWAYS_SUMMED.contains(&name.as_str()))),
         }
     }
+}
+
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
 }

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{Ran, Recording, assert_near, number, psv, row};
+use crate::support::{Ran, Recording, Sandbox, assert_near, number, psv, row};
 
 #[test]
 fn accounts_with_their_descendants_equal_sreport() {
@@ -74,6 +74,30 @@ fn filters_and_top_choose_among_the_groups() {
     sandbox.run("usage --account phisics").refused(&["unknown account", "physics"]);
     sandbox.run("usage --from 2026-04-01 --to 2026-03-01").refused(&["--to is not after --from"]);
     sandbox.run("usage --from 2026-03-29T02:30").refused(&["--from", "does not exist in Europe/Berlin"]);
+}
+
+#[test]
+fn a_misspelt_filter_is_noted_with_the_nearest_name() {
+    let sandbox = Recording::named("fairtree-22.05").imported();
+    let mistakes = [
+        ("--partition gpuu", "unknown partition 'gpuu'; the nearest names are gpu"),
+        ("--qos nromal", "unknown qos 'nromal'; the nearest names are normal"),
+        ("--account cfd,phisics", "unknown account 'phisics'; the nearest names are physics"),
+    ];
+    for command in ["usage", "query 'SELECT count(*) AS n FROM jobs'"] {
+        for (filter, note) in mistakes {
+            sandbox.run(&format!("{command} {filter}")).ok().notes(&[note]);
+        }
+    }
+    // Without a slurm.conf or a list of QOS, only the runs have these names.
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "jobs",
+        "JobID|Partition|QOS|Start|End|NCPUS\n1|a|x|1772442000|1772445600|1\n2|b|y|1772442000|1772445600|1",
+    );
+    sandbox.run("import sacct jobs").ok();
+    let ran = sandbox.run("usage --partition A --qos y --format json").ok();
+    assert_eq!((ran.rows().len(), ran.stderr.as_str()), (0, ""));
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub fn run(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result
     for name in &names {
         if name.eq_ignore_ascii_case(PARAMS) {
             context.register(name, params(&values).map_err(explained)?.lazy());
-        } else if let Some(&(_, source, _)) = TABLES.iter().find(|(known, ..)| name.eq_ignore_ascii_case(known)) {
+        } else if let Ok(source) = Source::named(name) {
             context.register(name, source.frame(scope)?);
             sources.push(source);
         }

@@ -36,6 +36,7 @@ pub struct Script {
     pub name: String,
     pub sql: String,
     pub params: Vec<Param>,
+    pub is_saved: bool,
 }
 
 impl Script {
@@ -47,7 +48,7 @@ impl Script {
             Some(param.map_err(|error| error.at(format!("{name}, line {}", index + 1))))
         };
         let params = sql.lines().enumerate().filter_map(declared).collect::<Result<_>>()?;
-        Ok(Self { name: name.to_owned(), sql: sql.to_owned(), params })
+        Ok(Self { name: name.to_owned(), sql: sql.to_owned(), params, is_saved: false })
     }
 
     pub fn saved_names() -> impl Iterator<Item = &'static str> {
@@ -59,7 +60,7 @@ impl Script {
         let plain = name.trim_end_matches(".sql").replace('_', "-");
         let found = SAVED.iter().find(|(known, _)| known.eq_ignore_ascii_case(&plain));
         let (name, sql) = found.ok_or_else(|| Error::unknown("saved query or file", name, Self::saved_names()))?;
-        Self::new(name, sql)
+        Ok(Self { is_saved: true, ..Self::new(name, sql)? })
     }
 
     /// The first line, if that is a comment.

@@ -5,7 +5,7 @@ use polars::prelude::*;
 use super::{Scope, explain, runs};
 use crate::analysis::data::Data;
 use crate::analysis::usage::{self, Key, Question};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
 use crate::store::manifest::Table;
 
@@ -43,6 +43,11 @@ struct Part<'a> {
 }
 
 impl Source {
+    pub fn named(name: &str) -> Result<Self> {
+        let found = TABLES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+        found.map(|&(_, source, _)| source).ok_or_else(|| Error::unknown("table", name, TABLES.map(|(name, ..)| name)))
+    }
+
     /// Whether the window or the filters bear on it.
     pub(super) fn is_narrowed(self) -> bool {
         self == Self::Stored(Table::Jobs) || !matches!(self, Self::Stored(_))

@@ -1,0 +1,50 @@
+//! Tells a filter's misspelt name from one that has just run nothing.
+
+use foldhash::HashSet;
+
+use super::data::Data;
+use super::usage::Key;
+use crate::model::error::{Error, Result};
+use crate::model::run::Run;
+use crate::model::time::Window;
+
+/// For each of `names` that none of the clusters has, an error that gives the nearest ones.
+pub fn unknown_names(clusters: &[&Data], key: Key, names: &[String]) -> Result<Vec<Error>> {
+    let lacks = |known: &HashSet<String>, name: &str| !known.iter().any(|known| known.eq_ignore_ascii_case(name));
+    let mut known: HashSet<String> = clusters.iter().flat_map(|data| listed(data, key)).collect();
+    // A list can be missing or newer than the runs, but reading those takes a scan.
+    if names.iter().any(|name| lacks(&known, name)) {
+        for data in clusters {
+            known.extend(on_runs(data, key)?.into_iter().flatten());
+        }
+    }
+    let unknown = |name: &String| Error::unknown(key.name(), name, known.iter().filter(|known| !known.is_empty()));
+    Ok(names.iter().filter(|name| lacks(&known, name)).map(unknown).collect())
+}
+
+/// The names in the tree, the settings or the list of QOS.
+fn listed(data: &Data, key: Key) -> Vec<String> {
+    let cluster = &data.cluster;
+    let associations = cluster.roster.histories().iter().map(|history| &history.last().value);
+    match key {
+        Key::Account => associations.map(|row| row.account.to_string()).collect(),
+        Key::User => associations.map(|row| row.user.to_string()).collect(),
+        Key::Partition => cluster.settings.last().value.partitions.keys().map(ToString::to_string).collect(),
+        _ => cluster.qos.keys().map(ToString::to_string).collect(),
+    }
+}
+
+fn on_runs(data: &Data, key: Key) -> Result<Vec<HashSet<String>>> {
+    let gather = |names: &mut HashSet<String>, run: &Run| {
+        let name: &str = match key {
+            Key::Account => &run.account,
+            Key::User => &run.user,
+            Key::Partition => &run.partition,
+            _ => &run.qos,
+        };
+        if !names.contains(name) {
+            names.insert(name.to_owned());
+        }
+    };
+    data.store.fold_runs(&data.cluster.name, Window::ALWAYS, &[key.name()], HashSet::default, gather)
+}
