@@ -14,9 +14,11 @@ for (const grid of document.querySelectorAll(".grid")) {
       heading.setAttribute("aria-sort", order);
       const sign = order === "ascending" ? 1 : -1;
       const collator = new Intl.Collator("en", { numeric: true });
+      // Among numbers, a word such as "parent" goes last with the blanks.
+      const isBlank = cell => numeric ? !cell.dataset.value : cell.textContent === "";
       sorted.sort((a, b) => {
         const [x, y] = [a.cells[column], b.cells[column]];
-        const blanks = (x.textContent === "") - (y.textContent === "");
+        const blanks = isBlank(x) - isBlank(y);
         if (blanks) return blanks;
         return sign * (numeric ? x.dataset.value - y.dataset.value || 0 : collator.compare(x.textContent, y.textContent));
       });

@@ -1,5 +1,7 @@
 //! Flags that several commands share.
 
+use std::path::Path;
+
 use chrono::NaiveDate;
 use chrono_tz::Tz;
 use clap::Args;
@@ -15,6 +17,16 @@ use crate::model::time::{Period, Time, Window};
 /// Reads the value of a flag as a time local to the cluster.
 pub fn time_flag(flag: &str, value: Option<&str>, zone: Tz) -> Result<Option<Time>> {
     value.map(|text| Time::parse(text, zone).map_err(|error| error.at(flag))).transpose()
+}
+
+/// Makes a folder that the user has named, unless it is there.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(|error| match folder.ancestors().find(|path| path.is_file()) {
+        Some(file) => Error::new(format!("{} is a file, not a folder", file.display()))
+            .hint("name a folder, which need not exist yet"),
+        None => Error::new(format!("cannot create {}: {error}", folder.display()))
+            .hint("name a folder that you may write to"),
+    })
 }
 
 #[derive(Args, Default)]

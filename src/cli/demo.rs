@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::args::At;
+use super::args::{At, create_folder};
 use super::context::Globals;
 use super::ingest::{Ingest, IngestArgs};
 use super::report::Report;
@@ -39,6 +39,7 @@ impl Demo {
         // The site's own config file and store have nothing to do with this cluster.
         let globals = Globals { store: Some(self.dir.join("store")), format: outer.format, ..Globals::default() };
         let context = Context::with_config(globals, Config::default());
+        create_folder(&self.dir)?;
         self.fill(&context)?;
         let data = context.data()?;
         let at = At { at: Some(AT.into()) };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::args::create_folder;
 use super::context::Globals;
 use super::ingest::machine_zone;
 use super::{Context, Outcome, terminal};
@@ -50,7 +51,7 @@ impl Init {
         }
         let folder = config.parent().unwrap_or(Path::new("/"));
         let site = self.site(globals, &config, folder)?;
-        std::fs::create_dir_all(folder).context(|| format!("cannot create {}", folder.display()))?;
+        create_folder(folder)?;
         if !site.password_file.exists() {
             write_password(&site.password_file).context(|| format!("cannot write {}", site.password_file.display()))?;
         }
@@ -65,35 +66,20 @@ impl Init {
         let beside =
             slurm_conf.as_ref().map(|path| path.with_file_name("slurmdbd.conf")).filter(|path| is_readable(path));
         let slurmdbd_conf = self.slurmdbd_conf.clone().or(beside);
-        terminal::notes(
-            slurm_conf
-                .is_none()
-                .then_some("no slurm.conf was found; name it with --slurm-conf, or fill in [cluster.NAME]"),
-        );
-        terminal::notes(
-            slurmdbd_conf
-                .is_none()
-                .then_some("no slurmdbd.conf could be read, so the database's URL assumes Slurm's defaults; check it"),
-        );
+        if slurm_conf.is_none() {
+            terminal::notes(["no slurm.conf was found; name it with --slurm-conf, or fill in [cluster.NAME]"]);
+        }
+        if slurmdbd_conf.is_none() {
+            terminal::notes([
+                "no slurmdbd.conf could be read, so the database's URL assumes Slurm's defaults; check it",
+            ]);
+        }
         let mut lines: Vec<Line> = Vec::new();
         for path in slurm_conf.iter().chain(&slurmdbd_conf) {
             lines.extend(slurm_conf::read_lines(path)?);
         }
-        let setting = |key: &str| {
-            lines
-                .iter()
-                .flatten()
-                .rfind(|pair| pair.key == key && !pair.value.is_empty())
-                .map(|pair| pair.value.clone())
-        };
         let this_host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
-        let is_local = |host: &str| ["localhost", "127.0.0.1", "::1"].contains(&host);
-        let is_here = |host: &String| is_local(host) || host.split('.').next() == this_host.split('.').next();
-        // slurmdbd's "localhost" is its own host, which need not be this one.
-        let dbd_host = setting("dbdhost").or_else(|| setting("accountingstoragehost")).filter(|host| !is_here(host));
-        let host =
-            setting("storagehost").filter(|host| !is_local(host)).or(dbd_host).or_else(|| setting("storagehost"));
-        let host = host.unwrap_or_else(|| "localhost".into());
+        let host = database_host(&lines, &this_host);
         let is_system_wide = config.starts_with("/etc");
         let own = |system: &str, beside: &str| if is_system_wide { PathBuf::from(system) } else { folder.join(beside) };
         Ok(Site {
@@ -104,13 +90,30 @@ impl Init {
             password_file: folder.join("db.password"),
             client_host: if is_local(&host) { "localhost".into() } else { this_host },
             host,
-            port: setting("storageport").unwrap_or_else(|| "3306".into()),
-            database: setting("storageloc").unwrap_or_else(|| "slurm_acct_db".into()),
+            port: setting(&lines, "storageport").unwrap_or_else(|| "3306".into()),
+            database: setting(&lines, "storageloc").unwrap_or_else(|| "slurm_acct_db".into()),
             zone: self.timezone.as_deref().map_or_else(machine_zone, parse_zone)?,
             cluster: cluster.or_else(|| globals.cluster.clone()),
             slurm_conf: slurm_conf.as_deref().map(absolute).transpose()?,
         })
     }
+}
+
+fn setting(lines: &[Line], key: &str) -> Option<String> {
+    lines.iter().flatten().rfind(|pair| pair.key == key && !pair.value.is_empty()).map(|pair| pair.value.clone())
+}
+
+fn is_local(host: &str) -> bool {
+    ["localhost", "127.0.0.1", "::1"].contains(&host)
+}
+
+/// The database server, as this machine reaches it.
+fn database_host(lines: &[Line], this_host: &str) -> String {
+    let storage = setting(lines, "storagehost").unwrap_or_else(|| "localhost".into());
+    let is_elsewhere = |host: &String| !is_local(host) && host.split('.').next() != this_host.split('.').next();
+    // slurmdbd's "localhost" is its own host, which need not be this one.
+    let slurmdbd = setting(lines, "dbdhost").or_else(|| setting(lines, "accountingstoragehost"));
+    slurmdbd.filter(|host| is_local(&storage) && is_elsewhere(host)).unwrap_or(storage)
 }
 
 fn is_readable(path: &Path) -> bool {

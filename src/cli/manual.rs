@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
+use super::args::create_folder;
 use super::{Cli, Outcome, terminal};
 use crate::model::error::{Context, Result};
 
@@ -45,7 +46,7 @@ impl Man {
         let Some(folder) = self.out else {
             return terminal::print(|out| page(&sfair, out)).map(|()| Outcome::Done);
         };
-        std::fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
+        create_folder(&folder)?;
         let mut commands = vec![&sfair];
         while let Some(command) = commands.pop() {
             let path = folder.join(clap_mangen::Man::new(command.clone()).get_filename());

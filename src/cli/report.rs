@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::args::At;
+use super::args::{At, create_folder};
 use super::audit::{listing, policy_findings};
 use super::budget_args::BudgetArgs;
 use super::guarantees::GuaranteeArgs;
@@ -106,13 +106,13 @@ impl Report {
     pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
         for dossier in dossiers {
             let folder = folder_of(&self.out, &dossier.summary.cluster, dossiers.len());
-            // The page of an account that is gone would otherwise stay, and look current.
-            for account in dossier.before.iter().flat_map(|before| before.factors.keys()) {
-                if !dossier.summary.factors.contains_key(account) {
-                    let _ = std::fs::remove_file(folder.join(report::account_path(account)));
-                }
+            create_folder(&folder)?;
+            let replaces_one = folder.join(SUMMARY).exists();
+            let left_out = report::render(dossier, context.now, &|file| save(&folder, &file))?;
+            // A page or table of the earlier report would otherwise stay, and look current.
+            for path in left_out.iter().filter(|_| replaces_one) {
+                let _ = std::fs::remove_file(folder.join(path));
             }
-            report::render(dossier, context.now, &|file| save(&folder, &file))?;
         }
         if dossiers.len() > 1 {
             let names: Vec<String> = dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect();

@@ -9,15 +9,26 @@ use crate::model::finding::{Finding, Severity};
 const MOST_OF_A_KIND: usize = 3;
 const WIDTH: usize = 78;
 
+/// Something that happened tonight, other than a change in the findings.
+pub struct Event {
+    pub tag: &'static str,
+    pub text: String,
+}
+
+impl Event {
+    pub fn note(text: String) -> Self {
+        Self { tag: "NOTE", text }
+    }
+}
+
 pub struct Night<'a> {
     pub cluster: &'a Cluster,
     pub findings: &'a [Finding],
     pub summary: &'a Summary,
     /// What has been mailed before.
     pub told: Option<&'a Summary>,
-    /// Things that happened tonight, each after its tag.
-    pub events: &'a [(&'static str, String)],
-    /// A sentence on the agreement with `sshare`.
+    pub events: &'a [Event],
+    /// A sentence on the agreement with the scheduler.
     pub trust: &'a str,
     /// Where the report is.
     pub address: &'a str,
@@ -56,7 +67,7 @@ pub fn mail(night: &Night) -> Option<String> {
         let first = night.findings.iter().find(|finding| finding.key == alike[0].1);
         lines.extend(first.and_then(|finding| finding.command.as_ref()).map(|command| format!("{:8}{command}", "")));
     }
-    lines.extend(night.events.iter().map(|(tag, text)| tagged(tag, text)));
+    lines.extend(night.events.iter().map(|event| tagged(event.tag, &event.text)));
     let older = night.summary.findings.len() - count(Turn::New) - count(Turn::Worse);
     let still_open =
         if older == 0 { String::new() } else { format!(" {} still open.", counted(older, "older finding")) };

@@ -39,7 +39,7 @@ impl Metrics {
                 let factor = report.trend.now(index, node).map_or(f64::NAN, |factor| factor.middle());
                 self.set("sfair_fairshare", help, &[cluster, account, ("formula", formula.name())], factor);
             }
-            let help = "An account's usage as Slurm counts it, in billing-seconds.";
+            let help = "An account's usage as the scheduler counts it, in billing-seconds.";
             self.set("sfair_raw_usage_seconds", help, &[cluster, account], report.snapshot.raw_usage[node]);
         }
         for balance in &report.statement.balances {

@@ -123,6 +123,27 @@ fn nights_tell_each_thing_once_and_a_failure_every_time() {
 }
 
 #[test]
+fn an_owner_is_told_once_through_failed_nights_and_again_after_a_top_up() {
+    let sandbox = Recording::named("budgets-26.05").imported();
+    let hook = sandbox.write("hook", "#!/bin/sh\necho \"$SFAIR_THRESHOLD\" >> told\n");
+    std::fs::set_permissions(hook, PermissionsExt::from_mode(0o755)).unwrap();
+    // team-a has used 4,871 hours.
+    let night = |hours: u32, setting: &str| {
+        sandbox.write("budgets.csv", format!("account,hours,period\nteam-a,{hours},once\n"));
+        sandbox
+            .write("sfair.toml", format!("budgets = 'budgets.csv'\n{setting}\n[nightly]\non_threshold = './hook'\n"));
+        sandbox.run("nightly --no-pull --out out --cluster sierra")
+    };
+    for _ in 0..2 {
+        night(5500, "me_dir = 'hook/not-a-folder'").refused(&["FAILED"]);
+    }
+    assert_eq!(sandbox.read("told"), "80\n");
+    night(900_000, "").ok();
+    night(5500, "").ok();
+    assert_eq!(sandbox.read("told"), "80\n80\n");
+}
+
+#[test]
 fn several_clusters_get_a_report_each_and_one_alone_cannot_replace_them() {
     let (sandbox, other) = (Recording::named("monthly-26.05").imported(), Recording::named("churn-26.05"));
     other.import_into(&sandbox, other.last());

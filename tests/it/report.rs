@@ -209,3 +209,44 @@ fn guarantees_are_shown_and_changes_listed_with_their_authors() {
 ";
     assert_eq!(sandbox.read("report/data/changes.csv"), expected);
 }
+
+#[test]
+fn the_rest_of_a_resized_job_did_not_wait() {
+    let sandbox = Sandbox::new();
+    let jobs = "JobID|Account|User|State|Submit|Start|End|NCPUS
+1|phys|ann|RESIZING|2026-03-02T08:00:00|2026-03-02T09:00:00|2026-03-02T10:00:00|8
+1|phys|ann|COMPLETED|2026-03-02T10:00:00|2026-03-02T10:00:00|2026-03-02T11:00:00|4";
+    sandbox.write("jobs", jobs);
+    sandbox.run("import sacct jobs").ok();
+    sandbox.run("report --out report").ok();
+    let waits: Value = serde_json::from_str(&sandbox.read("report/data/waiting.json")).unwrap();
+    assert_eq!([&waits[0]["runs"], &waits[0]["median_wait_seconds"]], [1, 3600]);
+}
+
+#[test]
+fn a_report_leaves_nothing_of_the_one_before() {
+    let sandbox = Recording::named("churn-22.05").imported();
+    sandbox.write("report/data/mine.csv", "not sfair's");
+    let kept = |flags: &str| {
+        sandbox.run(&format!("report --out report {flags}")).ok();
+        ["changes.html", "data/changes.csv", "data/mine.csv"].map(|file| sandbox.path("report").join(file).exists())
+    };
+    // The first change was on 4 June.
+    assert_eq!([kept(""), kept("--at 2026-06-02")], [[true; 3], [false, false, true]]);
+}
+
+#[test]
+fn a_file_in_place_of_a_folder_is_named() {
+    let sandbox = Recording::named("churn-22.05").imported();
+    sandbox.write("taken", "mine");
+    for command in [
+        "report --out taken",
+        "report --out taken/in",
+        "nightly --no-pull --out taken",
+        "man --out taken",
+        "demo taken",
+    ] {
+        sandbox.run(command).refused(&["taken is a file, not a folder", "hint: name a folder"]);
+    }
+    assert_eq!(sandbox.read("taken"), "mine");
+}

@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod news;
+pub mod origin;
 pub mod trend;
 pub mod waiting;
 
@@ -11,7 +12,8 @@ use foldhash::HashMap;
 
 use self::changes::Change;
 use self::news::Summary;
-use self::trend::Trend;
+use self::origin::Origin;
+use self::trend::{IN_FORCE, Trend};
 use self::waiting::Waits;
 use super::audit::Audit;
 use super::budgets::{self, Detail, Statement};
@@ -23,18 +25,20 @@ use super::reconcile::{self, Reconciliation, rollups};
 use super::shares::{Snapshot, Timeline};
 use super::usage::{self, Group, Key, Question};
 use crate::model::Text;
+use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::finding::Finding;
 use crate::model::guarantee::Guarantee;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
 use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Levels};
+use crate::policy::formula::{Formula, Levels, ratio};
 
 /// Charts go back this far, which covers the whole of any month.
 const DAYS_SHOWN: i64 = 31;
 
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
+    pub origin: Origin,
     /// Each node's part of the whole cluster's shares.
     pub targets: Vec<f64>,
     /// What the charts cover; it ends at the report's instant.
@@ -68,8 +72,9 @@ pub struct Dossier<'a> {
 
 impl<'a> Dossier<'a> {
     pub fn new(report: Report<'a>, audit: Option<Audit>, findings: Vec<Finding>, before: Option<Summary>) -> Self {
-        let factors =
-            report.accounts().filter_map(|node| Some((report.name(node).clone(), report.trend.now(0, node)?.middle())));
+        let factors = report
+            .accounts()
+            .filter_map(|node| Some((report.name(node).clone(), report.trend.now(IN_FORCE, node)?.middle())));
         let summary = Summary::new(
             &report.snapshot.cluster.name,
             report.snapshot.at,
@@ -82,7 +87,7 @@ impl<'a> Dossier<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// Compares Slurm's formula with `wanted` or, if that is empty, with those that suit the cluster.
+    /// Compares the formula in force with `wanted` or, if that is empty, with those that suit the cluster.
     pub fn new(
         data: &'a Data,
         at: Time,
@@ -94,37 +99,24 @@ impl<'a> Report<'a> {
         let first = (at - DAYS_SHOWN * DAY).max(data.extent().from).min(at - 1);
         let window = Window::new(Period::Day.around(first, cluster.zone).from, at);
         let instants = Trend::instants(window, cluster.zone);
-        let usual = [Formula::Budget, Formula::BudgetExp, Formula::Capacity].into_iter().chain(site.iter().cloned());
-        let possible = usual.filter(|formula| !formula.needs_capacity() || !cluster.sizes.is_empty());
-        let others: Vec<Formula> = if wanted.is_empty() { possible.collect() } else { wanted.to_vec() };
-        let mut formulas: Vec<Formula> = [Formula::Slurm]
-            .into_iter()
-            .chain(others.into_iter().filter(|formula| *formula != Formula::Slurm))
-            .collect();
+        let mut formulas = formulas(cluster, wanted, site);
         let timeline = Timeline::new(data, &instants, &formulas)?;
         let snapshot = timeline.snapshot(at);
         let has_budgets = snapshot.spending.iter().any(Option::is_some);
         formulas.retain(|formula| has_budgets || !formula.needs_budgets());
-
-        let by = |key| {
-            usage::usage(
-                data,
-                &Question { window, by: vec![Key::Account, key], only: Vec::new(), tree: true, extra_tres: Vec::new() },
-            )
-        };
-        let mut daily = BTreeMap::<Text, Vec<(Time, Group)>>::new();
-        for group in by(Key::Day)? {
-            daily.entry(group.names[0].clone()).or_default().push((Time::parse(&group.names[1], cluster.zone)?, group));
+        let mut notes = timeline.notes.clone();
+        if let Some(books) = timeline.budgets.as_ref().filter(|_| !has_budgets && wanted.is_empty()) {
+            // These are about formulas that no one asked for, and that are not shown.
+            let on_budgets = books.formula_notes(at);
+            notes.retain(|note| !on_budgets.contains(note));
         }
-        let mut users = BTreeMap::<Text, Vec<Group>>::new();
-        by(Key::User)?.into_iter().for_each(|group| users.entry(group.names[0].clone()).or_default().push(group));
-        users.values_mut().for_each(|groups| groups.sort_by(|a, b| b.seconds[0].total_cmp(&a.seconds[0])));
         Ok(Self {
+            origin: Origin::of(&data.store, &cluster.name)?,
             targets: targets(&snapshot.tree),
             window,
             trend: Trend::new(&timeline, instants, formulas)?,
-            daily,
-            users,
+            daily: daily(data, window)?,
+            users: users(data, window)?,
             waits: waiting::waits(data, window)?,
             changes: changes::changes(cluster, window),
             survey: Survey::new(data, at, &Formula::Slurm)?,
@@ -132,7 +124,7 @@ impl<'a> Report<'a> {
             limits: LimitState::new(data, at, Coverage::Limited)?,
             shortfalls: (!guarantees.is_empty()).then(|| shortfalls(data, guarantees, window)).transpose()?,
             reconciliation: reconciliation(data, window)?,
-            notes: timeline.notes.into_iter().filter(|note| has_budgets || !note.contains("budget")).collect(),
+            notes,
             snapshot,
         })
     }
@@ -160,15 +152,46 @@ impl<'a> Report<'a> {
         level
     }
 
-    /// A node's part of the usage that Slurm counts.
+    /// A node's part of the usage that the scheduler counts.
     pub fn usage_part(&self, node: NodeId) -> f64 {
-        crate::policy::formula::ratio(self.snapshot.raw_usage[node], self.snapshot.raw_usage[Tree::ROOT])
+        ratio(self.snapshot.raw_usage[node], self.snapshot.raw_usage[Tree::ROOT])
     }
 
     /// CPU-seconds within the window, descendants included.
     pub fn cpu_seconds(&self, node: NodeId) -> f64 {
         self.daily.get(self.name(node)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
     }
+}
+
+/// The formula in force, then the others.
+fn formulas(cluster: &Cluster, wanted: &[Formula], site: &[Formula]) -> Vec<Formula> {
+    let usual = [Formula::Budget, Formula::BudgetExp, Formula::Capacity].into_iter().chain(site.iter().cloned());
+    let possible = usual.filter(|formula| !formula.needs_capacity() || !cluster.sizes.is_empty());
+    let others: Vec<Formula> = if wanted.is_empty() { possible.collect() } else { wanted.to_vec() };
+    [Formula::Slurm].into_iter().chain(others.into_iter().filter(|formula| *formula != Formula::Slurm)).collect()
+}
+
+fn by_account_and(key: Key, data: &Data, window: Window) -> Result<Vec<Group>> {
+    let by = vec![Key::Account, key];
+    usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, extra_tres: Vec::new() })
+}
+
+fn daily(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<(Time, Group)>>> {
+    let mut daily = BTreeMap::<Text, Vec<_>>::new();
+    for group in by_account_and(Key::Day, data, window)? {
+        let day = Time::parse(&group.names[1], data.cluster.zone)?;
+        daily.entry(group.names[0].clone()).or_default().push((day, group));
+    }
+    Ok(daily)
+}
+
+fn users(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<Group>>> {
+    let mut users = BTreeMap::<Text, Vec<Group>>::new();
+    for group in by_account_and(Key::User, data, window)? {
+        users.entry(group.names[0].clone()).or_default().push(group);
+    }
+    users.values_mut().for_each(|groups| groups.sort_by(|a, b| b.seconds[0].total_cmp(&a.seconds[0])));
+    Ok(users)
 }
 
 fn reconciliation(data: &Data, window: Window) -> Result<Option<Reconciliation>> {

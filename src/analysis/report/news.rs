@@ -20,7 +20,7 @@ pub struct Summary {
     pub at: Time,
     /// By key.
     pub findings: BTreeMap<String, Open>,
-    /// Each account's factor under Slurm's formula.
+    /// Each account's factor under the formula in force.
     pub factors: BTreeMap<Text, f64>,
 }
 

@@ -4,9 +4,11 @@ use chrono::Days;
 
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
-use crate::model::time::{Time, Window};
+use crate::model::time::{HOUR, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, Standing};
+
+const SHORTEST_DAY: i64 = 23 * HOUR;
 
 /// An account's factor or, where a formula gives accounts none, the lowest and highest of its users'.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,10 +39,12 @@ impl Factor {
     }
 }
 
+/// The place among a trend's formulas of the one that the cluster uses.
+pub const IN_FORCE: usize = 0;
+
 pub struct Trend {
     /// One for each day, at the report's time of day; the last is the report's instant.
     pub instants: Vec<Time>,
-    /// The first is the one that Slurm uses.
     pub formulas: Vec<Formula>,
     /// By formula, instant and node.
     factors: Vec<Vec<Vec<Option<Factor>>>>,
@@ -49,9 +53,9 @@ pub struct Trend {
 impl Trend {
     pub fn instants(window: Window, zone: chrono_tz::Tz) -> Vec<Time> {
         let end = window.to.local(zone);
+        let most_days = (window.seconds() / SHORTEST_DAY) as u64;
         // A day on which the clocks skip that time is left out.
-        let days =
-            (0..=window.seconds() as u64 / 82_800).rev().filter_map(|back| end.checked_sub_days(Days::new(back)));
+        let days = (0..=most_days).rev().filter_map(|back| end.checked_sub_days(Days::new(back)));
         days.map(|time| Time(time.timestamp()))
             .filter(|&time| window.from < time && time < window.to)
             .chain([window.to])
@@ -81,8 +85,8 @@ impl Trend {
         self.factors[formula].last()?[node]
     }
 
-    /// How far Slurm's factor has moved in seven days.
+    /// How far the factor in force has moved in seven days.
     pub fn change_in_a_week(&self, node: NodeId) -> Option<f64> {
-        Some(self.now(0, node)?.middle() - self.factors[0].iter().rev().nth(7)?[node]?.middle())
+        Some(self.now(IN_FORCE, node)?.middle() - self.factors[IN_FORCE].iter().rev().nth(7)?[node]?.middle())
     }
 }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use self::shelf::Shelf;
+use self::thresholds::Memory;
 use super::args::time_flag;
 use super::audit::live_listing;
 use super::budget_args::BudgetArgs;
@@ -17,10 +18,11 @@ use super::report::{Report, folder_of};
 use super::{Context, Outcome, apply, me, terminal};
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Summary;
+use crate::analysis::report::origin::Origin;
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::listing::Sshare;
 use crate::model::time::{DAY, HOUR, Time};
-use crate::render::mail::{self, Night};
+use crate::render::mail::{self, Event, Night};
 use crate::render::metrics::{self, Metrics};
 use crate::render::report::{self, INDEX, SUMMARY};
 use crate::slurm;
@@ -51,8 +53,8 @@ pub struct Nightly {
 
 /// What `listing` gave for each cluster.
 type Listings = BTreeMap<String, Option<Result<Sshare>>>;
-/// Things that happened to each cluster tonight, each after its tag.
-type Events = BTreeMap<String, Vec<(&'static str, String)>>;
+/// By cluster.
+type Events = BTreeMap<String, Vec<Event>>;
 
 impl Nightly {
     pub fn run(mut self, context: &Context) -> Result<Outcome> {
@@ -94,8 +96,8 @@ impl Nightly {
     ) -> Result<()> {
         let before = Store::open_if_present(lock.root())?;
         // Asked before the pull, sshare counts no job that the store will lack.
-        let known = before.iter().flat_map(Store::cluster_names);
-        let listings: Listings = known.map(|name| (name.to_owned(), listing(name))).collect();
+        let ask = |store: &Store| store.cluster_names().map(|name| (name.to_owned(), listing(store, name))).collect();
+        let listings: Listings = before.as_ref().map(ask).unwrap_or_default();
         let events = self.pull(context, lock, before.as_ref())?;
 
         // A refused export fails the night, but only after the report that helps to see why.
@@ -120,7 +122,7 @@ impl Nightly {
         let mut dossiers = Vec::new();
         for data in &clusters {
             let name = &data.cluster.name;
-            let listing = listings.remove(name).unwrap_or_else(|| listing(name));
+            let listing = listings.remove(name).unwrap_or_else(|| listing(&data.store, name));
             dossiers.push(report.gather(context, data, listing, &folder_of(&shelf.latest(), name, clusters.len()))?);
         }
         report.write(context, &dossiers)?;
@@ -128,27 +130,22 @@ impl Nightly {
         shelf.prune(context.config.nightly.keep_days, context.now);
         dossiers.iter().for_each(|dossier| metrics.add_cluster(dossier, context.now));
 
-        let mut thresholds = BTreeMap::new();
-        for (data, dossier) in clusters.iter().zip(&dossiers) {
+        // Nothing may fail between telling an owner and remembering it, or they would be told every night.
+        let latest = std::path::absolute(shelf.latest()).context(|| "cannot find the working folder")?;
+        let mut memory = Memory::new(&mut nights.thresholds);
+        for dossier in &dossiers {
             let name = &dossier.summary.cluster;
-            let folder = std::path::absolute(folder_of(&shelf.latest(), name, clusters.len()))
-                .context(|| "cannot find the working folder")?;
-            let events = events.entry(name.clone()).or_default();
-            events.extend(thresholds::tell(
-                &context.config.nightly,
-                &dossier.report.statement,
-                &folder,
-                &nights.thresholds,
-                &mut thresholds,
-            ));
+            let folder = folder_of(&latest, name, clusters.len());
+            let told = memory.tell(&context.config.nightly, &dossier.report.statement, &folder);
+            events.entry(name.clone()).or_default().extend(told);
+        }
+        memory.finish();
+        for data in &clusters {
+            let name = &data.cluster.name;
             // Users without an account on this host are no news after the first night.
             let strangers = me::write_configured(context, data)?.filter(|_| !nights.told.contains_key(name));
-            events.extend(strangers.map(|note| ("NOTE", note)));
+            events.entry(name.clone()).or_default().extend(strangers.map(Event::note));
         }
-        if context.cluster.is_none() {
-            nights.thresholds.clear();
-        }
-        nights.thresholds.extend(thresholds);
         dossiers.iter().try_for_each(|dossier| tell(context, shelf, dossier, &events[&dossier.summary.cluster], nights))
     }
 
@@ -170,22 +167,21 @@ impl Nightly {
         }
         let merged = self.pull.pull(context, lock)?.into_iter().flat_map(|written| written.clusters);
         // What sfair has to assume is left to the report, which says it every night.
-        Ok(merged
-            .map(|merged| (merged.cluster, merged.notes.into_iter().map(|note| ("NOTE", note)).collect()))
-            .collect())
+        Ok(merged.map(|merged| (merged.cluster, merged.notes.into_iter().map(Event::note).collect())).collect())
     }
 }
 
-/// `None` where Slurm's commands are not at hand.
-fn listing(cluster: &str) -> Option<Result<Sshare>> {
-    slurm::is_installed("sshare").then(|| live_listing(cluster))
+/// `None` where Slurm's commands are not at hand, or the cluster is not Slurm's.
+fn listing(store: &Store, cluster: &str) -> Option<Result<Sshare>> {
+    let is_slurms = || matches!(Origin::of(store, cluster), Ok(Origin::Slurm));
+    (slurm::is_installed("sshare") && is_slurms()).then(|| live_listing(cluster))
 }
 
 fn tell(
     context: &Context,
     shelf: &Shelf,
     dossier: &Dossier,
-    events: &[(&'static str, String)],
+    events: &[Event],
     nights: &mut Nights<Summary>,
 ) -> Result<()> {
     let (summary, index) = (&dossier.summary, shelf.latest().join(INDEX));

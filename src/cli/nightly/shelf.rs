@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use chrono::NaiveDateTime;
 use chrono_tz::Tz;
 
+use crate::cli::args::create_folder;
 use crate::model::error::{Context, Result};
 use crate::model::time::{DAY, Time};
 
@@ -31,7 +32,7 @@ impl Shelf {
     }
 
     pub fn create(&self) -> Result<()> {
-        fs::create_dir_all(&self.root).context(|| format!("cannot write to {}", self.root.display()))
+        create_folder(&self.root)
     }
 
     /// The place for tonight's report, out of sight until it is published.

@@ -7,6 +7,7 @@ use std::process::Command;
 use crate::analysis::budgets::{Balance, Statement};
 use crate::config::Nightly;
 use crate::model::error::{Error, Result};
+use crate::render::mail::Event;
 use crate::render::report::account_path;
 use crate::slurm;
 
@@ -17,33 +18,54 @@ fn key(statement: &Statement, balance: &Balance) -> String {
     format!("{}/{}/{}/{}", clusters.join(","), balance.account, balance.tres, balance.period_start.0)
 }
 
-/// Tells the owners of the budgets that are past a higher threshold than `told` has, and gives a line for each.
-/// `kept` gets what is to be remembered: a budget that is topped up can cross its thresholds again.
-pub fn tell(
-    config: &Nightly,
-    statement: &Statement,
-    report: &Path,
-    told: &BTreeMap<String, f64>,
-    kept: &mut BTreeMap<String, f64>,
-) -> Vec<(&'static str, String)> {
-    let mut events = Vec::new();
-    for balance in statement.balances.iter().filter(|_| !config.on_threshold.is_empty()) {
-        let (key, percent) = (key(statement, balance), 100.0 * balance.used_fraction().unwrap_or(0.0));
-        let crossed = config.thresholds.iter().copied().filter(|&threshold| percent >= threshold).reduce(f64::max);
-        let Some(threshold) = crossed.filter(|_| !kept.contains_key(&key)) else { continue };
-        let known = told.get(&key).copied();
-        let what = format!("{}'s {} budget has reached {threshold}%", balance.account, balance.tres);
-        if known.is_none_or(|known| threshold > known) {
-            if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report) {
-                events.push(("FAILED", format!("{what}, but {}. It will be tried again.", error.cause)));
-                kept.extend(known.map(|known| (key, known)));
+/// The thresholds that owners have been told of, by `key`.
+pub struct Memory<'a> {
+    before: &'a mut BTreeMap<String, f64>,
+    /// The budgets that were looked at tonight, with what is to be remembered of each.
+    tonight: BTreeMap<String, Option<f64>>,
+    clusters: Vec<String>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(before: &'a mut BTreeMap<String, f64>) -> Self {
+        Self { before, tonight: BTreeMap::new(), clusters: Vec::new() }
+    }
+
+    /// Tells the owners of the budgets that are past a higher threshold than before, and gives an event for each.
+    pub fn tell(&mut self, config: &Nightly, statement: &Statement, report: &Path) -> Vec<Event> {
+        self.clusters.push(statement.cluster.clone());
+        let mut events = Vec::new();
+        for balance in statement.balances.iter().filter(|_| !config.on_threshold.is_empty()) {
+            let (key, percent) = (key(statement, balance), 100.0 * balance.used_fraction().unwrap_or(0.0));
+            if self.tonight.contains_key(&key) {
                 continue;
             }
-            events.push(("TOLD", format!("{what}; its owner has been told.")));
+            let known = self.before.get(&key).copied();
+            let mut reached = config.thresholds.iter().copied().filter(|&least| percent >= least).reduce(f64::max);
+            if let Some(threshold) = reached.filter(|_| reached > known) {
+                let what = format!("{}'s {} budget has reached {threshold}%", balance.account, balance.tres);
+                events.push(match run(&config.on_threshold, statement, balance, threshold, report) {
+                    Ok(()) => Event { tag: "TOLD", text: format!("{what}; its owner has been told.") },
+                    Err(error) => {
+                        reached = known;
+                        Event { tag: "FAILED", text: format!("{what}, but {}. It will be tried again.", error.cause) }
+                    }
+                });
+            }
+            self.tonight.insert(key, reached);
         }
-        kept.insert(key, threshold);
+        events
     }
-    events
+
+    /// Replaces all that was known of tonight's clusters, so that a budget that was topped up can cross again.
+    pub fn finish(self) {
+        let is_of_tonight = |key: &str| {
+            let clusters = key.split('/').next().unwrap_or_default();
+            clusters.split(',').any(|name| self.clusters.iter().any(|cluster| cluster == name))
+        };
+        self.before.retain(|key, _| !is_of_tonight(key));
+        self.before.extend(self.tonight.into_iter().filter_map(|(key, reached)| Some((key, reached?))));
+    }
 }
 
 /// Names and numbers go in the environment, where no shell reads them.

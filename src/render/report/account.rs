@@ -7,7 +7,8 @@ use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::report::Report;
-use crate::analysis::report::trend::Factor;
+use crate::analysis::report::origin::Origin;
+use crate::analysis::report::trend::{Factor, IN_FORCE};
 use crate::model::error::Result;
 use crate::model::tree::NodeId;
 use crate::render::budgets::unit;
@@ -39,7 +40,7 @@ pub fn sections(report: &Report, node: NodeId) -> Result<Vec<Section>> {
 }
 
 fn standing<'a>(report: &Report, explanation: &Explanation, balances: impl Iterator<Item = &'a Balance>) -> Section {
-    let (snapshot, factor) = (&report.snapshot, report.trend.now(0, explanation.node).map(factor_text));
+    let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.node).map(factor_text));
     let mut figures: Vec<(String, String)> = Vec::new();
     figures
         .extend(balances.filter_map(|row| Some((format!("{} left", unit(&row.tres)), amount(row.available_hours?)))));
@@ -128,9 +129,9 @@ fn limits(report: &Report, node: NodeId) -> Option<Section> {
 }
 
 fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
-    let Some(now) = report.trend.now(0, node) else { return Ok(None) };
+    let Some(now) = report.trend.now(IN_FORCE, node) else { return Ok(None) };
     let (zone, name) = (report.snapshot.cluster.zone, report.name(node));
-    let days: Vec<_> = report.trend.series(0, node).collect();
+    let days: Vec<_> = report.trend.series(IN_FORCE, node).collect();
     let fall = |pair: &[(_, Factor)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
@@ -145,14 +146,17 @@ fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
         report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
     let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);
     let changes = report.changes.iter().filter(|change| change.field == "Shares" && change.association.account == name);
-    let mut series = vec![
+    let mut series = formulas::trend_lines(report, node);
+    series.extend([
         Series::new("usage reset", GREY, Shape::Mark, resets),
         Series::new("shares changed", INK, Shape::Mark, changes.map(|change| (change.time, 0.0))),
-    ];
-    series.splice(0..0, formulas::trend_lines(report, node));
+    ]);
     let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
-    let which = (report.trend.formulas.len() > 1)
-        .then(|| Block::Aside("Only the line called slurm orders the queue; the others are for comparison.".into()));
+    // On a trace, no formula ordered any queue.
+    let which = (report.trend.formulas.len() > 1 && report.origin != Origin::Trace).then(|| {
+        let in_force = formulas::label(report, &report.trend.formulas[IN_FORCE]);
+        Block::Aside(format!("Only the line called {in_force} orders the queue; the others are for comparison."))
+    });
     Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)]).with(which)))
 }
 

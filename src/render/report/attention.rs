@@ -6,6 +6,7 @@ use super::{AUDIT, since};
 use crate::analysis::audit::{Audit, Verdict};
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Turn;
+use crate::analysis::report::origin::Origin;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::finding::{Finding, Severity};
@@ -15,46 +16,44 @@ use crate::render::{audit, findings, mail, reconcile};
 /// The front page has room for this many lines of findings, and of changes.
 const MOST_LINES: usize = 6;
 
-/// One sentence on the agreement with `sshare`.
+/// One sentence on the agreement with the scheduler.
 pub fn trust(dossier: &Dossier) -> String {
-    dossier.audit.as_ref().map_or("Not checked against sshare.".into(), audit::summary)
+    match (&dossier.audit, dossier.report.origin) {
+        (Some(done), _) => audit::summary(done),
+        (None, Origin::Slurm) => "Not checked against sshare.".into(),
+        (None, Origin::Pbs) => "Worked out from the accounting logs, and not checked against pbsfs.".into(),
+        (None, Origin::Trace) => "Worked out from a trace, which has no factors to check against.".into(),
+    }
 }
 
 /// A mismatch with `sshare`, or the reason why it could not be asked.
 pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Finding> {
-    let (key, severity, summary, evidence, remedy) = match audited {
-        Ok(audit) if audit.verdict() != Verdict::Mismatch => return None,
-        Ok(audit) => (
-            "sshare-mismatch",
-            Severity::Critical,
-            audit::summary(audit),
-            String::new(),
-            audit::remedies(audit, cluster).join(" "),
-        ),
-        Err(error) => {
-            let summary = "The figures could not be checked against sshare.".into();
-            (
-                "sshare-unavailable",
-                Severity::Warning,
-                summary,
-                error.cause.clone(),
-                "See that sshare can reach this cluster from here.".into(),
-            )
-        }
-    };
-    Some(Finding {
-        key: key.into(),
-        severity,
-        account: None,
-        summary,
-        evidence,
-        remedy,
-        command: Some("sfair audit".into()),
-    })
+    let command = Some("sfair audit".into());
+    match audited {
+        Ok(done) if done.verdict() != Verdict::Mismatch => None,
+        Ok(done) => Some(Finding {
+            key: "sshare-mismatch".into(),
+            severity: Severity::Critical,
+            account: None,
+            summary: audit::summary(done),
+            evidence: String::new(),
+            remedy: audit::remedies(done, cluster).join(" "),
+            command,
+        }),
+        Err(error) => Some(Finding {
+            key: "sshare-unavailable".into(),
+            severity: Severity::Warning,
+            account: None,
+            summary: "The figures could not be checked against sshare.".into(),
+            evidence: error.cause.clone(),
+            remedy: "See that sshare can reach this cluster from here.".into(),
+            command,
+        }),
+    }
 }
 
 pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
-    let notes = dossier.report.notes.iter().map(|note| Block::Aside(format!("Note: {note}.")));
+    let notes = dossier.report.notes.iter().map(Block::note);
     let mut groups = findings::groups(&dossier.findings);
     let since = |group: &[&Finding]| {
         group.iter().filter_map(|finding| dossier.summary.findings.get(&finding.key)).map(|open| open.since).max()
@@ -122,57 +121,54 @@ fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
 
 /// The page with every finding, the audit and the reconciliation.
 pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
-    let cluster = dossier.report.snapshot.cluster;
-    let mut sections = Vec::new();
-    if !dossier.findings.is_empty() {
-        let in_full = |group: Vec<&Finding>| {
-            let likewise = if group.len() > 1 {
-                format!(" Likewise {} more, listed below.", group.len() - 1)
-            } else {
-                String::new()
-            };
-            Item { detail: format!("{}{likewise} Remedy: {}", group[0].evidence, group[0].remedy), ..item(group[0]) }
-        };
-        let groups = findings::groups(&dossier.findings);
-        let table = findings::table(&dossier.findings, &cluster.name);
-        let all = if groups.len() < dossier.findings.len() {
-            datasets.show("findings", table)
-        } else {
-            vec![datasets.keep("findings", table)]
-        };
-        let answer = counted(dossier.findings.len(), "finding");
-        sections.push(
-            Section::new("What needs attention?", answer)
-                .with([Block::Items(groups.into_iter().map(in_full).collect())])
-                .with(all),
-        );
+    let sections =
+        [all_findings(dossier, datasets), Some(agreement(dossier, datasets)), reconciliation(dossier, datasets)];
+    sections.into_iter().flatten().collect()
+}
+
+fn all_findings(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
+    if dossier.findings.is_empty() {
+        return None;
     }
-    let evidence = match &dossier.audit {
-        Some(done) => audit::remedies(done, cluster)
-            .into_iter()
-            .map(Block::Paragraph)
-            .chain(datasets.show("audit", audit::table(done, cluster, false)))
-            .collect(),
-        None => vec![Block::Aside(
-            "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),
-        )],
+    let in_full = |group: Vec<&Finding>| {
+        let likewise =
+            if group.len() > 1 { format!(" Likewise {} more, listed below.", group.len() - 1) } else { String::new() };
+        Item { detail: format!("{}{likewise} Remedy: {}", group[0].evidence, group[0].remedy), ..item(group[0]) }
     };
-    sections.push(Section::new("Does it match sshare?", trust(dossier)).with(evidence));
-    if let Some(reconciliation) = &dossier.report.reconciliation {
-        let summary = reconcile::summary(reconciliation);
-        let comments = reconcile::commentary(reconciliation, cluster).into_iter().filter(|comment| *comment != summary);
-        let table = datasets.show("reconciliation", reconcile::table(reconciliation, &cluster.name));
-        let window = Block::Aside(format!(
-            "CPU-hours {}, up to {}.",
-            since(&dossier.report),
-            reconciliation.window.to.spoken(cluster.zone)
-        ));
-        sections.push(
-            Section::new("Why do sacct and sreport differ?", summary.clone())
-                .with([window])
-                .with(table)
-                .with(comments.map(Block::Aside)),
-        );
+    let groups = findings::groups(&dossier.findings);
+    let table = findings::table(&dossier.findings, &dossier.summary.cluster);
+    let all = if groups.len() < dossier.findings.len() {
+        datasets.show("findings", table)
+    } else {
+        vec![datasets.keep("findings", table)]
+    };
+    let section = Section::new("What needs attention?", counted(dossier.findings.len(), "finding"));
+    Some(section.with([Block::Items(groups.into_iter().map(in_full).collect())]).with(all))
+}
+
+fn agreement(dossier: &Dossier, datasets: &mut Datasets) -> Section {
+    let (cluster, section) = (dossier.report.snapshot.cluster, Section::new("Does it match sshare?", trust(dossier)));
+    match &dossier.audit {
+        Some(done) => section
+            .with(audit::remedies(done, cluster).into_iter().map(Block::Paragraph))
+            .with(datasets.show("audit", audit::table(done, cluster, false))),
+        None if dossier.report.origin == Origin::Slurm => section.with([Block::Aside(
+            "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),
+        )]),
+        None => Section { question: "Does it match the scheduler?", ..section },
     }
-    sections
+}
+
+fn reconciliation(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
+    let (report, cluster) = (&dossier.report, dossier.report.snapshot.cluster);
+    let reconciliation = report.reconciliation.as_ref()?;
+    let summary = reconcile::summary(reconciliation);
+    let comments = reconcile::commentary(reconciliation, cluster).into_iter().filter(|comment| *comment != summary);
+    let window = format!("CPU-hours {}, up to {}.", since(report), reconciliation.window.to.spoken(cluster.zone));
+    Some(
+        Section::new("Why do sacct and sreport differ?", summary.clone())
+            .with([Block::Aside(window)])
+            .with(datasets.show("reconciliation", reconcile::table(reconciliation, &cluster.name)))
+            .with(comments.map(Block::Aside)),
+    )
 }

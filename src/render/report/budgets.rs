@@ -4,6 +4,8 @@ use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
 use crate::analysis::budgets::{Balance, Statement};
+use crate::analysis::report::Report;
+use crate::analysis::report::origin::Origin;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Window};
 use crate::model::tres::CPU;
@@ -23,7 +25,8 @@ fn worst_first(statement: &Statement) -> Vec<(&Balance, f64)> {
     rows
 }
 
-pub fn who_runs_out(statement: &Statement, datasets: &mut Datasets) -> Result<Option<Section>> {
+pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
+    let statement = &report.statement;
     let mut rows = worst_first(statement);
     let Some(&(first, most)) = rows.first() else { return Ok(None) };
     let overspent = rows.iter().filter(|(row, _)| row.is_overspent()).count();
@@ -56,7 +59,8 @@ pub fn who_runs_out(statement: &Statement, datasets: &mut Datasets) -> Result<Op
         series("used", PALETTE[0], Shape::Bar, &Balance::used_fraction),
         series("part of the period gone", INK, Shape::Mark, &gone),
         series("Slurm's own counter", PALETTE[1], Shape::Dot, &|row| {
-            Some(row.slurm_counter_hours? / row.budget_hours.filter(|&hours| hours > 0.0)?)
+            let counter = row.slurm_counter_hours.filter(|_| report.origin == Origin::Slurm)?;
+            Some(counter / row.budget_hours.filter(|&hours| hours > 0.0)?)
         }),
     ];
     let chart = chart::by_name(
@@ -73,7 +77,7 @@ pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Se
         return Ok(Vec::new());
     }
     let unknown = statement.balances.iter().filter_map(|row| budgets::why_unknown(statement, row)).take(MOST_BARS);
-    let notes = statement.notes.iter().cloned().chain(unknown).map(|note| Block::Aside(format!("Note: {note}.")));
+    let notes = statement.notes.iter().cloned().chain(unknown).map(Block::note);
     let table = datasets.show("budgets", budgets::table(std::slice::from_ref(statement)));
     let answer = format!("{}, in hours that never decay", counted(statement.balances.len(), "budget"));
     let mut sections = vec![Section::new("What is left?", answer).with(table).with(notes)];

@@ -4,6 +4,7 @@ use super::datasets::Datasets;
 use super::page::{Block, Section};
 use super::since;
 use crate::analysis::report::Report;
+use crate::analysis::report::origin::Origin;
 use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Table};
 
@@ -42,7 +43,11 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let table =
         datasets.show("changes", Table::new(names.map(|(name, heading)| Column::text(name, heading)).into(), rows));
     let answer = format!("{} to shares, limits and QOS {}", counted(report.changes.len(), "change"), since(report));
-    let limit =
-        "Slurm logs neither moves nor usage resets; a move is dated by when it was first seen, and has no author.";
+    let limit = match report.origin {
+        Origin::Slurm => {
+            "Slurm logs neither moves nor usage resets; a move is dated by when it was first seen, and has no author."
+        }
+        Origin::Pbs | Origin::Trace => "A change is dated by the import that first showed it, and has no author.",
+    };
     vec![Section::new("Who changed what?", answer).with(table).with([Block::Aside(limit.into())])]
 }

@@ -7,7 +7,24 @@ use super::{File, account_path};
 use crate::model::error::{Context, Result};
 use crate::render::table::{Cell, Column, Format, Table};
 
-pub const WORKBOOK: &str = "data/report.xlsx";
+const WORKBOOK: &str = "data/report.xlsx";
+/// Every table that a report can have.
+const NAMES: [&str; 13] = [
+    "accounts",
+    "audit",
+    "budgets",
+    "changes",
+    "factors_by_day",
+    "findings",
+    "formulas",
+    "guarantee_episodes",
+    "guarantees",
+    "reconciliation",
+    "shares_and_usage",
+    "usage_by_day",
+    "waiting",
+];
+const FORMATS: [(Format, &str); 2] = [(Format::Csv, "csv"), (Format::Json, "json")];
 /// What a worksheet can hold.
 const MOST_ROWS: usize = 1_048_575;
 const LONGEST_TEXT: usize = 32_000;
@@ -36,6 +53,7 @@ impl Datasets {
 
     /// Keeps the numbers behind a chart, and gives the links to them.
     pub fn keep(&mut self, name: &'static str, table: Table) -> Block {
+        debug_assert!(NAMES.contains(&name));
         let table = if table.columns.iter().any(|column| column.name == "cluster") {
             table
         } else {
@@ -44,10 +62,6 @@ impl Datasets {
         if self.sets.iter().all(|set| set.name != name) {
             self.sets.push(Dataset { name, columns: table.columns, rows: table.rows.collect() });
         }
-        Self::links(name)
-    }
-
-    pub fn links(name: &str) -> Block {
         Block::Links(vec![
             Link::new("CSV", format!("data/{name}.csv")),
             Link::new("JSON", format!("data/{name}.json")),
@@ -68,7 +82,7 @@ impl Datasets {
         let mut files =
             vec![File { path: WORKBOOK.into(), bytes: self.workbook().context(|| "cannot make the workbook")? }];
         for set in &self.sets {
-            for (format, extension) in [(Format::Csv, "csv"), (Format::Json, "json")] {
+            for (format, extension) in FORMATS {
                 let mut bytes = Vec::new();
                 Table::new(set.columns.clone(), set.rows.iter().cloned())
                     .write(format, &mut bytes)
@@ -77,6 +91,12 @@ impl Datasets {
             }
         }
         Ok(files)
+    }
+
+    /// The paths of the tables that this report does not have.
+    pub fn left_out(&self) -> impl Iterator<Item = String> {
+        let absent = NAMES.into_iter().filter(|name| self.sets.iter().all(|set| set.name != *name));
+        absent.flat_map(|name| FORMATS.map(|(_, extension)| format!("data/{name}.{extension}")))
     }
 
     fn workbook(&self) -> std::result::Result<Vec<u8>, XlsxError> {

@@ -5,7 +5,8 @@ use super::datasets::Datasets;
 use super::factor_text;
 use super::page::{Block, Item, Section};
 use crate::analysis::report::Report;
-use crate::analysis::report::trend::Factor;
+use crate::analysis::report::origin::Origin;
+use crate::analysis::report::trend::{Factor, IN_FORCE};
 use crate::model::error::Result;
 use crate::model::time::Time;
 use crate::model::tree::NodeId;
@@ -18,7 +19,7 @@ const MOST_TRENDS: usize = 8;
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let Some(differences) = differences(report, datasets)? else { return Ok(Vec::new()) };
     let disputed = disputed(report);
-    let meaning = |formula: &Formula| Item { tag: formula.name().into(), text: meaning(formula), ..Item::default() };
+    let meaning = |formula: &Formula| Item { tag: label(report, formula), text: meaning(formula), ..Item::default() };
     let meanings = Block::Items(report.trend.formulas.iter().map(meaning).collect());
     let mut sections = vec![
         differences,
@@ -43,7 +44,8 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
 
 /// The accounts that have a factor, first those on which the formulas differ most.
 fn disputed(report: &Report) -> Vec<NodeId> {
-    let mut disputed: Vec<NodeId> = report.accounts().filter(|&node| report.trend.now(0, node).is_some()).collect();
+    let mut disputed: Vec<NodeId> =
+        report.accounts().filter(|&node| report.trend.now(IN_FORCE, node).is_some()).collect();
     disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
     disputed
 }
@@ -55,11 +57,11 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let bars = |(index, formula): (usize, &Formula)| {
         let factors =
             shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
-        Series::new(formula.name(), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
+        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
     };
     let chart =
         chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
-    let range_note = is_ranged(report, 0)
+    let range_note = is_ranged(report, IN_FORCE)
         .then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
     let section = Section::new("Where do the formulas differ most?", verdict(report, first)).half();
     Ok(Some(section.with([Block::Chart(chart)]).with(range_note).with([datasets.keep("formulas", table(report))])))
@@ -76,14 +78,15 @@ pub fn trend_lines(report: &Report, node: NodeId) -> Vec<Series<Time>> {
     let mut lines = Vec::new();
     for (index, formula) in report.trend.formulas.iter().enumerate() {
         let (days, colour) = (report.trend.series(index, node), PALETTE[index % PALETTE.len()]);
+        let name = label(report, formula);
         let line = |label: String, shape, end: fn(Factor) -> f64| {
             Series::new(label, colour, shape, days.clone().map(|(day, factor)| (day, end(factor))))
         };
         if days.clone().any(|(_, factor)| factor.low != factor.high) {
-            lines.push(line(format!("{}, highest user", formula.name()), Shape::Line, |factor| factor.high));
-            lines.push(line(format!("{}, lowest user", formula.name()), Shape::Dashed, |factor| factor.low));
+            lines.push(line(format!("{name}, highest user"), Shape::Line, |factor| factor.high));
+            lines.push(line(format!("{name}, lowest user"), Shape::Dashed, |factor| factor.low));
         } else {
-            lines.push(line(formula.name().into(), Shape::Line, Factor::middle));
+            lines.push(line(name, Shape::Line, Factor::middle));
         }
     }
     lines
@@ -100,7 +103,7 @@ fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a For
 }
 
 fn distance(report: &Report, node: NodeId, other: Factor) -> f64 {
-    report.trend.now(0, node).map_or(0.0, |slurm| (slurm.middle() - other.middle()).abs())
+    report.trend.now(IN_FORCE, node).map_or(0.0, |own| (own.middle() - other.middle()).abs())
 }
 
 fn spread(report: &Report, node: NodeId) -> f64 {
@@ -108,16 +111,27 @@ fn spread(report: &Report, node: NodeId) -> f64 {
 }
 
 fn verdict(report: &Report, node: NodeId) -> String {
-    let slurm = report.trend.now(0, node).map(factor_text).unwrap_or_default();
+    let own = report.trend.now(IN_FORCE, node).map(factor_text).unwrap_or_default();
     let furthest =
         others(report, node).max_by(|a, b| distance(report, node, a.1).total_cmp(&distance(report, node, b.1)));
     let other = furthest.map(|(formula, factor)| format!(", where {} gives {}", formula.name(), factor_text(factor)));
-    format!(
-        "{} has {slurm} from {}{}",
-        report.name(node),
-        report.snapshot.settings.scheduler(),
-        other.unwrap_or_default()
-    )
+    format!("{} has {own} from {}{}", report.name(node), ranker(report), other.unwrap_or_default())
+}
+
+/// What pages call a formula. Data files keep its name, in which `slurm` stands for the one in force anywhere.
+pub fn label(report: &Report, formula: &Formula) -> String {
+    match report.origin {
+        Origin::Slurm => formula.name().into(),
+        Origin::Pbs | Origin::Trace => formula.resolved(report.snapshot.settings).name().into(),
+    }
+}
+
+/// What the factors in force are said to come from.
+pub fn ranker(report: &Report) -> String {
+    match report.origin {
+        Origin::Slurm | Origin::Pbs => report.snapshot.settings.scheduler().into(),
+        Origin::Trace => label(report, &Formula::Slurm),
+    }
 }
 
 fn meaning(formula: &Formula) -> String {
@@ -140,14 +154,14 @@ pub fn account_cell(report: &Report, node: NodeId) -> Cell {
 /// A column for each formula, and two for one that gives accounts only their users' range.
 pub fn factor_columns(report: &Report) -> Vec<Column> {
     let columns = |(index, formula): (usize, &Formula)| {
-        let (name, column) =
-            (formula.name(), |name: &str, heading: &str| Column::new(name, heading, Style::ShortFactor));
+        let (name, label) = (formula.name(), label(report, formula));
+        let column = |name: &str, heading: &str| Column::new(name, heading, Style::ShortFactor);
         match is_ranged(report, index) {
             true => vec![
-                column(&format!("{name}_lowest"), &format!("{name}, lowest user")),
-                column(&format!("{name}_highest"), &format!("{name}, highest user")),
+                column(&format!("{name}_lowest"), &format!("{label}, lowest user")),
+                column(&format!("{name}_highest"), &format!("{label}, highest user")),
             ],
-            false => vec![column(name, name)],
+            false => vec![column(name, &label)],
         }
     };
     report.trend.formulas.iter().enumerate().flat_map(columns).collect()

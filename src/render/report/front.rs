@@ -11,7 +11,7 @@ use crate::render::table::{Cell, Column, Style, Table};
 pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let report = &dossier.report;
     let mut sections = attention::front(dossier, datasets);
-    sections.extend(budgets::who_runs_out(&report.statement, datasets)?);
+    sections.extend(budgets::who_runs_out(report, datasets)?);
     sections.extend(usage::against_shares(report, datasets)?);
     sections.extend(usage::utilisation(report, datasets)?);
     sections.extend(usage::guarantees(report, datasets));
@@ -27,11 +27,7 @@ fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     let mut columns = vec![Column::text("account", "Account")];
     columns.extend(formulas::factor_columns(report));
     columns.extend([
-        Column::new(
-            "change_in_a_week",
-            &format!("{}'s change in a week", report.snapshot.settings.scheduler()),
-            Style::Change,
-        ),
+        Column::new("change_in_a_week", &format!("{}'s change in a week", formulas::ranker(report)), Style::Change),
         Column::new("cpu_seconds", &format!("CPU-hours {}", super::since(report)), Style::SecondsAsHours),
         Column::new("budget_left_percent", "Budget left", Style::Percent),
     ]);

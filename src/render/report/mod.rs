@@ -11,6 +11,7 @@ mod front;
 mod page;
 mod usage;
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use askama::Template;
@@ -37,8 +38,8 @@ pub struct File {
     pub bytes: Vec<u8>,
 }
 
-/// Hands each file of one cluster's report to `save`.
-pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<()> {
+/// Hands each file of one cluster's report to `save`. Gives the paths that an earlier report may have, and this one lacks.
+pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<Vec<String>> {
     let (report, cluster) = (&dossier.report, &dossier.summary.cluster);
     let mut datasets = Datasets::new(cluster, report.accounts().map(|node| report.name(node).to_string()));
     let mut pages = vec![
@@ -49,7 +50,8 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
         (AUDIT, "Audit", attention::sections(dossier, &mut datasets)),
         (CHANGES, "Changes", changes::sections(report, &mut datasets)),
     ];
-    pages.retain(|(_, _, sections)| !sections.is_empty());
+    let empty = pages.extract_if(.., |(_, _, sections)| sections.is_empty()).map(|(path, ..)| path.to_owned());
+    let left_out = empty.chain(datasets.left_out()).chain(former_pages(dossier, &datasets)).collect();
     let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
     let stamp = stamp(report, now);
     let write = |path: String, title: String, menu: Vec<Link>, sections: Vec<Section>| {
@@ -79,7 +81,16 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
     std::thread::scope(|scope| {
         let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save).and_then(|()| write_accounts()));
         write_accounts().and(data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
+    })?;
+    Ok(left_out)
+}
+
+/// Those of the accounts that the store or the last report knows, and that do not exist at this report's instant.
+fn former_pages(dossier: &Dossier, datasets: &Datasets) -> Vec<String> {
+    let stored = dossier.report.snapshot.cluster.roster.histories().iter().map(|history| &history.last().value.account);
+    let reported = dossier.before.iter().flat_map(|before| before.factors.keys());
+    let known: BTreeSet<_> = stored.chain(reported).collect();
+    known.into_iter().filter(|name| datasets.page_of(name).is_none()).map(|name| account_path(name)).collect()
 }
 
 /// The page above the reports of several clusters, each in a folder of its own.
@@ -117,7 +128,7 @@ fn stamp(report: &Report, now: Time) -> String {
 }
 
 /// `3 hours`, `12 days`.
-pub fn age(seconds: i64) -> String {
+fn age(seconds: i64) -> String {
     let (unit, name) =
         [(DAY, "day"), (HOUR, "hour")].into_iter().find(|(unit, _)| seconds >= 2 * unit).unwrap_or((MINUTE, "minute"));
     number::counted((seconds.max(0) / unit) as usize, name)

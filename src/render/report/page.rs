@@ -65,6 +65,13 @@ pub enum Block {
     Links(Vec<Link>),
 }
 
+impl Block {
+    /// What a command would print after `note:`.
+    pub fn note(note: impl AsRef<str>) -> Self {
+        Self::Aside(format!("Note: {}.", note.as_ref()))
+    }
+}
+
 /// One line of a list, behind a coloured tag.
 #[derive(Debug, Clone, Default)]
 pub struct Item {

@@ -8,6 +8,7 @@ use super::formulas::account_cell;
 use super::page::{Block, Section};
 use super::{hours, since};
 use crate::analysis::guarantees::Shortfalls;
+use crate::analysis::report::trend::IN_FORCE;
 use crate::analysis::report::{Report, waiting};
 use crate::model::association::ROOT;
 use crate::model::error::Result;
@@ -150,7 +151,7 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
         None => format!("Yes, at all times {}", since(report)),
     };
     datasets.keep("guarantee_episodes", guarantees::episodes(&found));
-    let notes = notes.iter().map(|note| Block::Aside(format!("Note: {note}.")));
+    let notes = notes.iter().map(Block::note);
     Some(
         Section::new("Were guarantees kept?", answer)
             .with(datasets.show("guarantees", guarantees::totals(&found)))
@@ -160,7 +161,7 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
 
 fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let mean_factor = |node| {
-        let days = report.trend.series(0, node);
+        let days = report.trend.series(IN_FORCE, node);
         Some(days.clone().map(|(_, factor)| factor.middle()).sum::<f64>() / days.count() as f64)
             .filter(|mean| mean.is_finite())
     };

@@ -30,6 +30,13 @@ fn stored(sandbox: &Sandbox, columns: &str) -> Vec<String> {
     sandbox.duckdb(&sql).iter().map(|row| row["run"].as_str().unwrap().to_owned()).collect()
 }
 
+/// The pages of a report, as one text.
+fn report_pages(sandbox: &Sandbox) -> String {
+    let files = ["report", "report/accounts"].into_iter().flat_map(|folder| sandbox.path(folder).read_dir().unwrap());
+    let pages = files.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    pages.map(|path| std::fs::read_to_string(path).unwrap()).collect()
+}
+
 #[test]
 fn every_case_gives_its_totals_however_often_it_is_imported() {
     for case in expectations(&project("tests/data/cases/expected.csv")) {

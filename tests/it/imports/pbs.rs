@@ -1,6 +1,8 @@
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::Value;
 
-use super::{stored, totals};
+use super::{report_pages, stored, totals};
 use crate::support::{Sandbox, assert_near, row};
 
 /// 2 March 2026, 00:00 UTC.
@@ -149,4 +151,25 @@ fn the_other_commands_serve_a_pbs_cluster() {
     sandbox.run("explain --job 3").ok().says(&["b1", "charged 1.1 CPU-hours", "PBS charges cput"]);
     sandbox.run("report --out report").ok();
     assert!(sandbox.read("report/index.html").contains("0.39"));
+}
+
+#[test]
+fn a_report_speaks_of_pbs_and_a_night_does_not_ask_sshare() {
+    let sandbox = worked_example();
+    sandbox.write("resource_group", TREE.replace("60", "70"));
+    sandbox.run("import pbs --resource-group resource_group --as-of 2026-03-04").ok();
+    sandbox.write("budgets.csv", "account,hours,period,from\nA,1000,once,2026-03-02\n");
+    sandbox.run("report --out report --formulas classic --budgets budgets.csv").ok();
+    let pages = report_pages(&sandbox);
+    assert!(["pbsfs", ">pbs</button>", "Who changed what?"].iter().all(|words| pages.contains(words)));
+    assert!(!pages.contains("sshare") && !pages.to_lowercase().contains("slurm"));
+    assert!(sandbox.read("report/data/accounts.csv").starts_with("account,slurm,classic,"));
+    // Every job is of the Unix group staff, and waited for ten minutes.
+    let waits: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/waiting.json")).unwrap();
+    let of_a = row(&waits, &[("account", "A")]);
+    assert_eq!([&of_a["runs"], &of_a["median_wait_seconds"]], [2, 600]);
+
+    let sshare = sandbox.write("bin/sshare", "#!/bin/sh\nexit 1\n");
+    std::fs::set_permissions(sshare, PermissionsExt::from_mode(0o755)).unwrap();
+    assert!(!sandbox.run("nightly --no-pull --out out").ok().stdout.contains("sshare"));
 }

@@ -1,4 +1,4 @@
-use super::{stored, totals};
+use super::{report_pages, stored, totals};
 use crate::support::{Sandbox, assert_near, row};
 
 const TRACE: &str = "; UnixStartTime: 1000000000
@@ -34,4 +34,9 @@ fn a_trace_becomes_runs_a_flat_tree_and_a_capacity() {
     assert_near(&row(&rows, &[("user", "user2")])["norm_usage"], 2000.0 / 36_600.0, 1e-9);
     sandbox.run("explain user1").ok().says(&["group1", "job 1"]);
     sandbox.run("report --out report").ok();
+    // Only the note on the settings that stand in may name Slurm.
+    let pages = report_pages(&sandbox).to_lowercase();
+    let mut others = pages.lines().filter(|line| !line.contains("assuming slurm"));
+    assert_eq!(others.find(|line| line.contains("slurm") || line.contains("sshare")), None);
+    assert!(pages.contains("from fair-tree"));
 }
