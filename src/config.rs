@@ -160,13 +160,13 @@ fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 ) -> std::result::Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a text or a list of texts")]
-    enum Paths<T> {
+    enum Given<T> {
         One(T),
         More(Vec<T>),
     }
-    Paths::deserialize(deserializer).map(|paths| match paths {
-        Paths::One(path) => vec![path],
-        Paths::More(paths) => paths,
+    Given::deserialize(deserializer).map(|given| match given {
+        Given::One(one) => vec![one],
+        Given::More(more) => more,
     })
 }
 

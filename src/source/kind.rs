@@ -44,6 +44,7 @@ const SIGNS: [(Kind, &str); 15] = [
 
 impl Kind {
     pub fn of(head: &str) -> Option<Self> {
+        // `\d` is short to read, but would compile to every digit of Unicode.
         static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
             RegexSet::new(SIGNS.map(|(_, sign)| sign.replace(r"[\d.]", "[0-9.]").replace(r"\d", "[0-9]")))
                 .expect("valid patterns")

@@ -47,10 +47,20 @@ impl Header {
     }
 }
 
+/// What the next line needs of this one, if it is a further part of the same job.
+#[derive(Clone, Copy)]
+struct Previous {
+    job_id: i64,
+    submit: Time,
+    end: Time,
+    /// The line was of the whole job, which its parts only repeat.
+    is_whole: bool,
+}
+
+#[derive(Default)]
 struct Trace {
     began: Time,
-    /// The job of the line before, its submit time and end, and whether it was given whole.
-    last: Option<(i64, Time, Time, bool)>,
+    previous: Option<Previous>,
     first_submit: Option<Time>,
     untimed: Tally,
     by_request: Tally,
@@ -60,8 +70,7 @@ struct Trace {
 pub fn read(mut input: Input, outlet: &mut Outlet) -> Result<()> {
     let (header, name) = (Header::read(&input.head()?), input.name.clone());
     let began = header.number("UnixStartTime").map_err(|error| error.at(&name))?;
-    let (last, first_submit, untimed, by_request, uncounted) = Default::default();
-    let mut trace = Trace { began: Time(began.unwrap_or(0)), last, first_submit, untimed, by_request, uncounted };
+    let mut trace = Trace { began: Time(began.unwrap_or(0)), ..Trace::default() };
     each_line(input, |line| match line.text.split(';').next().unwrap_or_default().trim() {
         "" => Ok(()),
         text => match numbers(text).and_then(|numbers| trace.decode(numbers)) {
@@ -119,16 +128,16 @@ impl Trace {
         let job = format_args!("job {job_id}");
         // A job that was swapped out has a line for each part, and may have one for the whole before those.
         let is_part = matches!(status, Some(2..=4));
-        let before = self.last.filter(|last| last.0 == job_id && is_part);
+        let before = self.previous.filter(|previous| previous.job_id == job_id && is_part);
         let (submit, waits_from) = match (submit.map(|seconds| self.began + seconds), before) {
-            (_, Some((.., true))) => return Ok(None),
+            (_, Some(before)) if before.is_whole => return Ok(None),
             (Some(submit), _) => (submit, submit),
-            (None, Some((_, submit, end, _))) => (submit, end),
+            (None, Some(before)) => (before.submit, before.end),
             (None, None) => return Err(Error::new(format!("{job} has no submit time"))),
         };
         let start = (waits_from + wait.unwrap_or(0)).min(Time::NEVER);
         let end = start + length.unwrap_or(0);
-        self.last = Some((job_id, submit, end, !is_part));
+        self.previous = Some(Previous { job_id, submit, end, is_whole: !is_part });
         self.first_submit = Some(self.first_submit.map_or(submit, |first| first.min(submit)));
         match (length, cpus, cpus_req) {
             (None, ..) if status != Some(5) => self.untimed.add(job),

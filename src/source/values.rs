@@ -1,5 +1,6 @@
 //! A sheet of hand-set factors or shares.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::sheet::{Row, Sheet};
@@ -17,6 +18,13 @@ enum Given {
     Shares(Shares),
 }
 
+/// The row that gives an association its value.
+#[derive(Clone, Copy)]
+struct Setter {
+    line: usize,
+    names_partition: bool,
+}
+
 /// The values, and what the reader should know. `find` gives the associations that a row's names stand for.
 pub fn read<K: Copy + Ord>(
     path: &Path,
@@ -24,7 +32,7 @@ pub fn read<K: Copy + Ord>(
 ) -> Result<(Values<K>, Vec<String>)> {
     let sheet = Sheet::read(path, &["account"], &["user", "partition", "fairshare", "shares"])?;
     let mut faults = sheet.faults();
-    let (mut factors, mut shares, mut lines) = (Vec::new(), Vec::new(), std::collections::BTreeMap::new());
+    let (mut factors, mut shares, mut setters) = (Vec::new(), Vec::new(), BTreeMap::new());
     // A row that names a partition beats the one for all of the user's.
     let mut rows: Vec<Row> = sheet.rows().collect();
     rows.sort_by_key(|row| row.text("partition").is_empty());
@@ -32,12 +40,16 @@ pub fn read<K: Copy + Ord>(
         let key = AssocKey::new(row.text("account"), row.text("user"), row.text("partition"));
         let found = faults.check(row.line, check(&key).and_then(|()| find(&key)));
         let Some((given, found)) = faults.check(row.line, given(&row)).zip(found) else { continue };
+        let this = Setter { line: row.line, names_partition: !key.partition.is_empty() };
         for node in found {
-            match (*lines.entry(node).or_insert((row.line, key.partition.is_empty())), &given) {
-                ((line, _), Given::Factor(factor)) if line == row.line => factors.push((node, *factor)),
-                ((line, _), Given::Shares(count)) if line == row.line => shares.push((node, *count)),
-                ((_, is_general), _) if is_general != key.partition.is_empty() => {}
-                ((line, _), _) => faults.add(row.line, Error::new(format!("line {line} also sets {}", spoken(&key)))),
+            let first = *setters.entry(node).or_insert(this);
+            if first.line == this.line {
+                match given {
+                    Given::Factor(factor) => factors.push((node, factor)),
+                    Given::Shares(count) => shares.push((node, count)),
+                }
+            } else if first.names_partition == this.names_partition {
+                faults.add(row.line, Error::new(format!("line {} also sets {}", first.line, spoken(&key))));
             }
         }
     }

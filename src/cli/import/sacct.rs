@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::text::{Scheduler, TextArgs, note_flat_trees};
+use super::text::{Scheduler, TextArgs, note_flat_trees, note_pbs_clusters};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::error::Result;
@@ -49,6 +49,7 @@ impl ImportSacct {
             let options = Options { columns: &columns, delimiter: self.delimiter.as_deref(), zones: &zones };
             self.files.iter().try_for_each(|file| sacct::read(Kind::Sacct.open(file)?, &options, outlet))
         })?;
+        note_pbs_clusters(&ingest, &mut written);
         note_flat_trees(&mut written, "; `sfair import sacctmgr` reads the real one")?;
         for merged in &mut written.clusters {
             if written.store.files(Table::Qos, &merged.cluster).next().is_none() {

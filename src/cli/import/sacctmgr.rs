@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::text::{Scheduler, TextArgs};
+use super::text::{Scheduler, TextArgs, note_pbs_clusters};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::error::Result;
@@ -40,6 +40,7 @@ impl ImportSacctmgr {
             }
         }
         let mut written = self.text.import(&ingest, &clusters, |outlet| sacctmgr::read(inputs, &stored, outlet))?;
+        note_pbs_clusters(&ingest, &mut written);
         for merged in &mut written.clusters {
             merged.notes.push(summary(&written.store, &merged.cluster)?);
         }

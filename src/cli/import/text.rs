@@ -91,6 +91,19 @@ impl TextArgs {
     }
 }
 
+/// Says so where Slurm's rows, naming no cluster or the wrong one, have gone to one that runs PBS.
+pub fn note_pbs_clusters(ingest: &Ingest, written: &mut Written) {
+    for merged in &mut written.clusters {
+        if Scheduler::of(ingest, &merged.cluster) == Some(Scheduler::Pbs) {
+            merged.notes.push(format!(
+                "the store's cluster '{}' runs PBS, and Slurm's rows are now mixed with its own; \
+                 to keep them apart, build the store again and name each cluster with --cluster",
+                merged.cluster
+            ));
+        }
+    }
+}
+
 /// Says of each cluster with a made-up tree that it has one, and how to give the real one.
 pub fn note_flat_trees(written: &mut Written, remedy: &str) -> Result<()> {
     for merged in &mut written.clusters {

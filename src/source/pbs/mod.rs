@@ -38,6 +38,7 @@ struct Job {
     is_restarted: bool,
 }
 
+#[derive(Default)]
 pub struct Logs {
     zone: Tz,
     /// The server's offset from UTC, as the last record with a Unix time of its own showed it.
@@ -52,8 +53,7 @@ impl Logs {
     /// `open` are the runs that earlier imports left open.
     pub fn new(zone: Tz, open: Vec<Run>) -> Self {
         let jobs = open.into_iter().map(|run| (run.job_label.clone(), Job { run: Some(run), ..Job::default() }));
-        let (offset, owners, lost, unsized_runs) = Default::default();
-        Self { zone, offset, jobs: jobs.collect(), owners, lost, unsized_runs }
+        Self { zone, jobs: jobs.collect(), ..Self::default() }
     }
 
     pub fn read(&mut self, mut input: Input, outlet: &mut Outlet) -> Result<()> {
@@ -73,7 +73,9 @@ impl Logs {
     pub fn finish(&mut self, outlet: &mut Outlet) -> Result<()> {
         let mut running = Tally::default();
         for run in std::mem::take(&mut self.jobs).into_values().filter_map(|job| job.run) {
-            run.start.inspect(|_| running.add(&run.job_label));
+            if run.start.is_some() {
+                running.add(&run.job_label);
+            }
             outlet.run("", run)?;
         }
         let notes = [
@@ -89,19 +91,23 @@ impl Logs {
     /// The run that this record ends, if any.
     fn follow(&mut self, record: &Record) -> Result<Option<Run>> {
         let is_array_itself = record.id.split('.').next().is_some_and(|number| number.ends_with("[]"));
-        if !"QSERDAMTzr".contains(record.kind) || is_array_itself {
-            return Ok(None);
-        }
         match record.kind {
+            _ if is_array_itself => Ok(None),
+            // Queued, started.
             "Q" | "S" => self.open(record),
+            // Ended, requeued.
             "E" | "R" => self.close(record),
-            _ => {
+            // Deleted, aborted, moved, restarted from a checkpoint, suspended, resumed.
+            "D" | "A" | "M" | "T" | "z" | "r" => {
                 let now = self.stamp(record);
                 let Some(job) = self.jobs.get_mut(record.id) else { return Ok(None) };
                 let ended = job.notice(record.kind, now);
-                ended.as_ref().inspect(|_| drop(self.jobs.remove(record.id)));
+                if ended.is_some() {
+                    self.jobs.remove(record.id);
+                }
                 Ok(ended)
             }
+            _ => Ok(None),
         }
     }
 
@@ -121,20 +127,18 @@ impl Logs {
             return Ok(run.start.map(|_| run));
         }
         job.is_restarted = false;
-        let lost = job.run.replace(run).filter(|before| before.start.is_some());
-        lost.as_ref().inspect(|before| self.lost.add(&before.job_label));
-        Ok(lost.map(|before| Run { end: before.start, state: VANISHED.into(), ..before }))
+        let Some(lost) = job.run.replace(run).filter(|before| before.start.is_some()) else { return Ok(None) };
+        self.lost.add(&lost.job_label);
+        Ok(Some(Run { end: lost.start, state: VANISHED.into(), ..lost }))
     }
 
     fn close(&mut self, record: &Record) -> Result<Option<Run>> {
         let is_bare = record.kind == "R" && record.get("end").is_empty();
         let decoded = if is_bare { None } else { Some(self.decode(record)?) };
-        if let Some(run) = decoded.as_ref().filter(|run| run.end.is_none() || run.end < run.start) {
-            return Err(Error::new(if run.end.is_none() {
-                "the record has no end"
-            } else {
-                "it ends before it starts"
-            }));
+        match &decoded {
+            Some(run) if run.end.is_none() => return Err(Error::new("the record has no end")),
+            Some(run) if run.end < run.start => return Err(Error::new("it ends before it starts")),
+            _ => {}
         }
         let job = self.jobs.remove(record.id).unwrap_or_default();
         let now = Some(self.stamp(record));

@@ -25,39 +25,48 @@ fn kibibytes(text: &str) -> Option<i64> {
     (0.0..1e17).contains(&size).then_some(size.ceil() as i64)
 }
 
-/// CPUs, GPUs, KiB of memory and nodes, where they are known.
+/// `None` where a count is not known.
 #[derive(Default, Clone, Copy)]
-struct Size([Option<i64>; 4]);
+struct Size {
+    cpus: Option<i64>,
+    gpus: Option<i64>,
+    kibibytes: Option<i64>,
+    nodes: Option<i64>,
+}
 
 impl Size {
-    const NODES: usize = 3;
-
     /// Counts one `name=value` so many times. `None` if it is of a kind that is counted, and cannot be read.
     fn add(&mut self, name: &str, value: &str, times: i64) -> Option<()> {
-        let (index, amount) = match name {
-            "ncpus" | "ppn" | "procs" => (0, whole(value)?),
-            "ngpus" | "gpus" => (1, whole(value)?),
-            "mem" => (2, kibibytes(value)?),
+        let (total, amount) = match name {
+            "ncpus" | "ppn" | "procs" => (&mut self.cpus, whole(value)?),
+            "ngpus" | "gpus" => (&mut self.gpus, whole(value)?),
+            "mem" => (&mut self.kibibytes, kibibytes(value)?),
             _ => return Some(()),
         };
-        self.add_to(index, amount.checked_mul(times)?)
-    }
-
-    fn add_to(&mut self, index: usize, amount: i64) -> Option<()> {
-        self.0[index] = Some(self.0[index].unwrap_or(0).checked_add(amount)?);
-        Some(())
+        add_to(total, amount.checked_mul(times)?)
     }
 
     fn or(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].or(other.0[index])))
+        Self {
+            cpus: self.cpus.or(other.cpus),
+            gpus: self.gpus.or(other.gpus),
+            kibibytes: self.kibibytes.or(other.kibibytes),
+            nodes: self.nodes.or(other.nodes),
+        }
     }
 
     fn tres(self) -> Tres {
-        let [cpus, gpus, memory, nodes] = self.0;
-        let mebibytes = memory.map(|kibibytes| kibibytes / 1024 + i64::from(kibibytes % 1024 > 0));
+        let Self { cpus, gpus, kibibytes, nodes } = self;
+        let mebibytes = kibibytes.map(|kibibytes| kibibytes / 1024 + i64::from(kibibytes % 1024 > 0));
         let counts = [(CPU, cpus), (GPU, gpus.filter(|&gpus| gpus > 0)), (MEM, mebibytes), (NODE, nodes)];
         Tres(counts.into_iter().filter_map(|(name, count)| Some((name.into(), count?))).collect())
     }
+}
+
+/// `None` if the sum overflows.
+fn add_to(total: &mut Option<i64>, amount: i64) -> Option<()> {
+    *total = Some(total.unwrap_or(0).checked_add(amount)?);
+    Some(())
 }
 
 /// `(n1:ncpus=4:mem=1gb)+(n2[0]:ncpus=2+n2[1]:ncpus=2)`
@@ -89,9 +98,9 @@ fn of_chunks(text: &str) -> Option<Size> {
         let mut pairs = chunk.split(':').filter_map(|pair| pair.split_once('='));
         pairs.try_for_each(|(name, value)| size.add(name, value, times))?;
         if !chunk.contains("ncpus=") && !chunk.contains("ppn=") {
-            size.add_to(0, times)?;
+            add_to(&mut size.cpus, times)?;
         }
-        size.add_to(Size::NODES, times)?;
+        add_to(&mut size.nodes, times)?;
     }
     Some(size)
 }
@@ -108,7 +117,7 @@ fn request(record: &Record) -> Result<Size> {
     for (name, value) in record.within("Resource_List.") {
         totals.add(name, value, 1).ok_or_else(|| not_a("an amount", &format!("Resource_List.{name}"), value))?;
     }
-    totals.0[Size::NODES] = whole(record.get("Resource_List.nodect"));
+    totals.nodes = whole(record.get("Resource_List.nodect"));
     let chunks = |key| read(record, key, "a list of chunks", of_chunks);
     // Torque leaves ncpus at its default when nodes are asked for.
     let is_torque = record.get("Resource_List.select").is_empty();
@@ -117,9 +126,10 @@ fn request(record: &Record) -> Result<Size> {
 
 /// What the job asked for, and what it held: by `exec_vnode`, else `exec_host`, else its request.
 pub fn requested_and_held(record: &Record) -> Result<(Tres, Tres)> {
-    let count = |key| read(record, key, "a list of hosts and slots", |text| slots(text).map(Some));
-    let on_hosts = Size([count("exec_host")?, count("exec_gpus")?, None, Some(hosts(record).len() as i64)]);
-    let on_hosts = Size(on_hosts.0.map(|count| count.filter(|&count| count > 0)));
+    let some = |count: i64| (count > 0).then_some(count);
+    let count = |key| read(record, key, "a list of hosts and slots", slots).map(some);
+    let nodes = some(hosts(record).len() as i64);
+    let on_hosts = Size { cpus: count("exec_host")?, gpus: count("exec_gpus")?, kibibytes: None, nodes };
     let request = request(record)?;
     let held = read(record, "exec_vnode", "a list of vnodes", of_vnodes)?.or(on_hosts).or(request);
     Ok((request.tres(), held.tres()))

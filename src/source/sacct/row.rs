@@ -91,8 +91,14 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(zones: &'a Zones<'a>) -> Self {
-        let [unsure_hour, unended, other_length] = Default::default();
-        Self { zones, clocks: Vec::new(), allocations: HashMap::default(), unsure_hour, unended, other_length }
+        Self {
+            zones,
+            clocks: Vec::new(),
+            allocations: HashMap::default(),
+            unsure_hour: Tally::default(),
+            unended: Tally::default(),
+            other_length: Tally::default(),
+        }
     }
 
     /// `None` for a step, which only repeats resources of its job.
@@ -144,13 +150,16 @@ impl<'a> Decoder<'a> {
         Ok(Some(run))
     }
 
-    fn set_times(&mut self, row: &Row, run: &mut Run) -> Result<()> {
-        let cluster = row.get(Cluster);
-        let known = self.clocks.iter().position(|(name, _)| name == cluster);
-        if known.is_none() {
-            self.clocks.insert(0, (cluster.into(), Clock::new((self.zones)(cluster)?)));
+    fn clock_of(&mut self, cluster: &str) -> Result<&mut Clock> {
+        let place = self.clocks.iter().position(|(name, _)| name == cluster).unwrap_or(self.clocks.len());
+        if place == self.clocks.len() {
+            self.clocks.push((cluster.into(), Clock::new((self.zones)(cluster)?)));
         }
-        let clock = &mut self.clocks[known.unwrap_or(0)].1;
+        Ok(&mut self.clocks[place].1)
+    }
+
+    fn set_times(&mut self, row: &Row, run: &mut Run) -> Result<()> {
+        let clock = self.clock_of(row.get(Cluster))?;
         run.submit = row.time(Submit, clock)?.map(|[first, _]| first);
         run.eligible = row.time(Eligible, clock)?.map(|[first, _]| first);
         let (mut start, mut end) = (row.time(Start, clock)?, row.time(End, clock)?);

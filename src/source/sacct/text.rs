@@ -1,6 +1,6 @@
 //! Gathers the lines of sacct's text into rows. A line break in a job's name spreads its row over several.
 
-use super::fields::Field::{Account, AllocTRES, JobIDRaw, JobName, Submit, User};
+use super::fields::Field::{self, Account, AllocTRES, JobID, JobIDRaw, JobName, Submit, User};
 use super::layout::Layout;
 use super::row::Decoder;
 use super::{Options, advice};
@@ -14,6 +14,20 @@ use crate::source::outlet::Outlet;
 /// A title or a pasted command may come before the header.
 const MOST_LINES_BEFORE_HEADER: usize = 20;
 const MOST_LINES_IN_ROW: usize = 2000;
+
+/// What follows when a field is missing.
+const WITHOUT: [(Field, &str); 6] = [
+    (AllocTRES, "billing is not known, and GPUs may not be"),
+    (User, "runs are charged to their accounts alone"),
+    (Account, "runs are charged as if their users were directly under the root"),
+    (JobID, "the tasks of an array count twice if they also come in a file without JobIDRaw; give both fields"),
+    (
+        JobIDRaw,
+        "the tasks of an array share their array's job_id, and count twice if they also come in a file without JobID; \
+         give both fields",
+    ),
+    (Submit, "waits are not known"),
+];
 
 /// The first lines of a row, or else a bad row.
 struct Fragment {
@@ -39,8 +53,8 @@ struct Reader<'r, 'a, 's> {
     /// The last row, which the next line may continue.
     held: Option<(Text, Run)>,
     follows_row: bool,
-    /// False while every row has been a step.
-    has_jobs: Option<bool>,
+    has_jobs: bool,
+    has_steps: bool,
     fragment: Option<Fragment>,
     continued: Tally,
 }
@@ -48,12 +62,20 @@ struct Reader<'r, 'a, 's> {
 pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<()> {
     let name = input.name.clone();
     let (layout, header) = first_layout(&input.head()?, &name, options)?;
-    let decoder = Decoder::new(options.zones);
-    let (held, fragment, continued) = Default::default();
-    let mut reader =
-        Reader { options, outlet, decoder, layout, held, follows_row: false, has_jobs: None, fragment, continued };
+    let mut reader = Reader {
+        options,
+        outlet,
+        decoder: Decoder::new(options.zones),
+        layout,
+        held: None,
+        follows_row: false,
+        has_jobs: false,
+        has_steps: false,
+        fragment: None,
+        continued: Tally::default(),
+    };
     each_line(input, |line| if line.number > header { reader.line(line) } else { Ok(()) })?;
-    if reader.has_jobs == Some(false) {
+    if reader.has_steps && !reader.has_jobs {
         return Err(Error::new(format!("{name} has only steps, with ids such as 12.0, and no jobs"))
             .hint("if a spreadsheet has added the .0, import the file as sacct wrote it"));
     }
@@ -91,14 +113,12 @@ impl Reader<'_, '_, '_> {
             return Ok(());
         }
         let fault = match self.layout.read(line.text, &mut self.decoder) {
-            Ok(row) => {
-                self.has_jobs = Some(row.is_some()).max(self.has_jobs);
-                return self.hold(row);
-            }
+            Ok(row) => return self.accept(row),
             Err(fault) => fault,
         };
         if let Some(layout) = Layout::of_header(line.text, self.options.delimiter) {
             self.hold(None)?;
+            self.note_missing_fields();
             (self.layout, self.follows_row) = (layout.map_err(|error| error.at(line))?, false);
             return Ok(());
         }
@@ -129,8 +149,8 @@ impl Reader<'_, '_, '_> {
         let Some(fragment) = self.fragment.as_ref().filter(|_| can_end_row) else { return Ok(false) };
         let joined = format!("{}\n{}", fragment.text, line.text);
         let Ok(row) = self.layout.read(&joined, &mut self.decoder) else { return Ok(false) };
-        (self.fragment, self.has_jobs) = (None, Some(row.is_some()).max(self.has_jobs));
-        self.hold(row).map(|()| true)
+        self.fragment = None;
+        self.accept(row).map(|()| true)
     }
 
     fn continue_last_field(&mut self, line: Line) -> bool {
@@ -145,6 +165,13 @@ impl Reader<'_, '_, '_> {
         true
     }
 
+    /// Takes a row that was read; `None` is a step.
+    fn accept(&mut self, row: Option<(Text, Run)>) -> Result<()> {
+        self.has_jobs |= row.is_some();
+        self.has_steps |= row.is_none();
+        self.hold(row)
+    }
+
     /// Passes on what came before `row`.
     fn hold(&mut self, row: Option<(Text, Run)>) -> Result<()> {
         self.follows_row = true;
@@ -154,19 +181,21 @@ impl Reader<'_, '_, '_> {
         std::mem::replace(&mut self.held, row).map_or(Ok(()), |(cluster, run)| self.outlet.run(&cluster, run))
     }
 
+    fn note_missing_fields(&mut self) {
+        for (field, consequence) in WITHOUT.iter().filter(|(field, _)| !self.layout.has(&[*field])) {
+            let note = format!("the input has no {field:?}, so {consequence}");
+            // A log that is appended to can repeat its header many times.
+            if !self.outlet.notes.contains(&note) {
+                self.outlet.notes.push(note);
+            }
+        }
+    }
+
     fn finish(mut self) -> Result<()> {
         self.hold(None)?;
-        let lacks = [
-            (AllocTRES, "AllocTRES, so billing is not known, and GPUs may not be"),
-            (User, "User, so runs are charged to their accounts alone"),
-            (Account, "Account, so runs are charged as if their users were directly under the root"),
-            (JobIDRaw, "JobIDRaw, so the tasks of an array share their array's job_id"),
-            (Submit, "Submit, so waits are not known"),
-        ];
-        let lacking = lacks.iter().filter(|(field, _)| !self.layout.has(&[*field]));
+        self.note_missing_fields();
         let continued = self.continued.note("a line is not a row", "it is read as the rest of the field before it");
-        let notes = lacking.map(|(_, what)| format!("the input has no {what}")).chain(continued);
-        self.outlet.notes.extend(notes.chain(self.decoder.notes()));
+        self.outlet.notes.extend(continued.into_iter().chain(self.decoder.notes()));
         Ok(())
     }
 }

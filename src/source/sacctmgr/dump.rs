@@ -46,7 +46,9 @@ pub fn read(input: Input, updates: &mut Updates, outlet: &mut Outlet) -> Result<
         text if text.is_empty() || text.starts_with('#') => Ok(()),
         text => reader.line(text).or_else(|error| {
             // What was skipped is not known to be gone.
-            reader.sections.last_mut().into_iter().for_each(|section| section.is_whole = false);
+            if let Some(section) = reader.sections.last_mut() {
+                section.is_whole = false;
+            }
             (outlet.bad_row)(error.at(line))
         }),
     })?;

@@ -31,25 +31,13 @@ struct Row {
 
 impl Listing {
     pub fn read(input: Input, bad_row: &mut BadRow) -> Result<Self> {
-        let is_known = |name: &str| {
-            let key = options::key(name);
-            options::is_limit(&key) || NAMES.split(' ').any(|known| known == key)
-        };
         let (file, mut header, mut rows, mut is_whole) = (input.name.clone(), None::<Header>, Vec::new(), true);
         let headless =
             || Error::new(format!("{file}:1: this is neither a dump nor a header of sacctmgr's")).hint(ADVICE);
         each_line(input, |line| {
             let Some(Header { names, dialect }) = &header else {
-                header = Header::read(line.text, None, is_known)
-                    .filter(|found| found.dialect.delimiter.trim() != "" || line.text.contains('\t'));
-                return if header.is_none()
-                    && line.text.split('|').filter(|cell| !cell.is_empty()).count() > 2
-                    && line.text.starts_with(char::is_lowercase)
-                {
-                    Err(headless())
-                } else {
-                    Ok(())
-                };
+                header = read_header(line.text);
+                return if header.is_none() && resembles_row(line.text) { Err(headless()) } else { Ok(()) };
             };
             let cut =
                 || dialect.body(line.text).unwrap_or(line.text).split(&dialect.delimiter).map(String::from).collect();
@@ -174,7 +162,10 @@ impl Listing {
                     }
                     listed.insert(key, new);
                 }
-                Err(error) => (is_whole, ()) = (false, bad_row(error)?),
+                Err(error) => {
+                    is_whole = false;
+                    bad_row(error)?;
+                }
             }
         }
         for (key, row) in &listed {
@@ -214,6 +205,20 @@ impl Listing {
         parents.remove(ROOT);
         parents
     }
+}
+
+/// A table in fixed columns has blanks between its names, and cuts values short, so it has no header that counts.
+fn read_header(line: &str) -> Option<Header> {
+    let is_known = |name: &str| {
+        let key = options::key(name);
+        options::is_limit(&key) || NAMES.split(' ').any(|known| known == key)
+    };
+    Header::read(line, None, is_known).filter(|found| !found.dialect.delimiter.trim().is_empty() || line.contains('\t'))
+}
+
+/// Whether a line before any header is data, rather than a title or a prompt.
+fn resembles_row(line: &str) -> bool {
+    line.starts_with(char::is_lowercase) && line.split('|').filter(|cell| !cell.is_empty()).count() > 2
 }
 
 /// `show assoc` prints what a row inherits as if it were its own. This takes that out, unless it is known to be.

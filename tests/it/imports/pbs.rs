@@ -173,3 +173,10 @@ fn a_report_speaks_of_pbs_and_a_night_does_not_ask_sshare() {
     std::fs::set_permissions(sshare, PermissionsExt::from_mode(0o755)).unwrap();
     assert!(!sandbox.run("nightly --no-pull --out out").ok().stdout.contains("sshare"));
 }
+
+#[test]
+fn slurms_rows_do_not_join_a_pbs_cluster_in_silence() {
+    let sandbox = worked_example();
+    sandbox.write("jobs", "JobID|Start|End|NCPUS\n9|2026-03-02T09:00:00|2026-03-02T10:00:00|2\n");
+    sandbox.run("import sacct jobs").ok().notes(&["'cluster' runs PBS", "--cluster"]);
+}

@@ -87,6 +87,21 @@ fn poorer_files_add_nothing_twice_and_blank_nothing() {
 }
 
 #[test]
+fn a_file_with_one_of_the_two_ids_warns_of_arrays() {
+    let sandbox = Sandbox::new();
+    let file = |ids: &str, row: &str| format!("{ids}|Start|End|NCPUS\n{row}|{TIMES}|2\n");
+    let (shown, raw, both) = (file("JobID", "5_1"), file("JobIDRaw", "6"), file("JobID|JobIDRaw", "7|7"));
+    let import = |text: &str| {
+        sandbox.write("jobs", text);
+        sandbox.run("import sacct jobs").ok()
+    };
+    import(&shown).notes(&["no JobIDRaw", "count twice"]);
+    import(&raw).notes(&["no JobID,", "count twice"]);
+    import(&(raw + &both)).notes(&["no JobID,", "count twice"]);
+    assert!(!import(&both).stderr.contains("count twice"));
+}
+
+#[test]
 fn text_and_exact_times_meet_in_the_repeated_hour() {
     let header = "JobID|Submit|Start|End|Elapsed|NCPUS";
     // Submitted, started and ended in the second pass, which the text cannot show.
