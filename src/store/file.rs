@@ -26,8 +26,8 @@ pub const MAX_ROWS: usize = 65_536;
 /// Rows are turned into columns this many at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 1024;
 
-/// The writer holds a page of each column unpacked, at 8 bytes a value.
-const PAGE_ROWS: usize = 8192;
+/// The writer holds a page of each text column unpacked, at 8 bytes a value.
+const PAGE_ROWS: usize = 16_384;
 
 /// Text that is nearly all different, so that a dictionary is not worth its time.
 const PLAIN: [&str; 1] = ["job_label"];
@@ -54,7 +54,7 @@ impl Encoder {
         };
         let schema =
             Schema::new(batch::<T>(&clusters, &[])?.schema().fields().iter().map(declared).collect::<Vec<_>>());
-        let properties = properties(&schema);
+        let properties = properties(T::TABLE, &schema);
         let writer = ArrowWriter::try_new(Vec::new(), Arc::new(schema), Some(properties));
         Ok(Self {
             writer: writer.context(|| ENCODING)?,
@@ -92,15 +92,15 @@ fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true))).context(|| ENCODING)
 }
 
-fn properties(schema: &Schema) -> WriterProperties {
+fn properties(table: Table, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_statistics_enabled(EnabledStatistics::None);
     for field in schema.fields() {
         let path = || ColumnPath::from(field.name().as_str());
-        if field.data_type().is_integer() || field.data_type().is_temporal() {
-            // Ids and times are far smaller as differences, and every number is quicker to write than to look up.
+        // Ids and times are far smaller as differences, and a run's other numbers are quicker to write so.
+        if field.data_type().is_temporal() || (table == Table::Jobs && field.data_type().is_integer()) {
             builder = builder
                 .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_dictionary_enabled(path(), false);

@@ -11,7 +11,7 @@ use crate::model::error::Result;
 use crate::model::run::{Run, Source};
 
 /// Input in order of submission has only a month or two in progress. Any other gives small files, which are then joined.
-const MOST_IN_PROGRESS: usize = 6;
+const MOST_IN_PROGRESS: usize = 4;
 
 #[derive(Default)]
 pub struct Newcomers {

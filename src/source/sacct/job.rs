@@ -3,12 +3,12 @@
 use compact_str::ToCompactString;
 use serde_json::Value;
 
-use super::allocation_of;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::{RESIZING, Run, Source};
 use crate::model::time::{MINUTE, Time};
 use crate::model::tres::Tres;
+use crate::source::allocations::Resources;
 use crate::source::amounts::NO_VALUE;
 use crate::source::lines::not_a;
 use crate::source::slurmdb::jobs::label;
@@ -122,8 +122,6 @@ pub fn decode(job: &Value) -> Result<(Text, Run)> {
         ..Run::default()
     };
     run.job_label = label(&run, job.text("array.task").as_bytes());
-    let (allocation, used) = allocation_of(job.tres("tres.allocated")?);
-    run.allocate(&allocation);
-    run.tres_used = used;
+    Resources::new(job.tres("tres.allocated")?).give_to(&mut run);
     Ok((of_association("cluster"), run))
 }

@@ -11,16 +11,12 @@ mod text;
 mod values;
 
 use chrono_tz::Tz;
-use compact_str::format_compact;
 
 use self::fields::Column;
 pub use self::layout::columns;
 use super::input::Input;
 use super::outlet::Outlet;
-use crate::model::Text;
 use crate::model::error::Result;
-use crate::model::run::Allocation;
-use crate::model::tres::Tres;
 
 /// The command that gives the best input: every run of every job, with exact times and sizes, and free text last.
 pub const BEST_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 \
@@ -46,10 +42,4 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
 
 fn advice() -> String {
     format!("make the file with: {BEST_COMMAND}")
-}
-
-/// An allocation, and the energy beside it: that is a total for the run, where the rest is held throughout.
-fn allocation_of(mut tres: Tres) -> (Allocation, Text) {
-    let used = tres.0.remove("energy").map(|joules| format_compact!("energy={joules}")).unwrap_or_default();
-    (Allocation::new(&tres), used)
 }

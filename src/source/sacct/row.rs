@@ -3,23 +3,21 @@
 use std::ops::Range;
 
 use compact_str::ToCompactString;
-use foldhash::HashMap;
 
+use super::Zones;
 use super::clock::{self, Clock, Readings, Stamp};
 use super::fields::Field::{self, *};
 use super::fields::KEPT;
 use super::values::{self, JobId, Part};
-use super::{Zones, allocation_of};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::{Allocation, Run, Source};
 use crate::model::time::MINUTE;
 use crate::model::tres::{self, Tres};
+use crate::source::allocations::{Allocations, Resources};
 use crate::source::amounts;
 use crate::source::lines::{Tally, not_a};
 
-/// Measured energy makes nearly every TRES string distinct, so the cache of them needs a bound.
-const MOST_CACHED: usize = 20_000;
 /// The states of a job that has not ended.
 const UNDER_WAY: [&str; 8] =
     ["", "PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STAGE_OUT", "STOPPED"];
@@ -82,8 +80,7 @@ impl Row<'_> {
 pub struct Decoder<'a> {
     zones: &'a Zones<'a>,
     clocks: Vec<(Text, Clock)>,
-    /// Each TRES string as an allocation, and the energy that Slurm keeps in it.
-    allocations: HashMap<String, (Allocation, Text)>,
+    allocations: Allocations,
     unsure_hour: Tally,
     unended: Tally,
     other_length: Tally,
@@ -94,7 +91,7 @@ impl<'a> Decoder<'a> {
         Self {
             zones,
             clocks: Vec::new(),
-            allocations: HashMap::default(),
+            allocations: Allocations::default(),
             unsure_hour: Tally::default(),
             unended: Tally::default(),
             other_length: Tally::default(),
@@ -203,13 +200,10 @@ impl<'a> Decoder<'a> {
     }
 
     fn set_resources(&mut self, row: &Row, run: &mut Run) -> Result<()> {
-        self.with_tres(row, ReqTRES, |request, _| run.tres_req = request.text.clone())?;
+        run.tres_req = self.resources(row, ReqTRES)?.held.text.clone();
         let cpus = row.count(AllocCPUS)?.filter(|&cpus| cpus > 0).or(row.count(NCPUS)?);
         if !row.get(AllocTRES).is_empty() {
-            return self.with_tres(row, AllocTRES, |allocation, used| {
-                run.allocate(allocation);
-                run.tres_used = used.clone();
-            });
+            return self.resources(row, AllocTRES).map(|resources| resources.give_to(run));
         }
         let counted = counted_tres(row, cpus, &run.tres_req)?;
         if run.start.is_some() && run.start != run.end {
@@ -227,18 +221,9 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn with_tres(&mut self, row: &Row, field: Field, apply: impl FnOnce(&Allocation, &Text)) -> Result<()> {
-        if let Some((allocation, used)) = self.allocations.get(row.get(field)) {
-            apply(allocation, used);
-            return Ok(());
-        }
-        let (allocation, used) = allocation_of(row.read(field, "a list such as cpu=4,mem=8G", amounts::tres)?);
-        apply(&allocation, &used);
-        if self.allocations.len() >= MOST_CACHED {
-            self.allocations.clear();
-        }
-        self.allocations.insert(row.get(field).to_owned(), (allocation, used));
-        Ok(())
+    fn resources(&mut self, row: &Row, field: Field) -> Result<&Resources> {
+        self.allocations
+            .get(row.get(field).as_bytes(), || row.read(field, "a list such as cpu=4,mem=8G", amounts::tres))
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
