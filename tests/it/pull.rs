@@ -302,7 +302,12 @@ fn repeated_pulls_from_a_live_cluster_equal_a_full_one() {
             && expected.iter().any(|run| run["job_id"] == 999 && run["end"] == run["start"])
     );
 
-    lab.run("mariadb -S $LAB_ROOT/mysql.sock slurm_acct_db -e 'delete from tundra_job_table where time_end > 0'").ok();
-    lab.run("sfair pull --db \"$DB\" --full && sfair check").ok();
-    assert_eq!(lab.sandbox.all_runs(), expected);
+    let count = "mariadb -N -S $LAB_ROOT/mysql.sock slurm_acct_db -e 'select count(*) from tundra_job_table'";
+    lab.run("sacctmgr -i archive dump PurgeJobAfter=1hour PurgeSuspendAfter=1hour").ok();
+    let left: usize = lab.run(count).ok().stdout.trim().parse().unwrap();
+    assert!(0 < left && left < expected.len(), "the purge left {left} of {} rows", expected.len());
+    for flags in ["", "--full"] {
+        lab.run(&format!("sfair pull --db \"$DB\" {flags} && sfair check")).ok();
+        assert_eq!(lab.sandbox.all_runs(), expected);
+    }
 }
