@@ -34,6 +34,9 @@ impl Check {
             verdict = check::check(&context.store_path)?;
         }
         if let Ok(store) = context.store() {
+            if let Some(Err(unknown)) = context.cluster.as_deref().map(|name| store.choose_cluster(Some(name))) {
+                terminal::notes([format!("{}; the whole store was checked", unknown.cause)]);
+            }
             terminal::notes(store.cluster_names().filter_map(|cluster| privacy::warning(&store, cluster)));
         }
         let outcome = Outcome::finding_if(!verdict.faults.is_empty());

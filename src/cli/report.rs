@@ -12,11 +12,12 @@ use crate::analysis::data::Data;
 use crate::analysis::report::news::{self, Summary};
 use crate::analysis::report::{self as content, Dossier};
 use crate::analysis::shares::Timeline;
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Context as _, Result};
 use crate::model::listing::Sshare;
 use crate::render;
 use crate::render::report::{self, File, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
+use crate::store::version::refuse_newer;
 
 /// Write the HTML report, with a page for each account and its tables as CSV, JSON and xlsx
 #[derive(Args, Default)]
@@ -129,9 +130,9 @@ pub fn folder_of(out: &Path, cluster: &str, clusters: usize) -> PathBuf {
 
 /// A summary that is missing or damaged only costs the comparison.
 fn read_summary(folder: &Path) -> Result<Option<Summary>> {
-    let bytes = std::fs::read(folder.join(SUMMARY)).unwrap_or_default();
-    let newer = |error: Error| error.at(folder.join(SUMMARY).display());
-    crate::store::manifest::refuse_newer(&bytes, news::FORMAT_VERSION.into()).map_err(newer)?;
+    let path = folder.join(SUMMARY);
+    let bytes = std::fs::read(&path).unwrap_or_default();
+    refuse_newer(&path, &bytes, news::FORMAT_VERSION)?;
     Ok(serde_json::from_slice(&bytes).ok())
 }
 

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::version::refuse_newer;
 use crate::model::Text;
 use crate::model::card::Card;
 use crate::model::error::{Context, Error, Result};
@@ -112,9 +113,6 @@ pub fn read(root: &Path, cluster: Option<&str>, user: &str) -> Result<Vec<Card>>
 fn load(path: &Path) -> Result<Card> {
     let reading = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).context(reading)?;
-    let version = serde_json::from_slice::<Saved<serde_json::Value>>(&bytes).context(reading)?.format_version;
-    if version > FORMAT_VERSION {
-        return Err(Error::too_new(version, FORMAT_VERSION).at(path.display()));
-    }
+    refuse_newer(path, &bytes, FORMAT_VERSION)?;
     Ok(serde_json::from_slice::<Saved<Card>>(&bytes).context(reading)?.content)
 }

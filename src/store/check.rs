@@ -8,7 +8,8 @@ use super::lock::Lock;
 use super::manifest::{self, Entry, Manifest, Table};
 use super::record::Stored;
 use super::transaction::Transaction;
-use super::{GENERATIONS, Store, current_folder, generations, readings};
+use super::version::refuse_newer;
+use super::{GENERATIONS, Store, current_folder, generations, journal, readings};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
@@ -58,6 +59,11 @@ pub fn check(root: &Path) -> Result<Verdict> {
         problem: error.cause,
         remedy: error.hint.unwrap_or_default(),
     }));
+    faults.extend(store.cluster_names().filter_map(|cluster| {
+        let error = store.journal(cluster).err()?;
+        let path = format!("../{}/{cluster}", journal::JOURNAL);
+        Some(Fault { cluster: cluster.into(), path, problem: error.cause, remedy: error.hint.unwrap_or_default() })
+    }));
     let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();
     Ok(Verdict { files: store.manifest.files.len(), runs, faults })
 }
@@ -89,10 +95,9 @@ fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
             remedy: error.hint.unwrap_or_default(),
         },
         Ok(folder) => {
-            match fs::read(folder.unwrap_or_default().join(manifest::MANIFEST)) {
-                Ok(bytes) => {
-                    manifest::refuse_newer(&bytes, manifest::FORMAT_VERSION.into()).map_err(|_| error.clone())?
-                }
+            let path = folder.unwrap_or_default().join(manifest::MANIFEST);
+            match fs::read(&path) {
+                Ok(bytes) => refuse_newer(&path, &bytes, manifest::FORMAT_VERSION)?,
                 Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => return Err(error),
                 Err(_) => {}
             }

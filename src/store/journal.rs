@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
+use super::version::refuse_newer;
 use super::{Store, safe_write};
 use crate::model::error::{Context, Error, Result};
 use crate::model::journal::{Entry, Journal};
 use crate::model::plan::Kind;
 
 const FORMAT_VERSION: u32 = 1;
-const JOURNAL: &str = "journal";
+pub(super) const JOURNAL: &str = "journal";
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -27,7 +28,8 @@ impl Store {
         files(self.root(), cluster)?.iter().map(|path| read(path)).collect::<Result<_>>().map(Journal::new)
     }
 
-    /// Without the priorities before those in force: a site adds to them each night, and no calculation reads them.
+    /// Without the priorities before those that the last pull saw: a site adds to them each night, and no
+    /// calculation reads them.
     pub(super) fn short_journal(&self, cluster: &str) -> Result<Journal> {
         let (mut entries, mut undone, mut has_priorities) = (Vec::new(), Vec::new(), false);
         let priority = format!("-{}.json", Kind::Priority.name());
@@ -37,7 +39,8 @@ impl Store {
                 let entry = read(path)?;
                 undone.extend_from_slice(&entry.undoes);
                 let is_standing = entry.undoes.is_empty() && !undone.contains(&entry.number);
-                has_priorities |= is_priority && is_standing && !entry.plan.changes.is_empty();
+                let is_pulled = entry.generation < self.manifest.generation;
+                has_priorities |= is_priority && is_standing && is_pulled && !entry.plan.changes.is_empty();
                 entries.push(entry);
             }
         }
@@ -92,9 +95,6 @@ fn read(path: &Path) -> Result<Entry> {
         Error::new(format!("the journal entry {} is damaged: {error}", path.display()))
             .hint("restore it from a backup: without it, exported values cannot be told from budgets and shares")
     };
-    let file: Versioned<&serde_json::value::RawValue> = serde_json::from_slice(&bytes).map_err(damaged)?;
-    if file.format_version > FORMAT_VERSION {
-        return Err(Error::too_new(file.format_version, FORMAT_VERSION).at(path.display()));
-    }
-    serde_json::from_str(file.entry.get()).map_err(damaged)
+    refuse_newer(path, &bytes, FORMAT_VERSION)?;
+    serde_json::from_slice::<Versioned<Entry>>(&bytes).map(|file| file.entry).map_err(damaged)
 }

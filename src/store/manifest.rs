@@ -8,6 +8,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::safe_write::write_synced;
+use super::version::refuse_newer;
 use crate::model::delivery::Position;
 use crate::model::error::{Context, Error, Result};
 use crate::model::history::History;
@@ -130,7 +131,7 @@ impl Manifest {
         let path = folder.join(MANIFEST);
         let damaged = |error: Error| error.hint("run `sfair check`");
         let bytes = fs::read(&path).context(|| format!("cannot read {}", path.display())).map_err(damaged)?;
-        refuse_newer(&bytes, FORMAT_VERSION.into()).map_err(|error| error.at(path.display()))?;
+        refuse_newer(&path, &bytes, FORMAT_VERSION)?;
         let recorded = fs::read_to_string(folder.join(CHECKSUM)).unwrap_or_default();
         if recorded != checksum(&bytes) {
             return Err(damaged(Error::new(format!("{} is damaged: it does not match {CHECKSUM}", path.display()))));
@@ -147,16 +148,4 @@ impl Manifest {
 
 fn checksum(bytes: &[u8]) -> String {
     format!("{:08x}\n", crc32fast::hash(bytes))
-}
-
-/// Refuses a JSON file that a later sfair wrote, whatever else has changed in it.
-pub fn refuse_newer(json: &[u8], ours: u64) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Version {
-        format_version: u64,
-    }
-    match serde_json::from_slice(json) {
-        Ok(Version { format_version }) if format_version > ours => Err(Error::too_new(format_version, ours)),
-        _ => Ok(()),
-    }
 }

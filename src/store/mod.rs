@@ -30,6 +30,7 @@ pub mod safe_write;
 pub mod scan;
 mod settings;
 mod transaction;
+pub mod version;
 
 use std::fs;
 use std::path::{Path, PathBuf};

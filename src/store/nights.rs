@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
 use super::safe_write;
+use super::version::refuse_newer;
 use crate::model::error::{Context, Error, Result};
 use crate::model::time::Time;
 
 const FILE: &str = "nightly.json";
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 /// `S` is what is kept of each cluster's last mail.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Nights<S> {
-    format_version: u64,
+    format_version: u32,
     pub last_success: Option<Time>,
     /// The last night failed.
     pub is_failing: bool,
@@ -39,7 +40,7 @@ impl<S: Serialize + DeserializeOwned> Nights<S> {
             });
         }
         let bytes = std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
-        super::manifest::refuse_newer(&bytes, FORMAT_VERSION).map_err(|error| error.at(path.display()))?;
+        refuse_newer(&path, &bytes, FORMAT_VERSION)?;
         let damaged = |error: Error| error.hint("remove it; the open findings will then be mailed once more");
         serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(damaged)
     }

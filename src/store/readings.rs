@@ -8,19 +8,20 @@ use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
 use super::safe_write;
+use super::version::refuse_newer;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Context, Result};
 use crate::model::reading::Reading;
 use crate::model::time::Time;
 use crate::model::tree::{Roster, Tree};
 
 pub const FILE: &str = "readings.json";
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 struct File {
-    format_version: u64,
+    format_version: u32,
     /// Each cluster's, in order of time.
     clusters: BTreeMap<String, Vec<Saved>>,
 }
@@ -73,23 +74,15 @@ pub(super) fn verify(root: &Path) -> Result<()> {
 }
 
 fn read(root: &Path) -> Result<File> {
-    #[derive(Deserialize)]
-    struct Version {
-        format_version: u64,
-    }
     let path = root.join(FILE);
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(File::default()),
         bytes => bytes.context(|| format!("cannot read {}", path.display()))?,
     };
-    match serde_json::from_slice(&bytes) {
-        Ok(Version { format_version }) if format_version > FORMAT_VERSION => {
-            Err(Error::too_new(format_version, FORMAT_VERSION).at(path.display()))
-        }
-        _ => serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(|error| {
-            error.hint("restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`")
-        }),
-    }
+    refuse_newer(&path, &bytes, FORMAT_VERSION)?;
+    serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(|error| {
+        error.hint("restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`")
+    })
 }
 
 fn write(lock: &Lock, file: File) -> Result<()> {

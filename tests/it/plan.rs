@@ -217,4 +217,14 @@ fn the_factor_in_force_outlasts_a_second_apply_before_the_next_pull() {
         sandbox.run("apply p.plan --yes").ok();
         sandbox.run("explain u01").ok().says(&["An association priority of 0.750000"]);
     }
+    sandbox.write("bin/sacctmgr", format!("{sacctmgr}echo 'p-fusion|||root|24|500000|'\n"));
+    sandbox.write("factors.csv", "account,fairshare\np-climate,0.75\np-fusion,0.5\n");
+    sandbox.run("plan priority --values factors.csv --out p.plan").ok().says(&["1 change"]);
+    sandbox.run("apply p.plan --yes").ok();
+    sandbox.run("explain u01").ok().says(&["An association priority of 0.750000"]);
+
+    // No other command reads an entry that a later pull has outdated, yet `rollback --all` needs it.
+    sandbox.run("check").ok();
+    sandbox.write("store/journal/elbe/000001-priority.json", "{\"format_version\":1,\"en");
+    sandbox.run("check").exits(1).says(&["000001-priority.json is damaged", "restore it from a backup"]);
 }

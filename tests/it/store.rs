@@ -103,6 +103,7 @@ fn a_locked_missing_or_newer_store_is_refused() {
     lock.lock().unwrap();
     sandbox.run(&import).refused(&["locked", "try again"]);
     sandbox.run("shares").ok();
+    sandbox.run("check --cluster elba").ok().notes(&["unknown cluster 'elba'; the whole store was checked"]);
     lock.unlock().unwrap();
     sandbox.run("--store absent shares").refused(&["no store at absent", "sfair pull"]);
     let manifest = "store/current/manifest.json";
