@@ -60,7 +60,7 @@ fn flag<T>(name: &str, value: Option<&str>, read: impl FnOnce(&str) -> Result<T>
 
 impl Fits {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let Script { request, cluster, notes } =
+        let Script { request, cluster, notes, .. } =
             self.script.as_deref().map(sbatch::read).transpose()?.unwrap_or_default();
         let request = self.over(request)?;
         let store = context.store()?;
@@ -82,7 +82,9 @@ impl Fits {
             *name = given.as_deref().unwrap_or(name).into();
         }
         request.minutes = flag("--time", self.time.as_deref(), parse_time_limit)?.or(request.minutes);
-        request.nodes = flag("--nodes", self.nodes.as_deref(), parse_count)?.or(request.nodes);
+        if let Some(nodes) = flag("--nodes", self.nodes.as_deref(), parse_count)? {
+            (request.nodes, request.most_nodes) = (Some(nodes), Some(nodes));
+        }
         flag("--cpus", self.cpus.as_deref(), |text| parse_count(text).map(|count| request.set(CPU, count, Per::Job)))?;
         flag("--mem", self.mem.as_deref(), |text| parse_memory(text).map(|mib| request.set(MEM, mib, Per::Node)))?;
         flag("--gpus", self.gpus.as_deref(), |text| request.set_gpus(text, Per::Job))?;

@@ -134,8 +134,10 @@ impl<'a> Ingest<'a> {
             if conf.general.is_some() {
                 (settings.general, defaulted) = (conf.general, conf.defaulted);
             }
-            if let Some(partitions) = conf.partitions {
-                settings.partitions.get_or_insert_with(BTreeMap::new).extend(partitions);
+            if let Some(mut partitions) = conf.partitions {
+                let earlier = settings.partitions.get_or_insert_with(BTreeMap::new);
+                crate::model::settings::fill_nodes(&mut partitions, earlier);
+                earlier.extend(partitions);
             }
         }
         let settings_from = match self.args.settings_from.as_deref() {

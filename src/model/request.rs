@@ -39,7 +39,9 @@ pub struct Request {
     pub partition: Text,
     pub qos: Text,
     pub minutes: Option<i64>,
+    /// The least, where a range is given.
     pub nodes: Option<i64>,
+    pub most_nodes: Option<i64>,
     pub tasks: Option<i64>,
     pub tasks_per_node: Option<i64>,
     /// By TRES name.
@@ -53,6 +55,11 @@ pub struct Request {
 impl Request {
     pub fn set(&mut self, tres: &str, count: i64, per: Per) {
         self.amounts.insert(tres.into(), Amount { count, per });
+    }
+
+    /// The tasks that are to be spread over the nodes. CPUs that are given for the whole job take their place.
+    pub fn spread_tasks(&self) -> Option<i64> {
+        self.tasks.filter(|_| self.amounts.get(tres::CPU).is_none_or(|cpus| cpus.per != Per::Job))
     }
 
     /// Reads `2` or `a100:2`, or several of these joined by commas, in place of any GPUs asked for so far.

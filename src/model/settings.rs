@@ -108,6 +108,27 @@ pub struct Partition {
     pub job_qos: Admission,
     /// The CPUs, memory, nodes and tracked GRES of all its nodes together; empty if they are not known.
     pub size: Tres,
+    /// Empty if only `size` is known, as from `scontrol`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeKind>,
+}
+
+/// Nodes that are alike.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeKind {
+    pub count: i64,
+    /// What jobs can have of each: CPUs, every GRES, and memory where that is managed.
+    pub tres: Tres,
+}
+
+/// Gives each partition whose nodes are not known those of its namesake in `others`, if that is of the same size.
+/// Knowing more or less of the same nodes is then no change of settings.
+pub fn fill_nodes(partitions: &mut BTreeMap<Text, Partition>, others: &BTreeMap<Text, Partition>) {
+    for (name, partition) in partitions.iter_mut().filter(|(_, partition)| partition.nodes.is_empty()) {
+        if let Some(other) = others.get(name).filter(|other| other.size == partition.size) {
+            partition.nodes.clone_from(&other.nodes);
+        }
+    }
 }
 
 /// A partition's `Allow` and `Deny` lists of accounts, or of QOS.

@@ -10,9 +10,10 @@ use crate::model::tres::{CPU, MEM};
 const DIRECTIVE: &str = "#SBATCH";
 
 /// The options that bear on limits, each with its short form.
-const READ: [(&str, &str); 22] = [
+const READ: [(&str, &str); 23] = [
     ("account", "A"),
     ("array", "a"),
+    ("cluster", ""),
     ("clusters", "M"),
     ("cpus-per-gpu", ""),
     ("cpus-per-task", "c"),
@@ -28,18 +29,22 @@ const READ: [(&str, &str); 22] = [
     ("nodes", "N"),
     ("ntasks", "n"),
     ("ntasks-per-node", ""),
+    ("overcommit", "O"),
     ("partition", "p"),
     ("qos", "q"),
     ("tasks-per-node", ""),
     ("time", "t"),
-    ("cluster", ""),
 ];
 
 /// Options that can change what a job is given, in ways that depend on more than the store knows.
-const UNCOUNTED: [&str; 12] = [
+const UNCOUNTED: [&str; 16] = [
     "-w",
     "--nodelist",
     "--nodefile",
+    "-x",
+    "--exclude",
+    "-C",
+    "--constraint",
     "--gpus-per-socket",
     "--ntasks-per-gpu",
     "--ntasks-per-socket",
@@ -57,6 +62,8 @@ pub struct Script {
     pub cluster: Option<String>,
     /// What the script seems to ask for, and the request lacks.
     pub notes: Vec<String>,
+    /// Its tasks share CPUs, so it is given those of one task on each node.
+    overcommits: bool,
 }
 
 pub fn read(path: &Path) -> Result<Script> {
@@ -87,6 +94,9 @@ pub fn parse(name: &str, text: &str) -> Result<Script> {
     if directives == 0 && !text.starts_with("#!") {
         let error = Error::new("this is not a job script: it has no #! line, and no #SBATCH line before its commands");
         return Err(error.at(name).hint("give a script, or --cpus and --time"));
+    }
+    if script.overcommits {
+        (script.request.tasks, script.request.tasks_per_node) = (None, None);
     }
     let join = |first: Error, next: Error| Error { cause: format!("{}\n{}", first.cause, next.cause), ..first };
     errors.into_iter().reduce(join).map_or(Ok(script), Err)
@@ -122,6 +132,10 @@ impl Script {
             request.whole_nodes = value.is_none();
             return Ok(());
         }
+        if option == "overcommit" {
+            self.overcommits = true;
+            return Ok(());
+        }
         let value = value.filter(|value| !value.is_empty()).ok_or_else(|| Error::new("it has no value"))?;
         match option {
             "account" => request.account = value.into(),
@@ -129,8 +143,12 @@ impl Script {
             "qos" => request.qos = value.into(),
             "clusters" | "cluster" => self.cluster = Some(value.to_owned()),
             "time" => request.minutes = Some(parse_time_limit(value)?),
-            // Of a range, the least decides whether the job can start.
-            "nodes" => request.nodes = Some(parse_count(value.split(['-', ',']).next().unwrap_or(value))?),
+            "nodes" => {
+                // A range such as 2-8, perhaps with a step after a colon, or a list such as 2,4,8.
+                let mut counts = value.split(':').next().unwrap_or(value).split(['-', ',']).map(parse_count);
+                request.nodes = counts.next().transpose()?;
+                request.most_nodes = counts.next_back().map_or(request.nodes, Result::ok);
+            }
             "ntasks" => request.tasks = Some(parse_count(value)?),
             "ntasks-per-node" | "tasks-per-node" => request.tasks_per_node = Some(parse_count(value)?),
             "cpus-per-task" => request.set(CPU, parse_count(value)?, Per::Task),

@@ -39,6 +39,25 @@ pub struct Pair {
 /// The pairs of one line; a partition's or node's line has many.
 pub type Line = Vec<Pair>;
 
+/// The last value that `line` gives any of `keys`.
+pub fn value<'a>(line: &'a Line, keys: &[&str]) -> Option<&'a str> {
+    line.iter().rfind(|pair| keys.contains(&pair.key.as_str())).map(|pair| pair.value.as_str())
+}
+
+/// The name that each line gives `key`, and its pairs behind those of the `DEFAULT` lines before it.
+pub fn with_defaults<'a>(lines: &'a [Line], key: &str) -> Vec<(&'a str, Line)> {
+    let (mut found, mut defaults) = (Vec::new(), Line::new());
+    for line in lines.iter().filter(|line| line[0].key == key) {
+        let whole = [defaults.as_slice(), line].concat();
+        if line[0].value.eq_ignore_ascii_case("default") {
+            defaults = whole;
+        } else {
+            found.push((line[0].value.as_str(), whole));
+        }
+    }
+    found
+}
+
 pub fn read(path: &Path) -> Result<Conf> {
     let lines = read_lines(path).map_err(|error| match error.hint {
         Some(_) => error,
@@ -127,27 +146,20 @@ fn not_a_conf() -> Error {
 fn interpret(lines: &[Line]) -> Result<Conf> {
     let mut conf = Conf::default();
     let mut settings = Settings { assumed: false, ..Settings::default() };
-    let (mut defaults, mut partitions, mut given) = (Partition::default(), BTreeMap::new(), BTreeSet::new());
-    let located = |pair: &Pair, error: Error| error.at(&pair.place);
+    let mut given = BTreeSet::new();
     let is_general =
         |line: &&Line| !["partitionname", "nodename", "nodeset", "downnodes"].contains(&line[0].key.as_str());
     for pair in lines.iter().filter(is_general).flatten() {
         if pair.key == "clustername" {
             conf.cluster = Some(pair.value.to_lowercase());
         }
-        set_general(&mut settings, pair).map_err(|error| located(pair, error))?;
+        set_general(&mut settings, pair).map_err(|error| error.at(&pair.place))?;
         given.insert(pair.key.as_str());
     }
     let nodes = Nodes::new(lines);
-    for line in lines.iter().filter(|line| line[0].key == "partitionname") {
-        let mut partition = defaults.clone();
-        line.iter()
-            .try_for_each(|pair| set_partition(&mut partition, pair, &nodes).map_err(|error| located(pair, error)))?;
-        if line[0].value.eq_ignore_ascii_case("default") {
-            defaults = partition;
-        } else {
-            partitions.insert(Text::from(&line[0].value), partition);
-        }
+    let mut partitions = BTreeMap::new();
+    for (name, line) in with_defaults(lines, "partitionname") {
+        partitions.insert(Text::from(name), partition(&line, &nodes)?);
     }
     if conf.cluster.is_some() || given.iter().any(|key| key.starts_with("priority")) {
         let defaults = ["PriorityDecayHalfLife=7-0", "PriorityCalcPeriod=5", "PriorityUsageResetPeriod=NONE"];
@@ -278,7 +290,21 @@ fn size(shown: &str) -> Tres {
     size
 }
 
-fn set_partition(partition: &mut Partition, pair: &Pair, nodes: &Nodes) -> Result<()> {
+fn partition(line: &Line, nodes: &Nodes) -> Result<Partition> {
+    let mut partition = Partition::default();
+    for pair in line {
+        set_partition(&mut partition, pair).map_err(|error| error.at(&pair.place))?;
+    }
+    if let Some(shown) = value(line, &["tres"]) {
+        partition.size = size(shown);
+    } else if let Some(list) = value(line, &["nodes"]) {
+        let most_cpus = value(line, &["maxcpuspernode"]).and_then(|text| count(text).ok()?);
+        (partition.size, partition.nodes) = (nodes.size(list), nodes.kinds(list, most_cpus));
+    }
+    Ok(partition)
+}
+
+fn set_partition(partition: &mut Partition, pair: &Pair) -> Result<()> {
     let value = Some(pair.value.as_str()).filter(|value| !is_unset(value));
     let is = |word: &str| pair.value.eq_ignore_ascii_case(word);
     match pair.key.as_str() {
@@ -295,8 +321,6 @@ fn set_partition(partition: &mut Partition, pair: &Pair, nodes: &Nodes) -> Resul
         "exclusive" if is("node") => partition.whole_nodes = true,
         "allowaccounts" | "denyaccounts" => set_admission(&mut partition.accounts, pair),
         "allowqos" | "denyqos" => set_admission(&mut partition.job_qos, pair),
-        "nodes" => partition.size = nodes.size(&pair.value),
-        "tres" => partition.size = size(&pair.value),
         _ => {}
     }
     Ok(())
@@ -305,6 +329,7 @@ fn set_partition(partition: &mut Partition, pair: &Pair, nodes: &Nodes) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::settings::fill_nodes;
 
     #[test]
     fn comments_continuations_and_default_partitions_are_followed() {
@@ -321,9 +346,11 @@ mod tests {
     fn slurm_conf_and_scontrol_give_equal_settings() {
         let recordings = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/recordings");
         for folder in recordings.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-            let [conf, config, partitions] = ["slurm.conf", "scontrol-config.txt", "scontrol-partitions.txt"]
+            let [conf, config, mut partitions] = ["slurm.conf", "scontrol-config.txt", "scontrol-partitions.txt"]
                 .map(|name| read(&folder.join(name)).unwrap());
             assert_eq!(conf.partitions.as_ref().unwrap()["gpu"].size.count("gres/gpu"), 4);
+            // scontrol gives only the sum of the nodes.
+            fill_nodes(partitions.partitions.as_mut().unwrap(), conf.partitions.as_ref().unwrap());
             assert_eq!((conf.general, conf.partitions), (config.general, partitions.partitions), "{folder:?}");
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::Text;
 use crate::model::history::{Dated, History};
-use crate::model::settings::{Partition, Settings};
+use crate::model::settings::{Partition, Settings, fill_nodes};
 use crate::model::time::Time;
 
 /// From when newly given settings hold.
@@ -23,7 +23,8 @@ pub struct SettingsUpdate {
 
 impl SettingsUpdate {
     fn over(&self, base: &Settings) -> Settings {
-        let partitions = self.partitions.as_ref().unwrap_or(&base.partitions).clone();
+        let mut partitions = self.partitions.as_ref().unwrap_or(&base.partitions).clone();
+        fill_nodes(&mut partitions, &base.partitions);
         Settings { partitions, ..self.general.as_ref().unwrap_or(base).clone() }
     }
 
@@ -35,6 +36,7 @@ impl SettingsUpdate {
                 partitions: self.partitions.clone().filter(|_| known.partitions.is_empty()),
             };
             *known = if from == Some(SettingsFrom::Always) { self } else { &first }.over(known);
+            self.partitions.iter().for_each(|given| fill_nodes(&mut known.partitions, given));
         }
         let (valid_from, exact) = match from {
             Some(SettingsFrom::Time(time)) => (time, true),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Recording, Sandbox, psv};
+use crate::support::{Recording, Sandbox, psv, row};
 
 const TOO_LONG: &str = "fits --user u09 --cpus 30 --time 90:00:00";
 
@@ -89,6 +89,89 @@ fn a_job_goes_only_where_it_is_admitted() {
     assert_eq!(reason("-u u05 -p gpu --gpus a100:4"), "");
     sandbox.run("fits -u u01 --cpus 2 -A lab-x").exits(1).says(&["--account=team-a now"]);
     sandbox.run("fits -u u05 --gpus 2 -t 60").exits(1).says(&["partition batch has 0", "--partition=gpu now"]);
+}
+
+/// Partitions of the recording's nodes, and of one that keeps some of its own for the system.
+const MORE_PARTITIONS: &str = "
+NodeName=s1 Sockets=2 CoresPerSocket=8 RealMemory=32000 CoreSpecCount=2 MemSpecLimit=2000
+NodeName=g2 CPUs=48 RealMemory=100000 Gres=gpu:v100:2
+PartitionName=spec Nodes=s1 DefMemPerCPU=100
+PartitionName=gpus Nodes=g1,g2,n1 DefMemPerCPU=1000
+PartitionName=few Nodes=n1,n2 DefMemPerCPU=100 MaxCPUsPerNode=40
+PartitionName=cap Nodes=n1,n2 MaxMemPerNode=300000
+PartitionName=low Nodes=n1,n2 MaxMemPerNode=100000
+PartitionName=fat Nodes=n1,n2 MaxMemPerCPU=8000
+PartitionName=gpu ";
+
+#[test]
+fn a_job_must_go_on_the_nodes_that_slurm_conf_gives() {
+    let sandbox = configured(&[("\nPartitionName=gpu ", MORE_PARTITIONS)]);
+    let script = |options: &str| {
+        sandbox.write("job.sh", format!("#!/bin/sh\n#SBATCH -t 1 {options}\n"));
+        "fits job.sh -u u05"
+    };
+    // Slurm 22.05 refused the first of each pair with these nodes, and took the second.
+    for (refused, taken, requested, limit) in [
+        ("-p spec -c 15", "-p spec -c 14", 15, 14),
+        ("-p spec --mem=30001", "-p spec --mem=30000", 30_001, 30_000),
+        ("-p few -c 41", "-p few -n 80", 41, 40),
+        ("-p gpus -G 6 -N 1", "-p gpus -G 6", 6, 4),
+        ("-p gpus -G 6 -n 81", "-p gpus -G 6 -n 80", 81, 80),
+        ("-p gpus -G 6 --cpus-per-gpu=9", "-p gpus -G 5 --cpus-per-gpu=9", 6, 5),
+        ("-p gpus --gres=gpu:v100:3", "-p gpus --gres=gpu:v100:2", 3, 2),
+        ("-p gpus --gres=gpu:3 -N 2", "-p gpus --gres=gpu:2 -N 2", 2, 1),
+    ] {
+        assert_eq!(deciding(&sandbox, script(refused)), json!(["never", "BadConstraints", requested, limit, null]));
+        assert_eq!(deciding(&sandbox, script(taken))[0], "fits", "{taken}");
+    }
+    // Without a default, it gave a job all of its node's memory, whatever the maximum.
+    sandbox.run(script("-p cap")).ok().says(&["1 CPU, 256,000 MiB"]);
+    sandbox.run(script("-p fat")).ok().says(&["32 CPUs, 256,000 MiB"]);
+    assert_eq!(deciding(&sandbox, script("-p low"))[1], "MaxMemPerLimit");
+
+    sandbox.run(script("-n 3 -c 40")).exits(1).says(&["sbatch would refuse it", "3 tasks", "--cpus-per-task=32 now"]);
+    sandbox.run(script("--ntasks-per-node=100")).exits(1).says(&["100 CPUs per node", "64 CPUs now"]);
+    sandbox.run("fits -u u05 --cpus 100 -N 1 -t 1").exits(1).says(&["64 CPUs now", "--nodes=2 now"]);
+    sandbox.run("fits -u u05 --cpus 1 --mem 600G -t 1").exits(1).says(&["--mem=256000M now"]);
+}
+
+#[test]
+fn learning_a_partitions_nodes_is_no_change_of_settings() {
+    let (recording, sandbox) = (Recording::named("budgets-26.05"), Sandbox::new());
+    let import = |files: &[&str]| {
+        let (dump, last) = (recording.file(recording.last(), "slurm_acct_db.sql.gz"), &recording.last().time);
+        let confs = files.iter().map(|file| format!("--slurm-conf '{}'", recording.folder.join(file).display()));
+        let flags = format!("--timezone {} --as-of {last} {}", recording.timezone, confs.collect::<Vec<_>>().join(" "));
+        let ran = sandbox.run(&format!("import dump '{}' {flags}", dump.display())).ok();
+        assert!(!ran.stderr.contains("have changed"), "{ran:?}");
+        sandbox.run("fits -u u05 --cpus 100 -N 1 -t 1 --at 2026-11-01")
+    };
+    import(&["scontrol-config.txt", "scontrol-partitions.txt"]).ok().notes(&["64 on average"]);
+    import(&["slurm.conf"]).exits(1);
+    import(&["scontrol-partitions.txt"]).exits(1);
+}
+
+/// The Slurm that the lab has is older than the flag, so the figures follow from its manual.
+#[test]
+fn a_relative_qos_has_percentages_of_its_partition_or_else_of_the_cluster() {
+    let (recording, sandbox) = (Recording::named("budgets-26.05"), sierra());
+    sandbox.write(
+        "qos.psv",
+        "Name|Flags|UsageFactor|MaxTRESPU|GrpTRESRunMins|MaxJobsPU\n\
+         normal||1|||\nbought||1|||\nstudent||1|||\n\
+         priority|Relative|1|cpu=33,node=150|cpu=90|7\ngpu-part|Relative|1|gres/gpu=70,billing=50||\n",
+    );
+    sandbox.run(&format!("import sacctmgr qos.psv {}", recording.flags(recording.last()))).ok();
+    let rows = sandbox.rows("limits u05");
+    let value = |source, limit, tres| {
+        row(&rows, &[("qos", "priority"), ("source", source), ("limit", limit), ("tres", tres)])["value"].clone()
+    };
+    // The cluster has 160 CPUs and 3 nodes. Partition gpu has 4 GPUs and, under MAX_TRES, a billing of 32.
+    let of_cluster = [("MaxTRESPerUser", "cpu"), ("MaxTRESPerUser", "node"), ("GrpTRESRunMins", "cpu")];
+    assert_eq!(of_cluster.map(|(limit, tres)| value("QOS priority", limit, tres)), [52, 3, 144]);
+    assert_eq!(value("QOS priority", "MaxJobsPerUser", ""), 7);
+    assert_eq!(["gres/gpu", "billing"].map(|tres| value("partition QOS gpu-part", "MaxTRESPerUser", tres)), [2, 16]);
+    assert_eq!(deciding(&sandbox, "fits -u u05 -q priority --cpus 53 -t 1")[1], "QOSMaxCpuPerUserLimit");
 }
 
 #[test]

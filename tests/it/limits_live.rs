@@ -157,3 +157,44 @@ fn verdicts_and_reasons_are_those_of_a_live_controller() {
     lab.run(&format!("sfair explain --job {id}")).ok().says(&["waits", "QOSMaxJobsPerUserLimit", "newer"]);
     lab.run("sfair explain --job 99999").refused(&["no job 99999", "Invalid job id"]);
 }
+
+/// A line is the options of one job. `mixed` has two nodes of 64 CPUs and 250 GiB, and one of 32, 500 GiB and 4 GPUs.
+const LAYOUTS: &str = "-c 100
+-N 1 -n 100
+-N 1-2 -n 100
+-N 1 -n 100 --overcommit
+-N 3 -n 2 -c 64
+-n 5 -c 32
+-n 4 -c 33
+-N 2 -n 128
+-N 2 -n 129
+-N 3 -c 33
+--ntasks-per-node=65
+--mem=300G
+--mem=300G -n 33
+--mem=300G -N 2
+-n 9 --mem-per-cpu=100G
+-n 10 --mem-per-cpu=100G
+-c 6 --mem-per-cpu=100G
+--gres=gpu:1 -c 32
+--gres=gpu:1 -n 40
+-G 2 -N 2
+-G 2 --mem-per-gpu=300G
+--exclusive -N 3";
+
+#[test]
+fn a_job_can_never_start_just_if_a_live_controller_finds_no_nodes_for_it() {
+    let Some(mut lab) = Lab::start("budgets", "2026-10-24T00:00:00") else { return };
+    let mixed = "PartitionName=mixed Nodes=n1,n2,g1 DefMemPerCPU=2000";
+    lab.run(&format!("scontrol create {mixed} && (cat \"$SLURM_CONF\"; echo {mixed}) > slurm.conf")).ok();
+    lab.pull();
+    lab.run("sfair pull --db \"$DB\" --slurm-conf slurm.conf --settings-from always").ok();
+    let mut refused = 0;
+    for options in LAYOUTS.lines() {
+        lab.sandbox.write("job.sh", format!("#!/bin/sh\n#SBATCH -A lab-x -p mixed -t 1 {options}\ntrue\n"));
+        let (slurm, ours) = (lab.run("sbatch --uid=u05 --test-only job.sh"), lab.run("sfair fits job.sh -u u05"));
+        assert_eq!(ours.code, slurm.code, "{options}: {ours:?} {slurm:?}");
+        refused += usize::from(slurm.stderr.contains("Requested node configuration is not available"));
+    }
+    assert_eq!(refused, 13);
+}

@@ -17,6 +17,7 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::limits::LimitValue;
+use crate::model::qos::Qos;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
 use crate::model::tres::{BILLING, CPU, MEM, NODE};
@@ -100,7 +101,14 @@ impl<'a> LimitState<'a> {
                 format!("the data ends on {}; no job is counted after that", cluster.as_of.spoken(cluster.zone))
             }),
         ];
-        notes.into_iter().flatten().collect()
+        let is_unsized = |qos: &&Qos| qos.has_flag("Relative") && self.controller.percent_of(qos, CPU, 100).is_none();
+        let relative = cluster.qos.keys().filter_map(|qos| self.controller.qos(qos)).filter(is_unsized).map(|qos| {
+            format!(
+                "{name}: the TRES limits of QOS {} are left out: they are relative to a size that is not known",
+                qos.name
+            )
+        });
+        notes.into_iter().flatten().chain(relative).collect()
     }
 }
 

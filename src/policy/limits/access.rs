@@ -78,7 +78,18 @@ impl Controller<'_> {
             }
         }
         let is_deleted = |name: &str| self.cluster.qos.contains_key(name) && self.qos(name).is_none();
-        granted.into_iter().filter(|name| !name.is_empty() && !is_deleted(name)).map(Text::from).collect()
+        // Slurm lets no job name a relative QOS that is a partition's.
+        let is_barred = |name: &str| {
+            self.qos(name).is_some_and(|qos| qos.has_flag("Relative")) && self.partition_under(name).is_some()
+        };
+        let is_open = |name: &&str| !name.is_empty() && !is_deleted(name) && !is_barred(name);
+        granted.into_iter().filter(is_open).map(Text::from).collect()
+    }
+
+    /// Whether the jobs of `node` can have only the QOS that it is granted.
+    pub fn is_held_to_granted_qos(&self, node: NodeId) -> bool {
+        // Slurm always gives the root a list, so without any the lists were never imported.
+        self.settings.enforces("qos") && self.tree.path_up(node).any(|up| !self.tree.association(up).qos.is_empty())
     }
 
     pub fn default_qos(&self, node: NodeId) -> Text {
@@ -90,9 +101,7 @@ impl Controller<'_> {
     }
 
     pub fn refusal(&self, route: &Route) -> Option<Refusal> {
-        // Slurm always gives the root a list, so without any the lists were never imported.
-        let is_known = self.tree.path_up(route.node).any(|up| !self.tree.association(up).qos.is_empty());
-        if is_known && self.settings.enforces("qos") && !self.granted_qos(route.node).contains(&route.qos) {
+        if self.is_held_to_granted_qos(route.node) && !self.granted_qos(route.node).contains(&route.qos) {
             return Some(Refusal::QosNotGranted);
         }
         let partition = self.partition(&route.partition)?;

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod counters;
+mod placement;
 mod reason;
 pub mod remedy;
 pub mod rules;
@@ -52,6 +53,11 @@ impl<'a> Controller<'a> {
             both.reverse();
         }
         both
+    }
+
+    /// The partition whose QOS `name` is.
+    fn partition_under(&self, name: &str) -> Option<&'a Partition> {
+        self.settings.partitions.values().find(|partition| partition.qos.as_deref() == Some(name))
     }
 
     pub fn has_qos_flag(&self, route: &Route, flag: &str) -> bool {

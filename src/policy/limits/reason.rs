@@ -10,9 +10,18 @@ impl Rule {
             (Bound::Accounting(limit), tres) => word(limit, tres, !matches!(self.source, Source::Association(_))),
             (Bound::MaxTime, _) => "PartitionTimeLimit".into(),
             (Bound::MaxMemPerNode, _) => "MaxMemPerLimit".into(),
+            _ if self.is_about_hardware() => "BadConstraints".into(),
             (_, NODE) => "PartitionNodeLimit".into(),
-            (_, CPU) => "PartitionConfig".into(),
-            _ => "BadConstraints".into(),
+            _ => "PartitionConfig".into(),
+        }
+    }
+
+    /// Whether a job fails on it only once slurmctld looks for nodes. sbatch then refuses the job.
+    pub(super) fn is_about_hardware(&self) -> bool {
+        match self.bound {
+            Bound::NodeSize | Bound::Layout => true,
+            Bound::Size => ![CPU, NODE].contains(&self.tres.as_str()),
+            _ => false,
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::Controller;
+use super::rules::Bound;
+use super::shape::divided_up;
 use super::verdict::{Assessment, Verdict};
 use crate::model::Text;
 use crate::model::request::{Per, Request, is_gpu};
@@ -13,6 +15,7 @@ use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
 pub enum Dimension {
     Minutes,
     Cpus,
+    CpusPerTask,
     Gpus,
     Nodes,
     /// In MiB for each node.
@@ -39,13 +42,19 @@ pub struct Remedy {
 }
 
 impl Dimension {
-    const ALL: [Self; 6] = [Self::Minutes, Self::Cpus, Self::Gpus, Self::Nodes, Self::Memory, Self::ArrayTasks];
+    const ALL: [Self; 7] =
+        [Self::Minutes, Self::Cpus, Self::CpusPerTask, Self::Gpus, Self::Nodes, Self::Memory, Self::ArrayTasks];
 
+    /// 0 if it is not one to change.
     fn of(self, request: &Request, assessment: &Assessment) -> i64 {
         let tres = &assessment.job.tres;
+        // Where it is the tasks that do not go on the nodes, a number of CPUs in all would not say what to do.
+        let is_misfit = assessment.failed().any(|check| matches!(check.rule.bound, Bound::NodeSize | Bound::Layout));
+        let per_task = request.amounts.get(CPU).filter(|cpus| is_misfit && cpus.per == Per::Task && cpus.count > 1);
         match self {
             Self::Minutes => assessment.job.minutes,
-            Self::Cpus => tres.count(CPU),
+            Self::Cpus => per_task.map_or(tres.count(CPU), |_| 0),
+            Self::CpusPerTask => per_task.map_or(0, |cpus| cpus.count),
             Self::Gpus => tres.count(GPU),
             Self::Nodes => tres.count(NODE),
             Self::Memory => tres.count(MEM) / tres.count(NODE).max(1),
@@ -53,17 +62,25 @@ impl Dimension {
         }
     }
 
-    fn set(self, request: &Request, size: i64) -> Request {
+    /// `nodes` are those that the job has now.
+    fn set(self, request: &Request, nodes: i64, size: i64) -> Request {
         let mut request = request.clone();
+        let mut set_for_job = |is_meant: fn(&str) -> bool, usual: &str| {
+            let old = request.amounts.iter().find(|(name, _)| is_meant(name));
+            let name = old.map_or(usual.into(), |(name, _)| name.clone());
+            // What was bound to a node or a task must not come to fit only by spreading over more nodes.
+            if old.is_some_and(|(_, amount)| amount.per != Per::Job) || request.tasks_per_node.is_some() {
+                request.most_nodes.get_or_insert(nodes);
+            }
+            request.amounts.retain(|name, _| !is_meant(name));
+            request.set(&name, size, Per::Job);
+        };
         match self {
             Self::Minutes => request.minutes = Some(size),
-            Self::Cpus => request.set(CPU, size, Per::Job),
-            Self::Gpus => {
-                let name = request.amounts.keys().find(|name| is_gpu(name)).cloned().unwrap_or(GPU.into());
-                request.amounts.retain(|name, _| !is_gpu(name));
-                request.set(&name, size, Per::Job);
-            }
-            Self::Nodes => request.nodes = Some(size),
+            Self::Cpus => set_for_job(|name| name == CPU, CPU),
+            Self::CpusPerTask => request.set(CPU, size, Per::Task),
+            Self::Gpus => set_for_job(is_gpu, GPU),
+            Self::Nodes => (request.nodes, request.most_nodes) = (Some(size), None),
             Self::Memory => request.set(MEM, size, Per::Node),
             Self::ArrayTasks => request.array_tasks = Some(size),
         }
@@ -87,20 +104,22 @@ impl Controller<'_> {
                 remedies.extend(resized.filter(|remedy| remedy.outcome.verdict == goal && goal < assessment.verdict));
             }
         }
+        remedies.extend(self.on_more_nodes(&request, assessment));
         remedies.sort_by_key(|remedy| remedy.outcome.verdict);
         remedies
     }
 
     /// The largest size at which the job does as well as `goal`, or the size that a minimum asks for.
     fn resized(&self, request: &Request, now: &Assessment, dimension: Dimension, goal: Verdict) -> Option<Remedy> {
-        let with = |size| self.assess(&dimension.set(request, size));
+        let nodes = now.job.tres.count(NODE);
+        let with = |size| self.assess(&dimension.set(request, nodes, size));
         let is_too_large =
             |size| with(size).checks.iter().any(|check| check.verdict > goal && !check.rule.bound.is_minimum());
         let (mut passes, mut fails) = (0, dimension.of(request, now));
         if let Some(minimum) = now.failed().find(|check| check.rule.bound.is_minimum()) {
             passes = match (dimension, minimum.rule.tres.as_str()) {
                 (Dimension::Cpus, CPU) | (Dimension::Nodes, NODE) | (Dimension::Gpus, GPU) => minimum.rule.value,
-                (Dimension::Memory, MEM) => (minimum.rule.value - 1) / now.job.tres.count(NODE).max(1) + 1,
+                (Dimension::Memory, MEM) => divided_up(minimum.rule.value, nodes),
                 _ => return None,
             };
             fails = passes;
@@ -110,6 +129,14 @@ impl Controller<'_> {
             *(if is_too_large(middle) { &mut fails } else { &mut passes }) = middle;
         }
         (passes > 0).then(|| Remedy { change: Change::Size(dimension, passes), outcome: with(passes) })
+    }
+
+    /// For a job that does not go on as few nodes as it asks for.
+    fn on_more_nodes(&self, request: &Request, now: &Assessment) -> Option<Remedy> {
+        now.job.misfit.as_ref().and(request.most_nodes)?;
+        let outcome = self.assess(&Request { most_nodes: None, ..request.clone() });
+        let change = Change::Size(Dimension::Nodes, outcome.job.tres.count(NODE));
+        (outcome.verdict < now.verdict).then_some(Remedy { change, outcome })
     }
 
     /// Another QOS, partition or account; two of these together only if no one alone will do.

@@ -9,6 +9,7 @@ use crate::model::qos::Qos;
 use crate::model::request::Per;
 use crate::model::tree::NodeId;
 use crate::model::tres::{BILLING, CPU, MEM, NODE};
+use crate::policy::billing;
 
 /// Within one QOS or association, slurmctld tries limits in this order.
 const ORDER: [Limit; 24] = [
@@ -44,6 +45,10 @@ pub enum Bound {
     Accounting(Limit),
     /// All that the partition's nodes have.
     Size,
+    /// The most that any one of its nodes has.
+    NodeSize,
+    /// What its nodes can give a job that is laid out as this one is.
+    Layout,
     MinNodes,
     MaxNodes,
     MaxTime,
@@ -63,9 +68,9 @@ impl Bound {
     pub fn gauge(self) -> Gauge {
         match self {
             Self::Accounting(limit) => Gauge::of(limit),
-            Self::Size | Self::MinNodes | Self::MaxNodes => Gauge::JobTres,
+            Self::Size | Self::Layout | Self::MinNodes | Self::MaxNodes => Gauge::JobTres,
             Self::MaxTime => Gauge::JobTime,
-            Self::MaxMemPerNode => Gauge::JobTresPerNode,
+            Self::NodeSize | Self::MaxMemPerNode => Gauge::JobTresPerNode,
         }
     }
 
@@ -98,7 +103,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    fn new(bound: Bound, tres: &str, value: i64, source: Source, scope: Option<Scope>) -> Self {
+    pub(super) fn new(bound: Bound, tres: &str, value: i64, source: Source, scope: Option<Scope>) -> Self {
         Self { bound, tres: tres.into(), value, source, scope, replaces: Vec::new() }
     }
 
@@ -129,7 +134,8 @@ fn values(limits: &Limits, limit: Limit) -> impl Iterator<Item = (&str, i64)> {
     limits.per_tres(limit).into_iter().flat_map(|tres| tres.iter()).chain(limits.count(limit).map(|count| ("", count)))
 }
 
-fn is_group(limit: Limit) -> bool {
+/// Whether it is one of the `Grp` limits.
+pub fn is_group(limit: Limit) -> bool {
     limit < MaxJobs
 }
 
@@ -187,9 +193,8 @@ impl Controller<'_> {
             let mut values: Vec<_> = values(&qos.limits, limit).collect();
             values.sort_by_key(|(tres, _)| tres_rank(tres));
             for (tres, value) in values {
-                let is_count = matches!(Gauge::of(limit), Gauge::Held | Gauge::JobTres | Gauge::JobTresPerNode);
-                let value =
-                    if is_count && qos.has_flag("Relative") { self.percent_of(qos, tres, value) } else { Some(value) };
+                let is_percent = limit.is_per_tres() && qos.has_flag("Relative");
+                let value = if is_percent { self.percent_of(qos, tres, value) } else { Some(value) };
                 let rule =
                     |value| Rule::new(Bound::Accounting(limit), tres, value, source(name.clone()), scope.clone());
                 rules.extend(value.map(rule));
@@ -198,14 +203,18 @@ impl Controller<'_> {
         rules
     }
 
-    /// A `Relative` QOS's limits are percentages of its partition, or else of the cluster.
-    fn percent_of(&self, qos: &Qos, tres: &str, percent: i64) -> Option<i64> {
-        let total = match self.settings.partitions.values().find(|partition| partition.qos.as_ref() == Some(&qos.name))
-        {
-            Some(partition) => partition.size.get(tres)?,
-            None => self.cluster.sizes.iter().rfind(|size| size.start <= self.at)?.tres.get(tres)?,
+    /// A `Relative` QOS's limits on TRES, minutes too, are percentages of its partition, or else of the cluster.
+    /// `None` if that size is not known.
+    pub fn percent_of(&self, qos: &Qos, tres: &str, percent: i64) -> Option<i64> {
+        let total = match self.partition_under(&qos.name) {
+            Some(partition) if partition.size.is_empty() => return None,
+            Some(partition) if tres == BILLING => {
+                billing::weighted(&partition.size, &partition.billing_weights, self.settings) as i64
+            }
+            Some(partition) => partition.size.count(tres),
+            None => self.cluster.capacity(tres).take_while(|(held, _)| held.from <= self.at).last()?.1 as i64,
         };
-        Some(total.saturating_mul(percent) / 100)
+        Some(total.saturating_mul(percent.min(100)) / 100)
     }
 
     /// The `Grp` limits of `node` and, if it is the `payer`, the others that it has or inherits.

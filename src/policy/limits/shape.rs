@@ -1,5 +1,7 @@
 //! What a request comes to, once the partition's defaults have filled it in.
 
+use super::counters::Gauge;
+use super::placement::{Demand, Misfit};
 use super::rules::Rule;
 use super::{Controller, Route};
 use crate::model::request::{Amount, Per, Request, UNLIMITED_MINUTES};
@@ -7,17 +9,17 @@ use crate::model::settings::Partition;
 use crate::model::time::MINUTE;
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE, Tres};
 use crate::policy::billing;
-use crate::policy::limits::counters::Gauge;
 
 /// A job as limits see it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Job {
     pub tres: Tres,
     pub minutes: i64,
+    pub(super) misfit: Option<Misfit>,
 }
 
-fn divided_up(count: i64, by: i64) -> i64 {
-    count.saturating_add(by.max(1) - 1) / by.max(1)
+pub(super) fn divided_up(count: i64, by: i64) -> i64 {
+    if count > 0 { (count - 1) / by.max(1) + 1 } else { 0 }
 }
 
 /// What each of the partition's nodes has of `tres`, where its totals allow that they are alike.
@@ -31,30 +33,77 @@ impl Controller<'_> {
     pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule]) -> Job {
         let unknown = Partition::default();
         let partition = self.partition(&route.partition).unwrap_or(&unknown);
-        let spread = request.tasks.zip(request.tasks_per_node).map(|(tasks, each)| divided_up(tasks, each));
-        let least = request.nodes.unwrap_or_else(|| spread.max(partition.min_nodes).unwrap_or(1));
-        let tasks = request.tasks.unwrap_or(least.saturating_mul(request.tasks_per_node.unwrap_or(1)));
-        let mut tres = self.totals(request, partition, least, tasks);
-        if request.nodes.is_none() {
-            let nodes = nodes_needed(request, partition, &tres, tasks).max(least);
-            tres = self.totals(request, partition, nodes, tasks);
-        }
+        let least = least_nodes(request, partition);
+        // Slurm has found nodes for a job that it accepted, and does not record how its tasks lie on them.
+        let is_placed = !partition.nodes.is_empty() && !request.is_submitted;
+        let placement = is_placed.then(|| self.demand(request, partition, least).place(&partition.nodes));
+        let mut tres = match &placement {
+            Some(Ok(on)) => self.totals(request, partition, on.nodes, tasks(request, on.nodes), |tres| on.whole(tres)),
+            _ => self.totals_on_average_nodes(request, partition, least),
+        };
         if tres.get(BILLING).is_none() {
             tres.add(BILLING, billing::weighted(&tres, &partition.billing_weights, self.settings) as i64);
         }
         // Without a default, a job gets the longest time that its limits allow.
         let longest = rules.iter().filter(|rule| rule.bound.gauge() == Gauge::JobTime).map(|rule| rule.value).min();
         let default = partition.default_time.map(|seconds| seconds / MINUTE).or(longest);
-        Job { tres, minutes: request.minutes.or(default).unwrap_or(UNLIMITED_MINUTES) }
+        Job {
+            tres,
+            minutes: request.minutes.or(default).unwrap_or(UNLIMITED_MINUTES),
+            misfit: placement.and_then(Result::err),
+        }
     }
 
     /// The memory of a job that names none. 0 for each node is all that the node has.
     pub fn default_memory(&self, partition: &Partition) -> Amount {
-        let default = partition.default_memory.or(self.settings.default_memory);
-        default.or(partition.max_memory).or(self.settings.max_memory).unwrap_or(Amount { count: 0, per: Per::Node })
+        partition.default_memory.or(self.settings.default_memory).unwrap_or(Amount { count: 0, per: Per::Node })
     }
 
-    fn totals(&self, request: &Request, partition: &Partition, nodes: i64, tasks: i64) -> Tres {
+    fn memory(&self, request: &Request, partition: &Partition) -> Amount {
+        request.amounts.get(MEM).copied().unwrap_or_else(|| self.default_memory(partition))
+    }
+
+    fn max_mem_per_cpu(&self, partition: &Partition) -> Option<i64> {
+        partition.max_memory.or(self.settings.max_memory).filter(|most| most.per == Per::Cpu).map(|most| most.count)
+    }
+
+    fn demand<'r>(&self, request: &'r Request, partition: &Partition, least_nodes: i64) -> Demand<'r> {
+        let mut thinnest = request.clone();
+        for amount in thinnest.amounts.values_mut().filter(|amount| amount.per == Per::Job) {
+            amount.count = amount.count.min(1);
+        }
+        let memory = self.memory(request, partition);
+        let most = self.max_mem_per_cpu(partition).filter(|_| memory.per == Per::Cpu);
+        let smallest = partition.nodes.iter().filter_map(|kind| kind.tres.get(MEM)).min();
+        let whole = |tres: &str| smallest.filter(|_| tres == MEM);
+        Demand {
+            request,
+            least_nodes,
+            on_each: self.totals(&thinnest, partition, 1, request.tasks_per_node.unwrap_or(1), whole),
+            memory,
+            cpu_factor: most.map_or(1, |most| divided_up(memory.count, most).max(1)),
+        }
+    }
+
+    fn totals_on_average_nodes(&self, request: &Request, partition: &Partition, least: i64) -> Tres {
+        let tasks = tasks(request, least);
+        let on = |nodes: i64| {
+            let whole = |tres: &str| node_share(partition, tres).map(|each| each.saturating_mul(nodes));
+            self.totals(request, partition, nodes, tasks, whole)
+        };
+        let tres = on(least);
+        if request.nodes.is_some() { tres } else { on(nodes_needed(request, partition, &tres, tasks).max(least)) }
+    }
+
+    /// `whole` says what the job's nodes have of a TRES, where that is known.
+    fn totals(
+        &self,
+        request: &Request,
+        partition: &Partition,
+        nodes: i64,
+        tasks: i64,
+        whole: impl Fn(&str) -> Option<i64>,
+    ) -> Tres {
         let total = |amount: Amount, so_far: &Tres| {
             amount.count.saturating_mul(match amount.per {
                 Per::Job => 1,
@@ -64,7 +113,6 @@ impl Controller<'_> {
                 Per::Gpu => so_far.count(GPU),
             })
         };
-        let whole = |tres| node_share(partition, tres).map(|each| each.saturating_mul(nodes));
         let takes_whole = request.whole_nodes || partition.whole_nodes;
         let mut tres = Tres::default();
         tres.add(NODE, nodes);
@@ -73,17 +121,16 @@ impl Controller<'_> {
         }
         let cpus = request.amounts.get(CPU).map_or(tasks, |amount| total(*amount, &tres)).max(nodes);
         tres.add(CPU, cpus.max(whole(CPU).filter(|_| takes_whole).unwrap_or(0)));
-        let memory = request.amounts.get(MEM).copied().unwrap_or_else(|| self.default_memory(partition));
+        let memory = self.memory(request, partition);
         if let Some(mib) = if memory.count == 0 { whole(MEM) } else { Some(total(memory, &tres)) } {
             tres.add(MEM, mib);
         }
         // More memory than MaxMemPerCPU allows is paid for with more CPUs.
-        let most = partition.max_memory.or(self.settings.max_memory);
-        if let Some(most) = most.filter(|most| most.per == Per::Cpu) {
+        if let Some(most) = self.max_mem_per_cpu(partition) {
             let needed = match memory.per {
-                Per::Cpu => tres.count(CPU).saturating_mul(divided_up(memory.count, most.count)),
-                Per::Job => divided_up(tres.count(MEM), most.count),
-                _ => divided_up(divided_up(tres.count(MEM), nodes), most.count).saturating_mul(nodes),
+                Per::Cpu => tres.count(CPU).saturating_mul(divided_up(memory.count, most)),
+                Per::Job => divided_up(tres.count(MEM), most),
+                _ => divided_up(divided_up(tres.count(MEM), nodes), most).saturating_mul(nodes),
             };
             tres.add(CPU, (needed - tres.count(CPU)).max(0));
         }
@@ -94,11 +141,23 @@ impl Controller<'_> {
     }
 }
 
-/// The fewest nodes that hold the job. Amounts that are for each node cannot be spread.
+fn least_nodes(request: &Request, partition: &Partition) -> i64 {
+    let spread = request.tasks.zip(request.tasks_per_node).map(|(tasks, each)| divided_up(tasks, each));
+    // sbatch lowers a number of nodes that is above that of the tasks.
+    let asked = request.nodes.map(|nodes| nodes.min(request.spread_tasks().unwrap_or(nodes)));
+    asked.or(spread.max(partition.min_nodes)).unwrap_or(1)
+}
+
+fn tasks(request: &Request, nodes: i64) -> i64 {
+    request.tasks.unwrap_or(nodes.saturating_mul(request.tasks_per_node.unwrap_or(1)))
+}
+
+/// The fewest average nodes that hold the job. Amounts that are for each node cannot be spread.
 fn nodes_needed(request: &Request, partition: &Partition, tres: &Tres, tasks: i64) -> i64 {
     let per = |name: &str| request.amounts.get(name).map(|amount| amount.per);
     let needs = [CPU, MEM, GPU].into_iter().filter(|name| per(name) != Some(Per::Node));
     let needed = needs.filter_map(|name| Some(divided_up(tres.count(name), node_share(partition, name)?))).max();
-    let most = if per(CPU) == Some(Per::Job) { tres.count(CPU) } else { tasks };
+    let groups = divided_up(tasks, request.tasks_per_node.unwrap_or(1));
+    let most = if per(CPU) == Some(Per::Job) { tres.count(CPU) } else { groups };
     needed.unwrap_or(1).min(most).min(partition.size.get(NODE).unwrap_or(1))
 }

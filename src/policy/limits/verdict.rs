@@ -2,7 +2,7 @@
 
 use super::access::Refusal;
 use super::counters::{Gauge, Scope};
-use super::rules::{Bound, Rule};
+use super::rules::{Bound, Rule, Source};
 use super::shape::Job;
 use super::{Controller, Route};
 use crate::model::Text;
@@ -52,17 +52,27 @@ impl Check {
         }
     }
 
-    /// slurmctld goes through these stages, and squeue shows the first limit that it fails on.
-    fn stage(&self) -> (u8, i64) {
+    fn stage(&self) -> Stage {
         let too_many_nodes = self.rule.tres == NODE && self.requested > self.rule.value;
         match (self.rule.bound, self.rule.bound.gauge()) {
-            (_, Gauge::SubmittedJobs) => (0, 0),
-            (Bound::Accounting(_), Gauge::RunningJobs | Gauge::Wall | Gauge::JobTime) => (2, 0),
-            (Bound::Accounting(_), Gauge::Held | Gauge::JobTres) if too_many_nodes => (3, self.rule.value),
-            (Bound::Accounting(_), _) => (4, 0),
-            _ => (1, 0),
+            (_, Gauge::SubmittedJobs) => Stage::Submission,
+            (Bound::Accounting(_), Gauge::RunningJobs | Gauge::Wall | Gauge::JobTime) => Stage::BeforeNodes,
+            (Bound::Accounting(_), Gauge::Held | Gauge::JobTres) if too_many_nodes => Stage::NodeCount(self.rule.value),
+            (Bound::Accounting(_), _) => Stage::WithNodes,
+            _ => Stage::Partition,
         }
     }
+}
+
+/// slurmctld goes through these in order, and squeue shows the first limit that a job fails on.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Submission,
+    Partition,
+    BeforeNodes,
+    /// The lowest limit on nodes comes first.
+    NodeCount(i64),
+    WithNodes,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -116,16 +126,13 @@ impl Controller<'_> {
             _ => true,
         });
         let job = self.shape(request, &route, &rules);
-        let sizes = self.size_rules(partition, job.tres.iter().map(|(name, _)| name));
         let denies = !request.is_submitted && self.binding_qos(&route).iter().any(|qos| qos.has_flag("DenyOnLimit"));
         let trial = Trial { controller: self, request, route: &route, job: &job, denies };
-        let mut checks: Vec<Check> = sizes.into_iter().chain(rules).filter_map(|rule| trial.check(rule)).collect();
-        checks.retain(|check| check.rule.bound != Bound::Size || check.verdict != Verdict::Fits);
-        checks.sort_by_key(Check::stage);
+        let mut checks = trial.checks(rules);
         let first_failed = checks.iter().find(|check| check.verdict != Verdict::Fits);
         let shown_first = first_failed.filter(|check| check.verdict == Verdict::Waits).map(|check| check.rule.reason());
-        let is_rejected = matches!(refusal, Some(Refusal::NoAssociation | Refusal::QosNotGranted))
-            || checks.iter().any(|check| trial.is_rejected_by(check));
+        let is_rejected =
+            matches!(refusal, Some(Refusal::NoAssociation | Refusal::QosNotGranted)) || trial.is_rejected(&checks);
         let slack = |check: &Check| if check.verdict == Verdict::Fits { -check.fullness() } else { 0.0 };
         checks.sort_by(|a, b| b.verdict.cmp(&a.verdict).then(slack(a).total_cmp(&slack(b))));
         let worst = checks.first().map_or(Verdict::Fits, |check| check.verdict);
@@ -172,6 +179,30 @@ impl Trial<'_> {
         self.controller.qos(&self.route.qos).map_or(1.0, |qos| qos.usage_factor)
     }
 
+    /// In slurmctld's order. The partition's size and nodes are among them only if they stop the job.
+    fn checks(&self, rules: Vec<Rule>) -> Vec<Check> {
+        let sizes = self.controller.size_rules(&self.route.partition, self.job.tres.iter().map(|(name, _)| name));
+        let mut checks: Vec<Check> = sizes.into_iter().filter_map(|rule| self.check(rule)).collect();
+        checks.retain(|check| check.verdict != Verdict::Fits);
+        // Of a job that is too large for all the nodes together, it would say nothing new.
+        let misfit = self.job.misfit.as_ref().filter(|_| checks.is_empty()).map(|misfit| Check {
+            rule: Rule::new(
+                misfit.bound,
+                &misfit.tres,
+                misfit.most,
+                Source::Partition(self.route.partition.clone()),
+                None,
+            ),
+            verdict: Verdict::Never,
+            requested: misfit.requested,
+            used: None,
+            set_aside: 0,
+        });
+        checks.extend(rules.into_iter().filter_map(|rule| self.check(rule)).chain(misfit));
+        checks.sort_by_key(Check::stage);
+        checks
+    }
+
     /// What the job asks of `rule`; `None` if the rule does not concern it.
     fn requested(&self, rule: &Rule) -> Option<i64> {
         let is_scaled =
@@ -214,14 +245,16 @@ impl Trial<'_> {
         Some(Check { rule, verdict, requested, used: counted.map(|used| used.saturating_add(set_aside)), set_aside })
     }
 
-    fn is_rejected_by(&self, check: &Check) -> bool {
-        let is_out_of_range = check.requested > check.rule.value || check.rule.bound.is_minimum();
-        check.verdict != Verdict::Fits
-            && match (check.rule.bound, check.rule.bound.gauge()) {
-                (_, Gauge::SubmittedJobs) => true,
-                (_, Gauge::RunningJobs) => false,
-                (Bound::Accounting(_), _) => self.denies && is_out_of_range,
-                _ => false,
-            }
+    /// Whether sbatch would refuse the job for one of `checks`.
+    fn is_rejected(&self, checks: &[Check]) -> bool {
+        let failed = || checks.iter().filter(|check| check.verdict != Verdict::Fits);
+        // A job that is beyond a partition's limit is queued before any node is looked at.
+        let is_queued = failed().any(|check| check.stage() == Stage::Partition && !check.rule.is_about_hardware());
+        failed().any(|Check { rule, requested, .. }| match (rule.bound, rule.bound.gauge()) {
+            (_, Gauge::SubmittedJobs) => true,
+            (_, Gauge::RunningJobs) => false,
+            (Bound::Accounting(_), _) => self.denies && (*requested > rule.value || rule.bound.is_minimum()),
+            _ => !is_queued,
+        })
     }
 }

@@ -146,6 +146,11 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
     let (value, source) = (plain(rule, rule.value), Naming::all(controller).source(&rule.source));
     let limit = match (rule.bound, rule.bound.gauge()) {
         (Bound::Size, _) => return format!("{asked} The whole of {source} has {value}."),
+        (Bound::NodeSize, _) => return format!("{asked} No node of {source} has more than {value}."),
+        (Bound::Layout, _) if rule.tres == NODE => {
+            return format!("{asked} In {source}, it can use {value} with all that it needs on each.");
+        }
+        (Bound::Layout, _) => return format!("{asked} Laid out as it asks, the nodes of {source} hold {value}."),
         (bound, _) if bound.is_minimum() => format!("The minimum is {value}"),
         (_, Gauge::Spent | Gauge::Wall) => format!("The limit is {value} in all"),
         _ if check.used.is_some() => format!("The limit is {value} at a time"),
@@ -219,6 +224,7 @@ pub(super) fn option(change: &Change) -> String {
         }
         Change::Size(Dimension::Minutes, minutes) => format!("--time={}", clock(*minutes)),
         Change::Size(Dimension::Cpus, count) => quantity(CPU, *count),
+        Change::Size(Dimension::CpusPerTask, count) => format!("--cpus-per-task={count}"),
         Change::Size(Dimension::Gpus, count) => quantity(GPU, *count),
         Change::Size(Dimension::Nodes, count) => format!("--nodes={count}"),
         Change::Size(Dimension::Memory, mib) => format!("--mem={mib}M"),
@@ -257,10 +263,11 @@ fn remedies(controller: &Controller, answer: &Answer) -> Option<String> {
     Some(format!("Any one of these fits:{}", shown.iter().map(line).collect::<String>()))
 }
 
-/// What the verdict rests on that the request did not say, or cannot cover.
+/// Doubts on a verdict that rests on a partition's totals, since its nodes are not known.
 pub fn notes(controller: &Controller, answer: &Answer) -> Vec<String> {
     let Assessment { job, partition: name, verdict, .. } = &answer.assessment;
-    let Some(partition) = controller.partition(name).filter(|_| *verdict != Verdict::Never) else { return Vec::new() };
+    let partition = controller.partition(name).filter(|partition| partition.nodes.is_empty());
+    let Some(partition) = partition.filter(|_| *verdict != Verdict::Never) else { return Vec::new() };
     let too_much = |tres: &str| {
         let (asked, has) = (job.tres.count(tres) / job.tres.count(NODE).max(1), node_share(partition, tres)?);
         (asked > has).then(|| {

@@ -73,6 +73,7 @@ pub fn shown(rule: &Rule, number: i64) -> Cell {
 
 fn noun(tres: &str) -> String {
     match tres {
+        "" => "task".into(),
         CPU => "CPU".into(),
         GPU => "GPU".into(),
         MEM => "MiB".into(),
@@ -83,7 +84,7 @@ fn noun(tres: &str) -> String {
 
 fn plural(tres: &str) -> String {
     match noun(tres) {
-        noun if tres == NODE || noun.ends_with("PU") => noun + "s",
+        noun if ["", NODE].contains(&tres) || noun.ends_with("PU") => noun + "s",
         _ if tres == BILLING => "billing units".into(),
         noun => noun,
     }
