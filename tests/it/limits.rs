@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::support::{Recording, Sandbox, Snapshot, number, psv, row};
+use crate::support::{Recording, Sandbox, Snapshot, assert_near, number, psv, row};
 
 /// By account, user, partition, QOS, limit and TRES.
 type Counters = BTreeMap<[String; 6], f64>;
@@ -108,6 +108,25 @@ fn a_qos_limit_replaces_the_associations() {
         "QOS priority replaces 110,000",
     ]);
     sandbox.run("limits --account exploratory").ok().says(&["user u09 in exploratory, partition batch"]);
+}
+
+#[test]
+fn a_users_shared_limit_counts_the_jobs_of_sibling_accounts() {
+    let (recording, sandbox) = (Recording::named("budgets-26.05"), Sandbox::new());
+    // students gets a GrpTRESRunMins beside its GrpTRESMins.
+    sandbox.write("dump.sql", recording.sql(recording.last()).replace("'1=300000',''", "'1=300000','1=999999'"));
+    sandbox.run(&format!("import dump dump.sql {}", recording.flags(recording.last()))).ok();
+    let mut largest = 0.0;
+    for snapshot in &recording.snapshots {
+        let sshare = from_sshare(&std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap());
+        let theirs = sshare[&["students", "", "", "", "GrpTRESRunMins", "cpu"].map(String::from)];
+        let rows = sandbox.rows(&format!("limits u04 --at {}", snapshot.time));
+        let limit = row(&rows, &[("qos", "normal"), ("limit", "GrpTRESRunMins"), ("source", "account students")]);
+        assert_near(&limit["used"], theirs, 1.0);
+        let own = [limit["account"].as_str().unwrap(), "", "", "", "GrpTRESRunMins", "cpu"].map(String::from);
+        largest = f64::max(largest, theirs - sshare[&own]);
+    }
+    assert!(largest > 0.0, "no sibling ever had a running job");
 }
 
 #[test]

@@ -3,8 +3,11 @@
 use foldhash::HashSet;
 
 use crate::model::Text;
+use crate::model::limits::Limits;
+use crate::model::tree::{NodeId, Tree};
 use crate::policy::limits::Controller;
-use crate::policy::limits::counters::Scope;
+use crate::policy::limits::counters::{Gauge, Scope};
+use crate::policy::limits::rules::is_group;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Coverage<'a> {
@@ -16,38 +19,80 @@ pub enum Coverage<'a> {
 }
 
 /// A `Coverage`, worked out for one tree.
+#[derive(Default)]
 pub struct Kept {
     pub is_everything: bool,
     /// By node.
     pub nodes: Vec<bool>,
     user: Option<Text>,
     accounts: HashSet<Text>,
+    /// The QOS that can bind the user's jobs; `None` for all.
+    qos: Option<HashSet<Text>>,
+    /// The accounts whose queued jobs count against none of the user's limits.
+    unrelated: HashSet<Text>,
 }
 
 impl Kept {
     pub fn new(controller: &Controller, coverage: Coverage) -> Self {
         let (tree, is_everything) = (&controller.tree, coverage == Coverage::Everything);
         let Coverage::User(user) = coverage else {
-            return Self { is_everything, nodes: vec![true; tree.size()], user: None, accounts: HashSet::default() };
+            return Self { is_everything, nodes: vec![true; tree.size()], ..Self::default() };
         };
         let own = controller.associations_of(user).unwrap_or_default();
-        let mut nodes = vec![false; tree.size()];
-        own.iter().flat_map(|&node| tree.path_up(node)).for_each(|up| nodes[up] = true);
-        let user = own.first().map_or(user.into(), |&node| tree.association(node).user.clone());
-        let accounts = own.iter().map(|&node| tree.association(node).account.clone()).collect();
-        Self { is_everything, nodes, user: Some(user), accounts }
+        let mut kept = Self {
+            nodes: vec![false; tree.size()],
+            user: Some(own.first().map_or(user.into(), |&node| tree.association(node).user.clone())),
+            accounts: own.iter().map(|&node| tree.association(node).account.clone()).collect(),
+            qos: binding_qos(controller, &own),
+            ..Self::default()
+        };
+        own.iter().flat_map(|&node| tree.path_up(node)).for_each(|up| kept.nodes[up] = true);
+        Self { unrelated: kept.unrelated_accounts(controller), ..kept }
+    }
+
+    fn unrelated_accounts(&self, controller: &Controller) -> HashSet<Text> {
+        // Under `safe`, what running jobs may still use counts against the cumulative limits as well.
+        let is_safe = controller.settings.enforces("safe");
+        let is_shared = |limits: &Limits| {
+            limits.0.keys().any(|&limit| is_group(limit) && (is_safe || !Gauge::of(limit).is_cumulative()))
+        };
+        let tree = &controller.tree;
+        let all_qos = controller.cluster.qos.keys().filter(|name| self.has_qos(name));
+        let mut all_limits = all_qos.filter_map(|name| controller.qos(name)).map(|qos| &qos.limits);
+        if all_limits.any(is_shared) || is_shared(&tree.association(Tree::ROOT).limits) {
+            return HashSet::default();
+        }
+        let counts = |node| tree.path_up(node).any(|up| self.nodes[up] && is_shared(&tree.association(up).limits));
+        let names = tree.accounts().filter(|&node| !counts(node)).map(|node| &tree.association(node).account);
+        names.filter(|name| !self.accounts.contains(*name)).cloned().collect()
     }
 
     pub fn has_user(&self, user: &str) -> bool {
         self.user.as_ref().is_none_or(|own| own == user)
     }
 
+    pub fn has_qos(&self, name: &str) -> bool {
+        self.qos.as_ref().is_none_or(|names| names.contains(name))
+    }
+
+    /// Whether a pending or running job can matter.
+    pub fn has_job(&self, user: &str, account: &str) -> bool {
+        self.has_user(user) || !self.unrelated.contains(account)
+    }
+
     pub fn has(&self, scope: &Scope) -> bool {
         match scope {
             Scope::Association(node) => self.nodes[*node],
-            Scope::Qos(_) => true,
+            Scope::Qos(name) => self.has_qos(name),
             Scope::QosAccount(_, account) => self.user.is_none() || self.accounts.contains(account),
             Scope::QosUser(_, user) => self.has_user(user),
         }
     }
+}
+
+/// The QOS that can bind a job of any of `nodes`; `None` if every QOS can.
+fn binding_qos(controller: &Controller, nodes: &[NodeId]) -> Option<HashSet<Text>> {
+    let of_partitions = controller.settings.partitions.values().filter_map(|partition| partition.qos.clone());
+    let granted = nodes.iter().flat_map(|&node| controller.granted_qos(node));
+    nodes.iter().all(|&node| controller.is_held_to_granted_qos(node)).then(|| granted.chain(of_partitions).collect())
 }

@@ -110,7 +110,9 @@ impl Queue {
     pub fn read(data: &Data, at: Time, kept: &Kept) -> Result<Self> {
         let known = at.min(data.cluster.as_of);
         let step = |queue: &mut Self, run: &Run| {
-            if run.submit.or(run.start).is_none_or(|since| since > known) || run.end.is_some_and(|end| end <= known) {
+            let is_queued =
+                run.submit.or(run.start).is_some_and(|since| since <= known) && run.end.is_none_or(|end| end > known);
+            if !is_queued || !kept.has_job(&run.user, &run.account) {
                 return;
             }
             match run.start.filter(|&start| start <= known) {

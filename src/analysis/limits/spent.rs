@@ -11,6 +11,7 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::limits::{Limit, Limits};
 use crate::model::qos::Qos;
+use crate::model::settings::Settings;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{NodeId, Roster, Tree};
 use crate::policy::charge::Charge;
@@ -59,7 +60,8 @@ pub struct Meters<'a> {
     /// By node: whether it or an ancestor has a counter that is kept.
     is_metered: Vec<bool>,
     qos_banks: HashMap<Text, usize>,
-    has_partition_qos: bool,
+    /// By era of the settings: the bank of each partition's QOS, if it has one.
+    partition_banks: Vec<HashMap<Text, usize>>,
 }
 
 impl<'a> Meters<'a> {
@@ -77,15 +79,18 @@ impl<'a> Meters<'a> {
         let is_metered = (0..tree.size()).map(|node| tree.path_up(node).any(|up| !own[up].is_empty())).collect();
         let mut banks = vec![Bank::new(cluster, at, own.into_iter().flatten().collect(), tree.size())];
         let (mut qos_banks, mut bare) = (HashMap::default(), None);
-        for qos in cluster.qos.values().map(|history| history.at(at)).filter(|qos| !needs(&qos.limits).is_empty()) {
+        let all_qos = cluster.qos.values().map(|history| history.at(at));
+        for qos in all_qos.filter(|qos| kept.has_qos(&qos.name) && !needs(&qos.limits).is_empty()) {
             qos_banks.insert(qos.name.clone(), banks.len());
             let bare = bare.get_or_insert_with(|| without_associations(cluster));
             banks.push(Bank::new(&as_seen_by(qos, bare), at, needs(&qos.limits), 1));
         }
-        let mut partitions = cluster.settings.rows().iter().flat_map(|era| era.value.partitions.values());
-        let has_partition_qos =
-            partitions.any(|partition| partition.qos.as_ref().is_some_and(|qos| qos_banks.contains_key(qos)));
-        Self { cluster, at, banks, is_metered, qos_banks, has_partition_qos }
+        let of_partitions = |settings: &Settings| {
+            let partitions = settings.partitions.iter();
+            partitions.filter_map(|(name, own)| Some((name.clone(), *qos_banks.get(own.qos.as_ref()?)?))).collect()
+        };
+        let partition_banks = cluster.settings.rows().iter().map(|era| of_partitions(&era.value)).collect();
+        Self { cluster, at, banks, is_metered, qos_banks, partition_banks }
     }
 
     /// The time in which a run can still count; `None` if there is nothing to count.
@@ -109,13 +114,11 @@ impl<'a> Meters<'a> {
         if self.qos_banks.is_empty() {
             return;
         }
-        let own = run.block.qos.get(run.row);
-        let partitions = self.has_partition_qos.then(|| &self.cluster.settings.at(run.span.from).partitions);
-        let of_partition = partitions.and_then(|all| all.get(run.block.partition.get(run.row))?.qos.as_deref());
-        for name in [Some(own), of_partition.filter(|&name| name != own)] {
-            if let Some(&bank) = name.and_then(|name| self.qos_banks.get(name)) {
-                self.banks[bank].charge(&mut sums.0[bank], run, 0);
-            }
+        let own = self.qos_banks.get(run.block.qos.get(run.row));
+        let partitions = &self.partition_banks[self.cluster.settings.index_at(run.span.from)];
+        let of_partition = partitions.get(run.block.partition.get(run.row)).filter(|&bank| Some(bank) != own);
+        for &bank in own.into_iter().chain(of_partition) {
+            self.banks[bank].charge(&mut sums.0[bank], run, 0);
         }
     }
 
