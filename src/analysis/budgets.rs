@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono_tz::Tz;
 
 use super::data::{Data, Held};
-use super::ledger::{Counter, Ledger, Measure, Tallied};
+use super::ledger::{Counter, Doubts, Ledger, Measure, Tallied};
 use super::spending::{Books, Gap, Page, Standing, Survey, hours};
 use crate::model::Text;
 use crate::model::budget::Renewal;
@@ -151,14 +151,14 @@ pub fn statement_beside<A: Send>(
     step: impl Fn(&mut A, &Held, NodeId) + Sync,
 ) -> Result<(Statement, Tallied<A>)> {
     let (cluster, mut survey) = (&data.cluster, Survey::new(data)?);
-    let standings = survey.standings(at);
+    let (settings, standings) = (cluster.settings.at(at), survey.standings(at));
     for standing in &standings {
         let pace = pace_window(standing, at.min(cluster.as_of));
         let days = if detail == Detail::BurnDown { days(standing, at) } else { Vec::new() };
         survey.want(standing, [at, pace.from, pace.to].into_iter().chain(days));
     }
-    let ends = if detail == Detail::PastPeriods { want_past_periods(&mut survey, at) } else { Vec::new() };
-    let has_counters = cluster.settings.at(at).pbs.is_none();
+    let past = if detail == Detail::PastPeriods { want_past_periods(&mut survey, at) } else { Vec::new() };
+    let has_counters = settings.pbs.is_none();
     let names: BTreeSet<Text> =
         standings.iter().filter(|_| has_counters).map(|standing| standing.budget.tres.clone()).collect();
     let counter = |tres: &Text| Counter { measure: Measure::Tres(tres.clone()), instants: vec![at] };
@@ -167,7 +167,7 @@ pub fn statement_beside<A: Send>(
     let tallied = (ledgers.split_off(names.len()), doubts, beside);
 
     let tree = cluster.roster.tree_at(at);
-    let mut balances: Vec<Balance> = ends.into_iter().flat_map(|end| closed_at(&books, end)).collect();
+    let mut balances: Vec<Balance> = past.into_iter().flat_map(|closing| closed(&books, closing)).collect();
     let mut current = current(&books, &tree, standings, at, detail);
     names.iter().zip(&ledgers).for_each(|(tres, ledger)| add_slurms_view(&mut current, data, &tree, at, tres, ledger));
     balances.extend(current);
@@ -176,18 +176,17 @@ pub fn statement_beside<A: Send>(
         (places.get(&row.node).copied().unwrap_or(usize::MAX), row.node, row.tres.clone(), row.shared_with.clone())
     });
 
-    let mut notes = super::shares::notes(cluster, at, super::ledger::Doubts { stored_rate: 0, ..doubts });
+    let mut notes = super::shares::notes(cluster, at, Doubts { stored_rate: 0, ..doubts });
     notes.extend(books.survey.notes(at).into_iter().chain(cluster.export_note()));
     let sheet = books.survey.sheet.map(|sheet| sheet.name.clone());
-    let (is_enforced, counter_decays) = (is_enforced(data, at), cluster.settings.at(at).half_life > 0);
     let statement = Statement {
         cluster: cluster.name.clone(),
         zone: cluster.zone,
         at,
         sheet,
-        is_enforced,
-        is_assumed: cluster.settings.at(at).assumed,
-        counter_decays,
+        is_enforced: settings.enforces("limits"),
+        is_assumed: settings.assumed,
+        counter_decays: settings.half_life > 0,
         balances,
         notes,
     };
@@ -209,28 +208,35 @@ fn days(standing: &Standing, at: Time) -> Vec<Time> {
     days.map(|day| day.from.max(from)).chain([at]).collect()
 }
 
-/// The ends of the periods within stored history that are over by `at`, in order.
-fn want_past_periods(survey: &mut Survey, at: Time) -> Vec<Time> {
-    let (dawn, mut ends) = (survey.coverage().start, BTreeSet::new());
-    let mut now = at.min(survey.data.cluster.as_of);
-    loop {
-        let standings = survey.standings(now);
-        if now < at {
-            standings.iter().for_each(|standing| survey.want(standing, [now + 1]));
-        }
-        let recurring = standings.iter().map(|standing| standing.course.term).filter(|term| term.allowance.is_some());
-        ends.extend(recurring.map(|term| term.period.from).filter(|&end| end > dawn));
-        match ends.range(..=now).next_back() {
-            Some(&end) => now = end - 1,
-            None => return ends.into_iter().collect(),
-        }
-    }
+/// The end of some budget's period, and every budget as it stood in the second before.
+struct Closing<'a> {
+    end: Time,
+    standings: Vec<Standing<'a>>,
 }
 
-fn closed_at(books: &Books, end: Time) -> Vec<Balance> {
+/// One for each end of a period within stored history that is over by `at`, in order.
+fn want_past_periods<'a>(survey: &mut Survey<'a>, at: Time) -> Vec<Closing<'a>> {
+    let dawn = survey.coverage().start;
+    let starts = |standings: &[Standing]| -> BTreeSet<Time> {
+        let recurring = standings.iter().map(|standing| standing.course.term).filter(|term| term.allowance.is_some());
+        recurring.map(|term| term.period.from).filter(|&start| start > dawn).collect()
+    };
+    let (mut ends, mut closings) = (starts(&survey.standings(at.min(survey.data.cluster.as_of))), Vec::new());
+    while let Some(end) = ends.pop_last() {
+        let standings = survey.standings(end - 1);
+        standings.iter().for_each(|standing| survey.want(standing, [end]));
+        ends.extend(starts(&standings));
+        closings.push(Closing { end, standings });
+    }
+    closings.reverse();
+    closings
+}
+
+/// The balances of the periods that end at a closing.
+fn closed(books: &Books, Closing { end, standings }: Closing) -> Vec<Balance> {
     let tree = books.survey.data.cluster.roster.tree_at(end - 1);
     let page = books.page(&tree, end - 1);
-    let live = books.survey.standings(end - 1).into_iter().filter(|standing| tree[standing.node].live);
+    let live = standings.into_iter().filter(|standing| tree[standing.node].live);
     let mut balances: Vec<Balance> = live.map(|standing| balance(books, &page, &standing, end)).collect();
     cap_by_ancestors(&mut balances, &tree);
     balances.retain(|balance| balance.renewal != Renewal::Once && balance.period_end == Some(end));
@@ -354,11 +360,6 @@ fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
     }
 }
 
-fn is_enforced(data: &Data, at: Time) -> bool {
-    let settings = data.cluster.settings.at(at);
-    settings.enforces("limits")
-}
-
 fn add_slurms_view(balances: &mut [Balance], data: &Data, tree: &Tree, at: Time, tres: &Text, ledger: &Ledger) {
     let counters = tree.totals(&ledger.own(at, Charge::total));
     let limits = |node| tree.association(node).limits.per_tres(Limit::GrpTRESMins);
@@ -367,9 +368,10 @@ fn add_slurms_view(balances: &mut [Balance], data: &Data, tree: &Tree, at: Time,
         minutes(node).is_some_and(|minutes| counters[node] >= minutes as f64 * MINUTE as f64)
             || limits(node).is_some_and(|limits| limits.get(CPU) == Some(0))
     };
+    let is_enforced = data.cluster.settings.at(at).enforces("limits");
     for balance in balances.iter_mut().filter(|balance| balance.tres == *tres) {
         balance.slurm_counter_hours = Some(counters[balance.node] / HOUR as f64);
         balance.slurm_limit_hours = minutes(balance.node).map(hours);
-        balance.is_stopped = is_enforced(data, at) && tree.path_up(balance.node).any(is_reached);
+        balance.is_stopped = is_enforced && tree.path_up(balance.node).any(is_reached);
     }
 }

@@ -10,7 +10,6 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
-use crate::model::pbs::Owner;
 use crate::model::run::{Run, Source};
 use crate::model::time::{Time, Window};
 use crate::model::tree::Tree;
@@ -116,8 +115,7 @@ pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Resu
 
 /// PBS places a job in its tree by user, group or queue, whatever account the job names.
 fn pbs_account<'a>(cluster: &'a Cluster, entities: &Entities, run: &Run) -> &'a Text {
-    let [account, group, user, queue] = [&run.account, &run.group, &run.user, &run.partition].map(Text::clone);
-    let node = entities.payer(&Owner { account, group, user, queue }).unwrap_or(Tree::ROOT);
+    let node = entities.payer(&run.owner()).unwrap_or(Tree::ROOT);
     &cluster.roster.histories()[node].last().value.account
 }
 

@@ -36,7 +36,7 @@ pub struct Meter {
     /// The accounts, and for each association its account's place among them.
     accounts: Vec<NodeId>,
     slots: Vec<usize>,
-    /// TRES-seconds since the first instant: by gauge, then account, then instant.
+    /// TRES-seconds since the first instant: by account, then instant, then gauge, so that a run touches few.
     sums: Vec<f64>,
 }
 
@@ -66,15 +66,17 @@ impl Meter {
         let (mut parts, beside): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         let mut sums = parts.pop().unwrap_or_else(begin);
         parts.iter().for_each(|part| sums.iter_mut().zip(part).for_each(|(sum, more)| *sum += more));
-        for row in sums.chunks_mut(width.max(1)) {
-            (1..row.len()).for_each(|index| row[index] += row[index - 1]);
+        let gauges = meter.gauges.len();
+        for account in sums.chunks_mut((width * gauges).max(1)) {
+            (gauges..account.len()).for_each(|index| account[index] += account[index - gauges]);
         }
         meter.sums = sums;
         Ok((meter, (ledgers, doubts, beside)))
     }
 
-    fn row(&self, gauge: usize, slot: usize) -> usize {
-        (gauge * self.accounts.len() + slot) * self.instants.len()
+    /// Where the gauges of one account at one instant begin in `sums`.
+    fn place(&self, slot: usize, instant: usize) -> usize {
+        (slot * self.instants.len() + instant) * self.gauges.len()
     }
 
     #[inline]
@@ -82,10 +84,16 @@ impl Meter {
         let first = self.instants.partition_point(|&instant| instant <= run.span.from).max(1);
         for index in (first..self.instants.len()).take_while(|&index| self.instants[index - 1] < run.span.to) {
             let bin = Window::new(self.instants[index - 1], self.instants[index]);
-            let charged = clock.charge_with(run.kind.usage_factors, run.span.clip(bin), bin.to).total();
-            for (place, gauge) in self.gauges.iter().enumerate() {
+            let span = run.span.clip(bin);
+            // Few usage factors ever change, and the others need no clock.
+            let charged = match run.kind.usage_factors {
+                [] => span.seconds() as f64,
+                [(_, factor)] => span.seconds() as f64 * factor,
+                factors => clock.charge_with(factors, span, bin.to).total(),
+            };
+            for (gauge, sum) in self.gauges.iter().zip(&mut sums[self.place(self.slots[node], index)..]) {
                 let seconds = if gauge.is_physical { run.active_seconds(bin) } else { charged };
-                sums[self.row(place, self.slots[node]) + index] += run.kind.count(&gauge.tres) * seconds;
+                *sum += run.kind.count(&gauge.tres) * seconds;
             }
         }
     }
@@ -104,8 +112,8 @@ impl Meter {
         let gauge = self.gauges.binary_search(gauge).expect("a gauge that was wanted");
         let [from, to] = [window.from, window.to]
             .map(|time| self.instants.binary_search(&time).expect("an instant that was wanted"));
-        let rows = covered.iter().map(|&slot| self.row(gauge, slot));
-        rows.fold(0.0, |sum, row| sum + (self.sums[row + to] - self.sums[row + from])) / HOUR as f64
+        let read = |slot, instant| self.sums[self.place(slot, instant) + gauge];
+        covered.iter().fold(0.0, |sum, &slot| sum + (read(slot, to) - read(slot, from))) / HOUR as f64
     }
 }
 

@@ -50,9 +50,35 @@ pub struct Survey<'a> {
     pub data: &'a Data,
     pub sheet: Option<&'a BudgetSheet>,
     /// The cluster itself, then its peers.
-    members: Vec<(&'a Data, Coverage)>,
+    members: Vec<Member<'a>>,
     accounts: Vec<NodeId>,
     wanted: Wanted,
+}
+
+/// A cluster that draws on budgets.
+struct Member<'a> {
+    data: &'a Data,
+    coverage: Coverage,
+    /// From when its size is known.
+    sized_from: Time,
+}
+
+impl<'a> Member<'a> {
+    fn new(data: &'a Data) -> Result<Self> {
+        // A size that is not from slurmdbd is from a trace's header. That has no date, though it is stored with one.
+        let is_dated = data.store.state(&data.cluster.name)?.position.is_some();
+        let first = data.cluster.sizes.first();
+        let sized_from = first.map_or(Time::NEVER, |first| if is_dated { first.start } else { Time::DAWN });
+        Ok(Self { data, coverage: Coverage::of(data)?, sized_from })
+    }
+
+    fn capacity_seconds(&self, tres: &str, window: Window) -> f64 {
+        let cluster = &self.data.cluster;
+        let undated = cluster.capacity(tres).next().map_or(0.0, |(first, count)| {
+            count * window.clip(Window::new(self.sized_from, first.from)).seconds() as f64
+        });
+        undated + cluster.capacity_seconds(tres, window)
+    }
 }
 
 /// A budget as it stands at one instant.
@@ -67,7 +93,7 @@ pub struct Standing<'a> {
 pub enum Gap {
     /// It needs runs from before this time, when stored history starts.
     History(Time),
-    /// It is a percentage, and the cluster's size is not known throughout.
+    /// It is a percentage, and how much of its TRES the cluster has is not known throughout.
     Size,
 }
 
@@ -75,14 +101,14 @@ impl<'a> Survey<'a> {
     pub fn new(data: &'a Data) -> Result<Self> {
         let sheet = data.budgets.sheet.as_ref().map(|sheet| sheet.as_deref().map_err(Error::clone)).transpose()?;
         let members = [data].into_iter().chain(sheet.iter().flat_map(|sheet| &sheet.peers));
-        let members = members.map(|member| Ok((member, Coverage::of(member)?))).collect::<Result<_>>()?;
+        let members = members.map(Member::new).collect::<Result<_>>()?;
         let histories = data.cluster.roster.histories();
         let accounts = (0..histories.len()).filter(|&node| !histories[node].last().value.is_user()).collect();
         Ok(Self { data, sheet, members, accounts, wanted: Wanted::default() })
     }
 
     pub fn coverage(&self) -> Coverage {
-        self.members[0].1
+        self.members[0].coverage
     }
 
     /// How often a `GrpTRESMins` is granted at `at`.
@@ -99,7 +125,7 @@ impl<'a> Survey<'a> {
     pub fn standings(&self, at: Time) -> Vec<Standing<'a>> {
         let standing = |budget: Cow<'a, Budget>| {
             let node = self.data.cluster.roster.find(&AssocKey::of_account(&budget.account))?;
-            let dawn = self.sharers(&budget).map(|member| self.members[member].1.start).min()?;
+            let dawn = self.sharers(&budget).map(|member| self.members[member].coverage.start).min()?;
             Some(Standing { node, course: Course::new(&budget, at, dawn)?, budget })
         };
         match self.sheet {
@@ -128,21 +154,22 @@ impl<'a> Survey<'a> {
 
     /// The places in `members` of the clusters that draw on `budget`.
     fn sharers(&self, budget: &Budget) -> impl Iterator<Item = usize> {
-        let shares = |&member: &usize| member == 0 || budget.shared_with.contains(&self.members[member].0.cluster.name);
+        let shares =
+            |&member: &usize| member == 0 || budget.shared_with.contains(&self.members[member].data.cluster.name);
         (0..self.members.len()).filter(shares)
     }
 
     pub fn gap(&self, Standing { budget, course, .. }: &Standing) -> Option<Gap> {
-        let members = || self.sharers(budget).map(|member| self.members[member]);
-        let is_unsized =
-            |from: Time| members().any(|(data, _)| data.cluster.sizes.first().is_none_or(|first| first.start > from));
+        let members = || self.sharers(budget).map(|member| &self.members[member]);
+        let has_tres = |member: &Member| member.data.cluster.capacity(&budget.tres).any(|(_, count)| count > 0.0);
+        let is_unsized = |from: Time| members().any(|member| member.sized_from > from) || !members().any(has_tres);
         let is_short = |coverage: &Coverage| match course.is_undated {
             // A limit counts over all stored history by definition, but a sheet's `always` means what it says.
             true if coverage.is_purged && self.sheet.is_some() => true,
             true => course.term.allowance.is_some() && course.term.period.from < coverage.start,
             false => course.counted_from() < coverage.start,
         };
-        let short = members().map(|(_, coverage)| coverage).filter(is_short).map(|coverage| coverage.start).max();
+        let short = members().map(|member| member.coverage).filter(is_short).map(|coverage| coverage.start).max();
         course.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size).or(short.map(Gap::History))
     }
 
@@ -177,7 +204,7 @@ impl<'a> Survey<'a> {
         step: impl Fn(&mut A, &Held, NodeId) + Sync,
     ) -> Result<(Books<'a>, Tallied<A>)> {
         let (own, tallied) = Meter::read(self.data, &self.wanted, counters, begin, step)?;
-        let read = |(peer, _): &(&Data, _)| Ok(Meter::read(peer, &self.wanted, &[], || (), |(), _, _| {})?.0);
+        let read = |peer: &Member| Ok(Meter::read(peer.data, &self.wanted, &[], || (), |(), _, _| {})?.0);
         let meters = [Ok(own)].into_iter().chain(self.members[1..].iter().map(read)).collect::<Result<_>>()?;
         Ok((Books { survey: self, meters }, tallied))
     }
@@ -206,7 +233,7 @@ impl<'a> Survey<'a> {
                 )
             }),
         });
-        let behind = self.members[1..].iter().map(|(peer, _)| &peer.cluster).filter(|peer| peer.as_of < at);
+        let behind = self.members[1..].iter().map(|peer| &peer.data.cluster).filter(|peer| peer.as_of < at);
         notes.extend(behind.map(|peer| {
             format!(
                 "shared budgets count {} only up to {}, where its data ends",
@@ -235,7 +262,7 @@ impl<'a> Books<'a> {
     /// `tree` is the cluster's own at `at`.
     pub fn page(&'a self, tree: &Tree, at: Time) -> Page<'a> {
         let peers = self.survey.members.iter().zip(&self.meters).skip(1);
-        let peers = peers.map(|((peer, _), meter)| meter.covered(&peer.cluster.roster.tree_at(at)));
+        let peers = peers.map(|(peer, meter)| meter.covered(&peer.data.cluster.roster.tree_at(at)));
         Page { books: self, covered: [self.meters[0].covered(tree)].into_iter().chain(peers).collect() }
     }
 
@@ -268,8 +295,12 @@ impl<'a> Books<'a> {
                 0 => String::new(),
                 count => format!(" and {count} more"),
             };
+            let why = match survey.gap(first) {
+                Some(Gap::Size) => "the cluster's size is not known",
+                _ => "stored history is too short",
+            };
             format!(
-                "the balance of {}{others} is unknown, since stored history is too short; \
+                "the balance of {}{others} is unknown, since {why}; \
                  the factors count only the stored jobs. See `sfair budgets`",
                 first.budget.account
             )
@@ -295,7 +326,7 @@ impl Usage for Drawn<'_> {
         let Books { survey, meters } = self.page.books;
         let gauge = Gauge { tres: self.budget.tres.clone(), is_physical };
         let hours = |member: usize| {
-            let node = survey.members[member].0.cluster.roster.find(&AssocKey::of_account(&self.budget.account))?;
+            let node = survey.members[member].data.cluster.roster.find(&AssocKey::of_account(&self.budget.account))?;
             Some(meters[member].hours(&gauge, &self.page.covered[member][node], window))
         };
         survey.sharers(self.budget).filter_map(hours).sum()
@@ -303,7 +334,7 @@ impl Usage for Drawn<'_> {
 
     fn capacity(&self, window: Window) -> f64 {
         let survey = &self.page.books.survey;
-        let clusters = survey.sharers(self.budget).map(|member| &survey.members[member].0.cluster);
-        clusters.map(|cluster| cluster.capacity_seconds(&self.budget.tres, window)).sum::<f64>() / HOUR as f64
+        let members = survey.sharers(self.budget).map(|member| &survey.members[member]);
+        members.map(|member| member.capacity_seconds(&self.budget.tres, window)).sum::<f64>() / HOUR as f64
     }
 }

@@ -154,7 +154,8 @@ impl Course {
 fn recurring_term(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) -> Option<Term> {
     let (&(mut grant, mut cycle), later) = recurring.split_first()?;
     let mut anchor = grant.start();
-    let mut since = cycle.around(anchor, anchor, budget.zone).from;
+    // The calendar is slow, and the first period's start matters only before the first date.
+    let mut since = if time < anchor { cycle.around(anchor, anchor, budget.zone).from } else { Time::DAWN };
     for &(next, next_cycle) in later {
         let date = next.start().max(since);
         let period = cycle.around(date, anchor, budget.zone);

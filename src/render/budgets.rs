@@ -1,4 +1,4 @@
-//! Budgets as a table, as findings, and as a sheet to edit.
+//! Budgets as a table, and as findings.
 
 use chrono_tz::Tz;
 
@@ -24,7 +24,7 @@ pub fn unit(name: &str) -> String {
 }
 
 /// `24 October 2026`
-fn day(time: Time, zone: Tz) -> String {
+pub fn day(time: Time, zone: Tz) -> String {
     time.local(zone).format("%-d %B %Y").to_string()
 }
 
@@ -140,8 +140,9 @@ fn remark(row: &Balance) -> String {
 
 /// Why a balance is unknown, and what would make it known.
 pub fn why_unknown(statement: &Statement, row: &Balance) -> Option<String> {
+    let gap = row.gap?;
     let budget = format!("{}'s {} balance from {}", row.account, row.tres, day(row.period_start, statement.zone));
-    Some(match row.gap? {
+    Some(match gap {
         Gap::History(start) => format!(
             "{budget} is unknown: stored history starts on {}, and holds {} {} of it. \
              Import older jobs, or give the sheet a row with the period `opening`",
@@ -150,8 +151,9 @@ pub fn why_unknown(statement: &Statement, row: &Balance) -> Option<String> {
             unit(&row.tres)
         ),
         Gap::Size => format!(
-            "{budget} is unknown: it is a percentage, and slurmdbd's events do not give the cluster's size for all \
-             of that time. Give it in hours, or fill the store with `sfair pull`"
+            "{budget} is unknown: it is a percentage, and the store does not say how much {} the cluster had for all \
+             of that time. Give it in hours, or fill the store with `sfair pull`",
+            row.tres
         ),
     })
 }

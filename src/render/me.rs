@@ -12,6 +12,7 @@ use crate::analysis::budgets::Balance;
 use crate::analysis::limits::listing::Listing;
 use crate::analysis::limits::pending::Stuck;
 use crate::analysis::me::Overview;
+use crate::analysis::spending::Gap;
 use crate::model::card::Card;
 use crate::model::time::{DAY, HOUR, MINUTE, Time};
 use crate::model::tree::NodeId;
@@ -62,9 +63,10 @@ fn section(overview: &Overview, listing: &Listing) -> String {
 
 fn budget(overview: &Overview, balance: &Balance) -> String {
     let (name, unit, zone) = (&balance.account, budgets::unit(&balance.tres), overview.budgets.zone);
-    let day = |time: Time| time.local(zone).format("%-d %B %Y");
+    let day = |time: Time| budgets::day(time, zone);
     let (Some(granted), Some(used)) = (balance.budget_hours, balance.used_hours) else {
-        return format!("Budget of {name}: how many {unit} are left is not known, for lack of history.");
+        let lacking = if balance.gap == Some(Gap::Size) { "the cluster's size" } else { "history" };
+        return format!("Budget of {name}: how many {unit} are left is not known, for lack of {lacking}.");
     };
     let left = match granted - used {
         over if over < 0.0 => format!("{} over", amount(-over)),

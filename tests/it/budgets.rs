@@ -184,6 +184,20 @@ fn a_percentage_counts_physical_use_in_each_period() {
 }
 
 #[test]
+fn a_percentage_of_a_traces_machine_has_the_size_in_its_header() {
+    let sandbox = Sandbox::new();
+    // It begins on 1 January 2026. One job has 4 CPUs for an hour from 06:00, and one has 8 on the next day.
+    let jobs =
+        "1 21600 0 3600 4 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n2 90000 0 3600 8 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n";
+    sandbox.write("t.swf", format!("; UnixStartTime: 1767225600\n; TimeZoneString: UTC\n; MaxProcs: 100\n{jobs}"));
+    sandbox.run("import swf t.swf").ok();
+    let rows = balances(&sandbox, "group1,cpu,10%,day\n", "--history");
+    assert_eq!([&rows[0]["budget_hours"], &rows[1]["budget_hours"], &rows[1]["used_hours"]], [240.0, 240.0, 8.0]);
+    assert!(!rows[0]["note"].as_str().unwrap().contains("size"), "{rows:?}");
+    assert_eq!(balances(&sandbox, "group1,mem,10%,day\n", "")[0]["note"], "cluster size unknown");
+}
+
+#[test]
 fn a_budget_older_than_history_is_unknown_without_an_opening_balance() {
     let sandbox = Recording::named("budgets-26.05").imported();
     let old = "research,cpu,90000,once,2026-01-01\nlab-x,cpu,90000,month\n";
