@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::shares::assert_equals_snapshot;
-use crate::support::{Database, Lab, Ran, Recording, Sandbox, Server, project, row};
+use crate::support::{Database, Lab, Ran, Recording, Sandbox, Server, gunzip, project, row};
 
 fn pull(sandbox: &Sandbox, url: &str, flags: &str) -> Ran {
     sandbox.run(&format!("pull --db '{url}' {flags}"))
@@ -184,6 +184,22 @@ fn the_schema_of_20_11_is_read_and_followed_through_an_upgrade() {
     database.sql("update tundra_job_table set job_db_inx = job_db_inx + (2395 << 52) where id_job >= 9000");
     assert_eq!(sandbox.rows(&format!("pull --db '{}' {flags}", database.url()))[0]["runs_added"], 3);
     assert_eq!(tables(&sandbox), tables(&pulled(&database.url(), &flags)));
+}
+
+#[test]
+fn a_database_that_slurmdbd_has_upgraded_is_followed() {
+    let recording = Recording::named("churn-22.05");
+    let (first, last) = (recording.dumped().next().unwrap(), recording.last());
+    let upgraded = gunzip(&project("tests/data/upgraded/churn-22.05-to-26.05.sql.gz"));
+    for before in [first, last] {
+        let database = Database::of(&recording, before);
+        let sandbox = pulled(&database.url(), &recording.flags(before));
+        sandbox.write("sfair.toml", recording.config());
+        database.sql(&upgraded);
+        pull(&sandbox, &database.url(), &recording.flags(last)).ok();
+        assert_eq!(tables(&sandbox), tables(&pulled(&database.url(), &recording.flags(last))));
+        recording.snapshots.iter().for_each(|snapshot| assert_equals_snapshot(&sandbox, &recording, snapshot));
+    }
 }
 
 fn assert_tls_works(database: &Database) {

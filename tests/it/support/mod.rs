@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub use lab::Lab;
 pub use mariadb::{Database, Server};
-pub use recording::{Recording, Snapshot, psv};
+pub use recording::{Recording, Snapshot, gunzip, psv};
 pub use sandbox::{Ran, Sandbox};
 use serde_json::Value;
 

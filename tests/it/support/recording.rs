@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -61,11 +60,7 @@ impl Recording {
     }
 
     pub fn sql(&self, snapshot: &Snapshot) -> String {
-        let mut sql = String::new();
-        flate2::read::GzDecoder::new(std::fs::File::open(self.file(snapshot, "slurm_acct_db.sql.gz")).unwrap())
-            .read_to_string(&mut sql)
-            .unwrap();
-        sql
+        gunzip(&self.file(snapshot, "slurm_acct_db.sql.gz"))
     }
 
     /// The flags that `pull` and `import` need for a snapshot.
@@ -111,6 +106,10 @@ impl Recording {
         let resets: Vec<String> = self.admin_actions.iter().filter_map(reset).collect();
         format!("[cluster.{}]\nusage_resets = [{}]\n", self.cluster, resets.join(", "))
     }
+}
+
+pub fn gunzip(path: &Path) -> String {
+    std::io::read_to_string(flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap())).unwrap()
 }
 
 /// The rows of what a Slurm command printed with `-P`, by heading. The last field may hold pipes.
