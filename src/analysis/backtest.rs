@@ -4,6 +4,7 @@ use chrono::{Days, TimeZone};
 use chrono_tz::Tz;
 
 use super::data::Data;
+use super::parallel;
 use super::shares::Timeline;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -88,22 +89,7 @@ impl<'a> Backtest<'a> {
             let factors = formulas.iter().map(factors).collect::<Result<_>>()?;
             Ok(Day { at, nodes: snapshot.tree.walk().collect(), factors })
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-        let parts = std::thread::scope(|scope| {
-            let hands = instants.chunks(instants.len().div_ceil(cores).max(1));
-            let threads: Vec<_> =
-                hands.map(|hand| scope.spawn(|| hand.iter().map(day).collect::<Result<Vec<_>>>())).collect();
-            let results = threads.into_iter().map(|thread| thread.join());
-            results
-                .map(|days| days.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<Vec<_>>>()
-        })?;
-        Ok(Self {
-            cluster: &data.cluster,
-            formulas,
-            days: parts.into_iter().flatten().collect(),
-            notes: timeline.notes,
-        })
+        Ok(Self { cluster: &data.cluster, formulas, days: parallel::map(instants, day)?, notes: timeline.notes })
     }
 
     /// Each user association, with its account's.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::Text;
 use super::association::{AssocKey, Association, ROOT, Shares};
 use super::history::{Dated, History};
 use super::time::Time;
@@ -18,6 +19,8 @@ pub struct Roster {
     histories: Vec<History<Arc<Association>>>,
     by_key: HashMap<AssocKey, NodeId>,
     by_id: HashMap<i64, NodeId>,
+    /// The accounts alone: every tree looks up each node's parent.
+    accounts: HashMap<Text, NodeId>,
 }
 
 impl Roster {
@@ -39,7 +42,12 @@ impl Roster {
         let by_id = nodes()
             .flat_map(|(node, history)| history.rows().iter().filter_map(move |row| Some((row.value.id?, node))))
             .collect();
-        Self { histories, by_key, by_id }
+        let latest = nodes().map(|(node, history)| (node, &history.last().value));
+        let accounts = latest
+            .filter(|(_, row)| !row.is_user() && row.partition.is_empty())
+            .map(|(node, row)| (row.account.clone(), node))
+            .collect();
+        Self { histories, by_key, by_id, accounts }
     }
 
     pub fn histories(&self) -> &[History<Arc<Association>>] {
@@ -92,7 +100,7 @@ impl Roster {
 
     fn node(&self, association: &Arc<Association>, time: Time) -> Node {
         Node {
-            parent: Some(self.find(&AssocKey::of_account(&association.parent)).unwrap_or(Tree::ROOT)),
+            parent: Some(self.accounts.get(&association.parent).copied().unwrap_or(Tree::ROOT)),
             children: Vec::new(),
             depth: 0,
             live: !association.deleted && association.created.is_none_or(|created| created <= time),

@@ -116,6 +116,10 @@ impl Clock {
         if began <= ended {
             return Charge::default();
         }
+        if self.log_decay == 0.0 {
+            let fresh = if ended == 0 { began.min(self.period) } else { 0 };
+            return Charge { settled: (began - ended - fresh) as f64, fresh: fresh as f64 };
+        }
         // The ticks that close the first and the last slice, counted back from `at`.
         let (first, last) = ((began - 1) / self.period, ended / self.period);
         let last_decay = self.decay_over(last);
@@ -125,8 +129,8 @@ impl Clock {
         let mut settled = 0.0;
         if first > last {
             let first_decay = last_decay * self.decay_over(first - last);
-            let between = if self.log_decay == 0.0 || first == last + 1 {
-                (first - last - 1) as f64
+            let between = if first == last + 1 {
+                0.0
             } else {
                 (last_decay * self.period_decay - first_decay) / (1.0 - self.period_decay)
             };

@@ -8,7 +8,8 @@ pub fn grouped(number: f64, decimals: usize) -> String {
     let plain = format!("{:.decimals$}", number.abs());
     let (whole, fraction) = plain.split_at(plain.find('.').unwrap_or(plain.len()));
     let is_negative = number < 0.0 && plain.contains(|digit| ('1'..='9').contains(&digit));
-    let mut text = String::from(if is_negative { "-" } else { "" });
+    let mut text = String::with_capacity(2 * plain.len());
+    text.extend(is_negative.then_some('-'));
     for (index, digit) in whole.char_indices() {
         if index > 0 && (whole.len() - index).is_multiple_of(3) {
             text.push(',');

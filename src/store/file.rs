@@ -29,10 +29,10 @@ const BATCH_ROWS: usize = 1024;
 /// The writer holds a page of each text column unpacked, at 8 bytes a value.
 const PAGE_ROWS: usize = 16_384;
 
-/// Text that is nearly all different, so that a dictionary is not worth its time.
-const PLAIN: [&str; 1] = ["job_label"];
+/// Text that is different in every row, but begins as the row before does.
+const COUNTING: &str = "job_label";
 /// Columns by which outside readers skip files; statistics on all would slow every write.
-const SKIPPED_BY: [&str; 5] = ["cluster", "job_id", "submit", "start", "end"];
+const SKIPPED_BY: [&str; 4] = ["job_id", "submit", "start", "end"];
 
 /// A file being made. It holds its rows encoded, at a small part of their size as structs.
 pub struct Encoder {
@@ -96,6 +96,8 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_column_dictionary_enabled(COUNTING.into(), false)
+        .set_column_encoding(COUNTING.into(), Encoding::DELTA_BYTE_ARRAY)
         .set_statistics_enabled(EnabledStatistics::None);
     for field in schema.fields() {
         let path = || ColumnPath::from(field.name().as_str());
@@ -105,9 +107,6 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
                 .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_dictionary_enabled(path(), false);
         }
-    }
-    for name in PLAIN {
-        builder = builder.set_column_dictionary_enabled(name.into(), false);
     }
     for name in SKIPPED_BY {
         builder = builder.set_column_statistics_enabled(name.into(), EnabledStatistics::Chunk);

@@ -2,6 +2,7 @@
 
 use chrono::Days;
 
+use crate::analysis::parallel;
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
 use crate::model::time::{HOUR, Time, Window};
@@ -46,7 +47,7 @@ pub struct Trend {
     /// One for each day, at the report's time of day; the last is the report's instant.
     pub instants: Vec<Time>,
     pub formulas: Vec<Formula>,
-    /// By formula, instant and node.
+    /// By instant, formula and node.
     factors: Vec<Vec<Vec<Option<Factor>>>>,
 }
 
@@ -63,13 +64,10 @@ impl Trend {
     }
 
     pub fn new(timeline: &Timeline, instants: Vec<Time>, formulas: Vec<Formula>) -> Result<Self> {
-        let mut factors = vec![Vec::new(); formulas.len()];
-        for &instant in &instants {
+        let factors = parallel::map(&instants, |&instant| {
             let snapshot = timeline.snapshot(instant);
-            for (formula, factors) in formulas.iter().zip(&mut factors) {
-                factors.push(Factor::of_all(&snapshot.tree, &snapshot.standings(formula)?));
-            }
-        }
+            formulas.iter().map(|formula| Ok(Factor::of_all(&snapshot.tree, &snapshot.standings(formula)?))).collect()
+        })?;
         Ok(Self { instants, formulas, factors })
     }
 
@@ -77,16 +75,16 @@ impl Trend {
     pub fn series(&self, formula: usize, node: NodeId) -> impl Iterator<Item = (Time, Factor)> + Clone {
         self.instants
             .iter()
-            .zip(&self.factors[formula])
-            .filter_map(move |(&instant, factors)| Some((instant, factors[node]?)))
+            .zip(&self.factors)
+            .filter_map(move |(&instant, factors)| Some((instant, factors[formula][node]?)))
     }
 
     pub fn now(&self, formula: usize, node: NodeId) -> Option<Factor> {
-        self.factors[formula].last()?[node]
+        self.factors.last()?[formula][node]
     }
 
     /// How far the factor in force has moved in seven days.
     pub fn change_in_a_week(&self, node: NodeId) -> Option<f64> {
-        Some(self.now(IN_FORCE, node)?.middle() - self.factors[IN_FORCE].iter().rev().nth(7)?[node]?.middle())
+        Some(self.now(IN_FORCE, node)?.middle() - self.factors.iter().rev().nth(7)?[IN_FORCE][node]?.middle())
     }
 }

@@ -4,10 +4,9 @@ use std::sync::LazyLock;
 
 use compact_str::{ToCompactString, format_compact};
 use foldhash::HashMap;
-use mysql_async::Value;
 
 use super::catalogue::Catalogue;
-use super::query::{Decode, NO_VAL};
+use super::query::{Decode, Field, NO_VAL};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
@@ -60,7 +59,7 @@ impl<'a> JobDecoder<'a> {
         Self { catalogue, owners, reservations, suspensions, allocations: Allocations::default() }
     }
 
-    pub fn decode(&mut self, values: &[Value]) -> Result<Run> {
+    pub fn decode(&mut self, values: &[Field]) -> Result<Run> {
         #[rustfmt::skip]
         let [
             key, id, assoc, qos, reservation, uid, gid, array, task, tasks_pending, task_mask, het, het_offset,
@@ -122,7 +121,7 @@ impl<'a> JobDecoder<'a> {
         Ok(run)
     }
 
-    fn resources(&mut self, stored: &Value) -> Result<&Resources> {
+    fn resources(&mut self, stored: &Field) -> Result<&Resources> {
         self.allocations.get(stored.bytes(), || Ok(self.catalogue.tres(&stored.text())))
     }
 

@@ -18,12 +18,15 @@ const OPTIONAL: [&str; 4] = ["limit_factor", "time_force", "plan_secs", "resv_se
 /// Slurm's NO_VAL; with INFINITE just above it, these are never a real 32-bit value.
 pub const NO_VAL: u64 = 0xffff_fffe;
 
+/// One value of a row, as the driver holds it, which spares a copy of every row. `None` reads as NULL.
+pub type Field = Option<Value>;
+
 /// slurmdbd's tables, on a server or in a dump.
 pub trait Database {
     /// Whether the table is there at all.
     fn has(&mut self, query: &Query) -> Result<bool>;
     /// Calls `each` with the values of every row, in the order of the query's columns.
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Value]) -> Result<()>) -> Result<()>;
+    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()>;
 }
 
 #[derive(Debug, Clone)]
@@ -90,13 +93,13 @@ impl Query {
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     places: &'a foldhash::HashMap<&'static str, usize>,
-    values: &'a [Value],
+    values: &'a [Field],
 }
 
 impl std::ops::Index<&str> for Row<'_> {
-    type Output = Value;
-    fn index(&self, column: &str) -> &Value {
-        self.places.get(column).and_then(|&place| self.values.get(place)).unwrap_or(&Value::NULL)
+    type Output = Field;
+    fn index(&self, column: &str) -> &Field {
+        self.places.get(column).and_then(|&place| self.values.get(place)).unwrap_or(&None)
     }
 }
 
@@ -138,24 +141,24 @@ pub trait Decode {
     }
 }
 
-impl Decode for Value {
+impl Decode for Field {
     fn unsigned(&self) -> Option<u64> {
-        match self {
-            Self::Int(number) => (*number).try_into().ok(),
-            Self::UInt(number) => Some(*number),
+        match self.as_ref()? {
+            Value::Int(number) => (*number).try_into().ok(),
+            Value::UInt(number) => Some(*number),
             _ => None,
         }
     }
 
     fn float(&self) -> Option<f64> {
-        match self {
-            Self::Double(number) => Some(*number),
-            Self::Float(number) => Some((*number).into()),
-            other => other.unsigned().map(|number| number as f64),
+        match self.as_ref()? {
+            Value::Double(number) => Some(*number),
+            Value::Float(number) => Some((*number).into()),
+            _ => self.unsigned().map(|number| number as f64),
         }
     }
 
     fn bytes(&self) -> &[u8] {
-        if let Self::Bytes(bytes) = self { bytes } else { &[] }
+        if let Some(Value::Bytes(bytes)) = self { bytes } else { &[] }
     }
 }

@@ -1,9 +1,7 @@
 //! Reads the rollup tables that `sreport` reads.
 
-use mysql_async::Value;
-
 use super::catalogue::Catalogue;
-use super::query::{Database, Decode, Query};
+use super::query::{Database, Decode, Field, Query};
 use crate::model::delivery::{Batches, Piece, Position, Sink};
 use crate::model::error::{Error, Result};
 use crate::model::records::{Grain, Rollup};
@@ -32,7 +30,7 @@ pub fn read(
             };
             (own, associations) = (own.only("started_since", &[&from]), associations.only("started_since", &[&from]));
         }
-        let row = |tres: &Value, start: &Value, allocated: &Value| Rollup {
+        let row = |tres: &Field, start: &Field, allocated: &Field| Rollup {
             grain,
             start: start.time().unwrap_or_default(),
             tres: catalogue.tres_name(tres.int().unwrap_or_default()),

@@ -6,10 +6,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder, Value};
+use mysql_async::{Conn, Opts, OptsBuilder};
 use tokio::runtime::Runtime;
 
-use super::query::{Database, Query};
+use super::query::{Database, Field, Query};
 use crate::model::error::{Context, Error, Result};
 
 const SESSION: &str = include_str!("../../../queries/slurmdb/session.sql");
@@ -138,7 +138,7 @@ impl Database for Server {
         Ok(self.columns(&query.table)?.is_some())
     }
 
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Value]) -> Result<()>) -> Result<()> {
+    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
         let present =
             self.columns(&query.table)?.ok_or_else(|| self.peer.foreign(&format!("table {}", query.table)))?;
         let places =
@@ -155,7 +155,7 @@ impl Database for Server {
             // A prepared statement's rows are binary: numbers need no parsing and no allocation.
             let mut rows = self.peer.answer(self.connection.exec_iter(sql, ())).await?;
             while let Some(row) = self.peer.answer(rows.next()).await? {
-                each(&row.unwrap())?;
+                each(&row.unwrap_raw())?;
             }
             Ok(())
         })

@@ -10,7 +10,7 @@ use mysql_async::Value;
 
 use self::scanner::{Scanner, Token};
 use self::spool::Spool;
-use super::query::{Database, Decode, Query};
+use super::query::{Database, Decode, Field, Query};
 use crate::model::error::{Context, Error, Result};
 use crate::model::records::Grain;
 use crate::model::time::Time;
@@ -153,15 +153,15 @@ impl Dump {
             |slot: &usize| table.query.name != "reservations" && PAST_TIMES.contains(&table.query.columns[*slot]);
         let dating: Vec<usize> = (0..places.len()).filter(is_past).collect();
         let (start, mut rows) = (self.spool.position(), 0);
-        let mut row = vec![Value::NULL; places.len()];
+        let mut row = vec![None; places.len()];
         loop {
             expect(scanner, b'(', &name)?;
             for (index, slot) in slots.iter().enumerate() {
                 let token = value_token(scanner)?;
                 if let Some((slot, is_numeric)) = *slot {
                     let decoded = value(token, scanner.kept()?, is_numeric);
-                    row[slot] = decoded
-                        .ok_or_else(|| unexpected(scanner, token, &format!("a value for {name}.{}", listed[index])))?;
+                    let wanted = || format!("a value for {name}.{}", listed[index]);
+                    row[slot] = Some(decoded.ok_or_else(|| unexpected(scanner, token, &wanted()))?);
                 }
                 expect(scanner, if index + 1 == slots.len() { b')' } else { b',' }, &name)?;
             }
@@ -188,7 +188,7 @@ impl Database for Dump {
         Ok(self.tables.contains_key(&query.table))
     }
 
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Value]) -> Result<()>) -> Result<()> {
+    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
         let lacks =
             |what: String, why: &str| Error::new(format!("{} has no {what}: {why}", self.name)).hint(WHOLE_DUMP);
         let table = self.tables.get(&query.table);
@@ -202,7 +202,7 @@ impl Database for Dump {
                 "it is not from the slurmdbd of Slurm 20.11 or later",
             ));
         }
-        let mut row = vec![Value::NULL; query.columns.len()];
+        let mut row = vec![None; query.columns.len()];
         let doing = || "cannot read back the dump's rows";
         for stretch in &table.stretches {
             let mut reader = self.spool.reader(stretch.from).context(doing)?;

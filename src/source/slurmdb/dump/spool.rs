@@ -7,6 +7,8 @@ use std::path::Path;
 
 use mysql_async::Value;
 
+use crate::source::slurmdb::query::Field;
+
 const NULL: u8 = 0;
 const SMALL: u8 = 1;
 const LARGE: u8 = 2;
@@ -28,15 +30,15 @@ impl Spool {
         self.length
     }
 
-    pub fn write(&mut self, row: &[Value]) -> io::Result<()> {
+    pub fn write(&mut self, row: &[Field]) -> io::Result<()> {
         for value in row {
             match value {
-                Value::UInt(number) => match u32::try_from(*number) {
+                Some(Value::UInt(number)) => match u32::try_from(*number) {
                     Ok(small) => self.put(SMALL, &small.to_le_bytes(), &[])?,
                     Err(_) => self.put(LARGE, &number.to_le_bytes(), &[])?,
                 },
-                Value::Double(number) => self.put(FLOAT, &number.to_le_bytes(), &[])?,
-                Value::Bytes(bytes) => self.put(BYTES, &(bytes.len() as u32).to_le_bytes(), bytes)?,
+                Some(Value::Double(number)) => self.put(FLOAT, &number.to_le_bytes(), &[])?,
+                Some(Value::Bytes(bytes)) => self.put(BYTES, &(bytes.len() as u32).to_le_bytes(), bytes)?,
                 _ => self.put(NULL, &[], &[])?,
             }
         }
@@ -57,9 +59,9 @@ impl Spool {
 pub struct Rows<'a>(BufReader<&'a File>);
 
 impl Rows<'_> {
-    pub fn read(&mut self, row: &mut [Value]) -> io::Result<()> {
+    pub fn read(&mut self, row: &mut [Field]) -> io::Result<()> {
         for value in row {
-            *value = match self.array::<1>()?[0] {
+            *value = Some(match self.array::<1>()?[0] {
                 SMALL => Value::UInt(u32::from_le_bytes(self.array()?).into()),
                 LARGE => Value::UInt(u64::from_le_bytes(self.array()?)),
                 FLOAT => Value::Double(f64::from_le_bytes(self.array()?)),
@@ -69,7 +71,7 @@ impl Rows<'_> {
                     Value::Bytes(bytes)
                 }
                 _ => Value::NULL,
-            };
+            });
         }
         Ok(())
     }
