@@ -26,9 +26,6 @@ pub const MAX_ROWS: usize = 65_536;
 /// Rows are turned into columns this many at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 1024;
 
-/// The writer holds a page of each text column unpacked, at 8 bytes a value.
-const PAGE_ROWS: usize = 16_384;
-
 /// Text that is different in every row, but begins as the row before does.
 const COUNTING: &str = "job_label";
 /// Columns by which outside readers skip files; statistics on all would slow every write.
@@ -95,7 +92,7 @@ fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
 fn properties(table: Table, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_data_page_row_count_limit(MAX_ROWS)
         .set_column_dictionary_enabled(COUNTING.into(), false)
         .set_column_encoding(COUNTING.into(), Encoding::DELTA_BYTE_ARRAY)
         .set_statistics_enabled(EnabledStatistics::None);

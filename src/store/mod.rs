@@ -8,6 +8,7 @@
 //! 4. A cluster's sync position moves only in the commit that holds its rows.
 //! 5. Only the holder of the lock writes. Readers need no lock.
 
+mod builder;
 pub mod cards;
 mod cell;
 pub mod check;

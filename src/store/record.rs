@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use chrono::Datelike;
 
+use super::builder::Builder;
 use super::cell::Cell;
 use super::manifest::{Ranges, Table};
 use crate::model::association::Association;
@@ -36,7 +37,11 @@ macro_rules! record {
     ($type:ident: $($field:ident)*) => {
         impl Record for $type {
             fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)> {
-                vec![$((stringify!($field), Cell::column(rows.iter().map(|row| &row.$field)))),*]
+                $(let mut $field = Builder::new(rows.len());)*
+                for row in rows {
+                    $(row.$field.add_to(&mut $field);)*
+                }
+                vec![$((stringify!($field), Builder::finish($field))),*]
             }
 
             fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
