@@ -59,14 +59,16 @@ class Bench:
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
         sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
-        ours, theirs = in_turn(lambda: fresh(self.store, pull), lambda: once([*self.database.client, "--quick", NAME, "-e", sql]), rounds=5)
+        ours, theirs = in_turn(lambda: fresh(self.store, pull), lambda: once([*self.database.client, "--quick", NAME, "-e", sql]), rounds=15)
         self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Memory of `pull`", ours.megabytes, 300)
         self.table.size("The store on disk", disk_megabytes(self.store), 30)
         nightly = self.work / "store-nightly"
         shutil.rmtree(nightly, ignore_errors=True)
         shutil.copytree(self.store, nightly, symlinks=True)
-        [idle] = in_turn(lambda: once(self.pull(self.database.url(), nightly)), rounds=5)
+        # Otherwise the first commits would pay for writing out the copy.
+        os.sync()
+        [idle] = in_turn(lambda: once(self.pull(self.database.url(), nightly)), rounds=9)
         self.table.ratio("A night's `pull`, nothing new", idle.seconds, "a full one", ours.seconds, 0.05)
         firsts = itertools.count(FIRST_GROWN + self.jobs, 3000)
 

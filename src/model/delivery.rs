@@ -52,11 +52,13 @@ impl<'a, 's, T> Batches<'a, 's, T> {
         Self { cluster, wrap, sink, rows: Vec::new() }
     }
 
+    #[inline]
     pub fn push(&mut self, row: T) -> Result<()> {
         self.rows.push(row);
-        if self.rows.len() < BATCH_ROWS {
-            return Ok(());
-        }
+        if self.rows.len() < BATCH_ROWS { Ok(()) } else { self.send() }
+    }
+
+    fn send(&mut self) -> Result<()> {
         (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(BATCH_ROWS))))
     }
 

@@ -59,7 +59,7 @@ pub struct Texts {
 }
 
 impl Texts {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, text: &str) {
         let (key, length) = self.last;
         // A third of a run's texts are empty, and need no call to compare their bytes.
@@ -73,7 +73,11 @@ impl Texts {
 
 impl Builder for Texts {
     fn new(rows: usize) -> Self {
-        Self { entries: StringBuilder::with_capacity(rows, 8 * rows), keys: Vec::with_capacity(rows), last: (-1, None) }
+        Self {
+            entries: StringBuilder::with_capacity(rows, 16 * rows),
+            keys: Vec::with_capacity(rows),
+            last: (-1, None),
+        }
     }
 
     fn finish(mut self) -> ArrayRef {

@@ -59,6 +59,7 @@ impl<'a> JobDecoder<'a> {
         Self { catalogue, owners, reservations, suspensions, allocations: Allocations::default() }
     }
 
+    #[inline]
     pub fn decode(&mut self, values: &[Field]) -> Result<Run> {
         #[rustfmt::skip]
         let [

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -154,10 +155,12 @@ impl Database for Server {
         self.runtime.block_on(async {
             // A prepared statement's rows are binary: numbers need no parsing and no allocation.
             let mut rows = self.peer.answer(self.connection.exec_iter(sql, ())).await?;
-            while let Some(row) = self.peer.answer(rows.next()).await? {
+            loop {
+                // Pinned here, the large future is not copied into each wrapper.
+                let next = pin!(rows.next());
+                let Some(row) = self.peer.answer(next).await? else { return Ok(()) };
                 each(&row.unwrap_raw())?;
             }
-            Ok(())
         })
     }
 }
@@ -173,7 +176,7 @@ impl Peer {
 
     /// `mysql_async` has no time-outs of its own.
     async fn within<T>(&self, limit: Duration, call: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
-        let mut call = std::pin::pin!(call);
+        let mut call = pin!(call);
         // Nearly every row has arrived already, and needs no timer.
         if let Poll::Ready(answer) = poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
             return answer.map_err(|error| self.explain(&error));
