@@ -318,6 +318,10 @@ fn repeated_pulls_from_a_live_cluster_equal_a_full_one() {
             && expected.iter().any(|run| run["job_id"] == 999 && run["end"] == run["start"])
     );
 
+    // A purge counts back from the last full hour.
+    lab.advance(2100);
+    lab.pull();
+    let expected = lab.sandbox.all_runs();
     let count = "mariadb -N -S $LAB_ROOT/mysql.sock slurm_acct_db -e 'select count(*) from tundra_job_table'";
     lab.run("sacctmgr -i archive dump PurgeJobAfter=1hour PurgeSuspendAfter=1hour").ok();
     let left: usize = lab.run(count).ok().stdout.trim().parse().unwrap();

@@ -88,12 +88,23 @@ class Cluster:
         server = ["--no-defaults", f"--datadir={root}/mysql", f"--tmpdir={root}", "--user=root", "--innodb-log-file-size=32M"]
         subprocess.run(["mariadb-install-db", *server, "--auth-root-authentication-method=normal"],
                        env=real_time, check=True, capture_output=True)
-        self.spawn("mariadbd", *server, f"--socket={root}/mysql.sock", "--bind-address=127.0.0.1",
-                   f"--pid-file={root}/mysql.pid", "--innodb-lock-wait-timeout=900")
-        wait_for("MariaDB", lambda: self.sql("select 1"))
+        self._start_mariadb(server)
         self.spawn("slurmdbd", "-D")
         wait_for("slurmdbd", lambda: "normal" in self.run("sacctmgr", "-n", "show", "qos", check=False))
         self.sacctmgr(f"add cluster {self.name}")
+
+    def _start_mariadb(self, options, tries=4):
+        self.spawn("mariadbd", *options, f"--socket={self.root}/mysql.sock", "--bind-address=127.0.0.1",
+                   f"--pid-file={self.root}/mysql.pid", "--innodb-lock-wait-timeout=900")
+        try:
+            wait_for("MariaDB", lambda: self.sql("select 1"), seconds=15)
+        except TimeoutError:
+            # On a busy machine, one start in ten or twenty waits for ever in init_slave().
+            if tries == 1:
+                raise
+            self.daemons[-1].kill()
+            self.daemons.pop().wait()
+            self._start_mariadb(options, tries - 1)
 
     def start_scheduler(self):
         for qos in re.findall(r" QOS=(\S+)", self.settings):  # slurmctld refuses an unknown partition QOS
