@@ -72,7 +72,7 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
 
 /// The snapshot's tree and, from the data's end on, what each apply and rollback has written since.
 fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
-    let (cluster, mut tree) = (snapshot.cluster, snapshot.tree.clone());
+    let (cluster, mut tree) = (snapshot.cluster, Tree::clone(&snapshot.tree));
     let is_unseen = |entry: &&Entry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
     for change in cluster.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
         if let Some(node) = cluster.roster.find(&change.key()) {
@@ -86,7 +86,7 @@ fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
 pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec<Standing>> {
     let settings = Settings { dampening, ..snapshot.settings.clone() };
     let mut changed = snapshot.clone();
-    (changed.tree, changed.settings) = (tree, &settings);
+    (changed.tree, changed.settings) = (tree.into(), &settings);
     changed.standings(&Formula::Slurm)
 }
 

@@ -1,5 +1,7 @@
 //! Usage and fairshare at any instants, under any formulas.
 
+use std::sync::Arc;
+
 use super::data::{Data, Held};
 use super::ledger::{self, Counter, Doubts, Ledger, Measure};
 use super::site_formula;
@@ -30,7 +32,8 @@ pub struct Timeline<'a> {
 pub struct Snapshot<'a> {
     pub cluster: &'a Cluster,
     pub at: Time,
-    pub tree: Tree,
+    /// Shared, since each forecast starts from a copy of the snapshot.
+    pub tree: Arc<Tree>,
     pub settings: &'a Settings,
     /// In billing-seconds, descendants included.
     pub raw_usage: Vec<f64>,
@@ -119,7 +122,7 @@ impl<'a> Timeline<'a> {
             raw_usage: tree.totals(&self.raw_usage.own(at, Charge::total)),
             settled_usage: tree.totals(&self.raw_usage.own(at, |charge| charge.settled)),
             spending,
-            tree,
+            tree: tree.into(),
         }
     }
 }

@@ -19,7 +19,7 @@ const NOTABLE_ERROR: f64 = 0.01;
 
 /// Shares that are not given stay as Slurm has them.
 pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(NodeId, Shares)]) -> Result<Draft> {
-    let (mut tree, mut shown) = (snapshot.tree.clone(), vec![false; snapshot.tree.size()]);
+    let (mut tree, mut shown) = (Tree::clone(&snapshot.tree), vec![false; snapshot.tree.size()]);
     for node in 0..tree.size() {
         Setting::Shares.write(tree.association_mut(node), base.current(node, &Setting::Shares));
     }

@@ -99,7 +99,7 @@ class Cluster:
         try:
             wait_for("MariaDB", lambda: self.sql("select 1"), seconds=15)
         except TimeoutError:
-            # On a busy machine, one start in ten or twenty waits for ever in init_slave().
+            # Under the stepped clock on a busy machine, one start in ten or twenty waits for ever in init_slave().
             if tries == 1:
                 raise
             self.daemons[-1].kill()

@@ -110,12 +110,15 @@ pub(super) fn by_node(parts: Vec<Candidates>, tree: &Tree) -> Vec<Vec<Job>> {
         arrays.into_values().for_each(|job| own[job.node].push(job));
     }
     let cut = |jobs: &mut Vec<Job>| {
+        if jobs.len() > LISTED {
+            jobs.select_nth_unstable_by(LISTED, heavier_first);
+            jobs.truncate(LISTED);
+        }
         jobs.sort_unstable_by(heavier_first);
-        jobs.truncate(LISTED);
     };
     let mut heaviest = vec![Vec::new(); tree.size()];
     for (node, runs) in own.into_iter().enumerate().filter(|(_, runs)| !runs.is_empty()) {
-        let mut jobs = HashMap::default();
+        let mut jobs = HashMap::with_capacity_and_hasher(runs.len(), Default::default());
         runs.into_iter().for_each(|run| merge(&mut jobs, run));
         let mut jobs = jobs.into_values().collect();
         cut(&mut jobs);

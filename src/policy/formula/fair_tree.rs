@@ -35,8 +35,8 @@ pub fn is_tie(a: f64, b: f64) -> bool {
 
 /// The members of `account`'s level in the order of the walk, each with whether it ties with the one before.
 fn level_order(tree: &Tree, levels: &Levels, standings: &[Standing], account: NodeId) -> Vec<(NodeId, bool)> {
-    let mut members: Vec<(NodeId, f64)> =
-        levels.members[account].iter().filter_map(|&node| Some((node, standings[node].level_fs?))).collect();
+    let mut members = Vec::with_capacity(levels.members[account].len());
+    members.extend(levels.members[account].iter().filter_map(|&node| Some((node, standings[node].level_fs?))));
     members.sort_by(|a, b| b.1.total_cmp(&a.1));
     let mut order = Vec::with_capacity(members.len());
     for equals in members.chunk_by_mut(|a, b| is_tie(a.1, b.1)) {

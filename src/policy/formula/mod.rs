@@ -143,21 +143,20 @@ impl Levels {
         let size = tree.size();
         let mut levels = Self {
             parent: vec![None; size],
-            members: vec![Vec::new(); size],
+            members: (0..size).map(|node| Vec::with_capacity(tree[node].children.len())).collect(),
             shares_below: vec![0.0; size],
             part: vec![None; size],
         };
-        let shares = |node| tree.association(node).shares.count().map(f64::from);
         for node in tree.walk() {
             if let Some(parent) = tree.fairshare_parent(node) {
                 levels.parent[node] = Some(parent);
                 levels.members[parent].push(node);
-                levels.shares_below[parent] += shares(node).unwrap_or(0.0);
+                levels.part[node] = tree.association(node).shares.count().map(f64::from);
+                levels.shares_below[parent] += levels.part[node].unwrap_or(0.0);
             }
         }
-        for node in tree.walk() {
-            levels.part[node] =
-                levels.parent[node].and_then(|parent| Some(ratio(shares(node)?, levels.shares_below[parent])));
+        for (part, parent) in levels.part.iter_mut().zip(&levels.parent) {
+            *part = part.zip(*parent).map(|(shares, parent)| ratio(shares, levels.shares_below[parent]));
         }
         levels
     }
