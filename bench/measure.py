@@ -56,7 +56,9 @@ class Table:
         print("| " + " | ".join([*cells, "yes" if met else "**no**"]) + " |", flush=True)
 
     def ratio(self, what: str, ours: float, peer: str, theirs: float, at_most: float, unit: str = "s") -> None:
-        figures = [f"{ours:.3g} {unit}", peer, f"{theirs:.3g} {unit}", f"{ours / theirs:.2g}"]
+        # A near miss must not be printed as the target itself.
+        digits = 3 if abs(ours / theirs / at_most - 1) < 0.06 else 2
+        figures = [f"{ours:.3g} {unit}", peer, f"{theirs:.3g} {unit}", f"{ours / theirs:.{digits}g}"]
         self._row([what, *figures, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
 
     def size(self, what: str, megabytes: float, at_most: float) -> None:
