@@ -111,6 +111,7 @@ impl Data {
                 if !dropped.is_empty() && block.job_id.get(row).is_some_and(|id| dropped.contains(&(id, start))) {
                     continue;
                 }
+                // Asking for the id and the submit time decodes their columns, which few stores need.
                 let resumed = match resizes.is_empty() {
                     true => None,
                     false => run::resumed_at(&resizes, block.job_id.get(row), block.submit.get(row), start),

@@ -1,4 +1,4 @@
-//! Columns in the making. Rows are added whole, since a pass over them for each column would wait on memory.
+//! Columns in the making, to which rows are added whole.
 
 use std::sync::Arc;
 

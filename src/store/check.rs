@@ -30,6 +30,13 @@ pub struct Fault {
     pub remedy: String,
 }
 
+impl Fault {
+    /// From an error whose hint is the remedy.
+    fn of(cluster: &str, path: String, error: Error) -> Self {
+        Self { cluster: cluster.into(), path, problem: error.cause, remedy: error.hint.unwrap_or_default() }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub files: usize,
@@ -53,16 +60,10 @@ pub fn check(root: &Path) -> Result<Verdict> {
         problem: "the manifest does not list it, yet a glob would read it".into(),
         remedy: "remove it, or run `sfair check --repair`".into(),
     }));
-    faults.extend(readings::verify(root).err().map(|error| Fault {
-        cluster: String::new(),
-        path: format!("../{}", readings::FILE),
-        problem: error.cause,
-        remedy: error.hint.unwrap_or_default(),
-    }));
+    faults.extend(readings::verify(root).err().map(|error| Fault::of("", format!("../{}", readings::FILE), error)));
     faults.extend(store.cluster_names().filter_map(|cluster| {
         let error = store.journal(cluster).err()?;
-        let path = format!("../{}/{cluster}", journal::JOURNAL);
-        Some(Fault { cluster: cluster.into(), path, problem: error.cause, remedy: error.hint.unwrap_or_default() })
+        Some(Fault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
     }));
     let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();
     Ok(Verdict { files: store.manifest.files.len(), runs, faults })
@@ -88,12 +89,7 @@ pub fn repair(lock: &Lock) -> Result<Vec<Entry>> {
 fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
     let fault = match current_folder(root) {
         Err(_) if generations(root).is_empty() => return Err(error),
-        Err(_) => Fault {
-            cluster: String::new(),
-            path: super::CURRENT.into(),
-            problem: error.cause,
-            remedy: error.hint.unwrap_or_default(),
-        },
+        Err(_) => Fault::of("", super::CURRENT.into(), error),
         Ok(folder) => {
             let path = folder.unwrap_or_default().join(manifest::MANIFEST);
             match fs::read(&path) {
