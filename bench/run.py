@@ -2,6 +2,7 @@
 """Runs sfair and its peers on the same workload, and prints the ratios. docs/performance.md has the method."""
 import argparse
 import csv
+import functools
 import itertools
 import json
 import os
@@ -59,10 +60,14 @@ class Bench:
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
         sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
-        ours, theirs = in_turn(lambda: fresh(self.store, pull), lambda: once([*self.database.client, "--quick", NAME, "-e", sql]), rounds=15)
+        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql])
+        ours, theirs = in_turn(lambda: fresh(self.store, pull), peer, rounds=15)
         self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Memory of `pull`", ours.megabytes, 300)
         self.table.size("The store on disk", disk_megabytes(self.store), 30)
+        again, theirs = in_turn(lambda: once([*pull, "--full"]), peer, rounds=15)
+        self.table.ratio("`pull --full` into the filled store", again.seconds, "`mariadb --quick`", theirs.seconds, 1)
+        self.table.size("Its memory", again.megabytes, 300)
         nightly = self.work / "store-nightly"
         shutil.rmtree(nightly, ignore_errors=True)
         shutil.copytree(self.store, nightly, symlinks=True)
@@ -94,6 +99,7 @@ class Bench:
         backtest: Command = ["backtest", "--from", YEAR[0], "--to", YEAR[1], "--formulas", "fair-tree,classic,budget", "--budgets", sheet]
         asked: list[tuple[str, Command, int]] = [
             ("`explain`", ["explain", "user0"], 2),
+            ("`explain --vs`", ["explain", "user0", "--vs", "user1"], 2),
             ("`audit`", ["audit", "--sshare", sshare], 2),
             ("`budgets`, 500 of them", ["budgets", "--budgets", sheet], 2),
             ("`limits`", ["limits", "user0"], 2),

@@ -9,19 +9,20 @@ use clap::Args;
 
 use super::args::time_flag;
 use super::{Context, Outcome, terminal};
-use crate::model::delivery::{Piece, Sink};
+use crate::model::delivery::Sink;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, parse_zone};
 use crate::render::table::{Cell, Column, Style, Table};
 use crate::source::slurm_conf::{self, Conf};
+use crate::store::intake::{Intake, Load};
 use crate::store::lock::Lock;
 use crate::store::manifest;
 use crate::store::merge::{Merge, Merged, Terms};
 use crate::store::{SettingsFrom, SettingsUpdate, Store};
 
-/// Enough pieces for the source to keep reading while the store ends a file, and few enough to stay in the processor's cache.
-const PIECES_IN_FLIGHT: usize = 12;
+/// Enough for the source to keep reading while the store ends a file.
+const LOADS_IN_FLIGHT: usize = 12;
 
 #[derive(Args, Default)]
 pub struct IngestArgs {
@@ -154,15 +155,18 @@ impl<'a> Ingest<'a> {
         let mut merge = Merge::begin(self.lock, self.base.as_ref())?;
         let progress = terminal::progress(doing);
         std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel::<(String, Piece)>(PIECES_IN_FLIGHT);
+            let (sender, receiver) = mpsc::sync_channel::<(String, Load)>(LOADS_IN_FLIGHT);
+            let base = self.base.as_ref();
             let reader = scope.spawn(move || {
-                source(&mut |cluster, piece| {
-                    sender.send((cluster.to_lowercase(), piece)).map_err(|_| Error::new("the merge has stopped"))
-                })
+                let mut intake = Intake::new(base, |cluster, load| {
+                    sender.send((cluster.to_owned(), load)).map_err(|_| Error::new("the merge has stopped"))
+                });
+                source(&mut |cluster, piece| intake.take(cluster, piece))?;
+                intake.finish()
             });
-            for (cluster, piece) in receiver {
-                progress.inc(piece.rows() as u64);
-                merge.take(&cluster, piece)?;
+            for (cluster, load) in receiver {
+                progress.inc(load.rows() as u64);
+                merge.take(&cluster, load)?;
             }
             reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;

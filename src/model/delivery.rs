@@ -12,28 +12,20 @@ use super::records::{Change, Event, Grain, Reservation, Rollup};
 use super::run::Run;
 use super::time::Time;
 
-/// How many rows travel together.
-pub const BATCH_ROWS: usize = 1024;
+/// How many rows travel together: so few that runs are still in the processor's nearest cache when they become columns.
+pub const BATCH_ROWS: usize = 32;
 
 /// A part of one cluster's data.
 pub enum Piece {
     /// The latest time in the whole input. Sent before the runs, where a source knows it by then,
     /// it keeps an old input from overwriting newer rows.
     TakenAt(Time),
+    /// The runs that follow are slurmdbd's whole job table, not only what may have changed.
+    WholeTable,
     Runs(Vec<Run>),
     /// Rows that replace the stored ones of their grain from the earliest among them onwards.
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
-}
-
-impl Piece {
-    pub fn rows(&self) -> usize {
-        match self {
-            Self::Runs(runs) => runs.len(),
-            Self::Rollups(rows) => rows.len(),
-            _ => 0,
-        }
-    }
 }
 
 /// Receives a source's pieces, each with its cluster's name.
@@ -93,8 +85,6 @@ pub struct Facts {
     pub events: Vec<Event>,
     pub reservations: Vec<Reservation>,
     pub position: Option<Position>,
-    /// slurmdbd's whole job table was read, not only what may have changed.
-    pub is_full_read: bool,
 }
 
 /// How far slurmdbd's tables have been read. Every mark comes from the data, none from a clock.

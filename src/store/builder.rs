@@ -1,14 +1,55 @@
-//! Columns in the making, to which rows are added whole.
+//! Columns in the making, to which rows are added a few at a time.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, DictionaryArray, Int32Array, PrimitiveArray, StringBuilder};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
 
-pub trait Builder {
-    fn new(rows: usize) -> Self;
-    fn finish(self) -> ArrayRef;
+/// The columns of one kind of record. Each is made when it is first asked for.
+pub struct Builders {
+    columns: Vec<(&'static str, Box<dyn Builder>)>,
+    capacity: usize,
+}
+
+impl Builders {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { columns: Vec::new(), capacity: rows }
+    }
+
+    /// Gives the columns in turn. They must be asked for in the same order every time.
+    pub fn turns(&mut self) -> Turns<'_> {
+        Turns { builders: self, next: 0 }
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = (&'static str, ArrayRef)> {
+        self.columns.into_iter().map(|(name, builder)| (name, builder.finish()))
+    }
+}
+
+pub struct Turns<'a> {
+    builders: &'a mut Builders,
+    next: usize,
+}
+
+impl Turns<'_> {
+    pub fn column<B: Builder>(&mut self, name: &'static str) -> &mut B {
+        let Builders { columns, capacity } = self.builders;
+        if self.next == columns.len() {
+            columns.push((name, Box::new(B::with_capacity(*capacity))));
+        }
+        let builder: &mut dyn Any = columns[self.next].1.as_mut();
+        self.next += 1;
+        builder.downcast_mut().expect("columns in the same order")
+    }
+}
+
+pub trait Builder: Any {
+    fn with_capacity(rows: usize) -> Self
+    where
+        Self: Sized;
+    fn finish(self: Box<Self>) -> ArrayRef;
 }
 
 /// Arrow's own builder sets each validity bit by itself, which takes several times as long.
@@ -18,35 +59,39 @@ pub struct Primitives<T: ArrowPrimitiveType> {
 }
 
 impl<T: ArrowPrimitiveType> Primitives<T> {
-    #[inline]
-    pub fn push(&mut self, value: Option<T::Native>) {
-        self.values.push(value.unwrap_or_default());
-        self.present.push(value.is_some());
+    pub fn extend(&mut self, values: impl Iterator<Item = Option<T::Native>> + Clone) {
+        self.values.extend(values.clone().map(Option::unwrap_or_default));
+        self.present.extend(values.map(|value| value.is_some()));
     }
 }
 
 impl<T: ArrowPrimitiveType> Builder for Primitives<T> {
-    fn new(rows: usize) -> Self {
+    fn with_capacity(rows: usize) -> Self {
         Self { values: Vec::with_capacity(rows), present: Vec::with_capacity(rows) }
     }
 
-    fn finish(self) -> ArrayRef {
-        let nulls = self.present.contains(&false).then(|| NullBuffer::from(self.present));
+    fn finish(self: Box<Self>) -> ArrayRef {
+        let Self { values, present } = *self;
+        let nulls = match (present.contains(&true), present.contains(&false)) {
+            (_, false) => None,
+            (false, true) => Some(NullBuffer::new_null(present.len())),
+            (true, true) => Some(BooleanBuffer::collect_bool(present.len(), |row| present[row]).into()),
+        };
         let data_type = match T::DATA_TYPE {
             DataType::Timestamp(unit, _) => DataType::Timestamp(unit, Some("UTC".into())),
             other => other,
         };
-        Arc::new(PrimitiveArray::<T>::new(self.values.into(), nulls).with_data_type(data_type))
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type))
     }
 }
 
 impl Builder for Vec<Option<bool>> {
-    fn new(rows: usize) -> Self {
+    fn with_capacity(rows: usize) -> Self {
         Self::with_capacity(rows)
     }
 
-    fn finish(self) -> ArrayRef {
-        Arc::new(BooleanArray::from(self))
+    fn finish(self: Box<Self>) -> ArrayRef {
+        Arc::new(BooleanArray::from(*self))
     }
 }
 
@@ -54,33 +99,35 @@ impl Builder for Vec<Option<bool>> {
 pub struct Texts {
     entries: StringBuilder,
     keys: Vec<i32>,
-    /// The key and length of the last entry.
-    last: (i32, Option<usize>),
 }
 
 impl Texts {
-    #[inline(always)]
-    pub fn push(&mut self, text: &str) {
-        let (key, length) = self.last;
-        // A third of a run's texts are empty, and need no call to compare their bytes.
-        if length != Some(text.len()) || !(text.is_empty() || self.entries.values_slice().ends_with(text.as_bytes())) {
-            self.entries.append_value(text);
-            self.last = (key + 1, Some(text.len()));
-        }
-        self.keys.push(self.last.0);
+    pub fn extend<T: AsRef<str>>(&mut self, texts: impl Iterator<Item = T>) {
+        let mut key = self.keys.last().copied().unwrap_or(-1);
+        let mut last: Option<T> = None;
+        self.keys.extend(texts.map(|text| {
+            if !last.as_ref().is_some_and(|last| is_same(last.as_ref(), text.as_ref())) {
+                self.entries.append_value(&text);
+                (key, last) = (key + 1, Some(text));
+            }
+            key
+        }));
     }
 }
 
+/// As `==`, without its call to `memcmp`: these texts are short, or else shared.
+#[inline]
+fn is_same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (std::ptr::eq(a, b) || a.bytes().zip(b.bytes()).all(|(a, b)| a == b))
+}
+
 impl Builder for Texts {
-    fn new(rows: usize) -> Self {
-        Self {
-            entries: StringBuilder::with_capacity(rows, 16 * rows),
-            keys: Vec::with_capacity(rows),
-            last: (-1, None),
-        }
+    fn with_capacity(rows: usize) -> Self {
+        Self { entries: StringBuilder::with_capacity(rows / 4, 4 * rows), keys: Vec::with_capacity(rows) }
     }
 
-    fn finish(mut self) -> ArrayRef {
-        Arc::new(DictionaryArray::new(Int32Array::from(self.keys), Arc::new(self.entries.finish())))
+    fn finish(mut self: Box<Self>) -> ArrayRef {
+        let entries = Arc::new(self.entries.finish());
+        Arc::new(DictionaryArray::new(Int32Array::from(self.keys), entries))
     }
 }

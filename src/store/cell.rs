@@ -1,10 +1,10 @@
 //! How each kind of field becomes an Arrow column, and comes back.
 
-use std::borrow::Cow;
 use std::convert::identity;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type, TimestampMillisecondType, UInt64Type};
 
 use super::builder::{Builder, Primitives, Texts};
 use crate::model::Text;
@@ -18,16 +18,10 @@ use crate::model::tres::Tres;
 pub trait Cell: Sized + 'static {
     type Builder: Builder;
 
-    fn add_to(&self, builder: &mut Self::Builder);
+    fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder);
 
     /// Fills `cells` from `column`; `None` if the column holds something else.
     fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()>;
-
-    fn column<'a>(cells: impl ExactSizeIterator<Item = &'a Self>) -> ArrayRef {
-        let mut builder = Self::Builder::new(cells.len());
-        cells.for_each(|cell| cell.add_to(&mut builder));
-        builder.finish()
-    }
 }
 
 /// Implements `Cell` for `$plain` and for `Option<$plain>`.
@@ -36,9 +30,8 @@ macro_rules! scalar {
         impl Cell for Option<$plain> {
             type Builder = $builder;
 
-            #[inline]
-            fn add_to(&self, builder: &mut Self::Builder) {
-                builder.push(self.map($stored));
+            fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
+                builder.extend(cells.map(|cell| cell.map($stored)));
             }
 
             fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
@@ -50,9 +43,8 @@ macro_rules! scalar {
         impl Cell for $plain {
             type Builder = $builder;
 
-            #[inline]
-            fn add_to(&self, builder: &mut Self::Builder) {
-                Some(*self).add_to(builder);
+            fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
+                builder.extend(cells.map(|cell| Some(*cell).map($stored)));
             }
 
             fn fill<'a>(mut cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
@@ -87,13 +79,13 @@ macro_rules! text {
         impl Cell for $type {
             type Builder = Texts;
 
-            #[inline]
-            fn add_to(&self, builder: &mut Self::Builder) {
-                let write: fn(&Self) -> Cow<str> = $write;
-                builder.push(&write(self));
+            fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
+                builder.extend(cells.map($write));
             }
 
             fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
+                // A pack's texts are dictionaries.
+                let column = cast(column, &DataType::Utf8).ok()?;
                 let values = column.as_string_opt::<i32>()?.iter().map(Option::unwrap_or_default).map($read);
                 cells.zip(values).try_for_each(|(cell, value)| Some(*cell = value?))
             }
@@ -101,20 +93,19 @@ macro_rules! text {
     };
 }
 
-text!(Text, |text| text.as_str().into(), |text| Some(text.into()));
-text!(Tres, |tres| tres.to_string().into(), |text| Some(Tres::from_stored(text)));
-text!(Source, |source| source.name().into(), |text| Source::ALL.into_iter().find(|source| source.name() == text));
-text!(Grain, |grain| grain.name().into(), |text| Grain::ALL.into_iter().find(|grain| grain.name() == text));
+text!(Text, Text::as_str, |text| Some(text.into()));
+text!(Tres, Tres::to_string, |text| Some(Tres::from_stored(text)));
+text!(Source, |source| source.name(), |text| Source::ALL.into_iter().find(|source| source.name() == text));
+text!(Grain, |grain| grain.name(), |text| Grain::ALL.into_iter().find(|grain| grain.name() == text));
 // JSON, so that a limit that Slurm adds needs no new column.
-text!(Limits, |limits| serde_json::to_string(limits).unwrap_or_default().into(), |text| serde_json::from_str(text)
-    .ok());
+text!(Limits, |limits| serde_json::to_string(limits).unwrap_or_default(), |text| serde_json::from_str(text).ok());
 
 /// Null stands for `parent`.
 impl Cell for Shares {
     type Builder = Primitives<Int64Type>;
 
-    fn add_to(&self, builder: &mut Self::Builder) {
-        builder.push(self.count().map(i64::from));
+    fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
+        builder.extend(cells.map(|shares| shares.count().map(i64::from)));
     }
 
     fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {

@@ -15,15 +15,16 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::cell::Cell;
 use super::manifest::{Entry, Ranges, Table};
+use super::pack::{PACK_ROWS, Pack};
 use super::record::{Place, Record, Stored};
-use crate::model::Text;
 use crate::model::error::{Context, Error, Result};
 
 /// Small enough to hold as structs while merging, large enough to compress and scan well.
 pub const MAX_ROWS: usize = 65_536;
-/// Rows are turned into columns this many at a time, so that they stay in the processor's cache.
+/// A page waits uncompressed until it is full. Smaller ones make the files larger.
+const PAGE_ROWS: usize = MAX_ROWS / 2;
+/// Columns are turned into rows this many at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 1024;
 
 /// Text that is different in every row, but begins as the row before does.
@@ -34,7 +35,6 @@ const SKIPPED_BY: [&str; 4] = ["job_id", "submit", "start", "end"];
 /// A file being made. It holds its rows encoded, at a small part of their size as structs.
 pub struct Encoder {
     writer: ArrowWriter<Vec<u8>>,
-    clusters: ArrayRef,
     pub table: Table,
     pub place: Place,
     pub rows: usize,
@@ -42,34 +42,23 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new<T: Stored>(cluster: &str, place: Place) -> Result<Self> {
-        let clusters = Text::column(std::iter::repeat_n(&cluster.into(), BATCH_ROWS));
+    pub fn new<T: Stored>(place: Place) -> Result<Self> {
         // Text is handed over as dictionaries, but declared as strings, or Polars would read it as categories.
         let declared = |field: &Arc<Field>| match field.data_type() {
             DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8, true),
             _ => field.as_ref().clone(),
         };
         let schema =
-            Schema::new(batch::<T>(&clusters, &[])?.schema().fields().iter().map(declared).collect::<Vec<_>>());
+            Schema::new(Pack::of::<T>("", &[])?.columns.schema().fields().iter().map(declared).collect::<Vec<_>>());
         let properties = properties(T::TABLE, &schema);
         let writer = ArrowWriter::try_new(Vec::new(), Arc::new(schema), Some(properties));
-        Ok(Self {
-            writer: writer.context(|| ENCODING)?,
-            clusters,
-            table: T::TABLE,
-            place,
-            rows: 0,
-            ranges: Ranges::default(),
-        })
+        Ok(Self { writer: writer.context(|| ENCODING)?, table: T::TABLE, place, rows: 0, ranges: Ranges::default() })
     }
 
-    pub fn write<T: Stored>(&mut self, rows: &[&T]) -> Result<()> {
-        for rows in rows.chunks(BATCH_ROWS) {
-            self.rows += rows.len();
-            rows.iter().for_each(|row| row.widen(&mut self.ranges));
-            self.writer.write(&batch(&self.clusters, rows)?).context(|| ENCODING)?;
-        }
-        Ok(())
+    pub fn write(&mut self, pack: &Pack) -> Result<()> {
+        self.rows += pack.rows();
+        self.ranges.join(&pack.ranges);
+        self.writer.write(&pack.columns).context(|| ENCODING)
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
@@ -79,20 +68,16 @@ impl Encoder {
 
 /// A file with a table's columns and no rows.
 pub fn empty<T: Stored>() -> Result<Vec<u8>> {
-    Encoder::new::<T>("", Place::default())?.finish()
+    Encoder::new::<T>(Place::default())?.finish()
 }
 
 const ENCODING: &str = "cannot encode Parquet";
 
-fn batch<T: Record>(clusters: &ArrayRef, rows: &[&T]) -> Result<RecordBatch> {
-    let columns = [("cluster", clusters.slice(0, rows.len()))].into_iter().chain(T::columns(rows));
-    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true))).context(|| ENCODING)
-}
-
 fn properties(table: Table, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_data_page_row_count_limit(MAX_ROWS)
+        .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_write_batch_size(PACK_ROWS)
         .set_column_dictionary_enabled(COUNTING.into(), false)
         .set_column_encoding(COUNTING.into(), Encoding::DELTA_BYTE_ARRAY)
         .set_statistics_enabled(EnabledStatistics::None);
@@ -155,19 +140,27 @@ impl Loaded {
         chosen: Option<Vec<bool>>,
         mut each: impl FnMut(&mut Vec<T>),
     ) -> Result<()> {
-        let mut builder = self.reader(columns).with_batch_size(BATCH_ROWS);
-        if let Some(chosen) = chosen {
-            builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(chosen)]));
-        }
         let mut rows = Vec::new();
-        for batch in builder.build().map_err(|error| self.damaged(error))? {
-            let batch = batch.map_err(|error| self.damaged(error))?;
-            rows.resize_with(batch.num_rows(), T::default);
-            T::fill(&mut rows.iter_mut().collect::<Vec<_>>(), &batch)
+        for batch in self.batches(columns, chosen)? {
+            T::refill(&mut rows, &batch?)
                 .map_err(|column| self.damaged(format!("the column {column} holds something unexpected")))?;
             each(&mut rows);
         }
         Ok(())
+    }
+
+    /// The `columns` of the `chosen` rows, a few rows at a time.
+    pub fn batches(
+        &self,
+        columns: Option<&[&str]>,
+        chosen: Option<Vec<bool>>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        let mut builder = self.reader(columns).with_batch_size(BATCH_ROWS);
+        if let Some(chosen) = chosen {
+            builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(chosen)]));
+        }
+        let reader = builder.build().map_err(|error| self.damaged(error))?;
+        Ok(reader.map(|batch| batch.map_err(|error| self.damaged(error))))
     }
 
     /// The same file, with its text read as dictionaries, so that work can be done once for each distinct value.

@@ -111,6 +111,33 @@ pub struct Ranges {
     pub resized: bool,
 }
 
+impl Ranges {
+    /// Makes these ranges cover `other` too.
+    pub fn join(&mut self, other: &Self) {
+        fn hull<T: Ord + Copy>(a: Option<(T, T)>, b: Option<(T, T)>) -> Option<(T, T)> {
+            a.zip(b).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).or(a).or(b)
+        }
+        let ends = |times: Option<Window>| times.map(|times| (times.from, times.to));
+        self.times = hull(ends(self.times), ends(other.times)).map(|(from, to)| Window::new(from, to));
+        self.job_ids = hull(self.job_ids, other.job_ids);
+        self.submits = hull(self.submits, other.submits);
+        self.unsubmitted |= other.unsubmitted;
+        self.resized |= other.resized;
+    }
+
+    pub fn shares_ids(&self, other: &Self) -> bool {
+        overlap(self.job_ids, other.job_ids)
+    }
+
+    pub fn shares_submits(&self, other: &Self) -> bool {
+        overlap(self.submits, other.submits)
+    }
+}
+
+fn overlap<T: Ord>(a: Option<(T, T)>, b: Option<(T, T)>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
+}
+
 impl Entry {
     pub fn folder(&self) -> &str {
         self.path.rsplit_once('/').map_or("", |(folder, _)| folder)

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::facts::FactMerge;
 use super::file::MAX_ROWS;
+use super::intake::{Load, Tally};
 use super::lock::Lock;
 use super::manifest::{ClusterState, Imported, Table};
 use super::newcomers::Newcomers;
 use super::rollups::Rollups;
 use super::runs::Chunk;
 use super::transaction::Transaction;
+use super::unchanged::Unchanged;
 use super::{SettingsFrom, SettingsUpdate, Store};
-use crate::model::Text;
-use crate::model::delivery::{Facts, Piece};
+use crate::model::delivery::Facts;
 use crate::model::error::Result;
 use crate::model::history::History;
 use crate::model::run::{Run, Source, VANISHED};
@@ -54,21 +55,34 @@ pub struct Merge<'a> {
 #[derive(Default)]
 struct Incoming {
     newcomers: Newcomers,
+    unchanged: Unchanged,
     chunk: Chunk,
     rollups: Rollups,
     facts: Vec<Facts>,
     notes: Vec<String>,
-    rows_read: usize,
-    latest: Option<Time>,
+    tally: Tally,
     /// The store has seen later data than this input holds.
     is_old: bool,
     /// The stored open runs from slurmdbd that this input has not shown yet.
     unseen: HashMap<(i64, Option<Time>), Run>,
-    /// The accounts and users on runs whose source brings no tree.
-    members: HashSet<(Text, Text)>,
 }
 
 impl Incoming {
+    fn new(transaction: &Transaction, base: Option<&Store>, cluster: &str) -> Result<Self> {
+        let open = base.map(|store| store.open_runs(cluster)).transpose()?.unwrap_or_default();
+        let open = open.into_iter().filter(|run| run.source == Source::Slurmdbd);
+        let unseen = open.map(|run| ((run.job_id, run.submit), run)).collect();
+        Ok(Self { unseen, unchanged: Unchanged::new(transaction, cluster), ..Self::default() })
+    }
+
+    /// Takes runs that the store may hold in some form.
+    fn compare(&mut self, runs: Vec<Run>) {
+        for run in runs {
+            self.unseen.remove(&(run.job_id, run.submit));
+            self.chunk.push(run);
+        }
+    }
+
     fn flush(&mut self, transaction: &mut Transaction, cluster: &str) -> Result<()> {
         self.newcomers.flush(transaction, cluster)?;
         self.chunk.flush(transaction, cluster, self.is_old)?;
@@ -86,51 +100,36 @@ impl<'a> Merge<'a> {
         self.clusters.keys().cloned().collect()
     }
 
-    pub fn take(&mut self, cluster: &str, piece: Piece) -> Result<()> {
+    pub fn take(&mut self, cluster: &str, load: Load) -> Result<()> {
         if !self.clusters.contains_key(cluster) {
-            let open = self.base.map(|store| store.open_runs(cluster)).transpose()?.unwrap_or_default();
-            let open = open.into_iter().filter(|run| run.source == Source::Slurmdbd);
-            let unseen = open.map(|run| ((run.job_id, run.submit), run)).collect();
-            self.clusters.insert(
-                cluster.to_owned(),
-                Incoming { unseen, newcomers: Newcomers::new(&self.transaction, cluster), ..Incoming::default() },
-            );
+            self.clusters.insert(cluster.to_owned(), Incoming::new(&self.transaction, self.base, cluster)?);
         }
-        if piece.rows()
-            + self.clusters.values().map(|incoming| incoming.chunk.len() + incoming.rollups.len()).sum::<usize>()
-            > MAX_ROWS
-        {
+        let held: usize = self.clusters.values().map(|incoming| incoming.chunk.len() + incoming.rollups.len()).sum();
+        if held + load.rows() > MAX_ROWS {
             self.flush()?;
         }
         let Some(incoming) = self.clusters.get_mut(cluster) else { return Ok(()) };
-        match piece {
-            Piece::TakenAt(time) => {
-                incoming.latest = incoming.latest.max(Some(time));
+        match load {
+            Load::TakenAt(time) => {
                 incoming.is_old =
                     self.transaction.manifest.clusters.get(cluster).is_some_and(|state| time < state.latest_seen);
             }
-            Piece::Runs(runs) => {
-                incoming.rows_read += runs.len();
-                for run in &runs {
-                    incoming.latest = incoming.latest.max(run.submit).max(run.start).max(run.end);
-                    if !incoming.unseen.is_empty() {
-                        incoming.unseen.remove(&(run.job_id, run.submit));
-                    }
-                    if run.source != Source::Slurmdbd {
-                        incoming.members.insert((run.account.clone(), run.user.clone()));
-                    }
-                }
-                incoming.newcomers.take(&mut self.transaction, cluster, runs, |run| incoming.chunk.push(run))?;
+            Load::New(place, pack) => incoming.newcomers.take(&mut self.transaction, cluster, place, &pack)?,
+            Load::Reread(pack) => {
+                let others = incoming.unchanged.others(&self.transaction, &pack)?;
+                incoming.compare(others);
             }
-            Piece::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
-            Piece::Facts(facts) => {
+            Load::Runs(runs) => incoming.compare(runs),
+            Load::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
+            Load::Facts(facts) => {
                 if facts.position.is_some() {
                     // slurmdbd moves on to its next cluster, and buffers for each would add up.
                     incoming.flush(&mut self.transaction, cluster)?;
-                    incoming.chunk = Chunk::default();
+                    (incoming.chunk, incoming.unchanged) = Default::default();
                 }
                 incoming.facts.push(*facts);
             }
+            Load::Tally(tally) => incoming.tally = tally,
         }
         Ok(())
     }
@@ -151,7 +150,8 @@ impl<'a> Merge<'a> {
     fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
         let before = self.transaction.manifest.clusters.get(cluster).cloned();
         let known_until = before.as_ref().map(|state| state.as_of);
-        let taken = terms.as_of.or(incoming.latest).or(known_until).unwrap_or(now);
+        let Tally { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.tally);
+        let taken = terms.as_of.or(latest).or(known_until).unwrap_or(now);
         let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
         if let Some(last_seen) = known_until.filter(|_| position.is_some()) {
             close_vanished(&mut incoming, last_seen);
@@ -159,7 +159,6 @@ impl<'a> Merge<'a> {
         incoming.flush(&mut self.transaction, cluster)?;
         incoming.rollups.finish(&mut self.transaction, cluster)?;
         self.transaction.compact::<Run>(cluster)?;
-        let was_full = incoming.facts.iter().any(|facts| facts.is_full_read);
         let mut imported = before.as_ref().map(|state| state.imported.clone()).unwrap_or_default();
         let mut merge = FactMerge {
             transaction: &mut self.transaction,
@@ -171,9 +170,9 @@ impl<'a> Merge<'a> {
             imported: &mut imported,
         };
         incoming.facts.into_iter().try_for_each(|facts| merge.merge(facts))?;
-        merge.house(incoming.members)?;
+        merge.house(members)?;
         let was_undated = before.as_ref().is_none_or(|state| state.imported.is_undated);
-        imported.is_undated = was_undated && terms.as_of.or(incoming.latest).is_none();
+        imported.is_undated = was_undated && terms.as_of.or(latest).is_none();
 
         let mut state = before.unwrap_or_else(|| ClusterState {
             zone: terms.zone,
@@ -186,16 +185,16 @@ impl<'a> Merge<'a> {
         });
         state.imported = imported;
         // A stated time may correct an earlier statement, unless the store holds later data than this input.
-        let is_newest = !incoming.is_old && incoming.latest.is_some_and(|latest| latest >= state.latest_seen);
+        let is_newest = !incoming.is_old && latest.is_some_and(|latest| latest >= state.latest_seen);
         state.as_of = if was_undated || (is_newest && terms.as_of.is_some()) { taken } else { state.as_of.max(taken) };
-        state.latest_seen = state.latest_seen.max(incoming.latest.unwrap_or_default());
+        state.latest_seen = state.latest_seen.max(latest.unwrap_or_default());
         state.zone = terms.zone;
         if terms.settings.general.is_some() || terms.settings.partitions.is_some() {
             terms.settings.apply(&mut state.settings, terms.settings_from, taken);
         }
         if position.is_some() {
             state.position = position;
-            state.last_full_read = if was_full { Some(taken) } else { state.last_full_read };
+            state.last_full_read = if is_whole_table { Some(taken) } else { state.last_full_read };
         }
         self.transaction.manifest.clusters.insert(cluster.to_owned(), state);
 
@@ -205,7 +204,7 @@ impl<'a> Merge<'a> {
         let runs_added = runs_stored.saturating_sub(self.base.map_or(0, |store| count(&store.manifest)));
         Ok(Merged {
             cluster: cluster.to_owned(),
-            rows_read: incoming.rows_read,
+            rows_read,
             runs_added,
             runs_stored,
             notes: incoming.notes,

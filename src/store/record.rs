@@ -1,9 +1,9 @@
 //! The tables' columns, and the file in which each row belongs.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use chrono::Datelike;
 
-use super::builder::Builder;
+use super::builder::Turns;
 use super::cell::Cell;
 use super::manifest::{Ranges, Table};
 use crate::model::association::Association;
@@ -19,9 +19,15 @@ pub const SIZES: &str = "sizes";
 
 /// A struct whose fields are columns of the same names.
 pub trait Record: Default + Sized {
-    fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)>;
+    fn add(rows: &[&Self], columns: &mut Turns);
     /// Fills `rows` from `batch`, or names the column that it cannot read.
     fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str>;
+
+    /// Makes `rows` the rows of `batch`, in the memory that they have.
+    fn refill(rows: &mut Vec<Self>, batch: &RecordBatch) -> Result<(), &'static str> {
+        rows.resize_with(batch.num_rows(), Self::default);
+        Self::fill(&mut rows.iter_mut().collect::<Vec<_>>(), batch)
+    }
 }
 
 fn fill_column<'a, C: Cell>(
@@ -36,12 +42,8 @@ fn fill_column<'a, C: Cell>(
 macro_rules! record {
     ($type:ident: $($field:ident)*) => {
         impl Record for $type {
-            fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)> {
-                $(let mut $field = Builder::new(rows.len());)*
-                for row in rows {
-                    $(row.$field.add_to(&mut $field);)*
-                }
-                vec![$((stringify!($field), Builder::finish($field))),*]
+            fn add(rows: &[&Self], columns: &mut Turns) {
+                $(Cell::add(rows.iter().map(|row| &row.$field), columns.column(stringify!($field)));)*
             }
 
             fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
@@ -61,14 +63,11 @@ record!(Change: id time action actor subject info);
 record!(Rollup: grain start assoc_id tres alloc_seconds count down_seconds planned_down_seconds idle_seconds planned_seconds over_seconds);
 
 impl<T: Record + 'static> Record for Dated<T> {
-    fn columns(rows: &[&Self]) -> Vec<(&'static str, ArrayRef)> {
-        let mut columns = T::columns(&rows.iter().map(|row| &row.value).collect::<Vec<_>>());
-        columns.extend([
-            ("valid_from", Cell::column(rows.iter().map(|row| &row.valid_from))),
-            ("exact", Cell::column(rows.iter().map(|row| &row.exact))),
-            ("actor", Cell::column(rows.iter().map(|row| &row.actor))),
-        ]);
-        columns
+    fn add(rows: &[&Self], columns: &mut Turns) {
+        T::add(&rows.iter().map(|row| &row.value).collect::<Vec<_>>(), columns);
+        Cell::add(rows.iter().map(|row| &row.valid_from), columns.column("valid_from"));
+        Cell::add(rows.iter().map(|row| &row.exact), columns.column("exact"));
+        Cell::add(rows.iter().map(|row| &row.actor), columns.column("actor"));
     }
 
     fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {

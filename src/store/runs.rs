@@ -103,8 +103,7 @@ impl Chunk {
             let next = self.submits.partition_point(|&submit| submit < first - REPEATED);
             self.submits.get(next).is_some_and(|&submit| submit <= last + REPEATED)
         };
-        overlap(file.job_ids, self.ranges.job_ids)
-            && (self.by_start || file.unsubmitted || file.submits.is_some_and(holds_a_submit))
+        file.shares_ids(&self.ranges) && (self.by_start || file.unsubmitted || file.submits.is_some_and(holds_a_submit))
     }
 
     fn may_hold(&self, keys: &Block, row: usize) -> bool {
@@ -169,10 +168,6 @@ fn reads_the_same(a: &Run, b: &Run, zone: Tz) -> bool {
         && a.is_same_job(b)
         && a.submit.is_some()
         && wall_clock(a) == wall_clock(b)
-}
-
-fn overlap<T: Ord>(a: Option<(T, T)>, b: Option<(T, T)>) -> bool {
-    a.zip(b).is_some_and(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
 }
 
 /// Rewrites the files in which `edit` changes a run.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::file::{Encoder, Loaded, MAX_ROWS};
 use super::lock::Lock;
 use super::manifest::{Entry, FORMAT_VERSION, MANIFEST, Manifest, Table};
+use super::pack::{PACK_ROWS, Pack};
 use super::record::{Place, Stored};
 use super::safe_write::{sync_folder, write_synced};
 use super::{CURRENT, GENERATIONS, Store, generations};
@@ -74,8 +75,8 @@ impl<'l> Transaction<'l> {
     }
 
     fn write<T: Stored>(&mut self, cluster: &str, place: Place, rows: &[&T]) -> Result<()> {
-        let mut encoder = Encoder::new::<T>(cluster, place)?;
-        encoder.write(rows)?;
+        let mut encoder = Encoder::new::<T>(place)?;
+        rows.chunks(PACK_ROWS).try_for_each(|rows| encoder.write(&Pack::of(cluster, rows)?))?;
         self.add_file(cluster, encoder)
     }
 

@@ -108,6 +108,37 @@ fn quiet_changes_are_found_and_purged_rows_stay() {
 }
 
 #[test]
+fn a_full_pull_keeps_unchanged_files_and_finds_a_change_in_any_column() {
+    let recording = Recording::named("fairtree-22.05");
+    let database = Database::of(&recording, recording.last());
+    database.add_jobs("alpine", 10_000, 70_000, 1_760_000_000);
+    database.sql(
+        "update alpine_job_table set id_array_job = id_job, id_array_task = 1, het_job_id = id_job, het_job_offset = 1
+         where id_job >= 10000",
+    );
+    let flags = recording.flags(recording.last());
+    let sandbox = pulled(&database.url(), &flags);
+    let files = || sandbox.duckdb("from glob('store/current/jobs/**/*.parquet') order by 1");
+    let before = files();
+    pull(&sandbox, &database.url(), &format!("{flags} --full")).ok();
+    assert_eq!(files(), before);
+
+    let numbers = "id_assoc id_qos id_resv id_user id_group array_task_pending het_job_id het_job_offset state
+        state_reason_prev exit_code priority timelimit cpus_req time_eligible time_start time_end time_suspended";
+    let texts = "account `partition` job_name nodelist wckey tres_alloc tres_req";
+    let numbers = numbers.split_whitespace().map(|column| format!("{column} = {column} + 1"));
+    let texts = texts.split_whitespace().map(|column| format!("{column} = '1=77'"));
+    let others = ["job_db_inx = 900000", "flags = flags ^ 8", "id_array_job = 0", "id_array_task = 4294967294"]
+        .map(String::from);
+    for (change, id) in numbers.chain(texts).chain(others).zip((10_000..).step_by(2300)) {
+        database.sql(&format!("update alpine_job_table set {change} where id_job = {id}"));
+    }
+    pull(&sandbox, &database.url(), &format!("{flags} --full")).ok();
+    assert_eq!(tables(&sandbox), tables(&pulled(&database.url(), &flags)));
+    sandbox.run("check").ok();
+}
+
+#[test]
 fn a_run_that_is_purged_before_it_is_seen_to_end_is_not_charged_for_ever() {
     let recording = Recording::named("fairtree-22.05");
     let database = Database::of(&recording, recording.last());

@@ -80,11 +80,7 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         let own = changes
             .iter()
             .filter(|(cluster, change)| (cluster.is_empty() || cluster == name) && change.id > position.last_change);
-        let mut facts = Facts {
-            changes: own.map(|(_, change)| change.clone()).collect(),
-            is_full_read: resume.is_none(),
-            ..Facts::default()
-        };
+        let mut facts = Facts { changes: own.map(|(_, change)| change.clone()).collect(), ..Facts::default() };
         position.last_change = changes.last().map_or(0, |(_, change)| change.id).max(position.last_change);
         let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, now: request.now };
         reader.small_tables(&mut facts)?;
@@ -196,6 +192,9 @@ impl ClusterReader<'_> {
         let reservations = facts.reservations.iter().map(|row| (row.id, row.name.clone())).collect();
         let associations = facts.associations.iter().flatten().map(|row| &row.value);
         let mut decoder = JobDecoder::new(self.catalogue, associations, reservations, self.suspensions()?);
+        if self.resume.is_none() {
+            sink(self.name, Piece::WholeTable)?;
+        }
         let mut batches = Batches::new(self.name, Piece::Runs, sink);
         let jobs = Query::named("jobs", self.name);
         // The queries of an incremental pull overlap.

@@ -1,0 +1,176 @@
+//! Sorts a source's pieces by their way into the store, on the source's own thread.
+//!
+//! Most runs need no comparison field by field: their ids show that they are new, or they are read again unchanged.
+//! They are put into columns at once, while they are still in the processor's cache.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+
+use super::Store;
+use super::manifest::Table;
+use super::pack::{PACK_ROWS, Pack, Packer};
+use super::record::{Place, Stored};
+use crate::model::Text;
+use crate::model::delivery::{Facts, Piece};
+use crate::model::error::Result;
+use crate::model::records::Rollup;
+use crate::model::run::{Run, Source};
+use crate::model::time::Time;
+
+/// A part of one cluster's data, as the merge takes it.
+pub enum Load {
+    TakenAt(Time),
+    /// Runs that are neither in the store nor earlier in the input.
+    New(Place, Pack),
+    /// Runs from slurmdbd's whole job table, most of which the store holds as they are.
+    Reread(Pack),
+    Runs(Vec<Run>),
+    Rollups(Vec<Rollup>),
+    Facts(Box<Facts>),
+    /// The last load of each cluster.
+    Tally(Tally),
+}
+
+impl Load {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::New(_, pack) | Self::Reread(pack) => pack.rows(),
+            Self::Runs(runs) => runs.len(),
+            Self::Rollups(rows) => rows.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// What is known of all the runs of one cluster.
+#[derive(Default)]
+pub struct Tally {
+    pub rows_read: usize,
+    /// The latest time in the input.
+    pub latest: Option<Time>,
+    /// slurmdbd's whole job table was read, not only what may have changed.
+    pub is_whole_table: bool,
+    /// The accounts and users on runs whose source brings no tree.
+    pub members: HashSet<(Text, Text)>,
+}
+
+pub struct Intake<'a, F> {
+    base: Option<&'a Store>,
+    send: F,
+    lanes: BTreeMap<String, Lane>,
+    /// The rows that wait in all lanes together.
+    waiting: usize,
+}
+
+/// One cluster's rows, gathered until they are worth sending.
+#[derive(Default)]
+struct Lane {
+    /// The highest id in the store, and the highest there or in the input so far.
+    stored: Option<i64>,
+    seen: Option<i64>,
+    new: BTreeMap<Place, Packer<Run>>,
+    reread: Option<Packer<Run>>,
+    others: Vec<Run>,
+    rollups: Vec<Rollup>,
+    tally: Tally,
+}
+
+impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
+    /// `base` is the store that the loads are to be merged into.
+    pub fn new(base: Option<&'a Store>, send: F) -> Self {
+        Self { base, send, lanes: BTreeMap::new(), waiting: 0 }
+    }
+
+    pub fn take(&mut self, cluster: &str, piece: Piece) -> Result<()> {
+        let cluster = cluster.to_lowercase();
+        let lane = self.lanes.entry(cluster.clone()).or_insert_with(|| Lane::new(self.base, &cluster));
+        match piece {
+            Piece::TakenAt(time) => {
+                lane.tally.latest = lane.tally.latest.max(Some(time));
+                (self.send)(&cluster, Load::TakenAt(time))?;
+            }
+            Piece::WholeTable => lane.tally.is_whole_table = true,
+            Piece::Runs(runs) => {
+                self.waiting += runs.len();
+                lane.sort(&cluster, runs);
+            }
+            Piece::Rollups(mut rows) => {
+                self.waiting += rows.len();
+                lane.rollups.append(&mut rows);
+            }
+            Piece::Facts(facts) => {
+                self.flush()?;
+                (self.send)(&cluster, Load::Facts(facts))?;
+            }
+        }
+        if self.waiting < PACK_ROWS { Ok(()) } else { self.flush() }
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, Load::Tally(lane.tally)))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.waiting = 0;
+        for (cluster, lane) in &mut self.lanes {
+            // The new runs go first, since the others may repeat them.
+            for (place, packer) in std::mem::take(&mut lane.new) {
+                (self.send)(cluster, Load::New(place, packer.finish()?))?;
+            }
+            if let Some(packer) = lane.reread.take() {
+                (self.send)(cluster, Load::Reread(packer.finish()?))?;
+            }
+            let rest = [Load::Runs(std::mem::take(&mut lane.others)), Load::Rollups(std::mem::take(&mut lane.rollups))];
+            rest.into_iter().filter(|load| load.rows() > 0).try_for_each(|load| (self.send)(cluster, load))?;
+        }
+        Ok(())
+    }
+}
+
+impl Lane {
+    fn new(base: Option<&Store>, cluster: &str) -> Self {
+        let files = base.into_iter().flat_map(|store| store.files(Table::Jobs, cluster));
+        let stored = files.filter_map(|entry| Some(entry.ranges.job_ids?.1)).max();
+        Self { stored, seen: stored, ..Self::default() }
+    }
+
+    fn sort(&mut self, cluster: &str, runs: Vec<Run>) {
+        runs.iter().for_each(|run| self.tally.count(run));
+        let places: Vec<Option<Place>> = runs.iter().map(|run| self.is_new(run).then(|| run.place())).collect();
+        let mut placed: Vec<(Option<Place>, &Run)> = places.iter().copied().zip(&runs).collect();
+        placed.sort_by_key(|(place, _)| *place);
+        for together in placed.chunk_by(|a, b| a.0 == b.0) {
+            // Room for a whole pack in each of many places would add up.
+            let capacity = if self.new.is_empty() { PACK_ROWS } else { 0 };
+            let packer = match together[0].0 {
+                Some(place) => self.new.entry(place).or_insert_with(|| Packer::new(cluster, capacity)),
+                None if self.tally.is_whole_table => self.reread.get_or_insert_with(|| Packer::new(cluster, PACK_ROWS)),
+                None => continue,
+            };
+            packer.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
+        }
+        if !self.tally.is_whole_table && places.contains(&None) {
+            self.others.extend(runs.into_iter().zip(places).filter(|(_, place)| place.is_none()).map(|(run, _)| run));
+        }
+    }
+
+    fn is_new(&mut self, run: &Run) -> bool {
+        let array = run.array_job_id.unwrap_or(run.job_id);
+        // slurmdbd's rows come once each, where a file can repeat one.
+        let known = if run.source == Source::Slurmdbd { self.stored } else { self.seen };
+        self.seen = self.seen.max(Some(run.job_id.max(array)));
+        known < Some(run.job_id.min(array))
+    }
+}
+
+impl Tally {
+    fn count(&mut self, run: &Run) {
+        self.rows_read += 1;
+        self.latest = self.latest.max(run.submit).max(run.start).max(run.end);
+        if run.source != Source::Slurmdbd {
+            self.members.insert((run.account.clone(), run.user.clone()));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Picks out the runs of a full read that the store holds already, just as they are.
+//!
+//! They are nearly all of them, and comparing digests of whole columns spares making a struct of each stored row.
+
+use std::hash::BuildHasher;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use foldhash::HashSet;
+use foldhash::quality::RandomState;
+
+use super::file::MAX_ROWS;
+use super::manifest::{Entry, Table};
+use super::pack::Pack;
+use super::record::{CLOSED, Record};
+use super::transaction::Transaction;
+use crate::model::error::{Context, Error, Result};
+use crate::model::run::Run;
+
+/// Rows that Slurm has purged are never met, so without a bound they would pile up.
+const MOST_AWAITED: usize = 12 * MAX_ROWS;
+
+#[derive(Default)]
+pub struct Unchanged {
+    /// The stored files that no pack has met yet. Open runs are left to the merge, which must see them.
+    unread: Vec<Entry>,
+    /// The job id and digest of each row of the other files, until the input shows it.
+    awaited: HashSet<(i64, u64)>,
+    /// Seeded anew in each process, so that no two rows are confused by design or twice.
+    hasher: RandomState,
+}
+
+impl Unchanged {
+    pub fn new(transaction: &Transaction, cluster: &str) -> Self {
+        let mut unread = transaction.files(Table::Jobs, cluster);
+        unread.retain(|entry| entry.kind == CLOSED);
+        Self { unread, ..Self::default() }
+    }
+
+    /// The runs of `pack` that are not known to be stored as they are.
+    pub fn others(&mut self, transaction: &Transaction, pack: &Pack) -> Result<Vec<Run>> {
+        let meets =
+            |entry: &mut Entry| entry.ranges.shares_ids(&pack.ranges) && entry.ranges.shares_submits(&pack.ranges);
+        for entry in self.unread.extract_if(.., meets) {
+            if self.awaited.len() > MOST_AWAITED {
+                self.awaited.clear();
+            }
+            // If the merge has rewritten the file meanwhile, it still lies in the old generation.
+            for stored in transaction.load(&entry)?.coded()?.batches(None, None)? {
+                self.awaited.extend(digests(&stored?, &self.hasher)?);
+            }
+        }
+        let is_other = digests(&pack.columns, &self.hasher)?.map(|digest| !self.awaited.remove(&digest));
+        let others = filter_record_batch(&pack.columns, &BooleanArray::from_iter(is_other.map(Some)))
+            .context(|| "cannot compare runs")?;
+        let mut runs = Vec::new();
+        Run::refill(&mut runs, &others).map_err(unexpected)?;
+        Ok(runs)
+    }
+}
+
+/// Each run's job id, with a hash of all its cells.
+fn digests<'a>(runs: &'a RecordBatch, hasher: &RandomState) -> Result<impl Iterator<Item = (i64, u64)> + use<'a>> {
+    let mut hashes = vec![0; runs.num_rows()];
+    for (field, column) in runs.schema_ref().fields().iter().zip(runs.columns()) {
+        absorb(&mut hashes, column, hasher).ok_or_else(|| unexpected(field.name()))?;
+    }
+    let ids = runs.column_by_name("job_id").and_then(|ids| ids.as_primitive_opt::<Int64Type>());
+    Ok(ids.ok_or_else(|| unexpected("job_id"))?.values().iter().copied().zip(hashes))
+}
+
+fn absorb(hashes: &mut [u64], column: &dyn Array, hasher: &RandomState) -> Option<()> {
+    fn mix<T: std::hash::Hash>(hashes: &mut [u64], cells: impl Iterator<Item = Option<T>>, hasher: &RandomState) {
+        hashes.iter_mut().zip(cells).for_each(|(hash, cell)| *hash = hasher.hash_one((*hash, cell)));
+    }
+    if let Some(texts) = column.as_dictionary_opt::<Int32Type>() {
+        let entries: Vec<u64> =
+            texts.values().as_string_opt::<i32>()?.iter().map(|text| hasher.hash_one(text)).collect();
+        mix(hashes, texts.keys_iter().map(|key| entries.get(key?)), hasher);
+    } else if let Some(numbers) = column.as_primitive_opt::<Int64Type>() {
+        mix(hashes, numbers.iter(), hasher);
+    } else if let Some(times) = column.as_primitive_opt::<TimestampMillisecondType>() {
+        mix(hashes, times.iter(), hasher);
+    } else if let Some(keys) = column.as_primitive_opt::<UInt64Type>() {
+        mix(hashes, keys.iter(), hasher);
+    } else {
+        mix(hashes, column.as_boolean_opt()?.iter(), hasher);
+    }
+    Some(())
+}
+
+fn unexpected(column: &str) -> Error {
+    Error::new(format!("cannot compare runs: the column {column} holds something unexpected")).hint("run `sfair check`")
+}
