@@ -62,7 +62,7 @@ pub fn check(root: &Path) -> Result<Verdict> {
     }));
     faults.extend(readings::verify(root).err().map(|error| Fault::of("", format!("../{}", readings::FILE), error)));
     faults.extend(store.cluster_names().filter_map(|cluster| {
-        let error = store.journal(cluster).err()?;
+        let error = store.verify_journal(cluster).err()?;
         Some(Fault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
     }));
     let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();

@@ -1,22 +1,24 @@
 //! The journal's files: `journal/CLUSTER/000012-priority.json`, one for each apply or rollback.
 //! They lie beside the generations, since they are no copy of anything in Slurm.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::version::refuse_newer;
-use super::{Store, safe_write};
+use super::{Store, safe_write, sealed};
 use crate::model::error::{Context, Error, Result};
 use crate::model::journal::{Entry, Journal};
 use crate::model::plan::Kind;
 
 const FORMAT_VERSION: u32 = 1;
 pub(super) const JOURNAL: &str = "journal";
+const RESTORE: &str = "restore it from a backup: without it, exported values cannot be told from budgets and shares";
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Versioned<T> {
     format_version: u32,
     entry: T,
@@ -47,6 +49,16 @@ impl Store {
         Ok(Journal::new(entries))
     }
 
+    /// Fails if an entry is damaged, or is missing before a later one.
+    pub(super) fn verify_journal(&self, cluster: &str) -> Result<()> {
+        let numbers: BTreeSet<_> = self.journal(cluster)?.entries().iter().map(|entry| entry.number).collect();
+        let marker = |number| folder(self.root(), cluster).join(format!("{number:06}.lost"));
+        let is_missing = |number: &_| !numbers.contains(number) && !marker(*number).exists();
+        let Some(number) = (1..numbers.last().copied().unwrap_or(0)).find(is_missing) else { return Ok(()) };
+        Err(Error::new(format!("entry {number} of the journal is missing"))
+            .hint(format!("{RESTORE}. If it is gone for good, say so by creating {}", marker(number).display())))
+    }
+
     pub fn generation(&self) -> u64 {
         self.manifest.generation
     }
@@ -58,8 +70,7 @@ pub fn write(lock: &Lock, entry: &Entry) -> Result<()> {
     fs::create_dir_all(&folder).context(|| format!("cannot make {}", folder.display()))?;
     safe_write::sync_folder(&lock.root().join(JOURNAL))?;
     safe_write::sync_folder(lock.root())?;
-    let json = serde_json::to_vec(&Versioned { format_version: FORMAT_VERSION, entry });
-    safe_write::replace(&path(lock, entry), &json.context(|| "cannot write the journal")?)
+    sealed::write(&path(lock, entry), &Versioned { format_version: FORMAT_VERSION, entry })
 }
 
 /// Takes back an entry of which nothing reached Slurm.
@@ -90,11 +101,5 @@ fn files(root: &Path, cluster: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path) -> Result<Entry> {
-    let bytes = fs::read(path).context(|| format!("cannot read {}", path.display()))?;
-    let damaged = |error| {
-        Error::new(format!("the journal entry {} is damaged: {error}", path.display()))
-            .hint("restore it from a backup: without it, exported values cannot be told from budgets and shares")
-    };
-    refuse_newer(path, &bytes, FORMAT_VERSION)?;
-    serde_json::from_slice::<Versioned<Entry>>(&bytes).map(|file| file.entry).map_err(damaged)
+    sealed::read::<Versioned<Entry>>(path, FORMAT_VERSION, RESTORE).map(|file| file.entry)
 }

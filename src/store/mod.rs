@@ -31,6 +31,7 @@ mod rollups;
 mod runs;
 pub mod safe_write;
 pub mod scan;
+mod sealed;
 mod settings;
 mod transaction;
 mod unchanged;

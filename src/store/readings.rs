@@ -1,14 +1,12 @@
 //! The adopted `sshare` readings. They lie beside the generations, since no pull can bring them back.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::safe_write;
-use super::version::refuse_newer;
+use super::sealed;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Context, Result};
@@ -20,6 +18,7 @@ pub const FILE: &str = "readings.json";
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct File {
     format_version: u32,
     /// Each cluster's, in order of time.
@@ -75,19 +74,15 @@ pub(super) fn verify(root: &Path) -> Result<()> {
 
 fn read(root: &Path) -> Result<File> {
     let path = root.join(FILE);
-    let bytes = match fs::read(&path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(File::default()),
-        bytes => bytes.context(|| format!("cannot read {}", path.display()))?,
-    };
-    refuse_newer(&path, &bytes, FORMAT_VERSION)?;
-    serde_json::from_slice(&bytes).context(|| format!("{} is damaged", path.display())).map_err(|error| {
-        error.hint("restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`")
-    })
+    if !path.try_exists().context(|| format!("cannot read {}", path.display()))? {
+        return Ok(File::default());
+    }
+    let remedy = "restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`";
+    sealed::read(&path, FORMAT_VERSION, remedy)
 }
 
 fn write(lock: &Lock, file: File) -> Result<()> {
-    let file = File { format_version: FORMAT_VERSION, ..file };
-    safe_write::replace(&lock.root().join(FILE), &serde_json::to_vec(&file).context(|| "cannot encode the reading")?)
+    sealed::write(&lock.root().join(FILE), &File { format_version: FORMAT_VERSION, ..file })
 }
 
 impl Saved {

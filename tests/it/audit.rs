@@ -285,9 +285,11 @@ fn a_reading_is_whole_locked_and_versioned() {
     let saved = sandbox.read("store/readings.json");
     sandbox.write("store/readings.json", saved.replace("\"format_version\":1", "\"format_version\":2"));
     sandbox.run("shares").refused(&["readings.json", "upgrade"]);
-    sandbox.write("store/readings.json", &saved[..40]);
-    sandbox.run("shares").refused(&["readings.json is damaged"]);
-    sandbox.run("check").exits(1).says(&["readings.json"]);
+    for damaged in [saved[..40].into(), saved.replace("\"raw_usage\":", "\"raw_usage\":-")] {
+        sandbox.write("store/readings.json", damaged);
+        sandbox.run("shares").refused(&["readings.json is damaged"]);
+        sandbox.run("check").exits(1).says(&["readings.json"]);
+    }
 }
 
 #[test]

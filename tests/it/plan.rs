@@ -225,6 +225,16 @@ fn the_factor_in_force_outlasts_a_second_apply_before_the_next_pull() {
 
     // No other command reads an entry that a later pull has outdated, yet `rollback --all` needs it.
     sandbox.run("check").ok();
-    sandbox.write("store/journal/elbe/000001-priority.json", "{\"format_version\":1,\"en");
-    sandbox.run("check").exits(1).says(&["000001-priority.json is damaged", "restore it from a backup"]);
+    let first = "store/journal/elbe/000001-priority.json";
+    let whole = sandbox.read(first);
+    for damaged in
+        [whole[..14].into(), whole[..60].into(), whole.replace("750000", "750001"), whole.replace("crc32", "crc33")]
+    {
+        sandbox.write(first, damaged);
+        sandbox.run("check").exits(1).says(&["000001-priority.json is damaged", "restore it from a backup"]);
+    }
+    std::fs::remove_file(sandbox.path(first)).unwrap();
+    sandbox.run("check").exits(1).says(&["entry 1 of the journal is missing", "000001.lost"]);
+    sandbox.write("store/journal/elbe/000001.lost", "");
+    sandbox.run("check").ok();
 }

@@ -9,16 +9,24 @@ use crate::support::{Recording, Sandbox, project, row};
 /// A sandbox with what format version 1 wrote: a store of `monthly-22.05` in February, a config file and a plan.
 fn version_1() -> Sandbox {
     let sandbox = Sandbox::new();
-    assert!(
-        Command::new("cp")
-            .arg("-a")
-            .arg(project("tests/data/released/1/."))
-            .arg(sandbox.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
+    copy_in(&sandbox, "1", "");
     sandbox
+}
+
+fn copy_in(sandbox: &Sandbox, released: &str, folder: &str) {
+    let from = project(&format!("tests/data/released/{released}/."));
+    assert!(Command::new("cp").arg("-a").arg(from).arg(sandbox.path(folder)).status().unwrap().success());
+}
+
+#[test]
+fn a_journal_and_readings_without_checksums_open_whole() {
+    let sandbox = version_1();
+    copy_in(&sandbox, "1-beside", "store");
+    sandbox.run("check").ok();
+    sandbox.run("explain u01").ok().says(&["An association priority of 0.750000"]);
+    assert_eq!(row(&sandbox.rows("shares"), &[("account", "p-fusion"), ("user", "u03")])["raw_usage"], 738_444.0);
+    sandbox.run("audit --forget").ok().says(&["28 February 2026"]);
+    sandbox.run("check").ok();
 }
 
 #[test]
