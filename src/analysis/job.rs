@@ -36,11 +36,13 @@ pub fn find(data: &Data, id: &str) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// The association that the last of `runs` is charged to, or will be.
-pub fn payer(cluster: &Cluster, runs: &[Run]) -> Option<NodeId> {
-    let run = runs.last().filter(|run| run.assoc_id != Some(0))?;
-    let by_id = run.assoc_id.and_then(|id| cluster.roster.find_id(id));
-    by_id.or_else(|| data::payer(cluster, Entities::of(cluster).as_ref(), &run.owner()))
+/// The association that a run is charged to, or will be.
+pub fn payer(cluster: &Cluster, entities: Option<&Entities>, run: &Run) -> Option<NodeId> {
+    match run.assoc_id {
+        // Where associations are not enforced, a job can run without one.
+        Some(0) => None,
+        id => id.and_then(|id| cluster.roster.find_id(id)).or_else(|| data::payer(cluster, entities, &run.owner())),
+    }
 }
 
 /// What one run was charged up to an instant. Amounts are in billing-seconds.

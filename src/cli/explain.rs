@@ -12,6 +12,7 @@ use crate::analysis::data::Data;
 use crate::analysis::explain::versus::Versus;
 use crate::analysis::explain::{Explanation, Survey, overtaking};
 use crate::analysis::job;
+use crate::analysis::pbs::Entities;
 use crate::analysis::shares::Timeline;
 use crate::analysis::subject::Name;
 use crate::model::error::Result;
@@ -110,7 +111,8 @@ impl Explain {
         let found = Found::new(data, id, at)?;
         let (why, runs) = (found.why_pending(data, at)?, found.runs);
         let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
-        let payer: Option<NodeId> = job::payer(&data.cluster, &runs).filter(|&node| tree[node].live);
+        let payer = runs.last().and_then(|run| job::payer(&data.cluster, Entities::of(&data.cluster).as_ref(), run));
+        let payer: Option<NodeId> = payer.filter(|&node| tree[node].live);
         let survey = Survey::of(data, at, &question.formula, &tree, payer.as_slice())?;
         let payer = payer.map(|node| survey.explain(node)).transpose()?;
         let charged = Charged { id, survey: &survey, runs: &runs, bills: &bills, payer: payer.as_ref() };

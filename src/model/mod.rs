@@ -22,6 +22,7 @@ pub mod records;
 pub mod request;
 pub mod run;
 pub mod settings;
+pub mod spread;
 pub mod time;
 pub mod tree;
 pub mod tres;

@@ -4,9 +4,10 @@
 //! association runs nothing more, while the others keep their recent pace.
 
 use super::levels::Level;
-use super::{Basis, Spread, Survey};
+use super::{Basis, Survey};
 use crate::analysis::data::{Data, Held};
 use crate::model::error::Result;
+use crate::model::spread::Spread;
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::charge::Clock;

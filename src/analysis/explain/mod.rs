@@ -24,6 +24,7 @@ use super::shares::{Snapshot, Timeline};
 use super::site_formula;
 use crate::model::association::{Association, Shares};
 use crate::model::error::Result;
+use crate::model::spread::Spread;
 use crate::model::time::Time;
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, Levels, Standing};
@@ -111,19 +112,6 @@ pub struct Place {
     pub place: usize,
     /// How many others have the same factor.
     pub equals: usize,
-}
-
-/// The factors of several users, or one factor twice.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spread {
-    pub highest: f64,
-    pub lowest: f64,
-}
-
-impl Spread {
-    fn of(factor: f64) -> Self {
-        Self { highest: factor, lowest: factor }
-    }
 }
 
 impl<'a> Survey<'a> {
@@ -221,9 +209,7 @@ impl<'a> Survey<'a> {
     /// The factors of the users at or below `node`.
     pub fn users_spread(&self, standings: &[Standing], node: NodeId) -> Option<Spread> {
         let factors = self.users_of(node).iter().filter_map(|&user| standings[user].fairshare);
-        let widened =
-            |a: Spread, b: Spread| Spread { highest: a.highest.max(b.highest), lowest: a.lowest.min(b.lowest) };
-        factors.map(Spread::of).reduce(widened)
+        factors.map(Spread::of).reduce(Spread::joined)
     }
 
     /// The node's own factor or, where it has none, its users'.

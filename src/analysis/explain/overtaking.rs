@@ -1,6 +1,7 @@
 //! Whether one user's jobs have lately started while another's waited.
 
-use crate::analysis::data::{self, Data};
+use crate::analysis::data::Data;
+use crate::analysis::job;
 use crate::analysis::pbs::Entities;
 use crate::model::error::Result;
 use crate::model::run::{self, Run, Source};
@@ -40,8 +41,7 @@ pub fn find(data: &Data, at: Time, asker: &[NodeId], other: &[NodeId]) -> Result
     let window = Window::new((until - RECENT).max(data.extent().from), until);
     let (entities, resizes) = (Entities::of(cluster), data.store.resizes(&cluster.name)?);
     let step = |seen: &mut Seen, run: &Run| {
-        let by_id = run.assoc_id.and_then(|id| cluster.roster.find_id(id));
-        let Some(node) = by_id.or_else(|| data::payer(cluster, entities.as_ref(), &run.owner())) else { return };
+        let Some(node) = job::payer(cluster, entities.as_ref(), run) else { return };
         if asker.contains(&node) {
             seen.waits.extend(wait(run));
             seen.is_undated |= run.submit.or(run.eligible).is_none();

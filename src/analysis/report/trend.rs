@@ -5,39 +5,25 @@ use chrono::Days;
 use crate::analysis::parallel;
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
+use crate::model::spread::Spread;
 use crate::model::time::{HOUR, Time, Window};
 use crate::model::tree::{NodeId, Tree};
 use crate::policy::formula::{Formula, Standing};
 
 const SHORTEST_DAY: i64 = 23 * HOUR;
 
-/// An account's factor or, where a formula gives accounts none, the lowest and highest of its users'.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Factor {
-    pub low: f64,
-    pub high: f64,
-}
-
-impl Factor {
-    pub fn middle(self) -> f64 {
-        self.low.midpoint(self.high)
+/// By `NodeId`: each one's factor or, where a formula gives accounts none, the spread of its users'.
+fn spreads(tree: &Tree, standings: &[Standing]) -> Vec<Option<Spread>> {
+    let mut factors: Vec<Option<Spread>> = standings.iter().map(|row| row.fairshare.map(Spread::of)).collect();
+    if tree.accounts().any(|account| factors[account].is_some()) {
+        return factors;
     }
-
-    /// By `NodeId`.
-    pub fn of_all(tree: &Tree, standings: &[Standing]) -> Vec<Option<Self>> {
-        let mut factors: Vec<Option<Self>> =
-            standings.iter().map(|row| row.fairshare.map(|factor| Self { low: factor, high: factor })).collect();
-        if tree.accounts().any(|account| factors[account].is_some()) {
-            return factors;
+    for node in tree.walk().collect::<Vec<_>>().into_iter().rev() {
+        if let Some((parent, own)) = tree[node].parent.zip(factors[node]) {
+            factors[parent] = Some(factors[parent].unwrap_or(own).joined(own));
         }
-        for node in tree.walk().collect::<Vec<_>>().into_iter().rev() {
-            if let Some((parent, own)) = tree[node].parent.zip(factors[node]) {
-                let so_far = factors[parent].unwrap_or(own);
-                factors[parent] = Some(Self { low: so_far.low.min(own.low), high: so_far.high.max(own.high) });
-            }
-        }
-        factors
     }
+    factors
 }
 
 /// The place among a trend's formulas of the one that the cluster uses.
@@ -48,7 +34,7 @@ pub struct Trend {
     pub instants: Vec<Time>,
     pub formulas: Vec<Formula>,
     /// By instant, formula and node.
-    factors: Vec<Vec<Vec<Option<Factor>>>>,
+    factors: Vec<Vec<Vec<Option<Spread>>>>,
 }
 
 impl Trend {
@@ -66,20 +52,20 @@ impl Trend {
     pub fn new(timeline: &Timeline, instants: Vec<Time>, formulas: Vec<Formula>) -> Result<Self> {
         let factors = parallel::map(&instants, |&instant| {
             let snapshot = timeline.snapshot(instant);
-            formulas.iter().map(|formula| Ok(Factor::of_all(&snapshot.tree, &snapshot.standings(formula)?))).collect()
+            formulas.iter().map(|formula| Ok(spreads(&snapshot.tree, &snapshot.standings(formula)?))).collect()
         })?;
         Ok(Self { instants, formulas, factors })
     }
 
     /// The days on which `node` had a factor under the formula at that place in `formulas`.
-    pub fn series(&self, formula: usize, node: NodeId) -> impl Iterator<Item = (Time, Factor)> + Clone {
+    pub fn series(&self, formula: usize, node: NodeId) -> impl Iterator<Item = (Time, Spread)> + Clone {
         self.instants
             .iter()
             .zip(&self.factors)
             .filter_map(move |(&instant, factors)| Some((instant, factors[formula][node]?)))
     }
 
-    pub fn now(&self, formula: usize, node: NodeId) -> Option<Factor> {
+    pub fn now(&self, formula: usize, node: NodeId) -> Option<Spread> {
         self.factors.last()?[formula][node]
     }
 

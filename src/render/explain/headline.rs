@@ -2,7 +2,8 @@
 
 use super::words::{Words, part, sentences, span};
 use crate::analysis::explain::budget::{Budget, Doubt};
-use crate::analysis::explain::{Basis, Place, Spread};
+use crate::analysis::explain::{Basis, Place};
+use crate::model::spread::Spread;
 use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
 use crate::render::budgets::unit;

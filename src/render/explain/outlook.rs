@@ -1,9 +1,10 @@
 //! What would make the factor recover. Each forecast names its assumption.
 
 use super::words::{Words, halves, hours, sentences, span, unit};
+use crate::analysis::explain::Basis;
 use crate::analysis::explain::forecast::Milestone;
 use crate::analysis::explain::levels::Level;
-use crate::analysis::explain::{Basis, Spread};
+use crate::model::spread::Spread;
 use crate::model::tree::NodeId;
 use crate::policy::formula::Formula;
 use crate::render::prose::{duration, listed};

@@ -2,8 +2,9 @@
 
 use chrono::Datelike;
 
-use crate::analysis::explain::{Explanation, Spread, Survey};
+use crate::analysis::explain::{Explanation, Survey};
 use crate::model::settings::Settings;
+use crate::model::spread::Spread;
 use crate::model::time::{HOUR, Period, Time};
 use crate::model::tree::{NodeId, Tree};
 use crate::render::number::{amount, percent};

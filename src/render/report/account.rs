@@ -8,8 +8,9 @@ use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::report::Report;
 use crate::analysis::report::origin::Origin;
-use crate::analysis::report::trend::{Factor, IN_FORCE};
+use crate::analysis::report::trend::IN_FORCE;
 use crate::model::error::Result;
+use crate::model::spread::Spread;
 use crate::model::tree::NodeId;
 use crate::render::budgets::unit;
 use crate::render::explain::{self, Voice};
@@ -132,7 +133,7 @@ fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
     let Some(now) = report.trend.now(IN_FORCE, node) else { return Ok(None) };
     let (zone, name) = (report.snapshot.cluster.zone, report.name(node));
     let days: Vec<_> = report.trend.series(IN_FORCE, node).collect();
-    let fall = |pair: &[(_, Factor)]| pair[0].1.middle() - pair[1].1.middle();
+    let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
             "By {} it had lost {:.2} in a day; it is now {}",

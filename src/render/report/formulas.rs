@@ -6,8 +6,9 @@ use super::factor_text;
 use super::page::{Block, Item, Section};
 use crate::analysis::report::Report;
 use crate::analysis::report::origin::Origin;
-use crate::analysis::report::trend::{Factor, IN_FORCE};
+use crate::analysis::report::trend::IN_FORCE;
 use crate::model::error::Result;
+use crate::model::spread::Spread;
 use crate::model::time::Time;
 use crate::model::tree::NodeId;
 use crate::policy::formula::Formula;
@@ -79,20 +80,20 @@ pub fn trend_lines(report: &Report, node: NodeId) -> Vec<Series<Time>> {
     for (index, formula) in report.trend.formulas.iter().enumerate() {
         let (days, colour) = (report.trend.series(index, node), PALETTE[index % PALETTE.len()]);
         let name = label(report, formula);
-        let line = |label: String, shape, end: fn(Factor) -> f64| {
+        let line = |label: String, shape, end: fn(Spread) -> f64| {
             Series::new(label, colour, shape, days.clone().map(|(day, factor)| (day, end(factor))))
         };
-        if days.clone().any(|(_, factor)| factor.low != factor.high) {
-            lines.push(line(format!("{name}, highest user"), Shape::Line, |factor| factor.high));
-            lines.push(line(format!("{name}, lowest user"), Shape::Dashed, |factor| factor.low));
+        if days.clone().any(|(_, factor)| factor.lowest != factor.highest) {
+            lines.push(line(format!("{name}, highest user"), Shape::Line, |factor| factor.highest));
+            lines.push(line(format!("{name}, lowest user"), Shape::Dashed, |factor| factor.lowest));
         } else {
-            lines.push(line(name, Shape::Line, Factor::middle));
+            lines.push(line(name, Shape::Line, Spread::middle));
         }
     }
     lines
 }
 
-fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a Formula, Factor)> {
+fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a Formula, Spread)> {
     report
         .trend
         .formulas
@@ -102,7 +103,7 @@ fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a For
         .filter_map(move |(index, formula)| Some((formula, report.trend.now(index, node)?)))
 }
 
-fn distance(report: &Report, node: NodeId, other: Factor) -> f64 {
+fn distance(report: &Report, node: NodeId, other: Spread) -> f64 {
     report.trend.now(IN_FORCE, node).map_or(0.0, |own| (own.middle() - other.middle()).abs())
 }
 
@@ -170,7 +171,7 @@ pub fn factor_columns(report: &Report) -> Vec<Column> {
 pub fn factor_cells(report: &Report, node: NodeId) -> Vec<Cell> {
     let cells = |index| {
         let factor = report.trend.now(index, node);
-        [factor.map(|factor| factor.low), factor.map(|factor| factor.high)]
+        [factor.map(|factor| factor.lowest), factor.map(|factor| factor.highest)]
             .into_iter()
             .take(1 + usize::from(is_ranged(report, index)))
     };
@@ -184,13 +185,13 @@ fn is_ranged(report: &Report, formula: usize) -> bool {
 fn by_day<'a>(report: &'a Report) -> Table<'a> {
     let rows = report.accounts().flat_map(move |node| {
         report.trend.formulas.iter().enumerate().flat_map(move |(index, formula)| {
-            let row = move |(time, factor): (Time, Factor)| {
+            let row = move |(time, factor): (Time, Spread)| {
                 vec![
                     Cell::time(time, report.snapshot.cluster.zone),
                     report.name(node).into(),
                     formula.name().into(),
-                    factor.low.into(),
-                    factor.high.into(),
+                    factor.lowest.into(),
+                    factor.highest.into(),
                 ]
             };
             report.trend.series(index, node).map(row)

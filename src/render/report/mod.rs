@@ -20,9 +20,9 @@ pub use self::attention::{audit_finding, trust};
 use self::datasets::Datasets;
 use self::page::{Link, Page, Section};
 use super::number;
-use crate::analysis::report::trend::Factor;
 use crate::analysis::report::{Dossier, Report};
 use crate::model::error::{Context, Result};
+use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, MINUTE, Time};
 use crate::policy::formula::Formula;
 
@@ -154,8 +154,8 @@ pub fn account_path(account: &str) -> String {
 }
 
 /// `0.750`, or `0.286 to 0.381` for the users of an account.
-fn factor_text(factor: Factor) -> String {
-    let [low, high] = [factor.low, factor.high].map(|factor| format!("{factor:.3}"));
+fn factor_text(factor: Spread) -> String {
+    let [low, high] = [factor.lowest, factor.highest].map(|factor| format!("{factor:.3}"));
     if low == high { low } else { format!("{low} to {high}") }
 }
 
