@@ -4,6 +4,7 @@
 //! They are put into columns at once, while they are still in the processor's cache.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use foldhash::HashSet;
 
@@ -22,7 +23,7 @@ use crate::model::time::Time;
 pub enum Load {
     TakenAt(Time),
     /// Runs that are neither in the store nor earlier in the input.
-    New(Place, Pack),
+    New(Vec<(Place, Pack)>),
     /// Runs from slurmdbd's whole job table, most of which the store holds as they are.
     Reread(Pack),
     Runs(Vec<Run>),
@@ -35,7 +36,8 @@ pub enum Load {
 impl Load {
     pub fn rows(&self) -> usize {
         match self {
-            Self::New(_, pack) | Self::Reread(pack) => pack.rows(),
+            Self::New(packs) => packs.iter().map(|(_, pack)| pack.rows()).sum(),
+            Self::Reread(pack) => pack.rows(),
             Self::Runs(runs) => runs.len(),
             Self::Rollups(rows) => rows.len(),
             _ => 0,
@@ -115,15 +117,19 @@ impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
     fn flush(&mut self) -> Result<()> {
         self.waiting = 0;
         for (cluster, lane) in &mut self.lanes {
+            let new = take(&mut lane.new).into_iter().map(|(place, packer)| Ok((place, packer.finish()?)));
             // The new runs go first, since the others may repeat them.
-            for (place, packer) in std::mem::take(&mut lane.new) {
-                (self.send)(cluster, Load::New(place, packer.finish()?))?;
-            }
-            if let Some(packer) = lane.reread.take() {
-                (self.send)(cluster, Load::Reread(packer.finish()?))?;
-            }
-            let rest = [Load::Runs(std::mem::take(&mut lane.others)), Load::Rollups(std::mem::take(&mut lane.rollups))];
-            rest.into_iter().filter(|load| load.rows() > 0).try_for_each(|load| (self.send)(cluster, load))?;
+            let loads = [
+                Some(Load::New(new.collect::<Result<_>>()?)),
+                lane.reread.take().map(Packer::finish).transpose()?.map(Load::Reread),
+                Some(Load::Runs(take(&mut lane.others))),
+                Some(Load::Rollups(take(&mut lane.rollups))),
+            ];
+            loads
+                .into_iter()
+                .flatten()
+                .filter(|load| load.rows() > 0)
+                .try_for_each(|load| (self.send)(cluster, load))?;
         }
         Ok(())
     }

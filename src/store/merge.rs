@@ -10,7 +10,8 @@ use super::file::MAX_ROWS;
 use super::intake::{Load, Tally};
 use super::lock::Lock;
 use super::manifest::{ClusterState, Imported, Table};
-use super::newcomers::Newcomers;
+use super::newcomers::{MOST_IN_PROGRESS, Newcomers};
+use super::pack;
 use super::rollups::Rollups;
 use super::runs::Chunk;
 use super::transaction::Transaction;
@@ -114,7 +115,17 @@ impl<'a> Merge<'a> {
                 incoming.is_old =
                     self.transaction.manifest.clusters.get(cluster).is_some_and(|state| time < state.latest_seen);
             }
-            Load::New(place, pack) => incoming.newcomers.take(&mut self.transaction, cluster, place, &pack)?,
+            // Scattered runs would each end a tiny file, where a chunk gathers them.
+            Load::New(packs) if packs.len() > MOST_IN_PROGRESS => {
+                for (_, pack) in packs {
+                    incoming.compare(pack::unpack(&pack.columns)?);
+                }
+            }
+            Load::New(packs) => {
+                for (place, pack) in packs {
+                    incoming.newcomers.take(&mut self.transaction, cluster, place, &pack)?;
+                }
+            }
             Load::Reread(pack) => {
                 let others = incoming.unchanged.others(&self.transaction, &pack)?;
                 incoming.compare(others);

@@ -7,8 +7,8 @@ use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::Run;
 
-/// Input in order of submission has only a month or two in progress. Any other gives small files, which are then joined.
-const MOST_IN_PROGRESS: usize = 4;
+/// Input in order of submission has only a month or two in progress, each with open and closed runs.
+pub const MOST_IN_PROGRESS: usize = 4;
 /// A file is taken to be complete once this many rows have gone to others.
 const LONGEST_PAUSE: usize = MAX_ROWS / 2;
 

@@ -7,10 +7,10 @@ use arrow::array::RecordBatch;
 use super::builder::Builders;
 use super::cell::Cell;
 use super::manifest::Ranges;
-use super::record::Stored;
+use super::record::{Record, Stored};
 use crate::model::Text;
 use crate::model::delivery::BATCH_ROWS;
-use crate::model::error::{Context, Result};
+use crate::model::error::{Context, Error, Result};
 
 /// Enough rows that the Parquet writer's cost for each call does not matter.
 pub const PACK_ROWS: usize = 2048;
@@ -60,4 +60,11 @@ impl Pack {
     pub fn rows(&self) -> usize {
         self.columns.num_rows()
     }
+}
+
+/// The rows that were put into `columns`.
+pub fn unpack<T: Record>(columns: &RecordBatch) -> Result<Vec<T>> {
+    let mut rows = Vec::new();
+    T::refill(&mut rows, columns).map_err(|column| Error::new(format!("cannot read back the column {column}")))?;
+    Ok(rows)
 }

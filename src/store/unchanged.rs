@@ -12,8 +12,8 @@ use foldhash::quality::RandomState;
 
 use super::file::MAX_ROWS;
 use super::manifest::{Entry, Table};
-use super::pack::Pack;
-use super::record::{CLOSED, Record};
+use super::pack::{Pack, unpack};
+use super::record::CLOSED;
 use super::transaction::Transaction;
 use crate::model::error::{Context, Error, Result};
 use crate::model::run::Run;
@@ -52,11 +52,8 @@ impl Unchanged {
             }
         }
         let is_other = digests(&pack.columns, &self.hasher)?.map(|digest| !self.awaited.remove(&digest));
-        let others = filter_record_batch(&pack.columns, &BooleanArray::from_iter(is_other.map(Some)))
-            .context(|| "cannot compare runs")?;
-        let mut runs = Vec::new();
-        Run::refill(&mut runs, &others).map_err(unexpected)?;
-        Ok(runs)
+        let others = filter_record_batch(&pack.columns, &BooleanArray::from_iter(is_other.map(Some)));
+        unpack(&others.context(|| "cannot compare runs")?)
     }
 }
 

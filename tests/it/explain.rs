@@ -183,6 +183,22 @@ fn the_jobs_that_started_while_the_askers_waited_are_those_that_duckdb_finds() {
 }
 
 #[test]
+fn a_job_without_an_association_overtakes_no_one() {
+    for (association, runs) in [("", 1), ("0", 0)] {
+        let sandbox = Sandbox::new();
+        let jobs = format!(
+            "JobID|User|Account|AssocID|Submit|Start|End|NCPUS
+1|u01|a||2026-03-01T08:00:00|2026-03-01T12:00:00|2026-03-01T13:00:00|1
+2|u02|a|{association}|2026-03-01T09:00:00|2026-03-01T10:00:00|2026-03-01T11:00:00|1
+"
+        );
+        sandbox.write("jobs.psv", jobs);
+        sandbox.run("import sacct jobs.psv --cluster c --timezone UTC").ok();
+        assert_eq!(explain(&sandbox, "u01 --vs u02")["vs"]["overtaking"]["runs"], runs);
+    }
+}
+
+#[test]
 fn the_other_priority_factors_are_named() {
     let cases = [
         (

@@ -128,3 +128,19 @@ fn many_small_pulls_leave_few_files() {
     fresh.run(&pull).ok();
     assert_eq!(sandbox.all_runs(), fresh.all_runs());
 }
+
+#[test]
+fn runs_that_are_scattered_over_the_months_are_stored_once_in_few_files() {
+    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(8));
+    let submits: Vec<i64> = (0..6000).map(|_| 1_735_689_600 + random.i64(0..365 * 86_400)).collect();
+    let row = |(submit, id): (&i64, i64)| format!("{id}|u01|a|{submit}|{submit}|{}|4\n", submit + id);
+    let rows: String = submits.iter().zip(1..).map(row).collect();
+    sandbox.write("jobs.psv", format!("JobID|User|Account|Submit|Start|End|NCPUS\n{rows}{rows}"));
+    sandbox.run("import sacct jobs.psv --cluster c --timezone UTC").ok();
+    let sums = r#"select count(*) runs, sum(epoch(submit))::bigint submits, bool_and(epoch("end" - start) = job_id) whole from jobs"#;
+    assert_eq!(
+        sandbox.duckdb(sums)[0],
+        serde_json::json!({"runs": 6000, "submits": submits.iter().sum::<i64>(), "whole": true})
+    );
+    sandbox.run("check").ok().says(&["in 13 files"]);
+}
