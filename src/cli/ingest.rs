@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
 
 use chrono_tz::Tz;
 use clap::Args;
 
 use super::args::time_flag;
+use super::relay::relay;
 use super::{Context, Outcome, terminal};
 use crate::model::delivery::Sink;
 use crate::model::error::{Error, Result};
@@ -20,9 +20,6 @@ use crate::store::lock::Lock;
 use crate::store::manifest;
 use crate::store::merge::{Merge, Merged, Terms};
 use crate::store::{SettingsFrom, SettingsUpdate, Store};
-
-/// Enough for the source to keep reading while the store ends a file.
-const LOADS_IN_FLIGHT: usize = 12;
 
 #[derive(Args, Default)]
 pub struct IngestArgs {
@@ -154,22 +151,18 @@ impl<'a> Ingest<'a> {
     pub fn run(&self, doing: &'static str, source: impl FnOnce(&mut Sink) -> Result<()> + Send) -> Result<Written> {
         let mut merge = Merge::begin(self.lock, self.base.as_ref())?;
         let progress = terminal::progress(doing);
-        std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel::<(String, Load)>(LOADS_IN_FLIGHT);
-            let base = self.base.as_ref();
-            let reader = scope.spawn(move || {
-                let mut intake = Intake::new(base, |cluster, load| {
-                    sender.send((cluster.to_owned(), load)).map_err(|_| Error::new("the merge has stopped"))
-                });
+        let base = self.base.as_ref();
+        relay(
+            |send| {
+                let mut intake = Intake::new(base, |cluster, load| send((cluster.to_owned(), load)));
                 source(&mut |cluster, piece| intake.take(cluster, piece))?;
                 intake.finish()
-            });
-            for (cluster, load) in receiver {
+            },
+            |(cluster, load): (String, Load)| {
                 progress.inc(load.rows() as u64);
-                merge.take(&cluster, load)?;
-            }
-            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
+                merge.take(&cluster, load)
+            },
+        )?;
         let names = merge.cluster_names();
         self.check_confs(&names)?;
         let (mut terms, mut defaulted) = (BTreeMap::new(), BTreeMap::new());

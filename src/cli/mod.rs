@@ -27,6 +27,7 @@ mod privacy;
 mod pull;
 mod query;
 mod reconcile;
+mod relay;
 mod report;
 mod shares;
 mod terminal;

@@ -3,8 +3,9 @@
 use clap::Args;
 
 use crate::cli::ingest::{Ingest, IngestArgs, Written};
+use crate::cli::relay::read_ahead;
 use crate::cli::{Context, terminal};
-use crate::model::delivery::Facts;
+use crate::model::delivery::{Facts, Sink};
 use crate::model::error::{Error, Result};
 use crate::source::outlet::{Clusters, Outlet};
 
@@ -57,7 +58,7 @@ impl TextArgs {
         read: impl FnOnce(&mut Outlet) -> Result<()> + Send,
     ) -> Result<Written> {
         let mut notes = Vec::new();
-        let written = ingest.run("Importing", |sink| {
+        let parse = |sink: &mut Sink| {
             let mut skipped = 0;
             let mut bad_row = |error: Error| {
                 if !self.skip_bad_rows {
@@ -84,7 +85,8 @@ impl TextArgs {
                 (_, false) => notes.push(format!("rows skipped: {skipped}")),
             }
             Ok(())
-        })?;
+        };
+        let written = ingest.run("Importing", |sink| read_ahead(parse, sink))?;
         let mut said = std::collections::BTreeSet::new();
         terminal::notes(notes.iter().filter(|note| said.insert(*note)));
         Ok(written)
