@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod export;
 mod model;
+mod parallel;
 mod policy;
 mod render;
 mod slurm;

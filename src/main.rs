@@ -1,4 +1,4 @@
-/// Pulls allocate for every row, on one thread, and free on another; the system allocator is slow at that.
+/// The database driver allocates many times for each row; with the system allocator, a pull takes a tenth longer.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -4,12 +4,12 @@ use chrono::{Days, TimeZone};
 use chrono_tz::Tz;
 
 use super::data::Data;
-use super::parallel;
 use super::shares::Timeline;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::NodeId;
+use crate::parallel;
 use crate::policy::formula::{Formula, ratio};
 
 /// Ten years. The counters take memory for each day, and a longer window is a slip of the finger.

@@ -39,6 +39,8 @@ pub struct Kind<'a> {
     pub tres: Tres,
     pub cpus: i64,
     pub gpus: i64,
+    nodes: i64,
+    mem_mib: i64,
     /// Slurm's integer, worked out where the source does not record it.
     billing: i64,
     pub rate: Rate,
@@ -52,6 +54,8 @@ impl Kind<'_> {
         let count = match name {
             tres::CPU => self.cpus,
             tres::GPU => self.gpus,
+            tres::NODE => self.nodes,
+            tres::MEM => self.mem_mib,
             tres::BILLING => self.billing,
             _ => self.tres.count(name),
         };
@@ -148,6 +152,8 @@ impl Data {
         let (tres, rate) = self.price(block.tres_alloc.get(row), block.partition.get(row), at);
         Kind {
             cpus: tres.count(tres::CPU),
+            nodes: tres.count(tres::NODE),
+            mem_mib: tres.count(tres::MEM),
             gpus: tres.count(tres::GPU),
             billing: tres.get(tres::BILLING).unwrap_or(rate.per_second as i64),
             rate,

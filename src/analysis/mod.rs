@@ -16,7 +16,6 @@ pub mod ledger;
 pub mod limits;
 pub mod me;
 mod meter;
-mod parallel;
 pub mod pbs;
 pub mod query;
 pub mod reconcile;

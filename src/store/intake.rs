@@ -30,7 +30,7 @@ pub enum Load {
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
     /// The last load of each cluster.
-    Tally(Tally),
+    Totals(Totals),
 }
 
 impl Load {
@@ -47,7 +47,7 @@ impl Load {
 
 /// What is known of all the runs of one cluster.
 #[derive(Default)]
-pub struct Tally {
+pub struct Totals {
     pub rows_read: usize,
     /// The latest time in the input.
     pub latest: Option<Time>,
@@ -75,7 +75,7 @@ struct Lane {
     reread: Option<Packer<Run>>,
     others: Vec<Run>,
     rollups: Vec<Rollup>,
-    tally: Tally,
+    totals: Totals,
 }
 
 impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
@@ -89,10 +89,10 @@ impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
         let lane = self.lanes.entry(cluster.clone()).or_insert_with(|| Lane::new(self.base, &cluster));
         match piece {
             Piece::TakenAt(time) => {
-                lane.tally.latest = lane.tally.latest.max(Some(time));
+                lane.totals.latest = lane.totals.latest.max(Some(time));
                 (self.send)(&cluster, Load::TakenAt(time))?;
             }
-            Piece::WholeTable => lane.tally.is_whole_table = true,
+            Piece::WholeTable => lane.totals.is_whole_table = true,
             Piece::Runs(runs) => {
                 self.waiting += runs.len();
                 lane.sort(&cluster, runs);
@@ -111,7 +111,7 @@ impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
 
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, Load::Tally(lane.tally)))
+        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, Load::Totals(lane.totals)))
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -143,7 +143,7 @@ impl Lane {
     }
 
     fn sort(&mut self, cluster: &str, runs: Vec<Run>) {
-        runs.iter().for_each(|run| self.tally.count(run));
+        runs.iter().for_each(|run| self.totals.count(run));
         let places: Vec<Option<Place>> = runs.iter().map(|run| self.is_new(run).then(|| run.place())).collect();
         let mut placed: Vec<(Option<Place>, &Run)> = places.iter().copied().zip(&runs).collect();
         placed.sort_by_key(|(place, _)| *place);
@@ -152,12 +152,14 @@ impl Lane {
             let capacity = if self.new.is_empty() { PACK_ROWS } else { 0 };
             let packer = match together[0].0 {
                 Some(place) => self.new.entry(place).or_insert_with(|| Packer::new(cluster, capacity)),
-                None if self.tally.is_whole_table => self.reread.get_or_insert_with(|| Packer::new(cluster, PACK_ROWS)),
+                None if self.totals.is_whole_table => {
+                    self.reread.get_or_insert_with(|| Packer::new(cluster, PACK_ROWS))
+                }
                 None => continue,
             };
             packer.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
         }
-        if !self.tally.is_whole_table && places.contains(&None) {
+        if !self.totals.is_whole_table && places.contains(&None) {
             self.others.extend(runs.into_iter().zip(places).filter(|(_, place)| place.is_none()).map(|(run, _)| run));
         }
     }
@@ -171,7 +173,7 @@ impl Lane {
     }
 }
 
-impl Tally {
+impl Totals {
     fn count(&mut self, run: &Run) {
         self.rows_read += 1;
         self.latest = self.latest.max(run.submit).max(run.start).max(run.end);

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::facts::FactMerge;
 use super::file::MAX_ROWS;
-use super::intake::{Load, Tally};
+use super::intake::{Load, Totals};
 use super::lock::Lock;
 use super::manifest::{ClusterState, Imported, Table};
 use super::newcomers::{MOST_IN_PROGRESS, Newcomers};
@@ -61,7 +61,7 @@ struct Incoming {
     rollups: Rollups,
     facts: Vec<Facts>,
     notes: Vec<String>,
-    tally: Tally,
+    totals: Totals,
     /// The store has seen later data than this input holds.
     is_old: bool,
     /// The stored open runs from slurmdbd that this input has not shown yet.
@@ -140,7 +140,7 @@ impl<'a> Merge<'a> {
                 }
                 incoming.facts.push(*facts);
             }
-            Load::Tally(tally) => incoming.tally = tally,
+            Load::Totals(totals) => incoming.totals = totals,
         }
         Ok(())
     }
@@ -161,7 +161,7 @@ impl<'a> Merge<'a> {
     fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
         let before = self.transaction.manifest.clusters.get(cluster).cloned();
         let known_until = before.as_ref().map(|state| state.as_of);
-        let Tally { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.tally);
+        let Totals { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.totals);
         let taken = terms.as_of.or(latest).or(known_until).unwrap_or(now);
         let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
         if let Some(last_seen) = known_until.filter(|_| position.is_some()) {

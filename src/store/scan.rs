@@ -9,6 +9,7 @@ use super::manifest::{Entry, Table};
 use crate::model::error::Result;
 use crate::model::run::{RESIZING, Run};
 use crate::model::time::{Time, Window};
+use crate::parallel;
 
 /// More threads than this gain little, and each needs its own totals.
 const MOST_THREADS: usize = 4;
@@ -107,17 +108,10 @@ impl Store {
                 hand.push(entry);
             }
         }
-        let fold = |hand: &[&Entry]| {
+        parallel::map(&hands, |(_, hand)| {
             let mut total = begin();
             hand.iter().try_for_each(|entry| step(&mut total, &self.load(entry)?))?;
             Ok(total)
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = hands.iter().map(|(_, hand)| scope.spawn(|| fold(hand))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
         })
     }
 

@@ -2,12 +2,12 @@
 
 use chrono::Days;
 
-use crate::analysis::parallel;
 use crate::analysis::shares::Timeline;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::{HOUR, Time, Window};
 use crate::model::tree::{NodeId, Tree};
+use crate::parallel;
 use crate::policy::formula::{Formula, Standing};
 
 const SHORTEST_DAY: i64 = 23 * HOUR;
