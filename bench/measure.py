@@ -51,15 +51,18 @@ class Table:
         self.missed = 0
         print("| What | sfair | Peer | Peer's figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|--:|---|", flush=True)
 
-    def _row(self, cells: list[str], met: bool) -> None:
-        self.missed += not met
-        print("| " + " | ".join([*cells, "yes" if met else "**no**"]) + " |", flush=True)
+    def _row(self, cells: list[str], met: bool | None) -> None:
+        self.missed += met is False
+        print("| " + " | ".join([*cells, {True: "yes", False: "**no**", None: ""}[met]]) + " |", flush=True)
 
-    def ratio(self, what: str, ours: float, peer: str, theirs: float, at_most: float, unit: str = "s") -> None:
+    def ratio(self, what: str, ours: float, peer: str, theirs: float, at_most: float | None, unit: str = "s") -> None:
         # A near miss must not be printed as the target itself.
-        digits = 3 if abs(ours / theirs / at_most - 1) < 0.06 else 2
-        figures = [f"{ours:.3g} {unit}", peer, f"{theirs:.3g} {unit}", f"{ours / theirs:.{digits}g}"]
-        self._row([what, *figures, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
+        digits = 3 if at_most and abs(ours / theirs / at_most - 1) < 0.06 else 2
+        cells = [what, f"{ours:.3g} {unit}", peer, f"{theirs:.3g} {unit}", f"{ours / theirs:.{digits}g}"]
+        if at_most is None:
+            self._row([*cells, ""], None)
+        else:
+            self._row([*cells, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
 
     def size(self, what: str, megabytes: float, at_most: float) -> None:
         self._row([what, f"{megabytes:.0f} MB", "", "", "", f"≤ {at_most:.0f} MB"], megabytes <= at_most)

@@ -68,6 +68,8 @@ class Bench:
         again, theirs = in_turn(lambda: once([*pull, "--full"]), peer, rounds=15)
         self.table.ratio("`pull --full` into the filled store", again.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Its memory", again.megabytes, 300)
+        # The later parts want a fresh store, without replaced generations.
+        fresh(self.store, pull)
         nightly = self.work / "store-nightly"
         shutil.rmtree(nightly, ignore_errors=True)
         shutil.copytree(self.store, nightly, symlinks=True)
@@ -114,6 +116,19 @@ class Bench:
             self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
             if times > 2:
                 self.table.size(f"Memory of `{arguments[0]}`", ours.megabytes, 500)
+
+    def heavier(self) -> None:
+        sheet, sshare = self.work / "budgets-by-tres.csv", self.work / "sshare-slower-decay.psv"
+        rows = (f"proj{project},{tres},20000\n" for project in range(500) for tres in ("cpu", "gpu", "billing"))
+        sheet.write_text("account,tres,hours\n" + "".join(rows))
+        write_sshare(json.loads(subprocess.check_output(self.sfair("shares", "--half-life", "14-0", "--format", "json"))), sshare)
+        asked: list[tuple[str, Command]] = [
+            ("`budgets --history`, 1,500 of them over 14 months", ["budgets", "--budgets", sheet, "--history"]),
+            ("`audit` that searches for Slurm's half-life", ["audit", "--sshare", sshare]),
+        ]
+        for what, arguments in asked:
+            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=9)
+            self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, None)
 
     def runner(self, arguments: Command) -> Callable[[], Cost]:
         return lambda: once(self.sfair(*arguments))
@@ -190,7 +205,7 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "imports", "nights", "tenfold", "spark", "apply"]
+    parts = ["pulls", "questions", "heavier", "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)
