@@ -82,6 +82,10 @@ impl Explain {
         let Question { data, at, .. } = *question;
         let (cluster, tree) = (&data.cluster, data.cluster.roster.tree_at(at));
         let name = self.user.as_deref().map(|user| Name::of_user(cluster, user)).unwrap_or_default();
+        let twice = self.account.as_deref().zip(name.account).filter(|(flag, own)| !flag.eq_ignore_ascii_case(own));
+        terminal::notes(
+            twice.map(|(flag, own)| format!("two accounts are named: --account {flag} is used, not @{own}")),
+        );
         let name =
             Name { account: self.account.as_deref().or(name.account), partition: self.partition.as_deref(), ..name };
         let nodes = name.find(cluster, &tree, at)?;

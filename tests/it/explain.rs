@@ -312,6 +312,13 @@ fn unknown_names_get_the_nearest() {
 }
 
 #[test]
+fn a_second_account_is_not_dropped_in_silence() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    sandbox.run("explain u01@b1 --account a").ok().says(&["u01 (a)"]).notes(&["--account a is used, not @b1"]);
+    assert!(!sandbox.run("explain u01@A --account a").ok().stderr.contains("two accounts"));
+}
+
+#[test]
 fn the_private_form_names_no_other_account() {
     let sandbox = Recording::named("fairtree-26.05").imported();
     sandbox.write("budgets.csv", "account,hours\nscience,10\nbiology,90000\nengineering,90000\n");
