@@ -97,9 +97,13 @@ class Bench:
         self.table.size("Memory of `shares`", ours.megabytes, 300)
         sheet, sshare = self.work / "budgets.csv", self.work / "sshare.psv"
         sheet.write_text("account,hours\n" + "".join(f"proj{project},20000\n" for project in range(500)))
-        write_sshare(json.loads(subprocess.check_output(self.sfair("shares", "--format", "json"))), sshare)
+        by_tres, slower_decay = self.work / "budgets-by-tres.csv", self.work / "sshare-slower-decay.psv"
+        rows = (f"proj{project},{tres},20000\n" for project in range(500) for tres in ("cpu", "gpu", "billing"))
+        by_tres.write_text("account,tres,hours\n" + "".join(rows))
+        for listing, flags in [(sshare, []), (slower_decay, ["--half-life", "14-0"])]:
+            write_sshare(json.loads(subprocess.check_output(self.sfair("shares", *flags, "--format", "json"))), listing)
         backtest: Command = ["backtest", "--from", YEAR[0], "--to", YEAR[1], "--formulas", "fair-tree,classic,budget", "--budgets", sheet]
-        asked: list[tuple[str, Command, int]] = [
+        asked: list[tuple[str, Command, int | None]] = [
             ("`explain`", ["explain", "user0"], 2),
             ("`explain --vs`", ["explain", "user0", "--vs", "user1"], 2),
             ("`audit`", ["audit", "--sshare", sshare], 2),
@@ -110,25 +114,14 @@ class Bench:
             ("A year's `backtest` of three formulas", backtest, 20),
             ("The same as CSV, six million rows", [*backtest, "--format", "csv"], 20),
             ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], 20),
+            ("`budgets --history`, 1,500 of them over 14 months", ["budgets", "--budgets", by_tres, "--history"], None),
+            ("`audit` that searches for Slurm's half-life", ["audit", "--sshare", slower_decay], None),
         ]
         for what, arguments, times in asked:
-            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=9 if times == 2 else 3)
+            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=3 if times == 20 else 9)
             self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
-            if times > 2:
+            if times == 20:
                 self.table.size(f"Memory of `{arguments[0]}`", ours.megabytes, 500)
-
-    def heavier(self) -> None:
-        sheet, sshare = self.work / "budgets-by-tres.csv", self.work / "sshare-slower-decay.psv"
-        rows = (f"proj{project},{tres},20000\n" for project in range(500) for tres in ("cpu", "gpu", "billing"))
-        sheet.write_text("account,tres,hours\n" + "".join(rows))
-        write_sshare(json.loads(subprocess.check_output(self.sfair("shares", "--half-life", "14-0", "--format", "json"))), sshare)
-        asked: list[tuple[str, Command]] = [
-            ("`budgets --history`, 1,500 of them over 14 months", ["budgets", "--budgets", sheet, "--history"]),
-            ("`audit` that searches for Slurm's half-life", ["audit", "--sshare", sshare]),
-        ]
-        for what, arguments in asked:
-            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=9)
-            self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, None)
 
     def runner(self, arguments: Command) -> Callable[[], Cost]:
         return lambda: once(self.sfair(*arguments))
@@ -205,7 +198,7 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "heavier", "imports", "nights", "tenfold", "spark", "apply"]
+    parts = ["pulls", "questions", "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)
