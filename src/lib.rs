@@ -5,6 +5,7 @@
 mod analysis;
 mod cli;
 mod config;
+mod engine;
 mod export;
 mod model;
 mod parallel;

@@ -3,14 +3,15 @@
 use chrono::{Days, TimeZone};
 use chrono_tz::Tz;
 
-use super::data::Data;
-use super::shares::Timeline;
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::parallel;
-use crate::policy::formula::{Formula, ratio};
+use crate::policy::formula::Formula;
+use crate::policy::formula::levels::ratio;
 
 /// Ten years. The counters take memory for each day, and a longer window is a slip of the finger.
 const MOST_DAYS: i64 = 3660;
@@ -27,14 +28,14 @@ pub struct Backtest<'a> {
 pub struct Day {
     pub at: Time,
     /// The associations that existed, in `sshare`'s order.
-    pub nodes: Vec<NodeId>,
-    /// By formula, then by node. NaN stands for none, since an `Option` would double millions of them.
+    pub assocs: Vec<AssocIndex>,
+    /// By formula, then by association. NaN stands for none, since an `Option` would double millions of them.
     factors: Vec<Vec<f64>>,
 }
 
 impl Day {
-    pub fn factor(&self, formula: usize, node: NodeId) -> Option<f64> {
-        Some(self.factors[formula][node]).filter(|factor| !factor.is_nan())
+    pub fn factor(&self, formula: usize, assoc: AssocIndex) -> Option<f64> {
+        Some(self.factors[formula][assoc]).filter(|factor| !factor.is_nan())
     }
 }
 
@@ -51,7 +52,7 @@ pub struct Steadiness {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Jump {
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     pub at: Time,
     pub change: f64,
 }
@@ -77,27 +78,26 @@ pub fn days(window: Window, zone: Tz) -> Result<Vec<Time>> {
 }
 
 impl<'a> Backtest<'a> {
-    pub fn new(data: &'a Data, instants: &[Time], formulas: &'a [Formula]) -> Result<Self> {
+    pub fn new(data: &'a ClusterData, instants: &[Time], formulas: &'a [Formula]) -> Result<Self> {
         let timeline = Timeline::new(data, instants, formulas)?;
         let day = |&at: &Time| {
             let snapshot = timeline.snapshot(at);
-            let factors = |formula| {
-                let standings = snapshot.standings(formula)?;
-                let factor = |node: NodeId| standings[node].fairshare.filter(|_| snapshot.tree[node].live);
-                Ok((0..standings.len()).map(|node| factor(node).unwrap_or(f64::NAN)).collect())
+            let factors = |formula: &Formula| {
+                let results = formula.results(&snapshot)?;
+                let factor = |assoc: AssocIndex| results[assoc].fairshare.filter(|_| snapshot.tree[assoc].live);
+                Ok(snapshot.tree.indexes().map(|assoc| factor(assoc).unwrap_or(f64::NAN)).collect())
             };
             let factors = formulas.iter().map(factors).collect::<Result<_>>()?;
-            Ok(Day { at, nodes: snapshot.tree.walk().collect(), factors })
+            Ok(Day { at, assocs: snapshot.tree.walk().collect(), factors })
         };
         Ok(Self { cluster: &data.cluster, formulas, days: parallel::map(instants, day)?, notes: timeline.notes })
     }
 
     /// Each user association, with its account's.
-    fn users(&self) -> Vec<(NodeId, NodeId)> {
+    fn users(&self) -> Vec<(AssocIndex, AssocIndex)> {
         let roster = &self.cluster.roster;
-        let associations = roster.histories().iter().map(|history| &history.last().value).enumerate();
-        let users = associations.filter(|(_, association)| association.is_user());
-        users.filter_map(|(node, user)| Some((node, roster.payer(&user.account, "", "")?))).collect()
+        let users = roster.all().filter(|(_, association)| association.is_user());
+        users.filter_map(|(assoc, user)| Some((assoc, roster.payer(&user.account, "", "")?))).collect()
     }
 
     /// `None` if the formula gave no user a factor.
@@ -105,19 +105,19 @@ impl<'a> Backtest<'a> {
         let users = self.users();
         let (mut sums, mut factors, mut jumps) = (Steadiness::default(), 0.0, 0.0);
         for (index, day) in self.days.iter().enumerate() {
-            for &(node, _) in &users {
-                let Some(factor) = day.factor(formula, node) else { continue };
+            for &(assoc, _) in &users {
+                let Some(factor) = day.factor(formula, assoc) else { continue };
                 factors += 1.0;
                 sums.mean += factor;
                 sums.near_zero += f64::from(factor < NEAR_ZERO);
-                let Some(before) = index.checked_sub(1).and_then(|last| self.days[last].factor(formula, node)) else {
+                let Some(before) = index.checked_sub(1).and_then(|last| self.days[last].factor(formula, assoc)) else {
                     continue;
                 };
                 let change = factor - before;
                 jumps += 1.0;
                 sums.mean_jump += change.abs();
                 if change.abs() > sums.largest_jump.map_or(0.0, |largest| largest.change.abs()) {
-                    sums.largest_jump = Some(Jump { node, at: day.at, change });
+                    sums.largest_jump = Some(Jump { assoc, at: day.at, change });
                 }
             }
         }
@@ -133,8 +133,8 @@ impl<'a> Backtest<'a> {
     pub fn account_means(&self, formula: usize, days: &[Day]) -> Vec<Option<f64>> {
         let (users, mut sums) = (self.users(), vec![(0.0, 0.0); self.cluster.roster.histories().len()]);
         for day in days {
-            for &(node, account) in &users {
-                if let Some(factor) = day.factor(formula, node) {
+            for &(assoc, account) in &users {
+                if let Some(factor) = day.factor(formula, assoc) {
                     sums[account] = (sums[account].0 + factor, sums[account].1 + 1.0);
                 }
             }
@@ -146,7 +146,7 @@ impl<'a> Backtest<'a> {
 /// An account's mean factor in two cases.
 #[derive(Debug, Clone, Copy)]
 pub struct Shift {
-    pub account: NodeId,
+    pub account: AssocIndex,
     pub before: f64,
     pub after: f64,
 }
@@ -159,9 +159,9 @@ impl Shift {
 
 /// The accounts whose factor differs by enough to show in three decimals, from the largest gain to the largest loss.
 pub fn shifts(before: &[Option<f64>], after: &[Option<f64>]) -> Vec<Shift> {
-    let shift = |account: NodeId| Some(Shift { account, before: before[account]?, after: after[account]? });
+    let shift = |account: AssocIndex| Some(Shift { account, before: before[account]?, after: after[account]? });
     let mut shifts: Vec<Shift> =
-        (0..before.len()).filter_map(shift).filter(|shift| shift.gain().abs() >= 5e-4).collect();
+        AssocIndex::all(before.len()).filter_map(shift).filter(|shift| shift.gain().abs() >= 5e-4).collect();
     shifts.sort_by(|a, b| b.gain().total_cmp(&a.gain()));
     shifts
 }

@@ -2,14 +2,15 @@
 
 use chrono_tz::Tz;
 
-use super::data::Data;
-use super::spending::{Survey, hours, own_limit};
+use crate::engine::budgets::{Budgets, own_limit};
+use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::budget::Renewal;
 use crate::model::error::Result;
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::CPU;
+use crate::model::units::{Hours, Minutes};
 
 /// A row for a new budget sheet.
 #[derive(Debug, Clone)]
@@ -19,28 +20,30 @@ pub struct Draft {
     pub account: Text,
     pub tres: Text,
     /// `None` for an account without a `GrpTRESMins`.
-    pub hours: Option<f64>,
+    pub hours: Option<Hours>,
     pub renewal: Renewal,
     pub from: Option<Time>,
 }
 
 /// Rows that give the same budgets as the accounts' limits at `at`.
-pub fn drafts(data: &Data, at: Time) -> Result<Vec<Draft>> {
-    let (survey, tree) = (Survey::new(data)?, data.cluster.roster.tree_at(at));
-    let renewal = survey.limit_renewal(at);
-    let rows = |node: NodeId| {
+pub fn drafts(data: &ClusterData, at: Time) -> Result<Vec<Draft>> {
+    let (budgets, tree) = (Budgets::new(data)?, data.cluster.roster.tree_at(at));
+    let renewal = budgets.limit_renewal(at);
+    let rows = |assoc: AssocIndex| {
         let draft = |tres: Text, hours| Draft {
             cluster: data.cluster.name.clone(),
             zone: data.cluster.zone,
-            account: tree.association(node).account.clone(),
+            account: tree.association(assoc).account.clone(),
             tres,
             hours,
             renewal,
-            from: (renewal == Renewal::Once).then_some(survey.coverage().start),
+            from: (renewal == Renewal::Once).then_some(budgets.history().start),
         };
-        match own_limit(data, node, at) {
-            Some(limit) => limit.0.into_iter().map(|(tres, minutes)| draft(tres, Some(hours(minutes)))).collect(),
-            None if node == Tree::ROOT => Vec::new(),
+        match own_limit(data, assoc, at) {
+            Some(limit) => {
+                limit.0.into_iter().map(|(tres, minutes)| draft(tres, Some(Minutes(minutes).hours()))).collect()
+            }
+            None if assoc == Tree::ROOT => Vec::new(),
             None => vec![draft(CPU.into(), None)],
         }
     };

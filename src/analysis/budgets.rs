@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 
-use super::data::{Data, Held};
-use super::ledger::{Counter, Doubts, Ledger, Measure, Tallied};
-use super::spending::{Books, Gap, Page, Standing, Survey, hours};
+use crate::engine::budgets::{BudgetUsage, Budgets, Gap, UsageAt};
+use crate::engine::data::ClusterData;
+use crate::engine::decayed::{DecayedTally, DecayedUsage};
+use crate::engine::schedule::{Holders, Measure};
+use crate::engine::tally::{ScanWarnings, Tally};
 use crate::model::Text;
 use crate::model::budget::Renewal;
 use crate::model::error::Result;
 use crate::model::limits::Limit;
-use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::time::{DAY, Period, Time, Window};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::CPU;
-use crate::policy::budget::Usage;
+use crate::model::units::{Hours, Minutes, Seconds};
+use crate::policy::budget::{BudgetState, Usage};
 use crate::policy::charge::Charge;
 
 /// The pace is the average over this many days, or over the period so far if that is shorter.
@@ -75,7 +78,7 @@ impl Status {
 /// The use that a forecast assumes will go on.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pace {
-    pub hours_per_day: f64,
+    pub hours_per_day: Hours,
     /// When it was measured.
     pub window: Window,
 }
@@ -83,7 +86,7 @@ pub struct Pace {
 /// One budget in one period. A number that would have to be guessed is `None`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Balance {
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     pub account: Text,
     pub tres: Text,
     /// The other clusters that draw on it.
@@ -94,24 +97,24 @@ pub struct Balance {
     pub period_end: Option<Time>,
     /// The period is over, and this is how it closed.
     pub is_past: bool,
-    pub budget_hours: Option<f64>,
-    pub used_hours: Option<f64>,
-    pub remaining_hours: Option<f64>,
+    pub budget_hours: Option<Hours>,
+    pub used_hours: Option<Hours>,
+    pub remaining_hours: Option<Hours>,
     /// How many of `remaining_hours` were granted `once`.
-    pub once_hours: f64,
+    pub once_hours: Hours,
     /// The least `remaining_hours` of this TRES along the path to the root.
-    pub available_hours: Option<f64>,
+    pub available_hours: Option<Hours>,
     /// The account above that has less left, if there is one.
     pub limited_by: Option<Text>,
     /// The use that stored jobs account for: a floor, where `used_hours` is not known.
-    pub counted_hours: f64,
+    pub counted_hours: Hours,
     pub gap: Option<Gap>,
     /// For a percentage: the cap, and the use, as fractions of the period's capacity.
     pub of_capacity: Option<(f64, f64)>,
     /// `GrpTRESRaw`, which decays. Past periods and PBS clusters have none.
-    pub slurm_counter_hours: Option<f64>,
+    pub slurm_counter_hours: Option<Hours>,
     /// The account's `GrpTRESMins` as Slurm has it, whoever set it.
-    pub slurm_limit_hours: Option<f64>,
+    pub slurm_limit_hours: Option<Hours>,
     /// Slurm enforces limits, and its counter has reached one on this account or above.
     pub is_stopped: bool,
     pub pace: Option<Pace>,
@@ -123,62 +126,60 @@ pub struct Balance {
     /// The status without regard to the accounts above.
     pub own_status: Status,
     /// The hours used so far, at the period's start, at each midnight, and now.
-    pub burn_down: Vec<(Time, f64)>,
+    pub burn_down: Vec<(Time, Hours)>,
 }
 
 impl Balance {
     pub fn is_overspent(&self) -> bool {
-        self.remaining_hours.is_some_and(|hours| hours < 0.0)
+        self.remaining_hours.is_some_and(|hours| hours < Hours::ZERO)
     }
 
     pub fn used_fraction(&self) -> Option<f64> {
-        Some(self.used_hours? / self.budget_hours.filter(|&hours| hours > 0.0)?)
+        Some(self.used_hours? / self.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
     }
 }
 
 /// Every budget of a cluster at `at`.
-pub fn statement(data: &Data, at: Time, detail: Detail) -> Result<Statement> {
-    statement_beside(data, at, detail, &[], || (), |(), _, _| {}).map(|(statement, _)| statement)
+pub fn statement(data: &ClusterData, at: Time, detail: Detail) -> Result<Statement> {
+    statement_with_tally(data, at, detail, &()).map(|(statement, ())| statement)
 }
 
-/// As `statement`, and in the same scan does what `ledger::tally_beside` does for `more`.
-pub fn statement_beside<A: Send>(
-    data: &Data,
+/// As `statement`, and adds up `extra` in the same scan.
+pub fn statement_with_tally<T: Tally>(
+    data: &ClusterData,
     at: Time,
     detail: Detail,
-    more: &[Counter],
-    begin: impl Fn() -> A + Sync,
-    step: impl Fn(&mut A, &Held, NodeId) + Sync,
-) -> Result<(Statement, Tallied<A>)> {
-    let (cluster, mut survey) = (&data.cluster, Survey::new(data)?);
-    let (settings, standings) = (cluster.settings.at(at), survey.standings(at));
-    for standing in &standings {
-        let pace = pace_window(standing, at.min(cluster.as_of));
-        let days = if detail == Detail::BurnDown { days(standing, at) } else { Vec::new() };
-        survey.want(standing, [at, pace.from, pace.to].into_iter().chain(days));
+    extra: &T,
+) -> Result<(Statement, T::Sum)> {
+    let (cluster, mut budgets) = (&data.cluster, Budgets::new(data)?);
+    let (settings, states) = (cluster.settings.at(at), budgets.states(at));
+    for state in &states {
+        let pace = pace_window(state, at.min(cluster.as_of));
+        let days = if detail == Detail::BurnDown { days(state, at) } else { Vec::new() };
+        budgets.want(state, [at, pace.from, pace.to].into_iter().chain(days));
     }
-    let past = if detail == Detail::PastPeriods { want_past_periods(&mut survey, at) } else { Vec::new() };
+    let past = if detail == Detail::PastPeriods { want_past_periods(&mut budgets, at) } else { Vec::new() };
     let has_counters = settings.pbs.is_none();
-    let names: BTreeSet<Text> =
-        standings.iter().filter(|_| has_counters).map(|standing| standing.budget.tres.clone()).collect();
-    let counter = |tres: &Text| Counter { measure: Measure::Tres(tres.clone()), instants: vec![at] };
-    let counters: Vec<Counter> = names.iter().map(counter).chain(more.iter().cloned()).collect();
-    let (books, (mut ledgers, doubts, beside)) = survey.scan(&counters, begin, step)?;
-    let tallied = (ledgers.split_off(names.len()), doubts, beside);
+    let names: BTreeSet<Text> = states.iter().filter(|_| has_counters).map(|state| state.budget.tres.clone()).collect();
+    let measures = names.iter().cloned().map(Measure::Tres).collect();
+    let counters = DecayedTally::new(cluster, Holders::Associations, &[at], measures);
+    let (usage, (sum, extra), warnings) = budgets.scan(&(&counters, extra))?;
 
     let tree = cluster.roster.tree_at(at);
-    let mut balances: Vec<Balance> = past.into_iter().flat_map(|closing| closed(&books, closing)).collect();
-    let mut current = current(&books, &tree, standings, at, detail);
-    names.iter().zip(&ledgers).for_each(|(tres, ledger)| add_slurms_view(&mut current, data, &tree, at, tres, ledger));
+    let mut balances: Vec<Balance> = past.into_iter().flat_map(|closing| closed(&usage, closing)).collect();
+    let mut current = current(&usage, &tree, states, at, detail);
+    for (tres, counter) in names.iter().zip(counters.finish(sum)) {
+        add_slurms_view(&mut current, data, &tree, at, tres, &counter);
+    }
     balances.extend(current);
-    let places: BTreeMap<NodeId, usize> = tree.accounts().zip(0..).collect();
+    let places: BTreeMap<AssocIndex, usize> = tree.accounts().zip(0..).collect();
     balances.sort_by_cached_key(|row| {
-        (places.get(&row.node).copied().unwrap_or(usize::MAX), row.node, row.tres.clone(), row.shared_with.clone())
+        (places.get(&row.assoc).copied().unwrap_or(usize::MAX), row.assoc, row.tres.clone(), row.shared_with.clone())
     });
 
-    let mut notes = super::shares::notes(cluster, at, Doubts { stored_rate: 0, ..doubts });
-    notes.extend(books.survey.notes(at).into_iter().chain(cluster.export_note()));
-    let sheet = books.survey.sheet.map(|sheet| sheet.name.clone());
+    let mut notes = crate::engine::timeline::notes(cluster, at, ScanWarnings { stored_rate: 0, ..warnings });
+    notes.extend(usage.budgets.notes(at).into_iter().chain(cluster.export_note()));
+    let sheet = usage.budgets.sheet.map(|sheet| sheet.name.clone());
     let statement = Statement {
         cluster: cluster.name.clone(),
         zone: cluster.zone,
@@ -190,60 +191,60 @@ pub fn statement_beside<A: Send>(
         balances,
         notes,
     };
-    Ok((statement, tallied))
+    Ok((statement, extra))
 }
 
 /// The start of the time in which this period's use is counted.
-fn counted_from(standing: &Standing) -> Time {
-    standing.course.term.period.from.max(standing.course.counted_from())
+fn counted_from(state: &BudgetState) -> Time {
+    state.current.window.from.max(state.counted_from())
 }
 
-fn pace_window(standing: &Standing, end: Time) -> Window {
-    Window::new(counted_from(standing).max(end - PACE_DAYS * DAY).min(end), end)
+fn pace_window(state: &BudgetState, end: Time) -> Window {
+    Window::new(counted_from(state).max(end - PACE_DAYS * DAY).min(end), end)
 }
 
-fn days(standing: &Standing, at: Time) -> Vec<Time> {
-    let from = counted_from(standing);
-    let days = Period::Day.covering(Window::new(from, at), standing.budget.zone);
+fn days(state: &BudgetState, at: Time) -> Vec<Time> {
+    let from = counted_from(state);
+    let days = Period::Day.covering(Window::new(from, at), state.budget.zone);
     days.map(|day| day.from.max(from)).chain([at]).collect()
 }
 
 /// The end of some budget's period, and every budget as it stood in the second before.
 struct Closing<'a> {
     end: Time,
-    standings: Vec<Standing<'a>>,
+    states: Vec<BudgetState<'a>>,
 }
 
 /// One for each end of a period within stored history that is over by `at`, in order.
-fn want_past_periods<'a>(survey: &mut Survey<'a>, at: Time) -> Vec<Closing<'a>> {
-    let dawn = survey.coverage().start;
-    let starts = |standings: &[Standing]| -> BTreeSet<Time> {
-        let recurring = standings.iter().map(|standing| standing.course.term).filter(|term| term.allowance.is_some());
-        recurring.map(|term| term.period.from).filter(|&start| start > dawn).collect()
+fn want_past_periods<'a>(budgets: &mut Budgets<'a>, at: Time) -> Vec<Closing<'a>> {
+    let dawn = budgets.history().start;
+    let starts = |states: &[BudgetState]| -> BTreeSet<Time> {
+        let recurring = states.iter().map(|state| state.current).filter(|period| period.allowance.is_some());
+        recurring.map(|period| period.window.from).filter(|&start| start > dawn).collect()
     };
-    let (mut ends, mut closings) = (starts(&survey.standings(at.min(survey.data.cluster.as_of))), Vec::new());
+    let (mut ends, mut closings) = (starts(&budgets.states(at.min(budgets.data.cluster.as_of))), Vec::new());
     while let Some(end) = ends.pop_last() {
-        let standings = survey.standings(end - 1);
-        standings.iter().for_each(|standing| survey.want(standing, [end]));
-        ends.extend(starts(&standings));
-        closings.push(Closing { end, standings });
+        let states = budgets.states(end - 1);
+        states.iter().for_each(|state| budgets.want(state, [end]));
+        ends.extend(starts(&states));
+        closings.push(Closing { end, states });
     }
     closings.reverse();
     closings
 }
 
 /// The balances of the periods that end at a closing.
-fn closed(books: &Books, Closing { end, standings }: Closing) -> Vec<Balance> {
-    let tree = books.survey.data.cluster.roster.tree_at(end - 1);
-    let page = books.page(&tree, end - 1);
-    let live = standings.into_iter().filter(|standing| tree[standing.node].live);
-    let mut balances: Vec<Balance> = live.map(|standing| balance(books, &page, &standing, end)).collect();
+fn closed(usage: &BudgetUsage, Closing { end, states }: Closing) -> Vec<Balance> {
+    let tree = usage.budgets.data.cluster.roster.tree_at(end - 1);
+    let usage_at = usage.at(&tree, end - 1);
+    let live = states.into_iter().filter(|state| tree[state.assoc].live);
+    let mut balances: Vec<Balance> = live.map(|state| balance(usage, &usage_at, &state, end)).collect();
     cap_by_ancestors(&mut balances, &tree);
     balances.retain(|balance| balance.renewal != Renewal::Once && balance.period_end == Some(end));
     for balance in &mut balances {
         balance.is_past = true;
         // Each period is judged by its own cap, and nothing is left to warn of.
-        balance.status = balance.remaining_hours.map_or(Status::Unknown, |hours| match hours > 0.0 {
+        balance.status = balance.remaining_hours.map_or(Status::Unknown, |hours| match hours > Hours::ZERO {
             true => Status::Ok,
             false => Status::Exhausted,
         });
@@ -252,26 +253,25 @@ fn closed(books: &Books, Closing { end, standings }: Closing) -> Vec<Balance> {
     balances
 }
 
-fn current(books: &Books, tree: &Tree, standings: Vec<Standing>, at: Time, detail: Detail) -> Vec<Balance> {
-    let page = books.page(tree, at);
-    let read = |standing: &Standing| {
-        let mut balance = balance(books, &page, standing, at);
-        let (usage, course) = (page.usage(&standing.budget), &standing.course);
-        let used = |window| usage.used(window, course.term.is_physical());
+fn current(usage: &BudgetUsage, tree: &Tree, states: Vec<BudgetState>, at: Time, detail: Detail) -> Vec<Balance> {
+    let usage_at = usage.at(tree, at);
+    let read = |state: &BudgetState| {
+        let mut balance = balance(usage, &usage_at, state, at);
+        let used = |window| usage_at.used(&state.budget, window, state.current.is_physical());
         let Some(used_hours) = balance.used_hours else { return balance };
-        let window = pace_window(standing, at.min(books.survey.data.cluster.as_of));
+        let window = pace_window(state, at.min(usage.budgets.data.cluster.as_of));
         let per_second = (window.seconds() > 0).then(|| used(window) / window.seconds() as f64);
         balance.pace = per_second.map(|per_second| Pace { hours_per_day: per_second * DAY as f64, window });
         balance.runs_out =
-            course.runs_out(course.purse(at, &usage), per_second.unwrap_or(0.0)).filter(|&time| time > at);
+            state.runs_out(state.funds(at, &usage_at), per_second.unwrap_or_default()).filter(|&time| time > at);
         if detail == Detail::BurnDown {
             // Counted back from now, so that an opening balance is part of it.
-            let point = |day| (day, (used_hours - used(Window::new(day, at))).max(0.0));
-            balance.burn_down = days(standing, at).into_iter().map(point).collect();
+            let point = |day| (day, (used_hours - used(Window::new(day, at))).max(Hours::ZERO));
+            balance.burn_down = days(state, at).into_iter().map(point).collect();
         }
         balance
     };
-    let mut balances: Vec<Balance> = standings.iter().filter(|standing| tree[standing.node].live).map(read).collect();
+    let mut balances: Vec<Balance> = states.iter().filter(|state| tree[state.assoc].live).map(read).collect();
     for balance in &mut balances {
         balance.own_status = own_status(balance, at);
         balance.status = balance.own_status;
@@ -281,31 +281,33 @@ fn current(books: &Books, tree: &Tree, standings: Vec<Standing>, at: Time, detai
 }
 
 /// The balance on its own, with the use up to `end`.
-fn balance(books: &Books, page: &Page, standing: &Standing, end: Time) -> Balance {
-    let Standing { node, budget, course } = standing;
-    let (usage, term, gap) = (page.usage(budget), course.term, books.survey.gap(standing));
-    let purse = course.purse(end, &usage);
-    let known = |hours: f64| gap.is_none().then_some(hours);
+fn balance(usage: &BudgetUsage, usage_at: &UsageAt, state: &BudgetState, end: Time) -> Balance {
+    let BudgetState { assoc, budget, .. } = state;
+    let (period, gap) = (state.current, usage.budgets.gap(state));
+    let funds = state.funds(end, usage_at);
+    let known = |hours: Hours| gap.is_none().then_some(hours);
     let expiry = budget.grants.iter().filter(|grant| grant.renewal == Renewal::Once).map(|grant| grant.end()).max();
-    let of_capacity = term.capacity_share().zip(known(usage.capacity(term.period)).filter(|&hours| hours > 0.0));
+    let of_capacity = period
+        .capacity_share()
+        .zip(known(usage_at.capacity(budget, period.window)).filter(|&hours| hours > Hours::ZERO));
     Balance {
-        node: *node,
+        assoc: *assoc,
         account: budget.account.clone(),
         tres: budget.tres.clone(),
         shared_with: budget.shared_with.clone(),
-        renewal: term.allowance.map_or(Renewal::Once, |grant| grant.renewal),
-        period_start: term.period.from,
-        period_end: term.allowance.map(|_| term.period.to).or(expiry).filter(|&end| end < Time::NEVER),
+        renewal: period.allowance.map_or(Renewal::Once, |grant| grant.renewal),
+        period_start: period.window.from,
+        period_end: period.allowance.map(|_| period.window.to).or(expiry).filter(|&end| end < Time::NEVER),
         is_past: false,
-        budget_hours: (gap.is_none() || (gap != Some(Gap::Size) && !course.depends_on_use())).then_some(purse.granted),
-        used_hours: known(purse.used),
-        remaining_hours: known(purse.remaining()),
-        once_hours: known(purse.once_hours()).unwrap_or(0.0),
-        available_hours: known(purse.remaining()),
+        budget_hours: (gap.is_none() || (gap != Some(Gap::Size) && !state.depends_on_use())).then_some(funds.granted),
+        used_hours: known(funds.used),
+        remaining_hours: known(funds.remaining()),
+        once_hours: known(funds.once_hours()).unwrap_or_default(),
+        available_hours: known(funds.remaining()),
         limited_by: None,
-        counted_hours: purse.used,
+        counted_hours: funds.used,
         gap,
-        of_capacity: of_capacity.map(|(cap, capacity)| (cap, purse.used / capacity)),
+        of_capacity: of_capacity.map(|(cap, capacity)| (cap, funds.used / capacity)),
         slurm_counter_hours: None,
         slurm_limit_hours: None,
         is_stopped: false,
@@ -319,13 +321,13 @@ fn balance(books: &Books, page: &Page, standing: &Standing, end: Time) -> Balanc
 }
 
 fn own_status(balance: &Balance, at: Time) -> Status {
-    // The first hours of a period say something only about as many more.
+    // With six hours of history, the warning looks only six hours ahead.
     let measured = balance.pace.map_or(0, |pace| pace.window.seconds());
     let is_foreseen = |time: Time| measured >= DAY || time - at <= measured;
     let is_near = |time: Time| balance.renewal != Renewal::Once || time - at <= WARNING_DAYS * DAY;
     match balance.remaining_hours {
         None => Status::Unknown,
-        Some(hours) if hours <= 0.0 => Status::Exhausted,
+        Some(hours) if hours <= Hours::ZERO => Status::Exhausted,
         _ if balance.used_fraction().is_some_and(|used| used >= WARNING_USED) => Status::Warning,
         _ if balance.runs_out.is_some_and(|time| is_foreseen(time) && is_near(time)) => Status::Warning,
         _ => Status::Ok,
@@ -336,12 +338,12 @@ fn own_status(balance: &Balance, at: Time) -> Status {
 fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
     let mut caps = BTreeMap::<_, Vec<_>>::new();
     for row in balances.iter() {
-        caps.entry((row.node, row.tres.clone())).or_default().push((row.remaining_hours, row.runs_out, row.status));
+        caps.entry((row.assoc, row.tres.clone())).or_default().push((row.remaining_hours, row.runs_out, row.status));
     }
     for row in balances.iter_mut() {
         let Some(mut least) = row.remaining_hours else { continue };
         let mut is_known = true;
-        for up in tree.path_up(row.node) {
+        for up in tree.path_up(row.assoc) {
             for &(remaining, runs_out, status) in caps.get(&(up, row.tres.clone())).into_iter().flatten() {
                 is_known &= remaining.is_some();
                 if let Some(remaining) = remaining.filter(|&remaining| remaining < least) {
@@ -354,24 +356,31 @@ fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
             }
         }
         row.available_hours = is_known.then_some(least);
-        if least <= 0.0 {
+        if least <= Hours::ZERO {
             (row.runs_out, row.runs_out_with) = (None, None);
         }
     }
 }
 
-fn add_slurms_view(balances: &mut [Balance], data: &Data, tree: &Tree, at: Time, tres: &Text, ledger: &Ledger) {
-    let counters = tree.totals(&ledger.own(at, Charge::total));
-    let limits = |node| tree.association(node).limits.per_tres(Limit::GrpTRESMins);
-    let minutes = |node| limits(node).and_then(|limits| limits.get(tres));
-    let is_reached = |node: NodeId| {
-        minutes(node).is_some_and(|minutes| counters[node] >= minutes as f64 * MINUTE as f64)
-            || limits(node).is_some_and(|limits| limits.get(CPU) == Some(0))
+fn add_slurms_view(
+    balances: &mut [Balance],
+    data: &ClusterData,
+    tree: &Tree,
+    at: Time,
+    tres: &Text,
+    counter: &DecayedUsage,
+) {
+    let counters = tree.totals(&counter.own(at, Charge::total));
+    let limits = |assoc| tree.association(assoc).limits.per_tres(Limit::GrpTRESMins);
+    let minutes = |assoc| limits(assoc).and_then(|limits| limits.get(tres)).map(Minutes);
+    let is_reached = |assoc: AssocIndex| {
+        minutes(assoc).is_some_and(|minutes| Seconds(counters[assoc]) >= minutes.seconds())
+            || limits(assoc).is_some_and(|limits| limits.get(CPU) == Some(0))
     };
     let is_enforced = data.cluster.settings.at(at).enforces("limits");
     for balance in balances.iter_mut().filter(|balance| balance.tres == *tres) {
-        balance.slurm_counter_hours = Some(counters[balance.node] / HOUR as f64);
-        balance.slurm_limit_hours = minutes(balance.node).map(hours);
-        balance.is_stopped = is_enforced && tree.path_up(balance.node).any(is_reached);
+        balance.slurm_counter_hours = Some(Seconds(counters[balance.assoc]).hours());
+        balance.slurm_limit_hours = minutes(balance.assoc).map(Minutes::hours);
+        balance.is_stopped = is_enforced && tree.path_up(balance.assoc).any(is_reached);
     }
 }

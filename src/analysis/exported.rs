@@ -1,15 +1,17 @@
 //! What exported values do on a cluster: the factor that jobs really get, and whether the values are still good.
 
-use super::shares::Snapshot;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::journal::Entry;
 use crate::model::limits::Limit;
 use crate::model::plan::{Kind, Plan, Setting};
 use crate::model::settings::Settings;
-use crate::model::time::{HOUR, Time};
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Standing};
+use crate::model::time::Time;
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::{Hours, Seconds};
+use crate::policy::formula::Formula;
+use crate::policy::formula::definition::FairshareResult;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority;
 
 /// The factors that priorities or exported shares give jobs, which `sshare` may not show.
@@ -17,7 +19,7 @@ pub struct InForce<'a> {
     pub way: Way,
     /// The apply behind it; none for priorities that were set by hand.
     pub export: Option<&'a Entry>,
-    /// By `NodeId`.
+    /// By `AssocIndex`.
     pub factors: Vec<Option<f64>>,
 }
 
@@ -35,8 +37,8 @@ pub enum Way {
 
 impl InForce<'_> {
     /// The factor by which the association's jobs are ordered, where that may not be `sshare`'s.
-    pub fn factor(&self, node: NodeId) -> Option<f64> {
-        self.factors[node].filter(|_| self.way != Way::Unweighted)
+    pub fn factor(&self, assoc: AssocIndex) -> Option<f64> {
+        self.factors[assoc].filter(|_| self.way != Way::Unweighted)
     }
 }
 
@@ -54,8 +56,8 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
         return Ok(None);
     }
     let tree = with_unseen_writes(snapshot);
-    let own: Vec<_> = (0..tree.size()).map(|node| tree.association(node).priority).collect();
-    let way = match (is_weighted && tree.walk().any(|node| own[node].is_some()), shares, priorities) {
+    let own: Vec<_> = tree.indexes().map(|assoc| tree.association(assoc).priority).collect();
+    let way = match (is_weighted && tree.walk().any(|assoc| own[assoc].is_some()), shares, priorities) {
         (true, ..) if priority::replaces_fairshare(settings) => Way::Instead,
         (true, ..) => Way::Beside,
         (_, Some(_), _) => Way::Shares(cluster.journal.dampening().filter(|&factor| factor != settings.dampening)),
@@ -63,8 +65,8 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
         _ => return Ok(None),
     };
     Ok(Some(if let Way::Shares(dampening) = way {
-        let standings = slurm_with(snapshot, tree, dampening.unwrap_or(settings.dampening))?;
-        InForce { way, export: shares, factors: standings.iter().map(|standing| standing.fairshare).collect() }
+        let results = slurm_with(snapshot, tree, dampening.unwrap_or(settings.dampening))?;
+        InForce { way, export: shares, factors: results.iter().map(|result| result.fairshare).collect() }
     } else {
         InForce { way, export: priorities, factors: priority::factors(&tree, &own).into_iter().map(Some).collect() }
     }))
@@ -75,24 +77,24 @@ fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
     let (cluster, mut tree) = (snapshot.cluster, Tree::clone(&snapshot.tree));
     let is_unseen = |entry: &&Entry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
     for change in cluster.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
-        if let Some(node) = cluster.roster.find(&change.key()) {
-            change.setting.write(tree.association_mut(node), change.after);
+        if let Some(assoc) = cluster.roster.find(&change.key()) {
+            change.setting.write(tree.association_mut(assoc), change.after);
         }
     }
     tree
 }
 
 /// The factors that Slurm would give the snapshot's usage with other shares and dampening.
-pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec<Standing>> {
+pub fn slurm_with(snapshot: &Snapshot, tree: Tree, dampening: f64) -> Result<Vec<FairshareResult>> {
     let settings = Settings { dampening, ..snapshot.settings.clone() };
     let mut changed = snapshot.clone();
     (changed.tree, changed.settings) = (tree.into(), &settings);
-    changed.standings(&Formula::Slurm)
+    Formula::Slurm.results(&changed)
 }
 
 /// Whether the association's `GrpTRESMins` are all sfair's, which make up for decay.
-pub fn has_exported_limits(cluster: &Cluster, tree: &Tree, node: NodeId) -> bool {
-    let association = tree.association(node);
+pub fn has_exported_limits(cluster: &Cluster, tree: &Tree, assoc: AssocIndex) -> bool {
+    let association = tree.association(assoc);
     let mut minutes = association.limits.per_tres(Limit::GrpTRESMins).into_iter().flat_map(|all| all.iter());
     minutes.all(|(tres, count)| {
         let slot = (association.key(), Setting::Minutes(tres.into()));
@@ -119,11 +121,10 @@ pub enum Staleness {
 }
 
 /// Hand-set values never go stale.
-pub fn stale(cluster: &Cluster, at: Time, max_age_hours: f64) -> Vec<Stale> {
+pub fn stale(cluster: &Cluster, at: Time, max_age: Hours) -> Vec<Stale> {
     let why = |entry: &Entry| {
         let ended = entry.plan.period_end_time().filter(|&end| end <= at);
-        let age =
-            entry.plan.usage_time().map(|usage| at - usage).filter(|&age| age as f64 > max_age_hours * HOUR as f64);
+        let age = entry.plan.usage_time().map(|usage| at - usage).filter(|&age| Seconds::from(age) > max_age.seconds());
         let unfinished = (!entry.finished).then_some(Staleness::Unfinished);
         unfinished.or(ended.map(|end| Staleness::PeriodEnded(at - end))).or(age.map(Staleness::Old))
     };

@@ -2,14 +2,15 @@
 
 use foldhash::HashSet;
 
-use super::data::Data;
 use super::usage::Key;
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::model::run::Run;
+use crate::model::run_fields::RunFields;
 use crate::model::time::Window;
+use crate::store::scan::StoredRun;
 
 /// For each of `names` that none of the clusters has, an error that gives the nearest ones.
-pub fn unknown_names(clusters: &[&Data], key: Key, names: &[String]) -> Result<Vec<Error>> {
+pub fn unknown_names(clusters: &[&ClusterData], key: Key, names: &[String]) -> Result<Vec<Error>> {
     let lacks = |known: &HashSet<String>, name: &str| !known.iter().any(|known| known.eq_ignore_ascii_case(name));
     let mut known: HashSet<String> = clusters.iter().flat_map(|data| listed(data, key)).collect();
     // A list can be missing or newer than the runs, but reading those takes a scan.
@@ -23,7 +24,7 @@ pub fn unknown_names(clusters: &[&Data], key: Key, names: &[String]) -> Result<V
 }
 
 /// The names in the tree, the settings or the list of QOS.
-fn listed(data: &Data, key: Key) -> Vec<String> {
+fn listed(data: &ClusterData, key: Key) -> Vec<String> {
     let cluster = &data.cluster;
     let associations = cluster.roster.histories().iter().map(|history| &history.last().value);
     match key {
@@ -34,17 +35,17 @@ fn listed(data: &Data, key: Key) -> Vec<String> {
     }
 }
 
-fn on_runs(data: &Data, key: Key) -> Result<Vec<HashSet<String>>> {
-    let gather = |names: &mut HashSet<String>, run: &Run| {
+fn on_runs(data: &ClusterData, key: Key) -> Result<Vec<HashSet<String>>> {
+    let gather = |names: &mut HashSet<String>, run: &StoredRun| {
         let name: &str = match key {
-            Key::Account => &run.account,
-            Key::User => &run.user,
-            Key::Partition => &run.partition,
-            _ => &run.qos,
+            Key::Account => run.account(),
+            Key::User => run.user(),
+            Key::Partition => run.partition(),
+            _ => run.qos(),
         };
         if !names.contains(name) {
             names.insert(name.to_owned());
         }
     };
-    data.store.fold_runs(&data.cluster.name, Window::ALWAYS, &[key.name()], HashSet::default, gather)
+    data.fold_rows(Window::ALWAYS, HashSet::default, gather)
 }

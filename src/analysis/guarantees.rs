@@ -4,20 +4,15 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::data::Data;
-use super::pbs::Entities;
+use crate::engine::data::ClusterData;
+use crate::engine::view::RunView;
 use crate::model::Text;
-use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
-use crate::model::run::{Run, Source};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
-use crate::model::tree::Tree;
 use crate::model::tres::{NODE, Tres};
-
-const COLUMNS: [&str; 9] =
-    ["account", "submit", "eligible", "start", "end", "nodes", "tres_req", "array_pending", "source"];
-const OWNER: [&str; 3] = ["group", "user", "partition"];
+use crate::store::scan::StoredRun;
 
 #[derive(Debug, Clone)]
 pub struct Shortfalls {
@@ -59,82 +54,65 @@ impl Shortfall {
 /// What matters of one run.
 #[derive(Clone, Copy)]
 struct Stay {
-    /// From when it was eligible or, where that is not recorded, submitted.
-    waiting: Window,
-    running: Window,
+    waiting: Option<Window>,
+    running: Option<Window>,
     has_eligible: bool,
-    /// It never started, and its source would have said if it had been eligible.
-    was_held: bool,
     nodes: Option<i64>,
     /// More than one for the waiting tasks of an array.
     jobs: i64,
 }
 
 impl Stay {
-    fn of(run: &Run, as_of: Time) -> Self {
-        let end = run.end.unwrap_or(as_of);
-        // After a resize, the new row's start can revert to the job's first.
-        let start = run.start.max(run.start.and(run.submit)).unwrap_or(end);
-        let nodes = run.nodes.filter(|&nodes| nodes > 0).or_else(|| Tres::from_stored(&run.tres_req).get(NODE));
+    fn of(view: &RunView, run: &StoredRun) -> Self {
         Self {
-            waiting: Window::new(run.eligible.or(run.submit).unwrap_or(start), start),
-            running: Window::new(start, end),
-            has_eligible: run.eligible.is_some(),
-            was_held: run.eligible.is_none() && start >= end && run.source == Source::Slurmdbd,
-            nodes,
-            jobs: run.array_pending.unwrap_or(1).max(1),
+            waiting: view.wait(run).map(|wait| wait.clip(Window::new(Time::DAWN, view.cluster.as_of))),
+            running: view.span(run).filter(|span| span.seconds() > 0),
+            has_eligible: run.eligible().is_some(),
+            nodes: run.nodes().filter(|&nodes| nodes > 0).or_else(|| Tres::from_stored(run.tres_req()).get(NODE)),
+            jobs: run.array_pending().unwrap_or(1).max(1),
         }
     }
 }
 
 /// A guarantee covers the account's descendants, as the tree stood at the end of `window`.
-pub fn shortfalls(data: &Data, guarantees: &[Guarantee], window: Window) -> Result<Shortfalls> {
+pub fn shortfalls(data: &ClusterData, guarantees: &[Guarantee], window: Window) -> Result<Shortfalls> {
     let cluster = &data.cluster;
     let (guarantees, covering) = cover(data, guarantees, window.to)?;
     let begin = || vec![Vec::new(); guarantees.len()];
-    let entities = Entities::of(cluster);
-    let columns: Vec<&str> = COLUMNS.into_iter().chain(OWNER.into_iter().filter(|_| entities.is_some())).collect();
-    let parts = data.store.fold_runs(&cluster.name, window, &columns, begin, |stays, run| {
-        let account = entities.as_ref().map_or(&run.account, |entities| pbs_account(cluster, entities, run));
-        for &index in covering.get(account).into_iter().flatten() {
-            stays[index].push(Stay::of(run, cluster.as_of));
+    let view = data.view()?;
+    let parts = data.fold_rows(window, begin, |stays, run| {
+        for &index in covering.get(view.account(run)).into_iter().flatten() {
+            stays[index].push(Stay::of(&view, run));
         }
     })?;
     let all = || parts.iter().flatten().flatten();
     let has_eligible = all().any(|stay| stay.has_eligible);
     let row = |(index, guarantee): (usize, Guarantee)| {
         let stays = parts.iter().flat_map(|part| &part[index]);
-        let stays =
-            stays.filter(|stay| !stay.was_held && (stay.has_eligible || !has_eligible || stay.running.seconds() > 0));
+        let stays = stays.filter(|stay| stay.has_eligible || !has_eligible || stay.running.is_some());
         Shortfall { episodes: episodes(guarantee.nodes.into(), stays, window), guarantee }
     };
-    let mut notes = notes(all().filter(|stay| stay.running.seconds() > 0)).map_err(|error| error.at(&cluster.name))?;
+    let mut notes = notes(all().filter(|stay| stay.running.is_some())).map_err(|error| error.at(&cluster.name))?;
     notes.extend(data.outside_note(window));
     Ok(Shortfalls { window, rows: guarantees.into_iter().enumerate().map(row).collect(), notes })
-}
-
-/// PBS places a job in its tree by user, group or queue, whatever account the job names.
-fn pbs_account<'a>(cluster: &'a Cluster, entities: &Entities, run: &Run) -> &'a Text {
-    let node = entities.payer(&run.owner()).unwrap_or(Tree::ROOT);
-    &cluster.roster.histories()[node].last().value.account
 }
 
 /// The places of the guarantees that cover each account.
 type Covering = HashMap<Text, Vec<usize>>;
 
 /// The guarantees under their accounts' stored names.
-fn cover(data: &Data, guarantees: &[Guarantee], at: Time) -> Result<(Vec<Guarantee>, Covering)> {
+fn cover(data: &ClusterData, guarantees: &[Guarantee], at: Time) -> Result<(Vec<Guarantee>, Covering)> {
     let tree = data.cluster.roster.tree_at(at);
-    let accounts: Vec<_> = (0..tree.size()).filter(|&node| !tree.association(node).is_user()).collect();
-    let name = |node| &tree.association(node).account;
+    let accounts: Vec<_> = tree.indexes().filter(|&assoc| !tree.association(assoc).is_user()).collect();
+    let name = |assoc| &tree.association(assoc).account;
     let (mut named, mut covering) = (Vec::new(), Covering::default());
     for (index, guarantee) in guarantees.iter().enumerate() {
-        let top = accounts.iter().find(|&&node| name(node).eq_ignore_ascii_case(&guarantee.account));
-        let &top =
-            top.ok_or_else(|| Error::unknown("account", &guarantee.account, accounts.iter().map(|&node| name(node))))?;
+        let top = accounts.iter().find(|&&assoc| name(assoc).eq_ignore_ascii_case(&guarantee.account));
+        let &top = top
+            .ok_or_else(|| Error::unknown("account", &guarantee.account, accounts.iter().map(|&assoc| name(assoc))))?;
         named.push(Guarantee { account: name(top).clone(), nodes: guarantee.nodes });
-        for &node in accounts.iter().filter(|&&node| tree.path_up(node).any(|up| up == top)) {
-            covering.entry(name(node).clone()).or_default().push(index);
+        for &assoc in accounts.iter().filter(|&&assoc| tree.path_up(assoc).any(|up| up == top)) {
+            covering.entry(name(assoc).clone()).or_default().push(index);
         }
     }
     Ok((named, covering))
@@ -165,8 +143,9 @@ fn episodes<'a>(guaranteed: i64, stays: impl Iterator<Item = &'a Stay>, window: 
     for stay in stays {
         let nodes = stay.nodes.unwrap_or(1).clamp(1, u32::MAX.into());
         for (span, size, total) in [(stay.running, 0, nodes), (stay.waiting, nodes, nodes * stay.jobs.min(1 << 24))] {
-            let span = span.clip(window);
-            if span.seconds() > 0 && size <= guaranteed {
+            if let Some(span) =
+                span.map(|span| span.clip(window)).filter(|span| span.seconds() > 0 && size <= guaranteed)
+            {
                 changes.extend([(span.from, size, total), (span.to, size, -total)]);
             }
         }

@@ -3,40 +3,40 @@
 use std::collections::BTreeMap;
 
 use super::budgets::{self, Balance, Detail, Statement};
-use super::data::{Data, Held};
 use super::exported::{self, InForce};
-use super::ledger::{Counter, Measure};
-use super::limits::{Coverage, LimitState, Unscanned};
-use super::shares::Timeline;
+use super::limits::{CountersFor, LimitState, Unscanned};
+use crate::engine::data::ClusterData;
+use crate::engine::decayed::DecayedTally;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Standing};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::Formula;
+use crate::policy::formula::definition::FairshareResult;
 
 pub struct Overview<'a> {
     pub limits: LimitState<'a>,
     pub budgets: Statement,
     /// Under the cluster's own formula.
-    pub standings: Vec<Standing>,
-    /// What jobs really get, where that is more than `standings` tells.
+    pub results: Vec<FairshareResult>,
+    /// What jobs really get, where that is more than `results` tells.
     pub in_force: Option<InForce<'a>>,
     /// The factors of all user associations, falling.
     factors: Vec<f64>,
 }
 
 impl<'a> Overview<'a> {
-    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Result<Self> {
-        let limits = Unscanned::new(data, at, coverage);
-        let raw_usage = Counter { measure: Measure::Rate, instants: vec![at] };
-        let step = |sums: &mut _, run: &Held, node| limits.meters.add(sums, run, node);
-        let (budgets, (mut ledgers, doubts, sums)) =
-            budgets::statement_beside(data, at, Detail::Balances, &[raw_usage], || limits.meters.begin(), step)?;
-        let snapshot = Timeline::of_raw_usage(&data.cluster, ledgers.remove(0), doubts).snapshot(at);
-        let standings = snapshot.standings(&Formula::Slurm)?;
-        let users = snapshot.tree.walk().filter(|&node| snapshot.tree.association(node).is_user());
-        let mut factors: Vec<f64> = users.filter_map(|node| standings[node].fairshare).collect();
+    pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Result<Self> {
+        let limits = Unscanned::new(data, at, wanted);
+        let raw_usage = DecayedTally::of_raw_usage(&data.cluster, &[at]);
+        let (budgets, (usage, sums)) =
+            budgets::statement_with_tally(data, at, Detail::Balances, &(&raw_usage, &limits.spent))?;
+        let snapshot = Timeline::of_raw_usage(&data.cluster, raw_usage.finish(usage).remove(0)).snapshot(at);
+        let results = Formula::Slurm.results(&snapshot)?;
+        let users = snapshot.tree.walk().filter(|&assoc| snapshot.tree.association(assoc).is_user());
+        let mut factors: Vec<f64> = users.filter_map(|assoc| results[assoc].fairshare).collect();
         factors.sort_by(|a, b| b.total_cmp(a));
-        Ok(Self { limits: limits.finish(sums)?, budgets, standings, in_force: exported::in_force(&snapshot)?, factors })
+        Ok(Self { limits: limits.finish(sums)?, budgets, results, in_force: exported::in_force(&snapshot)?, factors })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -44,24 +44,24 @@ impl<'a> Overview<'a> {
     }
 
     /// Each user's associations, those of the default account first.
-    pub fn users(&self) -> impl Iterator<Item = Vec<NodeId>> {
-        let (tree, mut users) = (self.tree(), BTreeMap::<&str, Vec<NodeId>>::new());
-        for node in tree.walk().filter(|&node| tree.association(node).is_user()) {
-            users.entry(&tree.association(node).user).or_default().push(node);
+    pub fn users(&self) -> impl Iterator<Item = Vec<AssocIndex>> {
+        let (tree, mut users) = (self.tree(), BTreeMap::<&str, Vec<AssocIndex>>::new());
+        for assoc in tree.walk().filter(|&assoc| tree.association(assoc).is_user()) {
+            users.entry(&tree.association(assoc).user).or_default().push(assoc);
         }
-        users.values_mut().for_each(|nodes| nodes.sort_by_key(|&node| !tree.association(node).is_default));
+        users.values_mut().for_each(|assocs| assocs.sort_by_key(|&assoc| !tree.association(assoc).is_default));
         users.into_values()
     }
 
     /// The association's place among all users', from 1, and how many there are. Equals share the first of their places.
-    pub fn place(&self, node: NodeId) -> Option<(usize, usize)> {
-        let own = self.standings[node].fairshare?;
+    pub fn place(&self, assoc: AssocIndex) -> Option<(usize, usize)> {
+        let own = self.results[assoc].fairshare?;
         Some((1 + self.factors.partition_point(|&other| other > own), self.factors.len()))
     }
 
     /// The budgets that an association draws on, the nearest first.
-    pub fn balances(&self, node: NodeId) -> Vec<&Balance> {
-        let of = |up| self.budgets.balances.iter().filter(move |balance| balance.node == up);
-        self.tree().path_up(node).flat_map(of).collect()
+    pub fn balances(&self, assoc: AssocIndex) -> Vec<&Balance> {
+        let of = |up| self.budgets.balances.iter().filter(move |balance| balance.assoc == up);
+        self.tree().path_up(assoc).flat_map(of).collect()
     }
 }

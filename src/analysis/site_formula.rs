@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use polars::prelude::{Column, DataFrame, DataType, Expr, IntoLazy, PolarsError, PolarsResult, col};
 use polars::sql::sql_expr;
 
-use super::shares::Snapshot;
 use crate::model::error::{Error, Result};
-use crate::model::time::HOUR;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::Formula::{Classic, FairTree, Slurm};
-use crate::policy::formula::{Formula, Site, Standing, inherited, user_sums};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::Seconds;
+use crate::policy::formula::definition::{FairshareResult, Needs};
+use crate::policy::formula::levels::{inherited, user_sums};
+use crate::policy::formula::snapshot::Snapshot;
+use crate::policy::formula::{Formula, SiteFormula};
 
 const TEXTS: [&str; 2] = ["account", "parent"];
 const NUMBERS: [&str; 14] = [
@@ -40,10 +41,12 @@ pub fn named(name: &str, defined: &BTreeMap<String, String>) -> Result<Formula> 
     match (Formula::built_in(name), own) {
         (Some(formula), None) => Ok(formula),
         (None, Some((name, expression))) if !RESERVED.contains(&name.as_str()) => parse(name, expression),
-        (_, Some((name, _))) => Err(blame(name, Error::new("sfair uses that name itself").hint("give it another"))),
+        (_, Some((name, _))) => {
+            Err(SiteFormula::blame(name, Error::new("sfair uses that name itself").hint("give it another")))
+        }
         (None, None) => {
-            let built_in = Formula::BUILT_IN.map(|formula| formula.name().to_owned());
-            Err(Error::unknown("formula", name, built_in.iter().chain(defined.keys())))
+            let built_in = Formula::all().map(|formula| formula.name().to_owned());
+            Err(Error::unknown("formula", name, built_in.chain(defined.keys().cloned())))
         }
     }
 }
@@ -68,25 +71,28 @@ fn parse(name: &str, expression: &str) -> Result<Formula> {
         if columns.is_empty() && !sample[0].is_some_and(f64::is_finite) {
             return Err(Error::new("it yields no number"));
         }
-        Ok(Formula::Site(Site {
+        Ok(Formula::Site(SiteFormula {
             name: name.into(),
             expression: expression.into(),
-            needs_budgets: columns.iter().any(|column| column == "used_hours" || column == "budget_hours"),
-            needs_capacity: columns.iter().any(|column| column == "capacity_hours"),
+            needs: Needs {
+                budgets: columns.iter().any(|column| column == "used_hours" || column == "budget_hours"),
+                capacity: columns.iter().any(|column| column == "capacity_hours"),
+            },
+            results,
             columns,
         }))
     };
-    check().map_err(|error| blame(name, error))
+    check().map_err(|error| SiteFormula::blame(name, error))
 }
 
 /// Gives each account the expression's value, clamped to 0..1, and each user that of its account.
-pub fn standings(snapshot: &Snapshot, site: &Site) -> Result<Vec<Standing>> {
+fn results(snapshot: &Snapshot, site: &SiteFormula) -> Result<Vec<FairshareResult>> {
     let tree = &snapshot.tree;
-    let accounts: Vec<NodeId> = tree.accounts().collect();
+    let accounts: Vec<AssocIndex> = tree.accounts().collect();
     let columns = columns(snapshot, site, &accounts)?;
     let values = compile(&site.expression).and_then(|expr| evaluate(expr, accounts.len(), columns));
-    let mut standings = vec![Standing::default(); tree.size()];
-    for (account, value) in accounts.into_iter().zip(values.map_err(|error| blame(&site.name, error))?) {
+    let mut results = vec![FairshareResult::default(); tree.size()];
+    for (account, value) in accounts.into_iter().zip(values.map_err(|error| SiteFormula::blame(&site.name, error))?) {
         let fairshare = match value {
             // The root competes with no one, so a formula need not provide for it.
             Some(value) if value.is_nan() && account == Tree::ROOT => None,
@@ -95,44 +101,32 @@ pub fn standings(snapshot: &Snapshot, site: &Site) -> Result<Vec<Standing>> {
             value => value.map(|value| value.clamp(0.0, 1.0) + 0.0),
         };
         let users = tree[account].children.iter().copied().filter(|&child| tree.association(child).is_user());
-        users.chain([account]).for_each(|node| standings[node].fairshare = fairshare);
+        users.chain([account]).for_each(|assoc| results[assoc].fairshare = fairshare);
     }
-    Ok(standings)
-}
-
-/// Refuses a formula that gives no account a factor.
-pub fn check_yields(snapshot: &Snapshot, site: &Site) -> Result<()> {
-    if standings(snapshot, site)?.iter().any(|standing| standing.fairshare.is_some()) {
-        return Ok(());
-    }
-    let error = Error::new(format!("it yields no number for any account of {}", snapshot.cluster.name));
-    let hint = if site.needs_budgets && snapshot.spending.iter().all(Option::is_none) {
-        "no account has a budget, so used_hours and budget_hours are NULL"
-    } else {
-        "COALESCE(..., 0.5) gives a factor where the value is NULL"
-    };
-    Err(blame(&site.name, error.hint(hint)))
+    Ok(results)
 }
 
 /// The numbers that the formula reads for one account.
-pub fn inputs<'a>(snapshot: &Snapshot, site: &'a Site, account: NodeId) -> Result<Vec<(&'a str, Option<f64>)>> {
+pub fn inputs<'a>(
+    snapshot: &Snapshot,
+    site: &'a SiteFormula,
+    account: AssocIndex,
+) -> Result<Vec<(&'a str, Option<f64>)>> {
     let names = site.columns.iter().map(String::as_str).filter(|name| NUMBERS.contains(name));
     let mut source = Source::new(snapshot);
     names.map(|name| Ok((name, source.numbers(name, &[account])?[0]))).collect()
 }
 
-fn not_a_number(snapshot: &Snapshot, site: &Site, account: NodeId) -> Error {
+fn not_a_number(snapshot: &Snapshot, site: &SiteFormula, account: AssocIndex) -> Error {
     let show =
         |(name, value): (&str, Option<f64>)| format!(", {name} {}", value.map_or("NULL".into(), |n| n.to_string()));
     let inputs: String = inputs(snapshot, site, account).unwrap_or_default().into_iter().map(show).collect();
     let (name, at) = (&snapshot.tree.association(account).account, snapshot.at.spoken(snapshot.cluster.zone));
     let error = Error::new(format!("it yields no number (NaN) on {at} for the account {name}{inputs}"));
-    blame(&site.name, error.hint("provide for that case, as in CASE WHEN budget_hours = 0 THEN 0 ELSE ... END"))
-}
-
-fn blame(name: &str, error: Error) -> Error {
-    let error = if error.hint.is_some() { error } else { error.hint("docs/what-if.md shows how to write one") };
-    error.at(format!("the formula '{name}' in the config file"))
+    SiteFormula::blame(
+        &site.name,
+        error.hint("provide for that case, as in CASE WHEN budget_hours = 0 THEN 0 ELSE ... END"),
+    )
 }
 
 /// polars goes on to print its query plan.
@@ -168,8 +162,8 @@ fn evaluate(expr: Expr, rows: usize, columns: Vec<Column>) -> Result<Vec<Option<
 }
 
 /// Only the columns that the formula names, since a backtest builds them for every day.
-fn columns(snapshot: &Snapshot, site: &Site, accounts: &[NodeId]) -> Result<Vec<Column>> {
-    let associations = || accounts.iter().map(|&node| snapshot.tree.association(node));
+fn columns(snapshot: &Snapshot, site: &SiteFormula, accounts: &[AssocIndex]) -> Result<Vec<Column>> {
+    let associations = || accounts.iter().map(|&assoc| snapshot.tree.association(assoc));
     let mut columns = vec![
         Column::new("account".into(), associations().map(|row| row.account.as_str()).collect::<Vec<_>>()),
         Column::new("parent".into(), associations().map(|row| row.parent.as_str()).collect::<Vec<_>>()),
@@ -185,7 +179,7 @@ fn columns(snapshot: &Snapshot, site: &Site, accounts: &[NodeId]) -> Result<Vec<
 struct Source<'a> {
     snapshot: &'a Snapshot<'a>,
     /// The built-in formulas that have been worked out so far.
-    known: Vec<(Formula, Vec<Standing>)>,
+    known: Vec<(Formula, Vec<FairshareResult>)>,
 }
 
 impl<'a> Source<'a> {
@@ -193,41 +187,41 @@ impl<'a> Source<'a> {
         Self { snapshot, known: Vec::new() }
     }
 
-    fn numbers(&mut self, name: &str, accounts: &[NodeId]) -> Result<Vec<Option<f64>>> {
+    fn numbers(&mut self, name: &str, accounts: &[AssocIndex]) -> Result<Vec<Option<f64>>> {
         let (snapshot, tree) = (self.snapshot, &self.snapshot.tree);
-        let each = |value: &dyn Fn(NodeId) -> Option<f64>| Ok(accounts.iter().map(|&node| value(node)).collect());
-        let spending = |node| inherited(tree, &snapshot.spending, node);
-        let mut working = |formula, part: fn(&Standing) -> Option<f64>| {
-            let standings = self.standings(formula)?;
-            each(&|node| part(&standings[node]))
+        let each = |value: &dyn Fn(AssocIndex) -> Option<f64>| Ok(accounts.iter().map(|&assoc| value(assoc)).collect());
+        let spending = |assoc| inherited(tree, &snapshot.spending, assoc);
+        let mut working = |formula, part: fn(&FairshareResult) -> Option<f64>| {
+            let results = self.results(formula)?;
+            each(&|assoc| part(&results[assoc]))
         };
         match name {
-            "depth" => each(&|node| Some(tree[node].depth as f64)),
+            "depth" => each(&|assoc| Some(tree[assoc].depth as f64)),
             "users" => {
                 let users = user_sums(tree, |_| 1.0);
-                each(&|node| Some(users[node]))
+                each(&|assoc| Some(users[assoc]))
             }
-            "raw_shares" => each(&|node| tree.association(node).shares.count().map(f64::from)),
-            "raw_usage" => each(&|node| Some(snapshot.raw_usage[node])),
-            "usage_hours" => each(&|node| Some(snapshot.raw_usage[node] / HOUR as f64)),
-            "capacity_hours" => Ok(vec![Some(snapshot.capacity(true) / HOUR as f64); accounts.len()]),
-            "used_hours" => each(&|node| spending(node).map(|spending| spending.used_hours)),
-            "budget_hours" => each(&|node| spending(node).map(|spending| spending.budget_hours)),
-            "norm_shares" => working(Slurm, |standing| standing.norm_shares),
-            "norm_usage" => working(Slurm, |standing| standing.norm_usage),
-            "effective_usage" => working(Slurm, |standing| standing.effective_usage),
-            "level_fs" => working(FairTree, |standing| standing.level_fs),
-            "cluster_shares" => working(Classic, |standing| standing.norm_shares),
-            "classic" => working(Classic, |standing| standing.fairshare),
+            "raw_shares" => each(&|assoc| tree.association(assoc).shares.count().map(f64::from)),
+            "raw_usage" => each(&|assoc| Some(snapshot.raw_usage[assoc])),
+            "usage_hours" => each(&|assoc| Some(Seconds(snapshot.raw_usage[assoc]).hours().0)),
+            "capacity_hours" => Ok(vec![Some(Seconds(snapshot.capacity(true)).hours().0); accounts.len()]),
+            "used_hours" => each(&|assoc| spending(assoc).map(|spending| spending.used_hours.0)),
+            "budget_hours" => each(&|assoc| spending(assoc).map(|spending| spending.budget_hours.0)),
+            "norm_shares" => working(Formula::Slurm, |result| result.norm_shares),
+            "norm_usage" => working(Formula::Slurm, |result| result.norm_usage),
+            "effective_usage" => working(Formula::Slurm, |result| result.effective_usage),
+            "level_fs" => working(Formula::FAIR_TREE, |result| result.level_fs),
+            "cluster_shares" => working(Formula::CLASSIC, |result| result.norm_shares),
+            "classic" => working(Formula::CLASSIC, |result| result.fairshare),
             _ => Err(Error::unknown("column", name, NUMBERS)),
         }
     }
 
-    fn standings(&mut self, formula: Formula) -> Result<&[Standing]> {
+    fn results(&mut self, formula: Formula) -> Result<&[FairshareResult]> {
         let index = self.known.iter().position(|(known, _)| *known == formula).unwrap_or(self.known.len());
         if index == self.known.len() {
-            let standings = self.snapshot.standings(&formula)?;
-            self.known.push((formula, standings));
+            let results = formula.results(&self.snapshot)?;
+            self.known.push((formula, results));
         }
         Ok(&self.known[index].1)
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use chrono::Datelike;
 use foldhash::HashMap;
 
-use super::data::{Data, Held};
-use super::pbs;
+use crate::engine::charged::ChargedRun;
+use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::association::AssocKey;
 use crate::model::error::Result;
@@ -77,7 +77,7 @@ type Slot = ([Text; 4], usize);
 const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
 
 /// The groups with any run, in order of their names.
-pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
+pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
     let stretches = stretches(data, question);
     let lineages = if question.tree { lineages(data, question.window.to) } else { HashMap::default() };
     let lineage = |account: &str| lineages.get(account).cloned().unwrap_or_else(|| vec![account.into()]);
@@ -89,13 +89,12 @@ pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
         })
     };
     let tres: Vec<&str> = [CPU, GPU, BILLING].into_iter().chain(question.extra_tres.iter().map(Text::as_str)).collect();
-    let by_payer = pbs::has_own_tree(&data.cluster) && (question.tree || names_a_group(data, question));
+    let by_payer = data.cluster.has_pbs_tree() && (question.tree || names_a_group(data, question));
     let grouped = NAMED.map(|key| question.by.contains(&key));
     let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
-        let mut names = [&run.block.account, &run.block.user, &run.block.partition, &run.block.qos]
-            .map(|column| column.get(run.row));
-        if let Some(node) = run.node.filter(|_| by_payer) {
-            names[0] = &data.cluster.roster.histories()[node].last().value.account;
+        let mut names = [run.fields.account(), run.fields.user(), run.fields.partition(), run.fields.qos()];
+        if let Some(assoc) = run.assoc.filter(|_| by_payer) {
+            names[0] = &data.cluster.roster.latest(assoc).account;
         }
         if !question.only.is_empty() && !NAMED.into_iter().zip(names).all(|(key, name)| is_wanted(key, name)) {
             return;
@@ -133,21 +132,21 @@ pub fn usage(data: &Data, question: &Question) -> Result<Vec<Group>> {
 }
 
 /// A PBS job's account need not be in the tree at all, so a filter may mean either.
-fn names_a_group(data: &Data, question: &Question) -> bool {
+fn names_a_group(data: &ClusterData, question: &Question) -> bool {
     let mut accounts = question.only.iter().filter(|(key, _)| *key == Key::Account).flat_map(|(_, names)| names);
     accounts.any(|name| data.cluster.roster.find(&AssocKey::of_account(name)).is_some())
 }
 
 /// `billing` is Slurm's integer, as in `sreport`; sources without it get what Slurm would have stored.
-fn count(run: &Held, tres: &str) -> f64 {
-    match run.kind.tres.count(tres) {
-        0 if tres == BILLING => run.kind.rate.per_second.floor(),
+fn count(run: &ChargedRun, tres: &str) -> f64 {
+    match run.priced.tres.count(tres) {
+        0 if tres == BILLING => run.priced.rate.per_second.floor(),
         count => count as f64,
     }
 }
 
 /// The window, cut wherever one of the calendar keys changes.
-fn stretches(data: &Data, question: &Question) -> Vec<Window> {
+fn stretches(data: &ClusterData, question: &Question) -> Vec<Window> {
     let Some(stored) = data.store.times(&data.cluster.name) else { return Vec::new() };
     let covered = question.window.clip(stored);
     let periods = question.by.iter().filter_map(|key| key.period());
@@ -164,7 +163,7 @@ fn stretches(data: &Data, question: &Question) -> Vec<Window> {
 }
 
 /// A day and a week are named by their first date.
-fn label(data: &Data, key: Key, time: Time) -> Text {
+fn label(data: &ClusterData, key: Key, time: Time) -> Text {
     let zone = data.cluster.zone;
     match key.period().map(|period| period.around(time, zone).from.date(zone)) {
         Some(first) if key == Key::Month => format!("{}-{:02}", first.year(), first.month()).into(),
@@ -174,9 +173,9 @@ fn label(data: &Data, key: Key, time: Time) -> Text {
 }
 
 /// Each account's name, followed by its ancestors', in the tree at the window's end.
-fn lineages(data: &Data, at: Time) -> HashMap<Text, Vec<Text>> {
+fn lineages(data: &ClusterData, at: Time) -> HashMap<Text, Vec<Text>> {
     let tree = data.cluster.roster.tree_at(at);
-    let account = |node| tree.association(node).account.clone();
-    let accounts = (0..tree.size()).filter(|&node| !tree.association(node).is_user());
-    accounts.map(|node| (account(node), tree.path_up(node).map(account).collect())).collect()
+    let account = |assoc| tree.association(assoc).account.clone();
+    let accounts = tree.indexes().filter(|&assoc| !tree.association(assoc).is_user());
+    accounts.map(|assoc| (account(assoc), tree.path_up(assoc).map(account).collect())).collect()
 }

@@ -7,9 +7,10 @@ use clap::Args;
 
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::export::draft::{Base, ConfLine};
-use crate::export::wanted::{self, Request};
+use crate::export::factors;
+use crate::export::wanted::Request;
 use crate::export::writer::Writer;
 use crate::export::{apply, guards, limits, live, plan_file, priority, rollback, shares};
 use crate::model::error::{Context as _, Error, Result};
@@ -137,14 +138,14 @@ pub fn nightly(context: &Context, lock: &Lock, budgets: &BudgetArgs) -> Result<V
     if failures.is_empty() { Ok(lines) } else { Err(Error::new(told())) }
 }
 
-fn export(context: &Context, lock: &Lock, data: &Data, kind: Kind) -> Result<Vec<String>> {
+fn export(context: &Context, lock: &Lock, data: &ClusterData, kind: Kind) -> Result<Vec<String>> {
     let (config, cluster) = (&context.config.export, &data.cluster.name);
     let base = Base::new(data, None, context.now)?;
     let draft = if kind == Kind::Limits {
         limits::plan(&base)?
     } else {
         let source = super::plan::configured_source(context)?;
-        wanted::plan(
+        factors::plan(
             &base,
             kind,
             &Request { source, default: config.default, boost: config.boost, funds: &config.funds },

@@ -7,9 +7,9 @@ use chrono_tz::Tz;
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::data::Data;
 use crate::analysis::filters::unknown_names;
 use crate::analysis::usage::Key;
+use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Time, Window};
@@ -111,8 +111,12 @@ impl Filters {
     }
 
     /// Notes each name that no cluster has. An unknown account or user with an empty answer is an error.
-    pub fn check_names<'a>(&self, clusters: impl Iterator<Item = &'a Data>, is_answer_empty: bool) -> Result<()> {
-        let clusters: Vec<&Data> = clusters.collect();
+    pub fn check_names<'a>(
+        &self,
+        clusters: impl Iterator<Item = &'a ClusterData>,
+        is_answer_empty: bool,
+    ) -> Result<()> {
+        let clusters: Vec<&ClusterData> = clusters.collect();
         for (key, names) in self.given() {
             for error in unknown_names(&clusters, key, &names)? {
                 if is_answer_empty && [Key::Account, Key::User].contains(&key) {

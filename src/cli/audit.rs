@@ -6,13 +6,14 @@ use super::args::{At, time_flag};
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::analysis::audit::{self, Verdict, adopt};
-use crate::analysis::data::Data;
-use crate::analysis::shares::{Snapshot, Timeline};
-use crate::analysis::{exported, flaws};
+use crate::analysis::{exported, policy_checks};
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
 use crate::model::time::Time;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::render::table::Format;
 use crate::render::{self, prose};
 use crate::slurm;
@@ -58,7 +59,7 @@ pub fn live_listing(cluster: &str) -> Result<Sshare> {
 }
 
 /// The listing in `file`, or else a live one. `--at` dates either.
-pub fn listing(data: &Data, file: Option<&Path>, at: &At) -> Result<Sshare> {
+pub fn listing(data: &ClusterData, file: Option<&Path>, at: &At) -> Result<Sshare> {
     let name = &data.cluster.name;
     let at = time_flag("--at", at.at.as_deref(), data.cluster.zone)?;
     let saved = |path: &Path| {
@@ -74,9 +75,11 @@ pub fn listing(data: &Data, file: Option<&Path>, at: &At) -> Result<Sshare> {
 }
 
 /// Every policy finding at the snapshot's instant.
-pub fn policy_findings(data: &Data, snapshot: &Snapshot) -> Result<Vec<Finding>> {
-    let mut findings: Vec<Finding> =
-        flaws::flaws(data, snapshot)?.iter().map(|flaw| render::flaws::finding(flaw, snapshot.settings)).collect();
+pub fn policy_findings(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Finding>> {
+    let mut findings: Vec<Finding> = policy_checks::flaws(data, snapshot)?
+        .iter()
+        .map(|flaw| render::policy_checks::finding(flaw, snapshot.settings))
+        .collect();
     findings.extend(
         exported::stale(&data.cluster, snapshot.at, data.max_export_hours).iter().map(render::exported::finding),
     );
@@ -99,7 +102,7 @@ impl Audit {
         }
     }
 
-    fn compare(&self, context: &Context, data: &Data) -> Result<Outcome> {
+    fn compare(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = audit::instant(data, &listing);
         let timeline = Timeline::new(data, &[at], &[])?;
@@ -124,7 +127,7 @@ impl Audit {
         Ok(Outcome::finding_if(audit.verdict() == Verdict::Mismatch))
     }
 
-    fn list_findings(&self, context: &Context, data: &Data) -> Result<Outcome> {
+    fn list_findings(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
@@ -148,7 +151,7 @@ impl Audit {
         Ok(Outcome::finding_if(!findings.is_empty()))
     }
 
-    fn adopt(&self, data: &Data) -> Result<Outcome> {
+    fn adopt(&self, data: &ClusterData) -> Result<Outcome> {
         let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = listing.taken.ok_or_else(|| {
             Error::new(format!("{} does not say when it was taken", listing.origin)).hint("give its time with --at")
@@ -168,7 +171,7 @@ impl Audit {
     }
 }
 
-fn forget(data: &Data) -> Result<Outcome> {
+fn forget(data: &ClusterData) -> Result<Outcome> {
     let cluster = &data.cluster;
     let at = readings::forget_latest(&Lock::acquire(data.store.root())?, &cluster.name)?
         .ok_or_else(|| Error::new(format!("{} has no adopted reading", cluster.name)))?;

@@ -7,7 +7,7 @@ use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::backtest;
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period, Time, Window};
 use crate::render;
@@ -54,7 +54,7 @@ impl Backtest {
         Ok(Outcome::Done)
     }
 
-    fn days(&self, data: &Data, format: Format) -> Result<Vec<Time>> {
+    fn days(&self, data: &ClusterData, format: Format) -> Result<Vec<Time>> {
         let (zone, extent) = (data.cluster.zone, data.extent());
         let until = self.span.resolve(zone, Window::new(Time::DAWN, data.cluster.as_of + 1))?.to;
         let first = Period::Day.around((until - (DEFAULT_DAYS - 1) * DAY - 1).max(extent.from), zone).from;

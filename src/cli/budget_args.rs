@@ -6,8 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::Context;
-use crate::analysis::data::Data;
-use crate::analysis::spending::{BudgetSheet, Budgets};
+use crate::engine::data::{BudgetSheet, BudgetSource, ClusterData};
 use crate::model::budget::{Cycle, Renewal};
 use crate::model::error::Result;
 use crate::model::time::Period;
@@ -27,19 +26,19 @@ pub struct BudgetArgs {
 
 impl BudgetArgs {
     /// Puts the budgets that the flags name into `data`, in place of the config file's.
-    pub fn apply(&self, context: &Context, data: &mut Data) -> Result<()> {
+    pub fn apply(&self, context: &Context, data: &mut ClusterData) -> Result<()> {
         self.apply_to_all(context, std::slice::from_mut(data))
     }
 
     /// As `apply`, reading the sheet once.
-    pub fn apply_to_all(&self, context: &Context, clusters: &mut [Data]) -> Result<()> {
+    pub fn apply_to_all(&self, context: &Context, clusters: &mut [ClusterData]) -> Result<()> {
         let renewal = self.budget_period.as_deref().map(Renewal::parse_undated).transpose();
         let renewal = renewal.map_err(|error| error.at("--budget-period"))?;
         let sheet = self.budgets.as_deref().map(budgets::open).transpose()?;
         for data in clusters.iter_mut().filter(|_| sheet.is_some() || renewal.is_some()) {
             let renewal = renewal.or(data.budgets.renewal);
             data.budgets = match &sheet {
-                Some(sheet) => Budgets { sheet: Some(Ok(resolve(context, data, sheet, renewal)?)), renewal },
+                Some(sheet) => BudgetSource { sheet: Some(Ok(resolve(context, data, sheet, renewal)?)), renewal },
                 None => with_configured_sheet(context, data, renewal),
             };
         }
@@ -48,24 +47,24 @@ impl BudgetArgs {
 }
 
 /// The budgets that the config file names.
-pub fn configured(context: &Context, data: &Data) -> Result<Budgets> {
+pub fn configured(context: &Context, data: &ClusterData) -> Result<BudgetSource> {
     let renewal = context.config.budget_period.as_deref().map(Renewal::parse_undated).transpose();
     let renewal = renewal.map_err(|error| error.at("budget_period in the config file"))?;
     Ok(with_configured_sheet(context, data, renewal))
 }
 
-fn with_configured_sheet(context: &Context, data: &Data, renewal: Option<Renewal>) -> Budgets {
+fn with_configured_sheet(context: &Context, data: &ClusterData, renewal: Option<Renewal>) -> BudgetSource {
     let read = |path: &Path| resolve(context, data, &budgets::open(path)?, renewal);
-    Budgets { sheet: context.config.budgets.as_deref().map(read), renewal }
+    BudgetSource { sheet: context.config.budgets.as_deref().map(read), renewal }
 }
 
-fn resolve(context: &Context, data: &Data, sheet: &Sheet, renewal: Option<Renewal>) -> Result<Arc<BudgetSheet>> {
+fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option<Renewal>) -> Result<Arc<BudgetSheet>> {
     let renewal = renewal.unwrap_or(Renewal::Every(Cycle::Calendar(Period::Month)));
     let mut peers = Vec::new();
     // The store's other clusters are loaded only for a sheet that makes no sense without them.
     let (budgets, notes) = budgets::read(sheet, &[&data.cluster], renewal).or_else(|_| {
         let others = data.store.cluster_names().filter(|name| *name != data.cluster.name);
-        peers = others.map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<Data>>>()?;
+        peers = others.map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<ClusterData>>>()?;
         let clusters: Vec<_> = [data].into_iter().chain(&peers).map(|data| &data.cluster).collect();
         budgets::read(sheet, &clusters, renewal)
     })?;

@@ -7,7 +7,7 @@ use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::analysis::budget_draft;
 use crate::analysis::budgets::{self, Detail, Statement};
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::render::number::counted;
 use crate::render::table::Format;
@@ -48,9 +48,9 @@ impl Budgets {
         Ok(Outcome::Done)
     }
 
-    fn print(&self, context: &Context, clusters: &[Data]) -> Result<()> {
+    fn print(&self, context: &Context, clusters: &[ClusterData]) -> Result<()> {
         let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
-        let statement = |data: &Data| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
+        let statement = |data: &ClusterData| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
         let statements: Vec<Statement> = clusters.iter().map(statement).collect::<Result<_>>()?;
         let mut told = std::collections::BTreeSet::new();
         for statement in &statements {
@@ -68,7 +68,7 @@ impl Budgets {
         Ok(())
     }
 
-    fn write_sheet(&self, path: &Path, mut clusters: Vec<Data>) -> Result<()> {
+    fn write_sheet(&self, path: &Path, mut clusters: Vec<ClusterData>) -> Result<()> {
         if path.exists() {
             let error = Error::new(format!("{} exists, and may hold someone's work", path.display()));
             return Err(error.hint("remove it, or choose another name"));

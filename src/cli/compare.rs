@@ -4,7 +4,7 @@ use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::shares::Timeline;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::render;
 

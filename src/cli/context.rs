@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::data::Data;
 use crate::analysis::site_formula;
 use crate::config::{self, Config};
+use crate::engine::data::ClusterData;
 use crate::model::association::AssocKey;
 use crate::model::cluster::{Cluster, UsageReset};
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, parse_zone};
+use crate::model::units::Hours;
 use crate::policy::formula::Formula;
 use crate::render::table::{Format, Table};
 use crate::source::input::Input;
@@ -72,13 +73,13 @@ impl Context {
     }
 
     /// The one cluster that the command is about.
-    pub fn data(&self) -> Result<Data> {
+    pub fn data(&self) -> Result<ClusterData> {
         let store = self.store()?;
         self.data_of(&store, store.choose_cluster(self.cluster.as_deref())?)
     }
 
     /// The cluster that `--cluster` names, or else every cluster.
-    pub fn all_data(&self, store: &Store) -> Result<Vec<Data>> {
+    pub fn all_data(&self, store: &Store) -> Result<Vec<ClusterData>> {
         match &self.cluster {
             Some(name) => Ok(vec![self.data_of(store, store.choose_cluster(Some(name))?)?]),
             None => store.cluster_names().map(|name| self.data_of(store, name)).collect(),
@@ -86,14 +87,14 @@ impl Context {
     }
 
     /// A stored cluster, with what the config file adds to it.
-    pub fn data_of(&self, store: &Store, name: &str) -> Result<Data> {
+    pub fn data_of(&self, store: &Store, name: &str) -> Result<ClusterData> {
         let data = self.without_budgets(store, name)?;
-        let max_export_hours = self.config.export.max_age_hours;
-        Ok(Data { max_export_hours, budgets: super::budget_args::configured(self, &data)?, ..data })
+        let max_export_hours = Hours(self.config.export.max_age_hours);
+        Ok(ClusterData { max_export_hours, budgets: super::budget_args::configured(self, &data)?, ..data })
     }
 
     /// As `data_of`, for the clusters that a budget sheet speaks of.
-    pub fn without_budgets(&self, store: &Store, name: &str) -> Result<Data> {
+    pub fn without_budgets(&self, store: &Store, name: &str) -> Result<ClusterData> {
         let mut cluster = store.cluster(name)?;
         if let Some(own) = self.config.cluster(name) {
             let in_config = |error: Error| error.at(format!("[cluster.{name}] in the config file"));
@@ -105,7 +106,7 @@ impl Context {
                 .collect::<Result<_>>()
                 .map_err(in_config)?;
         }
-        Ok(Data::new(store.clone(), cluster))
+        Ok(ClusterData::new(store.clone(), cluster))
     }
 
     /// The formulas with these names, each once.
@@ -162,6 +163,7 @@ fn usage_reset(cluster: &Cluster, reset: &config::UsageReset) -> Result<UsageRes
         ),
     };
     // Without a partition, Slurm too resets only the user's first association in the account.
-    let node = keys().position(|key| is_meant(&key)).ok_or_else(|| unknown().at("usage_resets"))?;
-    Ok(UsageReset { at: Time::parse(&reset.at, cluster.zone).map_err(|error| error.at("usage_resets"))?, node })
+    let assoc =
+        cluster.roster.all().find(|(_, row)| is_meant(&row.key())).ok_or_else(|| unknown().at("usage_resets"))?.0;
+    Ok(UsageReset { at: Time::parse(&reset.at, cluster.zone).map_err(|error| error.at("usage_resets"))?, assoc })
 }

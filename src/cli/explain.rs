@@ -8,20 +8,19 @@ use super::budget_args::BudgetArgs;
 use super::pending::Found;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::data::Data;
 use crate::analysis::explain::versus::Versus;
-use crate::analysis::explain::{Explanation, Survey, overtaking};
-use crate::analysis::job;
-use crate::analysis::pbs::Entities;
-use crate::analysis::shares::Timeline;
-use crate::analysis::subject::Name;
+use crate::analysis::explain::{Explainer, Explanation, overtaking};
+use crate::engine::data::ClusterData;
+use crate::engine::job;
+use crate::engine::subject::Name;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::time::Time;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
 use crate::render::explain::job::Charged;
-use crate::render::explain::{self, Voice, json};
-use crate::render::prose::wrap;
+use crate::render::explain::{self, json};
+use crate::render::prose::{Voice, wrap};
 use crate::render::table::{Format, Table};
 
 /// Say why a user or an account has its fairshare, in text fit to paste into a ticket
@@ -88,26 +87,26 @@ impl Explain {
         );
         let name =
             Name { account: self.account.as_deref().or(name.account), partition: self.partition.as_deref(), ..name };
-        let nodes = name.find(cluster, &tree, at)?;
+        let assocs = name.find(cluster, &tree, at)?;
         let others = self.vs.as_deref().map(|other| Name::of_user(cluster, other).find(cluster, &tree, at)).transpose();
         let others = others.map_err(|error| error.at("--vs"))?.unwrap_or_default();
-        let survey = Survey::of(data, at, &question.formula, &tree, &nodes)?;
-        let all = nodes.iter().map(|&node| survey.explain(node)).collect::<Result<Vec<_>>>()?;
-        let versus = question.versus(&all[0], &nodes, &others)?;
-        let title = |node| explain::title(&survey, node);
+        let explainer = Explainer::of(data, at, &question.formula, &tree, &assocs)?;
+        let all = assocs.iter().map(|&assoc| explainer.explain(assoc)).collect::<Result<Vec<_>>>()?;
+        let versus = question.versus(&all[0], &assocs, &others)?;
+        let title = |assoc| explain::title(&explainer, assoc);
         let voice = if self.private { Voice::Private } else { Voice::Open };
         let (subject, body) = match &versus {
             Some(versus) => {
-                let unused = nodes.iter().chain(&others).filter(|node| ![nodes[0], versus.other].contains(node));
+                let unused = assocs.iter().chain(&others).filter(|assoc| ![assocs[0], versus.other].contains(assoc));
                 let body = explain::comparison(&all[0], versus, &unused.copied().collect::<Vec<_>>());
-                (format!("{} and {}", title(nodes[0]), title(versus.other)), body)
+                (format!("{} and {}", title(assocs[0]), title(versus.other)), body)
             }
             None if all.len() > 1 => (all[0].association().user.to_string(), explain::ticket(&all, voice)),
-            None => (title(nodes[0]), explain::ticket(&all, voice)),
+            None => (title(assocs[0]), explain::ticket(&all, voice)),
         };
-        let text = self.text(question, &survey, &subject, &body, all.first())?;
-        let object = json::of_associations(&survey, &all, versus.as_ref(), &text);
-        question.print(&survey, &text, &object, json::table(&survey, &all, versus.as_ref()))
+        let text = self.text(question, &explainer, &subject, &body, all.first())?;
+        let object = json::of_associations(&explainer, &all, versus.as_ref(), &text);
+        question.print(&explainer, &text, &object, json::table(&explainer, &all, versus.as_ref()))
     }
 
     fn job(&self, question: &Question, id: &str) -> Result<Outcome> {
@@ -115,15 +114,15 @@ impl Explain {
         let found = Found::new(data, id, at)?;
         let (why, runs) = (found.why_pending(data, at)?, found.runs);
         let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
-        let payer = runs.last().and_then(|run| job::payer(&data.cluster, Entities::of(&data.cluster).as_ref(), run));
-        let payer: Option<NodeId> = payer.filter(|&node| tree[node].live);
-        let survey = Survey::of(data, at, &question.formula, &tree, payer.as_slice())?;
-        let payer = payer.map(|node| survey.explain(node)).transpose()?;
-        let charged = Charged { id, survey: &survey, runs: &runs, bills: &bills, payer: payer.as_ref() };
-        let text = self.text(question, &survey, &charged.title(), &charged.text(), payer.as_ref())?;
+        let payer = data.view().map(|view| runs.last().and_then(|run| view.payer(run)))?;
+        let payer: Option<AssocIndex> = payer.filter(|&assoc| tree[assoc].live);
+        let explainer = Explainer::of(data, at, &question.formula, &tree, payer.as_slice())?;
+        let payer = payer.map(|assoc| explainer.explain(assoc)).transpose()?;
+        let charged = Charged { id, explainer: &explainer, runs: &runs, bills: &bills, payer: payer.as_ref() };
+        let text = self.text(question, &explainer, &charged.title(), &charged.text(), payer.as_ref())?;
         let Some(why) = why else {
             return question.print(
-                &survey,
+                &explainer,
                 &text,
                 &json::of_job(&charged, &text),
                 charged.table(bills.iter().collect()),
@@ -133,22 +132,22 @@ impl Explain {
         let has_run = runs.iter().any(|run| run.start.is_some_and(|start| start <= at));
         let text = if has_run { format!("{}\n\n{text}", why.text) } else { why.text };
         let object = json::merged([json::of_job(&charged, &text), why.object]);
-        question.print(&survey, &text, &object, why.table).map(|_| why.outcome)
+        question.print(&explainer, &text, &object, why.table).map(|_| why.outcome)
     }
 
     /// `body` under its heading. A what-if is set against things as they are, which takes a second scan.
     fn text(
         &self,
         question: &Question,
-        survey: &Survey,
+        explainer: &Explainer,
         subject: &str,
         body: &str,
         first: Option<&Explanation>,
     ) -> Result<String> {
-        let mut heading = self.what_if.under(&explain::heading(survey, subject));
+        let mut heading = self.what_if.under(&explain::heading(explainer, subject));
         if let Some(first) = first.filter(|_| self.what_if.is_asked()) {
             let timeline = Timeline::new(question.actual, &[question.at], std::slice::from_ref(&question.formula))?;
-            let actual = timeline.snapshot(question.at).standings(&question.formula)?;
+            let actual = question.formula.results(&timeline.snapshot(question.at))?;
             heading = format!("{heading}\n{}", wrap(&explain::as_it_is(first, &actual)));
         }
         Ok(format!("{heading}\n\n{body}"))
@@ -157,25 +156,25 @@ impl Explain {
 
 struct Question<'a> {
     context: &'a Context,
-    actual: &'a Data,
+    actual: &'a ClusterData,
     /// With the what-ifs applied.
-    data: &'a Data,
+    data: &'a ClusterData,
     at: Time,
     formula: Formula,
 }
 
 impl Question<'_> {
     /// `asker` explains the first of `own`. The two lists overlap where a user's associations are set against each other.
-    fn versus(&self, asker: &Explanation, own: &[NodeId], others: &[NodeId]) -> Result<Option<Versus>> {
-        let Some(&other) = others.iter().find(|&&other| other != asker.node).or(others.first()) else {
+    fn versus(&self, asker: &Explanation, own: &[AssocIndex], others: &[AssocIndex]) -> Result<Option<Versus>> {
+        let Some(&other) = others.iter().find(|&&other| other != asker.assoc).or(others.first()) else {
             return Ok(None);
         };
-        let own: Vec<NodeId> = own.iter().copied().filter(|&node| node != other).collect();
+        let own: Vec<AssocIndex> = own.iter().copied().filter(|&assoc| assoc != other).collect();
         asker.versus(other, overtaking::find(self.actual, self.at, &own, others)?).map(Some)
     }
 
-    fn print(&self, survey: &Survey, text: &str, object: &Value, table: Table) -> Result<Outcome> {
-        terminal::notes(&survey.notes);
+    fn print(&self, explainer: &Explainer, text: &str, object: &Value, table: Table) -> Result<Outcome> {
+        terminal::notes(&explainer.notes);
         match self.context.format {
             Format::Table => terminal::print_text(text),
             Format::Json => terminal::print(|out| writeln!(out, "{object:#}")),

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::args::At;
 use super::{Context, Outcome, terminal};
-use crate::analysis::limits::{Coverage, LimitState};
+use crate::analysis::limits::{CountersFor, LimitState};
 use crate::model::error::{Error, Result};
 use crate::model::request::{Per, Request, parse_count, parse_memory, parse_time_limit};
 use crate::model::tres::{CPU, MEM};
@@ -65,7 +65,7 @@ impl Fits {
         let request = self.over(request)?;
         let store = context.store()?;
         let data = context.data_of(&store, store.choose_cluster(context.cluster.as_deref().or(cluster.as_deref()))?)?;
-        let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, Coverage::User(&request.user))?;
+        let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(&request.user))?;
         let (answer, controller) = (state.fits(request)?, &state.controller);
         terminal::notes([notes, state.notes(), fits::notes(controller, &answer)].concat());
         match context.format {

@@ -2,9 +2,9 @@ use clap::Args;
 
 use super::args::At;
 use super::{Context, Outcome, terminal};
-use crate::analysis::data::Data;
 use crate::analysis::limits::listing::Listing;
-use crate::analysis::limits::{Coverage, LimitState};
+use crate::analysis::limits::{CountersFor, LimitState};
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::render;
@@ -37,20 +37,21 @@ impl Limits {
         Ok(Outcome::Done)
     }
 
-    fn of_cluster(&self, context: &Context, data: &Data) -> Result<()> {
+    fn of_cluster(&self, context: &Context, data: &ClusterData) -> Result<()> {
         let at = self.at.resolve(&data.cluster)?;
-        let state = LimitState::new(data, at, if self.counters { Coverage::Everything } else { Coverage::Limited })?;
+        let state =
+            LimitState::new(data, at, if self.counters { CountersFor::Everything } else { CountersFor::Limited })?;
         terminal::notes(state.notes());
         let controller = &state.controller;
         let Some(account) = &self.account else {
             return context.print(&caption("Counters", data, at), render::limits::counters(controller));
         };
-        let node = controller.account(account)?;
+        let assoc = controller.account(account)?;
         if context.format != Format::Table {
-            return context.print("", render::limits::rows(controller, &Listing::of_account(controller, node)));
+            return context.print("", render::limits::rows(controller, &Listing::of_account(controller, assoc)));
         }
         let caption = caption(&format!("Limits of {account}"), data, at);
-        match render::limits::of_account(controller, node, false) {
+        match render::limits::of_account(controller, assoc, false) {
             Some(table) => context.print(&caption, table),
             None => terminal::print_text(&format!("{caption}\nNo limits.")),
         }
@@ -61,7 +62,7 @@ impl Limits {
         let clusters = context.all_data(&context.store()?)?;
         let (mut found, mut missing) = (Vec::new(), None);
         for data in &clusters {
-            let state = LimitState::new(data, self.at.resolve(&data.cluster)?, Coverage::User(user))?;
+            let state = LimitState::new(data, self.at.resolve(&data.cluster)?, CountersFor::User(user))?;
             match self.listings(&state, user) {
                 Ok(listings) => found.push((data, state, listings)),
                 Err(error) => missing = missing.or(Some(error)),
@@ -85,18 +86,18 @@ impl Limits {
 
     fn listings(&self, state: &LimitState, user: &str) -> Result<Vec<Listing>> {
         let controller = &state.controller;
-        let mut nodes = controller.associations_of(user)?;
+        let mut assocs = controller.associations_of(user)?;
         if let Some(name) = &self.account {
             let account = controller.account(name)?;
-            nodes.retain(|&node| controller.tree[node].parent == Some(account));
-            if nodes.is_empty() {
+            assocs.retain(|&assoc| controller.tree[assoc].parent == Some(account));
+            if assocs.is_empty() {
                 return Err(Error::new(format!("{user} has no association in {name}")).hint("leave out --account"));
             }
         }
-        Ok(nodes.into_iter().map(|node| Listing::new(controller, node)).collect())
+        Ok(assocs.into_iter().map(|assoc| Listing::new(controller, assoc)).collect())
     }
 }
 
-fn caption(subject: &str, data: &Data, at: Time) -> String {
+fn caption(subject: &str, data: &ClusterData, at: Time) -> String {
     format!("{subject} on {}, as of {}", data.cluster.name, at.spoken(data.cluster.zone))
 }

@@ -7,16 +7,17 @@ use clap::Args;
 use super::args::At;
 use super::fits::calling_user;
 use super::{Context, Outcome, privacy, terminal};
-use crate::analysis::data::Data;
-use crate::analysis::limits::Coverage;
+use crate::analysis::limits::CountersFor;
 use crate::analysis::me::Overview;
-use crate::model::card::Card;
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
+use crate::model::user_summary::UserSummary;
 use crate::render;
 use crate::render::number::counted;
 use crate::render::table::Format;
-use crate::store::{Store, cards};
+use crate::store::Store;
+use crate::store::user_summaries;
 
 /// Show your own fairshare, budgets and limits on one screen
 #[derive(Args)]
@@ -44,34 +45,34 @@ impl Me {
             return self.write_all(context, folder);
         }
         let user = self.user.clone().map_or_else(calling_user, Ok)?;
-        let cards = match (context.store(), folder.filter(|_| self.at.at.is_none())) {
-            (Ok(store), _) => self.make_cards(context, &store, &user)?,
-            (Err(_), Some(folder)) => cards::read(folder, context.cluster.as_deref(), &user)?,
+        let summaries = match (context.store(), folder.filter(|_| self.at.at.is_none())) {
+            (Ok(store), _) => self.make_summaries(context, &store, &user)?,
+            (Err(_), Some(folder)) => user_summaries::read(folder, context.cluster.as_deref(), &user)?,
             (Err(error), None) if error.hint.is_some() => return Err(error),
             (Err(error), None) => {
                 return Err(error.hint("where the store is private, name the users' files with --me-dir"));
             }
         };
-        terminal::notes(cards.iter().flat_map(|card| &card.notes));
+        terminal::notes(summaries.iter().flat_map(|summary| &summary.notes));
         match context.format {
-            Format::Table => terminal::print_text(&render::me::text(&cards, context.now)),
-            Format::Csv => context.print("", render::me::table(&cards, context.now)),
+            Format::Table => terminal::print_text(&render::me::text(&summaries, context.now)),
+            Format::Csv => context.print("", render::me::table(&summaries, context.now)),
             Format::Json => terminal::print(|out| {
-                writeln!(out, "{:#}", serde_json::json!(render::me::objects(&cards, context.now)))
+                writeln!(out, "{:#}", serde_json::json!(render::me::objects(&summaries, context.now)))
             }),
         }?;
         Ok(Outcome::Done)
     }
 
     /// One for each cluster on which the user has an association.
-    fn make_cards(&self, context: &Context, store: &Store, user: &str) -> Result<Vec<Card>> {
-        let (mut cards, mut missing) = (Vec::new(), None);
+    fn make_summaries(&self, context: &Context, store: &Store, user: &str) -> Result<Vec<UserSummary>> {
+        let (mut summaries, mut missing) = (Vec::new(), None);
         for data in context.all_data(store)? {
-            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?, Coverage::User(user))?;
+            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(user))?;
             match overview.limits.controller.associations_of(user) {
-                Ok(nodes) => {
-                    let stuck = overview.limits.stuck_of(Some(&overview.tree().association(nodes[0]).user));
-                    cards.push(render::me::card(&overview, &nodes, &stuck));
+                Ok(assocs) => {
+                    let stuck = overview.limits.stuck_of(Some(&overview.tree().association(assocs[0]).user));
+                    summaries.push(render::me::summary(&overview, &assocs, &stuck));
                 }
                 Err(error) if self.user.is_some() => missing = Some(error),
                 Err(_) => {
@@ -80,7 +81,7 @@ impl Me {
                 }
             }
         }
-        missing.filter(|_| cards.is_empty()).map_or(Ok(cards), Err)
+        missing.filter(|_| summaries.is_empty()).map_or(Ok(summaries), Err)
     }
 
     fn write_all(&self, context: &Context, folder: Option<&Path>) -> Result<Outcome> {
@@ -90,7 +91,7 @@ impl Me {
         })?;
         let store = context.store()?;
         for data in context.all_data(&store)? {
-            let written = write_cards(folder, &data, self.at.resolve(&data.cluster)?)?;
+            let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?)?;
             terminal::notes(strangers(&data, &written).into_iter().chain(privacy::warning(&store, &data.cluster.name)));
             let place = folder.join(&data.cluster.name);
             terminal::print_text(&format!("Wrote {} in {}.", counted(written.files, "file"), place.display()))?;
@@ -100,25 +101,25 @@ impl Me {
 }
 
 /// Writes one cluster's files if the config file has `me_dir`. Gives a note on any user who got none.
-pub fn write_configured(context: &Context, data: &Data) -> Result<Option<String>> {
+pub fn write_configured(context: &Context, data: &ClusterData) -> Result<Option<String>> {
     let Some(folder) = &context.config.me_dir else { return Ok(None) };
-    Ok(strangers(data, &write_cards(folder, data, data.cluster.as_of)?))
+    Ok(strangers(data, &write_summaries(folder, data, data.cluster.as_of)?))
 }
 
-fn write_cards(folder: &Path, data: &Data, at: Time) -> Result<cards::Written> {
-    let overview = Overview::new(data, at, Coverage::Limited)?;
+fn write_summaries(folder: &Path, data: &ClusterData, at: Time) -> Result<user_summaries::Written> {
+    let overview = Overview::new(data, at, CountersFor::Limited)?;
     let mut stuck = BTreeMap::<_, Vec<_>>::new();
     for jobs in overview.limits.stuck() {
         stuck.entry(jobs.answer.request.user.clone()).or_default().push(jobs);
     }
-    let card = |nodes: Vec<_>| {
-        let own = stuck.get(&overview.tree().association(nodes[0]).user);
-        render::me::card(&overview, &nodes, own.map_or(&[], Vec::as_slice))
+    let summary = |assocs: Vec<_>| {
+        let own = stuck.get(&overview.tree().association(assocs[0]).user);
+        render::me::summary(&overview, &assocs, own.map_or(&[], Vec::as_slice))
     };
-    cards::write(folder, &data.cluster.name, overview.users().map(card))
+    user_summaries::write(folder, &data.cluster.name, overview.users().map(summary))
 }
 
-fn strangers(data: &Data, written: &cards::Written) -> Option<String> {
+fn strangers(data: &ClusterData, written: &user_summaries::Written) -> Option<String> {
     let (first, count) = (written.strangers.first()?, counted(written.strangers.len(), "user"));
     Some(format!("{}: no `me` file for {count} whom this machine does not know, such as {first}", data.cluster.name))
 }

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Outcome, terminal};
-use crate::analysis::data::Data;
-use crate::analysis::job;
-use crate::analysis::limits::{Coverage, LimitState};
+use crate::analysis::limits::{CountersFor, LimitState};
+use crate::engine::data::ClusterData;
+use crate::engine::job;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
@@ -30,7 +30,7 @@ pub struct Why {
 }
 
 impl Found {
-    pub fn new(data: &Data, id: &str, at: Time) -> Result<Self> {
+    pub fn new(data: &ClusterData, id: &str, at: Time) -> Result<Self> {
         let is_id = !id.is_empty() && id.split(['_', '+']).all(|part| part.parse::<u32>().is_ok());
         let missing = match job::find(data, id) {
             Ok(runs) => return Ok(Self { runs, is_live: false }),
@@ -49,12 +49,12 @@ impl Found {
     }
 
     /// `None` if no run was pending at `at`.
-    pub fn why_pending(&self, data: &Data, at: Time) -> Result<Option<Why>> {
+    pub fn why_pending(&self, data: &ClusterData, at: Time) -> Result<Option<Why>> {
         let is_pending = |run: &&Run| {
             run.submit.is_none_or(|submit| submit <= at) && run.start.or(run.end).is_none_or(|over| over > at)
         };
         let Some(run) = self.runs.iter().find(is_pending) else { return Ok(None) };
-        let state = LimitState::new(data, at, Coverage::User(&run.user))?;
+        let state = LimitState::new(data, at, CountersFor::User(&run.user))?;
         let answer = match state.why_pending(run, self.is_live) {
             Some(answer) => answer,
             None if self.is_live => {

@@ -7,7 +7,8 @@ use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::config::check_range;
 use crate::export::draft::{Base, Draft};
-use crate::export::wanted::{self, Request, Source};
+use crate::export::factors;
+use crate::export::wanted::{Request, Source};
 use crate::export::{commands, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::plan::Kind;
@@ -85,7 +86,7 @@ impl Plan {
         let mut data = context.data()?;
         common.budgets.apply(context, &mut data)?;
         let base = Base::new(&data, time_flag("--at", common.at.at.as_deref(), data.cluster.zone)?, context.now)?;
-        let mut draft = request.map_or_else(|| limits::plan(&base), |request| wanted::plan(&base, kind, &request))?;
+        let mut draft = request.map_or_else(|| limits::plan(&base), |request| factors::plan(&base, kind, &request))?;
         let objections = guards::objections(&draft.plan, &context.config.export, context.now);
         draft.warnings.extend(objections.iter().map(|why| format!("`apply --yes` will need --force: {why}.")));
         if let Some(path) = &common.out {

@@ -5,9 +5,9 @@ use clap::Args;
 
 use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
-use crate::analysis::data::Data;
 use crate::analysis::query::script::Script;
 use crate::analysis::query::{self, Answer, Scope, Source};
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::render;
 use crate::source::input::Input;
@@ -77,7 +77,7 @@ impl Query {
     }
 
     fn scope(&self, context: &Context) -> Result<Scope> {
-        let with_window = |data: Data| {
+        let with_window = |data: ClusterData| {
             let window = self.span.resolve(data.cluster.zone, data.extent())?;
             Ok((data, self.span.is_given().then_some(window)))
         };

@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::args::Span;
 use super::{Context, Outcome, terminal};
-use crate::analysis::data::Data;
 use crate::analysis::reconcile::{self, rollups};
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sreport;
 use crate::model::time::Window;
@@ -44,7 +44,7 @@ impl Reconcile {
         Ok(Outcome::finding_if(reconciliation.unexplained_rows() > 0))
     }
 
-    fn window(&self, data: &Data, report: Option<&Sreport>) -> Result<Window> {
+    fn window(&self, data: &ClusterData, report: Option<&Sreport>) -> Result<Window> {
         let zone = data.cluster.zone;
         let asked =
             self.span.resolve(zone, report.map_or_else(|| rollups::default_window(data), |report| report.window))?;

@@ -8,10 +8,10 @@ use super::budget_args::BudgetArgs;
 use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
 use crate::analysis::audit;
-use crate::analysis::data::Data;
 use crate::analysis::report::news::{self, Summary};
 use crate::analysis::report::{self as content, Dossier};
-use crate::analysis::shares::Timeline;
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::error::{Context as _, Result};
 use crate::model::listing::Sshare;
 use crate::render;
@@ -71,7 +71,7 @@ impl Report {
     pub fn gather<'a>(
         &self,
         context: &Context,
-        data: &'a Data,
+        data: &'a ClusterData,
         listing: Option<Result<Sshare>>,
         previous: &Path,
     ) -> Result<Dossier<'a>> {

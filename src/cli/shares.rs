@@ -6,8 +6,9 @@ use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::shares::Timeline;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
+use crate::policy::formula::Formula;
 use crate::render;
 use crate::source::usage_file;
 
@@ -19,8 +20,7 @@ use crate::source::usage_file;
 pub struct Shares {
     #[command(flatten)]
     at: At,
-    /// slurm, fair-tree, classic, depth-oblivious, capacity, capacity-to-date, budget, budget-exp, pbs, or one from the config file
-    #[arg(long, default_value = "slurm", value_name = "NAME")]
+    #[arg(long, default_value = "slurm", value_name = "NAME", help = formula_names())]
     formula: String,
     /// Take raw usage and its instant from the Spark job's CSV file, instead of summing the runs
     #[arg(long, value_name = "FILE", conflicts_with_all = ["at", "half_life", "weights", "without_job"])]
@@ -29,6 +29,11 @@ pub struct Shares {
     budgets: BudgetArgs,
     #[command(flatten)]
     what_if: WhatIf,
+}
+
+fn formula_names() -> String {
+    let names: String = Formula::all().map(|formula| format!("{}, ", formula.name())).collect();
+    names + "or one from the config file"
 }
 
 impl Shares {

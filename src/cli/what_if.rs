@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::model::association::Shares;
 use crate::model::error::{Error, Result};
 use crate::model::plan::MOST_SHARES;
@@ -50,7 +50,7 @@ impl WhatIf {
         half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()
     }
 
-    pub fn apply(&self, mut data: Data) -> Result<Data> {
+    pub fn apply(&self, mut data: ClusterData) -> Result<ClusterData> {
         if let Some(text) = &self.half_life {
             data.set_half_life(parse_duration(text).map_err(|error| error.at("--half-life"))?);
         }
@@ -67,7 +67,7 @@ impl WhatIf {
     }
 }
 
-fn set_shares(data: &mut Data, text: &str) -> Result<()> {
+fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
     let shares = |count: &str| match count.parse::<u32>() {
         Ok(count) => Some(Shares::from_slurm(count.into())),
         Err(_) => count.eq_ignore_ascii_case("parent").then_some(Shares::Parent),
@@ -82,7 +82,7 @@ fn set_shares(data: &mut Data, text: &str) -> Result<()> {
     data.set_shares(name.trim(), shares)
 }
 
-fn set_weights(data: &mut Data, text: &str) -> Result<()> {
+fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
     // A typed GRES has a colon of its own.
     let (partition, weights) = text
         .split_once(':')

@@ -2,18 +2,19 @@
 
 use chrono_tz::Tz;
 
-use crate::analysis::data::Data;
 use crate::analysis::exported::slurm_with;
-use crate::analysis::shares::Snapshot;
+use crate::engine::data::ClusterData;
 use crate::model::association::AssocKey;
+use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::journal::{Journal, dampening_slot};
 use crate::model::plan::{Change, Kind, Plan, Setting, Slot, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::Standing;
-use crate::policy::formula::budget::Spending;
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::Hours;
+use crate::policy::formula::definition::FairshareResult;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::solve::out_of_order;
 
 pub struct Draft {
@@ -35,7 +36,7 @@ pub struct Row {
     pub change: Change,
     pub spending: Option<Spending>,
     /// Slurm's own count against a limit.
-    pub counter_hours: Option<f64>,
+    pub counter_hours: Option<Hours>,
     pub fairshare_now: Option<f64>,
     pub wanted: Option<f64>,
     /// The factor that results.
@@ -68,9 +69,9 @@ impl ConfLine {
 /// The cluster as a plan finds it: the store, and what sfair has written since the last pull.
 pub struct Base<'a> {
     /// With the shares and limits that the administrators set, and none that sfair wrote.
-    pub own: Data,
+    pub own: ClusterData,
     pub at: Time,
-    data: &'a Data,
+    data: &'a ClusterData,
     journal: Journal,
     /// The tree that the plan will be applied to, whatever `at` is.
     latest: Tree,
@@ -81,7 +82,7 @@ pub struct Base<'a> {
 
 impl<'a> Base<'a> {
     /// `at` is the instant whose usage counts, if not the data's own.
-    pub fn new(data: &'a Data, at: Option<Time>, now: Time) -> Result<Self> {
+    pub fn new(data: &'a ClusterData, at: Option<Time>, now: Time) -> Result<Self> {
         let (cluster, mut own) = (&data.cluster, data.clone());
         if cluster.settings.last().value.pbs.is_some() {
             return Err(Error::new(format!("{} is a PBS cluster, and plans are for sacctmgr", cluster.name))
@@ -103,8 +104,8 @@ impl<'a> Base<'a> {
     }
 
     /// Whether the association is still there to be changed.
-    pub fn exists(&self, node: NodeId) -> bool {
-        self.latest[node].live
+    pub fn exists(&self, assoc: AssocIndex) -> bool {
+        self.latest[assoc].live
     }
 
     /// What sfair has written to `slot` since the last pull.
@@ -114,32 +115,32 @@ impl<'a> Base<'a> {
     }
 
     /// What Slurm has now, as far as the store knows.
-    pub fn current(&self, node: NodeId, setting: &Setting) -> Value {
-        let association = self.latest.association(node);
+    pub fn current(&self, assoc: AssocIndex, setting: &Setting) -> Value {
+        let association = self.latest.association(assoc);
         self.unseen(&(association.key(), setting.clone())).unwrap_or_else(|| setting.read(association))
     }
 
     /// The value that sfair replaced, if the current one is sfair's.
-    pub fn original(&self, node: NodeId, setting: &Setting) -> Option<Value> {
-        self.journal.original(&(self.key(node), setting.clone()), self.current(node, setting))
+    pub fn original(&self, assoc: AssocIndex, setting: &Setting) -> Option<Value> {
+        self.journal.original(&(self.key(assoc), setting.clone()), self.current(assoc, setting))
     }
 
     /// The associations and settings of this kind that sfair has ever written to, in order.
-    pub fn written(&self, kind: Kind) -> Vec<(NodeId, Setting)> {
+    pub fn written(&self, kind: Kind) -> Vec<(AssocIndex, Setting)> {
         let slots = self.journal.slots().filter(|slot| slot.1.kind() == kind);
         let found = slots.filter_map(|(key, setting)| Some((self.data.cluster.roster.find(key)?, setting.clone())));
-        let mut found: Vec<_> = found.filter(|&(node, _)| self.exists(node)).collect();
+        let mut found: Vec<_> = found.filter(|&(assoc, _)| self.exists(assoc)).collect();
         found.sort();
         found
     }
 
-    fn key(&self, node: NodeId) -> AssocKey {
-        self.latest.association(node).key()
+    fn key(&self, assoc: AssocIndex) -> AssocKey {
+        self.latest.association(assoc).key()
     }
 
-    pub fn row(&self, node: NodeId, setting: Setting, after: Value) -> Row {
-        let before = self.current(node, &setting);
-        Row::new(Change::new((self.key(node), setting), before, after))
+    pub fn row(&self, assoc: AssocIndex, setting: Setting, after: Value) -> Row {
+        let before = self.current(assoc, &setting);
+        Row::new(Change::new((self.key(assoc), setting), before, after))
     }
 
     /// The controller's, which may be an earlier plan's rather than slurm.conf's.
@@ -156,11 +157,11 @@ impl<'a> Base<'a> {
     }
 
     /// Slurm's own factors, with the shares that it really has.
-    pub fn slurm_now(&self, snapshot: &Snapshot) -> Result<Vec<Standing>> {
+    pub fn slurm_now(&self, snapshot: &Snapshot) -> Result<Vec<FairshareResult>> {
         let mut tree = self.data.cluster.roster.tree_at(self.at);
-        for (node, setting) in self.written(Kind::Shares) {
-            if let Some(value) = self.unseen(&(self.key(node), setting.clone())) {
-                setting.write(tree.association_mut(node), value);
+        for (assoc, setting) in self.written(Kind::Shares) {
+            if let Some(value) = self.unseen(&(self.key(assoc), setting.clone())) {
+                setting.write(tree.association_mut(assoc), value);
             }
         }
         slurm_with(snapshot, tree, self.journal.dampening().unwrap_or(snapshot.settings.dampening))

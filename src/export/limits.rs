@@ -5,16 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::draft::{Base, ConfLine, Draft, Row, plugin_line};
 use super::some_of;
 use crate::analysis::budgets::{self, Balance, Detail};
+use crate::engine::view::Phase;
 use crate::model::Text;
+use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::plan::{Kind, Setting, Value};
-use crate::model::run::Run;
+use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
-use crate::model::time::{HOUR, MINUTE, Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::time::{MINUTE, Time, Window};
+use crate::model::tree::AssocIndex;
 use crate::model::tres::Tres;
-use crate::policy::formula::budget::Spending;
+use crate::model::units::{Hours, Minutes, Seconds};
+use crate::store::scan::StoredRun;
 
 pub fn plan(base: &Base) -> Result<Draft> {
     if base.own.budgets.sheet.is_none() {
@@ -25,10 +28,10 @@ pub fn plan(base: &Base) -> Result<Draft> {
     let balances = binding(base, &statement.balances)?;
     let mut rows: Vec<Row> = balances.iter().map(|balance| row(base, balance)).collect();
     let planned: BTreeSet<_> =
-        balances.iter().map(|balance| (balance.node, Setting::Minutes(balance.tres.clone()))).collect();
+        balances.iter().map(|balance| (balance.assoc, Setting::Minutes(balance.tres.clone()))).collect();
     // A budget that has left the sheet must not leave its last limit behind.
-    for (node, setting) in base.written(Kind::Limits).into_iter().filter(|slot| !planned.contains(slot)) {
-        rows.extend(base.original(node, &setting).map(|value| base.row(node, setting, value)).filter(Row::is_change));
+    for (assoc, setting) in base.written(Kind::Limits).into_iter().filter(|slot| !planned.contains(slot)) {
+        rows.extend(base.original(assoc, &setting).map(|value| base.row(assoc, setting, value)).filter(Row::is_change));
     }
     let mut draft = base.draft(Kind::Limits, statement.sheet.clone().unwrap_or_default(), true, rows)?;
     draft.doubts = statement.notes.clone();
@@ -43,7 +46,7 @@ pub fn plan(base: &Base) -> Result<Draft> {
 
 /// For each account and TRES, the budget with the least left.
 fn binding<'a>(base: &Base, balances: &'a [Balance]) -> Result<Vec<&'a Balance>> {
-    let balances: Vec<&Balance> = balances.iter().filter(|balance| base.exists(balance.node)).collect();
+    let balances: Vec<&Balance> = balances.iter().filter(|balance| base.exists(balance.assoc)).collect();
     let unknown = balances.iter().filter(|balance| balance.remaining_hours.is_none());
     let unknown: Vec<String> = unknown.map(|balance| balance.account.to_string()).collect();
     if !unknown.is_empty() {
@@ -53,28 +56,26 @@ fn binding<'a>(base: &Base, balances: &'a [Balance]) -> Result<Vec<&'a Balance>>
         ))
         .hint("`sfair budgets` says what is missing, such as an opening balance"));
     }
-    let same = balances.chunk_by(|a, b| (a.node, &a.tres) == (b.node, &b.tres));
-    Ok(same.filter_map(|same| same.iter().copied().min_by(|a, b| left(a).total_cmp(&left(b)))).collect())
+    let same = balances.chunk_by(|a, b| (a.assoc, &a.tres) == (b.assoc, &b.tres));
+    Ok(same.filter_map(|same| same.iter().copied().min_by(|a, b| left(a).0.total_cmp(&left(b).0))).collect())
 }
 
-fn left(balance: &Balance) -> f64 {
-    balance.remaining_hours.unwrap_or(0.0)
+fn left(balance: &Balance) -> Hours {
+    balance.remaining_hours.unwrap_or_default()
 }
 
 /// The counter plus what truly remains. A spent budget needs 0: the counter would decay below any other limit.
-fn minutes(counter_hours: f64, remaining_hours: f64) -> i64 {
-    let minutes = |hours: f64| hours * MINUTE as f64;
-    // The small excess keeps a whole number whole, whatever the order in which it was summed.
-    if minutes(remaining_hours) < 1.0 { 0 } else { (minutes(counter_hours + remaining_hours) + 1e-6) as i64 }
+fn limit(counter: Hours, remaining: Hours) -> Minutes {
+    if remaining < Minutes(1).hours() { Minutes(0) } else { (counter + remaining).whole_minutes() }
 }
 
 fn row(base: &Base, balance: &Balance) -> Row {
-    let limit = minutes(balance.slurm_counter_hours.unwrap_or(0.0), left(balance));
+    let Minutes(limit) = limit(balance.slurm_counter_hours.unwrap_or_default(), left(balance));
     let spending = balance.budget_hours.zip(balance.used_hours);
     Row {
         spending: spending.map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours }),
         counter_hours: balance.slurm_counter_hours,
-        ..base.row(balance.node, Setting::Minutes(balance.tres.clone()), Value::Number(limit))
+        ..base.row(balance.assoc, Setting::Minutes(balance.tres.clone()), Value::Number(limit))
     }
 }
 
@@ -110,25 +111,26 @@ fn kills(base: &Base, balances: &[&Balance]) -> Result<Vec<String>> {
         return Ok(Vec::new());
     }
     let (runs, tree) = (running(base)?, cluster.roster.tree_at(base.at));
-    let mut below = BTreeMap::<NodeId, Vec<&Run>>::new();
+    let mut below = BTreeMap::<AssocIndex, Vec<&Running>>::new();
     for run in &runs {
-        let payer = cluster.roster.payer(&run.account, &run.user, &run.partition);
-        payer.into_iter().flat_map(|payer| tree.path_up(payer)).for_each(|up| below.entry(up).or_default().push(run));
+        run.payer
+            .into_iter()
+            .flat_map(|payer| tree.path_up(payer))
+            .for_each(|up| below.entry(up).or_default().push(run));
     }
     let warning = |balance: &&Balance| {
-        let runs = below.get(&balance.node)?;
-        let count = |run: &Run| Tres::from_stored(&run.tres_alloc).count(&balance.tres) as f64;
-        let factor = |run: &Run| cluster.qos.get(&run.qos).map_or(1.0, |qos| qos.at(base.at).usage_factor);
-        let draws = runs.iter().map(|run| (deadline(run), count(run) * factor(run))).collect();
-        let spent = spent_at(base.at, left(balance) * HOUR as f64, draws)?;
-        let is_killed = |run: &&&Run| {
+        let runs = below.get(&balance.assoc)?;
+        let count = |run: &Running| run.tres.count(&balance.tres) as f64;
+        let factor = |run: &Running| cluster.qos.get(&run.qos).map_or(1.0, |qos| qos.at(base.at).usage_factor);
+        let draws = runs.iter().map(|run| (run.deadline, count(run) * factor(run))).collect();
+        let spent = spent_at(base.at, left(balance).seconds(), draws)?;
+        let is_killed = |run: &&&Running| {
             let partition_qos = settings.partitions.get(&run.partition).and_then(|partition| partition.qos.as_ref());
             let escapes =
                 partition_qos.into_iter().chain([&run.qos]).any(|qos| qos_limit(base, qos, &balance.tres).is_some());
-            count(run) > 0.0 && (spent == base.at || deadline(run) > spent) && !escapes
+            count(run) > 0.0 && (spent == base.at || run.deadline > spent) && !escapes
         };
-        let jobs: Vec<String> =
-            runs.iter().filter(is_killed).map(|run| format!("{} ({})", run.job_label, run.user)).collect();
+        let jobs: Vec<String> = runs.iter().filter(is_killed).map(|run| run.name.clone()).collect();
         let when = if spent == base.at {
             "at once".into()
         } else {
@@ -145,28 +147,41 @@ fn kills(base: &Base, balances: &[&Balance]) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-fn running(base: &Base) -> Result<Vec<Run>> {
-    #[rustfmt::skip]
-    const COLUMNS: [&str; 10] =
-        ["job_id", "job_label", "account", "user", "partition", "qos", "start", "end", "tres_alloc", "time_limit_seconds"];
-    let at = base.at.min(base.own.cluster.as_of);
-    let keep = |runs: &mut Vec<Run>, run: &Run| {
-        if run.start.is_some_and(|start| start <= at) && run.end.is_none_or(|end| end > at) {
-            runs.push(run.clone());
+/// What a running job draws on its budgets.
+struct Running {
+    job_id: i64,
+    /// `78 (u01)`
+    name: String,
+    payer: Option<AssocIndex>,
+    partition: Text,
+    qos: Text,
+    tres: Tres,
+    deadline: Time,
+}
+
+fn running(base: &Base) -> Result<Vec<Running>> {
+    let (at, view) = (base.at.min(base.own.cluster.as_of), base.own.view()?);
+    let keep = |runs: &mut Vec<Running>, run: &StoredRun| {
+        if view.phase_at(run, at) == Some(Phase::Running) {
+            runs.push(Running {
+                job_id: run.job_id(),
+                name: format!("{} ({})", run.job_label(), run.user()),
+                payer: view.payer(run),
+                partition: run.partition().into(),
+                qos: run.qos().into(),
+                tres: Tres::from_stored(run.tres_alloc()),
+                deadline: run.start().zip(view.time_limit(run)).map_or(Time::NEVER, |(start, limit)| start + limit),
+            });
         }
     };
-    let mut runs =
-        base.own.store.fold_runs(&base.own.cluster.name, Window::new(at, at), &COLUMNS, Vec::new, keep)?.concat();
+    let mut runs: Vec<Running> =
+        base.own.fold_rows(Window::new(at, at), Vec::new, keep)?.into_iter().flatten().collect();
     runs.sort_by_key(|run| run.job_id);
     Ok(runs)
 }
 
-fn deadline(run: &Run) -> Time {
-    run.start.zip(run.time_limit_seconds).map_or(Time::NEVER, |(start, limit)| start + limit)
-}
-
 /// When `left` TRES-seconds are gone, if jobs that each draw at a rate up to a deadline use them up.
-fn spent_at(mut now: Time, mut left: f64, mut draws: Vec<(Time, f64)>) -> Option<Time> {
+fn spent_at(mut now: Time, Seconds(mut left): Seconds, mut draws: Vec<(Time, f64)>) -> Option<Time> {
     if left < MINUTE as f64 {
         return Some(now);
     }

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod commands;
 pub mod draft;
+pub mod factors;
 pub mod guards;
 pub mod limits;
 pub mod live;

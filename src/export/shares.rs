@@ -3,14 +3,16 @@
 use super::draft::{Base, ConfLine, Draft, Row, plugin_line, same_order_note};
 use super::wanted::Wanted;
 use crate::analysis::exported::slurm_with;
-use crate::analysis::shares::Snapshot;
 use crate::model::association::Shares;
 use crate::model::error::Result;
 use crate::model::plan::{Kind, Setting, spoken};
 use crate::model::settings::Settings;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::Formula;
 use crate::policy::formula::classic::Blend;
-use crate::policy::formula::{Formula, Standing, inherited, user_means};
+use crate::policy::formula::definition::FairshareResult;
+use crate::policy::formula::levels::{inherited, user_means};
+use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority::DEFAULT_WEIGHT;
 use crate::policy::solve;
 
@@ -18,13 +20,13 @@ use crate::policy::solve;
 const NOTABLE_ERROR: f64 = 0.01;
 
 /// Shares that are not given stay as Slurm has them.
-pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(NodeId, Shares)]) -> Result<Draft> {
+pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(AssocIndex, Shares)]) -> Result<Draft> {
     let (mut tree, mut shown) = (Tree::clone(&snapshot.tree), vec![false; snapshot.tree.size()]);
-    for node in 0..tree.size() {
-        Setting::Shares.write(tree.association_mut(node), base.current(node, &Setting::Shares));
+    for assoc in tree.indexes() {
+        Setting::Shares.write(tree.association_mut(assoc), base.current(assoc, &Setting::Shares));
     }
-    for &(node, shares) in shares {
-        (tree.association_mut(node).shares, shown[node]) = (shares, true);
+    for &(assoc, shares) in shares {
+        (tree.association_mut(assoc).shares, shown[assoc]) = (shares, true);
     }
     let outcome = Outcome::new(base, snapshot, tree, base.running_dampening())?;
     let rows = outcome.rows(base, snapshot, &shown, &vec![None; shown.len()]);
@@ -35,26 +37,26 @@ pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft
     let (tree, formula) = (&snapshot.tree, Formula::configured(snapshot.settings));
     let configured = base.settings().dampening;
     // Under the classic formulas a user's shares only divide the account's, so the account is what is solved for.
-    let is_goal = |node: NodeId| {
-        let account_has_one = tree[node].parent.is_some_and(|up| wanted.factors[up].is_some());
-        formula == Formula::FairTree || !tree.association(node).is_user() || wanted.named[node] || !account_has_one
+    let is_goal = |assoc: AssocIndex| {
+        let account_has_one = tree[assoc].parent.is_some_and(|up| wanted.factors[up].is_some());
+        formula == Formula::FAIR_TREE || !tree.association(assoc).is_user() || wanted.named[assoc] || !account_has_one
     };
-    let goals: Vec<_> = (0..tree.size()).map(|node| wanted.factors[node].filter(|_| is_goal(node))).collect();
-    let (solved, dampening) = if formula == Formula::FairTree {
+    let goals: Vec<_> = tree.indexes().map(|assoc| wanted.factors[assoc].filter(|_| is_goal(assoc))).collect();
+    let (solved, dampening) = if formula == Formula::FAIR_TREE {
         (solve::fair_tree::solve(tree, &snapshot.raw_usage, &goals), configured)
     } else {
-        let usage: Vec<f64> = snapshot.standings(&formula)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
-        solve::classic::solve(tree, &usage, Blend::of(&formula), configured, &goals)
+        let usage: Vec<f64> = formula.results(&snapshot)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
+        solve::classic::solve(tree, &usage, Blend::of(snapshot.settings), configured, &goals)
     };
     let outcome = Outcome::new(base, snapshot, solved, dampening)?;
-    let differs = |node: NodeId| tree[node].parent.is_none_or(|up| goals[up] != goals[node]);
-    let is_shown = |node: NodeId| goals[node].is_some() && (!tree.association(node).is_user() || differs(node));
-    let shown: Vec<bool> = (0..tree.size()).map(is_shown).collect();
+    let differs = |assoc: AssocIndex| tree[assoc].parent.is_none_or(|up| goals[up] != goals[assoc]);
+    let is_shown = |assoc: AssocIndex| goals[assoc].is_some() && (!tree.association(assoc).is_user() || differs(assoc));
+    let shown: Vec<bool> = tree.indexes().map(is_shown).collect();
     let mut rows = outcome.rows(base, snapshot, &shown, &goals);
     rows.extend(base.dampening_row(dampening));
     let mut draft = outcome.describe(base, base.draft(Kind::Shares, wanted.source.clone(), true, rows)?);
     let (verdict, is_good) =
-        if formula == Formula::FairTree { outcome.order_left(&goals) } else { outcome.error_left(&goals) };
+        if formula == Formula::FAIR_TREE { outcome.order_left(&goals) } else { outcome.error_left(&goals) };
     let remarks = if is_good { &mut draft.notes } else { &mut draft.warnings };
     remarks.insert(0, verdict);
     if dampening != configured {
@@ -82,27 +84,27 @@ impl Outcome {
     }
 
     fn rows(&self, base: &Base, snapshot: &Snapshot, shown: &[bool], wanted: &[Option<f64>]) -> Vec<Row> {
-        let row = |node: NodeId| {
+        let row = |assoc: AssocIndex| {
             let row = Row {
-                spending: snapshot.spending[node],
-                fairshare_now: self.now[node],
-                wanted: wanted[node],
-                fairshare: self.planned[node],
-                ..base.row(node, Setting::Shares, Setting::Shares.read(self.tree.association(node)))
+                spending: snapshot.spending[assoc],
+                fairshare_now: self.now[assoc],
+                wanted: wanted[assoc],
+                fairshare: self.planned[assoc],
+                ..base.row(assoc, Setting::Shares, Setting::Shares.read(self.tree.association(assoc)))
             };
-            (shown[node] || row.is_change()).then_some(row)
+            (shown[assoc] || row.is_change()).then_some(row)
         };
-        self.tree.walk().filter(|&node| base.exists(node)).filter_map(row).collect()
+        self.tree.walk().filter(|&assoc| base.exists(assoc)).filter_map(row).collect()
     }
 
     /// Those who submit jobs: not the user root.
-    fn users(&self) -> impl Iterator<Item = NodeId> {
-        self.tree.walk().filter(|&node| !["", "root"].contains(&self.tree.association(node).user.as_str()))
+    fn users(&self) -> impl Iterator<Item = AssocIndex> {
+        self.tree.walk().filter(|&assoc| !["", "root"].contains(&self.tree.association(assoc).user.as_str()))
     }
 
     fn describe(&self, base: &Base, mut draft: Draft) -> Draft {
         draft.conf = conf_lines(base.settings());
-        let pairs = self.users().filter_map(|node| self.now[node].zip(self.planned[node])).collect();
+        let pairs = self.users().filter_map(|assoc| self.now[assoc].zip(self.planned[assoc])).collect();
         draft.notes.extend(same_order_note(pairs, base.settings()));
         draft
     }
@@ -110,32 +112,32 @@ impl Outcome {
     /// The largest error in a factor that jobs get, and whether it is small.
     fn error_left(&self, goals: &[Option<f64>]) -> (String, bool) {
         let tree = &self.tree;
-        let error = |node: NodeId| Some((node, (inherited(tree, goals, node)? - self.planned[node]?).abs()));
+        let error = |assoc: AssocIndex| Some((assoc, (inherited(tree, goals, assoc)? - self.planned[assoc]?).abs()));
         let worst =
-            |nodes: &mut dyn Iterator<Item = NodeId>| nodes.filter_map(error).max_by(|a, b| a.1.total_cmp(&b.1));
-        let only_groups = |node: NodeId| {
-            let children = &tree[node].children;
+            |assocs: &mut dyn Iterator<Item = AssocIndex>| assocs.filter_map(error).max_by(|a, b| a.1.total_cmp(&b.1));
+        let only_groups = |assoc: AssocIndex| {
+            let children = &tree[assoc].children;
             !children.is_empty() && children.iter().all(|&child| !tree.association(child).is_user())
         };
-        let mut solved_for = tree.walk().filter(|&node| goals[node].is_some() && !only_groups(node));
-        let (node, largest) = worst(&mut solved_for).unwrap_or((Tree::ROOT, 0.0));
-        let name = |node| spoken(&tree.association(node).key());
-        let whose = if largest < 5e-7 { String::new() } else { format!(" ({})", name(node)) };
+        let mut solved_for = tree.walk().filter(|&assoc| goals[assoc].is_some() && !only_groups(assoc));
+        let (assoc, largest) = worst(&mut solved_for).unwrap_or((Tree::ROOT, 0.0));
+        let name = |assoc| spoken(&tree.association(assoc).key());
+        let whose = if largest < 5e-7 { String::new() } else { format!(" ({})", name(assoc)) };
         let mut text = format!("The largest error left is {largest:.6}{whose}.");
         if largest > NOTABLE_ERROR {
             text += " Shares cannot lower the factor of an account without usage, nor free one from its parent's; \
                      `sfair plan priority` is exact.";
         }
         let user = worst(&mut self.users()).filter(|&(_, error)| error > largest + NOTABLE_ERROR);
-        if let Some((node, error)) = user {
-            text += &format!(" Users with shares of their own differ by up to {error:.6} ({}).", name(node));
+        if let Some((assoc, error)) = user {
+            text += &format!(" Users with shares of their own differ by up to {error:.6} ({}).", name(assoc));
         }
         (text, largest <= NOTABLE_ERROR && user.is_none())
     }
 
     fn order_left(&self, goals: &[Option<f64>]) -> (String, bool) {
         let pairs: Vec<_> =
-            self.users().filter_map(|node| inherited(&self.tree, goals, node).zip(self.planned[node])).collect();
+            self.users().filter_map(|assoc| inherited(&self.tree, goals, assoc).zip(self.planned[assoc])).collect();
         let (all, wrong) = (pairs.len(), solve::out_of_order(pairs));
         let mut text = format!(
             "Fair Tree gives ranks, so only the order is solved for. The error left: {wrong} of {all} users are \
@@ -150,9 +152,9 @@ impl Outcome {
 }
 
 /// Under Fair Tree, an account has the mean of its users' factors.
-fn factors(tree: &Tree, standings: &[Standing]) -> Vec<Option<f64>> {
-    let means = user_means(tree, |node| standings[node].fairshare.unwrap_or(0.0));
-    standings.iter().zip(means).map(|(standing, mean)| standing.fairshare.or(mean)).collect()
+fn factors(tree: &Tree, results: &[FairshareResult]) -> Vec<Option<f64>> {
+    let means = user_means(tree, |assoc| results[assoc].fairshare.unwrap_or(0.0));
+    results.iter().zip(means).map(|(result, mean)| result.fairshare.or(mean)).collect()
 }
 
 /// What is still needed for shares to count.

@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::{Base, Draft};
-use super::{priority, shares, some_of};
+use super::draft::Base;
+use super::some_of;
 use crate::analysis::budgets::{self, Detail};
-use crate::analysis::shares::{Snapshot, Timeline};
-use crate::analysis::subject::Name;
+use crate::engine::subject::Name;
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::{Error, Result};
-use crate::model::plan::{Kind, spoken};
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, inherited};
+use crate::model::plan::spoken;
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::Hours;
+use crate::policy::formula::Formula;
+use crate::policy::formula::levels::inherited;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority::boosted;
 use crate::source::values::{self, Values};
 
@@ -30,7 +32,7 @@ pub struct Request<'a> {
     pub funds: &'a [String],
 }
 
-/// Vectors are indexed by `NodeId`.
+/// Vectors are indexed by `AssocIndex`.
 pub struct Wanted {
     pub factors: Vec<Option<f64>>,
     /// A row of the sheet names it.
@@ -39,46 +41,20 @@ pub struct Wanted {
     pub reads_usage: bool,
 }
 
-/// A plan of priorities, or else of shares.
-pub fn plan(base: &Base, kind: Kind, request: &Request) -> Result<Draft> {
-    let formulas = if let Source::Formula(formula) = &request.source { std::slice::from_ref(formula) } else { &[] };
-    let timeline = Timeline::new(&base.own, &[base.at], formulas)?;
-    let (snapshot, mut notes) = (timeline.snapshot(base.at), timeline.notes.clone());
-    let mut wanted = match &request.source {
-        Source::Formula(formula) => of_formula(&snapshot, formula, request.default)?,
-        Source::Sheet(path) => match read_sheet(base, &snapshot, path, &mut notes)? {
-            Values::Factors(factors) => of_sheet(&snapshot.tree, &factors, request.default, path),
-            Values::Shares(given) if kind == Kind::Shares => {
-                let draft = shares::given(base, &snapshot, path.display().to_string(), &given)?;
-                return Ok(Draft { doubts: notes, ..draft });
-            }
-            Values::Shares(_) => {
-                return Err(Error::new(format!("{} gives shares, and a priority needs a fairshare", path.display()))
-                    .hint("give factors from 0 to 1 in a column named fairshare, or use `sfair plan shares`"));
-            }
-        },
-    };
-    let boost_note = (request.boost > 0.0).then(|| boost(base, &snapshot.tree, &mut wanted, request)).transpose()?;
-    let plan = if kind == Kind::Priority { priority::plan } else { shares::solved };
-    let mut draft = plan(base, &snapshot, &wanted)?;
-    draft.notes.splice(..0, boost_note);
-    Ok(Draft { doubts: notes, ..draft })
+fn is_user_root(tree: &Tree, assoc: AssocIndex) -> bool {
+    tree.association(assoc).user == ROOT && tree[assoc].parent == Some(Tree::ROOT)
 }
 
-fn is_user_root(tree: &Tree, node: NodeId) -> bool {
-    tree.association(node).user == ROOT && tree[node].parent == Some(Tree::ROOT)
-}
-
-fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) -> Result<Wanted> {
+pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) -> Result<Wanted> {
     let (tree, formula) = (&snapshot.tree, formula.resolved(snapshot.settings));
-    let standings = snapshot.standings(&formula)?;
+    let results = formula.results(&snapshot)?;
     let mut factors = vec![None; tree.size()];
-    for node in tree.walk().skip(1).filter(|&node| !is_user_root(tree, node)) {
-        factors[node] = standings[node].fairshare;
+    for assoc in tree.walk().skip(1).filter(|&assoc| !is_user_root(tree, assoc)) {
+        factors[assoc] = results[assoc].fairshare;
     }
-    let lacking = if formula == Formula::FairTree { Vec::new() } else { fill(tree, &mut factors, default) };
+    let lacking = if formula == Formula::FAIR_TREE { Vec::new() } else { fill(tree, &mut factors, default) };
     if !lacking.is_empty() {
-        let names: Vec<String> = lacking.iter().map(|&node| spoken(&tree.association(node).key())).collect();
+        let names: Vec<String> = lacking.iter().map(|&assoc| spoken(&tree.association(assoc).key())).collect();
         return Err(Error::new(format!("the {} formula gives no factor to {}", formula.name(), some_of(&names, ", ")))
             .hint("give them a budget, or a factor with --default 0.5"));
     }
@@ -87,42 +63,48 @@ fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) -> R
 }
 
 /// Gives `default` to those who would run jobs with no factor. Without one, it returns them.
-fn fill(tree: &Tree, factors: &mut [Option<f64>], default: Option<f64>) -> Vec<NodeId> {
-    let lacks = |&node: &NodeId| {
-        let children = &tree[node].children;
-        let runs_jobs = match tree.association(node).is_user() {
-            true => tree[node].parent == Some(Tree::ROOT) && !is_user_root(tree, node),
+fn fill(tree: &Tree, factors: &mut [Option<f64>], default: Option<f64>) -> Vec<AssocIndex> {
+    let lacks = |&assoc: &AssocIndex| {
+        let children = &tree[assoc].children;
+        let runs_jobs = match tree.association(assoc).is_user() {
+            true => tree[assoc].parent == Some(Tree::ROOT) && !is_user_root(tree, assoc),
             false => children.is_empty() || children.iter().any(|&child| tree.association(child).is_user()),
         };
-        runs_jobs && inherited(tree, factors, node).is_none()
+        runs_jobs && inherited(tree, factors, assoc).is_none()
     };
-    let mut lacking: Vec<NodeId> = tree.walk().skip(1).filter(lacks).collect();
+    let mut lacking: Vec<AssocIndex> = tree.walk().skip(1).filter(lacks).collect();
     if default.is_some() {
-        lacking.drain(..).for_each(|node| factors[node] = default);
+        lacking.drain(..).for_each(|assoc| factors[assoc] = default);
     }
     lacking
 }
 
-fn read_sheet(base: &Base, snapshot: &Snapshot, path: &Path, notes: &mut Vec<String>) -> Result<Values<NodeId>> {
+pub fn read_sheet(
+    base: &Base,
+    snapshot: &Snapshot,
+    path: &Path,
+    notes: &mut Vec<String>,
+) -> Result<Values<AssocIndex>> {
     let (cluster, tree) = (snapshot.cluster, &snapshot.tree);
     let find = |key: &AssocKey| {
         let [account, user, partition] =
             [&key.account, &key.user, &key.partition].map(|name| Some(name.as_str()).filter(|name| !name.is_empty()));
-        let exact = cluster.roster.find(key).filter(|&node| tree[node].live && (user.is_none() || partition.is_some()));
+        let exact =
+            cluster.roster.find(key).filter(|&assoc| tree[assoc].live && (user.is_none() || partition.is_some()));
         let name = Name { account, user, partition };
-        let mut nodes = exact.map_or_else(|| name.find(cluster, tree, base.at), |node| Ok(vec![node]))?;
-        let is_meant = |node| partition.is_none_or(|it| tree.association(node).partition.eq_ignore_ascii_case(it));
-        nodes.retain(|&node| base.exists(node) && is_meant(node));
-        match nodes.first() {
+        let mut assocs = exact.map_or_else(|| name.find(cluster, tree, base.at), |assoc| Ok(vec![assoc]))?;
+        let is_meant = |assoc| partition.is_none_or(|it| tree.association(assoc).partition.eq_ignore_ascii_case(it));
+        assocs.retain(|&assoc| base.exists(assoc) && is_meant(assoc));
+        match assocs.first() {
             None => Err(Error::new(format!("{} has no association for {}", cluster.name, spoken(key)))),
             Some(&Tree::ROOT) => Err(Error::new("the root account competes with no one")
                 .hint("--default gives a factor to all that the sheet leaves out")),
-            Some(_) => Ok(nodes),
+            Some(_) => Ok(assocs),
         }
     };
     let (values, sheet_notes) = values::read(path, find)?;
     notes.extend(sheet_notes);
-    if matches!(&values, Values::Factors(factors) if factors.iter().any(|&(node, _)| is_user_root(tree, node))) {
+    if matches!(&values, Values::Factors(factors) if factors.iter().any(|&(assoc, _)| is_user_root(tree, assoc))) {
         return Err(
             Error::new("the user root can be given no factor: plans use it to fix the scale").at(path.display())
         );
@@ -130,17 +112,17 @@ fn read_sheet(base: &Base, snapshot: &Snapshot, path: &Path, notes: &mut Vec<Str
     Ok(values)
 }
 
-fn of_sheet(tree: &Tree, given: &[(NodeId, f64)], default: Option<f64>, path: &Path) -> Wanted {
+pub fn of_sheet(tree: &Tree, given: &[(AssocIndex, f64)], default: Option<f64>, path: &Path) -> Wanted {
     let (mut factors, mut named) = (vec![None; tree.size()], vec![false; tree.size()]);
-    for &(node, factor) in given {
-        (factors[node], named[node]) = (Some(factor), true);
+    for &(assoc, factor) in given {
+        (factors[assoc], named[assoc]) = (Some(factor), true);
     }
     fill(tree, &mut factors, default);
     Wanted { factors, named, source: path.display().to_string(), reads_usage: false }
 }
 
 /// Lifts those whose nearest budget has bought hours left, and says who they are.
-fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &Request) -> Result<String> {
+pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &Request) -> Result<String> {
     let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(&base.own.cluster, tree, base.at);
     let funds =
         request.funds.iter().map(fund).collect::<Result<Vec<_>>>().map_err(|error| error.at("export.funds"))?.concat();
@@ -151,20 +133,21 @@ fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &Request) -> Re
     }
     let mut has_bought = vec![None; tree.size()];
     for balance in &statement.balances {
-        let is_fund = tree.path_up(balance.node).any(|up| funds.contains(&up));
-        let can_spend = balance.once_hours > 0.0 && balance.available_hours.is_none_or(|hours| hours > 0.0);
-        *has_bought[balance.node].get_or_insert(false) |= can_spend && !is_fund;
+        let is_fund = tree.path_up(balance.assoc).any(|up| funds.contains(&up));
+        let can_spend =
+            balance.once_hours > Hours::ZERO && balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);
+        *has_bought[balance.assoc].get_or_insert(false) |= can_spend && !is_fund;
     }
-    let buyers: Vec<NodeId> = tree.accounts().filter(|&node| has_bought[node] == Some(true)).collect();
+    let buyers: Vec<AssocIndex> = tree.accounts().filter(|&assoc| has_bought[assoc] == Some(true)).collect();
     wanted.reads_usage = true;
     if buyers.is_empty() {
         return Ok("No account has bought hours left, so none is boosted.".into());
     }
-    for node in tree.walk() {
-        let has_bought = inherited(tree, &has_bought, node) == Some(true);
-        wanted.factors[node] = wanted.factors[node].map(|factor| boosted(factor, has_bought, request.boost));
+    for assoc in tree.walk() {
+        let has_bought = inherited(tree, &has_bought, assoc) == Some(true);
+        wanted.factors[assoc] = wanted.factors[assoc].map(|factor| boosted(factor, has_bought, request.boost));
     }
-    let names: Vec<String> = buyers.iter().map(|&node| tree.association(node).account.to_string()).collect();
+    let names: Vec<String> = buyers.iter().map(|&assoc| tree.association(assoc).account.to_string()).collect();
     Ok(format!(
         "Boosted by {} for bought hours: {}. Every factor is then divided by {}.",
         request.boost,

@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 use super::Text;
 use super::error::{Error, Result};
 use super::time::{Period, Time, Window};
+use super::units::Hours;
 
 /// One account's hours of one TRES. It covers the account's descendants.
 #[derive(Debug, Clone, PartialEq)]
@@ -32,7 +33,7 @@ pub struct Grant {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Amount {
-    Hours(f64),
+    Hours(Hours),
     /// A fraction of what the cluster can deliver in each period.
     OfCapacity(f64),
 }
@@ -140,6 +141,20 @@ impl Amount {
             Self::Hours(hours) => Self::Hours(hours / parts as f64),
             Self::OfCapacity(fraction) => Self::OfCapacity(fraction / parts as f64),
         }
+    }
+}
+
+/// How much of an account's budget is gone.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Spending {
+    pub budget_hours: Hours,
+    pub used_hours: Hours,
+}
+
+impl Spending {
+    /// The part of the budget that is used; infinite for a budget of 0.
+    pub fn fraction(self) -> f64 {
+        if self.budget_hours > Hours::ZERO { self.used_hours / self.budget_hours } else { f64::INFINITY }
     }
 }
 

@@ -13,7 +13,7 @@ use super::reading::Reading;
 use super::records::Event;
 use super::settings::Settings;
 use super::time::{Time, Window};
-use super::tree::{NodeId, Roster};
+use super::tree::{AssocIndex, Roster};
 
 #[derive(Debug, Clone)]
 pub struct Cluster {
@@ -46,7 +46,7 @@ pub struct Cluster {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct UsageReset {
     pub at: Time,
-    pub node: NodeId,
+    pub assoc: AssocIndex,
 }
 
 impl Cluster {
@@ -54,6 +54,11 @@ impl Cluster {
         let note =
             || format!("{}: what sfair last wrote to Slurm is not in the store yet; pull to see its effect", self.name);
         self.is_behind_export.then(note)
+    }
+
+    /// Whether the tree is from a PBS `resource_group`.
+    pub fn has_pbs_tree(&self) -> bool {
+        self.settings.last().value.pbs.is_some() && !self.has_flat_tree
     }
 
     /// The reading that usage at `time` starts from.

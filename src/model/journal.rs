@@ -119,7 +119,7 @@ impl Journal {
     pub fn without_exports(&self, roster: &Roster) -> Roster {
         let mut roster = roster.clone();
         for slot in self.slots() {
-            let Some(history) = roster.find(&slot.0).map(|node| roster.history_mut(node)) else { continue };
+            let Some(history) = roster.find(&slot.0).map(|assoc| roster.history_mut(assoc)) else { continue };
             let originals = self.originals(slot, history);
             for (association, original) in history.values_mut().zip(originals) {
                 if slot.1.read(association) != original {

@@ -2,7 +2,6 @@
 
 pub mod association;
 pub mod budget;
-pub mod card;
 pub mod cluster;
 pub mod delivery;
 pub mod edit;
@@ -21,11 +20,14 @@ pub mod reading;
 pub mod records;
 pub mod request;
 pub mod run;
+pub mod run_fields;
 pub mod settings;
 pub mod spread;
 pub mod time;
 pub mod tree;
 pub mod tres;
+pub mod units;
+pub mod user_summary;
 
 /// A string that keeps up to 24 bytes inline, as nearly all of Slurm's names are.
 pub type Text = compact_str::CompactString;

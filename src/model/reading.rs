@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Text;
 use super::time::Time;
 
-/// Each node's own count, without its descendants', indexed by `NodeId`.
+/// Each association's own count, without its descendants', indexed by `AssocIndex`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reading {
     pub at: Time,

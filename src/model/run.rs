@@ -1,7 +1,6 @@
 //! A run: one allocation of one job, or its wait for one.
 
 use super::Text;
-use super::pbs::Owner;
 use super::time::{Time, Window};
 use super::tres::{self, Tres};
 
@@ -132,11 +131,6 @@ impl Run {
         self.submit.or(self.start).or(self.end).unwrap_or_default()
     }
 
-    pub fn owner(&self) -> Owner {
-        let [account, group, user, queue] = [&self.account, &self.group, &self.user, &self.partition].map(Text::clone);
-        Owner { account, group, user, queue }
-    }
-
     /// PBS reruns and the parts of a job in a trace share a submit time, so label and start tell them apart.
     pub fn is_keyed_by_start(&self) -> bool {
         matches!(self.source, Source::Pbs | Source::Swf)
@@ -265,12 +259,6 @@ pub fn active_seconds(span: Window, window: Window, intervals: &str, suspended_s
 
 /// The job id and end of each run that a resize ended.
 pub type Resizes = foldhash::HashSet<(i64, Time)>;
-
-/// When a run really began, if it carries on from a resize: the new row's start can revert to the job's first.
-#[inline]
-pub fn resumed_at(resizes: &Resizes, job_id: Option<i64>, submit: Option<Time>, start: Time) -> Option<Time> {
-    submit.filter(|&submit| start <= submit && job_id.is_some_and(|id| resizes.contains(&(id, submit))))
-}
 
 trait Fill {
     fn fill(&mut self, _other: &Self) {}

@@ -121,6 +121,11 @@ impl Window {
         (self.to - self.from).max(0)
     }
 
+    /// The shortest window that holds both.
+    pub fn joined(self, other: Self) -> Self {
+        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+
     /// The part that lies within `other`; it has no seconds if they do not meet.
     pub fn clip(self, other: Self) -> Self {
         Self { from: self.from.max(other.from), to: self.to.min(other.to) }

@@ -1,5 +1,6 @@
 //! The association tree, at one instant and through time.
 
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,17 +11,47 @@ use super::history::{Dated, History};
 use super::time::Time;
 
 /// An association's place in its `Roster`: the same at every instant, so it indexes usage and results.
-pub type NodeId = usize;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AssocIndex(usize);
+
+impl AssocIndex {
+    /// Those of a roster of `count` associations, in order.
+    pub fn all(count: usize) -> impl DoubleEndedIterator<Item = Self> + Clone {
+        (0..count).map(Self)
+    }
+
+    pub fn number(self) -> usize {
+        self.0
+    }
+}
+
+macro_rules! indexed_by_association {
+    ($($list:ty),*) => {$(
+        impl<T> Index<AssocIndex> for $list {
+            type Output = T;
+            fn index(&self, assoc: AssocIndex) -> &T {
+                &self[assoc.0]
+            }
+        }
+
+        impl<T> IndexMut<AssocIndex> for $list {
+            fn index_mut(&mut self, assoc: AssocIndex) -> &mut T {
+                &mut self[assoc.0]
+            }
+        }
+    )*};
+}
+indexed_by_association!([T], Vec<T>);
 
 /// Every association that a cluster has ever had.
 #[derive(Debug, Clone)]
 pub struct Roster {
     /// The root, then users, then accounts, each by name and partition: the order of siblings.
     histories: Vec<History<Arc<Association>>>,
-    by_key: HashMap<AssocKey, NodeId>,
-    by_id: HashMap<i64, NodeId>,
-    /// The accounts alone: every tree looks up each node's parent.
-    accounts: HashMap<Text, NodeId>,
+    by_key: HashMap<AssocKey, AssocIndex>,
+    by_id: HashMap<i64, AssocIndex>,
+    /// The accounts alone: every tree looks up each association's parent.
+    accounts: HashMap<Text, AssocIndex>,
 }
 
 impl Roster {
@@ -37,15 +68,15 @@ impl Roster {
         let root = groups.remove(&(true, "".into(), ROOT.into(), "".into()));
         let root = root.unwrap_or_else(|| History::constant(Arc::new(Association::plain(AssocKey::of_account(ROOT)))));
         let histories: Vec<_> = [root].into_iter().chain(groups.into_values()).collect();
-        let nodes = || histories.iter().enumerate();
-        let by_key = nodes().map(|(node, history)| (history.last().value.key(), node)).collect();
-        let by_id = nodes()
-            .flat_map(|(node, history)| history.rows().iter().filter_map(move |row| Some((row.value.id?, node))))
+        let entries = || AssocIndex::all(histories.len()).zip(&histories);
+        let by_key = entries().map(|(assoc, history)| (history.last().value.key(), assoc)).collect();
+        let by_id = entries()
+            .flat_map(|(assoc, history)| history.rows().iter().filter_map(move |row| Some((row.value.id?, assoc))))
             .collect();
-        let latest = nodes().map(|(node, history)| (node, &history.last().value));
+        let latest = entries().map(|(assoc, history)| (assoc, &history.last().value));
         let accounts = latest
             .filter(|(_, row)| !row.is_user() && row.partition.is_empty())
-            .map(|(node, row)| (row.account.clone(), node))
+            .map(|(assoc, row)| (row.account.clone(), assoc))
             .collect();
         Self { histories, by_key, by_id, accounts }
     }
@@ -54,26 +85,48 @@ impl Roster {
         &self.histories
     }
 
+    pub fn indexes(&self) -> impl DoubleEndedIterator<Item = AssocIndex> + Clone + use<> {
+        AssocIndex::all(self.histories.len())
+    }
+
+    pub fn latest(&self, assoc: AssocIndex) -> &Association {
+        &self.histories[assoc].last().value
+    }
+
+    /// Each association in its latest state, deleted ones included.
+    pub fn all(&self) -> impl Iterator<Item = (AssocIndex, &Association)> + Clone {
+        self.indexes().map(|assoc| (assoc, self.latest(assoc)))
+    }
+
+    /// Deleted ones included.
+    pub fn accounts(&self) -> impl Iterator<Item = AssocIndex> + Clone {
+        self.indexes().filter(|&assoc| !self.latest(assoc).is_user())
+    }
+
+    pub fn parent_of(&self, association: &Association) -> AssocIndex {
+        self.accounts.get(&association.parent).copied().unwrap_or(Tree::ROOT)
+    }
+
     /// Gives an association the same shares for all time.
-    pub fn set_shares(&mut self, node: NodeId, shares: Shares) {
-        self.histories[node].values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
+    pub fn set_shares(&mut self, assoc: AssocIndex, shares: Shares) {
+        self.histories[assoc].values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
     }
 
-    pub fn history_mut(&mut self, node: NodeId) -> &mut History<Arc<Association>> {
-        &mut self.histories[node]
+    pub fn history_mut(&mut self, assoc: AssocIndex) -> &mut History<Arc<Association>> {
+        &mut self.histories[assoc]
     }
 
-    pub fn find(&self, key: &AssocKey) -> Option<NodeId> {
+    pub fn find(&self, key: &AssocKey) -> Option<AssocIndex> {
         self.by_key.get(key).copied()
     }
 
     #[inline]
-    pub fn find_id(&self, id: i64) -> Option<NodeId> {
+    pub fn find_id(&self, id: i64) -> Option<AssocIndex> {
         self.by_id.get(&id).copied()
     }
 
     /// The association that Slurm would charge a job to, for runs that do not carry its id.
-    pub fn payer(&self, account: &str, user: &str, partition: &str) -> Option<NodeId> {
+    pub fn payer(&self, account: &str, user: &str, partition: &str) -> Option<AssocIndex> {
         let account = if account.is_empty() { ROOT } else { account };
         [(user, partition), (user, ""), ("", "")]
             .into_iter()
@@ -81,26 +134,27 @@ impl Roster {
     }
 
     pub fn tree_at(&self, time: Time) -> Tree {
-        let mut nodes: Vec<Node> = self.histories.iter().map(|history| self.node(history.at(time), time)).collect();
-        nodes[Tree::ROOT].parent = None;
-        nodes[Tree::ROOT].live = true;
-        for node in 1..nodes.len() {
+        let mut entries: Vec<TreeEntry> =
+            self.histories.iter().map(|history| self.entry(history.at(time), time)).collect();
+        entries[Tree::ROOT].parent = None;
+        entries[Tree::ROOT].live = true;
+        for assoc in self.indexes().skip(1) {
             // Deleted accounts keep a stale parent, which can close a loop.
-            let ancestors = std::iter::successors(nodes[node].parent, |&up| nodes[up].parent);
-            if ancestors.take(nodes.len()).any(|up| up == node) {
-                nodes[node].parent = Some(Tree::ROOT);
+            let ancestors = std::iter::successors(entries[assoc].parent, |&up| entries[up].parent);
+            if ancestors.take(entries.len()).any(|up| up == assoc) {
+                entries[assoc].parent = Some(Tree::ROOT);
             }
         }
-        for node in 1..nodes.len() {
-            let parent = nodes[node].parent.unwrap_or(Tree::ROOT);
-            nodes[parent].children.push(node);
+        for assoc in self.indexes().skip(1) {
+            let parent = entries[assoc].parent.unwrap_or(Tree::ROOT);
+            entries[parent].children.push(assoc);
         }
-        Tree::new(nodes)
+        Tree::new(entries)
     }
 
-    fn node(&self, association: &Arc<Association>, time: Time) -> Node {
-        Node {
-            parent: Some(self.accounts.get(&association.parent).copied().unwrap_or(Tree::ROOT)),
+    fn entry(&self, association: &Arc<Association>, time: Time) -> TreeEntry {
+        TreeEntry {
+            parent: Some(self.parent_of(association)),
             children: Vec::new(),
             depth: 0,
             live: !association.deleted && association.created.is_none_or(|created| created <= time),
@@ -110,11 +164,11 @@ impl Roster {
 }
 
 #[derive(Debug, Clone)]
-pub struct Node {
+pub struct TreeEntry {
     pub association: Arc<Association>,
-    pub parent: Option<NodeId>,
+    pub parent: Option<AssocIndex>,
     /// The live children, users first, by name.
-    pub children: Vec<NodeId>,
+    pub children: Vec<AssocIndex>,
     pub depth: usize,
     /// False before its creation and after its deletion, when only its usage is left.
     pub live: bool,
@@ -123,79 +177,84 @@ pub struct Node {
 /// The tree as it stood at one instant.
 #[derive(Debug, Clone)]
 pub struct Tree {
-    nodes: Vec<Node>,
-    /// All nodes, live or not, parents before children.
-    depth_first: Vec<NodeId>,
+    entries: Vec<TreeEntry>,
+    /// All associations, live or not, parents before children.
+    depth_first: Vec<AssocIndex>,
 }
 
 impl Tree {
-    pub const ROOT: NodeId = 0;
+    pub const ROOT: AssocIndex = AssocIndex(0);
 
-    fn new(mut nodes: Vec<Node>) -> Self {
-        let mut depth_first = Vec::with_capacity(nodes.len());
+    fn new(mut entries: Vec<TreeEntry>) -> Self {
+        let mut depth_first = Vec::with_capacity(entries.len());
         let mut stack = vec![(Self::ROOT, 0)];
-        while let Some((node, depth)) = stack.pop() {
-            depth_first.push(node);
-            nodes[node].depth = depth;
-            stack.extend(nodes[node].children.iter().rev().map(|&child| (child, depth + 1)));
+        while let Some((assoc, depth)) = stack.pop() {
+            depth_first.push(assoc);
+            entries[assoc].depth = depth;
+            stack.extend(entries[assoc].children.iter().rev().map(|&child| (child, depth + 1)));
         }
-        for &node in depth_first.iter().rev() {
-            let mut children = std::mem::take(&mut nodes[node].children);
-            children.retain(|&child| nodes[child].live);
+        for &assoc in depth_first.iter().rev() {
+            let mut children = std::mem::take(&mut entries[assoc].children);
+            children.retain(|&child| entries[child].live);
             // An account that still has live children was moved or removed in a way we could not date.
-            nodes[node].live |= !children.is_empty();
-            nodes[node].children = children;
+            entries[assoc].live |= !children.is_empty();
+            entries[assoc].children = children;
         }
-        Self { nodes, depth_first }
+        Self { entries, depth_first }
     }
 
-    /// The number of nodes, live or not: the length of anything indexed by `NodeId`.
+    /// The number of associations, live or not: the length of anything indexed by `AssocIndex`.
     pub fn size(&self) -> usize {
-        self.nodes.len()
+        self.entries.len()
     }
 
-    pub fn association(&self, node: NodeId) -> &Association {
-        &self.nodes[node].association
+    /// Every association, live or not.
+    pub fn indexes(&self) -> impl DoubleEndedIterator<Item = AssocIndex> + Clone + use<> {
+        AssocIndex::all(self.size())
     }
 
-    pub fn association_mut(&mut self, node: NodeId) -> &mut Association {
-        Arc::make_mut(&mut self.nodes[node].association)
+    pub fn association(&self, assoc: AssocIndex) -> &Association {
+        &self.entries[assoc].association
     }
 
-    /// The live nodes in `sshare`'s order: depth first, users before accounts, by name.
-    pub fn walk(&self) -> impl Iterator<Item = NodeId> {
-        self.depth_first.iter().copied().filter(|&node| self.nodes[node].live)
+    pub fn association_mut(&mut self, assoc: AssocIndex) -> &mut Association {
+        Arc::make_mut(&mut self.entries[assoc].association)
     }
 
-    pub fn accounts(&self) -> impl Iterator<Item = NodeId> {
-        self.walk().filter(|&node| !self.association(node).is_user())
+    /// The live associations in `sshare`'s order: depth first, users before accounts, by name.
+    pub fn walk(&self) -> impl Iterator<Item = AssocIndex> {
+        self.depth_first.iter().copied().filter(|&assoc| self.entries[assoc].live)
     }
 
-    /// The node itself, then each ancestor up to the root.
-    pub fn path_up(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        std::iter::successors(Some(node), |&node| self.nodes[node].parent)
+    pub fn accounts(&self) -> impl Iterator<Item = AssocIndex> {
+        self.walk().filter(|&assoc| !self.association(assoc).is_user())
+    }
+
+    /// The association itself, then each ancestor up to the root.
+    pub fn path_up(&self, assoc: AssocIndex) -> impl Iterator<Item = AssocIndex> {
+        std::iter::successors(Some(assoc), |&assoc| self.entries[assoc].parent)
     }
 
     /// The nearest ancestor with shares of its own. Accounts on `parent` are transparent.
-    pub fn fairshare_parent(&self, node: NodeId) -> Option<NodeId> {
-        self.path_up(node).skip(1).find(|&up| up == Self::ROOT || self.association(up).shares != Shares::Parent)
+    pub fn fairshare_parent(&self, assoc: AssocIndex) -> Option<AssocIndex> {
+        self.path_up(assoc).skip(1).find(|&up| up == Self::ROOT || self.association(up).shares != Shares::Parent)
     }
 
-    /// Each node's own amount plus that of all its descendants, deleted ones included.
+    /// Each association's own amount plus that of all its descendants, deleted ones included.
     pub fn totals(&self, own: &[f64]) -> Vec<f64> {
         let mut totals = own.to_vec();
-        for &node in self.depth_first.iter().rev() {
-            if let Some(parent) = self.nodes[node].parent {
-                totals[parent] += totals[node];
+        for &assoc in self.depth_first.iter().rev() {
+            if let Some(parent) = self.entries[assoc].parent {
+                totals[parent] += totals[assoc];
             }
         }
         totals
     }
 }
 
-impl std::ops::Index<NodeId> for Tree {
-    type Output = Node;
-    fn index(&self, node: NodeId) -> &Node {
-        &self.nodes[node]
+impl Index<AssocIndex> for Tree {
+    type Output = TreeEntry;
+    fn index(&self, assoc: AssocIndex) -> &TreeEntry {
+        &self.entries[assoc]
     }
 }

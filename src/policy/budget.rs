@@ -1,25 +1,28 @@
 //! Budget arithmetic: which period holds, which hours are spent first, and when they run out.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::model::budget::{Amount, Budget, Cycle, Grant, Renewal};
 use crate::model::time::{Time, Window};
+use crate::model::tree::AssocIndex;
+use crate::model::units::Hours;
 
 /// What the arithmetic needs to know of the clusters, in hours of the budget's TRES.
 pub trait Usage {
     /// `is_physical` leaves out usage factors and suspension.
-    fn used(&self, window: Window, is_physical: bool) -> f64;
-    fn capacity(&self, window: Window) -> f64;
+    fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours;
+    fn capacity(&self, budget: &Budget, window: Window) -> Hours;
 }
 
 /// One period of a budget. Without recurring hours, it never ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Term {
-    pub period: Window,
+pub struct BudgetPeriod {
+    pub window: Window,
     pub allowance: Option<Grant>,
 }
 
-impl Term {
+impl BudgetPeriod {
     /// The fraction of capacity that the allowance is, if it is given so.
     pub fn capacity_share(&self) -> Option<f64> {
         if let Amount::OfCapacity(fraction) = self.allowance?.amount { Some(fraction) } else { None }
@@ -33,17 +36,20 @@ impl Term {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Event {
     Expiry,
-    Granted { hours: f64, until: Time },
-    Opening(f64),
+    Granted { hours: Hours, until: Time },
+    Opening(Hours),
 }
 
 /// All that bears on a budget's balance at one instant.
 #[derive(Debug, Clone)]
-pub struct Course {
+pub struct BudgetState<'a> {
+    /// The budget's account.
+    pub assoc: AssocIndex,
+    pub budget: Cow<'a, Budget>,
     now: Time,
     /// Earlier periods, which matter only if they can have spent `once` hours.
-    earlier: Vec<Term>,
-    pub term: Term,
+    earlier: Vec<BudgetPeriod>,
+    pub current: BudgetPeriod,
     /// In order of time, the future included.
     events: Vec<(Time, Event)>,
     /// The date of the opening balance, before which no use is counted.
@@ -52,98 +58,99 @@ pub struct Course {
     pub is_undated: bool,
 }
 
-impl Course {
+impl<'a> BudgetState<'a> {
     /// `None` before the budget's first date. `dawn` is where stored history starts.
-    pub fn new(budget: &Budget, now: Time, dawn: Time) -> Option<Self> {
-        let begun = || budget.grants.iter().filter(move |grant| grant.start() <= now);
+    pub fn new(assoc: AssocIndex, budget: Cow<'a, Budget>, now: Time, dawn: Time) -> Option<Self> {
+        let begun = || budget.grants.iter().filter(|grant| grant.start() <= now);
         let first_once = begun().find(|grant| grant.renewal.cycle().is_none());
         let once_since = first_once.map(|grant| grant.from.unwrap_or(dawn.min(now)));
         let recurring: Vec<(&Grant, Cycle)> =
             begun().filter_map(|grant| Some((grant, grant.renewal.cycle()?))).collect();
-        let open = |to| once_since.map(|from| Term { period: Window::new(from, to), allowance: None });
-        let term = recurring_term(budget, &recurring, now).or_else(|| open(Time::NEVER))?;
-        let carries = begun().any(|grant| grant.renewal.cycle().is_none() && grant.end() > term.period.from);
-        let before = |later: &Term| {
-            let start = later.period.from;
+        let open = |to| once_since.map(|from| BudgetPeriod { window: Window::new(from, to), allowance: None });
+        let period = recurring_period(&budget, &recurring, now).or_else(|| open(Time::NEVER))?;
+        let carries = begun().any(|grant| grant.renewal.cycle().is_none() && grant.end() > period.window.from);
+        let before = |later: &BudgetPeriod| {
+            let start = later.window.from;
             once_since.filter(|&since| carries && since < start)?;
-            recurring_term(budget, &recurring, start - 1).or_else(|| open(start))
+            recurring_period(&budget, &recurring, start - 1).or_else(|| open(start))
         };
-        let mut earlier: Vec<Term> = std::iter::successors(before(&term), before).collect();
+        let mut earlier: Vec<BudgetPeriod> = std::iter::successors(before(&period), before).collect();
         earlier.reverse();
-        let start = earlier.first().unwrap_or(&term).period.from;
+        let start = earlier.first().unwrap_or(&period).window.from;
         let opening = begun().rfind(|grant| grant.renewal == Renewal::Opening).map(Grant::start);
         let opening = opening.filter(|&opening| opening >= start);
         let is_undated = carries && opening.is_none() && first_once.is_some_and(|grant| grant.from.is_none());
-        Some(Self { now, earlier, term, events: events(budget, start, opening), opening, is_undated })
+        let events = events(&budget, start, opening);
+        Some(Self { assoc, budget, now, earlier, current: period, events, opening, is_undated })
     }
 
-    fn terms(&self) -> impl Iterator<Item = &Term> {
-        self.earlier.iter().chain([&self.term])
+    fn periods(&self) -> impl Iterator<Item = &BudgetPeriod> {
+        self.earlier.iter().chain([&self.current])
     }
 
     /// The time from which all use must be known.
     pub fn counted_from(&self) -> Time {
-        self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.term).period.from)
+        self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.current).window.from)
     }
 
     /// The earliest time at which the clusters' size must be known, if any.
     pub fn sized_from(&self) -> Option<Time> {
-        self.terms().find(|term| term.is_physical()).map(|term| term.period.from)
+        self.periods().find(|period| period.is_physical()).map(|period| period.window.from)
     }
 
-    /// Whether the period's hours, and not only what is left of them, depend on what was used.
+    /// Whether earlier use decides how many hours the period has in all, and not only how many are left.
     pub fn depends_on_use(&self) -> bool {
         let is_settled = |(time, event): &(Time, Event)| *time > self.now || matches!(event, Event::Granted { .. });
         !self.earlier.is_empty() || !self.events.iter().all(is_settled)
     }
 
-    /// Each way of counting that `purse` asks for.
+    /// For each period, whether `funds` counts its use physically.
     pub fn physicalities(&self) -> impl Iterator<Item = bool> {
-        self.terms().map(Term::is_physical)
+        self.periods().map(BudgetPeriod::is_physical)
     }
 
-    /// Each instant, beside its own argument, at which `purse` reads the use.
+    /// The instants at which `funds` reads the use, apart from its `end`.
     pub fn instants(&self) -> impl Iterator<Item = Time> {
         let events = self.events.iter().map(|(time, _)| *time).filter(|&time| time <= self.now);
-        self.terms().map(|term| term.period.from).chain(events)
+        self.periods().map(|period| period.window.from).chain(events)
     }
 
     /// The current period's hours, with the use up to `end`: now, or the next second to close a period.
-    pub fn purse(&self, end: Time, usage: &impl Usage) -> Purse {
-        let mut purse = Purse::default();
+    pub fn funds(&self, end: Time, usage: &impl Usage) -> Funds {
+        let mut funds = Funds::default();
         let mut events = self.events.iter().take_while(|(time, _)| *time <= self.now).peekable();
         let counted_from = self.counted_from();
-        for term in self.terms() {
-            purse.begin(term, usage);
+        for period in self.periods() {
+            funds.begin(period, |window| usage.capacity(&self.budget, window));
             let used = |from: Time, to: Time| {
                 let window = Window::new(from.max(counted_from), to);
-                if window.seconds() > 0 { usage.used(window, term.is_physical()) } else { 0.0 }
+                if window.seconds() > 0 { usage.used(&self.budget, window, period.is_physical()) } else { Hours::ZERO }
             };
-            let mut from = term.period.from;
-            while let Some(&(time, event)) = events.next_if(|(time, _)| *time < term.period.to) {
-                purse.spend(used(from, time));
-                purse.apply(time, event);
+            let mut from = period.window.from;
+            while let Some(&(time, event)) = events.next_if(|(time, _)| *time < period.window.to) {
+                funds.spend(used(from, time));
+                funds.apply(time, event);
                 from = time;
             }
-            purse.spend(used(from, term.period.to.min(end)));
+            funds.spend(used(from, period.window.to.min(end)));
         }
-        purse
+        funds
     }
 
-    /// When a steady use of `per_second` hours empties `purse`, if that is before the period ends.
+    /// When a steady use of `per_second` hours empties `funds`, if that is before the period ends.
     /// Top-ups and expiries that are still to come are counted.
-    pub fn runs_out(&self, mut purse: Purse, per_second: f64) -> Option<Time> {
-        let ahead = self.events.iter().filter(|(time, _)| self.now < *time && *time < self.term.period.to);
+    pub fn runs_out(&self, mut funds: Funds, per_second: Hours) -> Option<Time> {
+        let ahead = self.events.iter().filter(|(time, _)| self.now < *time && *time < self.current.window.to);
         let mut from = self.now;
-        for (time, event) in ahead.map(|&(time, event)| (time, Some(event))).chain([(self.term.period.to, None)]) {
+        for (time, event) in ahead.map(|&(time, event)| (time, Some(event))).chain([(self.current.window.to, None)]) {
             let needed = per_second * (time - from) as f64;
-            if time > from && purse.remaining() <= 0.0 {
+            if time > from && funds.remaining() <= Hours::ZERO {
                 return Some(from);
-            } else if time > from && needed > purse.remaining() {
-                return Some(from + (purse.remaining() / per_second).round() as i64);
+            } else if time > from && needed > funds.remaining() {
+                return Some(from + (funds.remaining() / per_second).round() as i64);
             }
-            purse.spend(needed);
-            purse.apply(time, event?);
+            funds.spend(needed);
+            funds.apply(time, event?);
             from = time;
         }
         None
@@ -151,7 +158,7 @@ impl Course {
 }
 
 /// The first grant holds for the whole period of its date; a later one from the first period on or after its date.
-fn recurring_term(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) -> Option<Term> {
+fn recurring_period(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) -> Option<BudgetPeriod> {
     let (&(mut grant, mut cycle), later) = recurring.split_first()?;
     let mut anchor = grant.start();
     // The calendar is slow, and the first period's start matters only before the first date.
@@ -166,7 +173,7 @@ fn recurring_term(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) ->
         (grant, cycle, anchor, since) = (next, next_cycle, if next_cycle == cycle { anchor } else { switch }, switch);
     }
     let period = cycle.around(time, anchor, budget.zone).clip(Window::new(since, Time::NEVER));
-    (time >= since).then_some(Term { period, allowance: Some(*grant) })
+    (time >= since).then_some(BudgetPeriod { window: period, allowance: Some(*grant) })
 }
 
 /// What happens from `start` on. At one instant, hours expire before others are granted, and an opening balance is last.
@@ -189,44 +196,44 @@ fn events(budget: &Budget, start: Time, opening: Option<Time>) -> Vec<(Time, Eve
 
 /// A budget's hours within one period.
 #[derive(Debug, Clone, Default)]
-pub struct Purse {
+pub struct Funds {
     /// All that the period has had to spend, less what expired unspent.
-    pub granted: f64,
-    pub used: f64,
-    recurring: f64,
+    pub granted: Hours,
+    pub used: Hours,
+    recurring: Hours,
     recurring_until: Option<Time>,
     /// The `once` hours that are left, by when they expire. A correction can leave one below zero.
-    once: BTreeMap<Time, f64>,
+    once: BTreeMap<Time, Hours>,
     /// Use that no hours have paid for. A top-up pays for it; a new period forgives it.
-    overdraft: f64,
+    overdraft: Hours,
 }
 
-impl Purse {
-    pub fn remaining(&self) -> f64 {
+impl Funds {
+    pub fn remaining(&self) -> Hours {
         self.granted - self.used
     }
 
     /// How many of the remaining hours were granted `once`.
-    pub fn once_hours(&self) -> f64 {
-        self.once.values().fold(0.0, |sum, hours| sum + hours).min(self.remaining()).max(0.0)
+    pub fn once_hours(&self) -> Hours {
+        self.once.values().copied().sum::<Hours>().min(self.remaining()).max(Hours::ZERO)
     }
 
-    fn begin(&mut self, term: &Term, usage: &impl Usage) {
+    fn begin(&mut self, period: &BudgetPeriod, capacity: impl Fn(Window) -> Hours) {
         // Recurring hours that went unspent settle a correction before they lapse.
-        for hours in self.once.values_mut().filter(|hours| **hours < 0.0) {
+        for hours in self.once.values_mut().filter(|hours| **hours < Hours::ZERO) {
             *hours += take(&mut self.recurring, -*hours);
         }
-        let allowance = term.allowance.filter(|grant| grant.end() > term.period.from);
-        self.recurring = allowance.map_or(0.0, |grant| match grant.amount {
+        let allowance = period.allowance.filter(|grant| grant.end() > period.window.from);
+        self.recurring = allowance.map_or(Hours::ZERO, |grant| match grant.amount {
             Amount::Hours(hours) => hours,
-            Amount::OfCapacity(fraction) => fraction * usage.capacity(term.period),
+            Amount::OfCapacity(fraction) => capacity(period.window) * fraction,
         });
         self.recurring_until = allowance.and_then(|grant| grant.until);
-        self.granted = self.once.values().fold(self.recurring, |sum, hours| sum + hours);
-        (self.used, self.overdraft) = (0.0, 0.0);
+        self.granted = self.once.values().fold(self.recurring, |sum, hours| sum + *hours);
+        (self.used, self.overdraft) = (Hours::ZERO, Hours::ZERO);
     }
 
-    fn spend(&mut self, hours: f64) {
+    fn spend(&mut self, hours: Hours) {
         self.used += hours;
         self.overdraft += hours;
         for pool in [&mut self.recurring].into_iter().chain(self.once.values_mut()) {
@@ -237,7 +244,7 @@ impl Purse {
     fn apply(&mut self, time: Time, event: Event) {
         match event {
             Event::Expiry => {
-                self.granted -= self.once.remove(&time).unwrap_or(0.0);
+                self.granted -= self.once.remove(&time).unwrap_or(Hours::ZERO);
                 if self.recurring_until == Some(time) {
                     self.granted -= std::mem::take(&mut self.recurring);
                 }
@@ -248,23 +255,27 @@ impl Purse {
         }
     }
 
-    fn grant(&mut self, hours: f64, until: Time) {
+    fn grant(&mut self, hours: Hours, until: Time) {
         self.granted += hours;
         *self.once.entry(until).or_default() += hours;
         // A correction comes out of the other `once` hours, those that expire soonest first.
-        let debts: Vec<(Time, f64)> =
-            self.once.iter().filter(|(_, hours)| **hours < 0.0).map(|(until, hours)| (*until, -hours)).collect();
+        let debts: Vec<(Time, Hours)> = self
+            .once
+            .iter()
+            .filter(|(_, hours)| **hours < Hours::ZERO)
+            .map(|(until, hours)| (*until, -*hours))
+            .collect();
         for (until, debt) in debts {
             let unpaid = self.once.values_mut().fold(debt, |debt, pool| debt - take(pool, debt));
             self.once.insert(until, -unpaid);
         }
-        self.spend(0.0);
+        self.spend(Hours::ZERO);
     }
 }
 
 /// Takes up to `wanted` out of `pool`, and gives what was taken.
-fn take(pool: &mut f64, wanted: f64) -> f64 {
-    let taken = wanted.min(*pool).max(0.0);
+fn take(pool: &mut Hours, wanted: Hours) -> Hours {
+    let taken = wanted.min(*pool).max(Hours::ZERO);
     *pool -= taken;
     taken
 }

@@ -37,7 +37,7 @@ impl Mul<f64> for Charge {
 }
 
 /// A QOS's usage factor from each time on, in order; the first also holds before its time.
-pub type Factors = [(Time, f64)];
+pub type UsageFactors = [(Time, f64)];
 
 /// How a counter ticks and decays.
 #[derive(Debug, Clone)]
@@ -145,7 +145,7 @@ impl Clock {
 
     /// As `charge`, with each slice multiplied by the usage factor that held when it was charged.
     #[inline]
-    pub fn charge_with(&self, factors: &Factors, span: Window, at: Time) -> Charge {
+    pub fn charge_with(&self, factors: &UsageFactors, span: Window, at: Time) -> Charge {
         let mut rest = Window::new(span.from, span.to.min(at));
         let mut sum = Charge::default();
         let mut factor = factors.first().map_or(1.0, |first| first.1);

@@ -1,6 +1,6 @@
 //! The association factor of a job's priority, which can stand in for fairshare.
 
-use super::formula::{inherited, ratio};
+use super::formula::levels::{inherited, ratio};
 use crate::model::settings::Settings;
 use crate::model::tree::Tree;
 
@@ -9,8 +9,8 @@ pub const DEFAULT_WEIGHT: f64 = 100_000.0;
 
 /// From each association's own priority: its inherited one, over the largest on the cluster.
 pub fn factors(tree: &Tree, own: &[Option<i64>]) -> Vec<f64> {
-    let largest = tree.walk().filter_map(|node| own[node]).max().unwrap_or(0);
-    (0..tree.size()).map(|node| ratio(inherited(tree, own, node).unwrap_or(0) as f64, largest as f64)).collect()
+    let largest = tree.walk().filter_map(|assoc| own[assoc]).max().unwrap_or(0);
+    tree.indexes().map(|assoc| ratio(inherited(tree, own, assoc).unwrap_or(0) as f64, largest as f64)).collect()
 }
 
 /// Whether association priorities have weight, and fairshare has none.

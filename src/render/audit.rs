@@ -9,6 +9,7 @@ use crate::analysis::audit::{Audit, Cause, Row, Verdict, name_of};
 use crate::model::association::{AssocKey, Shares};
 use crate::model::cluster::Cluster;
 use crate::model::time::{Time, Window};
+use crate::model::units::Seconds;
 
 /// More causes than this are not spelled out one by one.
 const MOST_REMEDIES: usize = 10;
@@ -129,7 +130,7 @@ fn in_full(cause: &Cause, cluster: &Cluster) -> String {
     let detail: &str = match cause {
         Cause::Phase { period } => &format!(
             "Slurm recalculates every {}, and the database does not say when. Nothing to do",
-            duration(*period as f64)
+            duration(Seconds::from(*period))
         ),
         Cause::Tie => {
             "siblings have the same usage for their shares, and Slurm ranks them in no set order. Nothing to do"
@@ -155,9 +156,10 @@ fn in_full(cause: &Cause, cluster: &Cluster) -> String {
             "still open in the database past the time limit, but no longer charged by Slurm. Run \
              `sacctmgr show runawayjobs`, then pull"
         }
-        Cause::StaleStore { seconds } => {
-            &format!("sshare was read {} after the data ends. Run `sfair pull` first", duration(*seconds as f64))
-        }
+        Cause::StaleStore { seconds } => &format!(
+            "sshare was read {} after the data ends. Run `sfair pull` first",
+            duration(Seconds::from(*seconds))
+        ),
         Cause::AssumedSettings => "its defaults were assumed. Give the real ones to pull or import with --slurm-conf",
         Cause::Shares { .. } => "pull again, or give the listing's time with --at",
         Cause::Formula(_) => "the stored PriorityFlags say otherwise. Pull with the slurm.conf that is in force",

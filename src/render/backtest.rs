@@ -6,7 +6,7 @@ use super::number::{counted, percent};
 use super::table::{Cell, Column, Format, Style, Table};
 use crate::analysis::backtest::{Backtest, NEAR_ZERO, Shift};
 use crate::model::association::Association;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 
 const COLUMNS: [&str; 7] = ["time", "account", "user", "partition", "formula", "fairshare", "cluster"];
 /// How many of those who gain, and of those who lose, are named.
@@ -15,8 +15,8 @@ const NAMED: usize = 5;
 pub const REPLAY: &str = "This replays the jobs that ran; it does not reschedule them. Under other\n\
     priorities, jobs would have started at other times.";
 
-fn association<'a>(backtest: &Backtest<'a>, node: NodeId) -> &'a Association {
-    &backtest.cluster.roster.histories()[node].last().value
+fn association<'a>(backtest: &Backtest<'a>, assoc: AssocIndex) -> &'a Association {
+    &backtest.cluster.roster.latest(assoc)
 }
 
 /// `Backtest on elbe: 12 days, from 1 March 2026 00:00 CET to 12 March 2026 00:00 CET`
@@ -46,7 +46,7 @@ pub fn steadiness(backtest: &Backtest) -> Table<'static> {
             return vec![name, Cell::Null, Cell::Null, Cell::Null, "no user has a factor".into()];
         };
         let largest = found.largest_jump.map_or("none".into(), |jump| {
-            let Association { user, account, .. } = association(backtest, jump.node);
+            let Association { user, account, .. } = association(backtest, jump.assoc);
             format!("{:+.3}, {user} ({account}) on {}", jump.change, jump.at.date(backtest.cluster.zone))
         });
         let texts =
@@ -90,11 +90,11 @@ pub fn shifts(
 pub fn write_rows(backtest: &Backtest, format: Format, out: &mut impl Write) -> io::Result<()> {
     let is_json = format == Format::Json;
     let encode = |first: usize, cells: &[Cell]| format.fields(&COLUMNS[first..], cells);
-    let name = |node| {
-        let Association { account, user, partition, .. } = association(backtest, node);
+    let name = |assoc| {
+        let Association { account, user, partition, .. } = association(backtest, assoc);
         encode(1, &[account.into(), user.into(), partition.into()])
     };
-    let names = (0..backtest.cluster.roster.histories().len()).map(name).collect::<io::Result<Vec<_>>>()?;
+    let names = backtest.cluster.roster.indexes().map(name).collect::<io::Result<Vec<_>>>()?;
     let (open, key, none, close) = if is_json { (",\n{", ",\"fairshare\":", "null", "}") } else { ("", ",", "", "\n") };
     let formula = |name: &str| Ok([b",", &encode(4, &[name.into()])?[..], key.as_bytes()].concat());
     let formulas = backtest.formulas.iter().map(|known| formula(known.name())).collect::<io::Result<Vec<_>>>()?;
@@ -103,10 +103,10 @@ pub fn write_rows(backtest: &Backtest, format: Format, out: &mut impl Write) -> 
     let mut rows = Vec::new();
     for (index, day) in backtest.days.iter().enumerate() {
         let start = [open.as_bytes(), &encode(0, &[Cell::time(day.at, backtest.cluster.zone)])?, b","].concat();
-        for &node in &day.nodes {
+        for &assoc in &day.assocs {
             for (formula, label) in formulas.iter().enumerate() {
-                [&start, &names[node], label].iter().for_each(|piece| rows.extend_from_slice(piece));
-                match day.factor(formula, node) {
+                [&start, &names[assoc], label].iter().for_each(|piece| rows.extend_from_slice(piece));
+                match day.factor(formula, assoc) {
                     Some(factor) => serde_json::to_writer(&mut rows, &factor)?,
                     None => rows.extend_from_slice(none.as_bytes()),
                 }

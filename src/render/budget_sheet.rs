@@ -17,7 +17,7 @@ pub fn table<'a>(drafts: &'a [Draft], names_clusters: bool) -> Table<'a> {
         vec![
             (&draft.account).into(),
             (&draft.tres).into(),
-            draft.hours.map(Cell::sum).into(),
+            draft.hours.map(|hours| Cell::sum(hours.0)).into(),
             draft.renewal.name().into(),
             draft.from.map(date).into(),
             Cell::Null,

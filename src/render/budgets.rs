@@ -2,12 +2,11 @@
 
 use chrono_tz::Tz;
 
-use super::explain::Voice;
 use super::number::amount;
-use super::prose::duration;
+use super::prose::{Voice, duration};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::budgets::{Balance, PACE_DAYS, Pace, Statement, Status};
-use crate::analysis::spending::Gap;
+use crate::engine::budgets::Gap;
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Time;
@@ -30,7 +29,7 @@ pub fn day(time: Time, zone: Tz) -> String {
 
 /// `720 CPU-hours a day, the average of the last 2.5 days`
 pub fn pace(pace: Pace, tres: &str) -> String {
-    let span = duration(pace.window.seconds() as f64);
+    let span = duration(pace.window.seconds().into());
     format!("{} {} a day, the average of the last {span}", amount(pace.hours_per_day), unit(tres))
 }
 
@@ -232,7 +231,7 @@ fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
 }
 
 fn why_not_stopped(statement: &Statement, row: &Balance) -> String {
-    let counter = amount(row.slurm_counter_hours.unwrap_or(0.0));
+    let counter = amount(row.slurm_counter_hours.unwrap_or_default());
     match row.slurm_limit_hours {
         _ if !statement.is_enforced => "AccountingStorageEnforce lacks `limits`".into(),
         None => format!("no GrpTRESMins for {} is on record", row.tres),

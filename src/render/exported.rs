@@ -6,11 +6,11 @@ use super::prose::duration;
 use crate::analysis::exported::{InForce, Stale, Staleness, Way};
 use crate::model::finding::{Finding, Severity};
 use crate::model::plan::Kind;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 
 /// What a reader must know before being told of the fairshare that `sshare` shows.
-pub fn in_force(it: &InForce, node: NodeId, zone: Tz) -> String {
-    let factor = it.factors[node].unwrap_or(0.0);
+pub fn in_force(it: &InForce, assoc: AssocIndex, zone: Tz) -> String {
+    let factor = it.factors[assoc].unwrap_or(0.0);
     let origin = it.export.map_or("set by an administrator".into(), |entry| {
         let usage = entry.plan.usage_time().map(|time| format!(" and usage up to {}", time.spoken(zone)));
         format!("exported from {}{}", entry.plan.source, usage.unwrap_or_default())
@@ -27,7 +27,7 @@ pub fn in_force(it: &InForce, node: NodeId, zone: Tz) -> String {
         Way::Unweighted => format!(
             "An association priority of {factor:.6} was {origin}, but it has no effect while PriorityWeightAssoc is 0."
         ),
-        Way::Shares(Some(dampening)) if it.factors[node].is_some() => format!(
+        Way::Shares(Some(dampening)) if it.factors[assoc].is_some() => format!(
             "The factor in force for your jobs is {factor:.6}. The shares were {origin}, with a dampening of \
              {dampening} that sshare leaves out, and that a reconfigure drops."
         ),
@@ -36,7 +36,7 @@ pub fn in_force(it: &InForce, node: NodeId, zone: Tz) -> String {
 }
 
 /// Who goes first, where fairshare alone does not tell.
-pub fn versus(it: &InForce, [own, other]: [NodeId; 2], name: &str) -> Option<String> {
+pub fn versus(it: &InForce, [own, other]: [AssocIndex; 2], name: &str) -> Option<String> {
     let (own, theirs) = it.factor(own).zip(it.factor(other))?;
     let verdict = if theirs > own { "goes before you" } else { "does not go before you" };
     match it.way {
@@ -50,8 +50,8 @@ pub fn finding(stale: &Stale) -> Finding {
     let what = if stale.kind == Kind::Priority { "priorities" } else { stale.kind.name() };
     let (state, evidence) = match stale.why {
         Staleness::Unfinished => ("only partly in place", "their apply was cut short".into()),
-        Staleness::Old(age) => ("stale", format!("the usage behind them is {} old", duration(age as f64))),
-        Staleness::PeriodEnded(since) => ("stale", format!("their period ended {} ago", duration(since as f64))),
+        Staleness::Old(age) => ("stale", format!("the usage behind them is {} old", duration(age.into()))),
+        Staleness::PeriodEnded(since) => ("stale", format!("their period ended {} ago", duration(since.into()))),
     };
     Finding {
         key: format!("stale-export/{}", stale.kind.name()),

@@ -23,7 +23,7 @@ fn columns(middle: impl IntoIterator<Item = Column>, clusters: usize) -> Vec<Col
 }
 
 fn first_cells(row: &Shortfall, seconds: i64, node_seconds: i64) -> Vec<Cell> {
-    let time = if seconds == 0 { "never".into() } else { duration(seconds as f64) };
+    let time = if seconds == 0 { "never".into() } else { duration(seconds.into()) };
     vec![(&row.guarantee.account).into(), row.guarantee.nodes.into(), seconds.into(), time.into(), node_seconds.into()]
 }
 

@@ -2,30 +2,30 @@
 
 use serde_json::{Map, Value};
 
-use super::explain::Voice;
 use super::limits::pending;
 use super::number::{amount, grouped};
-use super::prose::{duration, ordinal, wrap};
+use super::prose::{Voice, duration, ordinal, wrap};
 use super::table::{Cell, Column, Table};
 use super::{budgets, exported, limits};
 use crate::analysis::budgets::Balance;
 use crate::analysis::limits::listing::Listing;
 use crate::analysis::limits::pending::Stuck;
 use crate::analysis::me::Overview;
-use crate::analysis::spending::Gap;
-use crate::model::card::Card;
+use crate::engine::budgets::Gap;
 use crate::model::time::{DAY, HOUR, MINUTE, Time};
-use crate::model::tree::NodeId;
-use crate::policy::limits::counters::{Gauge, Scope};
+use crate::model::tree::AssocIndex;
+use crate::model::units::Hours;
+use crate::model::user_summary::UserSummary;
+use crate::policy::limits::counters::{Quantity, Scope};
 
-/// `nodes` are one user's associations, and `stuck` that user's jobs.
-pub fn card(overview: &Overview, nodes: &[NodeId], stuck: &[Stuck]) -> Card {
+/// `assocs` are one user's associations, and `stuck` that user's jobs.
+pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> UserSummary {
     let controller = &overview.limits.controller;
-    let (cluster, user) = (controller.cluster, &controller.tree.association(nodes[0]).user);
-    let listings: Vec<Listing> = nodes.iter().map(|&node| Listing::new(controller, node)).collect();
+    let (cluster, user) = (controller.cluster, &controller.tree.association(assocs[0]).user);
+    let listings: Vec<Listing> = assocs.iter().map(|&assoc| Listing::new(controller, assoc)).collect();
     let alerts = stuck.iter().map(|stuck| wrap(&pending::alert(&overview.limits, stuck)) + "\n");
     let sections = listings.iter().map(|listing| section(overview, listing));
-    Card {
+    UserSummary {
         user: user.clone(),
         as_of: controller.at.min(cluster.as_of),
         heading: format!("{user} on {}, as of {}", cluster.name, controller.at.spoken(cluster.zone)),
@@ -36,25 +36,26 @@ pub fn card(overview: &Overview, nodes: &[NodeId], stuck: &[Stuck]) -> Card {
 }
 
 /// The running and the pending jobs of an association.
-fn jobs(overview: &Overview, node: NodeId) -> [i64; 2] {
-    let count = |gauge| overview.limits.controller.counters.read(&Scope::Association(node), gauge, "").unwrap_or(0);
-    [count(Gauge::RunningJobs), count(Gauge::SubmittedJobs) - count(Gauge::RunningJobs)]
+fn jobs(overview: &Overview, assoc: AssocIndex) -> [i64; 2] {
+    let count =
+        |quantity| overview.limits.controller.counters.read(&Scope::Association(assoc), quantity, "").unwrap_or(0);
+    [count(Quantity::RunningJobs), count(Quantity::SubmittedJobs) - count(Quantity::RunningJobs)]
 }
 
 fn section(overview: &Overview, listing: &Listing) -> String {
-    let (controller, node) = (&overview.limits.controller, listing.node);
-    let factor = overview.standings[node].fairshare.zip(overview.place(node)).map(|(factor, (place, of))| {
+    let (controller, assoc) = (&overview.limits.controller, listing.assoc);
+    let factor = overview.results[assoc].fairshare.zip(overview.place(assoc)).map(|(factor, (place, of))| {
         format!("Fairshare {factor:.6}, {} of {}. ", ordinal(place), grouped(of as f64, 0))
     });
-    let [running, pending] = jobs(overview, node).map(|count| grouped(count as f64, 0));
+    let [running, pending] = jobs(overview, assoc).map(|count| grouped(count as f64, 0));
     let mut lines = vec![
-        limits::title(controller, node),
+        limits::title(controller, assoc),
         format!("{}Jobs: {running} running, {pending} pending.", factor.unwrap_or_default()),
     ];
     if let Some(in_force) = &overview.in_force {
-        lines.insert(1, wrap(&exported::in_force(in_force, node, controller.cluster.zone)));
+        lines.insert(1, wrap(&exported::in_force(in_force, assoc, controller.cluster.zone)));
     }
-    let balances = overview.balances(node);
+    let balances = overview.balances(assoc);
     lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
     lines.extend(balances.is_empty().then(|| "No budget.".into()));
     lines.push(limits::text(controller, listing));
@@ -69,12 +70,12 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
         return format!("Budget of {name}: how many {unit} are left is not known, for lack of {lacking}.");
     };
     let left = match granted - used {
-        over if over < 0.0 => format!("{} over", amount(-over)),
+        over if over < Hours::ZERO => format!("{} over", amount(-over)),
         left => format!("{} left", amount(left)),
     };
     let until = balance.period_end.map(|end| format!(" until {}", day(end))).unwrap_or_default();
     let cap = balance.limited_by.as_ref().zip(balance.available_hours).filter(|_| granted > used);
-    let cap = cap.map(|(above, hours)| format!(" {above} caps that at {}.", amount(hours.max(0.0))));
+    let cap = cap.map(|(above, hours)| format!(" {above} caps that at {}.", amount(hours.max(Hours::ZERO))));
     let forecast = balance.runs_out.map(|_| format!(" {}", budgets::forecast(balance, zone, Voice::Open)));
     format!(
         "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}",
@@ -87,17 +88,17 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
 }
 
 fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
-    let (controller, node) = (&overview.limits.controller, listing.node);
-    let (association, cluster) = (controller.tree.association(node), controller.cluster);
-    let [running, pending] = jobs(overview, node);
-    let balances = overview.balances(node);
+    let (controller, assoc) = (&overview.limits.controller, listing.assoc);
+    let (association, cluster) = (controller.tree.association(assoc), controller.cluster);
+    let [running, pending] = jobs(overview, assoc);
+    let balances = overview.balances(assoc);
     let cells: [(&str, Cell); 12] = [
         ("user", (&association.user).into()),
         ("account", (&association.account).into()),
         ("partition", (&association.partition).into()),
-        ("fairshare", overview.standings[node].fairshare.into()),
-        ("factor_in_force", overview.in_force.as_ref().and_then(|in_force| in_force.factor(node)).into()),
-        ("place", overview.place(node).map(|(place, _)| place as i64).into()),
+        ("fairshare", overview.results[assoc].fairshare.into()),
+        ("factor_in_force", overview.in_force.as_ref().and_then(|in_force| in_force.factor(assoc)).into()),
+        ("place", overview.place(assoc).map(|(place, _)| place as i64).into()),
         ("running_jobs", running.into()),
         ("pending_jobs", pending.into()),
         (
@@ -115,31 +116,31 @@ fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
     row
 }
 
-pub fn text(cards: &[Card], now: Time) -> String {
-    let screen = |card: &Card| {
-        let age = now - card.as_of;
+pub fn text(summaries: &[UserSummary], now: Time) -> String {
+    let screen = |summary: &UserSummary| {
+        let age = now - summary.as_of;
         let unit = [DAY, HOUR].into_iter().find(|unit| age >= 2 * unit).unwrap_or(MINUTE);
         let age = match age / unit * unit {
             ..0 => String::new(),
             0 => " (just now)".into(),
-            age => format!(" ({} ago)", duration(age as f64)),
+            age => format!(" ({} ago)", duration(age.into())),
         };
-        format!("{}{age}\n\n{}", card.heading, card.text)
+        format!("{}{age}\n\n{}", summary.heading, summary.text)
     };
-    cards.iter().map(screen).collect::<Vec<_>>().join("\n")
+    summaries.iter().map(screen).collect::<Vec<_>>().join("\n")
 }
 
 /// One object for each association.
-pub fn objects(cards: &[Card], now: Time) -> Vec<Map<String, Value>> {
-    let aged = |card: &Card, row: &Map<String, Value>| {
-        row.clone().into_iter().chain([("age_seconds".into(), (now - card.as_of).into())]).collect()
+pub fn objects(summaries: &[UserSummary], now: Time) -> Vec<Map<String, Value>> {
+    let aged = |summary: &UserSummary, row: &Map<String, Value>| {
+        row.clone().into_iter().chain([("age_seconds".into(), (now - summary.as_of).into())]).collect()
     };
-    cards.iter().flat_map(|card| card.rows.iter().map(move |row| aged(card, row))).collect()
+    summaries.iter().flat_map(|summary| summary.rows.iter().map(move |row| aged(summary, row))).collect()
 }
 
 /// The same without the lists of budgets and limits.
-pub fn table(cards: &[Card], now: Time) -> Table<'static> {
-    let mut objects = objects(cards, now);
+pub fn table(summaries: &[UserSummary], now: Time) -> Table<'static> {
+    let mut objects = objects(summaries, now);
     objects.iter_mut().for_each(|object| object.retain(|_, value| !value.is_array()));
     let columns = objects.first().into_iter().flat_map(Map::keys).map(|name| Column::data(name)).collect();
     let cell = |value: &Value| match value.as_str() {

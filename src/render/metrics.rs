@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::analysis::audit::Verdict;
 use crate::analysis::report::Dossier;
 use crate::model::finding::Severity;
-use crate::model::time::{HOUR, Time};
+use crate::model::time::Time;
 
 /// The metrics that describe the job rather than a cluster, and are written after a failure too.
 const OF_THE_RUN: &str = "sfair_last_";
@@ -32,15 +32,15 @@ impl Metrics {
         let as_of = report.snapshot.cluster.as_of;
         self.set(DATA_TIME, "The time up to which the store is complete.", &[cluster], as_of.0 as f64);
         self.set(DATA_AGE, "The age of the data when this file was written.", &[cluster], (now - as_of) as f64);
-        for node in report.accounts() {
-            let account = ("account", report.name(node).as_str());
+        for assoc in report.accounts() {
+            let account = ("account", report.name(assoc).as_str());
             for (index, formula) in report.trend.formulas.iter().enumerate() {
                 let help = "An account's fairshare factor; under Fair Tree, the middle of its users' range.";
-                let factor = report.trend.now(index, node).map_or(f64::NAN, |factor| factor.middle());
+                let factor = report.trend.now(index, assoc).map_or(f64::NAN, |factor| factor.middle());
                 self.set("sfair_fairshare", help, &[cluster, account, ("formula", formula.name())], factor);
             }
             let help = "An account's usage as the scheduler counts it, in billing-seconds.";
-            self.set("sfair_raw_usage_seconds", help, &[cluster, account], report.snapshot.raw_usage[node]);
+            self.set("sfair_raw_usage_seconds", help, &[cluster, account], report.snapshot.raw_usage[assoc]);
         }
         for balance in &report.statement.balances {
             let shared = balance.shared_with.join(",");
@@ -61,7 +61,7 @@ impl Metrics {
                     balance.available_hours,
                 ),
             ] {
-                self.set(name, help, labels, hours.map_or(f64::NAN, |hours| hours * HOUR as f64));
+                self.set(name, help, labels, hours.map_or(f64::NAN, |hours| hours.seconds().0));
             }
         }
         for severity in [Severity::Notice, Severity::Warning, Severity::Critical] {

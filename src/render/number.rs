@@ -20,7 +20,8 @@ pub fn grouped(number: f64, decimals: usize) -> String {
 }
 
 /// Whole, unless it is so small that rounding would hide it.
-pub fn amount(number: f64) -> String {
+pub fn amount(number: impl Into<f64>) -> String {
+    let number = number.into();
     grouped(number, usize::from(number.abs() < 9.95 && number.fract() != 0.0))
 }
 

@@ -52,9 +52,10 @@ pub fn table(draft: &Draft) -> Table<'_> {
             other => (other.to_string(), ""),
         };
         let mut cells = vec![account.into(), user.into(), partition.into(), name.into(), tres.into()];
-        let spending = [row.spending.map(|it| it.used_hours), row.spending.map(|it| it.budget_hours)];
-        let numbers = [row.counter_hours, row.fairshare_now, row.wanted, row.fairshare];
-        cells.extend(spending.into_iter().chain(numbers).map(Cell::from));
+        let hours = [row.spending.map(|it| it.used_hours), row.spending.map(|it| it.budget_hours), row.counter_hours];
+        cells.extend(
+            hours.map(Cell::from).into_iter().chain([row.fairshare_now, row.wanted, row.fairshare].map(Cell::from)),
+        );
         cells.extend([before, after].map(|value| match value {
             Value::Parent => "parent".into(),
             other => Cell::from(other.number()),

@@ -5,9 +5,17 @@ use textwrap::{Options, WordSplitter};
 use super::number;
 use super::table::{Cell, Format, Style, Table};
 use crate::model::time::{DAY, HOUR, MINUTE};
+use crate::model::units::Seconds;
 
 /// Narrow enough to survive being quoted in a mail.
 const WIDTH: usize = 74;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Voice {
+    Open,
+    /// Names no account but the one that is explained, so that the text can go to its owner.
+    Private,
+}
 
 /// Breaks a paragraph into lines, but never a name such as `p-climate`.
 pub fn wrap(paragraph: &str) -> String {
@@ -47,7 +55,7 @@ pub fn ordinal(place: usize) -> String {
 }
 
 /// `7 days`, `45 hours`, `1.5 hours`, `1 minute`.
-pub fn duration(seconds: f64) -> String {
+pub fn duration(Seconds(seconds): Seconds) -> String {
     let is_whole_days = seconds >= DAY as f64 && seconds % DAY as f64 == 0.0;
     let (unit, name) = match seconds as i64 {
         whole if is_whole_days || whole >= 10 * DAY => (DAY, "day"),
@@ -62,7 +70,7 @@ pub fn duration(seconds: f64) -> String {
 
 /// `a half-life of 7 days`, or `no decay` for 0.
 pub fn half_life(seconds: i64) -> String {
-    if seconds == 0 { "no decay".into() } else { format!("a half-life of {}", duration(seconds as f64)) }
+    if seconds == 0 { "no decay".into() } else { format!("a half-life of {}", duration(seconds.into())) }
 }
 
 /// A number to `decimals` at most: `12.5`, `2`.

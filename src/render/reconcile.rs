@@ -6,7 +6,7 @@ use super::number::{amount, counted};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::reconcile::{Cause, Reconciliation, Row};
 use crate::model::cluster::Cluster;
-use crate::model::time::HOUR;
+use crate::model::units::Seconds;
 
 struct Words {
     /// Without `_cpu_seconds`.
@@ -108,7 +108,7 @@ pub fn commentary(reconciliation: &Reconciliation, cluster: &Cluster) -> Vec<Str
     let causes = Cause::ALL.into_iter().filter(|&cause| occurs(reconciliation, cause));
     lines.extend(causes.map(words).map(|words| format!("{}: {}.", words.heading, words.meaning)));
     let all = reconciliation.rows.first().map(|root| root.sums).unwrap_or_default();
-    let hours = |seconds: i64| amount(seconds as f64 / HOUR as f64);
+    let hours = |seconds: i64| amount(Seconds::from(seconds).hours());
     if all.requeued > 0 {
         lines.push(format!(
             "Both count {} CPU-hours of requeued runs, which sacct shows only with -D.",

@@ -1,14 +1,14 @@
 //! The tables of `shares` and `compare`.
 
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::shares::Snapshot;
 use crate::model::error::Result;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
+use crate::policy::formula::snapshot::Snapshot;
 
 /// `account`, `user` and `partition`; people see the last only if some association has one.
 pub fn name_columns(tree: &Tree) -> Vec<Column> {
-    let has_partitions = tree.walk().any(|node| !tree.association(node).partition.is_empty());
+    let has_partitions = tree.walk().any(|assoc| !tree.association(assoc).partition.is_empty());
     vec![
         Column::text("account", "Account"),
         Column::text("user", "User"),
@@ -16,65 +16,59 @@ pub fn name_columns(tree: &Tree) -> Vec<Column> {
     ]
 }
 
-pub fn name_cells(tree: &Tree, node: NodeId) -> Vec<Cell> {
-    let association = tree.association(node);
+pub fn name_cells(tree: &Tree, assoc: AssocIndex) -> Vec<Cell> {
+    let association = tree.association(assoc);
     vec![
-        Cell::Nested(tree[node].depth, association.account.clone()),
+        Cell::Nested(tree[assoc].depth, association.account.clone()),
         (&association.user).into(),
         (&association.partition).into(),
     ]
 }
 
 pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula) -> Result<Table<'a>> {
-    let (tree, standings) = (&snapshot.tree, snapshot.standings(formula)?);
+    let (tree, results) = (&snapshot.tree, formula.results(&snapshot)?);
     let mut columns = vec![Column::data("id")];
     columns.extend(name_columns(tree));
     columns.extend([
         Column::data("parent"),
         Column::new("raw_shares", "RawShares", Style::Amount),
         Column::new("norm_shares", "NormShares", Style::Factor)
-            .shown_if(standings.iter().any(|row| row.norm_shares.is_some())),
+            .shown_if(results.iter().any(|row| row.norm_shares.is_some())),
         Column::new("raw_usage", "RawUsage (h)", Style::SecondsAsHours),
         Column::new("norm_usage", "NormUsage", Style::Factor)
-            .shown_if(standings.iter().any(|row| row.norm_usage.is_some())),
+            .shown_if(results.iter().any(|row| row.norm_usage.is_some())),
         Column::new("effective_usage", "EffectvUsage", Style::Factor)
-            .shown_if(standings.iter().any(|row| row.effective_usage.is_some())),
-        Column::new("level_fs", "LevelFS", Style::Factor).shown_if(standings.iter().any(|row| row.level_fs.is_some())),
+            .shown_if(results.iter().any(|row| row.effective_usage.is_some())),
+        Column::new("level_fs", "LevelFS", Style::Factor).shown_if(results.iter().any(|row| row.level_fs.is_some())),
         Column::new("fairshare", "FairShare", Style::Factor),
     ]);
-    let row = move |node: NodeId| {
-        let (association, standing) = (tree.association(node), standings[node]);
+    let row = move |assoc: AssocIndex| {
+        let (association, result) = (tree.association(assoc), results[assoc]);
         let mut cells = vec![association.id.into()];
-        cells.extend(name_cells(tree, node));
+        cells.extend(name_cells(tree, assoc));
         cells.extend([(&association.parent).into(), association.shares.count().map_or("parent".into(), Cell::from)]);
-        let usage = Some(snapshot.raw_usage[node]);
-        let numbers = [
-            standing.norm_shares,
-            usage,
-            standing.norm_usage,
-            standing.effective_usage,
-            standing.level_fs,
-            standing.fairshare,
-        ];
+        let usage = Some(snapshot.raw_usage[assoc]);
+        let numbers =
+            [result.norm_shares, usage, result.norm_usage, result.effective_usage, result.level_fs, result.fairshare];
         cells.extend(numbers.map(Cell::from));
         cells
     };
     Ok(Table::new(columns, tree.walk().map(row)).of_cluster(&snapshot.cluster.name))
 }
 
-/// Each formula's factor for `nodes`.
-pub fn comparison<'a>(snapshot: &'a Snapshot, formulas: &[Formula], nodes: Vec<NodeId>) -> Result<Table<'a>> {
+/// Each formula's factor for `assocs`.
+pub fn comparison<'a>(snapshot: &'a Snapshot, formulas: &[Formula], assocs: Vec<AssocIndex>) -> Result<Table<'a>> {
     let tree = &snapshot.tree;
-    let standings = formulas.iter().map(|formula| snapshot.standings(formula)).collect::<Result<Vec<_>>>()?;
+    let results = formulas.iter().map(|formula| formula.results(&snapshot)).collect::<Result<Vec<_>>>()?;
     let mut columns = name_columns(tree);
-    columns[1] = columns[1].clone().shown_if(nodes.iter().any(|&node| tree.association(node).is_user()));
+    columns[1] = columns[1].clone().shown_if(assocs.iter().any(|&assoc| tree.association(assoc).is_user()));
     columns.extend(formulas.iter().map(|formula| Column::new(formula.name(), formula.name(), Style::Factor)));
-    let row = move |node: NodeId| {
-        let mut cells = name_cells(tree, node);
-        cells.extend(standings.iter().map(|standings| Cell::from(standings[node].fairshare)));
+    let row = move |assoc: AssocIndex| {
+        let mut cells = name_cells(tree, assoc);
+        cells.extend(results.iter().map(|results| Cell::from(results[assoc].fairshare)));
         cells
     };
-    Ok(Table::new(columns, nodes.into_iter().map(row)).of_cluster(&snapshot.cluster.name))
+    Ok(Table::new(columns, assocs.into_iter().map(row)).of_cluster(&snapshot.cluster.name))
 }
 
 /// `elbe as of 3 March 2026 12:00 CET`

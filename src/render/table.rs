@@ -9,7 +9,8 @@ use textwrap::core::display_width;
 
 use super::number;
 use crate::model::Text;
-use crate::model::time::{HOUR, Time};
+use crate::model::time::Time;
+use crate::model::units::{Hours, Seconds};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -97,7 +98,7 @@ impl Cell {
             }
             (_, Some(number), Style::Amount) => number::amount(number),
             (_, Some(number), Style::Money) => number::grouped(number, 2),
-            (_, Some(seconds), Style::SecondsAsHours) => number::amount(seconds / HOUR as f64),
+            (_, Some(seconds), Style::SecondsAsHours) => number::amount(Seconds(seconds).hours()),
             (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
             // A job's name could otherwise move the cursor or break the line.
             (Self::Text(text) | Self::Nested(_, text), ..) if text.contains(char::is_control) => {
@@ -119,6 +120,12 @@ macro_rules! cell_from {
 }
 
 cell_from!(&str => Text, String => Text, Text => Text, i64 => Int, u32 => Int, f64 => Float);
+
+impl From<Hours> for Cell {
+    fn from(hours: Hours) -> Self {
+        hours.0.into()
+    }
+}
 
 impl From<&Text> for Cell {
     fn from(text: &Text) -> Self {

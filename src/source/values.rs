@@ -41,12 +41,12 @@ pub fn read<K: Copy + Ord>(
         let found = faults.check(row.line, check(&key).and_then(|()| find(&key)));
         let Some((given, found)) = faults.check(row.line, given(&row)).zip(found) else { continue };
         let this = Setter { line: row.line, names_partition: !key.partition.is_empty() };
-        for node in found {
-            let first = *setters.entry(node).or_insert(this);
+        for assoc in found {
+            let first = *setters.entry(assoc).or_insert(this);
             if first.line == this.line {
                 match given {
-                    Given::Factor(factor) => factors.push((node, factor)),
-                    Given::Shares(count) => shares.push((node, count)),
+                    Given::Factor(factor) => factors.push((assoc, factor)),
+                    Given::Shares(count) => shares.push((assoc, count)),
                 }
             } else if first.names_partition == this.names_partition {
                 faults.add(row.line, Error::new(format!("line {} also sets {}", first.line, spoken(&key))));

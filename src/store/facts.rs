@@ -17,7 +17,7 @@ use crate::model::history::{Dated, History};
 use crate::model::qos::Qos;
 use crate::model::run::Run;
 use crate::model::time::Time;
-use crate::policy::replay;
+use crate::policy::history;
 
 pub struct FactMerge<'a, 'l> {
     pub transaction: &'a mut Transaction<'l>,
@@ -106,17 +106,17 @@ impl FactMerge<'_, '_> {
         let mut known = History::group(rows, T::identity);
         let known_until = self.before.map(|state| state.as_of);
         let histories = match known_until.filter(|_| is_old) {
-            Some(until) => replay::prepend(
+            Some(until) => history::prepend(
                 known,
                 until,
-                replay::advance(BTreeMap::new(), None, edits, seen, self.as_of),
+                history::advance(BTreeMap::new(), None, edits, seen, self.as_of),
                 self.as_of,
             ),
             None => {
                 if afresh {
                     seen.iter().for_each(|row| drop(known.remove(&row.value.identity())));
                 }
-                replay::advance(known, known_until, edits, seen, self.as_of)
+                history::advance(known, known_until, edits, seen, self.as_of)
             }
         };
         let rows: Vec<Dated<T>> = histories.into_values().flat_map(History::into_rows).collect();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::{Store, safe_write, sealed};
+use super::{Store, checksummed_json, safe_write};
 use crate::model::error::{Context, Error, Result};
 use crate::model::journal::{Entry, Journal};
 use crate::model::plan::Kind;
@@ -70,7 +70,7 @@ pub fn write(lock: &Lock, entry: &Entry) -> Result<()> {
     fs::create_dir_all(&folder).context(|| format!("cannot make {}", folder.display()))?;
     safe_write::sync_folder(&lock.root().join(JOURNAL))?;
     safe_write::sync_folder(lock.root())?;
-    sealed::write(&path(lock, entry), &Versioned { format_version: FORMAT_VERSION, entry })
+    checksummed_json::write(&path(lock, entry), &Versioned { format_version: FORMAT_VERSION, entry })
 }
 
 /// Takes back an entry of which nothing reached Slurm.
@@ -101,5 +101,5 @@ fn files(root: &Path, cluster: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path) -> Result<Entry> {
-    sealed::read::<Versioned<Entry>>(path, FORMAT_VERSION, RESTORE).map(|file| file.entry)
+    checksummed_json::read::<Versioned<Entry>>(path, FORMAT_VERSION, RESTORE).map(|file| file.entry)
 }

@@ -9,10 +9,11 @@
 //! 5. Only the holder of the lock writes. Readers need no lock.
 
 mod builder;
-pub mod cards;
 mod cell;
 pub mod check;
+mod checksummed_json;
 mod column;
+mod external_readers;
 mod facts;
 mod file;
 mod flat_tree;
@@ -23,7 +24,6 @@ pub mod manifest;
 pub mod merge;
 mod newcomers;
 pub mod nights;
-mod outside;
 mod pack;
 pub mod readings;
 mod record;
@@ -31,10 +31,10 @@ mod rollups;
 mod runs;
 pub mod safe_write;
 pub mod scan;
-mod sealed;
 mod settings;
 mod transaction;
 mod unchanged;
+pub mod user_summaries;
 pub mod version;
 
 use std::fs;

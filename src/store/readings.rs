@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::checksummed_json;
 use super::lock::Lock;
-use super::sealed;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Context, Result};
@@ -78,24 +78,24 @@ fn read(root: &Path) -> Result<File> {
         return Ok(File::default());
     }
     let remedy = "restore it from a backup, or delete it and adopt a reading again with `sfair audit --adopt`";
-    sealed::read(&path, FORMAT_VERSION, remedy)
+    checksummed_json::read(&path, FORMAT_VERSION, remedy)
 }
 
 fn write(lock: &Lock, file: File) -> Result<()> {
-    sealed::write(&lock.root().join(FILE), &File { format_version: FORMAT_VERSION, ..file })
+    checksummed_json::write(&lock.root().join(FILE), &File { format_version: FORMAT_VERSION, ..file })
 }
 
 impl Saved {
     fn new(reading: &Reading, roster: &Roster) -> Self {
-        let counts = roster.histories().iter().enumerate().map(|(node, history)| {
+        let counts = roster.histories().iter().enumerate().map(|(assoc, history)| {
             let association = history.at(reading.at);
             Counts {
                 id: association.id,
                 account: association.account.clone(),
                 user: association.user.clone(),
                 partition: association.partition.clone(),
-                raw_usage: reading.raw_usage[node],
-                tres_seconds: reading.tres.values().map(|own| own[node]).collect(),
+                raw_usage: reading.raw_usage[assoc],
+                tres_seconds: reading.tres.values().map(|own| own[assoc]).collect(),
             }
         });
         let is_used = |counts: &Counts| counts.raw_usage != 0.0 || counts.tres_seconds.iter().any(|&own| own != 0.0);
@@ -112,9 +112,9 @@ impl Saved {
         let mut raw_usage = zeros;
         for counts in self.associations {
             let by_name = || roster.payer(&counts.account, &counts.user, &counts.partition);
-            let node = counts.id.and_then(|id| roster.find_id(id)).or_else(by_name).unwrap_or(Tree::ROOT);
-            raw_usage[node] += counts.raw_usage;
-            tres.iter_mut().zip(counts.tres_seconds).for_each(|(own, seconds)| own[node] += seconds);
+            let assoc = counts.id.and_then(|id| roster.find_id(id)).or_else(by_name).unwrap_or(Tree::ROOT);
+            raw_usage[assoc] += counts.raw_usage;
+            tres.iter_mut().zip(counts.tres_seconds).for_each(|(own, seconds)| own[assoc] += seconds);
         }
         Reading { at: self.at, raw_usage, tres: self.tres.into_iter().zip(tres).collect() }
     }

@@ -5,10 +5,12 @@ use foldhash::HashMap;
 
 use super::manifest::{Entry, Ranges, Table};
 use super::record::Stored;
-use super::scan::Block;
+use super::scan::ScanBatch;
+use super::scan::StoredRun;
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::{Run, Source};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{HOUR, Time};
 
 /// The most by which the two passes of a repeated local time lie apart.
@@ -106,11 +108,10 @@ impl Chunk {
         file.shares_ids(&self.ranges) && (self.by_start || file.unsubmitted || file.submits.is_some_and(holds_a_submit))
     }
 
-    fn may_hold(&self, keys: &Block, row: usize) -> bool {
-        let task = keys.array_job_id.get(row).zip(keys.array_task_id.get(row));
-        self.akin(keys.job_id.get(row).unwrap_or_default(), task).any(|(_, run)| {
-            keys.submit.get(row).zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED)
-                || run.is_keyed_by_start()
+    fn may_hold(&self, stored: &StoredRun) -> bool {
+        let task = stored.array_job_id().zip(stored.array_task_id());
+        self.akin(stored.job_id(), task).any(|(_, run)| {
+            stored.submit().zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED) || run.is_keyed_by_start()
         })
     }
 
@@ -135,7 +136,7 @@ impl Chunk {
     fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
         let candidates: Vec<bool> =
-            Block::with(&file, |keys| (0..keys.rows).map(|row| self.may_hold(keys, row)).collect())?;
+            ScanBatch::with(&file, |batch| batch.runs().map(|run| self.may_hold(&run)).collect())?;
         if !candidates.contains(&true) {
             return Ok(());
         }

@@ -1,94 +1,120 @@
 //! Reads runs quickly: a few columns of each file, on every core.
 
-use foldhash::HashSet;
-
 use super::Store;
 use super::column::{Coded, Columns, Numbers, Times};
 use super::file::Loaded;
 use super::manifest::{Entry, Table};
 use crate::model::error::Result;
-use crate::model::run::{RESIZING, Run};
+use crate::model::run::{RESIZING, Resizes, Run, Source};
+use crate::model::run_fields::{RunFields, with_scanned_fields};
 use crate::model::time::{Time, Window};
 use crate::parallel;
 
 /// More threads than this gain little, and each needs its own totals.
 const MOST_THREADS: usize = 4;
 
-/// One file's runs, in the columns that usage is calculated from. Each is decoded when it is first used.
-pub struct Block {
-    pub rows: usize,
-    pub job_id: Numbers,
-    pub array_job_id: Numbers,
-    pub array_task_id: Numbers,
-    pub het_job_id: Numbers,
-    pub assoc_id: Numbers,
-    pub suspended_seconds: Numbers,
-    pub submit: Times,
-    pub start: Times,
-    pub end: Times,
-    pub account: Coded,
-    pub user: Coded,
-    pub group: Coded,
-    pub partition: Coded,
-    pub qos: Coded,
-    pub tres_alloc: Coded,
-    pub tres_used: Coded,
-    pub suspensions: Coded,
+macro_rules! columns {
+    (numbers: $($number:ident)*; times: $($time:ident)*; texts: $($text:ident)*;) => {
+        /// One file's runs. Each column is decoded when it is first used.
+        pub struct ScanBatch {
+            rows: usize,
+            job_id: Numbers,
+            source: Coded,
+            $($number: Numbers,)*
+            $($time: Times,)*
+            $($text: Coded,)*
+        }
+
+        impl ScanBatch {
+            /// What `look` makes of the file's runs, unless a column that it used cannot be read.
+            pub(super) fn with<T>(file: &Loaded, look: impl FnOnce(&Self) -> T) -> Result<T> {
+                let columns = Columns::of(file)?;
+                let seen = look(&Self {
+                    rows: file.row_count(),
+                    job_id: columns.get("job_id"),
+                    source: columns.get("source"),
+                    $($number: columns.get(stringify!($number)),)*
+                    $($time: columns.get(stringify!($time)),)*
+                    $($text: columns.get(stringify!($text)),)*
+                });
+                columns.verify().map(|()| seen)
+            }
+        }
+    };
+}
+with_scanned_fields!(columns);
+
+impl ScanBatch {
+    pub fn runs(&self) -> impl Iterator<Item = StoredRun<'_>> {
+        (0..self.rows).map(|row| StoredRun { batch: self, row })
+    }
 }
 
-impl Block {
-    /// What `look` makes of the file's columns, unless one that it used cannot be read.
-    pub(super) fn with<T>(file: &Loaded, look: impl FnOnce(&Self) -> T) -> Result<T> {
-        let columns = Columns::of(file)?;
-        let seen = look(&Self {
-            rows: file.row_count(),
-            job_id: columns.get("job_id"),
-            array_job_id: columns.get("array_job_id"),
-            array_task_id: columns.get("array_task_id"),
-            het_job_id: columns.get("het_job_id"),
-            assoc_id: columns.get("assoc_id"),
-            suspended_seconds: columns.get("suspended_seconds"),
-            submit: columns.get("submit"),
-            start: columns.get("start"),
-            end: columns.get("end"),
-            account: columns.get("account"),
-            user: columns.get("user"),
-            group: columns.get("group"),
-            partition: columns.get("partition"),
-            qos: columns.get("qos"),
-            tres_alloc: columns.get("tres_alloc"),
-            tres_used: columns.get("tres_used"),
-            suspensions: columns.get("suspensions"),
-        });
-        columns.verify().map(|()| seen)
+pub struct StoredRun<'a> {
+    batch: &'a ScanBatch,
+    row: usize,
+}
+
+impl StoredRun<'_> {
+    /// The columns' codes as one number, which hashes in one step.
+    #[inline]
+    fn code<const N: usize>(&self, columns: [&Coded; N]) -> u128 {
+        columns.into_iter().fold(0, |key, column| key << 32 | u128::from(column.code(self.row).cast_unsigned()))
+    }
+}
+
+macro_rules! read_cells {
+    (numbers: $($number:ident)*; times: $($time:ident)*; texts: $($text:ident)*;) => {
+        $(#[inline] fn $number(&self) -> Option<i64> { self.batch.$number.get(self.row) })*
+        $(#[inline] fn $time(&self) -> Option<Time> { self.batch.$time.get(self.row) })*
+        $(#[inline] fn $text(&self) -> &str { self.batch.$text.get(self.row) })*
+    };
+}
+
+impl RunFields for StoredRun<'_> {
+    with_scanned_fields!(read_cells);
+
+    #[inline]
+    fn job_id(&self) -> i64 {
+        self.batch.job_id.get(self.row).unwrap_or_default()
+    }
+
+    fn is_from(&self, source: Source) -> bool {
+        self.batch.source.get(self.row) == source.name()
+    }
+
+    #[inline]
+    fn allocation_code(&self) -> Option<u128> {
+        Some(self.code([&self.batch.partition, &self.batch.qos, &self.batch.tres_alloc]))
+    }
+
+    fn owner_code(&self) -> Option<u128> {
+        Some(self.code([&self.batch.account, &self.batch.group, &self.batch.user, &self.batch.partition]))
     }
 }
 
 impl Store {
     /// Folds the files that can touch `window` into one value for each thread.
     /// Files are dealt out in a fixed order, so that sums of floats repeat exactly.
-    pub fn fold_blocks<A: Send>(
+    pub fn fold_batches<A: Send>(
         &self,
         cluster: &str,
         window: Window,
         begin: impl Fn() -> A + Sync,
-        step: impl Fn(&mut A, &Block) + Sync,
+        step: impl Fn(&mut A, &ScanBatch) + Sync,
     ) -> Result<Vec<A>> {
-        self.fold_files(cluster, window, begin, |total, file| Block::with(file, |block| step(total, block)))
+        self.fold_files(cluster, window, begin, |total, file| ScanBatch::with(file, |batch| step(total, batch)))
     }
 
-    /// As `fold_blocks`, but slower and for any columns: each run has only the fields in `columns` filled.
+    /// As `fold_batches`, a row at a time.
     pub fn fold_runs<A: Send>(
         &self,
         cluster: &str,
         window: Window,
-        columns: &[&str],
         begin: impl Fn() -> A + Sync,
-        step: impl Fn(&mut A, &Run) + Sync,
+        step: impl Fn(&mut A, &StoredRun) + Sync,
     ) -> Result<Vec<A>> {
-        self.fold_files(cluster, window, begin, |total, file| {
-            file.each_batch(Some(columns), None, |runs| runs.iter().for_each(|run| step(total, run)))
-        })
+        self.fold_batches(cluster, window, begin, |total, batch| batch.runs().for_each(|run| step(total, &run)))
     }
 
     fn fold_files<A: Send>(
@@ -118,10 +144,9 @@ impl Store {
     /// The runs with this id, or of the array or heterogeneous job that has it.
     pub fn runs_of_job(&self, cluster: &str, id: i64) -> Result<Vec<Run>> {
         let parts = self.fold_files(cluster, Window::ALWAYS, Vec::new, |runs, file| {
-            let are_meant = Block::with(file, |block| {
-                let ids = [&block.job_id, &block.array_job_id, &block.het_job_id];
-                (0..block.rows).map(|row| ids.iter().any(|ids| ids.get(row) == Some(id))).collect()
-            })?;
+            let is_meant =
+                |run: StoredRun| [Some(run.job_id()), run.array_job_id(), run.het_job_id()].contains(&Some(id));
+            let are_meant = ScanBatch::with(file, |batch| batch.runs().map(is_meant).collect())?;
             runs.extend(file.chosen_rows::<Run>(are_meant)?);
             Ok(())
         })?;
@@ -129,13 +154,12 @@ impl Store {
     }
 
     /// The job id and end of each run that a resize ended.
-    pub fn resizes(&self, cluster: &str) -> Result<HashSet<(i64, Time)>> {
-        let mut resizes = HashSet::default();
+    pub fn resizes(&self, cluster: &str) -> Result<Resizes> {
+        let mut resizes = Resizes::default();
         for entry in self.files(Table::Jobs, cluster).filter(|entry| entry.ranges.resized) {
-            self.load(entry)?.each_batch(Some(&["job_id", "state", "end"]), None, |runs: &mut Vec<Run>| {
-                resizes.extend(
-                    runs.iter().filter(|run| run.state == RESIZING).filter_map(|run| Some((run.job_id, run.end?))),
-                );
+            ScanBatch::with(&self.load(entry)?, |batch| {
+                let resized = batch.runs().filter(|run| run.state() == RESIZING);
+                resizes.extend(resized.filter_map(|run| Some((run.job_id(), run.end()?))));
             })?;
         }
         Ok(resizes)

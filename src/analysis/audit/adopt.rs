@@ -9,7 +9,7 @@ use crate::model::error::{Error, Result};
 use crate::model::listing::{ShareRow, Sshare};
 use crate::model::reading::Reading;
 use crate::model::time::{MINUTE, Time};
-use crate::model::tree::Tree;
+use crate::model::tree::{AssocIndex, Tree};
 
 /// The reading that `listing`, taken at `at`, gives. It must hold exactly the associations of that time.
 pub fn reading(cluster: &Cluster, listing: &Sshare, at: Time) -> Result<Reading> {
@@ -18,9 +18,9 @@ pub fn reading(cluster: &Cluster, listing: &Sshare, at: Time) -> Result<Reading>
     refuse_doubtful(listing, &pairing, &tree)?;
     // What an account has beyond its children is the usage of those that were deleted.
     let own = |total: &dyn Fn(&ShareRow) -> f64| -> Vec<f64> {
-        let listed = |node: usize| pairing.rows[node].map_or(0.0, total);
-        (0..tree.size())
-            .map(|node| listed(node) - tree[node].children.iter().map(|&child| listed(child)).sum::<f64>())
+        let listed = |assoc: AssocIndex| pairing.rows[assoc].map_or(0.0, total);
+        tree.indexes()
+            .map(|assoc| listed(assoc) - tree[assoc].children.iter().map(|&child| listed(child)).sum::<f64>())
             .collect()
     };
     let is_everywhere = |name: &&Text| listing.rows.iter().all(|row| row.tres_minutes.get(name).is_some());
@@ -40,8 +40,8 @@ fn refuse_doubtful(listing: &Sshare, pairing: &Pairing, tree: &Tree) -> Result<(
             .at(place(row))
             .hint("pull first, and give the listing's time with --at"));
     }
-    if let Some(node) = tree.walk().find(|&node| pairing.rows[node].is_none()) {
-        let name = super::name_of(&tree.association(node).key());
+    if let Some(assoc) = tree.walk().find(|&assoc| pairing.rows[assoc].is_none()) {
+        let name = super::name_of(&tree.association(assoc).key());
         return Err(Error::new(format!("{} does not list {name}, so nothing was adopted", listing.origin))
             .hint("save the whole tree as an operator, with `sshare -a -l -m -P`, and give its time with --at"));
     }

@@ -4,15 +4,16 @@ use foldhash::HashSet;
 
 use super::judge::Judge;
 use super::{Cause, half_life};
-use crate::analysis::coverage::Coverage;
-use crate::analysis::data::{Data, Held};
-use crate::analysis::flaws;
-use crate::analysis::shares::Snapshot;
+use crate::analysis::policy_checks;
+use crate::engine::charged::ChargedRun;
+use crate::engine::data::ClusterData;
+use crate::engine::stored_history::StoredHistory;
 use crate::model::error::Result;
 use crate::model::listing::Sshare;
 use crate::model::time::{Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::charge::{Clock, Reset};
+use crate::policy::formula::snapshot::Snapshot;
 
 /// What is left of a purged history is taken to be at most this many times today's usage, decayed.
 const BUSIEST_PAST: f64 = 100.0;
@@ -23,14 +24,14 @@ const MOST_SEPARATE_RESETS: usize = 3;
 
 /// The comparison so far.
 struct Case<'a> {
-    data: &'a Data,
+    data: &'a ClusterData,
     snapshot: &'a Snapshot<'a>,
     judge: &'a Judge<'a>,
-    /// By node: the usage is beyond the leeway.
+    /// By association: the usage is beyond the tolerance.
     differs: Vec<bool>,
 }
 
-/// One run's part in a node's usage.
+/// One run's part in an association's usage.
 struct Part {
     job_id: i64,
     span: Window,
@@ -41,11 +42,11 @@ struct Part {
     has_other_weights: bool,
 }
 
-/// The runs behind the nodes that differ.
+/// The runs behind the associations that differ.
 struct Evidence {
-    /// By node; those of a deleted association are with its nearest living ancestor.
+    /// By association; those of a deleted association are with its nearest living ancestor.
     parts: Vec<Vec<Part>>,
-    /// By node, whether or not it differs: the earliest start of a run that still counts.
+    /// By association, whether or not it differs: the earliest start of a run that still counts.
     first_starts: Vec<Time>,
     /// Runs that still count may be missing before this time.
     missing_before: Option<Time>,
@@ -56,10 +57,10 @@ struct Evidence {
     overdue: HashSet<i64>,
 }
 
-/// By node: the cause of each difference, where one is found. `late` is as for `Judge::new`.
-pub fn causes(data: &Data, judge: &Judge, listing: &Sshare, late: i64) -> Result<Vec<Option<Cause>>> {
+/// By association: the cause of each difference, where one is found. `late` is as for `Judge::new`.
+pub fn causes(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -> Result<Vec<Option<Cause>>> {
     let snapshot = judge.snapshot;
-    let differs: Vec<bool> = (0..snapshot.tree.size()).map(|node| judge.usage_differs(node)).collect();
+    let differs: Vec<bool> = snapshot.tree.indexes().map(|assoc| judge.usage_differs(assoc)).collect();
     if !differs.contains(&true) {
         return Ok(vec![None; differs.len()]);
     }
@@ -74,58 +75,58 @@ pub fn causes(data: &Data, judge: &Judge, listing: &Sshare, late: i64) -> Result
 impl Case<'_> {
     fn causes(&self) -> Result<Vec<Option<Cause>>> {
         let (tree, evidence) = (&self.snapshot.tree, self.gather()?);
-        let mut upwards: Vec<NodeId> = tree.walk().filter(|&node| self.differs[node]).collect();
+        let mut upwards: Vec<AssocIndex> = tree.walk().filter(|&assoc| self.differs[assoc]).collect();
         upwards.reverse();
         let mut causes = vec![None; tree.size()];
-        for &node in &upwards {
-            causes[node] = self.own_cause(node, &evidence);
+        for &assoc in &upwards {
+            causes[assoc] = self.own_cause(assoc, &evidence);
         }
-        let is_main = |node: NodeId| self.difference(node) <= self.difference(Tree::ROOT) / 2.0;
-        for &node in upwards.iter().filter(|&&node| !evidence.is_widespread || is_main(node)) {
-            self.merge_resets(node, &evidence, &mut causes);
+        let is_main = |assoc: AssocIndex| self.difference(assoc) <= self.difference(Tree::ROOT) / 2.0;
+        for &assoc in upwards.iter().filter(|&&assoc| !evidence.is_widespread || is_main(assoc)) {
+            self.merge_resets(assoc, &evidence, &mut causes);
         }
-        for &node in &upwards {
-            causes[node] = causes[node].take().or_else(|| self.cause_below(node, &causes));
+        for &assoc in &upwards {
+            causes[assoc] = causes[assoc].take().or_else(|| self.cause_below(assoc, &causes));
         }
         Ok(causes)
     }
 
     /// That of the child that differs most in the same direction.
-    fn cause_below(&self, account: NodeId, causes: &[Option<Cause>]) -> Option<Cause> {
-        let weight = |child: NodeId| self.difference(child) * self.difference(account).signum();
+    fn cause_below(&self, account: AssocIndex, causes: &[Option<Cause>]) -> Option<Cause> {
+        let weight = |child: AssocIndex| self.difference(child) * self.difference(account).signum();
         let children = self.snapshot.tree[account].children.iter().copied();
         let explained = children.filter(|&child| causes[child].is_some() && weight(child) > 0.0);
         causes[explained.max_by(|&a, &b| weight(a).total_cmp(&weight(b)))?].clone()
     }
 
-    fn difference(&self, node: NodeId) -> f64 {
-        self.judge.usage_difference(node)
+    fn difference(&self, assoc: AssocIndex) -> f64 {
+        self.judge.usage_difference(assoc)
     }
 
-    /// The difference that the node's children do not account for, and by how much that can be out.
-    fn own_difference(&self, node: NodeId) -> (f64, f64) {
-        let children = &self.snapshot.tree[node].children;
+    /// The difference that the association's children do not account for, and by how much that can be out.
+    fn own_difference(&self, assoc: AssocIndex) -> (f64, f64) {
+        let children = &self.snapshot.tree[assoc].children;
         let below: f64 = children.iter().map(|&child| self.difference(child)).sum();
-        let leeway = self.judge.leeway.below[node].max(self.judge.leeway.above[node]);
-        (self.difference(node) - below, self.judge.rounding * (children.len() + 1) as f64 + leeway)
+        let tolerance = self.judge.tolerance.below[assoc].max(self.judge.tolerance.above[assoc]);
+        (self.difference(assoc) - below, self.judge.rounding * (children.len() + 1) as f64 + tolerance)
     }
 
     fn gather(&self) -> Result<Evidence> {
         let (tree, at, settings) = (&self.snapshot.tree, self.snapshot.at, self.snapshot.settings);
         let clock = Clock::new(settings.half_life, settings.calc_period);
         let since = super::counted_since(self.snapshot).unwrap_or(Time::DAWN);
-        let heirs: Vec<NodeId> =
-            (0..tree.size()).map(|node| tree.path_up(node).find(|&up| tree[up].live).unwrap_or(Tree::ROOT)).collect();
-        let step = |(parts, first_starts): &mut (Vec<(NodeId, Part)>, Vec<Time>), run: &Held| {
-            let Some(node) = run.node.map(|node| heirs[node]) else { return };
-            first_starts[node] = first_starts[node].min(run.span.from);
-            let (span, rate) = (run.span.clip(Window::new(since, at)), run.kind.rate);
+        let heirs: Vec<AssocIndex> =
+            tree.indexes().map(|assoc| tree.path_up(assoc).find(|&up| tree[up].live).unwrap_or(Tree::ROOT)).collect();
+        let step = |(parts, first_starts): &mut (Vec<(AssocIndex, Part)>, Vec<Time>), run: &ChargedRun| {
+            let Some(assoc) = run.assoc.map(|assoc| heirs[assoc]) else { return };
+            first_starts[assoc] = first_starts[assoc].min(run.span.from);
+            let (span, rate) = (run.span.clip(Window::new(since, at)), run.priced.rate);
             let unit =
-                if self.differs[node] { clock.charge_with(run.kind.usage_factors, span, at).total() } else { 0.0 };
+                if self.differs[assoc] { clock.charge_with(run.priced.usage_factors, span, at).total() } else { 0.0 };
             if unit * (rate.per_second + 1.0) > NEGLIGIBLE {
-                let job_id = run.block.job_id.get(run.row).unwrap_or_default();
+                let job_id = run.fields.job_id();
                 parts.push((
-                    node,
+                    assoc,
                     Part { job_id, span, left: unit * rate.per_second, unit, has_other_weights: rate.is_stored },
                 ));
             }
@@ -133,15 +134,15 @@ impl Case<'_> {
         let never = || vec![Time::NEVER; tree.size()];
         let found = self.data.fold(Window::new(since, at), || (Vec::new(), never()), step)?;
         let mut evidence = Evidence {
-            parts: (0..tree.size()).map(|_| Vec::new()).collect(),
+            parts: tree.indexes().map(|_| Vec::new()).collect(),
             first_starts: never(),
             is_widespread: self.is_widespread(),
             missing_before: self.missing_before()?.filter(|&start| since < start),
-            overdue: flaws::overdue_runs(self.data, at, 0)?.into_iter().map(|overdue| overdue.job_id).collect(),
+            overdue: policy_checks::overdue_runs(self.data, at, 0)?.into_iter().map(|overdue| overdue.job_id).collect(),
             clock,
         };
         for (parts, first_starts) in found {
-            parts.into_iter().for_each(|(node, part)| evidence.parts[node].push(part));
+            parts.into_iter().for_each(|(assoc, part)| evidence.parts[assoc].push(part));
             evidence.first_starts.iter_mut().zip(first_starts).for_each(|(first, other)| *first = other.min(*first));
         }
         Ok(evidence)
@@ -149,20 +150,20 @@ impl Case<'_> {
 
     fn is_widespread(&self) -> bool {
         let users = || self.judge.users_with_usage();
-        let lower = users().filter(|&node| self.differs[node] && self.difference(node) < 0.0).count();
+        let lower = users().filter(|&assoc| self.differs[assoc] && self.difference(assoc) < 0.0).count();
         lower > MOST_SEPARATE_RESETS && 2 * lower > users().count()
     }
 
     /// Where stored history starts, unless it starts with the cluster's first job.
     fn missing_before(&self) -> Result<Option<Time>> {
-        let coverage = Coverage::of(self.data)?;
-        Ok((coverage.is_purged || !super::has_first_job(self.data)).then_some(coverage.start))
+        let history = StoredHistory::of(self.data)?;
+        Ok((history.is_purged || !super::has_first_job(self.data)).then_some(history.start))
     }
 
-    fn own_cause(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {
-        let (parts, (difference, slack)) = (&evidence.parts[node], self.own_difference(node));
+    fn own_cause(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Cause> {
+        let (parts, (difference, slack)) = (&evidence.parts[assoc], self.own_difference(assoc));
         // Slurm's own rows must add up, or else the figure is simply wrong.
-        let is_alone = self.snapshot.tree[node].parent.is_some_and(|parent| {
+        let is_alone = self.snapshot.tree[assoc].parent.is_some_and(|parent| {
             let (rest, slack) = self.own_difference(parent);
             self.judge.pairing.rows[parent].is_some() && rest.abs() > slack && (rest + difference).abs() <= slack
         });
@@ -180,29 +181,29 @@ impl Case<'_> {
             return Some(Cause::Weights);
         }
         if difference > 0.0 {
-            return self.older_history(node, evidence);
+            return self.older_history(assoc, evidence);
         }
-        let key = self.snapshot.tree.association(node).key();
+        let key = self.snapshot.tree.association(assoc).key();
         if key.user.is_empty() || evidence.is_widespread {
             return None;
         }
-        self.reset_times(node, evidence).map(|times| Cause::Reset { key, times })
+        self.reset_times(assoc, evidence).map(|times| Cause::Reset { key, times })
     }
 
-    fn older_history(&self, node: NodeId, evidence: &Evidence) -> Option<Cause> {
+    fn older_history(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Cause> {
         let (begins, all) = (evidence.missing_before?, self.snapshot.raw_usage[Tree::ROOT]);
-        let existed = self.snapshot.tree.association(node).created.is_none_or(|created| created <= begins);
+        let existed = self.snapshot.tree.association(assoc).created.is_none_or(|created| created <= begins);
         let can_be_left = BUSIEST_PAST * all * evidence.clock.decay(self.snapshot.at - begins);
-        let is_plausible = all == 0.0 || self.difference(node) <= can_be_left;
+        let is_plausible = all == 0.0 || self.difference(assoc) <= can_be_left;
         (existed && is_plausible).then_some(Cause::OlderHistory { begins })
     }
 
-    /// The times at which a `RawUsage=0` would have left the node's own runs with what Slurm shows.
-    fn reset_times(&self, node: NodeId, evidence: &Evidence) -> Option<Window> {
-        let (at, tree, clock, parts) = (self.snapshot.at, &self.snapshot.tree, &evidence.clock, &evidence.parts[node]);
-        let listed = |node: NodeId| self.judge.pairing.rows[node].map(|row| row.raw_usage);
-        let wanted = listed(node)? - tree[node].children.iter().filter_map(|&child| listed(child)).sum::<f64>();
-        let slack = self.own_difference(node).1;
+    /// The times at which a `RawUsage=0` would have left the association's own runs with what Slurm shows.
+    fn reset_times(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Window> {
+        let (at, tree, clock, parts) = (self.snapshot.at, &self.snapshot.tree, &evidence.clock, &evidence.parts[assoc]);
+        let listed = |assoc: AssocIndex| self.judge.pairing.rows[assoc].map(|row| row.raw_usage);
+        let wanted = listed(assoc)? - tree[assoc].children.iter().filter_map(|&child| listed(child)).sum::<f64>();
+        let slack = self.own_difference(assoc).1;
         let left = |time: Time| -> f64 {
             let reset = Reset::manual(time, clock, at);
             let part_left = |part: &Part| match reset.apply(part.span) {
@@ -224,13 +225,13 @@ impl Case<'_> {
         };
         let (from, to) = (first(&|left| left <= wanted + slack), first(&|left| left < wanted - slack));
         // Off a period, the reset can have spared up to a period more of what ran then.
-        let is_off_period = self.judge.leeway.lag[Tree::ROOT] > 0.0 || self.judge.leeway.below[Tree::ROOT] > 0.0;
+        let is_off_period = self.judge.tolerance.lag[Tree::ROOT] > 0.0 || self.judge.tolerance.below[Tree::ROOT] > 0.0;
         let to = if is_off_period && from <= at { to.max(from + 1) } else { to };
         (from < to).then_some(Window::new(from, to))
     }
 
     /// Where one `RawUsage=0` on an account accounts for all below it, and no single user's does, says so.
-    fn merge_resets(&self, account: NodeId, evidence: &Evidence, causes: &mut [Option<Cause>]) {
+    fn merge_resets(&self, account: AssocIndex, evidence: &Evidence, causes: &mut [Option<Cause>]) {
         let tree = &self.snapshot.tree;
         let (own, slack) = self.own_difference(account);
         let differing = tree[account].children.iter().filter(|&&child| self.differs[child]).count();
@@ -240,18 +241,18 @@ impl Case<'_> {
         let mut below = vec![account];
         let mut common = Window::ALWAYS;
         let mut index = 0;
-        while let Some(&node) = below.get(index) {
-            let times = match &causes[node] {
-                _ if !self.differs[node] => Some(Window::new(Time::DAWN, evidence.first_starts[node])),
-                None | Some(Cause::Reset { .. }) => self.reset_times(node, evidence),
+        while let Some(&assoc) = below.get(index) {
+            let times = match &causes[assoc] {
+                _ if !self.differs[assoc] => Some(Window::new(Time::DAWN, evidence.first_starts[assoc])),
+                None | Some(Cause::Reset { .. }) => self.reset_times(assoc, evidence),
                 Some(_) => None,
             };
             let Some(times) = times.map(|times| times.clip(common)).filter(|times| times.seconds() > 0) else { return };
             common = times;
-            below.extend(&tree[node].children);
+            below.extend(&tree[assoc].children);
             index += 1;
         }
         let cause = Cause::Reset { key: tree.association(account).key(), times: common };
-        below.into_iter().filter(|&node| self.differs[node]).for_each(|node| causes[node] = Some(cause.clone()));
+        below.into_iter().filter(|&assoc| self.differs[assoc]).for_each(|assoc| causes[assoc] = Some(cause.clone()));
     }
 }

@@ -2,12 +2,12 @@
 
 use super::judge::Judge;
 use super::pairing;
-use crate::analysis::data::Data;
-use crate::analysis::shares::Timeline;
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::listing::Sshare;
 use crate::model::time::HOUR;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 
 /// The half-lives that sites choose, in hours, by the rising usage that they leave. Few enough for five scans.
 #[rustfmt::skip]
@@ -16,8 +16,8 @@ const CUSTOMARY: [i64; 31] = [
     21 * 24, 28 * 24, 30 * 24, 31 * 24, 42 * 24, 45 * 24, 56 * 24, 60 * 24, 90 * 24, 120 * 24, 180 * 24, 365 * 24, 0,
 ];
 
-/// In seconds: a customary half-life that leaves no row's usage beyond the leeway. `late` is as for `Judge::new`.
-pub fn fitting(data: &Data, judge: &Judge, listing: &Sshare, late: i64) -> Result<Option<i64>> {
+/// In seconds: a customary half-life that leaves no row's usage beyond the tolerance. `late` is as for `Judge::new`.
+pub fn fitting(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -> Result<Option<i64>> {
     let Some(root) = judge.pairing.rows[Tree::ROOT].filter(|_| moves_most_users(judge)) else { return Ok(None) };
     let (at, mut trial) = (judge.snapshot.at, data.clone());
     let (mut untried, mut nearest, mut least_error) = (&CUSTOMARY[..], 0, f64::INFINITY);
@@ -34,14 +34,14 @@ pub fn fitting(data: &Data, judge: &Judge, listing: &Sshare, late: i64) -> Resul
     let snapshot = Timeline::new(&trial, &[at], &[])?.snapshot(at);
     let pairing = pairing::pair(listing, &data.cluster.name, &snapshot.tree, &snapshot.raw_usage)?;
     let judge = Judge::new(&trial, &snapshot, &pairing, late)?;
-    Ok(snapshot.tree.walk().all(|node| !judge.usage_differs(node)).then_some(nearest))
+    Ok(snapshot.tree.walk().all(|assoc| !judge.usage_differs(assoc)).then_some(nearest))
 }
 
 /// Another half-life moves everyone's usage the same way. One user alone would prove too little.
 fn moves_most_users(judge: &Judge) -> bool {
-    let users: Vec<NodeId> = judge.users_with_usage().collect();
-    let differing = users.iter().copied().filter(|&node| judge.usage_differs(node));
-    let (lower, higher): (Vec<_>, Vec<_>) = differing.partition(|&node| judge.usage_difference(node) < 0.0);
+    let users: Vec<AssocIndex> = judge.users_with_usage().collect();
+    let differing = users.iter().copied().filter(|&assoc| judge.usage_differs(assoc));
+    let (lower, higher): (Vec<_>, Vec<_>) = differing.partition(|&assoc| judge.usage_difference(assoc) < 0.0);
     let count = lower.len() + higher.len();
     (lower.is_empty() || higher.is_empty()) && count > 1 && 2 * count > users.len()
 }

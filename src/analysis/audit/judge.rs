@@ -2,15 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use super::leeway::Leeway;
 use super::pairing::Pairing;
+use super::tolerance::Tolerance;
 use super::{Cause, Row, Verdict};
-use crate::analysis::data::Data;
-use crate::analysis::shares::Snapshot;
+use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::listing::ShareRow;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Standing};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::Formula;
+use crate::policy::formula::definition::FairshareResult;
+use crate::policy::formula::snapshot::Snapshot;
 
 /// `sshare` prints factors to six decimals.
 const LAST_DECIMAL: f64 = 1e-6;
@@ -19,15 +20,15 @@ const MOST_STALE: f64 = 0.05;
 /// The same where the listing lacks the columns that show the factor to be Slurm's own.
 const MOST_STALE_UNCHECKED: f64 = 0.005;
 
-/// Everything that a verdict rests on. Vectors are indexed by `NodeId`.
+/// Everything that a verdict rests on. Vectors are indexed by `AssocIndex`.
 pub struct Judge<'a> {
     pub snapshot: &'a Snapshot<'a>,
     pub pairing: &'a Pairing<'a>,
     formula: Formula,
-    pub standings: Vec<Standing>,
+    pub results: Vec<FairshareResult>,
     /// By how much equal usage can differ.
     pub rounding: f64,
-    pub leeway: Leeway,
+    pub tolerance: Tolerance,
     /// The factors that ties allow. Like the next, it is worked out only if some row differs.
     ties: Vec<RangeInclusive<f64>>,
     /// Those that ties and the phase together allow.
@@ -36,80 +37,80 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     /// For a listing taken `late` seconds after the snapshot.
-    pub fn new(data: &Data, snapshot: &'a Snapshot, pairing: &'a Pairing, late: i64) -> Result<Self> {
+    pub fn new(data: &ClusterData, snapshot: &'a Snapshot, pairing: &'a Pairing, late: i64) -> Result<Self> {
         let (tree, formula) = (&snapshot.tree, Formula::configured(snapshot.settings));
         // sshare drops the fraction, as it did in any adopted reading. Long sums also drift in their last digits.
         let adopted = f64::from(data.cluster.reading_at(snapshot.at).is_some());
         let rounding = 1.0 + adopted + snapshot.raw_usage[Tree::ROOT] * 1e-11;
-        let (standings, leeway) = (snapshot.standings(&formula)?, Leeway::none(tree));
+        let (results, tolerance) = (formula.results(&snapshot)?, Tolerance::none(tree));
         let mut judge =
-            Self { snapshot, pairing, formula, standings, rounding, leeway, ties: Vec::new(), factors: Vec::new() };
+            Self { snapshot, pairing, formula, results, rounding, tolerance, ties: Vec::new(), factors: Vec::new() };
         if tree
             .walk()
-            .any(|node| !judge.usage_is_equal(node) || !judge.factor_is_equal(node, &judge.standings, LAST_DECIMAL))
+            .any(|assoc| !judge.usage_is_equal(assoc) || !judge.factor_is_equal(assoc, &judge.results, LAST_DECIMAL))
         {
             // Slurm ranks by traces of old usage that print as 0, and that a store without the whole history lacks.
             let doubt = if super::has_first_job(data) { adopted } else { 1.0 };
-            judge.ties = judge.leeway.factors(snapshot, &judge.formula, doubt);
-            judge.leeway = Leeway::of_phase(data, snapshot, pairing, rounding, late)?;
-            judge.factors = judge.leeway.factors(snapshot, &judge.formula, doubt);
+            judge.ties = judge.tolerance.factors(snapshot, &judge.formula, doubt);
+            judge.tolerance = Tolerance::of_phase(data, snapshot, pairing, rounding, late)?;
+            judge.factors = judge.tolerance.factors(snapshot, &judge.formula, doubt);
         }
         Ok(judge)
     }
 
     /// Slurm's usage less ours.
-    pub fn usage_difference(&self, node: NodeId) -> f64 {
-        self.pairing.rows[node].map_or(0.0, |row| row.raw_usage - self.snapshot.raw_usage[node])
+    pub fn usage_difference(&self, assoc: AssocIndex) -> f64 {
+        self.pairing.rows[assoc].map_or(0.0, |row| row.raw_usage - self.snapshot.raw_usage[assoc])
     }
 
-    fn usage_is_equal(&self, node: NodeId) -> bool {
-        self.usage_difference(node).abs() <= self.rounding
+    fn usage_is_equal(&self, assoc: AssocIndex) -> bool {
+        self.usage_difference(assoc).abs() <= self.rounding
     }
 
-    /// Whether Slurm's usage is beyond the leeway.
-    pub fn usage_differs(&self, node: NodeId) -> bool {
-        let possible = -self.leeway.below[node] - self.rounding..=self.leeway.above[node] + self.rounding;
-        !possible.contains(&self.usage_difference(node))
+    /// Whether Slurm's usage is beyond the tolerance.
+    pub fn usage_differs(&self, assoc: AssocIndex) -> bool {
+        let possible = -self.tolerance.below[assoc] - self.rounding..=self.tolerance.above[assoc] + self.rounding;
+        !possible.contains(&self.usage_difference(assoc))
     }
 
     /// The users who have more than rounding could give, by our figures.
-    pub fn users_with_usage(&self) -> impl Iterator<Item = NodeId> {
+    pub fn users_with_usage(&self) -> impl Iterator<Item = AssocIndex> {
         let Snapshot { tree, raw_usage, .. } = self.snapshot;
-        tree.walk().filter(|&node| tree.association(node).is_user() && raw_usage[node] > self.rounding)
+        tree.walk().filter(|&assoc| tree.association(assoc).is_user() && raw_usage[assoc] > self.rounding)
     }
 
     /// Whether accounts have a factor in the listing depends on the release; every user has one.
-    fn factor_is_equal(&self, node: NodeId, standings: &[Standing], within: f64) -> bool {
-        self.pairing.rows[node].is_none_or(|row| match (row.fairshare, standings[node].fairshare) {
+    fn factor_is_equal(&self, assoc: AssocIndex, results: &[FairshareResult], within: f64) -> bool {
+        self.pairing.rows[assoc].is_none_or(|row| match (row.fairshare, results[assoc].fairshare) {
             (Some(slurm), Some(ours)) => (slurm - ours).abs() <= within,
             (slurm, _) => slurm.is_none() && row.user.text.is_empty(),
         })
     }
 
-    fn other_shares(&self, node: NodeId) -> Option<Cause> {
-        let (slurm, ours) = (self.pairing.rows[node]?.shares?, self.snapshot.tree.association(node).shares);
-        (slurm != ours && node != Tree::ROOT).then_some(Cause::Shares { slurm, ours })
+    fn other_shares(&self, assoc: AssocIndex) -> Option<Cause> {
+        let (slurm, ours) = (self.pairing.rows[assoc]?.shares?, self.snapshot.tree.association(assoc).shares);
+        (slurm != ours && assoc != Tree::ROOT).then_some(Cause::Shares { slurm, ours })
     }
 
-    /// The verdict on a node whose usage is within the leeway.
-    pub fn verdict(&self, node: NodeId) -> (Verdict, Option<Cause>) {
-        let Some(row) = self.pairing.rows[node] else { return (Verdict::Mismatch, Some(Cause::NotListed)) };
-        if let Some(cause) = self.other_shares(node) {
+    /// The verdict on an association whose usage is within the tolerance.
+    pub fn verdict(&self, assoc: AssocIndex) -> (Verdict, Option<Cause>) {
+        let Some(row) = self.pairing.rows[assoc] else { return (Verdict::Mismatch, Some(Cause::NotListed)) };
+        if let Some(cause) = self.other_shares(assoc) {
             return (Verdict::Mismatch, Some(cause));
         }
         let is_within = |ranges: &[RangeInclusive<f64>]| {
-            let (low, high) = (ranges[node].start() - LAST_DECIMAL, ranges[node].end() + LAST_DECIMAL);
-            self.standings[node].fairshare.and(row.fairshare).is_some_and(|factor| (low..=high).contains(&factor))
+            let (low, high) = (ranges[assoc].start() - LAST_DECIMAL, ranges[assoc].end() + LAST_DECIMAL);
+            self.results[assoc].fairshare.and(row.fairshare).is_some_and(|factor| (low..=high).contains(&factor))
         };
         let phase = Cause::Phase { period: self.snapshot.settings.calc_period };
-        let cause = if self.factor_is_equal(node, &self.standings, LAST_DECIMAL) {
-            if self.usage_is_equal(node) {
+        let cause = if self.factor_is_equal(assoc, &self.results, LAST_DECIMAL) {
+            if self.usage_is_equal(assoc) {
                 return (Verdict::Match, None);
             }
             phase
-        } else if self.formula == Formula::FairTree && is_within(&self.ties) {
+        } else if self.formula == Formula::FAIR_TREE && is_within(&self.ties) {
             Cause::Tie
-        } else if self.is_stale(node, row) {
+        } else if self.is_stale(assoc, row) {
             Cause::Staleness
         } else if is_within(&self.factors) {
             phase
@@ -119,13 +120,13 @@ impl<'a> Judge<'a> {
         (Verdict::Explained, Some(cause))
     }
 
-    fn is_stale(&self, node: NodeId, row: &ShareRow) -> bool {
-        let is_deep = self.snapshot.tree.fairshare_parent(node).is_some_and(|parent| parent != Tree::ROOT);
-        let Some((slurm, ours)) = row.fairshare.zip(self.standings[node].fairshare) else { return false };
-        if self.formula != Formula::DepthOblivious || !is_deep {
+    fn is_stale(&self, assoc: AssocIndex, row: &ShareRow) -> bool {
+        let is_deep = self.snapshot.tree.fairshare_parent(assoc).is_some_and(|parent| parent != Tree::ROOT);
+        let Some((slurm, ours)) = row.fairshare.zip(self.results[assoc].fairshare) else { return false };
+        if self.formula != Formula::DEPTH_OBLIVIOUS || !is_deep {
             return false;
         }
-        let Some((usage, shares)) = row.effective_usage.zip(self.standings[node].norm_shares) else {
+        let Some((usage, shares)) = row.effective_usage.zip(self.results[assoc].norm_shares) else {
             return (slurm - ours).abs() <= MOST_STALE_UNCHECKED;
         };
         let factor = |usage: f64| (-usage / shares / self.snapshot.settings.dampening).exp2();
@@ -138,22 +139,22 @@ impl<'a> Judge<'a> {
     /// Why factors can differ on rows whose own usage and shares agree.
     pub fn cause_of_factors(&self) -> Result<Option<Cause>> {
         let tree = &self.snapshot.tree;
-        let differing = tree.walk().filter(|&node| self.usage_differs(node) || self.other_shares(node).is_some());
-        let weight = |node: NodeId| (tree.association(node).is_user(), self.usage_difference(node).abs() as i64);
-        let culprit = differing.max_by_key(|&node| weight(node)).map(|node| tree.association(node).key());
+        let differing = tree.walk().filter(|&assoc| self.usage_differs(assoc) || self.other_shares(assoc).is_some());
+        let weight = |assoc: AssocIndex| (tree.association(assoc).is_user(), self.usage_difference(assoc).abs() as i64);
+        let culprit = differing.max_by_key(|&assoc| weight(assoc)).map(|assoc| tree.association(assoc).key());
         let stranger = self.pairing.strangers.first().map(|row| Row::stranger(row).key);
         if let Some(key) = culprit.or(stranger) {
             return Ok(Some(Cause::Elsewhere(key)));
         }
-        let fits = |standings: &[Standing]| {
-            tree.walk().all(|node| self.factor_is_equal(node, standings, MOST_STALE_UNCHECKED))
+        let fits = |results: &[FairshareResult]| {
+            tree.walk().all(|assoc| self.factor_is_equal(assoc, results, MOST_STALE_UNCHECKED))
         };
-        for formula in [Formula::FairTree, Formula::Classic, Formula::DepthOblivious] {
-            if !fits(&self.standings) && fits(&self.snapshot.standings(&formula)?) {
+        for formula in [Formula::FAIR_TREE, Formula::CLASSIC, Formula::DEPTH_OBLIVIOUS] {
+            if !fits(&self.results) && fits(&formula.results(&self.snapshot)?) {
                 return Ok(Some(Cause::Formula(formula)));
             }
         }
-        let unlisted = tree.walk().find(|&node| self.pairing.rows[node].is_none());
-        Ok(unlisted.map(|node| Cause::Elsewhere(tree.association(node).key())))
+        let unlisted = tree.walk().find(|&assoc| self.pairing.rows[assoc].is_none());
+        Ok(unlisted.map(|assoc| Cause::Elsewhere(tree.association(assoc).key())))
     }
 }

@@ -4,18 +4,19 @@ pub mod adopt;
 mod diagnosis;
 mod half_life;
 mod judge;
-mod leeway;
 mod pairing;
+mod tolerance;
 
 use self::judge::Judge;
-use super::data::Data;
-use super::shares::{Snapshot, Timeline};
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::association::{AssocKey, Shares};
 use crate::model::error::Result;
 use crate::model::listing::{ShareRow, Sshare};
 use crate::model::time::{Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::store::manifest::Table;
 
 /// In rising order.
@@ -113,12 +114,12 @@ impl Audit {
 }
 
 /// The instant at which to set our figures against a listing: when it was taken, if the store reaches that far.
-pub fn instant(data: &Data, listing: &Sshare) -> Time {
+pub fn instant(data: &ClusterData, listing: &Sshare) -> Time {
     listing.taken.map_or(data.cluster.as_of, |taken| taken.min(data.cluster.as_of))
 }
 
 /// Compares `listing` with `snapshot`, which is of the listing's `instant`.
-pub fn audit(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
+pub fn audit(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
     let audit = compare(data, snapshot, listing)?;
     let due = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, data.cluster.zone).from);
     match due.filter(|&due| snapshot.at - due < snapshot.settings.calc_period && audit.verdict() == Verdict::Mismatch) {
@@ -147,11 +148,11 @@ fn counted_since(snapshot: &Snapshot) -> Option<Time> {
     reset.max(snapshot.cluster.reading_at(snapshot.at).map(|reading| reading.at))
 }
 
-fn has_first_job(data: &Data) -> bool {
+fn has_first_job(data: &ClusterData) -> bool {
     data.store.files(Table::Jobs, &data.cluster.name).any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1))
 }
 
-fn compare(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
+fn compare(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
     let (tree, period) = (&snapshot.tree, snapshot.settings.calc_period);
     let late = listing.taken.map_or(0, |taken| (taken - snapshot.at).max(0));
     let pairing = pairing::pair(listing, &data.cluster.name, tree, &snapshot.raw_usage)?;
@@ -170,15 +171,15 @@ fn compare(data: &Data, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> 
         seconds => Some(Cause::StaleStore { seconds }),
     };
     let factor_cause = judge.cause_of_factors()?.or_else(|| fallback.clone());
-    let row = |node: NodeId| {
-        let (verdict, cause) = match judge.verdict(node) {
-            _ if judge.usage_differs(node) => (Verdict::Mismatch, causes[node].take().or_else(|| fallback.clone())),
+    let row = |assoc: AssocIndex| {
+        let (verdict, cause) = match judge.verdict(assoc) {
+            _ if judge.usage_differs(assoc) => (Verdict::Mismatch, causes[assoc].take().or_else(|| fallback.clone())),
             (Verdict::Mismatch, None) => (Verdict::Mismatch, factor_cause.clone()),
             judged => judged,
         };
-        let ours = Figures { raw_usage: Some(snapshot.raw_usage[node]), fairshare: judge.standings[node].fairshare };
-        let slurm = pairing.rows[node].map(Figures::listed).unwrap_or_default();
-        Row { key: tree.association(node).key(), depth: tree[node].depth, slurm, ours, cause, verdict }
+        let ours = Figures { raw_usage: Some(snapshot.raw_usage[assoc]), fairshare: judge.results[assoc].fairshare };
+        let slurm = pairing.rows[assoc].map(Figures::listed).unwrap_or_default();
+        Row { key: tree.association(assoc).key(), depth: tree[assoc].depth, slurm, ours, cause, verdict }
     };
     let rows = tree.walk().map(row).chain(pairing.strangers.iter().map(|row| Row::stranger(row))).collect();
     Ok(Audit { at: snapshot.at, late, rows })

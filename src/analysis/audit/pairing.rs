@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use crate::model::association::ROOT;
 use crate::model::error::{Error, Result};
 use crate::model::listing::{Label, ShareRow, Sshare};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 
 pub struct Pairing<'a> {
-    /// By `NodeId`.
+    /// By `AssocIndex`.
     pub rows: Vec<Option<&'a ShareRow>>,
     /// The rows that mean no association in the tree.
     pub strangers: Vec<&'a ShareRow>,
@@ -16,46 +16,46 @@ pub struct Pairing<'a> {
     pub guessed: Option<&'a ShareRow>,
 }
 
-/// The live nodes by account, then by user.
-type Names<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Vec<NodeId>>>;
+/// The live associations by account, then by user.
+type Names<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Vec<AssocIndex>>>;
 
-/// `usage` is ours, by node.
+/// `usage` is ours, by association.
 pub fn pair<'a>(listing: &'a Sshare, cluster: &str, tree: &Tree, usage: &[f64]) -> Result<Pairing<'a>> {
     let mut names = Names::new();
-    for node in tree.walk() {
-        let association = tree.association(node);
-        names.entry(&association.account).or_default().entry(&association.user).or_default().push(node);
+    for assoc in tree.walk() {
+        let association = tree.association(assoc);
+        names.entry(&association.account).or_default().entry(&association.user).or_default().push(assoc);
     }
     let mut pairing = Pairing { rows: vec![None; tree.size()], strangers: Vec::new(), guessed: None };
     // The accounts that the row is indented under, each with its depth.
-    let mut above: Vec<(usize, Option<NodeId>)> = Vec::new();
+    let mut above: Vec<(usize, Option<AssocIndex>)> = Vec::new();
     for row in &listing.rows {
         above.truncate(above.partition_point(|(depth, _)| *depth < row.depth));
         let mut free = candidates(&names, row);
         let partition_fits =
-            |node| row.partition.as_ref().is_none_or(|label| label.fits(&tree.association(node).partition));
-        free.retain(|&node| partition_fits(node));
+            |assoc| row.partition.as_ref().is_none_or(|label| label.fits(&tree.association(assoc).partition));
+        free.retain(|&assoc| partition_fits(assoc));
         // Any other row may be that of an association which the store has yet to learn of.
         if let (&[Tree::ROOT], Some(earlier)) = (free.as_slice(), pairing.rows[Tree::ROOT]) {
             return Err(Error::new(format!("a second listing begins here, after that of line {}", earlier.line))
                 .at(format!("{}:{}", listing.origin, row.line))
                 .hint("give one listing at a time"));
         }
-        free.retain(|&node| pairing.rows[node].is_none());
-        let parent = above.last().and_then(|(_, node)| *node);
+        free.retain(|&assoc| pairing.rows[assoc].is_none());
+        let parent = above.last().and_then(|(_, assoc)| *assoc);
         // sshare lists siblings by name, but a user's partitions in no fixed order.
-        let likeness = |node: NodeId| {
-            let association = tree.association(node);
+        let likeness = |assoc: AssocIndex| {
+            let association = tree.association(assoc);
             let other_shares = row.shares.is_some_and(|shares| shares != association.shares);
-            (tree[node].parent != parent, other_shares, &association.account, &association.user)
+            (tree[assoc].parent != parent, other_shares, &association.account, &association.user)
         };
-        let distance = |node: NodeId| (usage[node] - row.raw_usage).abs();
+        let distance = |assoc: AssocIndex| (usage[assoc] - row.raw_usage).abs();
         let best = free
             .iter()
             .copied()
             .min_by(|&a, &b| likeness(a).cmp(&likeness(b)).then(distance(a).total_cmp(&distance(b))));
         match best {
-            Some(node) => pairing.rows[node] = Some(row),
+            Some(assoc) => pairing.rows[assoc] = Some(row),
             None => pairing.strangers.push(row),
         }
         if best.is_some_and(|best| free.iter().any(|&other| other != best && likeness(other) == likeness(best))) {
@@ -66,8 +66,8 @@ pub fn pair<'a>(listing: &'a Sshare, cluster: &str, tree: &Tree, usage: &[f64]) 
     pairing.refuse_foreign(listing, cluster, tree).map(|()| pairing)
 }
 
-/// The nodes whose account and user fit the row's.
-fn candidates(names: &Names, row: &ShareRow) -> Vec<NodeId> {
+/// The associations whose account and user fit the row's.
+fn candidates(names: &Names, row: &ShareRow) -> Vec<AssocIndex> {
     fn fitting<'a, T>(map: &'a BTreeMap<&str, T>, label: &'a Label) -> impl Iterator<Item = &'a T> {
         let from = (std::ops::Bound::Included(label.stem()), std::ops::Bound::Unbounded);
         map.range::<str, _>(from)
@@ -83,7 +83,8 @@ impl Pairing<'_> {
     fn refuse_foreign(&self, listing: &Sshare, cluster: &str, tree: &Tree) -> Result<()> {
         let known = self.rows.iter().flatten().filter(|row| row.account.text != ROOT).count();
         let unknown: Vec<&&ShareRow> = self.strangers.iter().filter(|row| row.account.text != ROOT).collect();
-        let unlisted = tree.walk().filter(|&node| self.rows[node].is_none() && tree.association(node).account != ROOT);
+        let unlisted =
+            tree.walk().filter(|&assoc| self.rows[assoc].is_none() && tree.association(assoc).account != ROOT);
         if known >= unknown.len().min(unlisted.count()) {
             return Ok(());
         }

@@ -2,17 +2,18 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::data::Data;
-use crate::analysis::spending::{self, Books, Gap};
+use crate::engine::budgets::{BudgetUsage, Gap, own_limit};
+use crate::engine::data::ClusterData;
 use crate::model::Text;
+use crate::model::budget::Spending;
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::budget::{self, Spending};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::budget::{self};
 
 /// An account's most used budget.
 #[derive(Debug, Clone)]
 pub struct Budget {
-    pub holder: NodeId,
+    pub holder: AssocIndex,
     pub tres: Text,
     pub spending: Spending,
     /// Why its balance is not known, if it is not.
@@ -22,7 +23,7 @@ pub struct Budget {
     /// What the `budget` formula gives.
     pub fairshare: f64,
     /// An account further up whose own budget is used up.
-    pub spent_above: Option<NodeId>,
+    pub spent_above: Option<AssocIndex>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,35 +36,34 @@ pub enum Doubt {
     Size,
 }
 
-pub(super) fn are_known(data: &Data, at: Time) -> bool {
-    let has_limit = |node| spending::own_limit(data, node, at).is_some();
-    let accounts = data.cluster.roster.histories().iter().enumerate().filter(|(_, rows)| !rows.last().value.is_user());
-    data.budgets.sheet.as_ref().map_or_else(|| accounts.map(|(node, _)| node).any(has_limit), Result::is_ok)
+pub(super) fn are_known(data: &ClusterData, at: Time) -> bool {
+    let has_limit = |assoc| own_limit(data, assoc, at).is_some();
+    data.budgets.sheet.as_ref().map_or_else(|| data.cluster.roster.accounts().any(has_limit), Result::is_ok)
 }
 
 /// A faulty sheet must not keep anyone from an explanation of Slurm's own factor.
-pub(super) fn fault(data: &Data) -> Option<String> {
+pub(super) fn fault(data: &ClusterData) -> Option<String> {
     let error = data.budgets.sheet.as_ref()?.as_ref().err()?;
     Some(format!("budgets are left out, since their sheet cannot be used: {}", error.cause))
 }
 
-pub(super) fn by_node(books: &Books, tree: &Tree, at: Time) -> HashMap<NodeId, Budget> {
-    let found = books.most_used(tree, at);
-    let is_spent = |&node: &NodeId| found[node].as_ref().is_some_and(|(spending, _)| spending.fraction() >= 1.0);
-    let registered = books.survey.data.cluster.sizes.first().map(|event| event.start);
+pub(super) fn by_assoc(usage: &BudgetUsage, tree: &Tree, at: Time) -> HashMap<AssocIndex, Budget> {
+    let found = usage.most_used(tree, at);
+    let is_spent = |&assoc: &AssocIndex| found[assoc].as_ref().is_some_and(|(spending, _)| spending.fraction() >= 1.0);
+    let registered = usage.budgets.data.cluster.sizes.first().map(|event| event.start);
     let doubt = |gap| match gap {
         Gap::History(start) if registered.is_some_and(|first| start <= first) => Doubt::BeforeCluster(start),
         Gap::History(start) => Doubt::BeforeStore(start),
         Gap::Size => Doubt::Size,
     };
-    let budgets = found.iter().flatten().map(|(spending, standing)| Budget {
-        holder: standing.node,
-        tres: standing.budget.tres.clone(),
+    let budgets = found.iter().flatten().map(|(spending, state)| Budget {
+        holder: state.assoc,
+        tres: state.budget.tres.clone(),
         spending: *spending,
-        doubt: books.survey.gap(standing).map(doubt),
-        renews: Some(standing.course.term.period.to).filter(|&end| end < Time::NEVER),
+        doubt: usage.budgets.gap(state).map(doubt),
+        renews: Some(state.current.window.to).filter(|&end| end < Time::NEVER),
         fairshare: budget::linear(spending.fraction()),
-        spent_above: tree.path_up(standing.node).skip(1).find(is_spent),
+        spent_above: tree.path_up(state.assoc).skip(1).find(is_spent),
     });
     budgets.map(|budget| (budget.holder, budget)).collect()
 }

@@ -2,10 +2,12 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::data::Held;
+use crate::engine::charged::ChargedRun;
+use crate::engine::scheduler::Scheduler;
+use crate::engine::tally::Tally;
 use crate::model::Text;
 use crate::model::time::{Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 
 const LISTED: usize = 10;
 /// The runs kept for each association. They are many more than are listed so that the runs of a requeued job
@@ -20,7 +22,7 @@ pub struct Job {
     pub id: i64,
     pub is_array: bool,
     /// The association that pays.
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     pub runs: usize,
     pub first_start: Time,
     /// Summed over its runs, suspension included.
@@ -52,34 +54,61 @@ fn heavier_first(a: &Job, b: &Job) -> std::cmp::Ordering {
 
 /// What one thread has seen.
 pub(super) struct Candidates {
-    /// By node: what a run must outweigh, and the runs that did.
+    /// By association: what a run must outweigh, and the runs that did.
     runs: Vec<(f64, Vec<Job>)>,
-    arrays: HashMap<(NodeId, i64), Job>,
+    arrays: HashMap<(AssocIndex, i64), Job>,
+}
+
+pub(super) struct HeaviestTally<'a> {
+    pub scheduler: &'a Scheduler<'a>,
+    /// By association.
+    pub wanted: &'a [bool],
+    pub at: Time,
+}
+
+/// It needs the same runs as raw usage, whose scan it shares.
+impl Tally for HeaviestTally<'_> {
+    type Sum = Candidates;
+
+    fn window(&self) -> Option<Window> {
+        None
+    }
+
+    fn begin(&self) -> Candidates {
+        Candidates { runs: vec![(LIGHTEST, Vec::new()); self.wanted.len()], arrays: HashMap::default() }
+    }
+
+    fn add(&self, candidates: &mut Candidates, run: &ChargedRun) {
+        if let Some(assoc) = run.assoc.filter(|&assoc| self.wanted[assoc]) {
+            candidates.add(run, assoc, self.scheduler.left_of(run, assoc), self.at);
+        }
+    }
+
+    fn merge(&self, candidates: &mut Candidates, other: Candidates) {
+        candidates.runs.iter_mut().zip(other.runs).for_each(|((_, own), (_, mut more))| own.append(&mut more));
+        other.arrays.into_values().for_each(|job| merge(&mut candidates.arrays, job));
+    }
 }
 
 impl Candidates {
-    pub fn new(nodes: usize) -> Self {
-        Self { runs: vec![(LIGHTEST, Vec::new()); nodes], arrays: HashMap::default() }
-    }
-
-    pub fn add(&mut self, run: &Held, node: NodeId, left: f64, at: Time) {
-        let array = run.block.array_job_id.get(run.row).filter(|&id| id != 0);
-        let (least, runs) = &mut self.runs[node];
+    fn add(&mut self, run: &ChargedRun, assoc: AssocIndex, left: f64, at: Time) {
+        let array = run.fields.array_job_id().filter(|&id| id != 0);
+        let (least, runs) = &mut self.runs[assoc];
         if left <= if array.is_some() { 0.0 } else { *least } {
             return;
         }
-        let factors = run.kind.usage_factors;
+        let factors = run.priced.usage_factors;
         let factor = factors.iter().rfind(|(from, _)| *from <= run.span.from).or(factors.first());
         let job = Job {
-            id: array.or(run.block.job_id.get(run.row)).unwrap_or_default(),
+            id: array.unwrap_or_else(|| run.fields.job_id()),
             is_array: array.is_some(),
-            node,
+            assoc,
             runs: 1,
             first_start: run.span.from,
             seconds: run.span.clip(Window::new(Time::DAWN, at)).seconds(),
-            cpus: run.kind.cpus,
-            gpus: run.kind.gpus,
-            qos: run.block.qos.get(run.row).into(),
+            cpus: run.priced.cpus,
+            gpus: run.priced.gpus,
+            qos: run.fields.qos().into(),
             usage_factor: factor.map_or(1.0, |(_, factor)| *factor),
             left,
             heaviest_run: left,
@@ -95,20 +124,17 @@ impl Candidates {
     }
 }
 
-fn merge(jobs: &mut HashMap<(NodeId, i64), Job>, job: Job) {
-    match jobs.get_mut(&(job.node, job.id)) {
+fn merge(jobs: &mut HashMap<(AssocIndex, i64), Job>, job: Job) {
+    match jobs.get_mut(&(job.assoc, job.id)) {
         Some(known) => known.absorb(job),
-        None => drop(jobs.insert((job.node, job.id), job)),
+        None => drop(jobs.insert((job.assoc, job.id), job)),
     }
 }
 
-/// The heaviest jobs of each node and its descendants, heaviest first.
-pub(super) fn by_node(parts: Vec<Candidates>, tree: &Tree) -> Vec<Vec<Job>> {
-    let mut own = vec![Vec::new(); tree.size()];
-    for Candidates { runs, arrays } in parts {
-        own.iter_mut().zip(runs).for_each(|(own, (_, mut runs))| own.append(&mut runs));
-        arrays.into_values().for_each(|job| own[job.node].push(job));
-    }
+/// The heaviest jobs of each association and its descendants, heaviest first.
+pub(super) fn by_assoc(candidates: Candidates, tree: &Tree) -> Vec<Vec<Job>> {
+    let mut own: Vec<Vec<Job>> = candidates.runs.into_iter().map(|(_, runs)| runs).collect();
+    candidates.arrays.into_values().for_each(|job| own[job.assoc].push(job));
     let cut = |jobs: &mut Vec<Job>| {
         if jobs.len() > LISTED {
             jobs.select_nth_unstable_by(LISTED, heavier_first);
@@ -117,12 +143,12 @@ pub(super) fn by_node(parts: Vec<Candidates>, tree: &Tree) -> Vec<Vec<Job>> {
         jobs.sort_unstable_by(heavier_first);
     };
     let mut heaviest = vec![Vec::new(); tree.size()];
-    for (node, runs) in own.into_iter().enumerate().filter(|(_, runs)| !runs.is_empty()) {
+    for (assoc, runs) in tree.indexes().zip(own).filter(|(_, runs)| !runs.is_empty()) {
         let mut jobs = HashMap::with_capacity_and_hasher(runs.len(), Default::default());
         runs.into_iter().for_each(|run| merge(&mut jobs, run));
         let mut jobs = jobs.into_values().collect();
         cut(&mut jobs);
-        tree.path_up(node).for_each(|up| heaviest[up].extend_from_slice(&jobs));
+        tree.path_up(assoc).for_each(|up| heaviest[up].extend_from_slice(&jobs));
     }
     heaviest.iter_mut().for_each(cut);
     heaviest

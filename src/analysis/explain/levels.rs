@@ -1,16 +1,17 @@
 //! Share against usage at each level of the tree, and the level that matters most.
 
 use super::budget::Budget;
-use super::{Basis, Survey, account_of};
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, fair_tree, ratio};
+use super::{Basis, Explainer, account_of};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::levels::ratio;
+use crate::policy::formula::{Formula, fair_tree};
 
 /// One association among the siblings that it competes with.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Level {
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     /// The account whose share they divide: the nearest above with shares of its own.
-    pub within: NodeId,
+    pub within: AssocIndex,
     /// Its part of their shares; `None` on `parent`.
     pub share: Option<f64>,
     /// Its part of their usage or, at the top under a capacity formula, of the cluster's capacity.
@@ -28,23 +29,23 @@ impl Level {
     }
 }
 
-impl Survey<'_> {
+impl Explainer<'_> {
     /// From a child of the root down to `subject`.
-    pub(super) fn levels_of(&self, subject: NodeId) -> Vec<Level> {
-        let best = self.users_spread(&self.standings, subject).map(|spread| spread.highest);
-        let is_ahead = |user: &&NodeId| best.is_some() && self.standings[**user].fairshare > best;
-        let ahead = |node| self.users_of(node).iter().filter(is_ahead).count();
-        let level = |node: NodeId| {
-            let (within, usage) = (self.levels.parent[node]?, &self.snapshot.raw_usage);
+    pub(super) fn levels_of(&self, subject: AssocIndex) -> Vec<Level> {
+        let best = self.users_spread(&self.results, subject).map(|spread| spread.highest);
+        let is_ahead = |user: &&AssocIndex| best.is_some() && self.results[**user].fairshare > best;
+        let ahead = |assoc| self.users_of(assoc).iter().filter(is_ahead).count();
+        let level = |assoc: AssocIndex| {
+            let (within, usage) = (self.levels.parent[assoc]?, &self.snapshot.raw_usage);
             let of_capacity =
-                self.standings[node].norm_usage.filter(|_| self.basis == Basis::Capacity && within == Tree::ROOT);
+                self.results[assoc].norm_usage.filter(|_| self.basis.is_capacity() && within == Tree::ROOT);
             Some(Level {
-                node,
+                assoc,
                 within,
-                share: self.levels.part[node],
-                usage: of_capacity.unwrap_or(ratio(usage[node], usage[within])),
-                ahead: ahead(within) - ahead(node),
-                is_tied: self.is_tied(node, within),
+                share: self.levels.part[assoc],
+                usage: of_capacity.unwrap_or(ratio(usage[assoc], usage[within])),
+                ahead: ahead(within) - ahead(assoc),
+                is_tied: self.is_tied(assoc, within),
             })
         };
         let mut levels: Vec<Level> = std::iter::successors(level(subject), |below| level(below.within)).collect();
@@ -52,43 +53,48 @@ impl Survey<'_> {
         levels
     }
 
-    fn is_tied(&self, node: NodeId, within: NodeId) -> bool {
-        let level_fs = |node: NodeId| {
-            self.standings[node].level_fs.filter(|value| value.is_finite() && !self.tree().association(node).is_user())
+    fn is_tied(&self, assoc: AssocIndex, within: AssocIndex) -> bool {
+        let level_fs = |assoc: AssocIndex| {
+            self.results[assoc].level_fs.filter(|value| value.is_finite() && !self.tree().association(assoc).is_user())
         };
         let mut others =
-            self.levels.members[within].iter().filter(|&&other| other != node).filter_map(|&other| level_fs(other));
-        level_fs(node).is_some_and(|own| others.any(|other| fair_tree::is_tie(own, other)))
+            self.levels.members[within].iter().filter(|&&other| other != assoc).filter_map(|&other| level_fs(other));
+        level_fs(assoc).is_some_and(|own| others.any(|other| fair_tree::is_tie(own, other)))
     }
 
     /// Effective usage over shares: the number of times that a classic factor is halved, before dampening.
-    pub fn multiple(&self, node: NodeId) -> f64 {
-        let standing = self.standings[node];
-        ratio(standing.effective_usage.unwrap_or_default(), standing.norm_shares.unwrap_or_default())
+    pub fn multiple(&self, assoc: AssocIndex) -> f64 {
+        let result = self.results[assoc];
+        ratio(result.effective_usage.unwrap_or_default(), result.norm_shares.unwrap_or_default())
     }
 }
 
 /// The index of the level that bears most on `subject`'s factor; among equals, the highest.
-pub(super) fn deciding(survey: &Survey, subject: NodeId, levels: &[Level], budget: Option<&Budget>) -> Option<usize> {
+pub(super) fn deciding(
+    explainer: &Explainer,
+    subject: AssocIndex,
+    levels: &[Level],
+    budget: Option<&Budget>,
+) -> Option<usize> {
     let highest = |score: &dyn Fn(&Level) -> Option<f64>| {
         let scores = levels.iter().enumerate().rev().filter_map(|(index, level)| Some((index, score(level)?)));
         scores.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
     };
-    let of = |node| levels.iter().position(|level| level.node == node);
+    let of = |assoc| levels.iter().position(|level| level.assoc == assoc);
     let top = (!levels.is_empty()).then_some(0);
-    match survey.basis {
+    match explainer.basis {
         Basis::Rank => highest(&|level| Some(level.ahead as f64)),
-        Basis::Delivered | Basis::Capacity => {
-            if levels.iter().any(|level| level.share == Some(0.0)) || survey.multiple(subject) > 1.0 {
+        Basis::Delivered | Basis::Capacity { .. } => {
+            if levels.iter().any(|level| level.share == Some(0.0)) || explainer.multiple(subject) > 1.0 {
                 highest(&|level| level.multiple().filter(|&multiple| multiple > 1.0)).or(top)
-            } else if survey.formula == Formula::DepthOblivious {
+            } else if explainer.formula == Formula::DEPTH_OBLIVIOUS {
                 highest(&|level| level.multiple().map(|multiple| -multiple)).or(top)
             } else {
                 // Under classic, a lower level can only lower the factor that the top one gave.
                 top
             }
         }
-        Basis::Budget => of(budget?.holder),
-        Basis::Site => of(account_of(survey.tree(), subject)),
+        Basis::Budget { .. } => of(budget?.holder),
+        Basis::Other => of(account_of(explainer.tree(), subject)),
     }
 }

@@ -1,17 +1,13 @@
 //! Whether one user's jobs have lately started while another's waited.
 
-use crate::analysis::data::Data;
-use crate::analysis::job;
-use crate::analysis::pbs::Entities;
+use crate::engine::data::ClusterData;
 use crate::model::error::Result;
-use crate::model::run::{self, Run, Source};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{DAY, Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
+use crate::store::scan::StoredRun;
 
 const RECENT: i64 = 30 * DAY;
-#[rustfmt::skip]
-const COLUMNS: [&str; 11] =
-    ["job_id", "account", "user", "partition", "group", "assoc_id", "submit", "eligible", "start", "end", "source"];
 
 #[derive(Debug, Clone)]
 pub struct Overtaking {
@@ -36,23 +32,22 @@ struct Seen {
 }
 
 /// Between the associations of the `asker` and those of the `other`. `None` where the store cannot tell.
-pub fn find(data: &Data, at: Time, asker: &[NodeId], other: &[NodeId]) -> Result<Option<Overtaking>> {
-    let (cluster, until) = (&data.cluster, at.min(data.cluster.as_of));
+pub fn find(data: &ClusterData, at: Time, asker: &[AssocIndex], other: &[AssocIndex]) -> Result<Option<Overtaking>> {
+    let (view, until) = (data.view()?, at.min(data.cluster.as_of));
     let window = Window::new((until - RECENT).max(data.extent().from), until);
-    let (entities, resizes) = (Entities::of(cluster), data.store.resizes(&cluster.name)?);
-    let step = |seen: &mut Seen, run: &Run| {
-        let Some(node) = job::payer(cluster, entities.as_ref(), run) else { return };
-        if asker.contains(&node) {
-            seen.waits.extend(wait(run));
-            seen.is_undated |= run.submit.or(run.eligible).is_none();
-        } else if let Some(time) = run.start.filter(|_| other.contains(&node) && run.end != run.start) {
-            let is_resumed = run::resumed_at(&resizes, Some(run.job_id), run.submit, time).is_some();
-            if !is_resumed && (window.from..=window.to).contains(&time) {
-                seen.starts.push(Start { time, job_id: run.job_id });
-            }
+    let step = |seen: &mut Seen, run: &StoredRun| {
+        let Some(assoc) = view.payer(run) else { return };
+        if asker.contains(&assoc) {
+            seen.waits.extend(view.wait(run).filter(|wait| wait.seconds() > 0));
+            seen.is_undated |= run.submit().or(run.eligible()).is_none();
+        } else if let Some(time) = run.start().filter(|_| other.contains(&assoc) && run.end() != run.start())
+            && view.resumed_at(run).is_none()
+            && (window.from..=window.to).contains(&time)
+        {
+            seen.starts.push(Start { time, job_id: run.job_id() });
         }
     };
-    let parts = data.store.fold_runs(&cluster.name, window, &COLUMNS, Seen::default, step)?;
+    let parts = data.fold_rows(window, Seen::default, step)?;
     if window.seconds() == 0 || parts.iter().any(|seen| seen.is_undated) {
         return Ok(None);
     }
@@ -62,13 +57,6 @@ pub fn find(data: &Data, at: Time, asker: &[NodeId], other: &[NodeId]) -> Result
     };
     let starts = || parts.iter().flat_map(|seen| &seen.starts).filter(is_during_a_wait);
     Ok(Some(Overtaking { since: window.from, runs: starts().count(), latest: starts().max().copied() }))
-}
-
-/// The time in which only the queue kept the run from starting: not a hold, a dependency or a begin time.
-fn wait(run: &Run) -> Option<Window> {
-    // Only in slurmdbd's own rows does a missing eligible time mean that there is none.
-    let ready = run.eligible.or(run.submit.filter(|_| run.source != Source::Slurmdbd))?;
-    Some(Window::new(ready, run.start.or(run.end).unwrap_or(Time::NEVER))).filter(|wait| wait.seconds() > 0)
 }
 
 /// In order, with those that overlap made one.

@@ -6,17 +6,17 @@ use super::levels::Level;
 use super::overtaking::Overtaking;
 use super::{Explanation, Place};
 use crate::model::error::{Error, Result};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::fair_tree;
 
 #[derive(Debug, Clone)]
 pub struct Versus {
-    pub other: NodeId,
+    pub other: AssocIndex,
     pub place: Option<Place>,
     /// `Greater` where the asker has the higher factor; `None` where one of the two has none.
     pub order: Option<Ordering>,
     /// The nearest account above both.
-    pub ancestor: NodeId,
+    pub ancestor: AssocIndex,
     /// The siblings through which they compete: the asker's, then the other's.
     pub fork: [Level; 2],
     /// The one of the two that has used less for its share; `None` in a tie.
@@ -28,9 +28,9 @@ pub struct Versus {
 
 impl Explanation<'_> {
     /// Both must be users.
-    pub fn versus(&self, other: NodeId, overtaking: Option<Overtaking>) -> Result<Versus> {
-        let (survey, tree) = (self.survey, self.survey.tree());
-        let fork = self.levels.iter().zip(survey.levels_of(other)).find(|(own, theirs)| own.node != theirs.node);
+    pub fn versus(&self, other: AssocIndex, overtaking: Option<Overtaking>) -> Result<Versus> {
+        let (explainer, tree) = (self.explainer, self.explainer.tree());
+        let fork = self.levels.iter().zip(explainer.levels_of(other)).find(|(own, theirs)| own.assoc != theirs.assoc);
         let fork = fork.map(|(own, theirs)| [*own, theirs]).ok_or_else(|| {
             Error::new("--vs names the asker's own association").hint("name another user, or USER@ACCOUNT")
         })?;
@@ -38,16 +38,17 @@ impl Explanation<'_> {
         let [own, theirs] = fork.map(|level| level.multiple().unwrap_or(0.0));
         let leader = (!fair_tree::is_tie(own, theirs)).then_some(usize::from(theirs < own));
         let lead = |leader: usize| {
-            let (first, second, usage) = (fork[leader], fork[1 - leader], &survey.snapshot.raw_usage);
-            Some(usage[second.node] * first.share? / second.share? - usage[first.node]).filter(|lead| lead.is_finite())
+            let (first, second, usage) = (fork[leader], fork[1 - leader], &explainer.snapshot.raw_usage);
+            Some(usage[second.assoc] * first.share? / second.share? - usage[first.assoc])
+                .filter(|lead| lead.is_finite())
         };
-        let factor = survey.standings[other].fairshare;
+        let factor = explainer.results[other].fairshare;
         Ok(Versus {
             other,
-            place: factor.map(|factor| survey.place(factor)),
+            place: factor.map(|factor| explainer.place(factor)),
             order: self.fairshare.zip(factor).map(|(own, theirs)| own.total_cmp(&theirs)),
             ancestor: tree
-                .path_up(self.node)
+                .path_up(self.assoc)
                 .find(|&up| tree.path_up(other).any(|above| above == up))
                 .unwrap_or(Tree::ROOT),
             fork,

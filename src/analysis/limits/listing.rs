@@ -2,8 +2,8 @@
 
 use crate::model::Text;
 use crate::model::limits::Limit;
-use crate::model::tree::NodeId;
-use crate::policy::limits::counters::{Gauge, Scope};
+use crate::model::tree::AssocIndex;
+use crate::policy::limits::counters::{Quantity, Scope};
 use crate::policy::limits::rules::{Rule, Source};
 use crate::policy::limits::{Controller, Route};
 
@@ -19,7 +19,7 @@ pub struct Line {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listing {
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     pub qos: Vec<Text>,
     pub default_qos: Text,
     pub lines: Vec<Line>,
@@ -27,12 +27,13 @@ pub struct Listing {
 
 impl Listing {
     /// For an account, the lines are its `Grp` limits, those above it, and what its users inherit.
-    pub fn new(controller: &Controller, node: NodeId) -> Self {
-        let association = controller.tree.association(node);
-        let mut listing = Self { node, qos: Vec::new(), default_qos: controller.default_qos(node), lines: Vec::new() };
+    pub fn new(controller: &Controller, assoc: AssocIndex) -> Self {
+        let association = controller.tree.association(assoc);
+        let mut listing =
+            Self { assoc, qos: Vec::new(), default_qos: controller.default_qos(assoc), lines: Vec::new() };
         // A partition for which the user has an association of its own is listed there.
         let is_served =
-            |name: &&Text| controller.association(&association.user, &association.account, name) == Some(node);
+            |name: &&Text| controller.association(&association.user, &association.account, name) == Some(assoc);
         let further: Vec<&Text> = controller
             .settings
             .partitions
@@ -40,8 +41,8 @@ impl Listing {
             .filter(|_| association.partition.is_empty())
             .filter(is_served)
             .collect();
-        for qos in controller.granted_qos(node) {
-            let route = |partition: &Text| Route { node, partition: partition.clone(), qos: qos.clone() };
+        for qos in controller.granted_qos(assoc) {
+            let route = |partition: &Text| Route { assoc, partition: partition.clone(), qos: qos.clone() };
             let base = route(&association.partition);
             let open: Vec<Route> =
                 further.iter().map(|name| route(name)).filter(|route| controller.refusal(route).is_none()).collect();
@@ -65,9 +66,10 @@ impl Listing {
     }
 
     /// An account's listing, then each of its own users' limits that are set on them alone.
-    pub fn of_account(controller: &Controller, account: NodeId) -> Vec<Self> {
+    pub fn of_account(controller: &Controller, account: AssocIndex) -> Vec<Self> {
         let tree = &controller.tree;
-        let has_own = |&user: &NodeId| tree.association(user).is_user() && !tree.association(user).limits.0.is_empty();
+        let has_own =
+            |&user: &AssocIndex| tree.association(user).is_user() && !tree.association(user).limits.0.is_empty();
         let own = |user| {
             let mut listing = Self::new(controller, user);
             listing.lines.retain(|line| line.rule.source == Source::Association(user));
@@ -93,7 +95,7 @@ fn precedence(controller: &Controller, source: &Source) -> usize {
         Source::Partition(_) => 0,
         Source::PartitionQos(_) => 1,
         Source::JobQos(_) => 2,
-        Source::Association(node) => usize::MAX - controller.tree[*node].depth,
+        Source::Association(assoc) => usize::MAX - controller.tree[*assoc].depth,
     }
 }
 
@@ -116,7 +118,7 @@ pub fn readings<'a>(controller: &'a Controller) -> impl Iterator<Item = Reading>
         let each_tres = |limit| counters.tres.iter().map(move |tres| (limit, tres.clone()));
         let all = counts.into_iter().chain([GrpTRES, GrpTRESMins, GrpTRESRunMins].into_iter().flat_map(each_tres));
         all.filter_map(move |(limit, tres)| {
-            let used = counters.read(&scope, Gauge::of(limit), &tres)?;
+            let used = counters.read(&scope, Quantity::of(limit), &tres)?;
             Some(Reading { scope: scope.clone(), limit, tres, used })
         })
     })

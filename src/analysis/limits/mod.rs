@@ -1,6 +1,6 @@
 //! Limits and their use at one instant, for any number of users, accounts and jobs, from one scan.
 
-mod coverage;
+mod kept;
 pub mod listing;
 pub mod pending;
 mod queue;
@@ -8,11 +8,12 @@ mod spent;
 
 use std::collections::BTreeSet;
 
-pub use self::coverage::Coverage;
-use self::coverage::Kept;
+pub use self::kept::CountersFor;
+use self::kept::Kept;
 use self::queue::Queue;
-use self::spent::{Meters, Sums};
-use super::data::Data;
+use self::spent::{SpentTally, Sums};
+use crate::engine::data::ClusterData;
+use crate::engine::view::RunView;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -27,54 +28,48 @@ use crate::policy::limits::counters::Counters;
 /// The limits of a cluster, what has been used of them, and the jobs that wait.
 pub struct LimitState<'a> {
     pub controller: Controller<'a>,
+    view: RunView<'a>,
     queue: Queue,
 }
 
 /// A `LimitState` that still needs its scan of the runs.
 pub struct Unscanned<'a> {
-    data: &'a Data,
+    data: &'a ClusterData,
     controller: Controller<'a>,
     kept: Kept,
     tres: Vec<Text>,
-    pub meters: Meters<'a>,
+    pub spent: SpentTally<'a>,
 }
 
 impl<'a> Unscanned<'a> {
-    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Self {
+    pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Self {
         let cluster = &data.cluster;
         let tree = cluster.roster.tree_at(at);
-        let tres = counted_tres(cluster, &tree, at, coverage);
+        let tres = counted_tres(cluster, &tree, at, wanted);
         let controller =
             Controller { cluster, at, tree, settings: cluster.settings.at(at), counters: Counters::default() };
-        let kept = Kept::new(&controller, coverage);
-        let meters = Meters::new(&controller, &kept, &tres);
-        Self { data, controller, kept, tres, meters }
+        let kept = Kept::new(&controller, wanted);
+        let spent = SpentTally::new(&controller, &kept, &tres);
+        Self { data, controller, kept, tres, spent }
     }
 
-    /// `parts` are what `meters` added up on each thread.
-    pub fn finish(self, parts: Vec<Sums>) -> Result<LimitState<'a>> {
-        let Self { data, controller, kept, tres, meters } = self;
+    /// `sums` are what `spent` has added up.
+    pub fn finish(self, sums: Sums) -> Result<LimitState<'a>> {
+        let Self { data, controller, kept, tres, spent } = self;
         let mut counters = Counters { tres, ..Counters::default() };
-        meters.finish(parts, &controller.tree, &mut counters);
-        let queue = Queue::read(data, controller.at, &kept)?;
+        spent.finish(sums, &controller.tree, &mut counters);
+        let view = data.view()?;
+        let queue = Queue::read(data, &view, controller.at, &kept)?;
         queue.count(&controller, &kept, &mut counters);
-        Ok(LimitState { controller: Controller { counters, ..controller }, queue })
+        Ok(LimitState { controller: Controller { counters, ..controller }, view, queue })
     }
 }
 
 impl<'a> LimitState<'a> {
-    pub fn new(data: &'a Data, at: Time, coverage: Coverage) -> Result<Self> {
-        let unscanned = Unscanned::new(data, at, coverage);
-        let meters = &unscanned.meters;
-        let scan = |window| {
-            data.fold(
-                window,
-                || meters.begin(),
-                |sums, run| run.node.into_iter().for_each(|node| meters.add(sums, run, node)),
-            )
-        };
-        let parts = meters.window().map(scan).transpose()?;
-        unscanned.finish(parts.unwrap_or_default())
+    pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Result<Self> {
+        let unscanned = Unscanned::new(data, at, wanted);
+        let (sums, _) = data.tally(&unscanned.spent)?;
+        unscanned.finish(sums)
     }
 
     /// What the reader should know before trusting a verdict.
@@ -113,16 +108,16 @@ impl<'a> LimitState<'a> {
 }
 
 /// The TRES that some limit names or, for everything, that the cluster has.
-fn counted_tres(cluster: &Cluster, tree: &Tree, at: Time, coverage: Coverage) -> Vec<Text> {
+fn counted_tres(cluster: &Cluster, tree: &Tree, at: Time, wanted: CountersFor) -> Vec<Text> {
     let of_qos = cluster.qos.values().map(|history| &history.at(at).limits);
-    let all_limits = (0..tree.size()).map(|node| &tree.association(node).limits).chain(of_qos);
+    let all_limits = tree.indexes().map(|assoc| &tree.association(assoc).limits).chain(of_qos);
     let mut names = BTreeSet::<&str>::new();
     for value in all_limits.flat_map(|limits| limits.0.values()) {
         if let LimitValue::PerTres(tres) = value {
             names.extend(tres.iter().map(|(name, _)| name));
         }
     }
-    if coverage == Coverage::Everything {
+    if wanted == CountersFor::Everything {
         let partitions = cluster.settings.at(at).partitions.values().map(|partition| &partition.size);
         let sizes = cluster.sizes.iter().map(|event| &event.tres).chain(partitions);
         names.extend(sizes.flat_map(|tres| tres.iter()).filter(|(_, count)| *count > 0).map(|(name, _)| name));

@@ -40,7 +40,7 @@ impl LimitState<'_> {
 
     /// `None` if the store does not know the job's association. With `is_live`, its reason is Slurm's of this moment.
     pub fn why_pending(&self, job: &Run, is_live: bool) -> Option<Answer> {
-        let mut answer = self.with_remedies(self.judge_ask(&Ask::of(job))?);
+        let mut answer = self.with_remedies(self.judge_ask(&Ask::of(&self.view, job))?);
         let Assessment { verdict, checks, .. } = &mut answer.assessment;
         // Jobs that the store has not seen can have filled a limit since.
         let filled = checks.iter().position(|check| check.used.is_some() && check.rule.reason() == job.reason);

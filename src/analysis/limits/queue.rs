@@ -2,24 +2,20 @@
 
 use foldhash::HashMap;
 
-use super::coverage::Kept;
-use crate::analysis::data::Data;
+use super::kept::Kept;
+use crate::engine::data::ClusterData;
+use crate::engine::view::{Phase, RunView};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::hostlist;
 use crate::model::request::{Per, Request, UNLIMITED_MINUTES};
-use crate::model::run::Run;
+use crate::model::run_fields::RunFields;
 use crate::model::time::{MINUTE, Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::model::tres::{CPU, MEM, NODE, Tres};
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::{Counters, Scope};
-
-#[rustfmt::skip]
-const COLUMNS: [&str; 16] = [
-    "job_id", "job_label", "account", "user", "partition", "qos", "submit", "start", "end", "assoc_id",
-    "tres_alloc", "tres_req", "cpus_req", "time_limit_seconds", "array_pending", "node_list",
-];
+use crate::store::scan::StoredRun;
 
 /// What jobs that Slurm treats alike have in common.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,26 +27,26 @@ pub struct Ask {
     tres: Text,
     cpus: Option<i64>,
     seconds: Option<i64>,
-    assoc_id: Option<i64>,
+    payer: Option<AssocIndex>,
 }
 
 impl Ask {
-    pub fn of(run: &Run) -> Self {
-        let tres = if run.tres_req.is_empty() { &run.tres_alloc } else { &run.tres_req }.clone();
-        Self { tres, cpus: run.cpus_req, seconds: run.time_limit_seconds, ..Self::of_any_size(run) }
+    pub fn of(view: &RunView, run: &impl RunFields) -> Self {
+        let tres = if run.tres_req().is_empty() { run.tres_alloc() } else { run.tres_req() }.into();
+        Self { tres, cpus: run.cpus_req(), seconds: run.time_limit_seconds(), ..Self::of_any_size(view, run) }
     }
 
     /// Enough to count a job, but not to judge it.
-    fn of_any_size(run: &Run) -> Self {
+    fn of_any_size(view: &RunView, run: &impl RunFields) -> Self {
         Self {
-            account: run.account.clone(),
-            user: run.user.clone(),
-            partition: run.partition.clone(),
-            qos: run.qos.clone(),
+            account: run.account().into(),
+            user: run.user().into(),
+            partition: run.partition().into(),
+            qos: run.qos().into(),
             tres: Text::default(),
             cpus: None,
             seconds: None,
-            assoc_id: run.assoc_id,
+            payer: view.payer(run),
         }
     }
 
@@ -63,7 +59,7 @@ impl Ask {
             partition: self.partition.clone(),
             qos: self.qos.clone(),
             minutes: self.seconds.map(|seconds| (seconds + MINUTE - 1) / MINUTE),
-            // Older releases record one node for a job that names no number of them.
+            // Older releases record one association for a job that names no number of them.
             nodes: tres.0.remove(NODE).filter(|&nodes| nodes > 1),
             is_submitted: true,
             ..Request::default()
@@ -99,37 +95,54 @@ impl Waiting {
     }
 }
 
+/// What a running job adds to the counters.
+struct Running {
+    job_id: i64,
+    label: Text,
+    ask: Ask,
+    tres: Text,
+    node_list: Text,
+    /// When it reaches its time limit.
+    deadline: Time,
+}
+
 #[derive(Default)]
 pub struct Queue {
     pub pending: HashMap<Ask, Waiting>,
-    running: Vec<Run>,
+    running: Vec<Running>,
 }
 
 impl Queue {
     /// Past the end of the data, the queue stays as it was, less the jobs whose time has run out.
-    pub fn read(data: &Data, at: Time, kept: &Kept) -> Result<Self> {
+    pub fn read(data: &ClusterData, view: &RunView, at: Time, kept: &Kept) -> Result<Self> {
         let known = at.min(data.cluster.as_of);
-        let step = |queue: &mut Self, run: &Run| {
-            let is_queued =
-                run.submit.or(run.start).is_some_and(|since| since <= known) && run.end.is_none_or(|end| end > known);
-            if !is_queued || !kept.has_job(&run.user, &run.account) {
-                return;
+        let step = |queue: &mut Self, run: &StoredRun| match view
+            .phase_at(run, known)
+            .filter(|_| kept.has_job(run.user(), run.account()))
+        {
+            Some(Phase::Running) => {
+                let deadline = run.start().unwrap_or(at) + view.time_limit(run).unwrap_or(UNLIMITED_MINUTES * MINUTE);
+                let [label, tres, node_list] = [run.job_label(), run.tres_alloc(), run.node_list()].map(Text::from);
+                let running = Running {
+                    job_id: run.job_id(),
+                    label,
+                    ask: Ask::of_any_size(view, run),
+                    tres,
+                    node_list,
+                    deadline,
+                };
+                queue.running.extend((at <= known || deadline > at).then_some(running));
             }
-            match run.start.filter(|&start| start <= known) {
-                Some(start) if at > known && run.time_limit_seconds.is_some_and(|limit| start + limit <= at) => {}
-                Some(_) => queue.running.push(run.clone()),
-                None => {
-                    let first = Some((run.job_id, run.job_label.clone()));
-                    let waiting = Waiting { jobs: run.array_pending.unwrap_or(1), first };
-                    let ask = if kept.has_user(&run.user) { Ask::of(run) } else { Ask::of_any_size(run) };
-                    queue.pending.entry(ask).or_default().add(waiting);
-                }
+            Some(Phase::Pending) => {
+                let first = Some((run.job_id(), run.job_label().into()));
+                let waiting = Waiting { jobs: run.array_pending().unwrap_or(1), first };
+                let ask = if kept.has_user(run.user()) { Ask::of(view, run) } else { Ask::of_any_size(view, run) };
+                queue.pending.entry(ask).or_default().add(waiting);
             }
+            None => {}
         };
         let mut whole = Self::default();
-        for part in
-            data.store.fold_runs(&data.cluster.name, Window::new(known, known), &COLUMNS, Self::default, step)?
-        {
+        for part in data.fold_rows(Window::new(known, known), Self::default, step)? {
             whole.running.extend(part.running);
             part.pending.into_iter().for_each(|(ask, waiting)| whole.pending.entry(ask).or_default().add(waiting));
         }
@@ -153,29 +166,17 @@ impl Queue {
                 *node_numbers.entry(name).or_insert(next)
             };
             let nodes: Vec<usize> = names.into_iter().flatten().map(number).collect();
-            let scopes = scopes(controller, kept, &Ask::of_any_size(run));
-            let tres = Tres::from_stored(&run.tres_alloc);
-            counters.add_running(&scopes, &run.job_label, &tres, &nodes, seconds_left(controller, run));
+            let usage_factor = controller.qos(&run.ask.qos).map_or(1.0, |qos| qos.usage_factor);
+            let seconds_left = (run.deadline - controller.at).max(0) as f64 * usage_factor;
+            let (scopes, tres) = (scopes(controller, kept, &run.ask), Tres::from_stored(&run.tres));
+            counters.add_running(&scopes, &run.label, &tres, &nodes, seconds_left);
         }
     }
 }
 
-/// The seconds up to a running job's time limit, times its usage factor.
-fn seconds_left(controller: &Controller, run: &Run) -> f64 {
-    let of_partition = || controller.partition(&run.partition)?.max_time;
-    let limit = run.time_limit_seconds.or_else(of_partition).unwrap_or(UNLIMITED_MINUTES * MINUTE);
-    let left = (run.start.unwrap_or(controller.at) + limit - controller.at).max(0);
-    left as f64 * controller.qos(&run.qos).map_or(1.0, |qos| qos.usage_factor)
-}
-
 /// Those of the kept counters that a job counts on.
 fn scopes(controller: &Controller, kept: &Kept, ask: &Ask) -> Vec<Scope> {
-    let roster = &controller.cluster.roster;
-    let payer: Option<NodeId> = match ask.assoc_id {
-        Some(0) => None,
-        id => id.and_then(|id| roster.find_id(id)).or_else(|| roster.payer(&ask.account, &ask.user, &ask.partition)),
-    };
-    let Some(payer) = payer else { return Vec::new() };
+    let Some(payer) = ask.payer else { return Vec::new() };
     let of_partitions = ask.partition.split(',').filter_map(|name| controller.partition(name)?.qos.as_ref());
     let mut all_qos: Vec<&Text> = of_partitions.chain([&ask.qos]).collect();
     all_qos.sort();

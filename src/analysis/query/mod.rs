@@ -13,8 +13,8 @@ use polars::sql::{SQLContext, extract_table_identifiers};
 
 use self::script::{Script, Value};
 pub use self::tables::{Source, TABLES};
-use super::data::Data;
 use super::usage::Key;
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Window;
 
@@ -24,7 +24,7 @@ const PARAMS: &str = "params";
 /// What a query sees.
 pub struct Scope {
     /// Each cluster, and the window asked for in its own time zone.
-    pub clusters: Vec<(Data, Option<Window>)>,
+    pub clusters: Vec<(ClusterData, Option<Window>)>,
     /// Only jobs whose key has one of the names.
     pub only: Vec<(Key, Vec<String>)>,
 }

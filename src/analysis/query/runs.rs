@@ -4,74 +4,66 @@ use std::sync::Arc;
 
 use polars::prelude::*;
 
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
+use crate::engine::view::RunView;
+use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::run::{self, Resizes};
+use crate::model::run::{Resizes, Run, Source};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 
-/// The columns that say when a run held its resources.
-const NUMBERS: [&str; 6] = ["job_id", "suspended_seconds", "submit", "eligible", "start", "end"];
+/// The columns that `RunView` reads for a run's span and wait.
+const TEXTS: [&str; 3] = ["suspensions", "partition", "source"];
+const NUMBERS: [&str; 7] = ["job_id", "suspended_seconds", "time_limit_seconds", "submit", "eligible", "start", "end"];
 
-/// A run that started.
-struct Timing<'a> {
-    /// From its true start to its end, or to the as-of time while it is open.
-    span: Window,
-    /// Since when it could have started; nothing if it carries on from a resize.
-    ready: Option<Time>,
-    suspensions: &'a str,
-    suspended_seconds: Option<i64>,
+/// A number for a run that has started, given its span and the query's window.
+type Derivation = fn(&RunView, &Run, Window, Window) -> Option<f64>;
+
+fn active_seconds(run: &Run, span: Window, window: Window) -> Option<f64> {
+    (span.clip(window).seconds() > 0).then(|| run.active_seconds(span, window))
 }
 
-impl Timing<'_> {
-    fn active_seconds(&self, window: Window) -> Option<f64> {
-        let meets = self.span.clip(window).seconds() > 0;
-        meets.then(|| run::active_seconds(self.span, window, self.suspensions, self.suspended_seconds))
-    }
-
-    fn wait_seconds(&self, window: Window) -> Option<f64> {
-        let ready = self.ready.filter(|_| self.span.from >= window.from)?;
-        Some(Window::new(ready, self.span.from).seconds() as f64)
-    }
-}
-
-pub fn frame(jobs: LazyFrame, data: &Data, window: Window) -> Result<LazyFrame> {
-    let resizes = Arc::new(data.store.resizes(&data.cluster.name)?);
-    let derive = |name, value: fn(&Timing, Window) -> Option<f64>| {
-        derived(Arc::clone(&resizes), data.cluster.as_of, move |timing| value(timing, window)).alias(name)
-    };
+pub fn frame(jobs: LazyFrame, data: &ClusterData, window: Window) -> Result<LazyFrame> {
+    let known = Arc::new((data.cluster.clone(), data.store.resizes(&data.cluster.name)?));
+    let derive = |name, value: Derivation| derived(Arc::clone(&known), window, value).alias(name);
     // Not hours: sums of whole seconds are the same in whichever order the threads finish.
     let held = |count| col(count).fill_null(0).cast(DataType::Float64) * col("seconds");
     Ok(jobs
-        .with_column(derive("seconds", |timing, window| timing.active_seconds(window)))
+        .with_column(derive("seconds", |_, run, span, window| active_seconds(run, span, window)))
         .filter(col("seconds").is_not_null().and(col("cpus").is_not_null()))
         .with_columns([
             held("cpus").alias("cpu_seconds"),
             held("gpus").alias("gpu_seconds"),
-            derive("elapsed_seconds", |timing, _| timing.active_seconds(Window::ALWAYS)),
-            derive("wait_seconds", |timing, window| timing.wait_seconds(window)),
+            derive("elapsed_seconds", |_, run, span, _| active_seconds(run, span, Window::ALWAYS)),
+            derive("wait_seconds", |view, run, span, window| {
+                view.wait(run).filter(|_| span.from >= window.from).map(|wait| wait.seconds() as f64)
+            }),
         ]))
 }
 
 /// A column of `value` for each row that started.
-fn derived(resizes: Arc<Resizes>, as_of: Time, value: impl Fn(&Timing) -> Option<f64> + Send + Sync + 'static) -> Expr {
+fn derived(known: Arc<(Cluster, Resizes)>, window: Window, value: Derivation) -> Expr {
     let compute = move |columns: &mut [Column]| {
-        let numbers = columns[1..].iter().map(|column| Ok(column.i64()?.rechunk().downcast_as_array().clone()));
-        let numbers = numbers.collect::<PolarsResult<Vec<_>>>()?;
-        let values = columns[0].str()?.iter().enumerate().map(|(row, suspensions)| {
-            let [job_id, suspended_seconds, times @ ..]: [_; NUMBERS.len()] =
+        let (texts, numbers) = columns.split_at(TEXTS.len());
+        let texts = texts.iter().map(|column| Ok(column.str()?.rechunk().downcast_as_array().clone()));
+        let numbers = numbers.iter().map(|column| Ok(column.i64()?.rechunk().downcast_as_array().clone()));
+        let (texts, numbers) = (texts.collect::<PolarsResult<Vec<_>>>()?, numbers.collect::<PolarsResult<Vec<_>>>()?);
+        let (view, mut run) = (RunView::new(&known.0, known.1.clone()), Run::default());
+        let values = (0..columns[0].len()).map(|row| {
+            let [suspensions, partition, source] =
+                std::array::from_fn(|column| texts[column].get(row).unwrap_or_default());
+            let [job_id, suspended, limit, times @ ..]: [_; NUMBERS.len()] =
                 std::array::from_fn(|column| numbers[column].get(row));
-            let [submit, eligible, start, end] = times.map(|millis| millis.map(|millis| Time(millis / 1000)));
-            let resumed = run::resumed_at(&resizes, job_id, submit, start?);
-            value(&Timing {
-                span: Window::new(resumed.or(start)?, end.unwrap_or(as_of)),
-                ready: eligible.or(submit).filter(|_| resumed.is_none()),
-                suspensions: suspensions.unwrap_or_default(),
-                suspended_seconds,
-            })
+            [run.submit, run.eligible, run.start, run.end] =
+                times.map(|millis| millis.map(|millis| Time(millis / 1000)));
+            (run.job_id, run.suspended_seconds, run.time_limit_seconds) = (job_id?, suspended, limit);
+            (run.suspensions, run.partition) = (suspensions.into(), partition.into());
+            run.source = Source::ALL.into_iter().find(|known| known.name() == source)?;
+            value(&view, &run, view.span(&run)?, window)
         });
         Ok(values.collect::<Float64Chunked>().with_name(columns[0].name().clone()).into_column())
     };
     let numbers = NUMBERS.map(|name| col(name).cast(DataType::Int64));
-    col("suspensions")
-        .map_many(compute, &numbers, |_, fields| Ok(Field::new(fields[0].name().clone(), DataType::Float64)))
+    let others: Vec<Expr> = TEXTS[1..].iter().map(|&name| col(name)).chain(numbers).collect();
+    col(TEXTS[0]).map_many(compute, &others, |_, fields| Ok(Field::new(fields[0].name().clone(), DataType::Float64)))
 }

@@ -3,8 +3,8 @@
 use polars::prelude::*;
 
 use super::{Scope, explain, runs};
-use crate::analysis::data::Data;
 use crate::analysis::usage::{self, Key, Question};
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
 use crate::store::manifest::Table;
@@ -38,7 +38,7 @@ pub const TABLES: [(&str, Source, &str); 12] = [
 /// One cluster's part of a scope.
 struct Part<'a> {
     scope: &'a Scope,
-    data: &'a Data,
+    data: &'a ClusterData,
     asked: Option<Window>,
 }
 
@@ -149,7 +149,7 @@ impl Part<'_> {
         let tree = &self.data.cluster.roster.tree_at(self.end());
         let account = |node| tree.association(node).account.as_str();
         // Deleted accounts are here too, since their jobs still count for those above.
-        let accounts = (0..tree.size()).filter(|&node| !tree.association(node).is_user());
+        let accounts = tree.indexes().filter(|&node| !tree.association(node).is_user());
         let pairs = accounts.flat_map(|node| tree.path_up(node).map(move |up| (account(node), account(up))));
         let (accounts, ancestors): (Vec<&str>, Vec<&str>) = pairs.unzip();
         df! { "account" => accounts, "ancestor" => ancestors }

@@ -7,21 +7,19 @@ mod reservations;
 pub mod rollups;
 
 use self::rollups::Rolled;
-use super::data::Data;
+use crate::engine::data::ClusterData;
+use crate::engine::view::RunView;
 use crate::model::Text;
 use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sreport;
 use crate::model::records::Grain;
-use crate::model::run::{self, Resizes, Run, Source};
+use crate::model::run::Source;
+use crate::model::run_fields::RunFields;
 use crate::model::time::{HOUR, Time, Window};
-use crate::model::tree::{NodeId, Roster, Tree};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::store::scan::StoredRun;
 
-#[rustfmt::skip]
-const COLUMNS: [&str; 15] = [
-    "job_id", "account", "user", "partition", "state", "submit", "eligible", "start", "end", "cpus",
-    "suspended_seconds", "suspensions", "assoc_id", "reservation_id", "source",
-];
 const REQUEUED: &str = "REQUEUED";
 
 /// Why sreport's figure is not sacct's, in the order in which they are applied.
@@ -109,54 +107,65 @@ impl Reconciliation {
 }
 
 /// `window` must begin and end on whole hours, and be that of `report` if there is one.
-pub fn reconcile(data: &Data, window: Window, report: Option<&Sreport>) -> Result<Reconciliation> {
+pub fn reconcile(data: &ClusterData, window: Window, report: Option<&Sreport>) -> Result<Reconciliation> {
     // sreport sums over today's tree, whatever the window.
     let tree = data.cluster.roster.tree_at(Time::NEVER);
     let rolled = Rolled::read(data, window)?;
     let mut sums = own_sums(data, window, &rolled)?;
     let mut accounts = accounts(&tree);
-    for node in (0..tree.size()).filter(|&node| tree.association(node).is_user()).chain(accounts.iter().rev().copied())
+    for assoc in tree.indexes().filter(|&assoc| tree.association(assoc).is_user()).chain(accounts.iter().rev().copied())
     {
-        if let Some(parent) = tree[node].parent {
-            let own = sums[node];
+        if let Some(parent) = tree[assoc].parent {
+            let own = sums[assoc];
             sums[parent].add(&own);
         }
     }
     let stored = rolled.grain.map(|_| tree.totals(&rolled.own_seconds));
     let reported = match report {
         Some(report) => listed(data, &tree, &accounts, &sums, report)?,
-        None => (0..tree.size()).map(|node| stored.as_ref().map(|stored| stored[node] as i64)).collect(),
+        None => tree.indexes().map(|assoc| stored.as_ref().map(|stored| stored[assoc] as i64)).collect(),
     };
-    accounts.retain(|&node| {
-        tree[node].live || sums[node] != Sums::default() || reported[node].is_some_and(|seconds| seconds != 0)
+    accounts.retain(|&assoc| {
+        tree[assoc].live || sums[assoc] != Sums::default() || reported[assoc].is_some_and(|seconds| seconds != 0)
     });
     let rounding = report.map_or(0, |report| report.unit / 2);
-    let row = |node: NodeId| {
-        let difference = reported[node].map(|seconds| seconds - sums[node].sreport());
+    let row = |assoc: AssocIndex| {
+        let difference = reported[assoc].map(|seconds| seconds - sums[assoc].sreport());
         let unexplained = difference.map(|seconds| if seconds.abs() <= rounding { 0 } else { seconds });
-        Row { account: tree.association(node).account.clone(), depth: tree[node].depth, sums: sums[node], unexplained }
+        Row {
+            account: tree.association(assoc).account.clone(),
+            depth: tree[assoc].depth,
+            sums: sums[assoc],
+            unexplained,
+        }
     };
     let origin = report.map(|report| report.origin.clone());
     Ok(Reconciliation { window, grain: rolled.grain, origin, rows: accounts.into_iter().map(row).collect() })
 }
 
 /// Depth first, deleted ones included.
-fn accounts(tree: &Tree) -> Vec<NodeId> {
-    let mut accounts: Vec<NodeId> = (0..tree.size()).filter(|&node| !tree.association(node).is_user()).collect();
-    accounts.sort_by_cached_key(|&node| tree.path_up(node).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>());
+fn accounts(tree: &Tree) -> Vec<AssocIndex> {
+    let mut accounts: Vec<AssocIndex> = tree.indexes().filter(|&assoc| !tree.association(assoc).is_user()).collect();
+    accounts.sort_by_cached_key(|&assoc| tree.path_up(assoc).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>());
     accounts
 }
 
-/// By node: the report's figure.
-fn listed(data: &Data, tree: &Tree, accounts: &[NodeId], sums: &[Sums], report: &Sreport) -> Result<Vec<Option<i64>>> {
+/// By association: the report's figure.
+fn listed(
+    data: &ClusterData,
+    tree: &Tree,
+    accounts: &[AssocIndex],
+    sums: &[Sums],
+    report: &Sreport,
+) -> Result<Vec<Option<i64>>> {
     let mut listed: Vec<Option<i64>> = vec![None; tree.size()];
-    let name = |node: NodeId| &tree.association(node).account;
+    let name = |assoc: AssocIndex| &tree.association(assoc).account;
     for (label, seconds) in &report.accounts {
         let by_figure = || {
-            let free = accounts.iter().copied().filter(|&node| listed[node].is_none() && label.fits(name(node)));
-            free.min_by_key(|&node| (sums[node].sreport() - seconds).abs())
+            let free = accounts.iter().copied().filter(|&assoc| listed[assoc].is_none() && label.fits(name(assoc)));
+            free.min_by_key(|&assoc| (sums[assoc].sreport() - seconds).abs())
         };
-        let node =
+        let assoc =
             data.cluster.roster.find(&AssocKey::of_account(&label.text)).or_else(by_figure).ok_or_else(|| {
                 Error::new(format!(
                     "{} has the account '{}', which {} does not",
@@ -164,7 +173,7 @@ fn listed(data: &Data, tree: &Tree, accounts: &[NodeId], sums: &[Sums], report: 
                 ))
                 .hint("is it from another cluster? If not, pull first")
             })?;
-        if listed[node].replace(*seconds).is_some() {
+        if listed[assoc].replace(*seconds).is_some() {
             return Err(Error::new(format!("{} lists the account '{}' twice", report.origin, label.text))
                 .hint("keep the columns Cluster and TRES Name, and give one report at a time"));
         }
@@ -176,77 +185,62 @@ fn listed(data: &Data, tree: &Tree, accounts: &[NodeId], sums: &[Sums], report: 
     Ok(listed)
 }
 
-/// By node, without descendants.
-fn own_sums(data: &Data, window: Window, rolled: &Rolled) -> Result<Vec<Sums>> {
+/// By association, without descendants.
+fn own_sums(data: &ClusterData, window: Window, rolled: &Rolled) -> Result<Vec<Sums>> {
     let (cluster, size) = (&data.cluster, data.cluster.roster.histories().len());
-    let rules = Rules { window, rolled, as_of: cluster.as_of, resizes: data.store.resizes(&cluster.name)? };
-    let step = |(sums, uses): &mut (Vec<Sums>, Vec<(i64, Window)>), run: &Run| {
+    let rules = Rules { window, rolled, view: data.view()? };
+    let step = |(sums, uses): &mut (Vec<Sums>, Vec<(i64, Window)>), run: &StoredRun| {
         let Some(span) = rules.span(run) else { return };
-        let payer = payer(&cluster.roster, run);
-        let node = payer.or_else(|| cluster.roster.find(&AssocKey::of_account(&run.account))).unwrap_or(Tree::ROOT);
-        sums[node].add(&rules.sums(run, span, payer.is_some()));
-        uses.extend(run.reservation_id.map(|id| (id, rules.selected(run, span))));
+        let payer = rules.view.payer_in_sreport(run);
+        let assoc = payer.or_else(|| cluster.roster.find(&AssocKey::of_account(run.account()))).unwrap_or(Tree::ROOT);
+        sums[assoc].add(&rules.sums(run, span, payer.is_some()));
+        uses.extend(run.reservation_id().map(|id| (id, rules.selected(run, span))));
     };
     let (mut sums, mut uses) = (vec![Sums::default(); size], Vec::new());
     let begin = || (vec![Sums::default(); size], Vec::new());
-    for (part, more) in data.store.fold_runs(&cluster.name, window, &COLUMNS, begin, step)? {
+    for (part, more) in data.fold_rows(window, begin, step)? {
         sums.iter_mut().zip(&part).for_each(|(sum, part)| sum.add(part));
         uses.extend(more);
     }
-    for (node, seconds) in reservations::idle_charges(data, rolled, &uses)? {
-        sums[node].causes[Cause::IdleReservation as usize] += seconds;
+    for (assoc, seconds) in reservations::idle_charges(data, rolled, &uses)? {
+        sums[assoc].causes[Cause::IdleReservation as usize] += seconds;
     }
     Ok(sums)
-}
-
-/// sreport knows a run only by its association's id; the names stand in where the source has no ids.
-fn payer(roster: &Roster, run: &Run) -> Option<NodeId> {
-    let by_id = run.assoc_id.and_then(|id| roster.find_id(id));
-    let by_name = || roster.payer(&run.account, &run.user, &run.partition);
-    if run.source == Source::Slurmdbd || run.assoc_id == Some(0) { by_id } else { by_id.or_else(by_name) }
 }
 
 /// How sacct and the rollup each count one run.
 struct Rules<'a> {
     window: Window,
     rolled: &'a Rolled,
-    as_of: Time,
-    resizes: Resizes,
+    view: RunView<'a>,
 }
 
 impl Rules<'_> {
     /// The run's times as they are stored, if it held CPUs within the window.
-    fn span(&self, run: &Run) -> Option<Window> {
-        let span = Window::new(run.start?, run.end.unwrap_or(self.as_of));
-        (run.cpus? > 0 && span.clip(self.window).seconds() > 0).then_some(span)
+    fn span(&self, run: &StoredRun) -> Option<Window> {
+        let span = self.view.span_in_sreport(run)?;
+        (run.cpus()? > 0 && span.clip(self.window).seconds() > 0).then_some(span)
     }
 
     /// The part that the rollup picks up: from the hour in which the run became eligible.
-    fn selected(&self, run: &Run, span: Window) -> Window {
+    fn selected(&self, run: &StoredRun, span: Window) -> Window {
         // Only in slurmdbd's own rows does a missing eligible time mean that there is none.
         let assumed =
-            || if run.source == Source::Slurmdbd { Time::NEVER } else { self.resumed_at(run).unwrap_or(span.from) };
-        let eligible = run.eligible.unwrap_or_else(assumed);
+            || if run.is_from(Source::Slurmdbd) { Time::NEVER } else { self.view.resumed_at(run).unwrap_or(span.from) };
+        let eligible = run.eligible().unwrap_or_else(assumed);
         span.clip(Window::new(eligible - (eligible - self.window.from).rem_euclid(HOUR), Time::NEVER))
     }
 
-    /// When the resize was that this run carries on from.
-    fn resumed_at(&self, run: &Run) -> Option<Time> {
-        run.submit.filter(|&submit| self.resizes.contains(&(run.job_id, submit)))
-    }
-
-    fn sums(&self, run: &Run, span: Window, has_payer: bool) -> Sums {
-        let cpus = run.cpus.unwrap_or(0);
-        let active = |part: Window| {
-            cpus * run::active_seconds(span, part, &run.suspensions, run.suspended_seconds).round() as i64
-        };
+    fn sums(&self, run: &StoredRun, span: Window, has_payer: bool) -> Sums {
+        let cpus = run.cpus().unwrap_or(0);
+        let active = |part: Window| cpus * run.active_seconds(span, part).round() as i64;
         let rolled = |part: Window| self.rolled.parts_of(part).map(active).sum::<i64>();
         let (elapsed, inside, counted) = (active(span), active(self.window), rolled(span));
         let clipping = cpus * (span.clip(self.window).seconds() - span.seconds());
-        let is_requeued = run.state == REQUEUED;
+        let is_requeued = run.state() == REQUEUED;
         let (skipper, selected) = match has_payer {
             false => (Cause::Skipped, 0),
-            true if self.resumed_at(run).is_some() => (Cause::Resize, rolled(self.selected(run, span))),
+            true if self.view.resumed_at(run).is_some() => (Cause::Resize, rolled(self.selected(run, span))),
             true => (if is_requeued { Cause::Requeue } else { Cause::Skipped }, rolled(self.selected(run, span))),
         };
         let mut causes = [0; Cause::ALL.len()];

@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::rollups::Rolled;
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::hostlist;
 use crate::model::records::{Event, Reservation};
 use crate::model::time::{HOUR, Time, Window};
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::model::tres::{CPU, Tres};
 
 /// The state bit of a node that is in maintenance, whose events the rollup skips.
 const MAINTENANCE: i64 = 0x8000;
 
 /// CPU-seconds for each association. `uses` holds the reservation's id and the times of each run that was in one.
-pub fn idle_charges(data: &Data, rolled: &Rolled, uses: &[(i64, Window)]) -> Result<Vec<(NodeId, i64)>> {
+pub fn idle_charges(data: &ClusterData, rolled: &Rolled, uses: &[(i64, Window)]) -> Result<Vec<(AssocIndex, i64)>> {
     let mut reservations: Vec<Reservation> = data.store.rows(&data.cluster.name)?;
     reservations.retain(|reservation| rolled.parts_of(span(reservation)).next().is_some());
     if reservations.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use chrono::Timelike;
 use chrono_tz::Tz;
 
-use crate::analysis::data::Data;
+use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::records::{Grain, Rollup};
@@ -18,12 +18,12 @@ pub struct Rolled {
     pub grain: Option<Grain>,
     /// The stretches of the window that have rows, in order.
     pub stretches: Vec<Window>,
-    /// By node, without descendants: the CPU-seconds in those rows.
+    /// By association, without descendants: the CPU-seconds in those rows.
     pub own_seconds: Vec<f64>,
 }
 
 impl Rolled {
-    pub fn read(data: &Data, window: Window) -> Result<Self> {
+    pub fn read(data: &ClusterData, window: Window) -> Result<Self> {
         let cluster = &data.cluster;
         let mut own_seconds = vec![0.0; cluster.roster.histories().len()];
         if data.store.files(Table::Rollups, &cluster.name).next().is_none() {
@@ -37,8 +37,8 @@ impl Rolled {
             let rows: Vec<Rollup> = data.store.rows_of(&cluster.name, |entry| entry.path == file.path)?;
             for row in rows.iter().filter(|row| row.tres == CPU && (window.from..window.to).contains(&row.start)) {
                 starts.insert(row.start);
-                if let Some(node) = row.assoc_id.and_then(|id| cluster.roster.find_id(id)) {
-                    own_seconds[node] += row.alloc_seconds as f64;
+                if let Some(assoc) = row.assoc_id.and_then(|id| cluster.roster.find_id(id)) {
+                    own_seconds[assoc] += row.alloc_seconds as f64;
                 }
             }
         }
@@ -61,7 +61,7 @@ impl Rolled {
 }
 
 /// The hours that are rolled up or, in a store without rollups, the finished hours of its runs.
-pub fn default_window(data: &Data) -> Window {
+pub fn default_window(data: &ClusterData) -> Window {
     let zone = data.cluster.zone;
     let hours = files(data, Grain::Hour)
         .filter_map(|file| file.ranges.times)
@@ -75,7 +75,7 @@ pub fn whole_hours(window: Window, zone: Tz) -> Window {
     Window::new(start_of_hour(window.from, zone), start_of_hour(window.to + (HOUR - 1), zone))
 }
 
-fn files(data: &Data, grain: Grain) -> impl Iterator<Item = &Entry> {
+fn files(data: &ClusterData, grain: Grain) -> impl Iterator<Item = &Entry> {
     data.store.files(Table::Rollups, &data.cluster.name).filter(move |entry| entry.kind == grain.name())
 }
 

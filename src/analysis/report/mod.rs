@@ -17,21 +17,23 @@ use self::trend::{IN_FORCE, Trend};
 use self::waiting::Waits;
 use super::audit::Audit;
 use super::budgets::{self, Detail, Statement};
-use super::data::Data;
-use super::explain::Survey;
+use super::explain::Explainer;
 use super::guarantees::{Shortfalls, shortfalls};
-use super::limits::{Coverage, LimitState};
+use super::limits::{CountersFor, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
-use super::shares::{Snapshot, Timeline};
 use super::usage::{self, Group, Key, Question};
+use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::finding::Finding;
 use crate::model::guarantee::Guarantee;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, Levels, ratio};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::Formula;
+use crate::policy::formula::levels::{Levels, ratio};
+use crate::policy::formula::snapshot::Snapshot;
 
 /// Charts go back this far, which covers the whole of any month.
 const DAYS_SHOWN: i64 = 31;
@@ -39,7 +41,7 @@ const DAYS_SHOWN: i64 = 31;
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
     pub origin: Origin,
-    /// Each node's part of the whole cluster's shares.
+    /// Each association's part of the whole cluster's shares.
     pub targets: Vec<f64>,
     /// What the charts cover; it ends at the report's instant.
     pub window: Window,
@@ -50,7 +52,7 @@ pub struct Report<'a> {
     pub users: BTreeMap<Text, Vec<Group>>,
     pub waits: HashMap<Text, Waits>,
     pub changes: Vec<Change>,
-    pub survey: Survey<'a>,
+    pub explainer: Explainer<'a>,
     pub statement: Statement,
     /// Only where guarantees are set.
     pub shortfalls: Option<Shortfalls>,
@@ -74,7 +76,7 @@ impl<'a> Dossier<'a> {
     pub fn new(report: Report<'a>, audit: Option<Audit>, findings: Vec<Finding>, before: Option<Summary>) -> Self {
         let factors = report
             .accounts()
-            .filter_map(|node| Some((report.name(node).clone(), report.trend.now(IN_FORCE, node)?.middle())));
+            .filter_map(|assoc| Some((report.name(assoc).clone(), report.trend.now(IN_FORCE, assoc)?.middle())));
         let summary = Summary::new(
             &report.snapshot.cluster.name,
             report.snapshot.at,
@@ -89,7 +91,7 @@ impl<'a> Dossier<'a> {
 impl<'a> Report<'a> {
     /// Compares the formula in force with `wanted` or, if that is empty, with those that suit the cluster.
     pub fn new(
-        data: &'a Data,
+        data: &'a ClusterData,
         at: Time,
         wanted: &[Formula],
         site: &[Formula],
@@ -103,11 +105,11 @@ impl<'a> Report<'a> {
         let timeline = Timeline::new(data, &instants, &formulas)?;
         let snapshot = timeline.snapshot(at);
         let has_budgets = snapshot.spending.iter().any(Option::is_some);
-        formulas.retain(|formula| has_budgets || !formula.needs_budgets());
+        formulas.retain(|formula| has_budgets || !formula.needs().budgets);
         let mut notes = timeline.notes.clone();
-        if let Some(books) = timeline.budgets.as_ref().filter(|_| !has_budgets && wanted.is_empty()) {
+        if let Some(usage) = timeline.budgets.as_ref().filter(|_| !has_budgets && wanted.is_empty()) {
             // These are about formulas that no one asked for, and that are not shown.
-            let on_budgets = books.formula_notes(at);
+            let on_budgets = usage.formula_notes(at);
             notes.retain(|note| !on_budgets.contains(note));
         }
         Ok(Self {
@@ -119,9 +121,9 @@ impl<'a> Report<'a> {
             users: users(data, window)?,
             waits: waiting::waits(data, window)?,
             changes: changes::changes(cluster, window),
-            survey: Survey::new(data, at, &Formula::Slurm)?,
+            explainer: Explainer::new(data, at, &Formula::Slurm)?,
             statement: budgets::statement(data, at, Detail::BurnDown)?,
-            limits: LimitState::new(data, at, Coverage::Limited)?,
+            limits: LimitState::new(data, at, CountersFor::Limited)?,
             shortfalls: (!guarantees.is_empty()).then(|| shortfalls(data, guarantees, window)).transpose()?,
             reconciliation: reconciliation(data, window)?,
             notes,
@@ -129,20 +131,20 @@ impl<'a> Report<'a> {
         })
     }
 
-    pub fn name(&self, node: NodeId) -> &Text {
-        &self.snapshot.tree.association(node).account
+    pub fn name(&self, assoc: AssocIndex) -> &Text {
+        &self.snapshot.tree.association(assoc).account
     }
 
     /// The live accounts below the root, in the tree's order.
-    pub fn accounts(&self) -> impl Iterator<Item = NodeId> {
+    pub fn accounts(&self) -> impl Iterator<Item = AssocIndex> {
         self.snapshot.tree.accounts().skip(1)
     }
 
     /// The accounts among which the cluster is first divided, the heaviest first.
-    pub fn top_accounts(&self) -> Vec<NodeId> {
+    pub fn top_accounts(&self) -> Vec<AssocIndex> {
         let tree = &self.snapshot.tree;
-        let below = |node: NodeId| -> Vec<NodeId> {
-            tree[node].children.iter().copied().filter(|&child| !tree.association(child).is_user()).collect()
+        let below = |assoc: AssocIndex| -> Vec<AssocIndex> {
+            tree[assoc].children.iter().copied().filter(|&child| !tree.association(child).is_user()).collect()
         };
         let mut level = below(Tree::ROOT);
         while level.len() == 1 && !below(level[0]).is_empty() {
@@ -152,31 +154,31 @@ impl<'a> Report<'a> {
         level
     }
 
-    /// A node's part of the usage that the scheduler counts.
-    pub fn usage_part(&self, node: NodeId) -> f64 {
-        ratio(self.snapshot.raw_usage[node], self.snapshot.raw_usage[Tree::ROOT])
+    /// An association's part of the usage that the scheduler counts.
+    pub fn usage_part(&self, assoc: AssocIndex) -> f64 {
+        ratio(self.snapshot.raw_usage[assoc], self.snapshot.raw_usage[Tree::ROOT])
     }
 
     /// CPU-seconds within the window, descendants included.
-    pub fn cpu_seconds(&self, node: NodeId) -> f64 {
-        self.daily.get(self.name(node)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
+    pub fn cpu_seconds(&self, assoc: AssocIndex) -> f64 {
+        self.daily.get(self.name(assoc)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
     }
 }
 
 /// The formula in force, then the others.
 fn formulas(cluster: &Cluster, wanted: &[Formula], site: &[Formula]) -> Vec<Formula> {
-    let usual = [Formula::Budget, Formula::BudgetExp, Formula::Capacity].into_iter().chain(site.iter().cloned());
-    let possible = usual.filter(|formula| !formula.needs_capacity() || !cluster.sizes.is_empty());
+    let usual = Formula::usual().chain(site.iter().cloned());
+    let possible = usual.filter(|formula| !formula.needs().capacity || !cluster.sizes.is_empty());
     let others: Vec<Formula> = if wanted.is_empty() { possible.collect() } else { wanted.to_vec() };
     [Formula::Slurm].into_iter().chain(others.into_iter().filter(|formula| *formula != Formula::Slurm)).collect()
 }
 
-fn by_account_and(key: Key, data: &Data, window: Window) -> Result<Vec<Group>> {
+fn by_account_and(key: Key, data: &ClusterData, window: Window) -> Result<Vec<Group>> {
     let by = vec![Key::Account, key];
     usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, extra_tres: Vec::new() })
 }
 
-fn daily(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<(Time, Group)>>> {
+fn daily(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<(Time, Group)>>> {
     let mut daily = BTreeMap::<Text, Vec<_>>::new();
     for group in by_account_and(Key::Day, data, window)? {
         let day = Time::parse(&group.names[1], data.cluster.zone)?;
@@ -185,7 +187,7 @@ fn daily(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<(Time, Group)
     Ok(daily)
 }
 
-fn users(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<Group>>> {
+fn users(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<Group>>> {
     let mut users = BTreeMap::<Text, Vec<Group>>::new();
     for group in by_account_and(Key::User, data, window)? {
         users.entry(group.names[0].clone()).or_default().push(group);
@@ -194,7 +196,7 @@ fn users(data: &Data, window: Window) -> Result<BTreeMap<Text, Vec<Group>>> {
     Ok(users)
 }
 
-fn reconciliation(data: &Data, window: Window) -> Result<Option<Reconciliation>> {
+fn reconciliation(data: &ClusterData, window: Window) -> Result<Option<Reconciliation>> {
     let finished =
         Window::new(window.from, window.to - (window.to - window.from) % HOUR).clip(rollups::default_window(data));
     let reconciled = (finished.seconds() > 0)
@@ -207,10 +209,10 @@ fn targets(tree: &Tree) -> Vec<f64> {
     let levels = Levels::new(tree);
     let mut targets = vec![0.0; tree.size()];
     targets[Tree::ROOT] = 1.0;
-    for node in tree.walk() {
-        if let Some((parent, part)) = levels.parent[node].zip(levels.part[node]) {
+    for assoc in tree.walk() {
+        if let Some((parent, part)) = levels.parent[assoc].zip(levels.part[assoc]) {
             let target = targets[parent] * part;
-            tree.path_up(node).take_while(|&up| up != parent).for_each(|up| targets[up] += target);
+            tree.path_up(assoc).take_while(|&up| up != parent).for_each(|up| targets[up] += target);
         }
     }
     targets

@@ -2,6 +2,7 @@
 
 use crate::model::error::Result;
 use crate::model::run::Source;
+use crate::model::run_fields::RunFields;
 use crate::model::time::Window;
 use crate::store::Store;
 
@@ -22,15 +23,7 @@ impl Origin {
         let Some(times) = store.times(cluster).filter(|_| state.imported.has_flat_tree) else { return Ok(Self::Slurm) };
         // Only the runs say where they came from, and the earliest can speak for all.
         let first = Window::new(times.from, times.from);
-        let found = store.fold_runs(
-            cluster,
-            first,
-            &["source"],
-            || false,
-            |is_trace, run| {
-                *is_trace |= run.source == Source::Swf;
-            },
-        )?;
+        let found = store.fold_runs(cluster, first, || false, |is_trace, run| *is_trace |= run.is_from(Source::Swf))?;
         Ok(if found.contains(&true) { Self::Trace } else { Self::Slurm })
     }
 }

@@ -2,24 +2,25 @@
 
 use chrono::Days;
 
-use crate::analysis::shares::Timeline;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::{HOUR, Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::parallel;
-use crate::policy::formula::{Formula, Standing};
+use crate::policy::formula::Formula;
+use crate::policy::formula::definition::FairshareResult;
 
 const SHORTEST_DAY: i64 = 23 * HOUR;
 
-/// By `NodeId`: each one's factor or, where a formula gives accounts none, the spread of its users'.
-fn spreads(tree: &Tree, standings: &[Standing]) -> Vec<Option<Spread>> {
-    let mut factors: Vec<Option<Spread>> = standings.iter().map(|row| row.fairshare.map(Spread::of)).collect();
+/// By `AssocIndex`: each one's factor or, where a formula gives accounts none, the spread of its users'.
+fn spreads(tree: &Tree, results: &[FairshareResult]) -> Vec<Option<Spread>> {
+    let mut factors: Vec<Option<Spread>> = results.iter().map(|row| row.fairshare.map(Spread::of)).collect();
     if tree.accounts().any(|account| factors[account].is_some()) {
         return factors;
     }
-    for node in tree.walk().collect::<Vec<_>>().into_iter().rev() {
-        if let Some((parent, own)) = tree[node].parent.zip(factors[node]) {
+    for assoc in tree.walk().collect::<Vec<_>>().into_iter().rev() {
+        if let Some((parent, own)) = tree[assoc].parent.zip(factors[assoc]) {
             factors[parent] = Some(factors[parent].unwrap_or(own).joined(own));
         }
     }
@@ -33,7 +34,7 @@ pub struct Trend {
     /// One for each day, at the report's time of day; the last is the report's instant.
     pub instants: Vec<Time>,
     pub formulas: Vec<Formula>,
-    /// By instant, formula and node.
+    /// By instant, formula and association.
     factors: Vec<Vec<Vec<Option<Spread>>>>,
 }
 
@@ -52,25 +53,25 @@ impl Trend {
     pub fn new(timeline: &Timeline, instants: Vec<Time>, formulas: Vec<Formula>) -> Result<Self> {
         let factors = parallel::map(&instants, |&instant| {
             let snapshot = timeline.snapshot(instant);
-            formulas.iter().map(|formula| Ok(spreads(&snapshot.tree, &snapshot.standings(formula)?))).collect()
+            formulas.iter().map(|formula| Ok(spreads(&snapshot.tree, &formula.results(&snapshot)?))).collect()
         })?;
         Ok(Self { instants, formulas, factors })
     }
 
-    /// The days on which `node` had a factor under the formula at that place in `formulas`.
-    pub fn series(&self, formula: usize, node: NodeId) -> impl Iterator<Item = (Time, Spread)> + Clone {
+    /// The days on which `assoc` had a factor under the formula at that place in `formulas`.
+    pub fn series(&self, formula: usize, assoc: AssocIndex) -> impl Iterator<Item = (Time, Spread)> + Clone {
         self.instants
             .iter()
             .zip(&self.factors)
-            .filter_map(move |(&instant, factors)| Some((instant, factors[formula][node]?)))
+            .filter_map(move |(&instant, factors)| Some((instant, factors[formula][assoc]?)))
     }
 
-    pub fn now(&self, formula: usize, node: NodeId) -> Option<Spread> {
-        self.factors.last()?[formula][node]
+    pub fn now(&self, formula: usize, assoc: AssocIndex) -> Option<Spread> {
+        self.factors.last()?[formula][assoc]
     }
 
     /// How far the factor in force has moved in seven days.
-    pub fn change_in_a_week(&self, node: NodeId) -> Option<f64> {
-        Some(self.now(IN_FORCE, node)?.middle() - self.factors.iter().rev().nth(7)?[IN_FORCE][node]?.middle())
+    pub fn change_in_a_week(&self, assoc: AssocIndex) -> Option<f64> {
+        Some(self.now(IN_FORCE, assoc)?.middle() - self.factors.iter().rev().nth(7)?[IN_FORCE][assoc]?.middle())
     }
 }

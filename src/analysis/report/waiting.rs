@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::data::Data;
-use crate::analysis::pbs::Entities;
+use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::error::Result;
-use crate::model::run::{Resizes, Run, resumed_at};
+use crate::model::run_fields::RunFields;
 use crate::model::time::Window;
+use crate::store::scan::StoredRun;
 
 /// Seconds, over the runs that started within the window.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,24 +17,16 @@ pub struct Waits {
     pub ninetieth: i64,
 }
 
-pub fn waits(data: &Data, window: Window) -> Result<HashMap<Text, Waits>> {
-    let cluster = &data.cluster;
-    let (resizes, entities) = (data.store.resizes(&cluster.name)?, Entities::of(cluster));
-    let mut columns = vec!["account", "submit", "eligible", "start", "end"];
-    if !resizes.is_empty() {
-        columns.push("job_id");
-    }
-    if entities.is_some() {
-        columns.extend(["group", "user", "partition"]);
-    }
-    let gather = |waits: &mut HashMap<Text, Vec<i64>>, run: &Run| {
-        let Some(wait) = wait(run, window, &resizes) else { return };
-        // In a tree from `resource_group`, a job's own account says nothing of its place.
-        let payer = entities.as_ref().and_then(|entities| entities.payer(&run.owner()));
-        let account: &str = payer.map_or(&run.account, |node| &cluster.roster.histories()[node].last().value.account);
-        waits.entry(account.into()).or_default().push(wait);
+pub fn waits(data: &ClusterData, window: Window) -> Result<HashMap<Text, Waits>> {
+    let view = data.view()?;
+    let gather = |waits: &mut HashMap<Text, Vec<i64>>, run: &StoredRun| {
+        let has_started =
+            run.start().is_some_and(|start| (window.from..window.to).contains(&start) && run.end() != Some(start));
+        if let Some(wait) = view.wait(run).filter(|wait| has_started && wait.from <= wait.to) {
+            waits.entry(view.account(run).into()).or_default().push(wait.seconds());
+        }
     };
-    let parts = data.store.fold_runs(&cluster.name, window, &columns, HashMap::default, gather)?;
+    let parts = data.fold_rows(window, HashMap::default, gather)?;
     let mut all = HashMap::<Text, Vec<i64>>::default();
     parts.into_iter().flatten().for_each(|(account, waits)| all.entry(account).or_default().extend(waits));
     let summary = |(account, mut waits): (Text, Vec<i64>)| {
@@ -43,13 +35,6 @@ pub fn waits(data: &Data, window: Window) -> Result<HashMap<Text, Waits>> {
         (account, Waits { runs: waits.len(), median: percentile(50), ninetieth: percentile(90) })
     };
     Ok(all.into_iter().map(summary).collect())
-}
-
-/// `None` unless the run started within `window`, and from the queue rather than from a resize.
-fn wait(run: &Run, window: Window, resizes: &Resizes) -> Option<i64> {
-    let start = run.start.filter(|start| (window.from..window.to).contains(start) && run.end != run.start)?;
-    let ready = run.eligible.or(run.submit).filter(|&ready| ready <= start)?;
-    resumed_at(resizes, Some(run.job_id), run.submit, start).is_none().then(|| start - ready)
 }
 
 /// Spearman's rank correlation, from -1 to 1; `None` where one side does not vary.

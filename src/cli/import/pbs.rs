@@ -12,6 +12,7 @@ use crate::model::association::Association;
 use crate::model::delivery::{Facts, Sighting};
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::pbs::{self, Owner, PbsSettings, UNKNOWN};
+use crate::model::run_fields::RunFields;
 use crate::model::time::Window;
 use crate::policy::expression::Expression;
 use crate::source::kind::Kind;
@@ -106,8 +107,7 @@ impl Before {
         let cluster = store.cluster(name)?;
         let is_real = !cluster.has_flat_tree && store.files(Table::Associations, name).next().is_some();
         let real = cluster.roster.histories().iter().filter(|_| is_real);
-        let columns = ["account", "group", "user", "partition"];
-        let owners = store.fold_runs(name, Window::ALWAYS, &columns, HashSet::default, |owners, run| {
+        let owners = store.fold_runs(name, Window::ALWAYS, HashSet::default, |owners, run| {
             owners.insert(run.owner());
         })?;
         Ok(Self {

@@ -1,6 +1,6 @@
 //! `sfair nightly`: the one command that cron runs.
 
-mod shelf;
+mod report_archive;
 mod thresholds;
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use self::shelf::Shelf;
+use self::report_archive::ReportArchive;
 use self::thresholds::Memory;
 use super::args::time_flag;
 use super::audit::live_listing;
@@ -63,18 +63,18 @@ impl Nightly {
             Error::new("no folder is named for the reports")
                 .hint("give --out DIR, or `out` under [nightly] in the config file")
         })?;
-        let shelf = Shelf::new(&out);
-        if context.cluster.is_some() && shelf.latest().exists() && !shelf.latest().join(SUMMARY).exists() {
+        let archive = ReportArchive::new(&out);
+        if context.cluster.is_some() && archive.latest().exists() && !archive.latest().join(SUMMARY).exists() {
             return Err(Error::new(format!(
                 "{} holds the report of several clusters, which this one's would replace",
                 out.display()
             ))
             .hint("leave out --cluster, or give this cluster an --out of its own"));
         }
-        let lock = Lock::acquire(&context.store_path).map_err(|error| failure(context, &shelf, error))?;
-        let mut nights = Nights::read(&lock).map_err(|error| failure(context, &shelf, error))?;
+        let lock = Lock::acquire(&context.store_path).map_err(|error| failure(context, &archive, error))?;
+        let mut nights = Nights::read(&lock).map_err(|error| failure(context, &archive, error))?;
         let mut metrics = Metrics::default();
-        let night = self.night(context, &lock, &shelf, &mut nights, &mut metrics);
+        let night = self.night(context, &lock, &archive, &mut nights, &mut metrics);
 
         if std::mem::replace(&mut nights.is_failing, night.is_err()) && night.is_ok() {
             terminal::print_text("The nightly job works again.")?;
@@ -82,15 +82,15 @@ impl Nightly {
         nights.last_success = if night.is_ok() { Some(context.now) } else { nights.last_success };
         let has_store = Store::open_if_present(lock.root()).is_ok_and(|store| store.is_some());
         let remembered = if has_store { nights.write(&lock) } else { Ok(()) };
-        let measured = write_metrics(&shelf, metrics, &nights, context.now);
-        night.and(remembered).and(measured).map(|()| Outcome::Done).map_err(|error| failure(context, &shelf, error))
+        let measured = write_metrics(&archive, metrics, &nights, context.now);
+        night.and(remembered).and(measured).map(|()| Outcome::Done).map_err(|error| failure(context, &archive, error))
     }
 
     fn night(
         &mut self,
         context: &Context,
         lock: &Lock,
-        shelf: &Shelf,
+        archive: &ReportArchive,
         nights: &mut Nights<Summary>,
         metrics: &mut Metrics,
     ) -> Result<()> {
@@ -102,7 +102,7 @@ impl Nightly {
 
         // A refused export fails the night, but only after the report that helps to see why.
         let exported = apply::nightly(context, lock, &self.budgets);
-        let reported = self.report(context, listings, events, shelf, nights, metrics);
+        let reported = self.report(context, listings, events, archive, nights, metrics);
         exported?.iter().try_for_each(|line| terminal::print_text(line)).and(reported)
     }
 
@@ -111,27 +111,32 @@ impl Nightly {
         context: &Context,
         mut listings: Listings,
         mut events: Events,
-        shelf: &Shelf,
+        archive: &ReportArchive,
         nights: &mut Nights<Summary>,
         metrics: &mut Metrics,
     ) -> Result<()> {
         let mut clusters = context.all_data(&context.store()?)?;
         self.budgets.apply_to_all(context, &mut clusters)?;
-        let staging = shelf.stage()?;
+        let staging = archive.stage()?;
         let report = Report { out: staging.clone(), ..Report::default() };
         let mut dossiers = Vec::new();
         for data in &clusters {
             let name = &data.cluster.name;
             let listing = listings.remove(name).unwrap_or_else(|| listing(&data.store, name));
-            dossiers.push(report.gather(context, data, listing, &folder_of(&shelf.latest(), name, clusters.len()))?);
+            dossiers.push(report.gather(
+                context,
+                data,
+                listing,
+                &folder_of(&archive.latest(), name, clusters.len()),
+            )?);
         }
         report.write(context, &dossiers)?;
-        shelf.publish(&staging, context.now)?;
-        shelf.prune(context.config.nightly.keep_days, context.now);
+        archive.publish(&staging, context.now)?;
+        archive.prune(context.config.nightly.keep_days, context.now);
         dossiers.iter().for_each(|dossier| metrics.add_cluster(dossier, context.now));
 
         // Nothing may fail between telling an owner and remembering it, or they would be told every night.
-        let latest = std::path::absolute(shelf.latest()).context(|| "cannot find the working folder")?;
+        let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
         let mut memory = Memory::new(&mut nights.thresholds);
         for dossier in &dossiers {
             let name = &dossier.summary.cluster;
@@ -146,7 +151,9 @@ impl Nightly {
             let strangers = me::write_configured(context, data)?.filter(|_| !nights.told.contains_key(name));
             events.entry(name.clone()).or_default().extend(strangers.map(Event::note));
         }
-        dossiers.iter().try_for_each(|dossier| tell(context, shelf, dossier, &events[&dossier.summary.cluster], nights))
+        dossiers
+            .iter()
+            .try_for_each(|dossier| tell(context, archive, dossier, &events[&dossier.summary.cluster], nights))
     }
 
     /// Once a week the pull is a full one, since no indexed query finds every change.
@@ -179,12 +186,12 @@ fn listing(store: &Store, cluster: &str) -> Option<Result<Sshare>> {
 
 fn tell(
     context: &Context,
-    shelf: &Shelf,
+    archive: &ReportArchive,
     dossier: &Dossier,
     events: &[Event],
     nights: &mut Nights<Summary>,
 ) -> Result<()> {
-    let (summary, index) = (&dossier.summary, shelf.latest().join(INDEX));
+    let (summary, index) = (&dossier.summary, archive.latest().join(INDEX));
     let night = Night {
         cluster: dossier.report.snapshot.cluster,
         findings: &dossier.findings,
@@ -200,18 +207,18 @@ fn tell(
 }
 
 /// After a night that made no report, the clusters keep their last figures.
-fn write_metrics(shelf: &Shelf, mut metrics: Metrics, nights: &Nights<Summary>, now: Time) -> Result<()> {
+fn write_metrics(archive: &ReportArchive, mut metrics: Metrics, nights: &Nights<Summary>, now: Time) -> Result<()> {
     let earlier = if metrics.text().is_empty() {
-        std::fs::read_to_string(shelf.metrics()).unwrap_or_default()
+        std::fs::read_to_string(archive.metrics()).unwrap_or_default()
     } else {
         String::new()
     };
     metrics.add_run(now, !nights.is_failing, nights.last_success);
-    shelf.create()?;
-    safe_write::replace(&shelf.metrics(), (metrics::carried_over(&earlier, now) + &metrics.text()).as_bytes())
+    archive.create()?;
+    safe_write::replace(&archive.metrics(), (metrics::carried_over(&earlier, now) + &metrics.text()).as_bytes())
 }
 
-fn failure(context: &Context, shelf: &Shelf, error: Error) -> Error {
+fn failure(context: &Context, archive: &ReportArchive, error: Error) -> Error {
     let store = context.store().ok();
     let states =
         store.iter().flat_map(|store| store.cluster_names().filter_map(|name| Some((name, store.state(name).ok()?))));
@@ -219,7 +226,7 @@ fn failure(context: &Context, shelf: &Shelf, error: Error) -> Error {
     let stalest = states.into_iter().min_by_key(|state| state.as_of).filter(|state| state.as_of < context.now);
     let since =
         stalest.map(|state| format!(", no new data since {}", state.as_of.spoken(state.zone))).unwrap_or_default();
-    let report = if shelf.latest().exists() { "\nThe last good report is still in place." } else { "" };
+    let report = if archive.latest().exists() { "\nThe last good report is still in place." } else { "" };
     let who = if names.is_empty() { "nightly".into() } else { names.join(", ") };
     Error { cause: format!("{who}: FAILED{since}.\n{}{report}", error.cause), ..error }
 }

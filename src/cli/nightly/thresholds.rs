@@ -77,8 +77,8 @@ fn run(words: &[String], statement: &Statement, balance: &Balance, threshold: f6
         ("SFAIR_ACCOUNT", balance.account.to_string()),
         ("SFAIR_TRES", balance.tres.to_string()),
         ("SFAIR_THRESHOLD", threshold.to_string()),
-        ("SFAIR_USED_HOURS", hours(balance.used_hours)),
-        ("SFAIR_BUDGET_HOURS", hours(balance.budget_hours)),
+        ("SFAIR_USED_HOURS", hours(balance.used_hours.map(f64::from))),
+        ("SFAIR_BUDGET_HOURS", hours(balance.budget_hours.map(f64::from))),
     ]);
     let reply = slurm::finish(command, &words[0])?;
     if reply.succeeded { Ok(()) } else { Err(Error::new(format!("{} failed: {}", words[0], reply.stderr.trim()))) }

@@ -1,21 +1,28 @@
 //! Budget-relative factors, which depend neither on the day nor on anyone else's usage.
 
-use super::{Standing, inherited};
-use crate::model::tree::Tree;
+use super::definition::{Basis, Definition, FairshareResult, Needs};
+use super::levels::inherited;
+use super::snapshot::Snapshot;
+use crate::model::budget::Spending;
 
-/// How much of an account's budget is gone. With several TRES, this is the most used one.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spending {
-    pub budget_hours: f64,
-    pub used_hours: f64,
-}
+pub const BUDGET: Definition = Definition {
+    name: "budget",
+    description: "Only the account's own budget: 1 when untouched, 0.75 at half, 0.5 when spent and 0 at twice. The \
+                  day and the other accounts play no part.",
+    needs: Needs::BUDGETS,
+    basis: Basis::Budget {
+        curve: "The factor falls evenly from 1 for an untouched budget to 0.5 for a spent one, and 0 at twice that.",
+    },
+    results: |snapshot| results(snapshot, linear),
+};
 
-impl Spending {
-    /// The part of the budget that is used; infinite for a budget of 0.
-    pub fn fraction(self) -> f64 {
-        if self.budget_hours > 0.0 { self.used_hours / self.budget_hours } else { f64::INFINITY }
-    }
-}
+pub const BUDGET_EXP: Definition = Definition {
+    name: "budget-exp",
+    description: "As budget, but halving with each whole budget used: 0.707 at half.",
+    needs: Needs::BUDGETS,
+    basis: Basis::Budget { curve: "The factor is 1 for an untouched budget, and halves with each whole budget used." },
+    results: |snapshot| results(snapshot, exponential),
+};
 
 /// 1 when untouched, 0.75 at half the budget, 0.5 at all of it, and 0 at twice.
 pub fn linear(fraction: f64) -> f64 {
@@ -23,15 +30,15 @@ pub fn linear(fraction: f64) -> f64 {
 }
 
 /// Halves with each whole budget used.
-pub fn exponential(fraction: f64) -> f64 {
+fn exponential(fraction: f64) -> f64 {
     (-fraction).exp2().min(1.0)
 }
 
-/// Gives each node the factor of the nearest account with a budget, going up; none if there is none.
-pub fn standings(tree: &Tree, spending: &[Option<Spending>], curve: fn(f64) -> f64) -> Vec<Standing> {
-    let standing = |node| {
-        let fraction = inherited(tree, spending, node).map(Spending::fraction);
-        Standing { effective_usage: fraction, fairshare: fraction.map(curve), ..Standing::default() }
+/// Gives each association the factor of the nearest account with a budget, going up; none if there is none.
+fn results(Snapshot { tree, spending, .. }: &Snapshot, curve: fn(f64) -> f64) -> Vec<FairshareResult> {
+    let result = |assoc| {
+        let fraction = inherited(tree, spending, assoc).map(Spending::fraction);
+        FairshareResult { effective_usage: fraction, fairshare: fraction.map(curve), ..FairshareResult::default() }
     };
-    (0..tree.size()).map(standing).collect()
+    tree.indexes().map(result).collect()
 }

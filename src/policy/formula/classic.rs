@@ -1,7 +1,27 @@
-//! The classic formula, 2^(-usage / shares), and its depth-oblivious and capacity-relative variants.
+//! The classic formula, 2^(-usage / shares), and its depth-oblivious variant.
 
-use super::{Formula, Levels, Standing, ratio};
-use crate::model::tree::{NodeId, Tree};
+use super::definition::{Basis, Definition, FairshareResult, Needs};
+use super::levels::{Levels, ratio};
+use super::snapshot::Snapshot;
+use crate::model::settings::Settings;
+use crate::model::tree::{AssocIndex, Tree};
+
+pub const CLASSIC: Definition = Definition {
+    name: "classic",
+    description: "Slurm's formula under NO_FAIR_TREE: the factor halves for each multiple of its share that an account \
+                  has used.",
+    needs: Needs::NOTHING,
+    basis: Basis::Delivered,
+    results: |snapshot| of_delivered(snapshot, Blend::Classic),
+};
+
+pub const DEPTH_OBLIVIOUS: Definition = Definition {
+    name: "depth-oblivious",
+    description: "As classic, but a deep place in the tree neither helps nor harms.",
+    needs: Needs::NOTHING,
+    basis: Basis::Delivered,
+    results: |snapshot| of_delivered(snapshot, Blend::DepthOblivious),
+};
 
 /// How a parent's usage bears on its children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,38 +31,37 @@ pub enum Blend {
 }
 
 impl Blend {
-    pub fn of(formula: &Formula) -> Self {
-        if *formula == Formula::DepthOblivious { Self::DepthOblivious } else { Self::Classic }
+    /// The one that slurmctld uses when Fair Tree is off.
+    pub fn of(settings: &Settings) -> Self {
+        if settings.has_flag("DEPTH_OBLIVIOUS") { Self::DepthOblivious } else { Self::Classic }
     }
 }
 
-/// Usage as a part of what the cluster delivered. slurmctld evaluates accounts before it charges
-/// the current period, so they see `settled`, and users `usage`.
-pub fn of_delivered(tree: &Tree, usage: &[f64], settled: &[f64]) -> Vec<f64> {
-    let counters = |node| if tree.association(node).is_user() { usage } else { settled };
-    (0..tree.size()).map(|node| ratio(counters(node)[node], counters(node)[Tree::ROOT])).collect()
+/// Takes usage as a part of what the cluster delivered. slurmctld evaluates accounts before it charges the current
+/// period, so they see the settled usage, and users see all of it.
+fn of_delivered(snapshot: &Snapshot, blend: Blend) -> Vec<FairshareResult> {
+    let Snapshot { tree, raw_usage, settled_usage, settings, .. } = snapshot;
+    let counters = |assoc| if tree.association(assoc).is_user() { raw_usage } else { settled_usage };
+    let parts = tree.indexes().map(|assoc| ratio(counters(assoc)[assoc], counters(assoc)[Tree::ROOT]));
+    results(tree, &parts.collect::<Vec<_>>(), blend, settings.dampening)
 }
 
-/// Usage as a part of what the cluster could have delivered.
-pub fn of_capacity(usage: &[f64], capacity: f64) -> Vec<f64> {
-    usage.iter().map(|&usage| ratio(usage, capacity)).collect()
-}
-
-pub fn standings(tree: &Tree, norm_usage: &[f64], blend: Blend, dampening: f64) -> Vec<Standing> {
+pub fn results(tree: &Tree, norm_usage: &[f64], blend: Blend, dampening: f64) -> Vec<FairshareResult> {
     let levels = Levels::new(tree);
-    let competing = |members: &Vec<NodeId>| {
-        let counted = members.iter().filter(|&&node| levels.part[node].is_some() || tree.association(node).is_user());
-        counted.map(|&node| norm_usage[node]).sum()
+    let competing = |members: &Vec<AssocIndex>| {
+        let counted =
+            members.iter().filter(|&&assoc| levels.part[assoc].is_some() || tree.association(assoc).is_user());
+        counted.map(|&assoc| norm_usage[assoc]).sum()
     };
     let usage_below: Vec<f64> = levels.members.iter().map(competing).collect();
-    // Each node's normalised shares and effective usage.
+    // Each association's normalised shares and effective usage.
     let mut working = vec![(1.0, 1.0); tree.size()];
-    let mut standings = vec![Standing::default(); tree.size()];
-    for node in tree.walk() {
-        if let Some(parent) = levels.parent[node] {
-            let (own, (parent_shares, parent_usage)) = (norm_usage[node], working[parent]);
-            let shares = parent_shares * levels.part[node].unwrap_or(1.0);
-            let effective = match (levels.part[node], blend) {
+    let mut results = vec![FairshareResult::default(); tree.size()];
+    for assoc in tree.walk() {
+        if let Some(parent) = levels.parent[assoc] {
+            let (own, (parent_shares, parent_usage)) = (norm_usage[assoc], working[parent]);
+            let shares = parent_shares * levels.part[assoc].unwrap_or(1.0);
+            let effective = match (levels.part[assoc], blend) {
                 _ if parent == Tree::ROOT => own,
                 (None, _) => parent_usage,
                 (Some(_), Blend::Classic) if levels.shares_below[parent] == 0.0 => parent_usage,
@@ -52,21 +71,21 @@ pub fn standings(tree: &Tree, norm_usage: &[f64], blend: Blend, dampening: f64) 
                     shares * depth_oblivious(parent_usage / parent_shares, own / usage_below[parent] / part)
                 }
             };
-            working[node] = (shares, effective);
+            working[assoc] = (shares, effective);
         }
-        let (shares, effective) = working[node];
-        standings[node] = Standing {
+        let (shares, effective) = working[assoc];
+        results[assoc] = FairshareResult {
             norm_shares: Some(shares),
-            norm_usage: (node != Tree::ROOT).then_some(norm_usage[node]),
+            norm_usage: (assoc != Tree::ROOT).then_some(norm_usage[assoc]),
             effective_usage: Some(effective),
             level_fs: None,
             fairshare: Some(if shares > 0.0 { (-effective / shares / dampening).exp2() } else { 0.0 }),
         };
     }
-    standings
+    results
 }
 
-/// Usage over shares, from the parent's such ratio and the node's own among its siblings.
+/// Usage over shares, from the parent's such ratio and the association's own among its siblings.
 /// The local ratio counts for less where it would pull against the parent's.
 fn depth_oblivious(parent: f64, local: f64) -> f64 {
     let pulls_against = parent.ln() * local.ln() < 0.0;

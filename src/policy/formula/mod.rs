@@ -1,82 +1,99 @@
 //! Fairshare formulas: from a tree and its usage to a factor for each association.
+//!
+//! To add one, write a file with a `Definition`, and list it in `BUILT_IN`.
 
 pub mod budget;
+pub mod capacity;
 pub mod classic;
+pub mod definition;
 pub mod fair_tree;
+pub mod levels;
 pub mod pbs;
+pub mod snapshot;
 
+use self::definition::{Basis, Definition, FairshareResult, Needs};
+use self::snapshot::Snapshot;
+use crate::model::error::{Error, Result};
 use crate::model::settings::Settings;
-use crate::model::tree::{NodeId, Tree};
 
-#[derive(Debug, Clone, PartialEq)]
+static BUILT_IN: &[Definition] = &[
+    fair_tree::FAIR_TREE,
+    classic::CLASSIC,
+    classic::DEPTH_OBLIVIOUS,
+    capacity::CAPACITY,
+    capacity::CAPACITY_TO_DATE,
+    budget::BUDGET,
+    budget::BUDGET_EXP,
+    pbs::PBS,
+];
+
+#[derive(Debug, Clone)]
 pub enum Formula {
-    /// Whichever of the next three the cluster is configured to use, or `Pbs`.
+    /// Whichever the cluster's scheduler is configured to use.
     Slurm,
-    FairTree,
-    Classic,
-    DepthOblivious,
-    Capacity,
-    CapacityToDate,
-    Budget,
-    BudgetExp,
-    Pbs,
-    Site(Site),
+    BuiltIn(&'static Definition),
+    Site(SiteFormula),
 }
 
-/// A formula from the config file. `analysis::site_formula` checks it and works it out.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Site {
+/// A formula from the config file.
+#[derive(Debug, Clone)]
+pub struct SiteFormula {
     pub name: String,
     /// In SQL.
     pub expression: String,
     /// The columns that it reads.
     pub columns: Vec<String>,
-    pub needs_budgets: bool,
-    pub needs_capacity: bool,
+    pub needs: Needs,
+    /// Working out SQL takes polars, so a higher layer supplies this.
+    pub results: fn(&Snapshot, &SiteFormula) -> Result<Vec<FairshareResult>>,
+}
+
+impl SiteFormula {
+    /// Names the formula as the place of an error.
+    pub fn blame(name: &str, error: Error) -> Error {
+        let error = if error.hint.is_some() { error } else { error.hint("docs/what-if.md shows how to write one") };
+        error.at(format!("the formula '{name}' in the config file"))
+    }
+}
+
+/// No two formulas have the same name.
+impl PartialEq for Formula {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
 }
 
 impl Formula {
-    pub const BUILT_IN: [Self; 9] = [
-        Self::Slurm,
-        Self::FairTree,
-        Self::Classic,
-        Self::DepthOblivious,
-        Self::Capacity,
-        Self::CapacityToDate,
-        Self::Budget,
-        Self::BudgetExp,
-        Self::Pbs,
-    ];
+    pub const FAIR_TREE: Self = Self::BuiltIn(&fair_tree::FAIR_TREE);
+    pub const CLASSIC: Self = Self::BuiltIn(&classic::CLASSIC);
+    pub const DEPTH_OBLIVIOUS: Self = Self::BuiltIn(&classic::DEPTH_OBLIVIOUS);
+    pub const PBS: Self = Self::BuiltIn(&pbs::PBS);
+    pub const BUDGET: Self = Self::BuiltIn(&budget::BUDGET);
 
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Slurm => "slurm",
-            Self::FairTree => "fair-tree",
-            Self::Classic => "classic",
-            Self::DepthOblivious => "depth-oblivious",
-            Self::Capacity => "capacity",
-            Self::CapacityToDate => "capacity-to-date",
-            Self::Budget => "budget",
-            Self::BudgetExp => "budget-exp",
-            Self::Pbs => "pbs",
-            Self::Site(site) => &site.name,
-        }
+    /// All but the site's own.
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Slurm].into_iter().chain(BUILT_IN.iter().map(Self::BuiltIn))
+    }
+
+    /// Those that a report sets beside the scheduler's unless it is told others.
+    pub fn usual() -> impl Iterator<Item = Self> {
+        [&budget::BUDGET, &budget::BUDGET_EXP, &capacity::CAPACITY].into_iter().map(Self::BuiltIn)
     }
 
     pub fn built_in(name: &str) -> Option<Self> {
-        Self::BUILT_IN.into_iter().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()))
+        Self::all().find(|formula| formula.name().eq_ignore_ascii_case(name.trim()))
     }
 
     /// The formula that the scheduler uses under `settings`.
     pub fn configured(settings: &Settings) -> Self {
         if settings.pbs.is_some() {
-            Self::Pbs
+            Self::PBS
         } else if settings.has_flag("DEPTH_OBLIVIOUS") {
-            Self::DepthOblivious
+            Self::DEPTH_OBLIVIOUS
         } else if settings.has_flag("NO_FAIR_TREE") {
-            Self::Classic
+            Self::CLASSIC
         } else {
-            Self::FairTree
+            Self::FAIR_TREE
         }
     }
 
@@ -85,79 +102,45 @@ impl Formula {
         if *self == Self::Slurm { Self::configured(settings) } else { self.clone() }
     }
 
-    pub fn needs_budgets(&self) -> bool {
-        matches!(self, Self::Budget | Self::BudgetExp | Self::Site(Site { needs_budgets: true, .. }))
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Slurm => "slurm",
+            Self::BuiltIn(definition) => definition.name,
+            Self::Site(site) => &site.name,
+        }
     }
 
-    pub fn needs_capacity(&self) -> bool {
-        matches!(self, Self::Capacity | Self::CapacityToDate | Self::Site(Site { needs_capacity: true, .. }))
+    pub fn description(&self) -> String {
+        match self {
+            Self::Slurm => "What the scheduler uses: an account's part of what everyone has used, against its part of \
+                            the shares. On a quiet cluster a little usage is a large part."
+                .into(),
+            Self::BuiltIn(definition) => definition.description.into(),
+            Self::Site(site) => format!("This site's own: {}", site.expression),
+        }
     }
-}
 
-/// One association's factor and the working behind it, under `sshare`'s names.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Standing {
-    pub norm_shares: Option<f64>,
-    pub norm_usage: Option<f64>,
-    pub effective_usage: Option<f64>,
-    pub level_fs: Option<f64>,
-    pub fairshare: Option<f64>,
-}
-
-/// `part / whole`, or 0 where there is no whole: Slurm's rule throughout.
-pub fn ratio(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
-}
-
-/// The value of the node itself, or else of the nearest account above it that has one.
-pub fn inherited<T: Copy>(tree: &Tree, values: &[Option<T>], node: NodeId) -> Option<T> {
-    tree.path_up(node).find_map(|up| values[up])
-}
-
-/// By node: the sum of `value` over the live users at or below it.
-pub fn user_sums(tree: &Tree, value: impl Fn(NodeId) -> f64) -> Vec<f64> {
-    let own = |node: NodeId| if tree[node].live && tree.association(node).is_user() { value(node) } else { 0.0 };
-    tree.totals(&(0..tree.size()).map(own).collect::<Vec<_>>())
-}
-
-/// By node: the mean of `value` over the live users at or below it, if there are any.
-pub fn user_means(tree: &Tree, value: impl Fn(NodeId) -> f64) -> Vec<Option<f64>> {
-    let sums = user_sums(tree, value).into_iter().zip(user_sums(tree, |_| 1.0));
-    sums.map(|(sum, users)| (users > 0.0).then(|| sum / users)).collect()
-}
-
-/// Who competes with whom, once the accounts on `parent` are looked through.
-pub struct Levels {
-    /// Each live node's fairshare parent.
-    pub parent: Vec<Option<NodeId>>,
-    /// The nodes whose fairshare parent this is, in the tree's order.
-    pub members: Vec<Vec<NodeId>>,
-    /// The sum of those members' shares.
-    pub shares_below: Vec<f64>,
-    /// Own shares over the siblings' sum; `None` on `parent` and for the root.
-    pub part: Vec<Option<f64>>,
-}
-
-impl Levels {
-    pub fn new(tree: &Tree) -> Self {
-        let size = tree.size();
-        let mut levels = Self {
-            parent: vec![None; size],
-            members: (0..size).map(|node| Vec::with_capacity(tree[node].children.len())).collect(),
-            shares_below: vec![0.0; size],
-            part: vec![None; size],
-        };
-        for node in tree.walk() {
-            if let Some(parent) = tree.fairshare_parent(node) {
-                levels.parent[node] = Some(parent);
-                levels.members[parent].push(node);
-                levels.part[node] = tree.association(node).shares.count().map(f64::from);
-                levels.shares_below[parent] += levels.part[node].unwrap_or(0.0);
-            }
+    pub fn needs(&self) -> Needs {
+        match self {
+            Self::Slurm => Needs::NOTHING,
+            Self::BuiltIn(definition) => definition.needs,
+            Self::Site(site) => site.needs,
         }
-        for (part, parent) in levels.part.iter_mut().zip(&levels.parent) {
-            *part = part.zip(*parent).map(|(shares, parent)| ratio(shares, levels.shares_below[parent]));
+    }
+
+    pub fn basis(&self, settings: &Settings) -> Basis {
+        match self {
+            Self::Slurm => Self::configured(settings).basis(settings),
+            Self::BuiltIn(definition) => definition.basis,
+            Self::Site(_) => Basis::Other,
         }
-        levels
+    }
+
+    pub fn results(&self, snapshot: &Snapshot) -> Result<Vec<FairshareResult>> {
+        match self {
+            Self::Slurm => Self::configured(snapshot.settings).results(snapshot),
+            Self::BuiltIn(definition) => Ok((definition.results)(snapshot)),
+            Self::Site(site) => (site.results)(snapshot, site),
+        }
     }
 }

@@ -1,32 +1,41 @@
 //! PBS's fairshare: `fairshare_factor`, and the decay in steps of the usage behind it.
 
 use super::classic::{self, Blend};
-use super::{Levels, Standing};
+use super::definition::{Basis, Definition, FairshareResult, Needs};
+use super::levels::Levels;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
 
-/// What every node begins with, and never decays below.
+pub const PBS: Definition = Definition {
+    name: "pbs",
+    description: "PBS's fairshare_factor: it halves for each multiple of its share that a group has used.",
+    needs: Needs::NOTHING,
+    basis: Basis::Delivered,
+    results: |snapshot| results(&snapshot.tree, &snapshot.raw_usage),
+};
+
+/// What every association begins with, and never decays below.
 pub const LEAST_USAGE: f64 = 1.0;
 
-/// `usage` includes descendants, and is 0 for a node that has only the least.
+/// `usage` includes descendants, and is 0 for an association that has only the least.
 ///
 /// `fairshare_perc` is `norm_shares` here, and `fairshare_tree_usage` is `effective_usage`.
-pub fn standings(tree: &Tree, usage: &[f64]) -> Vec<Standing> {
+pub fn results(tree: &Tree, usage: &[f64]) -> Vec<FairshareResult> {
     let usage = as_loaded(tree, usage);
     let parts: Vec<f64> = usage.iter().map(|own| own / usage[Tree::ROOT]).collect();
-    let (mut standings, levels) = (classic::standings(tree, &parts, Blend::Classic, 1.0), Levels::new(tree));
+    let (mut results, levels) = (classic::results(tree, &parts, Blend::Classic, 1.0), Levels::new(tree));
     // Slurm's formula differs only where no sibling has shares.
-    for node in tree.walk().filter(|&node| levels.part[node] == Some(0.0)) {
-        standings[node].effective_usage = Some(parts[node]);
+    for assoc in tree.walk().filter(|&assoc| levels.part[assoc] == Some(0.0)) {
+        results[assoc].effective_usage = Some(parts[assoc]);
     }
-    standings
+    results
 }
 
-/// Each node's usage as the scheduler has it after reading its usage file: a group has 1 more than its leaves.
+/// Each association's usage as the scheduler has it after reading its usage file: a group has 1 more than its leaves.
 pub fn as_loaded(tree: &Tree, usage: &[f64]) -> Vec<f64> {
-    let is_leaf = |node| node != Tree::ROOT && tree[node].children.is_empty();
-    (0..tree.size())
-        .map(|node| if is_leaf(node) { usage[node].max(LEAST_USAGE) } else { usage[node] + LEAST_USAGE })
+    let is_leaf = |assoc| assoc != Tree::ROOT && tree[assoc].children.is_empty();
+    tree.indexes()
+        .map(|assoc| if is_leaf(assoc) { usage[assoc].max(LEAST_USAGE) } else { usage[assoc] + LEAST_USAGE })
         .collect()
 }
 

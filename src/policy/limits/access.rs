@@ -7,7 +7,7 @@ use crate::model::Text;
 use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
 use crate::model::request::Request;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 
 const NORMAL: &str = "normal";
 
@@ -40,32 +40,32 @@ fn spelt<'a>(kind: &str, given: &str, known: impl Iterator<Item = &'a Text> + Cl
 
 impl Controller<'_> {
     /// The user's associations, those of the default account first.
-    pub fn associations_of(&self, user: &str) -> Result<Vec<NodeId>> {
-        let live = (0..self.tree.size()).filter(|&node| self.tree[node].live).map(|node| self.tree.association(node));
+    pub fn associations_of(&self, user: &str) -> Result<Vec<AssocIndex>> {
+        let live = self.tree.indexes().filter(|&assoc| self.tree[assoc].live).map(|assoc| self.tree.association(assoc));
         let user = spelt("user", user, live.filter(|row| row.is_user()).map(|row| &row.user))?;
-        let mut nodes: Vec<NodeId> =
-            self.tree.walk().filter(|&node| self.tree.association(node).user == user).collect();
-        nodes.sort_by_key(|&node| !self.tree.association(node).is_default);
-        Ok(nodes)
+        let mut assocs: Vec<AssocIndex> =
+            self.tree.walk().filter(|&assoc| self.tree.association(assoc).user == user).collect();
+        assocs.sort_by_key(|&assoc| !self.tree.association(assoc).is_default);
+        Ok(assocs)
     }
 
-    pub fn account(&self, name: &str) -> Result<NodeId> {
-        let name_of = |node| &self.tree.association(node).account;
-        let found = self.tree.accounts().find(|&node| name_of(node).eq_ignore_ascii_case(name));
+    pub fn account(&self, name: &str) -> Result<AssocIndex> {
+        let name_of = |assoc| &self.tree.association(assoc).account;
+        let found = self.tree.accounts().find(|&assoc| name_of(assoc).eq_ignore_ascii_case(name));
         found.ok_or_else(|| Error::unknown("account", name, self.tree.accounts().map(name_of)))
     }
 
     /// The association that a job is charged to: the partition's own, or else the plain one.
-    pub fn association(&self, user: &str, account: &str, partition: &str) -> Option<NodeId> {
+    pub fn association(&self, user: &str, account: &str, partition: &str) -> Option<AssocIndex> {
         let find = |partition| self.cluster.roster.find(&AssocKey::new(account, user, partition));
-        [partition, &partition.to_lowercase(), ""].into_iter().filter_map(find).find(|&node| self.tree[node].live)
+        [partition, &partition.to_lowercase(), ""].into_iter().filter_map(find).find(|&assoc| self.tree[assoc].live)
     }
 
-    /// The nearest list at or above `node`, with the additions and removals below that.
-    pub fn granted_qos(&self, node: NodeId) -> Vec<Text> {
-        let path: Vec<NodeId> = self.tree.path_up(node).collect();
+    /// The nearest list at or above `assoc`, with the additions and removals below that.
+    pub fn granted_qos(&self, assoc: AssocIndex) -> Vec<Text> {
+        let path: Vec<AssocIndex> = self.tree.path_up(assoc).collect();
         let mut granted = BTreeSet::from([NORMAL]);
-        for association in path.into_iter().rev().map(|node| self.tree.association(node)) {
+        for association in path.into_iter().rev().map(|assoc| self.tree.association(assoc)) {
             if !association.qos.is_empty() {
                 granted = association.qos.split(',').collect();
                 continue;
@@ -86,26 +86,26 @@ impl Controller<'_> {
         granted.into_iter().filter(is_open).map(Text::from).collect()
     }
 
-    /// Whether the jobs of `node` can have only the QOS that it is granted.
-    pub fn is_held_to_granted_qos(&self, node: NodeId) -> bool {
+    /// Whether the jobs of `assoc` can have only the QOS that it is granted.
+    pub fn is_held_to_granted_qos(&self, assoc: AssocIndex) -> bool {
         // Slurm always gives the root a list, so without any the lists were never imported.
-        self.settings.enforces("qos") && self.tree.path_up(node).any(|up| !self.tree.association(up).qos.is_empty())
+        self.settings.enforces("qos") && self.tree.path_up(assoc).any(|up| !self.tree.association(up).qos.is_empty())
     }
 
-    pub fn default_qos(&self, node: NodeId) -> Text {
-        let mut inherited = self.tree.path_up(node).map(|up| &self.tree.association(up).default_qos);
-        inherited.find(|name| !name.is_empty()).cloned().unwrap_or_else(|| match self.granted_qos(node).as_slice() {
+    pub fn default_qos(&self, assoc: AssocIndex) -> Text {
+        let mut inherited = self.tree.path_up(assoc).map(|up| &self.tree.association(up).default_qos);
+        inherited.find(|name| !name.is_empty()).cloned().unwrap_or_else(|| match self.granted_qos(assoc).as_slice() {
             [only] => only.clone(),
             _ => NORMAL.into(),
         })
     }
 
     pub fn refusal(&self, route: &Route) -> Option<Refusal> {
-        if self.is_held_to_granted_qos(route.node) && !self.granted_qos(route.node).contains(&route.qos) {
+        if self.is_held_to_granted_qos(route.assoc) && !self.granted_qos(route.assoc).contains(&route.qos) {
             return Some(Refusal::QosNotGranted);
         }
         let partition = self.partition(&route.partition)?;
-        let accounts = self.tree.path_up(route.node).map(|up| self.tree.association(up).account.as_str());
+        let accounts = self.tree.path_up(route.assoc).map(|up| self.tree.association(up).account.as_str());
         if !partition.job_qos.admits([route.qos.as_str()].into_iter()) {
             return Some(Refusal::QosNotInPartition);
         }
@@ -119,7 +119,7 @@ impl Controller<'_> {
         request.user = first.user.clone();
         request.account = if !request.account.is_empty() {
             self.tree.association(self.account(&request.account)?).account.clone()
-        } else if first.is_default || own.iter().all(|&node| self.tree.association(node).account == first.account) {
+        } else if first.is_default || own.iter().all(|&assoc| self.tree.association(assoc).account == first.account) {
             first.account.clone()
         } else {
             let error = Error::new(format!("{} has several accounts, and the store knows no default", request.user));
@@ -132,7 +132,7 @@ impl Controller<'_> {
         Ok(request)
     }
 
-    fn partitions_meant(&self, request: &Request, own: &[NodeId]) -> Result<Text> {
+    fn partitions_meant(&self, request: &Request, own: &[AssocIndex]) -> Result<Text> {
         let known = &self.settings.partitions;
         if !request.partition.is_empty() {
             let spell =
@@ -142,7 +142,7 @@ impl Controller<'_> {
         if let Some((name, _)) = known.iter().find(|(_, partition)| partition.is_default) {
             return Ok(name.clone());
         }
-        let rows = own.iter().map(|&node| self.tree.association(node)).filter(|row| row.account == request.account);
+        let rows = own.iter().map(|&assoc| self.tree.association(assoc)).filter(|row| row.account == request.account);
         match rows.map(|row| &row.partition).collect::<Vec<_>>().as_slice() {
             [only] if !only.is_empty() => Ok((*only).clone()),
             listed if known.is_empty() && (listed.is_empty() || listed.iter().any(|name| name.is_empty())) => {

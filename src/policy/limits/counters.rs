@@ -5,14 +5,14 @@ use foldhash::{HashMap, HashSet};
 use crate::model::Text;
 use crate::model::limits::Limit;
 use crate::model::time::MINUTE;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::model::tres::{NODE, Tres};
 
 /// Whose jobs count against a limit.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// An association and all below it.
-    Association(NodeId),
+    Association(AssocIndex),
     Qos(Text),
     /// One account's jobs in a QOS, without those of the accounts below it.
     QosAccount(Text, Text),
@@ -22,7 +22,7 @@ pub enum Scope {
 
 /// What a limit is a limit on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Gauge {
+pub enum Quantity {
     RunningJobs,
     /// Pending and running.
     SubmittedJobs,
@@ -42,7 +42,7 @@ pub enum Gauge {
     Nothing,
 }
 
-impl Gauge {
+impl Quantity {
     pub fn of(limit: Limit) -> Self {
         use Limit::*;
         match limit {
@@ -121,20 +121,20 @@ impl Counters {
     }
 
     /// The count in the limit's own unit, cut to a whole number as Slurm cuts it. `None` for limits on a single job.
-    pub fn read(&self, scope: &Scope, gauge: Gauge, tres: &str) -> Option<i64> {
+    pub fn read(&self, scope: &Scope, quantity: Quantity, tres: &str) -> Option<i64> {
         let untouched = Tally::default();
         let tally = self.tallies.get(scope).unwrap_or(&untouched);
         let index = self.tres.iter().position(|name| name == tres);
         let of = |values: &[f64]| index.and_then(|index| values.get(index).copied()).unwrap_or(0.0);
         let minutes = |seconds: f64| (seconds / MINUTE as f64) as i64;
-        match gauge {
-            Gauge::RunningJobs => Some(tally.running.len() as i64),
-            Gauge::SubmittedJobs => Some(tally.submitted),
-            Gauge::Held if tres == NODE => Some(of(&tally.held) as i64 + tally.named_nodes.len() as i64),
-            Gauge::Held => Some(of(&tally.held) as i64),
-            Gauge::RunMinutes => Some(minutes(of(&tally.run_seconds))),
-            Gauge::Spent => Some(minutes(of(&tally.spent_seconds))),
-            Gauge::Wall => Some(minutes(tally.wall_seconds)),
+        match quantity {
+            Quantity::RunningJobs => Some(tally.running.len() as i64),
+            Quantity::SubmittedJobs => Some(tally.submitted),
+            Quantity::Held if tres == NODE => Some(of(&tally.held) as i64 + tally.named_nodes.len() as i64),
+            Quantity::Held => Some(of(&tally.held) as i64),
+            Quantity::RunMinutes => Some(minutes(of(&tally.run_seconds))),
+            Quantity::Spent => Some(minutes(of(&tally.spent_seconds))),
+            Quantity::Wall => Some(minutes(tally.wall_seconds)),
             _ => None,
         }
     }

@@ -15,7 +15,7 @@ use crate::model::cluster::Cluster;
 use crate::model::qos::Qos;
 use crate::model::settings::{Partition, Settings};
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 
 /// What slurmctld knows at one instant, as far as limits go.
 pub struct Controller<'a> {
@@ -29,7 +29,7 @@ pub struct Controller<'a> {
 /// A way to run jobs: an association, a partition and a QOS.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Route {
-    pub node: NodeId,
+    pub assoc: AssocIndex,
     /// Empty for what holds whatever the partition.
     pub partition: Text,
     pub qos: Text,

@@ -1,13 +1,13 @@
 //! The limits that bind a route, after precedence, in the order in which slurmctld tries them.
 
-use super::counters::{Gauge, Scope};
+use super::counters::{Quantity, Scope};
 use super::{Controller, Route};
 use crate::model::Text;
 use crate::model::limits::Limit::{self, *};
 use crate::model::limits::Limits;
 use crate::model::qos::Qos;
 use crate::model::request::Per;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::model::tres::{BILLING, CPU, MEM, NODE};
 use crate::policy::billing;
 
@@ -65,12 +65,12 @@ impl Bound {
         }
     }
 
-    pub fn gauge(self) -> Gauge {
+    pub fn quantity(self) -> Quantity {
         match self {
-            Self::Accounting(limit) => Gauge::of(limit),
-            Self::Size | Self::Layout | Self::MinNodes | Self::MaxNodes => Gauge::JobTres,
-            Self::MaxTime => Gauge::JobTime,
-            Self::NodeSize | Self::MaxMemPerNode => Gauge::JobTresPerNode,
+            Self::Accounting(limit) => Quantity::of(limit),
+            Self::Size | Self::Layout | Self::MinNodes | Self::MaxNodes => Quantity::JobTres,
+            Self::MaxTime => Quantity::JobTime,
+            Self::NodeSize | Self::MaxMemPerNode => Quantity::JobTresPerNode,
         }
     }
 
@@ -85,7 +85,7 @@ pub enum Source {
     Partition(Text),
     PartitionQos(Text),
     JobQos(Text),
-    Association(NodeId),
+    Association(AssocIndex),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -145,7 +145,8 @@ impl Controller<'_> {
         let binding = self.binding_qos(route);
         let factor = binding.iter().find_map(|qos| qos.limit_factor).filter(|&factor| factor > 0.0);
         let of_qos = binding.iter().flat_map(|qos| self.qos_rules(qos, route));
-        let of_tree = self.tree.path_up(route.node).flat_map(|node| self.association_rules(node, route.node, factor));
+        let of_tree =
+            self.tree.path_up(route.assoc).flat_map(|assoc| self.association_rules(assoc, route.assoc, factor));
         let mut rules = self.partition_rules(route);
         for rule in of_qos.chain(of_tree) {
             match rules.iter_mut().find(|earlier| earlier.overrides(&rule)) {
@@ -158,7 +159,7 @@ impl Controller<'_> {
 
     /// What has been used of a rule; `None` for limits on a single job.
     pub fn used(&self, rule: &Rule) -> Option<i64> {
-        self.counters.read(rule.scope.as_ref()?, rule.bound.gauge(), &rule.tres)
+        self.counters.read(rule.scope.as_ref()?, rule.bound.quantity(), &rule.tres)
     }
 
     fn partition_rules(&self, route: &Route) -> Vec<Rule> {
@@ -179,7 +180,7 @@ impl Controller<'_> {
     }
 
     fn qos_rules(&self, qos: &Qos, route: &Route) -> Vec<Rule> {
-        let (name, payer) = (&qos.name, self.tree.association(route.node));
+        let (name, payer) = (&qos.name, self.tree.association(route.assoc));
         let source = if *name == route.qos { Source::JobQos } else { Source::PartitionQos };
         let mut rules = Vec::new();
         for limit in ORDER.into_iter().filter(|limit| qos.limits.0.contains_key(limit)) {
@@ -217,12 +218,12 @@ impl Controller<'_> {
         Some(total.saturating_mul(percent.min(100)) / 100)
     }
 
-    /// The `Grp` limits of `node` and, if it is the `payer`, the others that it has or inherits.
-    fn association_rules(&self, node: NodeId, payer: NodeId, factor: Option<f64>) -> Vec<Rule> {
+    /// The `Grp` limits of `assoc` and, if it is the `payer`, the others that it has or inherits.
+    fn association_rules(&self, assoc: AssocIndex, payer: AssocIndex, factor: Option<f64>) -> Vec<Rule> {
         let mut rules = Vec::new();
-        for limit in ORDER.into_iter().filter(|&limit| is_group(limit) || node == payer) {
-            let mut found: Vec<(&str, i64, NodeId)> = Vec::new();
-            for up in self.tree.path_up(node).take(if is_group(limit) { 1 } else { usize::MAX }) {
+        for limit in ORDER.into_iter().filter(|&limit| is_group(limit) || assoc == payer) {
+            let mut found: Vec<(&str, i64, AssocIndex)> = Vec::new();
+            for up in self.tree.path_up(assoc).take(if is_group(limit) { 1 } else { usize::MAX }) {
                 for (tres, value) in values(&self.tree.association(up).limits, limit) {
                     if found.iter().all(|(nearer, ..)| *nearer != tres) {
                         found.push((tres, value, up));
@@ -230,7 +231,8 @@ impl Controller<'_> {
                 }
             }
             found.sort_by_key(|(tres, ..)| tres_rank(tres));
-            let scope = (is_group(limit) || self.tree.association(node).is_user()).then_some(Scope::Association(node));
+            let scope =
+                (is_group(limit) || self.tree.association(assoc).is_user()).then_some(Scope::Association(assoc));
             let factor = factor.filter(|_| matches!(limit, GrpTRES | MaxTRESPerJob));
             rules.extend(found.into_iter().map(|(tres, value, set_on)| {
                 let value = factor.map_or(value, |factor| (value as f64 * factor) as i64);

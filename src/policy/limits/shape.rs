@@ -1,6 +1,6 @@
 //! What a request comes to, once the partition's defaults have filled it in.
 
-use super::counters::Gauge;
+use super::counters::Quantity;
 use super::placement::{Demand, Misfit};
 use super::rules::Rule;
 use super::{Controller, Route};
@@ -45,7 +45,8 @@ impl Controller<'_> {
             tres.add(BILLING, billing::weighted(&tres, &partition.billing_weights, self.settings) as i64);
         }
         // Without a default, a job gets the longest time that its limits allow.
-        let longest = rules.iter().filter(|rule| rule.bound.gauge() == Gauge::JobTime).map(|rule| rule.value).min();
+        let longest =
+            rules.iter().filter(|rule| rule.bound.quantity() == Quantity::JobTime).map(|rule| rule.value).min();
         let default = partition.default_time.map(|seconds| seconds / MINUTE).or(longest);
         Job {
             tres,

@@ -1,13 +1,14 @@
 //! Whether a request starts as far as limits go, waits, or can never start.
 
 use super::access::Refusal;
-use super::counters::{Gauge, Scope};
+use super::counters::{Quantity, Scope};
 use super::rules::{Bound, Rule, Source};
 use super::shape::Job;
 use super::{Controller, Route};
 use crate::model::Text;
 use crate::model::request::Request;
 use crate::model::time::Time;
+use crate::model::tree::Tree;
 use crate::model::tres::NODE;
 
 /// From best to worst.
@@ -54,10 +55,12 @@ impl Check {
 
     fn stage(&self) -> Stage {
         let too_many_nodes = self.rule.tres == NODE && self.requested > self.rule.value;
-        match (self.rule.bound, self.rule.bound.gauge()) {
-            (_, Gauge::SubmittedJobs) => Stage::Submission,
-            (Bound::Accounting(_), Gauge::RunningJobs | Gauge::Wall | Gauge::JobTime) => Stage::BeforeNodes,
-            (Bound::Accounting(_), Gauge::Held | Gauge::JobTres) if too_many_nodes => Stage::NodeCount(self.rule.value),
+        match (self.rule.bound, self.rule.bound.quantity()) {
+            (_, Quantity::SubmittedJobs) => Stage::Submission,
+            (Bound::Accounting(_), Quantity::RunningJobs | Quantity::Wall | Quantity::JobTime) => Stage::BeforeNodes,
+            (Bound::Accounting(_), Quantity::Held | Quantity::JobTres) if too_many_nodes => {
+                Stage::NodeCount(self.rule.value)
+            }
             (Bound::Accounting(_), _) => Stage::WithNodes,
             _ => Stage::Partition,
         }
@@ -113,9 +116,9 @@ impl Controller<'_> {
 
     fn assess_in(&self, request: &Request, partition: &str) -> Assessment {
         let found = self.association(&request.user, &request.account, partition);
-        let default_qos = || found.map(|node| self.default_qos(node)).unwrap_or_default();
+        let default_qos = || found.map(|assoc| self.default_qos(assoc)).unwrap_or_default();
         let qos = if request.qos.is_empty() { default_qos() } else { request.qos.clone() };
-        let route = Route { node: found.unwrap_or_default(), partition: partition.into(), qos };
+        let route = Route { assoc: found.unwrap_or(Tree::ROOT), partition: partition.into(), qos };
         let refusal = match found {
             Some(_) => self.refusal(&route),
             None => self.settings.enforces("associations").then_some(Refusal::NoAssociation),
@@ -160,7 +163,7 @@ impl Controller<'_> {
         let halvings = (spent / room).log2().max(0.0);
         let decayed = self.decays(&check.rule).then(|| self.at + (halvings * self.settings.half_life as f64) as i64);
         let reset = self.settings.reset_period.map(|period| period.around(self.at, self.cluster.zone).to);
-        decayed.into_iter().chain(reset).min().filter(|_| check.rule.bound.gauge().is_cumulative())
+        decayed.into_iter().chain(reset).min().filter(|_| check.rule.bound.quantity().is_cumulative())
     }
 }
 
@@ -209,32 +212,32 @@ impl Trial<'_> {
             matches!(rule.bound, Bound::Accounting(_)) && self.controller.has_qos_flag(self.route, "UsageFactorSafe");
         let minutes = if is_scaled { (self.job.minutes as f64 * self.usage_factor()) as i64 } else { self.job.minutes };
         let count = self.job.tres.count(&rule.tres);
-        let requested = match rule.bound.gauge() {
-            Gauge::Nothing => return None,
-            Gauge::SubmittedJobs if self.request.is_submitted => return None,
-            Gauge::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
-            Gauge::RunningJobs => 1,
-            Gauge::Wall | Gauge::JobTime => return Some(minutes),
-            Gauge::Held | Gauge::JobTres => count,
-            Gauge::JobTresPerNode => count / self.job.tres.count(NODE).max(1),
-            Gauge::RunMinutes | Gauge::Spent | Gauge::JobTresMinutes => count.saturating_mul(minutes),
+        let requested = match rule.bound.quantity() {
+            Quantity::Nothing => return None,
+            Quantity::SubmittedJobs if self.request.is_submitted => return None,
+            Quantity::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
+            Quantity::RunningJobs => 1,
+            Quantity::Wall | Quantity::JobTime => return Some(minutes),
+            Quantity::Held | Quantity::JobTres => count,
+            Quantity::JobTresPerNode => count / self.job.tres.count(NODE).max(1),
+            Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => count.saturating_mul(minutes),
         };
         (requested > 0 || rule.bound.is_minimum()).then_some(requested)
     }
 
     fn check(&self, rule: Rule) -> Option<Check> {
-        let (controller, gauge, limit) = (self.controller, rule.bound.gauge(), rule.value);
+        let (controller, quantity, limit) = (self.controller, rule.bound.quantity(), rule.value);
         let requested = self.requested(&rule)?;
         let is_safe = controller.settings.enforces("safe");
         // A job that is charged nothing is not held by what others have been charged.
-        let is_free = self.usage_factor() == 0.0 && matches!(gauge, Gauge::Spent | Gauge::RunMinutes);
+        let is_free = self.usage_factor() == 0.0 && matches!(quantity, Quantity::Spent | Quantity::RunMinutes);
         let counted = controller.used(&rule).map(|used| if is_free { 0 } else { used });
-        let running = rule.scope.as_ref().filter(|_| is_safe && gauge == Gauge::Spent && !is_free);
-        let set_aside = running.and_then(|scope| controller.counters.read(scope, Gauge::RunMinutes, &rule.tres));
+        let running = rule.scope.as_ref().filter(|_| is_safe && quantity == Quantity::Spent && !is_free);
+        let set_aside = running.and_then(|scope| controller.counters.read(scope, Quantity::RunMinutes, &rule.tres));
         let (spent, set_aside) = (counted.unwrap_or(0), set_aside.unwrap_or(0));
         // Without `safe`, a job starts while anything at all is left, and is killed when that runs out.
-        let needed = if gauge.is_cumulative() && !is_safe { 1 } else { requested };
-        let stays = gauge.is_cumulative() && !controller.decays(&rule) && controller.settings.reset_period.is_none();
+        let needed = if quantity.is_cumulative() && !is_safe { 1 } else { requested };
+        let stays = quantity.is_cumulative() && !controller.decays(&rule) && controller.settings.reset_period.is_none();
         let verdict = match limit.saturating_sub(needed) {
             _ if rule.bound.is_minimum() && requested < limit => Verdict::Never,
             _ if rule.bound.is_minimum() => Verdict::Fits,
@@ -250,9 +253,9 @@ impl Trial<'_> {
         let failed = || checks.iter().filter(|check| check.verdict != Verdict::Fits);
         // A job that is beyond a partition's limit is queued before any node is looked at.
         let is_queued = failed().any(|check| check.stage() == Stage::Partition && !check.rule.is_about_hardware());
-        failed().any(|Check { rule, requested, .. }| match (rule.bound, rule.bound.gauge()) {
-            (_, Gauge::SubmittedJobs) => true,
-            (_, Gauge::RunningJobs) => false,
+        failed().any(|Check { rule, requested, .. }| match (rule.bound, rule.bound.quantity()) {
+            (_, Quantity::SubmittedJobs) => true,
+            (_, Quantity::RunningJobs) => false,
             (Bound::Accounting(_), _) => self.denies && (*requested > rule.value || rule.bound.is_minimum()),
             _ => !is_queued,
         })

@@ -1,4 +1,4 @@
-//! Slurm's formulas backwards: the shares that give wanted factors. `wanted` is indexed by `NodeId`.
+//! Slurm's formulas backwards: the shares that give wanted factors. `wanted` is indexed by `AssocIndex`.
 
 pub mod classic;
 pub mod fair_tree;

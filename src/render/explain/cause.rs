@@ -2,12 +2,14 @@
 
 use super::headline::spent;
 use super::words::{Words, hours, part, sentences};
-use crate::analysis::explain::Basis;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::explain::levels::Level;
 use crate::model::association::Shares;
-use crate::model::tree::{NodeId, Tree};
-use crate::policy::formula::{Formula, ratio};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::Seconds;
+use crate::policy::formula::Formula;
+use crate::policy::formula::definition::Basis;
+use crate::policy::formula::levels::ratio;
 use crate::render::number::counted;
 use crate::render::prose::{duration, listed, short};
 
@@ -17,23 +19,25 @@ const NAMED: usize = 3;
 const QUIET: f64 = 0.5;
 
 pub(super) fn paragraph(words: &Words) -> String {
-    match (words.survey.basis, words.it.deciding()) {
-        (Basis::Budget, _) => budget(words),
-        (Basis::Site, _) => site(words),
+    match (words.explainer.basis, words.it.deciding()) {
+        (Basis::Budget { curve }, _) => budget(words, curve),
+        (Basis::Other, _) => site(words),
         (_, None) => String::new(),
         (Basis::Rank, Some(level)) => sentences([rank(words, level), tie(words), on_parent(words)]),
-        (Basis::Delivered | Basis::Capacity, Some(level)) => sentences([halving(words, level), on_parent(words)]),
+        (Basis::Delivered | Basis::Capacity { .. }, Some(level)) => {
+            sentences([halving(words, level), on_parent(words)])
+        }
     }
 }
 
 /// `cfd has 48.4% of the recent usage within engineering, on a share of 38.1%`
 fn usage_and_share(words: &Words, level: &Level) -> String {
-    format!("{} {}", words.does(level.node, ["have", "has"]), holding(words, level))
+    format!("{} {}", words.does(level.assoc, ["have", "has"]), holding(words, level))
 }
 
 fn holding(words: &Words, level: &Level) -> String {
     let whole = match level.within {
-        Tree::ROOT if words.survey.basis == Basis::Capacity => "what the cluster could have delivered".into(),
+        Tree::ROOT if words.explainer.basis.is_capacity() => "what the cluster could have delivered".into(),
         Tree::ROOT => format!("the cluster's {}", words.usage()),
         within => format!("the {} within {}", words.usage(), words.name(within)),
     };
@@ -58,9 +62,9 @@ fn rank(words: &Words, level: &Level) -> String {
     if level.ahead == 0 {
         return sentences([rule, format!("{}, and no one is ahead of you.", usage_and_share(words, level))]);
     }
-    let has = match words.is_you(level.node) {
+    let has = match words.is_you(level.assoc) {
         true => "you have".into(),
-        false => format!("What holds you back most is {} as a whole: it has", words.name(level.node)),
+        false => format!("What holds you back most is {} as a whole: it has", words.name(level.assoc)),
     };
     let though = match level.multiple() {
         _ if level.is_tied => "",
@@ -72,7 +76,7 @@ fn rank(words: &Words, level: &Level) -> String {
         Some(0.0) => format!("{has} {}, which means last whatever the usage.", no_shares(words, level)),
         _ => format!("{has} {}.{though}", holding(words, level)),
     };
-    let others = words.it.levels.iter().filter(|other| other.node != level.node && other.ahead > 0);
+    let others = words.it.levels.iter().filter(|other| other.assoc != level.assoc && other.ahead > 0);
     let others: Vec<String> =
         others.map(|other| format!("{} within {}", other.ahead, words.name(other.within))).collect();
     let more = if others.is_empty() { String::new() } else { format!("; you lose another {}", listed(&others)) };
@@ -84,54 +88,54 @@ fn tie(words: &Words) -> String {
     format!(
         "{} exactly level with another account, and Slurm's order of the two is arbitrary, so sshare may show \
          another place.",
-        words.does(level.node, ["are", "is"])
+        words.does(level.assoc, ["are", "is"])
     )
 }
 
 fn on_parent(words: &Words) -> String {
     let Some(level) = words.it.levels.last().filter(|level| level.share.is_none()) else { return String::new() };
-    let (tree, within) = (words.survey.tree(), words.name(level.within));
+    let (tree, within) = (words.explainer.tree(), words.name(level.within));
     if !words.it.association().is_user() {
         return format!(
             "You have no shares of your own (fairshare=parent): your members compete directly within {within}."
         );
     }
-    let is_fellow = |&&user: &&NodeId| {
-        user != level.node
+    let is_fellow = |&&user: &&AssocIndex| {
+        user != level.assoc
             && tree.association(user).shares == Shares::Parent
             && tree.fairshare_parent(user) == Some(level.within)
     };
-    let fellows: Vec<&NodeId> = words.survey.users_of(level.within).iter().filter(is_fellow).collect();
+    let fellows: Vec<&AssocIndex> = words.explainer.users_of(level.within).iter().filter(is_fellow).collect();
     let others = match fellows[..] {
         _ if level.within == Tree::ROOT => return String::new(),
         [] => return format!("You use the shares of {within}, so all of its usage counts for you, whoever ran it."),
-        [&only] if words.name(only) != words.name(level.node) => words.name(only),
+        [&only] if words.name(only) != words.name(level.assoc) => words.name(only),
         _ => format!("{} of {within}", counted(fellows.len(), "other user")),
     };
     format!("You and {others} share one factor, whoever ran the jobs.")
 }
 
 fn halving(words: &Words, level: &Level) -> String {
-    let (survey, usage) = (words.survey, &words.survey.snapshot.raw_usage);
+    let (explainer, usage) = (words.explainer, &words.explainer.snapshot.raw_usage);
     if level.share == Some(0.0) {
         return format!(
             "{} {}, and without shares the factor is 0 whatever the usage.",
-            words.does(level.node, ["have", "has"]),
+            words.does(level.assoc, ["have", "has"]),
             no_shares(words, level)
         );
     }
     if usage[Tree::ROOT] == 0.0 {
         return format!("The cluster has no {}, so everyone with shares is level.", words.usage());
     }
-    let (multiple, dampening) = (survey.multiple(words.it.node), words.settings.dampening);
-    let is_only_level = words.it.levels.iter().all(|other| other.node == level.node || other.share.is_none());
+    let (multiple, dampening) = (explainer.multiple(words.it.assoc), words.settings.dampening);
+    let is_only_level = words.it.levels.iter().all(|other| other.assoc == level.assoc || other.share.is_none());
     let local = level.multiple().filter(|&local| local > 0.0).map(|local| format!(": {} that share", times(local)));
     let lead = (!is_only_level).then(|| format!("It is decided mostly {}.", words.within(level.within)));
     let why = format!("{}{}.", usage_and_share(words, level), local.unwrap_or_default());
-    let overall = match survey.formula {
+    let overall = match () {
         _ if is_only_level => String::new(),
         _ if multiple == 0.0 => "With every level taken together, nothing counts against you.".into(),
-        Formula::DepthOblivious => {
+        _ if explainer.formula == Formula::DEPTH_OBLIVIOUS => {
             format!("With every level taken together, you count as {} your share.", times(multiple))
         }
         _ => format!("Each level adds to the usage of those above it, so you count as {} your share.", times(multiple)),
@@ -149,13 +153,13 @@ fn halving(words: &Words, level: &Level) -> String {
 
 /// On a quiet cluster, a little usage is a large part of the whole.
 fn quiet(words: &Words, level: &Level) -> String {
-    let snapshot = &words.survey.snapshot;
+    let snapshot = &words.explainer.snapshot;
     let busy = ratio(snapshot.raw_usage[Tree::ROOT], snapshot.capacity(false));
     let is_over = level.within == Tree::ROOT && level.multiple().is_some_and(|multiple| multiple > 1.0);
-    if words.survey.basis != Basis::Delivered || !is_over || busy == 0.0 || busy >= QUIET {
+    if words.explainer.basis != Basis::Delivered || !is_over || busy == 0.0 || busy >= QUIET {
         return String::new();
     }
-    let total = words.hours(snapshot.raw_usage[Tree::ROOT]);
+    let total = words.hours(Seconds(snapshot.raw_usage[Tree::ROOT]));
     format!("The cluster has been quiet: {total} of {}, or {} of what it could have run.", words.usage(), part(busy))
 }
 
@@ -168,17 +172,13 @@ fn times(multiple: f64) -> String {
     }
 }
 
-fn budget(words: &Words) -> String {
+fn budget(words: &Words, curve: &str) -> String {
     let Some(budget) = &words.it.budget else { return "Neither your account nor any above it has a budget.".into() };
-    let curve = match words.survey.formula {
-        Formula::BudgetExp => "The factor is 1 for an untouched budget, and halves with each whole budget used.",
-        _ => "The factor falls evenly from 1 for an untouched budget to 0.5 for a spent one, and 0 at twice that.",
-    };
     sentences([spent(words, budget), curve.into(), "What other accounts run has no bearing on it.".into()])
 }
 
 fn site(words: &Words) -> String {
-    let Formula::Site(site) = &words.survey.formula else { return String::new() };
+    let Formula::Site(site) = &words.explainer.formula else { return words.explainer.formula.description() };
     let input = |(name, value): &(&str, Option<f64>)| {
         format!(
             "{name} is {}",
@@ -199,18 +199,23 @@ fn site(words: &Words) -> String {
 
 pub(super) fn jobs(words: &Words) -> String {
     let it = words.it;
-    let total = words.survey.snapshot.raw_usage[it.payer];
-    if !words.survey.basis.weighs_shares() || it.jobs.is_empty() {
+    let total = words.explainer.snapshot.raw_usage[it.payer];
+    if !words.explainer.basis.weighs_shares() || it.jobs.is_empty() {
         return String::new();
     }
-    let none = match words.survey.snapshot.raw_usage[it.node] {
+    let none = match words.explainer.snapshot.raw_usage[it.assoc] {
         0.0 => format!("You have no {} yourself.", words.usage()),
         _ => String::new(),
     };
-    let weighted = if words.survey.is_weighted { " (CPUs, memory and GPUs, as the cluster weights them)" } else { "" };
-    let has =
-        format!("{} {} of {}{weighted}.", words.does(it.payer, ["have", "has"]), words.hours(total), words.usage());
-    let reading = words.survey.snapshot.cluster.reading_at(words.survey.snapshot.at).map(|reading| {
+    let weighted =
+        if words.explainer.is_weighted { " (CPUs, memory and GPUs, as the cluster weights them)" } else { "" };
+    let has = format!(
+        "{} {} of {}{weighted}.",
+        words.does(it.payer, ["have", "has"]),
+        words.hours(Seconds(total)),
+        words.usage()
+    );
+    let reading = words.explainer.snapshot.cluster.reading_at(words.explainer.snapshot.at).map(|reading| {
         format!(
             "Usage up to {} is Slurm's own figure, which the stored jobs need not add up to.",
             words.date(reading.at)
@@ -222,7 +227,7 @@ pub(super) fn jobs(words: &Words) -> String {
     }
     let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
     let from = |(index, job): (usize, &Job)| {
-        format!("{} {}from {}", hours(job.left), if index == 0 { "are " } else { "" }, job_name(words, job))
+        format!("{} {}from {}", hours(Seconds(job.left)), if index == 0 { "are " } else { "" }, job_name(words, job))
     };
     let heaviest = match it.jobs {
         [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
@@ -234,16 +239,16 @@ pub(super) fn jobs(words: &Words) -> String {
 /// `job 78 (u01, 40 CPUs for 45 hours)`
 fn job_name(words: &Words, job: &Job) -> String {
     let mut facts = Vec::new();
-    let owner = words.survey.tree().association(job.node);
-    facts.extend((job.node != words.it.payer && owner.is_user()).then(|| owner.user.to_string()));
+    let owner = words.explainer.tree().association(job.assoc);
+    facts.extend((job.assoc != words.it.payer && owner.is_user()).then(|| owner.user.to_string()));
     let gpus = if job.gpus > 0 { format!(" and {}", counted(job.gpus as usize, "GPU")) } else { String::new() };
     let size = format!("{}{gpus}", counted(job.cpus as usize, "CPU"));
     facts.push(match job.runs {
-        1 => format!("{size} for {}", duration(job.seconds as f64)),
+        1 => format!("{size} for {}", duration(job.seconds.into())),
         runs => format!(
             "{} of {size}, {} in all",
             counted(runs, if job.is_array { "task" } else { "run" }),
-            duration(job.seconds as f64)
+            duration(job.seconds.into())
         ),
     });
     facts.extend(match job.usage_factor {

@@ -1,11 +1,13 @@
 //! The answer: the factor, what it means on this cluster, and how it relates to the budget.
 
 use super::words::{Words, part, sentences, span};
+use crate::analysis::explain::Place;
 use crate::analysis::explain::budget::{Budget, Doubt};
-use crate::analysis::explain::{Basis, Place};
 use crate::model::spread::Spread;
 use crate::model::tree::Tree;
+use crate::model::units::Seconds;
 use crate::policy::formula::Formula;
+use crate::policy::formula::definition::Basis;
 use crate::render::budgets::unit;
 use crate::render::exported;
 use crate::render::number::{amount, grouped};
@@ -17,24 +19,24 @@ pub(super) fn paragraph(words: &Words) -> String {
 
 /// The factor that jobs really get, where exported values or priorities have a part in it.
 pub(super) fn in_force(words: &Words) -> String {
-    let in_force = words.survey.in_force.as_ref().filter(|_| words.it.node != Tree::ROOT);
-    in_force.map(|it| exported::in_force(it, words.it.node, words.survey.snapshot.cluster.zone)).unwrap_or_default()
+    let in_force = words.explainer.in_force.as_ref().filter(|_| words.it.assoc != Tree::ROOT);
+    in_force.map(|it| exported::in_force(it, words.it.assoc, words.explainer.snapshot.cluster.zone)).unwrap_or_default()
 }
 
 pub(super) fn factor(words: &Words) -> String {
-    let Words { it, survey, .. } = words;
-    let (your, is) = match survey.configured {
-        Some(_) => (format!("Under the {} formula, your", survey.formula.name()), "would be"),
+    let Words { it, explainer, .. } = words;
+    let (your, is) = match explainer.configured {
+        Some(_) => (format!("Under the {} formula, your", explainer.formula.name()), "would be"),
         None => ("Your".into(), "is"),
     };
-    let everyone = grouped(survey.users_of(Tree::ROOT).len() as f64, 0);
+    let everyone = grouped(explainer.users_of(Tree::ROOT).len() as f64, 0);
     match (it.fairshare, it.places) {
-        _ if it.node == Tree::ROOT => format!(
+        _ if it.assoc == Tree::ROOT => format!(
             "root is the whole cluster, which competes with no one. Its {} is {}.",
             words.usage(),
-            words.hours(survey.snapshot.raw_usage[Tree::ROOT])
+            words.hours(Seconds(explainer.snapshot.raw_usage[Tree::ROOT]))
         ),
-        (Some(factor), Some([own, _])) if survey.basis == Basis::Rank => {
+        (Some(factor), Some([own, _])) if explainer.basis == Basis::Rank => {
             format!("{your} fairshare {is} {factor:.6}: {} of {everyone} in the ranking of users.", place(own))
         }
         (Some(factor), _) if is_low_despite_budget(words) => format!(
@@ -42,12 +44,12 @@ pub(super) fn factor(words: &Words) -> String {
             words.settings.scheduler(),
             words.usage()
         ),
-        (Some(factor), _) if survey.basis.weighs_shares() => format!(
+        (Some(factor), _) if explainer.basis.weighs_shares() => format!(
             "{your} fairshare {is} {factor:.6}, on a scale where 1 means no usage and {} means exactly your share.",
             short((-1.0 / words.settings.dampening).exp2(), 2)
         ),
         (Some(factor), _) => format!("{your} fairshare {is} {factor:.6}, on a scale from 0 to 1."),
-        (None, Some([best, worst])) if survey.basis == Basis::Rank => {
+        (None, Some([best, worst])) if explainer.basis == Basis::Rank => {
             let places = if best == worst {
                 place(best)
             } else {
@@ -58,10 +60,10 @@ pub(super) fn factor(words: &Words) -> String {
                 "{your} users' fairshare {is} {factors}: {places} of {everyone}. Fair Tree ranks users, not accounts."
             )
         }
-        (None, _) if survey.basis == Basis::Rank => {
+        (None, _) if explainer.basis == Basis::Rank => {
             "You have no fairshare: Fair Tree ranks users, and you have none.".into()
         }
-        (None, _) => format!("The {} formula gives you no fairshare.", survey.formula.name()),
+        (None, _) => format!("The {} formula gives you no fairshare.", explainer.formula.name()),
     }
 }
 
@@ -75,7 +77,7 @@ fn is_low_despite_budget(words: &Words) -> bool {
     let it = words.it;
     let has_shares = it.levels.iter().all(|level| level.share != Some(0.0));
     let is_within = it.budget.as_ref().is_some_and(|budget| budget.doubt.is_none() && budget.spending.fraction() < 1.0);
-    words.survey.basis == Basis::Delivered
+    words.explainer.basis == Basis::Delivered
         && has_shares
         && is_within
         && it.fairshare.is_some_and(|factor| factor < 0.25)
@@ -83,9 +85,10 @@ fn is_low_despite_budget(words: &Words) -> bool {
 
 /// Where the factor that is explained is not the one that the scheduler uses.
 pub(super) fn in_use(words: &Words) -> String {
-    let Some(standings) = &words.survey.configured else { return String::new() };
-    let own = standings[words.it.node].fairshare.map(|factor| format!("you {factor:.6}"));
-    let users = || words.survey.spread(standings, words.it.node).map(|users| format!("your users {}", span(users, 6)));
+    let Some(results) = &words.explainer.configured else { return String::new() };
+    let own = results[words.it.assoc].fairshare.map(|factor| format!("you {factor:.6}"));
+    let users =
+        || words.explainer.spread(results, words.it.assoc).map(|users| format!("your users {}", span(users, 6)));
     let gives = own.or_else(users).map(|what| format!(", which gives {what}")).unwrap_or_default();
     format!("The cluster itself uses the {} formula{gives}.", Formula::configured(words.settings).name())
 }
@@ -124,12 +127,12 @@ pub(super) fn effect(words: &Words) -> String {
 /// A factor alone does not tell who goes first.
 fn queue(words: &Words) -> String {
     let Some([own, _]) =
-        words.it.places.filter(|_| words.it.association().is_user() && words.survey.basis != Basis::Rank)
+        words.it.places.filter(|_| words.it.association().is_user() && words.explainer.basis != Basis::Rank)
     else {
         return String::new();
     };
-    let everyone = grouped(words.survey.users_of(Tree::ROOT).len() as f64, 0);
-    let you = if words.survey.configured.is_some() { "You would be" } else { "You are" };
+    let everyone = grouped(words.explainer.users_of(Tree::ROOT).len() as f64, 0);
+    let you = if words.explainer.configured.is_some() { "You would be" } else { "You are" };
     format!("{you} {} of {everyone} users.", place(own))
 }
 
@@ -144,7 +147,7 @@ fn factor_name(weight: &str) -> String {
 }
 
 fn budget(words: &Words) -> String {
-    let Some(budget) = words.it.budget.as_ref().filter(|_| words.survey.basis != Basis::Budget) else {
+    let Some(budget) = words.it.budget.as_ref().filter(|_| !words.explainer.basis.is_budget()) else {
         return String::new();
     };
     let too = if budget.spending.fraction() < 1.0 { ", though" } else { " too" };

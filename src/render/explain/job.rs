@@ -1,16 +1,16 @@
 //! What one job was charged: weights, usage factor, suspension, and what is left after decay.
 
-use super::words::{Voice, Words, halves, hours, part, sentences, unit};
+use super::words::{Words, halves, hours, part, sentences, unit};
 use super::{joined, summary, title};
-use crate::analysis::explain::{Explanation, Survey};
-use crate::analysis::job::Bill;
+use crate::analysis::explain::{Explainer, Explanation};
+use crate::engine::job::Bill;
 use crate::model::run::Run;
 use crate::model::settings::Settings;
-use crate::model::time::HOUR;
 use crate::model::tres::{BILLING, MEM};
-use crate::policy::formula::ratio;
+use crate::model::units::Seconds;
+use crate::policy::formula::levels::ratio;
 use crate::render::number::{amount, counted};
-use crate::render::prose::{duration, grid, short, wrap};
+use crate::render::prose::{Voice, duration, grid, short, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
 
 /// How many runs of an array or a requeued job people are shown.
@@ -19,7 +19,7 @@ const SHOWN: usize = 12;
 /// A job, as it was asked for.
 pub struct Charged<'a> {
     pub id: &'a str,
-    pub survey: &'a Survey<'a>,
+    pub explainer: &'a Explainer<'a>,
     /// Never empty.
     pub runs: &'a [Run],
     pub bills: &'a [Bill<'a>],
@@ -40,22 +40,22 @@ impl Charged<'_> {
     pub fn title(&self) -> String {
         let run = self.last();
         let owner =
-            self.payer.map_or(format!("{} ({})", run.user, run.account), |payer| title(self.survey, payer.node));
+            self.payer.map_or(format!("{} ({})", run.user, run.account), |payer| title(self.explainer, payer.assoc));
         format!("Job {} of {owner}", self.id)
     }
 
     pub fn text(&self) -> String {
-        let standing = wrap(&self.payer.map(summary).unwrap_or_default());
+        let summary_text = wrap(&self.payer.map(summary).unwrap_or_default());
         let Some(heaviest) = self.bills.iter().max_by(|a, b| a.charged.total_cmp(&b.charged)) else {
-            return joined([wrap(&self.uncharged()), standing]);
+            return joined([wrap(&self.uncharged()), summary_text]);
         };
         let runs = if self.bills.len() > 1 { self.several_runs() } else { Vec::new() };
         let run = [wrap(&self.time(heaviest)), self.weights(heaviest), wrap(&self.product(heaviest))];
-        joined([wrap(&self.total())].into_iter().chain(runs).chain(run).chain([wrap(&self.decay()), standing]))
+        joined([wrap(&self.total())].into_iter().chain(runs).chain(run).chain([wrap(&self.decay()), summary_text]))
     }
 
     fn uncharged(&self) -> String {
-        let (run, at) = (self.last(), self.survey.snapshot.at);
+        let (run, at) = (self.last(), self.explainer.snapshot.at);
         let why = match (run.start, run.end) {
             (start, Some(end))
                 if end <= at && (start.is_none_or(|start| start >= end) || run.tres_alloc.is_empty()) =>
@@ -74,20 +74,21 @@ impl Charged<'_> {
 
     fn total(&self) -> String {
         let (charged, left) = (self.sum(|bill| bill.charged), self.sum(|bill| bill.left));
-        let is_running = self.bills.iter().any(|bill| bill.run.end.is_none_or(|end| end > self.survey.snapshot.at));
+        let is_running = self.bills.iter().any(|bill| bill.run.end.is_none_or(|end| end > self.explainer.snapshot.at));
         let (was, so_far) = if is_running { ("has been", " so far") } else { ("was", "") };
-        let start = format!("Job {} {was} charged {} {}{so_far}", self.id, hours(charged), unit(self.survey));
+        let start =
+            format!("Job {} {was} charged {} {}{so_far}", self.id, hours(Seconds(charged)), unit(self.explainer));
         let of_usage = self.payer.map(|payer| {
             let usage = Words::new(payer, Voice::Open).usage();
-            format!(": {} of your {usage}", part(ratio(left, self.survey.snapshot.raw_usage[payer.node])))
+            format!(": {} of your {usage}", part(ratio(left, self.explainer.snapshot.raw_usage[payer.assoc])))
         });
         match left {
             _ if charged == 0.0 => format!("{start}."),
             0.0 => format!("{start}, of which nothing counts any more."),
-            _ if hours(left) == hours(charged) => {
+            _ if hours(Seconds(left)) == hours(Seconds(charged)) => {
                 format!("{start}, all of which still count{}.", of_usage.unwrap_or_default())
             }
-            _ => format!("{start}, of which {} still count{}.", hours(left), of_usage.unwrap_or_default()),
+            _ => format!("{start}, of which {} still count{}.", hours(Seconds(left)), of_usage.unwrap_or_default()),
         }
     }
 
@@ -123,7 +124,7 @@ impl Charged<'_> {
             Column::new("charged", "Charged", Style::SecondsAsHours),
             Column::new("raw_usage", "Left", Style::SecondsAsHours),
         ];
-        let cluster = self.survey.snapshot.cluster;
+        let cluster = self.explainer.snapshot.cluster;
         let row = |bill: &Bill| {
             let Bill { run, span, .. } = bill;
             let mut cells = Vec::from([&run.job_label, &run.state, &run.partition, &run.qos].map(Cell::from));
@@ -140,18 +141,18 @@ impl Charged<'_> {
     }
 
     fn settings(&self, bill: &Bill) -> &Settings {
-        self.survey.snapshot.cluster.settings.at(bill.span.from)
+        self.explainer.snapshot.cluster.settings.at(bill.span.from)
     }
 
     fn time(&self, bill: &Bill) -> String {
         let it = if self.bills.len() > 1 { "The dearest run" } else { "It" };
         let (from, length) =
-            (bill.span.from.spoken(self.survey.snapshot.cluster.zone), duration(bill.span.seconds() as f64));
+            (bill.span.from.spoken(self.explainer.snapshot.cluster.zone), duration(bill.span.seconds().into()));
         let held = format!("{it} held its resources in partition {} for {length} from {from}.", bill.run.partition);
         let suspended = (bill.suspended_seconds > 0.0 && self.settings(bill).pbs.is_none()).then(|| {
             format!(
                 "It was suspended for {} of that, which Slurm charges all the same.",
-                duration(bill.suspended_seconds)
+                duration(Seconds(bill.suspended_seconds))
             )
         });
         sentences([held].into_iter().chain(suspended))
@@ -197,20 +198,21 @@ impl Charged<'_> {
         };
         let factor = short(bill.usage_factor, 3);
         let qos = (!bill.run.qos.is_empty()).then(|| format!("In QOS {} its usage factor was {factor}.", bill.run.qos));
-        let length = short(bill.span.seconds() as f64 / HOUR as f64, 2);
-        let charged = amount(bill.charged / HOUR as f64);
-        let product = format!("So it comes to {rate} x {length} hours x {factor} = {charged} {}.", unit(self.survey));
+        let length = short(Seconds::from(bill.span.seconds()).hours().0, 2);
+        let charged = amount(Seconds(bill.charged).hours());
+        let product =
+            format!("So it comes to {rate} x {length} hours x {factor} = {charged} {}.", unit(self.explainer));
         sentences([priced, qos.unwrap_or_default(), product])
     }
 
     fn decay(&self) -> String {
         let (charged, left) = (self.sum(|bill| bill.charged), self.sum(|bill| bill.left));
-        let (cluster, settings) = (self.survey.snapshot.cluster, self.survey.snapshot.settings);
+        let (cluster, settings) = (self.explainer.snapshot.cluster, self.explainer.snapshot.settings);
         let kept = part(ratio(left, charged));
         let halves = halves(settings);
         match settings.half_life {
             _ if charged == 0.0 => String::new(),
-            _ if self.bills.iter().all(|bill| bill.node.is_none()) => {
+            _ if self.bills.iter().all(|bill| bill.assoc.is_none()) => {
                 "It belongs to no association, so it counts against no one.".into()
             }
             // A thousand half-lives leave less than the smallest float.

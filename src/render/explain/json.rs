@@ -5,30 +5,31 @@ use std::cmp::Ordering;
 use serde_json::{Map, Value, json};
 
 use super::job::Charged;
-use super::{Voice, paragraphs};
+use super::paragraphs;
 use crate::analysis::explain::forecast::Step;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
-use crate::analysis::explain::{Explanation, Survey};
+use crate::analysis::explain::{Explainer, Explanation};
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::render::prose::Voice;
 use crate::render::shares::{name_cells, name_columns};
 use crate::render::table::{Cell, Column, Table};
 
 /// The first explanation's fields, and all of them under `associations`.
-pub fn of_associations(survey: &Survey, all: &[Explanation], versus: Option<&Versus>, text: &str) -> Value {
+pub fn of_associations(explainer: &Explainer, all: &[Explanation], versus: Option<&Versus>, text: &str) -> Value {
     let associations: Vec<Value> = all.iter().map(association).collect();
-    let mut object = merged([about(survey), associations.first().cloned().unwrap_or_default()]);
+    let mut object = merged([about(explainer), associations.first().cloned().unwrap_or_default()]);
     if let Some(versus) = versus {
-        object["decided_at"] = account(survey, versus.ancestor);
-        object["vs"] = self::versus(survey, versus);
+        object["decided_at"] = account(explainer, versus.ancestor);
+        object["vs"] = self::versus(explainer, versus);
     }
     merged([object, json!({ "associations": associations, "text": text })])
 }
 
 pub fn of_job(job: &Charged, text: &str) -> Value {
-    let (survey, last) = (job.survey, job.last());
+    let (explainer, last) = (job.explainer, job.last());
     let table = job.table(job.bills.iter().collect());
     let run = |(cells, bill): (Vec<Cell>, _)| {
         let fields = table.columns.iter().zip(cells).map(|(column, cell)| (column.name.clone(), json!(cell)));
@@ -49,25 +50,25 @@ pub fn of_job(job: &Charged, text: &str) -> Value {
         "runs": runs,
         "text": text,
     });
-    merged([about(survey), own])
+    merged([about(explainer), own])
 }
 
 /// For CSV: one row for each association.
-pub fn table(survey: &Survey, all: &[Explanation], versus: Option<&Versus>) -> Table<'static> {
-    let tree = survey.tree();
+pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&Versus>) -> Table<'static> {
+    let tree = explainer.tree();
     let mut columns = name_columns(tree);
     columns.extend(["raw_usage", "fairshare", "decided_at"].map(Column::data));
-    let row = |node: NodeId, decided_at: Option<NodeId>| {
-        let mut cells = name_cells(tree, node);
-        cells.extend([survey.snapshot.raw_usage[node].into(), survey.standings[node].fairshare.into()]);
-        cells.push(decided_at.map(|node| &tree.association(node).account).into());
+    let row = |assoc: AssocIndex, decided_at: Option<AssocIndex>| {
+        let mut cells = name_cells(tree, assoc);
+        cells.extend([explainer.snapshot.raw_usage[assoc].into(), explainer.results[assoc].fairshare.into()]);
+        cells.push(decided_at.map(|assoc| &tree.association(assoc).account).into());
         cells
     };
     let rows: Vec<_> = match versus {
-        Some(versus) => [all[0].node, versus.other].map(|node| row(node, Some(versus.ancestor))).into(),
-        None => all.iter().map(|one| row(one.node, one.deciding().map(|level| level.within))).collect(),
+        Some(versus) => [all[0].assoc, versus.other].map(|assoc| row(assoc, Some(versus.ancestor))).into(),
+        None => all.iter().map(|one| row(one.assoc, one.deciding().map(|level| level.within))).collect(),
     };
-    Table::new(columns, rows).of_cluster(&survey.snapshot.cluster.name)
+    Table::new(columns, rows).of_cluster(&explainer.snapshot.cluster.name)
 }
 
 pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
@@ -75,33 +76,33 @@ pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
     Value::Object(objects.into_iter().flat_map(fields).collect())
 }
 
-fn about(survey: &Survey) -> Value {
-    let snapshot = &survey.snapshot;
-    json!({ "cluster": snapshot.cluster.name, "time": time(survey, snapshot.at), "formula": survey.formula.name() })
+fn about(explainer: &Explainer) -> Value {
+    let snapshot = &explainer.snapshot;
+    json!({ "cluster": snapshot.cluster.name, "time": time(explainer, snapshot.at), "formula": explainer.formula.name() })
 }
 
-fn time(survey: &Survey, time: Time) -> Cell {
-    Cell::time(time, survey.snapshot.cluster.zone)
+fn time(explainer: &Explainer, time: Time) -> Cell {
+    Cell::time(time, explainer.snapshot.cluster.zone)
 }
 
-fn account(survey: &Survey, node: NodeId) -> Value {
-    json!(survey.tree().association(node).account)
+fn account(explainer: &Explainer, assoc: AssocIndex) -> Value {
+    json!(explainer.tree().association(assoc).account)
 }
 
-fn names(survey: &Survey, node: NodeId) -> Value {
-    let association = survey.tree().association(node);
+fn names(explainer: &Explainer, assoc: AssocIndex) -> Value {
+    let association = explainer.tree().association(assoc);
     json!({ "account": association.account, "user": association.user, "partition": association.partition })
 }
 
 fn decided_at(it: &Explanation) -> Value {
-    it.deciding().map_or(Value::Null, |level| account(it.survey, level.within))
+    it.deciding().map_or(Value::Null, |level| account(it.explainer, level.within))
 }
 
 fn association(it: &Explanation) -> Value {
-    let survey = it.survey;
+    let explainer = it.explainer;
     let budget = it.budget.as_ref().map(|budget| {
         json!({
-            "account": account(survey, budget.holder),
+            "account": account(explainer, budget.holder),
             "tres": budget.tres,
             "budget_hours": budget.spending.budget_hours,
             "used_hours": budget.spending.used_hours,
@@ -110,62 +111,62 @@ fn association(it: &Explanation) -> Value {
     });
     let own = json!({
         "fairshare": it.fairshare,
-        "factor_in_force": survey.in_force.as_ref().and_then(|in_force| in_force.factor(it.node)),
+        "factor_in_force": explainer.in_force.as_ref().and_then(|in_force| in_force.factor(it.assoc)),
         "decided_at": decided_at(it),
-        "raw_usage": survey.snapshot.raw_usage[it.node],
+        "raw_usage": explainer.snapshot.raw_usage[it.assoc],
         "place": it.places.map(|[best, _]| best.place),
-        "places": survey.users_of(Tree::ROOT).len(),
+        "places": explainer.users_of(Tree::ROOT).len(),
         "highest_fairshare": it.places.map(|[best, _]| best.fairshare),
         "lowest_fairshare": it.places.map(|[_, worst]| worst.fairshare),
-        "levels": it.levels.iter().map(|one| level(survey, one)).collect::<Vec<_>>(),
-        "jobs": it.jobs.iter().map(|one| job(survey, one)).collect::<Vec<_>>(),
+        "levels": it.levels.iter().map(|one| level(explainer, one)).collect::<Vec<_>>(),
+        "jobs": it.jobs.iter().map(|one| job(explainer, one)).collect::<Vec<_>>(),
         "budget": budget,
         "forecast": forecast(it),
         "paragraphs": paragraphs(it, Voice::Open),
     });
-    merged([names(survey, it.node), own])
+    merged([names(explainer, it.assoc), own])
 }
 
-fn level(survey: &Survey, level: &Level) -> Value {
+fn level(explainer: &Explainer, level: &Level) -> Value {
     let own = json!({
-        "within": account(survey, level.within),
+        "within": account(explainer, level.within),
         "share": level.share,
         "usage": level.usage,
         "places_lost": level.ahead,
     });
-    merged([names(survey, level.node), own])
+    merged([names(explainer, level.assoc), own])
 }
 
-fn job(survey: &Survey, job: &Job) -> Value {
+fn job(explainer: &Explainer, job: &Job) -> Value {
     let own = json!({
         "job_id": job.id,
         "is_array": job.is_array,
         "runs": job.runs,
-        "start": time(survey, job.first_start),
+        "start": time(explainer, job.first_start),
         "raw_usage": job.left,
     });
-    merged([own, names(survey, job.node)])
+    merged([own, names(explainer, job.assoc)])
 }
 
 fn forecast(it: &Explanation) -> Value {
-    let (survey, forecast) = (it.survey, &it.forecast);
+    let (explainer, forecast) = (it.explainer, &it.forecast);
     let step = |Step { at, factors }: &Step| {
         json!({
-            "time": time(survey, *at),
+            "time": time(explainer, *at),
             "highest_fairshare": factors.highest,
             "lowest_fairshare": factors.lowest,
         })
     };
     json!({
-        "next_reset": forecast.reset.map(|reset| time(survey, reset)),
-        "if_idle": names(survey, forecast.idle),
-        "pace_from": time(survey, forecast.recent.from),
+        "next_reset": forecast.reset.map(|reset| time(explainer, reset)),
+        "if_idle": names(explainer, forecast.idle),
+        "pace_from": time(explainer, forecast.recent.from),
         "steps": forecast.steps.iter().map(step).collect::<Vec<_>>(),
-        "within_share": forecast.within_share.map(|date| time(survey, date)),
+        "within_share": forecast.within_share.map(|date| time(explainer, date)),
     })
 }
 
-fn versus(survey: &Survey, versus: &Versus) -> Value {
+fn versus(explainer: &Explainer, versus: &Versus) -> Value {
     let first = versus.order.map(|order| match order {
         Ordering::Greater => "asker",
         Ordering::Equal => "neither",
@@ -177,12 +178,12 @@ fn versus(survey: &Survey, versus: &Versus) -> Value {
         "first": first,
         "overtaking": versus.overtaking.as_ref().map(|found| {
             json!({
-                "since": time(survey, found.since),
+                "since": time(explainer, found.since),
                 "runs": found.runs,
                 "latest_job_id": found.latest.map(|start| start.job_id),
             })
         }),
-        "levels": versus.fork.iter().map(|one| level(survey, one)).collect::<Vec<_>>(),
+        "levels": versus.fork.iter().map(|one| level(explainer, one)).collect::<Vec<_>>(),
     });
-    merged([names(survey, versus.other), own])
+    merged([names(explainer, versus.other), own])
 }

@@ -8,15 +8,15 @@ mod outlook;
 mod versus;
 mod words;
 
-pub use self::words::Voice;
 use self::words::{Words, span};
 use super::number::percent;
 use super::prose::{grid, listed, wrap};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::explain::versus::Versus;
-use crate::analysis::explain::{Basis, Explanation, Survey};
-use crate::model::tree::NodeId;
-use crate::policy::formula::Standing;
+use crate::analysis::explain::{Explainer, Explanation};
+use crate::model::tree::AssocIndex;
+use crate::policy::formula::definition::{Basis, FairshareResult};
+use crate::render::prose::Voice;
 
 /// One sentence: the factor, and where that stands.
 pub fn summary(explanation: &Explanation) -> String {
@@ -43,12 +43,12 @@ fn closing(words: &Words) -> [String; 2] {
 /// What `voice` calls the association of each of the explanation's `levels`.
 pub fn level_names(explanation: &Explanation, voice: Voice) -> Vec<String> {
     let words = Words::new(explanation, voice);
-    explanation.levels.iter().map(|level| words.name(level.node)).collect()
+    explanation.levels.iter().map(|level| words.name(level.assoc)).collect()
 }
 
 /// `u11 (cfd, partition gpu)`, or an account's name.
-pub fn title(survey: &Survey, node: NodeId) -> String {
-    let association = survey.tree().association(node);
+pub fn title(explainer: &Explainer, assoc: AssocIndex) -> String {
+    let association = explainer.tree().association(assoc);
     match (association.user.as_str(), association.partition.as_str()) {
         ("", _) => association.account.to_string(),
         (user, "") => format!("{user} ({})", association.account),
@@ -57,9 +57,9 @@ pub fn title(survey: &Survey, node: NodeId) -> String {
 }
 
 /// `SUBJECT on elbe, as of 3 March 2026 12:00 CET`
-pub fn heading(survey: &Survey, subject: &str) -> String {
-    let cluster = survey.snapshot.cluster;
-    format!("{subject} on {}, as of {}", cluster.name, survey.snapshot.at.spoken(cluster.zone))
+pub fn heading(explainer: &Explainer, subject: &str) -> String {
+    let cluster = explainer.snapshot.cluster;
+    format!("{subject} on {}, as of {}", cluster.name, explainer.snapshot.at.spoken(cluster.zone))
 }
 
 /// The text for one association, or for each of a user's several under a table of them all.
@@ -74,39 +74,40 @@ pub fn ticket(explanations: &[Explanation], voice: Voice) -> String {
     ];
     let row = |one: &Explanation| {
         let default = if one.association().is_default { "default account" } else { "" };
-        vec![title(one.survey, one.node).into(), one.fairshare.into(), default.into()]
+        vec![title(one.explainer, one.assoc).into(), one.fairshare.into(), default.into()]
     };
     let intro = format!(
         "You have {} associations, each with a fairshare of its own. A job gets that of the account and partition \
          that it is submitted to.",
         explanations.len()
     );
-    let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.survey, one.node), body(one, voice));
+    let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.explainer, one.assoc), body(one, voice));
     let overview = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
     joined(overview.into_iter().chain(explanations.iter().map(section)))
 }
 
 /// The text for two users: who goes first, and why. `unused` are their other associations.
-pub fn comparison(explanation: &Explanation, versus: &Versus, unused: &[NodeId]) -> String {
+pub fn comparison(explanation: &Explanation, versus: &Versus, unused: &[AssocIndex]) -> String {
     let words = Words::new(explanation, Voice::Open);
-    let rest = [cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words), also(words.survey, unused)];
+    let rest =
+        [cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words), also(words.explainer, unused)];
     joined(versus::blocks(&words, versus).into_iter().chain(rest.iter().map(|paragraph| wrap(paragraph))))
 }
 
 /// Sets a what-if against the standings that the cluster really has.
-pub fn as_it_is(explanation: &Explanation, actual: &[Standing]) -> String {
-    let (survey, node) = (explanation.survey, explanation.node);
-    let factor = survey.spread(actual, node).map_or("none".into(), |factors| span(factors, 6));
+pub fn as_it_is(explanation: &Explanation, actual: &[FairshareResult]) -> String {
+    let (explainer, assoc) = (explanation.explainer, explanation.assoc);
+    let factor = explainer.spread(actual, assoc).map_or("none".into(), |factors| span(factors, 6));
     format!(
         "As things are, {} has a fairshare of {factor}. What follows replays the jobs that ran.",
-        title(survey, node)
+        title(explainer, assoc)
     )
 }
 
-fn also(survey: &Survey, unused: &[NodeId]) -> String {
-    let one = |&node: &NodeId| {
-        let factor = survey.standings[node].fairshare.map_or("none".into(), |factor| format!("{factor:.6}"));
-        format!("{} has {factor}", title(survey, node))
+fn also(explainer: &Explainer, unused: &[AssocIndex]) -> String {
+    let one = |&assoc: &AssocIndex| {
+        let factor = explainer.results[assoc].fairshare.map_or("none".into(), |factor| format!("{factor:.6}"));
+        format!("{} has {factor}", title(explainer, assoc))
     };
     let all: Vec<String> = unused.iter().map(one).collect();
     if all.is_empty() {
@@ -119,7 +120,7 @@ fn also(survey: &Survey, unused: &[NodeId]) -> String {
 fn body(explanation: &Explanation, voice: Voice) -> String {
     let (words, wrapped) = (Words::new(explanation, voice), |paragraph: String| wrap(&paragraph));
     let contested = explanation.levels.iter().filter(|level| level.share.is_some()).count();
-    let table = (contested > 1 && words.survey.basis.weighs_shares()).then(|| grid(levels(&words)));
+    let table = (contested > 1 && words.explainer.basis.weighs_shares()).then(|| grid(levels(&words)));
     joined(opening(&words).map(wrapped).into_iter().chain(table).chain(closing(&words).map(wrapped)))
 }
 
@@ -129,11 +130,11 @@ fn levels(words: &Words) -> Table<'static> {
         Column::text("within", "Within"),
         Column::new("share", "Share", Style::Amount),
         Column::new("usage", "Usage", Style::Amount),
-        Column::new("ahead", "Places lost", Style::Amount).shown_if(words.survey.basis == Basis::Rank),
+        Column::new("ahead", "Places lost", Style::Amount).shown_if(words.explainer.basis == Basis::Rank),
     ];
     let rows = words.it.levels.iter().map(|level| {
         let share = level.share.map_or("parent".into(), percent);
-        let texts = [words.name(level.node), words.name(level.within), share, percent(level.usage)];
+        let texts = [words.name(level.assoc), words.name(level.within), share, percent(level.usage)];
         texts.map(Cell::from).into_iter().chain([Cell::Int(level.ahead as i64)]).collect()
     });
     Table::new(columns, rows.collect::<Vec<_>>())

@@ -1,12 +1,12 @@
 //! What would make the factor recover. Each forecast names its assumption.
 
 use super::words::{Words, halves, hours, sentences, span, unit};
-use crate::analysis::explain::Basis;
 use crate::analysis::explain::forecast::Milestone;
 use crate::analysis::explain::levels::Level;
 use crate::model::spread::Spread;
-use crate::model::tree::NodeId;
-use crate::policy::formula::Formula;
+use crate::model::tree::AssocIndex;
+use crate::model::units::Seconds;
+use crate::policy::formula::definition::Basis;
 use crate::render::prose::{duration, listed};
 
 pub(super) fn paragraph(words: &Words) -> String {
@@ -15,9 +15,9 @@ pub(super) fn paragraph(words: &Words) -> String {
     let Some(level) = it.deciding().filter(|_| can_rise) else {
         return String::new();
     };
-    match words.survey.basis {
-        Basis::Site => String::new(),
-        Basis::Budget => match it.budget.as_ref().and_then(|budget| budget.renews) {
+    match words.explainer.basis {
+        Basis::Other => String::new(),
+        Basis::Budget { .. } => match it.budget.as_ref().and_then(|budget| budget.renews) {
             Some(renewal) => format!(
                 "It rises when the budget's period ends on {}, or if the budget is raised.",
                 words.date(renewal)
@@ -26,20 +26,21 @@ pub(super) fn paragraph(words: &Words) -> String {
         },
         _ if level.share == Some(0.0) => format!(
             "Waiting will not change that, and nor will running less: {} shares, which an administrator can set.",
-            words.does(level.node, ["need", "needs"])
+            words.does(level.assoc, ["need", "needs"])
         ),
         _ => sentences([reset(words), decay(words), milestones(words), steps(words), within_share(words, level)]),
     }
 }
 
 fn factors_now(words: &Words) -> Option<Spread> {
-    words.survey.spread(&words.survey.standings, words.it.node)
+    words.explainer.spread(&words.explainer.results, words.it.assoc)
 }
 
 fn reset(words: &Words) -> String {
     let Some(reset) = words.it.forecast.reset else { return String::new() };
-    let when = format!("{} at {}", words.date(reset), reset.local(words.survey.snapshot.cluster.zone).format("%H:%M"));
-    match words.survey.basis {
+    let when =
+        format!("{} at {}", words.date(reset), reset.local(words.explainer.snapshot.cluster.zone).format("%H:%M"));
+    match words.explainer.basis {
         Basis::Rank => format!("All usage is reset on {when}, after which past jobs no longer count."),
         _ => format!("It returns to 1 on {when}, when all usage is reset."),
     }
@@ -49,37 +50,37 @@ fn decay(words: &Words) -> String {
     let (half_life, resets) = (words.settings.half_life, words.it.forecast.reset.is_some());
     let halves = halves(words.settings);
     let until = if resets { "Until then it" } else { "Usage neither decays nor is reset here, so it" };
-    match (words.survey.basis, half_life) {
-        (Basis::Capacity, 1..) => format!("{halves}, so the factor rises whatever others run."),
-        (Basis::Capacity, _) if resets && words.survey.formula == Formula::Capacity => {
-            "Until then it cannot rise.".into()
-        }
-        (Basis::Capacity, _) => format!("{until} rises only as time adds to the cluster's capacity."),
+    match (words.explainer.basis, half_life) {
+        (Basis::Capacity { .. }, 1..) => format!("{halves}, so the factor rises whatever others run."),
+        (Basis::Capacity { whole_period: true }, _) if resets => "Until then it cannot rise.".into(),
+        (Basis::Capacity { .. }, _) => format!("{until} rises only as time adds to the cluster's capacity."),
         (_, 1..) => format!("{halves}, but so does everyone's: you move up only when others run."),
         _ => format!("{until} rises only as others run."),
     }
 }
 
-fn if_idle(words: &Words, node: NodeId) -> String {
-    format!("If {} nothing more", words.does(node, ["run", "runs"]))
+fn if_idle(words: &Words, assoc: AssocIndex) -> String {
+    format!("If {} nothing more", words.does(assoc, ["run", "runs"]))
 }
 
 fn milestones(words: &Words) -> String {
     let forecast = &words.it.forecast;
     let Some((Milestone { factor, total }, later)) = forecast.milestones.split_first() else { return String::new() };
-    let later: String = later.iter().map(|next| format!(", and {} at {}", next.factor, hours(next.total))).collect();
-    let (idle, total, unit) = (if_idle(words, forecast.idle), hours(*total), unit(words.survey));
+    let later: String =
+        later.iter().map(|next| format!(", and {} at {}", next.factor, hours(Seconds(next.total)))).collect();
+    let (idle, total, unit) = (if_idle(words, forecast.idle), hours(Seconds(*total)), unit(words.explainer));
     format!("{idle}, it is {factor} when the cluster's total reaches {total} {unit}{later}.")
 }
 
 fn steps(words: &Words) -> String {
     let (it, forecast) = (words.it, &words.it.forecast);
-    let recent = duration(forecast.recent.seconds() as f64);
-    if !forecast.others_run && words.survey.basis != Basis::Capacity {
+    let recent = duration(forecast.recent.seconds().into());
+    if !forecast.others_run && !words.explainer.basis.is_capacity() {
         return format!("No one else has run in the last {recent}, so there is no pace to give a date by.");
     }
-    let cannot_rise =
-        words.survey.formula == Formula::Capacity && words.settings.half_life == 0 && forecast.reset.is_some();
+    let cannot_rise = words.explainer.basis == (Basis::Capacity { whole_period: true })
+        && words.settings.half_life == 0
+        && forecast.reset.is_some();
     if forecast.steps.is_empty() || cannot_rise {
         return String::new();
     }
@@ -109,12 +110,15 @@ fn rounded(factors: Spread) -> String {
 fn within_share(words: &Words, level: &Level) -> String {
     let forecast = &words.it.forecast;
     let Some(date) = forecast.within_share.map(|time| words.date(time)) else { return String::new() };
-    let its = words.its(level.node);
-    if level.node == forecast.idle && !forecast.steps.is_empty() {
-        return format!("{} then back within {its} share on {date}.", words.does(level.node, ["are", "is"]));
+    let its = words.its(level.assoc);
+    if level.assoc == forecast.idle && !forecast.steps.is_empty() {
+        return format!("{} then back within {its} share on {date}.", words.does(level.assoc, ["are", "is"]));
     }
     let (pace, is) =
-        (duration(forecast.recent.seconds() as f64), if words.is_you(level.node) { "you are" } else { "it is" });
+        (duration(forecast.recent.seconds().into()), if words.is_you(level.assoc) { "you are" } else { "it is" });
     let pace = if forecast.steps.is_empty() { format!("their pace of the last {pace}") } else { "that pace".into() };
-    format!("{} at all and the others keep {pace}, {is} back within {its} share on {date}.", if_idle(words, level.node))
+    format!(
+        "{} at all and the others keep {pace}, {is} back within {its} share on {date}.",
+        if_idle(words, level.assoc)
+    )
 }

@@ -4,11 +4,12 @@ use std::cmp::Ordering;
 
 use super::headline::{effect, in_force, in_use, place};
 use super::words::{Words, part, sentences};
-use crate::analysis::explain::Basis;
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
 use crate::model::tree::Tree;
+use crate::model::units::Seconds;
 use crate::policy::formula::Formula;
+use crate::policy::formula::definition::Basis;
 use crate::render::exported;
 use crate::render::number::{counted, grouped};
 use crate::render::prose::{grid, wrap};
@@ -18,13 +19,13 @@ use crate::render::table::{Cell, Column, Style, Table};
 pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
     let answer = [verdict(words, versus), in_use(words), effect(words), overtaking(words, versus)];
     let mut blocks = vec![wrap(&sentences(answer))];
-    if let Some(it) = &words.survey.in_force {
-        let theirs = exported::versus(it, [words.it.node, versus.other], &other(words, versus));
+    if let Some(it) = &words.explainer.in_force {
+        let theirs = exported::versus(it, [words.it.assoc, versus.other], &other(words, versus));
         blocks.insert(0, wrap(&sentences([in_force(words), theirs.unwrap_or_default()])));
     }
-    if words.survey.basis.weighs_shares() {
+    if words.explainer.basis.weighs_shares() {
         blocks.extend([wrap(&parting(words, versus)), grid(table(words, versus)), wrap(&reason(words, versus))]);
-        if words.survey.formula == Formula::Pbs {
+        if words.explainer.formula == Formula::PBS {
             blocks.push(wrap(&pbs_order(words, versus)));
         }
     } else {
@@ -69,12 +70,12 @@ fn pbs_order(words: &Words, versus: &Versus) -> String {
 
 /// The other user's name, with the account if it is the asker's name too.
 fn other(words: &Words, versus: &Versus) -> String {
-    let is_namesake = words.name(versus.other) == words.name(words.it.node);
-    if is_namesake { super::title(words.survey, versus.other) } else { words.name(versus.other) }
+    let is_namesake = words.name(versus.other) == words.name(words.it.assoc);
+    if is_namesake { super::title(words.explainer, versus.other) } else { words.name(versus.other) }
 }
 
 fn member(words: &Words, versus: &Versus, level: &Level) -> String {
-    if level.node == versus.other { other(words, versus) } else { words.name(level.node) }
+    if level.assoc == versus.other { other(words, versus) } else { words.name(level.assoc) }
 }
 
 fn verdict(words: &Words, versus: &Versus) -> String {
@@ -83,17 +84,18 @@ fn verdict(words: &Words, versus: &Versus) -> String {
         let who = if words.it.fairshare.is_none() { "you" } else { &other };
         return format!(
             "The {} formula gives {who} no fairshare, so it puts neither first.",
-            words.survey.formula.name()
+            words.explainer.formula.name()
         );
     };
-    let under = words.survey.configured.as_ref().map(|_| format!(" under the {} formula", words.survey.formula.name()));
+    let under =
+        words.explainer.configured.as_ref().map(|_| format!(" under the {} formula", words.explainer.formula.name()));
     let under = under.unwrap_or_default();
     let first = match order {
         Ordering::Greater => format!("{other} does not go before you{under}: you are ahead."),
         Ordering::Equal => format!("{other} does not go before you{under}: you have the same fairshare."),
         Ordering::Less => format!("{other} is ahead of you in fairshare{under}."),
     };
-    let (everyone, mine) = (grouped(words.survey.users_of(Tree::ROOT).len() as f64, 0), own.fairshare);
+    let (everyone, mine) = (grouped(words.explainer.users_of(Tree::ROOT).len() as f64, 0), own.fairshare);
     let (own_place, their_place) = (place(own), place(theirs));
     match order {
         Ordering::Equal => format!("{first} Both are {own_place} of {everyone} (fairshare {mine:.6})."),
@@ -112,10 +114,10 @@ fn parting(words: &Words, versus: &Versus) -> String {
     if versus.ancestor == Tree::ROOT {
         place += " (root)";
     }
-    let decides = match versus.fork.map(|level| words.survey.tree().association(level.node).is_user()) {
+    let decides = match versus.fork.map(|level| words.explainer.tree().association(level.assoc).is_user()) {
         _ if versus.fork.iter().any(|level| level.share.is_none()) => "",
         [true, true] => "Your own shares and usage decide this. ",
-        [false, false] if words.survey.basis == Basis::Rank => "Your accounts decide this, not your own usage. ",
+        [false, false] if words.explainer.basis == Basis::Rank => "Your accounts decide this, not your own usage. ",
         _ => "",
     };
     format!("{decides}You part {place}:")
@@ -143,7 +145,7 @@ fn table(words: &Words, versus: &Versus) -> Table<'static> {
 }
 
 fn reason(words: &Words, versus: &Versus) -> String {
-    let is_ranked = words.survey.basis == Basis::Rank;
+    let is_ranked = words.explainer.basis == Basis::Rank;
     let ahead = match versus.order {
         Some(Ordering::Greater) => 0,
         Some(Ordering::Less) => 1,
@@ -157,8 +159,8 @@ fn reason(words: &Words, versus: &Versus) -> String {
         _ => return "The factors come out the same despite that difference.".into(),
     };
     let (first, second) = (&versus.fork[ahead], &versus.fork[1 - ahead]);
-    let name = |level: &Level| if words.is_you(level.node) { "you".into() } else { member(words, versus, level) };
-    let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.node) { "have" } else { "has" });
+    let name = |level: &Level| if words.is_you(level.assoc) { "you".into() } else { member(words, versus, level) };
+    let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.assoc) { "have" } else { "has" });
     let text = match versus.leader {
         None if is_ranked && first.is_tied => {
             "The two are exactly level, and Slurm's order of such accounts is arbitrary."
@@ -170,7 +172,7 @@ fn reason(words: &Words, versus: &Versus) -> String {
             &format!("{} no shares, which means last whatever the usage.", has(second))
         }
         _ if first.share.is_none() && is_ranked => {
-            let uses = words.does(first.node, ["use", "uses"]);
+            let uses = words.does(first.assoc, ["use", "uses"]);
             &format!("{uses} the account's own shares, which means first within it.")
         }
         _ if first.share.is_none() || second.share.is_none() => {
@@ -178,9 +180,9 @@ fn reason(words: &Words, versus: &Versus) -> String {
         }
         Some(leader) if leader == ahead => {
             let less = format!("{} used less for the share than {}", has(first), name(second));
-            let swap = |lead| format!(" That lead is {}: they swap if it closes.", words.hours(lead));
+            let swap = |lead| format!(" That lead is {}: they swap if it closes.", words.hours(Seconds(lead)));
             let swap = versus.lead.filter(|_| is_ranked).map(swap).unwrap_or_default();
-            &format!("{less}, and so {} first.{swap}", if words.is_you(first.node) { "go" } else { "goes" })
+            &format!("{less}, and so {} first.{swap}", if words.is_you(first.assoc) { "go" } else { "goes" })
         }
         _ => {
             "That level alone would not give this order. Under this formula every level counts, and so does the size \

@@ -2,37 +2,31 @@
 
 use chrono::Datelike;
 
-use crate::analysis::explain::{Explanation, Survey};
+use crate::analysis::explain::{Explainer, Explanation};
 use crate::model::settings::Settings;
 use crate::model::spread::Spread;
-use crate::model::time::{HOUR, Period, Time};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::time::{Period, Time};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::{Hours, Seconds};
 use crate::render::number::{amount, percent};
-use crate::render::prose::duration;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Voice {
-    Open,
-    /// Names no account but the one that is explained, so that the text can go to its owner.
-    Private,
-}
+use crate::render::prose::{Voice, duration};
 
 pub(super) struct Words<'a> {
     pub it: &'a Explanation<'a>,
-    pub survey: &'a Survey<'a>,
+    pub explainer: &'a Explainer<'a>,
     pub settings: &'a Settings,
     voice: Voice,
 }
 
 impl<'a> Words<'a> {
     pub fn new(it: &'a Explanation<'a>, voice: Voice) -> Self {
-        Self { it, survey: it.survey, settings: it.survey.snapshot.settings, voice }
+        Self { it, explainer: it.explainer, settings: it.explainer.snapshot.settings, voice }
     }
 
-    pub fn name(&self, node: NodeId) -> String {
-        let (tree, own) = (self.survey.tree(), self.it.association());
-        let association = tree.association(node);
-        if node == Tree::ROOT {
+    pub fn name(&self, assoc: AssocIndex) -> String {
+        let (tree, own) = (self.explainer.tree(), self.it.association());
+        let association = tree.association(assoc);
+        if assoc == Tree::ROOT {
             return "the cluster".into();
         }
         if association.is_user() {
@@ -41,7 +35,7 @@ impl<'a> Words<'a> {
         if self.voice == Voice::Open || association.account == own.account {
             return association.account.to_string();
         }
-        match tree.path_up(self.it.node).skip(usize::from(own.is_user())).position(|up| up == node) {
+        match tree.path_up(self.it.assoc).skip(usize::from(own.is_user())).position(|up| up == assoc) {
             Some(1) => "the account above".into(),
             Some(steps) => format!("the account {steps} levels above"),
             None => "another account".into(),
@@ -49,7 +43,7 @@ impl<'a> Words<'a> {
     }
 
     /// `within cfd`
-    pub fn within(&self, account: NodeId) -> String {
+    pub fn within(&self, account: AssocIndex) -> String {
         if account == Tree::ROOT {
             "at the top of the account tree".into()
         } else {
@@ -61,18 +55,18 @@ impl<'a> Words<'a> {
         self.voice == Voice::Private
     }
 
-    pub fn is_you(&self, node: NodeId) -> bool {
-        node == self.it.node
+    pub fn is_you(&self, assoc: AssocIndex) -> bool {
+        assoc == self.it.assoc
     }
 
     /// `you have` or `cfd has`, given `["have", "has"]`.
-    pub fn does(&self, node: NodeId, [yours, theirs]: [&str; 2]) -> String {
-        if self.is_you(node) { format!("you {yours}") } else { format!("{} {theirs}", self.name(node)) }
+    pub fn does(&self, assoc: AssocIndex, [yours, theirs]: [&str; 2]) -> String {
+        if self.is_you(assoc) { format!("you {yours}") } else { format!("{} {theirs}", self.name(assoc)) }
     }
 
     /// `your` or `its`, of someone who has just been named.
-    pub fn its(&self, node: NodeId) -> &'static str {
-        if self.is_you(node) { "your" } else { "its" }
+    pub fn its(&self, assoc: AssocIndex) -> &'static str {
+        if self.is_you(assoc) { "your" } else { "its" }
     }
 
     /// `recent usage` where it decays, `usage this month` where it is reset.
@@ -85,23 +79,24 @@ impl<'a> Words<'a> {
     }
 
     /// `1,800 CPU-hours`, from billing-seconds.
-    pub fn hours(&self, seconds: f64) -> String {
-        format!("{} {}", hours(seconds), unit(self.survey))
+    pub fn hours(&self, seconds: Seconds) -> String {
+        format!("{} {}", hours(seconds), unit(self.explainer))
     }
 
     /// `14 April`, with the year if it is another.
     pub fn date(&self, time: Time) -> String {
-        let [now, then] = [self.survey.snapshot.at, time].map(|time| time.local(self.survey.snapshot.cluster.zone));
+        let [now, then] =
+            [self.explainer.snapshot.at, time].map(|time| time.local(self.explainer.snapshot.cluster.zone));
         then.format(if now.year() == then.year() { "%-d %B" } else { "%-d %B %Y" }).to_string()
     }
 }
 
-pub(super) fn unit(survey: &Survey) -> &'static str {
-    if survey.is_weighted { "billing-hours" } else { "CPU-hours" }
+pub(super) fn unit(explainer: &Explainer) -> &'static str {
+    if explainer.is_weighted { "billing-hours" } else { "CPU-hours" }
 }
 
-pub(super) fn hours(seconds: f64) -> String {
-    let hours = seconds / HOUR as f64;
+pub(super) fn hours(seconds: Seconds) -> String {
+    let Hours(hours) = seconds.hours();
     if hours > 0.0 && hours < 0.05 { "under 0.1".into() } else { amount(hours) }
 }
 
@@ -118,7 +113,7 @@ pub(super) fn span(spread: Spread, decimals: usize) -> String {
 
 /// `Usage halves every 7 days`
 pub(super) fn halves(settings: &Settings) -> String {
-    let half_life = duration(settings.half_life as f64);
+    let half_life = duration(settings.half_life.into());
     format!("Usage halves every {}", half_life.strip_prefix("1 ").unwrap_or(&half_life))
 }
 

@@ -3,11 +3,11 @@
 use super::words::{Naming, clock, measured, plain, quantity};
 use crate::analysis::limits::pending::Answer;
 use crate::model::request::UNLIMITED_MINUTES;
-use crate::model::time::MINUTE;
 use crate::model::tres::{CPU, GPU, MEM, NODE};
+use crate::model::units::Minutes;
 use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
-use crate::policy::limits::counters::Gauge;
+use crate::policy::limits::counters::Quantity;
 use crate::policy::limits::remedy::{Change, Dimension, Remedy};
 use crate::policy::limits::rules::Bound;
 use crate::policy::limits::shape::{Job, node_share};
@@ -134,17 +134,18 @@ pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal
 /// What the job asks, what the limit is and where it is set, and what is used of it.
 pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> String {
     let (rule, count) = (&check.rule, job.tres.count(&check.rule.tres));
-    let asked = match rule.bound.gauge() {
-        Gauge::RunMinutes | Gauge::Spent | Gauge::JobTresMinutes => {
-            let time = if job.minutes % 30 == 0 { duration((job.minutes * MINUTE) as f64) } else { clock(job.minutes) };
+    let asked = match rule.bound.quantity() {
+        Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => {
+            let time =
+                if job.minutes % 30 == 0 { duration(Minutes(job.minutes).seconds()) } else { clock(job.minutes) };
             let scaled = if count.saturating_mul(job.minutes) == check.requested { "" } else { " x the usage factor" };
             format!("{} x {time}{scaled} is {}.", quantity(&rule.tres, count), measured(rule, check.requested))
         }
-        Gauge::RunningJobs | Gauge::SubmittedJobs => format!("It adds {}.", measured(rule, check.requested)),
+        Quantity::RunningJobs | Quantity::SubmittedJobs => format!("It adds {}.", measured(rule, check.requested)),
         _ => format!("It asks for {}.", measured(rule, check.requested)),
     };
     let (value, source) = (plain(rule, rule.value), Naming::all(controller).source(&rule.source));
-    let limit = match (rule.bound, rule.bound.gauge()) {
+    let limit = match (rule.bound, rule.bound.quantity()) {
         (Bound::Size, _) => return format!("{asked} The whole of {source} has {value}."),
         (Bound::NodeSize, _) => return format!("{asked} No node of {source} has more than {value}."),
         (Bound::Layout, _) if rule.tres == NODE => {
@@ -152,7 +153,7 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
         }
         (Bound::Layout, _) => return format!("{asked} Laid out as it asks, the nodes of {source} hold {value}."),
         (bound, _) if bound.is_minimum() => format!("The minimum is {value}"),
-        (_, Gauge::Spent | Gauge::Wall) => format!("The limit is {value} in all"),
+        (_, Quantity::Spent | Quantity::Wall) => format!("The limit is {value} in all"),
         _ if check.used.is_some() => format!("The limit is {value} at a time"),
         _ => format!("The limit is {value}"),
     };
@@ -160,7 +161,7 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
         Some(used) if check.set_aside > 0 => {
             format!(" {used} are used, and {} set aside for running jobs.", plain(rule, check.set_aside))
         }
-        Some(used) if rule.bound.gauge().is_cumulative() => format!(" Slurm's counter reads {used}."),
+        Some(used) if rule.bound.quantity().is_cumulative() => format!(" Slurm's counter reads {used}."),
         Some(used) if check.verdict != Verdict::Never => format!(" In use: {used}."),
         _ => String::new(),
     };
@@ -169,7 +170,7 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
 
 /// `job 171`, `jobs 3 and 4`, `12 running jobs`; `None` if no running job counts against the limit.
 fn holders(controller: &Controller, check: &Check) -> Option<String> {
-    let is_held = matches!(check.rule.bound.gauge(), Gauge::RunningJobs | Gauge::Held | Gauge::RunMinutes);
+    let is_held = matches!(check.rule.bound.quantity(), Quantity::RunningJobs | Quantity::Held | Quantity::RunMinutes);
     let jobs = controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
     match jobs.as_slice() {
         [] => None,
@@ -183,12 +184,12 @@ fn holders(controller: &Controller, check: &Check) -> Option<String> {
 
 /// Whether waiting helps, and for what.
 fn outlook(controller: &Controller, check: &Check) -> String {
-    let gauge = check.rule.bound.gauge();
+    let quantity = check.rule.bound.quantity();
     match (check.verdict, holders(controller, check)) {
         (Verdict::Never, Some(jobs)) => format!(" Waiting for {jobs} will not help."),
-        (Verdict::Never, None) if gauge.is_cumulative() => " Only a higher limit or a usage reset will help.".into(),
+        (Verdict::Never, None) if quantity.is_cumulative() => " Only a higher limit or a usage reset will help.".into(),
         (Verdict::Never, None) => String::new(),
-        (_, Some(jobs)) if gauge == Gauge::RunMinutes => {
+        (_, Some(jobs)) if quantity == Quantity::RunMinutes => {
             format!(" That is the time left to {jobs}, and it falls by the minute.")
         }
         (_, Some(jobs)) if check.rule.tres == NODE => {
@@ -205,7 +206,7 @@ fn outlook(controller: &Controller, check: &Check) -> String {
 /// Without `safe`, Slurm starts a job that a limit will later kill.
 fn cut_short(controller: &Controller, check: &Check) -> Option<String> {
     let (rule, left) = (&check.rule, check.rule.value - check.used?);
-    (rule.bound.gauge().is_cumulative() && check.requested > left).then(|| {
+    (rule.bound.quantity().is_cumulative() && check.requested > left).then(|| {
         let source = Naming::all(controller).source(&rule.source);
         format!(
             "Beware: only {} are left to {source}, and Slurm kills running jobs when they run out.",
@@ -236,7 +237,7 @@ pub(super) fn option(change: &Change) -> String {
 fn timing(controller: &Controller, now: &Assessment, remedy: &Remedy) -> String {
     if let Some(check) = remedy.outcome.failed().next() {
         return match holders(controller, check) {
-            Some(jobs) if check.rule.bound.gauge() == Gauge::RunMinutes => format!("later, after more of {jobs}"),
+            Some(jobs) if check.rule.bound.quantity() == Quantity::RunMinutes => format!("later, after more of {jobs}"),
             Some(jobs) => format!("later, after {jobs}"),
             None => format!("later ({})", check.rule.reason()),
         };

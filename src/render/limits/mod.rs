@@ -9,7 +9,7 @@ use super::prose::{grid, wrap};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::limits::listing::{self, Line, Listing};
 use crate::model::Text;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Scope;
 
@@ -17,7 +17,7 @@ use crate::policy::limits::counters::Scope;
 pub fn rows<'a>(controller: &'a Controller, listings: &'a [Listing]) -> Table<'a> {
     let names = ["account", "partition", "qos", "limit", "tres", "value", "used", "source", "user", "unit", "replaces"];
     let rows = listings.iter().flat_map(move |listing| {
-        let (association, naming) = (controller.tree.association(listing.node), Naming::all(controller));
+        let (association, naming) = (controller.tree.association(listing.assoc), Naming::all(controller));
         let row = move |qos: &Text, line: Option<&Line>| {
             let text = |part: &dyn Fn(&Line) -> String| Cell::from(line.map(part).unwrap_or_default());
             vec![
@@ -76,7 +76,7 @@ fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
 }
 
 /// What can stop a job of one account; `None` if nothing can. With `is_private`, it names no other account.
-pub fn of_account(controller: &Controller, account: NodeId, is_private: bool) -> Option<Table<'static>> {
+pub fn of_account(controller: &Controller, account: AssocIndex, is_private: bool) -> Option<Table<'static>> {
     let listings = Listing::of_account(controller, account);
     let naming = if is_private { Naming::only(controller, account) } else { Naming::all(controller) };
     let has_limits = listings.iter().any(|listing| !listing.lines.is_empty());
@@ -84,8 +84,8 @@ pub fn of_account(controller: &Controller, account: NodeId, is_private: bool) ->
 }
 
 /// `exploratory, partition batch (default account)`
-pub fn title(controller: &Controller, node: NodeId) -> String {
-    let association = controller.tree.association(node);
+pub fn title(controller: &Controller, assoc: AssocIndex) -> String {
+    let association = controller.tree.association(assoc);
     let partition = if association.partition.is_empty() { "" } else { ", partition " };
     let default = if association.is_default { " (default account)" } else { "" };
     format!("{}{partition}{}{default}", association.account, association.partition)
@@ -106,7 +106,7 @@ pub fn text(controller: &Controller, listing: &Listing) -> String {
 
 /// All of a user's associations, then what the tables alone do not tell.
 pub fn of_user(controller: &Controller, listings: &[Listing]) -> String {
-    let section = |listing: &Listing| format!("{}\n{}", title(controller, listing.node), text(controller, listing));
+    let section = |listing: &Listing| format!("{}\n{}", title(controller, listing.assoc), text(controller, listing));
     let naming = Naming::all(controller);
     let mut replacements: Vec<String> = Vec::new();
     for rule in listings.iter().flat_map(|listing| &listing.lines).map(|line| &line.rule) {
@@ -130,8 +130,8 @@ pub fn counters<'a>(controller: &'a Controller) -> Table<'a> {
     ]);
     let rows = listing::readings(controller).map(|reading| {
         let names = match &reading.scope {
-            Scope::Association(node) => {
-                let association = controller.tree.association(*node);
+            Scope::Association(assoc) => {
+                let association = controller.tree.association(*assoc);
                 [association.account.as_str(), &association.user, &association.partition, ""]
             }
             Scope::Qos(qos) | Scope::QosAccount(qos, _) | Scope::QosUser(qos, _) => ["", "", "", qos],

@@ -2,10 +2,10 @@
 
 use crate::model::limits::Limit;
 use crate::model::time::{DAY, HOUR, MINUTE};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
 use crate::policy::limits::Controller;
-use crate::policy::limits::counters::Gauge;
+use crate::policy::limits::counters::Quantity;
 use crate::policy::limits::rules::{Bound, Rule, Source};
 use crate::render::number::grouped;
 use crate::render::table::Cell;
@@ -15,7 +15,7 @@ use crate::render::table::Cell;
 pub struct Naming<'a> {
     tree: &'a Tree,
     /// The one account that may be named, if not all may.
-    only: Option<NodeId>,
+    only: Option<AssocIndex>,
 }
 
 impl<'a> Naming<'a> {
@@ -23,7 +23,7 @@ impl<'a> Naming<'a> {
         Self { tree: &controller.tree, only: None }
     }
 
-    pub fn only(controller: &'a Controller, account: NodeId) -> Self {
+    pub fn only(controller: &'a Controller, account: AssocIndex) -> Self {
         Self { tree: &controller.tree, only: Some(account) }
     }
 
@@ -63,12 +63,12 @@ pub fn clock(minutes: i64) -> String {
 
 /// A number in the unit of `rule`, without the unit.
 pub fn plain(rule: &Rule, number: i64) -> String {
-    if rule.bound.gauge() == Gauge::JobTime { clock(number) } else { grouped(number as f64, 0) }
+    if rule.bound.quantity() == Quantity::JobTime { clock(number) } else { grouped(number as f64, 0) }
 }
 
 /// For a table's cell, where only a time limit is not left as a number.
 pub fn shown(rule: &Rule, number: i64) -> Cell {
-    if rule.bound.gauge() == Gauge::JobTime { clock(number).into() } else { number.into() }
+    if rule.bound.quantity() == Quantity::JobTime { clock(number).into() } else { number.into() }
 }
 
 fn noun(tres: &str) -> String {
@@ -96,24 +96,24 @@ pub fn quantity(tres: &str, count: i64) -> String {
 }
 
 pub fn unit(rule: &Rule) -> String {
-    match rule.bound.gauge() {
-        Gauge::RunningJobs => "running jobs".into(),
-        Gauge::SubmittedJobs => "submitted jobs".into(),
-        Gauge::Held | Gauge::JobTres => plural(&rule.tres),
-        Gauge::JobTresPerNode => format!("{} per node", plural(&rule.tres)),
-        Gauge::RunMinutes | Gauge::Spent | Gauge::JobTresMinutes => format!("{}-minutes", noun(&rule.tres)),
-        Gauge::Wall => "minutes".into(),
-        Gauge::JobTime => "time limit".into(),
-        Gauge::Nothing if rule.bound == Bound::Accounting(Limit::MaxTRESRunMins) => "(Slurm ignores it)".into(),
-        Gauge::Nothing => "jobs gaining age priority".into(),
+    match rule.bound.quantity() {
+        Quantity::RunningJobs => "running jobs".into(),
+        Quantity::SubmittedJobs => "submitted jobs".into(),
+        Quantity::Held | Quantity::JobTres => plural(&rule.tres),
+        Quantity::JobTresPerNode => format!("{} per node", plural(&rule.tres)),
+        Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => format!("{}-minutes", noun(&rule.tres)),
+        Quantity::Wall => "minutes".into(),
+        Quantity::JobTime => "time limit".into(),
+        Quantity::Nothing if rule.bound == Bound::Accounting(Limit::MaxTRESRunMins) => "(Slurm ignores it)".into(),
+        Quantity::Nothing => "jobs gaining age priority".into(),
     }
 }
 
 /// A number with the unit of `rule`.
 pub fn measured(rule: &Rule, number: i64) -> String {
-    match rule.bound.gauge() {
-        Gauge::JobTime => format!("a time limit of {}", clock(number)),
-        Gauge::Held | Gauge::JobTres => quantity(&rule.tres, number),
+    match rule.bound.quantity() {
+        Quantity::JobTime => format!("a time limit of {}", clock(number)),
+        Quantity::Held | Quantity::JobTres => quantity(&rule.tres, number),
         _ if number == 1 => format!("1 {}", unit(rule).trim_end_matches('s')),
         _ => format!("{} {}", plain(rule, number), unit(rule)),
     }

@@ -2,7 +2,7 @@
 
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::page::{Block, Grid, Section};
-use super::{budgets, factor_text, formulas, hours, since, usage};
+use super::{budgets, factor_text, formulas, since, usage};
 use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
@@ -11,28 +11,30 @@ use crate::analysis::report::origin::Origin;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
+use crate::model::units::Seconds;
 use crate::render::budgets::unit;
-use crate::render::explain::{self, Voice};
+use crate::render::explain::{self};
 use crate::render::number::{amount, counted, percent};
+use crate::render::prose::Voice;
 use crate::render::table::{Cell, Column, Style};
 
 const MOST_USERS: usize = 10;
 
-pub fn sections(report: &Report, node: NodeId) -> Result<Vec<Section>> {
-    let explanation = report.survey.explain(node)?;
-    let balances = || report.statement.balances.iter().filter(|balance| balance.node == node);
-    let mut sections = vec![standing(report, &explanation, balances())];
+pub fn sections(report: &Report, assoc: AssocIndex) -> Result<Vec<Section>> {
+    let explanation = report.explainer.explain(assoc)?;
+    let balances = || report.statement.balances.iter().filter(|balance| balance.assoc == assoc);
+    let mut sections = vec![headline(report, &explanation, balances())];
     for balance in balances() {
         sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
     }
     sections.extend(
         [
-            factor(report, node)?,
+            factor(report, assoc)?,
             levels(&explanation)?,
-            users(report, node)?,
+            users(report, assoc)?,
             jobs(report, &explanation),
-            limits(report, node),
+            limits(report, assoc),
         ]
         .into_iter()
         .flatten(),
@@ -40,12 +42,13 @@ pub fn sections(report: &Report, node: NodeId) -> Result<Vec<Section>> {
     Ok(sections)
 }
 
-fn standing<'a>(report: &Report, explanation: &Explanation, balances: impl Iterator<Item = &'a Balance>) -> Section {
-    let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.node).map(factor_text));
+fn headline<'a>(report: &Report, explanation: &Explanation, balances: impl Iterator<Item = &'a Balance>) -> Section {
+    let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.assoc).map(factor_text));
     let mut figures: Vec<(String, String)> = Vec::new();
     figures
         .extend(balances.filter_map(|row| Some((format!("{} left", unit(&row.tres)), amount(row.available_hours?)))));
-    figures.push((format!("CPU-hours {}", since(report)), amount(hours(report.cpu_seconds(explanation.node)))));
+    figures
+        .push((format!("CPU-hours {}", since(report)), amount(Seconds(report.cpu_seconds(explanation.assoc)).hours())));
     let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
     figures.extend(
         reset.map(|reset| ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string())),
@@ -99,7 +102,7 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
         let label =
             if job.is_array { format!("array {} ({})", job.id, counted(job.runs, "run")) } else { job.id.to_string() };
         let (user, start) = (
-            &report.snapshot.tree.association(job.node).user,
+            &report.snapshot.tree.association(job.assoc).user,
             Cell::time(job.first_start, report.snapshot.cluster.zone),
         );
         vec![
@@ -113,7 +116,7 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
             job.left.into(),
         ]
     };
-    let part = jobs.iter().map(|job| job.left).sum::<f64>() / report.snapshot.raw_usage[explanation.node];
+    let part = jobs.iter().map(|job| job.left).sum::<f64>() / report.snapshot.raw_usage[explanation.assoc];
     let these = if jobs.len() == 1 { "One job makes".into() } else { format!("These {} make", jobs.len()) };
     let answer = format!("{these} up {} of the usage that counts", percent(part.min(1.0)));
     Some(Section::new("Which jobs weigh most?", answer).with([Block::Grid(Grid::new(
@@ -123,16 +126,16 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
     ))]))
 }
 
-fn limits(report: &Report, node: NodeId) -> Option<Section> {
-    let table = crate::render::limits::of_account(&report.limits.controller, node, true)?;
+fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
+    let table = crate::render::limits::of_account(&report.limits.controller, assoc, true)?;
     let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
     Some(Section::new("What can stop a job?", counted(grid.rows.len(), "limit")).with([Block::Grid(grid)]))
 }
 
-fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
-    let Some(now) = report.trend.now(IN_FORCE, node) else { return Ok(None) };
-    let (zone, name) = (report.snapshot.cluster.zone, report.name(node));
-    let days: Vec<_> = report.trend.series(IN_FORCE, node).collect();
+fn factor(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
+    let Some(now) = report.trend.now(IN_FORCE, assoc) else { return Ok(None) };
+    let (zone, name) = (report.snapshot.cluster.zone, report.name(assoc));
+    let days: Vec<_> = report.trend.series(IN_FORCE, assoc).collect();
     let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
@@ -147,7 +150,7 @@ fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
         report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
     let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);
     let changes = report.changes.iter().filter(|change| change.field == "Shares" && change.association.account == name);
-    let mut series = formulas::trend_lines(report, node);
+    let mut series = formulas::trend_lines(report, assoc);
     series.extend([
         Series::new("usage reset", GREY, Shape::Mark, resets),
         Series::new("shares changed", INK, Shape::Mark, changes.map(|change| (change.time, 0.0))),
@@ -161,21 +164,22 @@ fn factor(report: &Report, node: NodeId) -> Result<Option<Section>> {
     Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)]).with(which)))
 }
 
-fn users(report: &Report, node: NodeId) -> Result<Option<Section>> {
-    let total = report.cpu_seconds(node);
-    let Some(users) = report.users.get(report.name(node)).filter(|_| total > 0.0) else { return Ok(None) };
+fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
+    let total = report.cpu_seconds(assoc);
+    let Some(users) = report.users.get(report.name(assoc)).filter(|_| total > 0.0) else { return Ok(None) };
     let (named, rest) = users.split_at(users.len().min(MOST_USERS));
     let mut bars: Vec<(String, f64)> =
-        named.iter().map(|user| (user.names[1].to_string(), hours(user.seconds[0]))).collect();
+        named.iter().map(|user| (user.names[1].to_string(), Seconds(user.seconds[0]).hours().0)).collect();
     bars.extend(
-        (!rest.is_empty())
-            .then(|| (format!("{} others", rest.len()), rest.iter().map(|user| hours(user.seconds[0])).sum())),
+        (!rest.is_empty()).then(|| {
+            (format!("{} others", rest.len()), rest.iter().map(|user| Seconds(user.seconds[0]).hours().0).sum())
+        }),
     );
     let answer = format!(
         "{} used {} of {} CPU-hours {}",
         bars[0].0,
-        percent(bars[0].1 / hours(total)),
-        amount(hours(total)),
+        percent(bars[0].1 / Seconds(total).hours().0),
+        amount(Seconds(total).hours()),
         since(report)
     );
     let (names, used): (Vec<String>, Vec<f64>) = bars.into_iter().unzip();

@@ -9,9 +9,10 @@ use crate::analysis::report::origin::Origin;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Window};
 use crate::model::tres::CPU;
+use crate::model::units::Hours;
 use crate::render::budgets::{self, unit};
-use crate::render::explain::Voice;
 use crate::render::number::{amount, counted, percent};
+use crate::render::prose::Voice;
 
 const MOST_BARS: usize = 10;
 const MOST_BURN_DOWNS: usize = 8;
@@ -60,7 +61,7 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<S
         series("part of the period gone", INK, Shape::Mark, &gone),
         series("Slurm's own counter", PALETTE[1], Shape::Dot, &|row| {
             let counter = row.slurm_counter_hours.filter(|_| report.origin == Origin::Slurm)?;
-            Some(counter / row.budget_hours.filter(|&hours| hours > 0.0)?)
+            Some(counter / row.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
         }),
     ];
     let chart = chart::by_name(
@@ -90,17 +91,17 @@ pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Se
 
 /// Cumulative use against the budget, an even pace and the forecast.
 pub fn burn_down(statement: &Statement, row: &Balance, voice: Voice) -> Result<Option<Section>> {
-    let (Some(budget), Some(used)) = (row.budget_hours, row.used_hours) else { return Ok(None) };
+    let (Some(Hours(budget)), Some(Hours(used))) = (row.budget_hours, row.used_hours) else { return Ok(None) };
     let (at, start) = (statement.at, row.burn_down.first().map_or(row.period_start, |(start, _)| *start));
     // Without an end, look as far ahead as back, and a week at least.
     let horizon = at + (at - start).max(7 * DAY);
     let end = row.period_end.unwrap_or_else(|| row.runs_out.map_or(at, |time| time.min(horizon))).max(at);
     let ahead = row.pace.filter(|_| end > at).map(|pace| {
         let until = row.runs_out.unwrap_or(end).min(end);
-        [(at, used), (until, used + pace.hours_per_day * (until - at) as f64 / DAY as f64)]
+        [(at, used), (until, used + pace.hours_per_day.0 * (until - at) as f64 / DAY as f64)]
     });
     let series = [
-        Series::new("used", PALETTE[0], Shape::Line, row.burn_down.iter().copied()),
+        Series::new("used", PALETTE[0], Shape::Line, row.burn_down.iter().map(|&(day, used)| (day, used.0))),
         Series::new("forecast", PALETTE[0], Shape::Dashed, ahead.into_iter().flatten()),
         Series::new("budget", PALETTE[5], Shape::Line, [(start, budget), (end, budget)]),
         Series::new(

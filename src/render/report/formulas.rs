@@ -10,7 +10,7 @@ use crate::analysis::report::trend::IN_FORCE;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::Time;
-use crate::model::tree::NodeId;
+use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
 use crate::render::table::{Cell, Column, Style, Table};
 
@@ -20,7 +20,8 @@ const MOST_TRENDS: usize = 8;
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let Some(differences) = differences(report, datasets)? else { return Ok(Vec::new()) };
     let disputed = disputed(report);
-    let meaning = |formula: &Formula| Item { tag: label(report, formula), text: meaning(formula), ..Item::default() };
+    let meaning =
+        |formula: &Formula| Item { tag: label(report, formula), text: formula.description(), ..Item::default() };
     let meanings = Block::Items(report.trend.formulas.iter().map(meaning).collect());
     let mut sections = vec![
         differences,
@@ -29,10 +30,10 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
             .with(datasets.show("formulas", table(report))),
     ];
     let links = datasets.keep("factors_by_day", by_day(report));
-    for &node in disputed.iter().take(MOST_TRENDS) {
+    for &assoc in disputed.iter().take(MOST_TRENDS) {
         let chart =
-            chart::over_time(report.window, report.snapshot.cluster.zone, Axis::FACTOR, &trend_lines(report, node))?;
-        sections.push(Section::new("Day by day", verdict(report, node)).half().with([Block::Chart(chart)]));
+            chart::over_time(report.window, report.snapshot.cluster.zone, Axis::FACTOR, &trend_lines(report, assoc))?;
+        sections.push(Section::new("Day by day", verdict(report, assoc)).half().with([Block::Chart(chart)]));
     }
     let rest = if disputed.len() > MOST_TRENDS {
         "The other accounts' charts are on their own pages"
@@ -44,20 +45,20 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
 }
 
 /// The accounts that have a factor, first those on which the formulas differ most.
-fn disputed(report: &Report) -> Vec<NodeId> {
-    let mut disputed: Vec<NodeId> =
-        report.accounts().filter(|&node| report.trend.now(IN_FORCE, node).is_some()).collect();
+fn disputed(report: &Report) -> Vec<AssocIndex> {
+    let mut disputed: Vec<AssocIndex> =
+        report.accounts().filter(|&assoc| report.trend.now(IN_FORCE, assoc).is_some()).collect();
     disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
     disputed
 }
 
 pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
-    let shown: Vec<NodeId> = disputed(report).into_iter().take(MOST_BARS).collect();
+    let shown: Vec<AssocIndex> = disputed(report).into_iter().take(MOST_BARS).collect();
     let Some(&first) = shown.first() else { return Ok(None) };
-    let names: Vec<String> = shown.iter().map(|&node| report.name(node).to_string()).collect();
+    let names: Vec<String> = shown.iter().map(|&assoc| report.name(assoc).to_string()).collect();
     let bars = |(index, formula): (usize, &Formula)| {
         let factors =
-            shown.iter().enumerate().filter_map(|(row, &node)| Some((row, report.trend.now(index, node)?.middle())));
+            shown.iter().enumerate().filter_map(|(row, &assoc)| Some((row, report.trend.now(index, assoc)?.middle())));
         Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
     };
     let chart =
@@ -70,15 +71,15 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
 
 fn table<'a>(report: &'a Report) -> Table<'a> {
     let columns = [Column::text("account", "Account")].into_iter().chain(factor_columns(report)).collect();
-    let row = |node| [account_cell(report, node)].into_iter().chain(factor_cells(report, node)).collect();
+    let row = |assoc| [account_cell(report, assoc)].into_iter().chain(factor_cells(report, assoc)).collect();
     Table::new(columns, report.accounts().map(row))
 }
 
 /// A line for each formula, or two where it gives a range.
-pub fn trend_lines(report: &Report, node: NodeId) -> Vec<Series<Time>> {
+pub fn trend_lines(report: &Report, assoc: AssocIndex) -> Vec<Series<Time>> {
     let mut lines = Vec::new();
     for (index, formula) in report.trend.formulas.iter().enumerate() {
-        let (days, colour) = (report.trend.series(index, node), PALETTE[index % PALETTE.len()]);
+        let (days, colour) = (report.trend.series(index, assoc), PALETTE[index % PALETTE.len()]);
         let name = label(report, formula);
         let line = |label: String, shape, end: fn(Spread) -> f64| {
             Series::new(label, colour, shape, days.clone().map(|(day, factor)| (day, end(factor))))
@@ -93,30 +94,30 @@ pub fn trend_lines(report: &Report, node: NodeId) -> Vec<Series<Time>> {
     lines
 }
 
-fn others<'a>(report: &'a Report, node: NodeId) -> impl Iterator<Item = (&'a Formula, Spread)> {
+fn others<'a>(report: &'a Report, assoc: AssocIndex) -> impl Iterator<Item = (&'a Formula, Spread)> {
     report
         .trend
         .formulas
         .iter()
         .enumerate()
         .skip(1)
-        .filter_map(move |(index, formula)| Some((formula, report.trend.now(index, node)?)))
+        .filter_map(move |(index, formula)| Some((formula, report.trend.now(index, assoc)?)))
 }
 
-fn distance(report: &Report, node: NodeId, other: Spread) -> f64 {
-    report.trend.now(IN_FORCE, node).map_or(0.0, |own| (own.middle() - other.middle()).abs())
+fn distance(report: &Report, assoc: AssocIndex, other: Spread) -> f64 {
+    report.trend.now(IN_FORCE, assoc).map_or(0.0, |own| (own.middle() - other.middle()).abs())
 }
 
-fn spread(report: &Report, node: NodeId) -> f64 {
-    others(report, node).map(|(_, factor)| distance(report, node, factor)).fold(0.0, f64::max)
+fn spread(report: &Report, assoc: AssocIndex) -> f64 {
+    others(report, assoc).map(|(_, factor)| distance(report, assoc, factor)).fold(0.0, f64::max)
 }
 
-fn verdict(report: &Report, node: NodeId) -> String {
-    let own = report.trend.now(IN_FORCE, node).map(factor_text).unwrap_or_default();
+fn verdict(report: &Report, assoc: AssocIndex) -> String {
+    let own = report.trend.now(IN_FORCE, assoc).map(factor_text).unwrap_or_default();
     let furthest =
-        others(report, node).max_by(|a, b| distance(report, node, a.1).total_cmp(&distance(report, node, b.1)));
+        others(report, assoc).max_by(|a, b| distance(report, assoc, a.1).total_cmp(&distance(report, assoc, b.1)));
     let other = furthest.map(|(formula, factor)| format!(", where {} gives {}", formula.name(), factor_text(factor)));
-    format!("{} has {own} from {}{}", report.name(node), ranker(report), other.unwrap_or_default())
+    format!("{} has {own} from {}{}", report.name(assoc), ranker(report), other.unwrap_or_default())
 }
 
 /// What pages call a formula. Data files keep its name, in which `slurm` stands for the one in force anywhere.
@@ -135,21 +136,8 @@ pub fn ranker(report: &Report) -> String {
     }
 }
 
-fn meaning(formula: &Formula) -> String {
-    match formula {
-        Formula::Slurm => "What the scheduler uses: an account's part of what everyone has used, against its part of the shares. On a quiet cluster a little usage is a large part.",
-        Formula::Budget => "Only the account's own budget: 1 when untouched, 0.75 at half, 0.5 when spent and 0 at twice. The day and the other accounts play no part.",
-        Formula::BudgetExp => "As budget, but halving with each whole budget used: 0.707 at half.",
-        Formula::Capacity => "Usage as a part of what the cluster could deliver in the whole period, against shares. Idle time counts in everyone's favour.",
-        Formula::CapacityToDate => "As capacity, but only over the part of the period that has passed.",
-        Formula::Site(site) => return format!("This site's own: {}", site.expression),
-        _ => "Another of the scheduler's ways to set usage against shares.",
-    }
-    .into()
-}
-
-pub fn account_cell(report: &Report, node: NodeId) -> Cell {
-    Cell::Nested(report.snapshot.tree[node].depth - 1, report.name(node).clone())
+pub fn account_cell(report: &Report, assoc: AssocIndex) -> Cell {
+    Cell::Nested(report.snapshot.tree[assoc].depth - 1, report.name(assoc).clone())
 }
 
 /// A column for each formula, and two for one that gives accounts only their users' range.
@@ -168,9 +156,9 @@ pub fn factor_columns(report: &Report) -> Vec<Column> {
     report.trend.formulas.iter().enumerate().flat_map(columns).collect()
 }
 
-pub fn factor_cells(report: &Report, node: NodeId) -> Vec<Cell> {
+pub fn factor_cells(report: &Report, assoc: AssocIndex) -> Vec<Cell> {
     let cells = |index| {
-        let factor = report.trend.now(index, node);
+        let factor = report.trend.now(index, assoc);
         [factor.map(|factor| factor.lowest), factor.map(|factor| factor.highest)]
             .into_iter()
             .take(1 + usize::from(is_ranged(report, index)))
@@ -179,22 +167,22 @@ pub fn factor_cells(report: &Report, node: NodeId) -> Vec<Cell> {
 }
 
 fn is_ranged(report: &Report, formula: usize) -> bool {
-    report.trend.formulas[formula].resolved(report.snapshot.settings) == Formula::FairTree
+    report.trend.formulas[formula].resolved(report.snapshot.settings) == Formula::FAIR_TREE
 }
 
 fn by_day<'a>(report: &'a Report) -> Table<'a> {
-    let rows = report.accounts().flat_map(move |node| {
+    let rows = report.accounts().flat_map(move |assoc| {
         report.trend.formulas.iter().enumerate().flat_map(move |(index, formula)| {
             let row = move |(time, factor): (Time, Spread)| {
                 vec![
                     Cell::time(time, report.snapshot.cluster.zone),
-                    report.name(node).into(),
+                    report.name(assoc).into(),
                     formula.name().into(),
                     factor.lowest.into(),
                     factor.highest.into(),
                 ]
             };
-            report.trend.series(index, node).map(row)
+            report.trend.series(index, assoc).map(row)
         })
     });
     Table::new(["time", "account", "formula", "lowest", "highest"].map(Column::data).into(), rows)

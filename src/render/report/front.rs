@@ -31,15 +31,15 @@ fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
         Column::new("cpu_seconds", &format!("CPU-hours {}", super::since(report)), Style::SecondsAsHours),
         Column::new("budget_left_percent", "Budget left", Style::Percent),
     ]);
-    let row = |node| {
-        let mut cells = vec![formulas::account_cell(report, node)];
-        cells.extend(formulas::factor_cells(report, node));
-        cells.extend([report.trend.change_in_a_week(node).into(), Cell::sum(report.cpu_seconds(node))]);
+    let row = |assoc| {
+        let mut cells = vec![formulas::account_cell(report, assoc)];
+        cells.extend(formulas::factor_cells(report, assoc));
+        cells.extend([report.trend.change_in_a_week(assoc).into(), Cell::sum(report.cpu_seconds(assoc))]);
         let used = report
             .statement
             .balances
             .iter()
-            .filter(|balance| balance.node == node)
+            .filter(|balance| balance.assoc == assoc)
             .filter_map(|balance| balance.used_fraction());
         cells.push(used.reduce(f64::max).map(|most| 100.0 * (1.0 - most)).filter(|left| left.is_finite()).into());
         cells

@@ -41,7 +41,7 @@ pub struct File {
 /// Hands each file of one cluster's report to `save`. Gives the paths that an earlier report may have, and this one lacks.
 pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<Vec<String>> {
     let (report, cluster) = (&dossier.report, &dossier.summary.cluster);
-    let mut datasets = Datasets::new(cluster, report.accounts().map(|node| report.name(node).to_string()));
+    let mut datasets = Datasets::new(cluster, report.accounts().map(|assoc| report.name(assoc).to_string()));
     let mut pages = vec![
         (INDEX, "Overview", front::sections(dossier, &mut datasets)?),
         ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)?),
@@ -71,10 +71,10 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
     })?;
     let accounts = Mutex::new(report.accounts().collect::<Vec<_>>());
     let write_accounts = || {
-        while let Some(node) = accounts.lock().ok().and_then(|mut left| left.pop()) {
-            let name = report.name(node);
+        while let Some(assoc) = accounts.lock().ok().and_then(|mut left| left.pop()) {
+            let name = report.name(assoc);
             // No menu: the page is sent on its own, and the others name every account.
-            write(account_path(name), format!("{name} on {cluster}"), Vec::new(), account::sections(report, node)?)?;
+            write(account_path(name), format!("{name} on {cluster}"), Vec::new(), account::sections(report, assoc)?)?;
         }
         Ok(())
     };
@@ -157,10 +157,6 @@ pub fn account_path(account: &str) -> String {
 fn factor_text(factor: Spread) -> String {
     let [low, high] = [factor.lowest, factor.highest].map(|factor| format!("{factor:.3}"));
     if low == high { low } else { format!("{low} to {high}") }
-}
-
-fn hours(seconds: f64) -> f64 {
-    seconds / HOUR as f64
 }
 
 /// `since 20 February`

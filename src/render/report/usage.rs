@@ -6,15 +6,16 @@ use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::datasets::Datasets;
 use super::formulas::account_cell;
 use super::page::{Block, Section};
-use super::{hours, since};
+use super::since;
 use crate::analysis::guarantees::Shortfalls;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::analysis::report::{Report, waiting};
 use crate::model::association::ROOT;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::CPU;
+use crate::model::units::Seconds;
 use crate::render::guarantees;
 use crate::render::number::{amount, percent};
 use crate::render::prose::duration;
@@ -43,12 +44,12 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
 
 pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
     let mut top = report.top_accounts();
-    let excess = |node: NodeId| report.usage_part(node) - report.targets[node];
+    let excess = |assoc: AssocIndex| report.usage_part(assoc) - report.targets[assoc];
     let most = top.iter().copied().max_by(|&a, &b| excess(a).total_cmp(&excess(b)));
     let Some(most) = most.filter(|_| report.snapshot.raw_usage[Tree::ROOT] > 0.0) else { return Ok(None) };
     top.truncate(MOST_BARS);
-    let names: Vec<String> = top.iter().map(|&node| report.name(node).to_string()).collect();
-    let parts: Vec<(f64, f64)> = top.iter().map(|&node| (report.targets[node], report.usage_part(node))).collect();
+    let names: Vec<String> = top.iter().map(|&assoc| report.name(assoc).to_string()).collect();
+    let parts: Vec<(f64, f64)> = top.iter().map(|&assoc| (report.targets[assoc], report.usage_part(assoc))).collect();
     let answer = format!(
         "{} has {} of the usage on {} of the shares",
         report.name(most),
@@ -79,16 +80,16 @@ fn tree_table<'a>(report: &'a Report) -> Table<'a> {
         Column::new("times_share", "Times its share", Style::Amount),
         Column::new("raw_usage", "Billing-hours counted", Style::SecondsAsHours),
     ];
-    let row = |node| {
-        let (target, part) = (report.targets[node], report.usage_part(node));
-        let shares = report.snapshot.tree.association(node).shares.count().map_or("parent".into(), Cell::from);
+    let row = |assoc| {
+        let (target, part) = (report.targets[assoc], report.usage_part(assoc));
+        let shares = report.snapshot.tree.association(assoc).shares.count().map_or("parent".into(), Cell::from);
         let numbers = [
             Some(100.0 * target),
             Some(100.0 * part),
             (target > 0.0).then(|| part / target),
-            Some(report.snapshot.raw_usage[node]),
+            Some(report.snapshot.raw_usage[assoc]),
         ];
-        [account_cell(report, node), shares].into_iter().chain(numbers.map(Cell::from)).collect()
+        [account_cell(report, assoc), shares].into_iter().chain(numbers.map(Cell::from)).collect()
     };
     Table::new(columns, report.accounts().map(row))
 }
@@ -96,7 +97,7 @@ fn tree_table<'a>(report: &'a Report) -> Table<'a> {
 pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
     let cluster = report.snapshot.cluster;
     let cpu_hours = |account: &str| {
-        report.daily.get(account).into_iter().flatten().map(|(day, group)| (*day, hours(group.seconds[0])))
+        report.daily.get(account).into_iter().flatten().map(|(day, group)| (*day, Seconds(group.seconds[0]).hours().0))
     };
     let mut rest: BTreeMap<Time, f64> = cpu_hours(ROOT).collect();
     if rest.is_empty() {
@@ -105,13 +106,14 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let mut top = report.top_accounts();
     top.sort_by(|&a, &b| report.cpu_seconds(b).total_cmp(&report.cpu_seconds(a)));
     let mut series = Vec::new();
-    for (&node, colour) in top.iter().zip(PALETTE) {
-        cpu_hours(report.name(node)).for_each(|(day, used)| *rest.entry(day).or_default() -= used);
-        series.push(Series::new(report.name(node).as_str(), colour, Shape::Bar, cpu_hours(report.name(node))));
+    for (&assoc, colour) in top.iter().zip(PALETTE) {
+        cpu_hours(report.name(assoc)).for_each(|(day, used)| *rest.entry(day).or_default() -= used);
+        series.push(Series::new(report.name(assoc).as_str(), colour, Shape::Bar, cpu_hours(report.name(assoc))));
     }
     series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().filter(|(_, used)| *used > 1e-6)));
     let days: Vec<Window> = Period::Day.covering(report.window, cluster.zone).collect();
-    let level = |day: &Window| hours(cluster.capacity_seconds(CPU, *day)) * DAY as f64 / day.seconds() as f64;
+    let level =
+        |day: &Window| Seconds(cluster.capacity_seconds(CPU, *day)).hours().0 * DAY as f64 / day.seconds() as f64;
     let capacity =
         days.iter().filter(|day| level(day) > 0.0).flat_map(|day| [(day.from, level(day)), (day.to, level(day))]);
     series.push(Series::new("capacity", INK, Shape::Line, capacity));
@@ -121,7 +123,7 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let (used, possible) = (report.cpu_seconds(Tree::ROOT), cluster.capacity_seconds(CPU, report.window));
     let is_known = cluster.sizes.first().is_some_and(|first| first.start < report.window.from + DAY) && possible > 0.0;
     let of_capacity = if is_known { format!(", {} of capacity", percent(used / possible)) } else { String::new() };
-    let answer = format!("{} CPU-hours {}{of_capacity}", amount(hours(used)), since(report));
+    let answer = format!("{} CPU-hours {}{of_capacity}", amount(Seconds(used).hours()), since(report));
     let rows = report.daily.values().flatten().map(|(_, day)| {
         day.names
             .iter()
@@ -145,7 +147,7 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
         Some(row) => format!(
             "No: {} waited below its guarantee for {} {}",
             row.guarantee.account,
-            duration(row.seconds() as f64),
+            duration(row.seconds().into()),
             since(report)
         ),
         None => format!("Yes, at all times {}", since(report)),
@@ -160,14 +162,14 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
 }
 
 fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
-    let mean_factor = |node| {
-        let days = report.trend.series(IN_FORCE, node);
+    let mean_factor = |assoc| {
+        let days = report.trend.series(IN_FORCE, assoc);
         Some(days.clone().map(|(_, factor)| factor.middle()).sum::<f64>() / days.count() as f64)
             .filter(|mean| mean.is_finite())
     };
     let accounts: Vec<_> = report
         .accounts()
-        .filter_map(|node| Some((node, mean_factor(node)?, report.waits.get(report.name(node))?)))
+        .filter_map(|assoc| Some((assoc, mean_factor(assoc)?, report.waits.get(report.name(assoc))?)))
         .collect();
     if accounts.is_empty() {
         return Ok(Vec::new());
@@ -195,9 +197,9 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         Column::new("median_wait_seconds", "Median wait (hours)", Style::SecondsAsHours),
         Column::new("p90_wait_seconds", "90% within (hours)", Style::SecondsAsHours),
     ];
-    let rows = accounts.iter().map(|&(node, factor, waits)| {
+    let rows = accounts.iter().map(|&(assoc, factor, waits)| {
         vec![
-            report.name(node).into(),
+            report.name(assoc).into(),
             factor.into(),
             Cell::Int(waits.runs as i64),
             waits.median.into(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::Drafts;
-use super::entry::{Clusters, Entry, Hours};
+use super::entry::{Clusters, Entry, HoursCell};
 use crate::model::Text;
 use crate::model::budget::{Grant, Renewal};
 use crate::model::cluster::Cluster;
@@ -37,10 +37,10 @@ pub fn hand_down(entries: &[Entry], is_whole: bool, clusters: &Clusters, drafts:
         };
         let since = entry.from.unwrap_or(Time::DAWN);
         match entry.hours {
-            Hours::Amount(amount) => within(Window::new(since, Time::NEVER))
+            HoursCell::Amount(amount) => within(Window::new(since, Time::NEVER))
                 .iter()
                 .for_each(|child| drafts.add(entry, child, entry.grant(amount), faults)),
-            Hours::Equal => {
+            HoursCell::Equal => {
                 let first =
                     stays.iter().filter(|(_, stay)| stay.to > since).map(|(_, stay)| stay.from.max(since)).min();
                 let day = first.map(|first| Period::Day.around(first, clusters.zone(&entry.members)));

@@ -11,6 +11,7 @@ use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::model::tres;
+use crate::model::units::Hours;
 use crate::source::sheet::{Faults, Row};
 
 /// Far above any real budget, and low enough that its minutes fit Slurm's integers.
@@ -24,7 +25,7 @@ pub struct Entry {
     pub tres: Text,
     /// The clusters that share it, in order of name.
     pub members: Vec<usize>,
-    pub hours: Hours,
+    pub hours: HoursCell,
     pub renewal: Renewal,
     /// Whether `renewal` is the row's own, and not the default.
     pub names_period: bool,
@@ -33,7 +34,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Hours {
+pub enum HoursCell {
     Amount(Amount),
     Equal,
 }
@@ -50,10 +51,10 @@ impl Entry {
                 format!("the period {} needs a date in `from`", self.renewal.name())
             }
             _ if self.until.is_some() && self.until <= self.from => "`until` is not after `from`".into(),
-            Hours::Equal if !self.for_children => format!("equal is for an account's children: {}/*", self.account),
-            Hours::Equal if self.renewal == Renewal::Opening => "an opening balance cannot be equal".into(),
-            Hours::Amount(Amount::OfCapacity(_)) if !recurs => "a percentage needs a period that recurs".into(),
-            Hours::Amount(Amount::Hours(hours)) if hours < 0.0 && recurs => {
+            HoursCell::Equal if !self.for_children => format!("equal is for an account's children: {}/*", self.account),
+            HoursCell::Equal if self.renewal == Renewal::Opening => "an opening balance cannot be equal".into(),
+            HoursCell::Amount(Amount::OfCapacity(_)) if !recurs => "a percentage needs a period that recurs".into(),
+            HoursCell::Amount(Amount::Hours(hours)) if hours < Hours::ZERO && recurs => {
                 "recurring hours cannot be negative; a correction has the period once".into()
             }
             _ => return Ok(self),
@@ -169,18 +170,18 @@ impl std::ops::Index<usize> for Clusters<'_> {
     }
 }
 
-fn hours(row: &Row) -> Result<Hours> {
+fn hours(row: &Row) -> Result<HoursCell> {
     if row.word("hours") == "equal" {
-        return Ok(Hours::Equal);
+        return Ok(HoursCell::Equal);
     }
     let amount = match row.fraction("hours")? {
         Some(fraction) if (0.0..=1.0).contains(&fraction) => Amount::OfCapacity(fraction),
         Some(_) => return Err(Error::new("hours: a percentage of capacity is from 0% to 100%")),
         None => match row.number("hours")? {
-            Some(hours) if hours.abs() <= MOST_HOURS => Amount::Hours(hours),
+            Some(hours) if hours.abs() <= MOST_HOURS => Amount::Hours(Hours(hours)),
             Some(_) => return Err(Error::new(format!("hours: '{}' is too large", row.text("hours")))),
             None => return Err(Error::new("hours is empty").hint("write a number, or remove the row")),
         },
     };
-    Ok(Hours::Amount(amount))
+    Ok(HoursCell::Amount(amount))
 }

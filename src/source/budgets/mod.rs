@@ -6,7 +6,7 @@ mod entry;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use self::entry::{Clusters, Entry, Hours};
+use self::entry::{Clusters, Entry, HoursCell};
 use super::sheet::{Faults, Row, Sheet};
 use crate::model::Text;
 use crate::model::budget::{Budget, Grant, Renewal};
@@ -34,7 +34,7 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(V
     let entries: Vec<Entry> = rows.iter().filter_map(|row| clusters.entry(row, renewal, &mut faults)).collect();
     let mut drafts = Drafts::default();
     for entry in &entries {
-        if let (Hours::Amount(amount), false) = (entry.hours, entry.for_children) {
+        if let (HoursCell::Amount(amount), false) = (entry.hours, entry.for_children) {
             drafts.add(entry, &entry.account, entry.grant(amount), &mut faults);
         }
     }

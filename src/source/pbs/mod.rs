@@ -24,6 +24,7 @@ use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::pbs::Owner;
 use crate::model::run::{self, Allocation, Run, Source, VANISHED};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{DAY, MINUTE, Time};
 use crate::model::tres::{CPU, Tres};
 

@@ -4,13 +4,13 @@ use foldhash::HashSet;
 
 use crate::model::Text;
 use crate::model::limits::Limits;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::limits::Controller;
-use crate::policy::limits::counters::{Gauge, Scope};
+use crate::policy::limits::counters::{Quantity, Scope};
 use crate::policy::limits::rules::is_group;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Coverage<'a> {
+pub enum CountersFor<'a> {
     /// Those that one user's limits are compared with.
     User(&'a str),
     /// Those that any limit is compared with.
@@ -18,12 +18,12 @@ pub enum Coverage<'a> {
     Everything,
 }
 
-/// A `Coverage`, worked out for one tree.
+/// A `CountersFor`, worked out for one tree.
 #[derive(Default)]
 pub struct Kept {
     pub is_everything: bool,
-    /// By node.
-    pub nodes: Vec<bool>,
+    /// By association.
+    pub assocs: Vec<bool>,
     user: Option<Text>,
     accounts: HashSet<Text>,
     /// The QOS that can bind the user's jobs; `None` for all.
@@ -33,20 +33,20 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn new(controller: &Controller, coverage: Coverage) -> Self {
-        let (tree, is_everything) = (&controller.tree, coverage == Coverage::Everything);
-        let Coverage::User(user) = coverage else {
-            return Self { is_everything, nodes: vec![true; tree.size()], ..Self::default() };
+    pub fn new(controller: &Controller, wanted: CountersFor) -> Self {
+        let (tree, is_everything) = (&controller.tree, wanted == CountersFor::Everything);
+        let CountersFor::User(user) = wanted else {
+            return Self { is_everything, assocs: vec![true; tree.size()], ..Self::default() };
         };
         let own = controller.associations_of(user).unwrap_or_default();
         let mut kept = Self {
-            nodes: vec![false; tree.size()],
-            user: Some(own.first().map_or(user.into(), |&node| tree.association(node).user.clone())),
-            accounts: own.iter().map(|&node| tree.association(node).account.clone()).collect(),
+            assocs: vec![false; tree.size()],
+            user: Some(own.first().map_or(user.into(), |&assoc| tree.association(assoc).user.clone())),
+            accounts: own.iter().map(|&assoc| tree.association(assoc).account.clone()).collect(),
             qos: binding_qos(controller, &own),
             ..Self::default()
         };
-        own.iter().flat_map(|&node| tree.path_up(node)).for_each(|up| kept.nodes[up] = true);
+        own.iter().flat_map(|&assoc| tree.path_up(assoc)).for_each(|up| kept.assocs[up] = true);
         Self { unrelated: kept.unrelated_accounts(controller), ..kept }
     }
 
@@ -54,7 +54,7 @@ impl Kept {
         // Under `safe`, what running jobs may still use counts against the cumulative limits as well.
         let is_safe = controller.settings.enforces("safe");
         let is_shared = |limits: &Limits| {
-            limits.0.keys().any(|&limit| is_group(limit) && (is_safe || !Gauge::of(limit).is_cumulative()))
+            limits.0.keys().any(|&limit| is_group(limit) && (is_safe || !Quantity::of(limit).is_cumulative()))
         };
         let tree = &controller.tree;
         let all_qos = controller.cluster.qos.keys().filter(|name| self.has_qos(name));
@@ -62,8 +62,8 @@ impl Kept {
         if all_limits.any(is_shared) || is_shared(&tree.association(Tree::ROOT).limits) {
             return HashSet::default();
         }
-        let counts = |node| tree.path_up(node).any(|up| self.nodes[up] && is_shared(&tree.association(up).limits));
-        let names = tree.accounts().filter(|&node| !counts(node)).map(|node| &tree.association(node).account);
+        let counts = |assoc| tree.path_up(assoc).any(|up| self.assocs[up] && is_shared(&tree.association(up).limits));
+        let names = tree.accounts().filter(|&assoc| !counts(assoc)).map(|assoc| &tree.association(assoc).account);
         names.filter(|name| !self.accounts.contains(*name)).cloned().collect()
     }
 
@@ -82,7 +82,7 @@ impl Kept {
 
     pub fn has(&self, scope: &Scope) -> bool {
         match scope {
-            Scope::Association(node) => self.nodes[*node],
+            Scope::Association(assoc) => self.assocs[*assoc],
             Scope::Qos(name) => self.has_qos(name),
             Scope::QosAccount(_, account) => self.user.is_none() || self.accounts.contains(account),
             Scope::QosUser(_, user) => self.has_user(user),
@@ -90,9 +90,9 @@ impl Kept {
     }
 }
 
-/// The QOS that can bind a job of any of `nodes`; `None` if every QOS can.
-fn binding_qos(controller: &Controller, nodes: &[NodeId]) -> Option<HashSet<Text>> {
+/// The QOS that can bind a job of any of `assocs`; `None` if every QOS can.
+fn binding_qos(controller: &Controller, assocs: &[AssocIndex]) -> Option<HashSet<Text>> {
     let of_partitions = controller.settings.partitions.values().filter_map(|partition| partition.qos.clone());
-    let granted = nodes.iter().flat_map(|&node| controller.granted_qos(node));
-    nodes.iter().all(|&node| controller.is_held_to_granted_qos(node)).then(|| granted.chain(of_partitions).collect())
+    let granted = assocs.iter().flat_map(|&assoc| controller.granted_qos(assoc));
+    assocs.iter().all(|&assoc| controller.is_held_to_granted_qos(assoc)).then(|| granted.chain(of_partitions).collect())
 }

@@ -7,7 +7,7 @@ use super::Text;
 use super::time::Time;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Card {
+pub struct UserSummary {
     pub user: Text,
     pub as_of: Time,
     /// Without the data's age, which depends on when it is read.

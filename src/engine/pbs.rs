@@ -4,51 +4,25 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::data::{Data, Held};
-use super::ledger::Ledger;
-use crate::model::Text;
+use super::charged::ChargedRun;
+use super::data::ClusterData;
+use super::decayed::DecayedUsage;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::pbs::{Entity, Owner};
 use crate::model::time::{Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::AssocIndex;
 use crate::model::tres::CPU;
+use crate::policy::charge::Charge;
 use crate::policy::expression::Expression;
 use crate::policy::formula::pbs::{LEAST_USAGE, Staircase};
 
-/// Whether the cluster's tree is from a `resource_group`.
-pub fn has_own_tree(cluster: &Cluster) -> bool {
-    cluster.settings.last().value.pbs.is_some() && !cluster.has_flat_tree
-}
-
-/// Finds a job's leaf in a tree from `resource_group`, where the job's account says nothing of its place.
-pub struct Entities {
-    entity: Entity,
-    nodes: HashMap<Text, NodeId>,
-}
-
-impl Entities {
-    pub fn of(cluster: &Cluster) -> Option<Self> {
-        let entity = cluster.settings.last().value.pbs.as_ref().filter(|_| has_own_tree(cluster))?.entity;
-        let mut rows: Vec<_> =
-            cluster.roster.histories().iter().map(|history| &history.last().value).zip(0..).collect();
-        // Of two with one name, the live one is entered last, and stays.
-        rows.sort_by_key(|(row, node)| (*node != Tree::ROOT, !row.deleted, row.is_user() == entity.is_personal()));
-        Some(Self { entity, nodes: rows.into_iter().map(|(row, node)| (row.name().clone(), node)).collect() })
-    }
-
-    pub fn payer(&self, owner: &Owner) -> Option<NodeId> {
-        self.nodes.get(&self.entity.of(owner, |name| self.nodes.contains_key(name))).copied()
-    }
-}
-
 /// The scheduler's rules at one time.
-pub struct Rules {
+pub struct PbsRules {
     usage: Expression,
     pub stairs: Staircase,
 }
 
-impl Rules {
+impl PbsRules {
     /// `None` unless the cluster runs PBS.
     pub fn at(cluster: &Cluster, time: Time) -> Option<Self> {
         let settings = cluster.settings.at(time);
@@ -69,14 +43,14 @@ impl Rules {
     }
 
     /// The log gives only a run's totals, which are spread evenly over it.
-    pub fn rate(&self, run: &Held) -> f64 {
-        let used = run.block.tres_used.get(run.row);
+    pub fn rate(&self, run: &ChargedRun) -> f64 {
+        let used = run.fields.tres_used();
         let amount = |name: &str| {
             let logged = used.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
             // These two are known of a job that is still running.
             logged.unwrap_or_else(|| match name {
                 "walltime" => run.active_seconds(run.span),
-                "ncpus" => run.kind.tres.count(CPU) as f64,
+                "ncpus" => run.priced.tres.count(CPU) as f64,
                 _ => 0.0,
             })
         };
@@ -84,7 +58,7 @@ impl Rules {
     }
 
     /// Calls `add` with the end and the charge of each part of `run`, cut at the steps and at `instants`.
-    fn spread(&self, run: &Held, instants: &[Time], mut add: impl FnMut(Time, f64)) {
+    fn spread(&self, run: &ChargedRun, instants: &[Time], mut add: impl FnMut(Time, f64)) {
         let (rate, mut from) = (self.rate(run), run.span.from);
         from = from.max(instants.first().map_or(from, |&first| self.stairs.horizon(first)));
         while let Some(&instant) = instants.get(instants.partition_point(|&instant| instant <= from))
@@ -98,23 +72,23 @@ impl Rules {
     }
 
     /// What is left of `run` at `time`.
-    pub fn left_of(&self, run: &Held, time: Time) -> f64 {
+    pub fn left_of(&self, run: &ChargedRun, time: Time) -> f64 {
         let mut left = 0.0;
         self.spread(run, &[time], |end, charge| left += charge * self.stairs.kept(end, time));
         left
     }
 
-    /// Each node's own usage at each of `instants`, which are in order.
-    fn readings(&self, data: &Data, instants: &[Time]) -> Result<Vec<Vec<f64>>> {
+    /// Each association's own usage at each of `instants`, which are in order.
+    fn readings(&self, data: &ClusterData, instants: &[Time]) -> Result<Vec<Vec<f64>>> {
         let window = Window::new(self.stairs.horizon(instants[0]), instants[instants.len() - 1]);
-        let parts = data.fold(window, HashMap::<(NodeId, Time), f64>::default, |charges, run| {
-            let Some(node) = run.node else { return };
-            self.spread(run, instants, |end, charge| *charges.entry((node, end)).or_default() += charge);
+        let parts = data.fold(window, HashMap::<(AssocIndex, Time), f64>::default, |charges, run| {
+            let Some(assoc) = run.assoc else { return };
+            self.spread(run, instants, |end, charge| *charges.entry((assoc, end)).or_default() += charge);
         })?;
-        let mut charges = BTreeMap::<(NodeId, Time), f64>::new();
+        let mut charges = BTreeMap::<(AssocIndex, Time), f64>::new();
         parts.into_iter().flatten().for_each(|(key, charge)| *charges.entry(key).or_default() += charge);
-        let readings = |node| {
-            let mut own = charges.range((node, Time::DAWN)..(node + 1, Time::DAWN)).peekable();
+        let readings = |assoc| {
+            let mut own = charges.range((assoc, Time::DAWN)..=(assoc, Time::NEVER)).peekable();
             let (mut usage, mut since) = (LEAST_USAGE, Time::DAWN);
             let mut advance = |to: Time, charge: f64| {
                 (usage, since) = ((usage * self.stairs.kept(since, to)).max(LEAST_USAGE) + charge, to);
@@ -129,31 +103,34 @@ impl Rules {
             };
             instants.iter().map(reading).collect()
         };
-        Ok((0..data.cluster.roster.histories().len()).map(readings).collect())
+        Ok(data.cluster.roster.indexes().map(readings).collect())
     }
 }
 
 /// The scheduler's counter at `instants`; `None` unless the cluster runs PBS. The settings of an instant are
 /// applied to all the time before it.
-pub fn ledger(data: &Data, instants: &[Time]) -> Result<Option<Ledger>> {
+pub fn usage(data: &ClusterData, instants: &[Time]) -> Result<Option<DecayedUsage>> {
     let (cluster, mut instants) = (&data.cluster, instants.to_vec());
     instants.sort();
     instants.dedup();
     if cluster.settings.last().value.pbs.is_none() {
         return Ok(None);
     }
-    let mut by_node = vec![Vec::new(); cluster.roster.histories().len()];
+    let mut counts = Vec::new();
     for era in instants.chunk_by(|a, b| cluster.settings.index_at(*a) == cluster.settings.index_at(*b)) {
-        let Some(rules) = Rules::at(cluster, era[0]) else { return Ok(None) };
-        by_node.iter_mut().zip(rules.readings(data, era)?).for_each(|(all, more)| all.extend(more));
+        let Some(rules) = PbsRules::at(cluster, era[0]) else { return Ok(None) };
+        let by_assoc = rules.readings(data, era)?;
+        for (place, &instant) in era.iter().enumerate() {
+            counts.push((instant, by_assoc.iter().map(|own| Charge { settled: own[place], fresh: 0.0 }).collect()));
+        }
     }
-    Ok(Some(Ledger::of_readings(instants, by_node)))
+    Ok(Some(DecayedUsage { counts }))
 }
 
 /// What the logs cannot tell.
-pub fn notes(data: &Data, at: Time) -> Result<Vec<String>> {
+pub fn notes(data: &ClusterData, at: Time) -> Result<Vec<String>> {
     let cluster = &data.cluster;
-    let Some((pbs, rules)) = cluster.settings.at(at).pbs.as_ref().zip(Rules::at(cluster, at)) else {
+    let Some((pbs, rules)) = cluster.settings.at(at).pbs.as_ref().zip(PbsRules::at(cluster, at)) else {
         return Ok(Vec::new());
     };
     let mut notes = Vec::from_iter(pbs.assumed.then(|| crate::model::pbs::assumption(&cluster.name)));

@@ -14,11 +14,11 @@ use crate::model::time::{DAY, Time};
 const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
 const LATEST: &str = "latest";
 
-pub struct Shelf {
+pub struct ReportArchive {
     root: PathBuf,
 }
 
-impl Shelf {
+impl ReportArchive {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned() }
     }

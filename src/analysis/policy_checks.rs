@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::data::Data;
 use super::exported;
-use super::shares::Snapshot;
-use super::spending::{Standing, Survey};
+use crate::engine::budgets::Budgets;
+use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::association::Shares;
 use crate::model::budget::{Amount, Grant};
@@ -13,12 +12,16 @@ use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::Kind;
 use crate::model::request::is_gpu;
-use crate::model::run::{self, Run};
+use crate::model::run::Run;
+use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, HOUR, Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{GPU, Tres};
-use crate::policy::formula::Levels;
+use crate::model::units::{Hours, Seconds};
+use crate::policy::budget::BudgetState;
+use crate::policy::formula::levels::Levels;
+use crate::policy::formula::snapshot::Snapshot;
 
 /// `OverTimeLimit` and a slow epilog keep a healthy job open a little past its limit.
 const GRACE: i64 = 2 * HOUR;
@@ -103,7 +106,7 @@ pub struct Overdue {
 }
 
 /// Kind by kind. Those that rest on slurm.conf are left out where it was not given.
-pub fn flaws(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
+pub fn flaws(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     let mut flaws = runaways(data, snapshot.at)?;
     if !snapshot.settings.assumed {
         flaws.extend(limits(snapshot));
@@ -122,13 +125,11 @@ pub fn flaws(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
 }
 
 /// The runs that at `at` have been open for more than `grace` seconds past their time limit, the longest first.
-pub fn overdue_runs(data: &Data, at: Time, grace: i64) -> Result<Vec<Overdue>> {
-    let at = at.min(data.cluster.as_of);
+pub fn overdue_runs(data: &ClusterData, at: Time, grace: i64) -> Result<Vec<Overdue>> {
+    let (at, view) = (at.min(data.cluster.as_of), data.view()?);
     let overdue = |run: Run| {
-        let of_partition = || data.cluster.settings.at(at).partitions.get(&run.partition)?.max_time;
-        let span = Some(Window::new(run.start?, at)).filter(|span| span.seconds() > 0)?;
-        let ran = run::active_seconds(span, span, &run.suspensions, run.suspended_seconds) as i64;
-        let seconds = ran - run.time_limit_seconds.or_else(of_partition)?;
+        let span = Some(Window::new(view.span(&run)?.from, at)).filter(|span| span.seconds() > 0)?;
+        let seconds = run.active_seconds(span, span) as i64 - view.time_limit(&run)?;
         (seconds > grace).then_some(Overdue {
             job_id: run.job_id,
             cpus: run.cpus.unwrap_or(0),
@@ -141,7 +142,7 @@ pub fn overdue_runs(data: &Data, at: Time, grace: i64) -> Result<Vec<Overdue>> {
     Ok(runs)
 }
 
-fn runaways(data: &Data, at: Time) -> Result<Vec<Flaw>> {
+fn runaways(data: &ClusterData, at: Time) -> Result<Vec<Flaw>> {
     let mut by_account = BTreeMap::<Text, Vec<Overdue>>::new();
     for run in overdue_runs(data, at, GRACE)? {
         by_account.entry(run.account.clone()).or_default().push(run);
@@ -169,8 +170,8 @@ fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
             .or_default()
             .extend(limits.0.keys().map(|&limit| HeldLimit { is_on_users: !user.is_empty(), limit }));
     };
-    for node in tree.walk().filter(|&node| !tree.association(node).limits.0.is_empty()) {
-        let (association, decays) = (tree.association(node), !exported::has_exported_limits(cluster, tree, node));
+    for assoc in tree.walk().filter(|&assoc| !tree.association(assoc).limits.0.is_empty()) {
+        let (association, decays) = (tree.association(assoc), !exported::has_exported_limits(cluster, tree, assoc));
         note(Holder::Account(association.account.clone()), &association.user, &association.limits, decays);
     }
     for qos in
@@ -204,14 +205,14 @@ fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
         .then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
 }
 
-fn unbilled_gpus(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
+fn unbilled_gpus(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     let (partitions, window) = (&snapshot.settings.partitions, Window::new(snapshot.at - GPU_DAYS * DAY, snapshot.at));
     let has_no_gpus = data.cluster.sizes.last().is_some_and(|size| size.tres.count(GPU) == 0);
     if partitions.is_empty() || has_no_gpus {
         return Ok(Vec::new());
     }
     let parts = data.fold(window, BTreeMap::<Text, f64>::new, |free, run| {
-        let (tres, name) = (&run.kind.tres, run.block.partition.get(run.row));
+        let (tres, name) = (&run.priced.tres, run.fields.partition());
         let mut gpus = tres.iter().map(|(tres, _)| tres).filter(|tres| is_gpu(tres)).peekable();
         let Some(partition) = gpus.peek().and_then(|_| partitions.get(name)) else { return };
         if gpus.all(|gpu| partition.billing_weights.0.get(gpu).is_none_or(|&weight| weight == 0.0)) {
@@ -226,43 +227,44 @@ fn unbilled_gpus(data: &Data, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
 
 fn usage_without_shares(snapshot: &Snapshot) -> Vec<Flaw> {
     let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
-    let is_flawed =
-        |&node: &NodeId| node != Tree::ROOT && tree.association(node).shares == Shares::Count(0) && usage[node] >= 1.0;
-    let flaw = |node| Flaw::UsageWithoutShares {
-        account: tree.association(node).account.clone(),
-        of_usage: usage[node] / usage[Tree::ROOT],
+    let is_flawed = |&assoc: &AssocIndex| {
+        assoc != Tree::ROOT && tree.association(assoc).shares == Shares::Count(0) && usage[assoc] >= 1.0
+    };
+    let flaw = |assoc| Flaw::UsageWithoutShares {
+        account: tree.association(assoc).account.clone(),
+        of_usage: usage[assoc] / usage[Tree::ROOT],
     };
     tree.accounts().filter(is_flawed).map(flaw).collect()
 }
 
 /// An account's budget, in a form that can be set beside others of the same TRES and kind.
 struct Allowance {
-    node: NodeId,
+    assoc: AssocIndex,
     tres: Text,
     is_recurring: bool,
     /// For each second if it recurs, or else in all.
-    hours: f64,
+    hours: Hours,
 }
 
 /// Recurring hours where an account has them, or else those granted once.
-fn allowances(data: &Data, at: Time) -> Result<Vec<Allowance>> {
-    let allowance = |Standing { node, budget, course }: Standing| {
-        let period = course.term.period;
+fn allowances(data: &ClusterData, at: Time) -> Result<Vec<Allowance>> {
+    let allowance = |BudgetState { assoc, budget, current, .. }: BudgetState| {
+        let period = current.window;
         let hours = |grant: &Grant| match grant.amount {
             Amount::Hours(hours) => hours,
             Amount::OfCapacity(fraction) => {
-                fraction * data.cluster.capacity_seconds(&budget.tres, period) / HOUR as f64
+                Seconds(data.cluster.capacity_seconds(&budget.tres, period)).hours() * fraction
             }
         };
         let once = budget
             .grants
             .iter()
             .filter(|grant| grant.renewal.cycle().is_none() && (grant.start()..grant.end()).contains(&at));
-        let recurring = course.term.allowance.map(|grant| hours(&grant) / period.seconds() as f64);
+        let recurring = current.allowance.map(|grant| hours(&grant) / period.seconds() as f64);
         let hours = recurring.unwrap_or_else(|| once.map(hours).sum());
-        Allowance { node, tres: budget.tres.clone(), is_recurring: recurring.is_some(), hours }
+        Allowance { assoc, tres: budget.tres.clone(), is_recurring: recurring.is_some(), hours }
     };
-    Ok(Survey::new(data)?.standings(at).into_iter().map(allowance).collect())
+    Ok(Budgets::new(data)?.states(at).into_iter().map(allowance).collect())
 }
 
 /// An account's part of the shares and of the budgets, among the siblings whose budget is like its own.
@@ -281,24 +283,25 @@ impl Parts {
 
 fn shares_out_of_line(tree: &Tree, mut allowances: Vec<Allowance>) -> Vec<Flaw> {
     let levels = Levels::new(tree);
-    let share = |allowance: &Allowance| levels.part[allowance.node].unwrap_or(0.0);
-    let group = |allowance: &Allowance| (levels.parent[allowance.node], allowance.tres.clone(), allowance.is_recurring);
-    allowances.retain(|allowance| allowance.hours > 0.0 && levels.part[allowance.node].is_some());
+    let share = |allowance: &Allowance| levels.part[allowance.assoc].unwrap_or(0.0);
+    let group =
+        |allowance: &Allowance| (levels.parent[allowance.assoc], allowance.tres.clone(), allowance.is_recurring);
+    allowances.retain(|allowance| allowance.hours > Hours::ZERO && levels.part[allowance.assoc].is_some());
     allowances.sort_by_key(group);
     // With budgets on several TRES, shares can follow only one of them.
-    let mut closest = BTreeMap::<NodeId, Parts>::new();
+    let mut closest = BTreeMap::<AssocIndex, Parts>::new();
     for siblings in allowances.chunk_by(|a, b| group(a) == group(b)).filter(|siblings| siblings.len() > 1) {
         let shares: f64 = siblings.iter().map(share).sum();
-        let hours: f64 = siblings.iter().map(|sibling| sibling.hours).sum();
+        let hours: Hours = siblings.iter().map(|sibling| sibling.hours).sum();
         for own in siblings.iter().filter(|_| shares > 0.0) {
             let parts = Parts { tres: own.tres.clone(), of_shares: share(own) / shares, of_budgets: own.hours / hours };
-            if closest.get(&own.node).is_none_or(|other| parts.imbalance() < other.imbalance()) {
-                closest.insert(own.node, parts);
+            if closest.get(&own.assoc).is_none_or(|other| parts.imbalance() < other.imbalance()) {
+                closest.insert(own.assoc, parts);
             }
         }
     }
-    let flaw = |(node, Parts { tres, of_shares, of_budgets })| {
-        let account = tree.association(node).account.clone();
+    let flaw = |(assoc, Parts { tres, of_shares, of_budgets })| {
+        let account = tree.association(assoc).account.clone();
         Flaw::SharesOutOfLine { account, tres, of_shares, of_budgets }
     };
     closest.into_iter().filter(|(_, parts)| parts.imbalance() > IN_LINE).map(flaw).collect()

@@ -6,20 +6,21 @@
 use std::ops::RangeInclusive;
 
 use super::pairing::Pairing;
-use crate::analysis::data::Data;
-use crate::analysis::shares::Snapshot;
+use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::time::{Time, Window};
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::charge::Clock;
+use crate::policy::formula::Formula;
 use crate::policy::formula::classic::{self, Blend};
-use crate::policy::formula::{Formula, Levels, ratio, user_sums};
+use crate::policy::formula::levels::{Levels, ratio, user_sums};
+use crate::policy::formula::snapshot::Snapshot;
 
 /// An edge that has decayed to less than this no longer matters.
 const FORGOTTEN: f64 = 1e-3;
 
-/// In billing-seconds, by node, descendants included.
-pub struct Leeway {
+/// In billing-seconds, by association, descendants included.
+pub struct Tolerance {
     /// How far below ours Slurm's `RawUsage` can be.
     pub below: Vec<f64>,
     pub above: Vec<f64>,
@@ -27,7 +28,7 @@ pub struct Leeway {
     pub lag: Vec<f64>,
 }
 
-/// What one node's runs add up to, in billing-seconds a second.
+/// What one association's runs add up to, in billing-seconds a second.
 #[derive(Clone, Copy, Default)]
 struct Rates {
     running: f64,
@@ -37,14 +38,20 @@ struct Rates {
     edges: f64,
 }
 
-impl Leeway {
+impl Tolerance {
     pub fn none(tree: &Tree) -> Self {
         let zeros = vec![0.0; tree.size()];
         Self { below: zeros.clone(), above: zeros.clone(), lag: zeros }
     }
 
     /// For a listing taken `late` seconds after the snapshot. There is none if the listing shows that a period did end then.
-    pub fn of_phase(data: &Data, snapshot: &Snapshot, pairing: &Pairing, rounding: f64, late: i64) -> Result<Self> {
+    pub fn of_phase(
+        data: &ClusterData,
+        snapshot: &Snapshot,
+        pairing: &Pairing,
+        rounding: f64,
+        late: i64,
+    ) -> Result<Self> {
         let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
         let clock = Clock::new(snapshot.settings.half_life, snapshot.settings.calc_period);
         let own = rates(data, snapshot, &clock)?;
@@ -53,53 +60,53 @@ impl Leeway {
             (total(|rates| rates.running), total(|rates| rates.recent), total(|rates| rates.edges));
 
         // A row that moves by more than its rounding in a second, and yet agrees, pins the phase.
-        let moves = |node: NodeId| (running[node] - usage[node] * (1.0 - clock.decay(1))).abs() > 2.0 * rounding;
+        let moves = |assoc: AssocIndex| (running[assoc] - usage[assoc] * (1.0 - clock.decay(1))).abs() > 2.0 * rounding;
         let telling = tree
             .walk()
-            .filter(|&node| moves(node))
-            .filter_map(|node| Some(pairing.rows[node]?.raw_usage - usage[node]));
+            .filter(|&assoc| moves(assoc))
+            .filter_map(|assoc| Some(pairing.rows[assoc]?.raw_usage - usage[assoc]));
         let (agreeing, differing): (Vec<f64>, Vec<f64>) = telling.partition(|difference| difference.abs() <= rounding);
         let is_pinned = !agreeing.is_empty() && agreeing.len() >= differing.len();
 
         let (period, decay) = (clock.period() as f64, 1.0 / clock.decay(2 * clock.period() + late) - 1.0);
-        let each = |amount: &dyn Fn(NodeId) -> f64| (0..tree.size()).map(amount).collect();
+        let each = |amount: &dyn Fn(AssocIndex) -> f64| tree.indexes().map(amount).collect();
         if is_pinned {
             // An adopted reading has a phase of its own.
             let read = if data.cluster.reading_at(snapshot.at).is_some() { period } else { 0.0 };
             return Ok(Self {
-                below: each(&|node| edges[node] * read),
-                above: each(&|node| edges[node] * read),
+                below: each(&|assoc| edges[assoc] * read),
+                above: each(&|assoc| edges[assoc] * read),
                 ..Self::none(tree)
             });
         }
         Ok(Self {
-            below: each(&|node| usage[node] * decay + (edges[node] + running[node]) * period),
-            above: each(&|node| usage[node] * decay + edges[node] * period + running[node] * late as f64),
-            lag: each(&|node| recent[node] * 2.0 * period),
+            below: each(&|assoc| usage[assoc] * decay + (edges[assoc] + running[assoc]) * period),
+            above: each(&|assoc| usage[assoc] * decay + edges[assoc] * period + running[assoc] * late as f64),
+            lag: each(&|assoc| recent[assoc] * 2.0 * period),
         })
     }
 
-    /// The factors that each node can have. Ties alone leave a range under Fair Tree.
+    /// The factors that each association can have. Ties alone leave a range under Fair Tree.
     /// `doubt` is added to each usage, either way.
     pub fn factors(&self, snapshot: &Snapshot, formula: &Formula, doubt: f64) -> Vec<RangeInclusive<f64>> {
         let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
-        let nodes = || 0..tree.size();
+        let assocs = || tree.indexes();
         let least: Vec<f64> =
-            nodes().map(|node| (usage[node] - self.below[node] - self.lag[node] - doubt).max(0.0)).collect();
-        let most: Vec<f64> = nodes().map(|node| usage[node] + self.above[node] + doubt).collect();
-        if *formula == Formula::FairTree {
+            assocs().map(|assoc| (usage[assoc] - self.below[assoc] - self.lag[assoc] - doubt).max(0.0)).collect();
+        let most: Vec<f64> = assocs().map(|assoc| usage[assoc] + self.above[assoc] + doubt).collect();
+        if *formula == Formula::FAIR_TREE {
             return ranks(tree, &least, &most);
         }
-        let blend = Blend::of(formula);
+        let blend = Blend::of(snapshot.settings);
         let [low, high] = [(&most, &least), (&least, &most)].map(|(own, all)| {
             let part = |&own: &f64| ratio(own, all[Tree::ROOT].max(own));
-            classic::standings(tree, &own.iter().map(part).collect::<Vec<_>>(), blend, snapshot.settings.dampening)
+            classic::results(tree, &own.iter().map(part).collect::<Vec<_>>(), blend, snapshot.settings.dampening)
         });
-        nodes().map(|node| low[node].fairshare.unwrap_or(0.0)..=high[node].fairshare.unwrap_or(0.0)).collect()
+        assocs().map(|assoc| low[assoc].fairshare.unwrap_or(0.0)..=high[assoc].fairshare.unwrap_or(0.0)).collect()
     }
 }
 
-fn rates(data: &Data, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Rates>> {
+fn rates(data: &ClusterData, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Rates>> {
     let (at, period, size) = (snapshot.at, clock.period(), snapshot.tree.size());
     let edges = edges(data, snapshot, clock)?;
     let from = edges.iter().map(|edge| edge.time - period).fold(at - 2 * period, Time::min);
@@ -107,19 +114,19 @@ fn rates(data: &Data, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Rates>> 
         Window::new(from, at),
         || vec![Rates::default(); size],
         |rates, run| {
-            let Some(rates) = run.node.map(|node| &mut rates[node]).filter(|_| run.span.from < at) else { return };
+            let Some(rates) = run.assoc.map(|assoc| &mut rates[assoc]).filter(|_| run.span.from < at) else { return };
             // The greater of the usage factors on either side of `time`.
             let rate = |time: Time| {
-                let factors = run.kind.usage_factors;
+                let factors = run.priced.usage_factors;
                 let factor = |time: Time| {
                     factors.iter().rfind(|(from, _)| *from <= time).or(factors.first()).map_or(1.0, |step| step.1)
                 };
-                run.kind.rate.per_second * factor(time - period).max(factor(time))
+                run.priced.rate.per_second * factor(time - period).max(factor(time))
             };
             rates.running += if run.span.to >= at { rate(at) } else { 0.0 };
             rates.recent += if run.span.to > at - 2 * period { rate(at) } else { 0.0 };
             let near = |time: Time| run.span.from <= time + period && run.span.to >= time - period;
-            let changes = run.kind.usage_factors.iter().skip(1).map(|step| step.0);
+            let changes = run.priced.usage_factors.iter().skip(1).map(|step| step.0);
             let own_edges: Vec<Time> = changes.chain(run.is_resumed.then_some(run.span.from)).collect();
             for edge in
                 edges.iter().filter(|&&edge| near(edge.time) && (edge.is_general || own_edges.contains(&edge.time)))
@@ -128,14 +135,14 @@ fn rates(data: &Data, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Rates>> 
             }
         },
     )?;
-    let sum = |node: NodeId| {
-        parts.iter().map(|part| part[node]).fold(Rates::default(), |a, b| Rates {
+    let sum = |assoc: AssocIndex| {
+        parts.iter().map(|part| part[assoc]).fold(Rates::default(), |a, b| Rates {
             running: a.running + b.running,
             recent: a.recent + b.recent,
             edges: a.edges + b.edges,
         })
     };
-    Ok((0..size).map(sum).collect())
+    Ok(snapshot.tree.indexes().map(sum).collect())
 }
 
 /// An instant at which slurmctld began to count differently, from the end of some period.
@@ -147,7 +154,7 @@ struct Edge {
 }
 
 /// The edges that still bear on the snapshot.
-fn edges(data: &Data, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Edge>> {
+fn edges(data: &ClusterData, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Edge>> {
     let (cluster, at) = (&data.cluster, snapshot.at);
     let start = super::counted_since(snapshot);
     let resets = cluster.usage_resets.iter().map(|reset| reset.at);
@@ -166,36 +173,36 @@ fn edges(data: &Data, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Edge>> {
     Ok(edges)
 }
 
-/// Each user's worst and best Fair Tree factor, if each node's usage lies between `least` and `most`.
+/// Each user's worst and best Fair Tree factor, if each association's usage lies between `least` and `most`.
 fn ranks(tree: &Tree, least: &[f64], most: &[f64]) -> Vec<RangeInclusive<f64>> {
     /// Sums of the same charges can differ in their last digits.
     const TIE: f64 = 1e-9;
     let levels = Levels::new(tree);
-    let is_user = |node| tree.association(node).is_user();
+    let is_user = |assoc| tree.association(assoc).is_user();
     let users = user_sums(tree, |_| 1.0);
     // Usage for each share: the smaller goes first.
-    let load = |node: NodeId, usage: &[f64]| match levels.part[node] {
+    let load = |assoc: AssocIndex, usage: &[f64]| match levels.part[assoc] {
         Some(0.0) => f64::INFINITY,
-        Some(part) => usage[node] / part,
+        Some(part) => usage[assoc] / part,
         None => 0.0,
     };
-    // The fewest and the most users that can be ranked ahead of each node's.
+    // The fewest and the most users that can be ranked ahead of each association's.
     let mut ahead = vec![(0.0, 0.0); tree.size()];
     for account in tree.accounts() {
         let members =
-            || levels.members[account].iter().copied().filter(|&node| is_user(node) || levels.part[node].is_some());
+            || levels.members[account].iter().copied().filter(|&assoc| is_user(assoc) || levels.part[assoc].is_some());
         let [by_least, by_most] =
-            [least, most].map(|usage| Queue::new(members().map(|node| (load(node, usage), users[node]))));
-        for node in members() {
-            let (own_least, own_most) = (load(node, least), load(node, most));
+            [least, most].map(|usage| Queue::new(members().map(|assoc| (load(assoc, usage), users[assoc]))));
+        for assoc in members() {
+            let (own_least, own_most) = (load(assoc, least), load(assoc, most));
             let surely = by_most.users_while(|load| load < own_least * (1.0 - TIE));
-            let possibly = if is_user(node) && own_least == own_most {
+            let possibly = if is_user(assoc) && own_least == own_most {
                 // Users that tie share the rank of the first of them.
                 by_least.users_while(|load| load < own_most * (1.0 - TIE))
             } else {
-                by_least.users_while(|load| load <= own_most * (1.0 + TIE)) - users[node]
+                by_least.users_while(|load| load <= own_most * (1.0 + TIE)) - users[assoc]
             };
-            ahead[node] = (ahead[account].0 + surely, ahead[account].1 + possibly);
+            ahead[assoc] = (ahead[account].0 + surely, ahead[account].1 + possibly);
         }
     }
     let all = users[Tree::ROOT];

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::data::Data;
+use super::charged::Overrides;
+use super::data::ClusterData;
 use super::{job, subject};
 use crate::model::Text;
 use crate::model::association::Shares;
-use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::settings::Weights;
 use crate::model::time::{Time, Window};
@@ -15,33 +15,22 @@ use crate::policy::formula::Formula;
 /// Far above any real weight, and so far below the largest float that no sum of charges can overflow.
 const MOST_WEIGHT: f64 = 1e100;
 
-/// What the edited cluster does not tell by itself.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides {
-    pub has_half_life: bool,
-    /// Partitions whose weights hold even against the billing that Slurm stored.
-    pub repriced: BTreeSet<Text>,
-    /// By job id and start, since the subjobs of a PBS array share one id.
-    pub dropped_runs: BTreeSet<(i64, Time)>,
-}
-
-impl Overrides {
+impl ClusterData {
     /// What the reader should know of the edits' reach at `at`.
-    pub fn notes(&self, cluster: &Cluster, at: Time, formulas: &[Formula]) -> Vec<String> {
-        let changes_usage = self.has_half_life || !self.repriced.is_empty() || !self.dropped_runs.is_empty();
+    pub fn what_if_notes(&self, at: Time, formulas: &[Formula]) -> Vec<String> {
+        let (cluster, Overrides { has_half_life, repriced, dropped_runs }) = (&self.cluster, &self.overrides);
+        let changes_usage = *has_half_life || !repriced.is_empty() || !dropped_runs.is_empty();
         let reading = cluster.reading_at(at).filter(|_| changes_usage).map(|reading| {
             let taken = reading.at.spoken(cluster.zone);
             format!("usage up to {taken} is an adopted sshare reading, so the what-if applies only from then on")
         });
-        let capacity = (formulas.iter().any(Formula::needs_capacity) && !self.repriced.is_empty())
+        let capacity = (formulas.iter().any(|formula| formula.needs().capacity) && !repriced.is_empty())
             .then(|| "the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());
-        let pbs = (cluster.settings.at(at).pbs.is_some() && !self.repriced.is_empty())
+        let pbs = (cluster.settings.at(at).pbs.is_some() && !repriced.is_empty())
             .then(|| "PBS charges its fairshare_usage_res, so other weights leave its usage as it is".into());
         [reading, capacity, pbs].into_iter().flatten().collect()
     }
-}
 
-impl Data {
     /// Seconds; 0 turns decay off.
     pub fn set_half_life(&mut self, half_life: i64) {
         self.cluster.settings.values_mut().for_each(|settings| settings.half_life = half_life);
@@ -50,8 +39,8 @@ impl Data {
 
     /// `name` is an account, or `USER@ACCOUNT`.
     pub fn set_shares(&mut self, name: &str, shares: Shares) -> Result<()> {
-        for node in subject::ever_named(&self.cluster, name)? {
-            self.cluster.roster.set_shares(node, shares);
+        for assoc in subject::ever_named(&self.cluster, name)? {
+            self.cluster.roster.set_shares(assoc, shares);
         }
         Ok(())
     }
@@ -82,7 +71,7 @@ impl Data {
         let mut known: BTreeSet<Text> = eras.iter().flat_map(|era| era.value.partitions.keys().cloned()).collect();
         if !known.contains(name) {
             let seen = self.fold(Window::ALWAYS, BTreeSet::<Text>::new, |seen, run| {
-                let partition = run.block.partition.get(run.row);
+                let partition = run.fields.partition();
                 if !seen.contains(partition) {
                     seen.insert(partition.into());
                 }

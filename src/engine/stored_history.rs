@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::data::Data;
+use super::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::records::{Grain, Rollup};
 use crate::model::time::{DAY, HOUR, Time, Window};
@@ -15,15 +15,15 @@ const SEARCHED_DAYS: i64 = 45;
 const WHOLE: f64 = 0.999;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Coverage {
+pub struct StoredHistory {
     pub start: Time,
     /// Jobs ran before `start`, and slurmdbd had dropped them before they could be stored.
     pub is_purged: bool,
 }
 
-impl Coverage {
+impl StoredHistory {
     /// From the cluster's first event, unless jobs were purged; without events, from the earliest submit.
-    pub fn of(data: &Data) -> Result<Self> {
+    pub fn of(data: &ClusterData) -> Result<Self> {
         let Some(registered) = data.cluster.sizes.first().map(|event| event.start) else {
             return Ok(Self { start: data.extent().from, is_purged: false });
         };
@@ -38,12 +38,12 @@ impl Coverage {
     }
 }
 
-fn files(data: &Data, table: Table) -> impl Iterator<Item = &Entry> {
+fn files(data: &ClusterData, table: Table) -> impl Iterator<Item = &Entry> {
     data.store.files(table, &data.cluster.name)
 }
 
 /// The CPU-seconds that the whole cluster had allocated, by the start of each rolled-up period in `window`.
-fn allocated(data: &Data, grain: Grain, window: Window) -> Result<BTreeMap<Time, i64>> {
+fn allocated(data: &ClusterData, grain: Grain, window: Window) -> Result<BTreeMap<Time, i64>> {
     let wanted = |entry: &Entry| entry.kind == grain.name() && entry.meets(window);
     let rows: Vec<Rollup> = data.store.rows_of(&data.cluster.name, wanted)?;
     let own = rows.iter().filter(|row| row.assoc_id.is_none() && row.tres == CPU);
@@ -54,7 +54,7 @@ fn allocated(data: &Data, grain: Grain, window: Window) -> Result<BTreeMap<Time,
 }
 
 /// Whether jobs ran in `gap`, between the cluster's first event and its oldest stored run.
-fn was_purged(data: &Data, gap: Window) -> Result<bool> {
+fn was_purged(data: &ClusterData, gap: Window) -> Result<bool> {
     let first_id = files(data, Table::Jobs).filter_map(|entry| Some(entry.ranges.job_ids?.0)).min();
     if first_id == Some(1) && gap.seconds() < DAY {
         return Ok(false);
@@ -73,7 +73,7 @@ fn was_purged(data: &Data, gap: Window) -> Result<bool> {
 
 /// Long jobs outlive the short ones beside them, so the oldest stored run is too early. History starts with the first
 /// day whose runs add up to its rollup, or else when the first stored run ended.
-fn start_after_purge(data: &Data, oldest: Time) -> Result<Time> {
+fn start_after_purge(data: &ClusterData, oldest: Time) -> Result<Time> {
     let window = Window::new(oldest - DAY, oldest + SEARCHED_DAYS * DAY);
     let rolled: Vec<(Time, i64)> = allocated(data, Grain::Day, window)?.into_iter().collect();
     let days: Vec<Window> = rolled.windows(2).map(|pair| Window::new(pair[0].0, pair[1].0)).collect();
@@ -82,7 +82,7 @@ fn start_after_purge(data: &Data, oldest: Time) -> Result<Time> {
         *first_end = run.span.to.min(*first_end);
         let first = days.partition_point(|day| day.to <= run.span.from);
         for (day, stored) in days.iter().zip(stored).skip(first).take_while(|(day, _)| day.from < run.span.to) {
-            *stored += run.kind.tres.count(CPU) as f64 * run.active_seconds(*day);
+            *stored += run.priced.tres.count(CPU) as f64 * run.active_seconds(*day);
         }
     })?;
     let is_whole = |&day: &usize| {

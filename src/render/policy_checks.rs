@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::number::{amount, counted, percent};
 use super::prose::{duration, listed};
-use crate::analysis::flaws::{Flaw, GPU_DAYS, HeldLimit, Holder, Overdue};
+use crate::analysis::policy_checks::{Flaw, GPU_DAYS, HeldLimit, Holder, Overdue};
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::settings::Settings;
-use crate::model::time::{DAY, HOUR, MINUTE};
+use crate::model::time::DAY;
 use crate::model::tres::Tres;
+use crate::model::units::{Minutes, Seconds};
 
 /// What a finding is about.
 enum Subject<'a> {
@@ -78,7 +79,7 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
             summary: format!("GPUs in partition {partition} are not billed, so they cost no fairshare."),
             evidence: format!(
                 "Its jobs held {} GPU-hours in the last {GPU_DAYS} days that its TRESBillingWeights put no price on.",
-                amount(gpu_seconds / HOUR as f64)
+                amount(Seconds(*gpu_seconds).hours())
             ),
             remedy: "Give GRES/gpu a weight in the partition's TRESBillingWeights, such as a node's CPUs over \
                      its GPUs."
@@ -122,7 +123,7 @@ fn blank(kind: &str, subject: Subject, severity: Severity) -> Finding {
 
 fn decaying_limit(holder: &Holder, user: &Text, minutes: &Tres, half_life: i64) -> Finding {
     let (tres, count) = minutes.iter().find(|(_, count)| *count > 0).unwrap_or_default();
-    let hours = count as f64 / MINUTE as f64;
+    let hours = Minutes(count).hours();
     // At the limit, the counter loses as much as is added to it.
     let monthly = hours * std::f64::consts::LN_2 * (30 * DAY) as f64 / half_life as f64;
     let owner = if user.is_empty() { name(holder) } else { format!("{user} in {}", name(holder)) };
@@ -138,7 +139,7 @@ fn decaying_limit(holder: &Holder, user: &Text, minutes: &Tres, half_life: i64) 
         summary: format!("The GrpTRESMins of {owner} decays, so it is no budget."),
         evidence: format!(
             "Slurm's counter halves every {}, so a limit of {} hours ({tres}) lets another {} through every 30 days.",
-            duration(half_life as f64),
+            duration(half_life.into()),
             amount(hours),
             amount(monthly)
         ),
@@ -174,8 +175,8 @@ fn runaways(account: &Text, runs: &[Overdue]) -> Finding {
         evidence: format!(
             "No end is recorded for {}, up to {} past the limit. That adds {} CPU-hours to its usage.",
             super::audit::jobs(&ids),
-            duration(runs.first().map_or(0, |run| run.seconds) as f64),
-            amount(cpu_seconds / HOUR as f64)
+            duration(runs.first().map_or(0, |run| run.seconds).into()),
+            amount(Seconds(cpu_seconds).hours())
         ),
         remedy: "Have sacctmgr close the runaway jobs that slurmctld no longer knows, then pull.".into(),
         command: Some("sacctmgr show runawayjobs".into()),

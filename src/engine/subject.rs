@@ -6,7 +6,7 @@ use crate::model::association::Association;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
-use crate::model::tree::{NodeId, Tree};
+use crate::model::tree::{AssocIndex, Tree};
 
 /// A user, an account, or a user in an account.
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,7 +19,7 @@ pub struct Name<'a> {
 impl<'a> Name<'a> {
     /// Reads `USER` or `USER@ACCOUNT`. Some sites' user names have an `@` of their own.
     pub fn of_user(cluster: &Cluster, text: &'a str) -> Self {
-        let is_whole = || everyone(cluster).any(|(_, known)| known.user.eq_ignore_ascii_case(text));
+        let is_whole = || cluster.roster.all().any(|(_, known)| known.user.eq_ignore_ascii_case(text));
         match text.rsplit_once('@').filter(|_| !is_whole()) {
             Some((user, account)) => Self { user: Some(user), account: Some(account), partition: None },
             None => Self { user: Some(text), ..Self::default() },
@@ -27,26 +27,27 @@ impl<'a> Name<'a> {
     }
 
     /// The associations of that name in `tree`, which is that of `at`; the one that jobs use by default first.
-    pub fn find(self, cluster: &Cluster, tree: &Tree, at: Time) -> Result<Vec<NodeId>> {
+    pub fn find(self, cluster: &Cluster, tree: &Tree, at: Time) -> Result<Vec<AssocIndex>> {
         let ever = self.ever(cluster)?;
-        let mut nodes: Vec<NodeId> = tree.walk().filter(|node| ever.contains(node)).collect();
-        if nodes.is_empty() {
+        let mut assocs: Vec<AssocIndex> = tree.walk().filter(|assoc| ever.contains(assoc)).collect();
+        if assocs.is_empty() {
             let name = self.user.or(self.account).unwrap_or_default();
             let state = if tree.association(ever[0]).deleted { "had been deleted by" } else { "did not yet exist on" };
             return Err(Error::new(format!("the association of {name} {state} {}", at.spoken(cluster.zone)))
                 .hint("choose another time with --at"));
         }
         let partitions = &cluster.settings.at(at).partitions;
-        nodes.sort_by_key(|&node| {
-            let Association { is_default, partition, .. } = tree.association(node);
+        assocs.sort_by_key(|&assoc| {
+            let Association { is_default, partition, .. } = tree.association(assoc);
             (!is_default, !partition.is_empty(), !partitions.get(partition).is_some_and(|known| known.is_default))
         });
-        Ok(nodes)
+        Ok(assocs)
     }
 
     /// Never empty.
-    fn ever(self, cluster: &Cluster) -> Result<Vec<NodeId>> {
-        let mut found: Vec<_> = everyone(cluster).filter(|(_, known)| known.is_user() == self.user.is_some()).collect();
+    fn ever(self, cluster: &Cluster) -> Result<Vec<AssocIndex>> {
+        let mut found: Vec<_> =
+            cluster.roster.all().filter(|(_, known)| known.is_user() == self.user.is_some()).collect();
         if let Some(user) = self.user {
             narrow(&mut found, user, |known| &known.user).map_err(|users| unknown_user(cluster, user, users))?;
         }
@@ -63,7 +64,7 @@ impl<'a> Name<'a> {
             narrow(&mut found, charged, |known| &known.partition)
                 .map_err(|own| self.lacks("partition", partition, exists, own))?;
         }
-        Ok(found.into_iter().map(|(node, _)| node).collect())
+        Ok(found.into_iter().map(|(assoc, _)| assoc).collect())
     }
 
     /// The error for an account or a partition that is not among the user's `own`.
@@ -87,25 +88,21 @@ fn unknown_user(cluster: &Cluster, user: &str, users: BTreeSet<&str>) -> Error {
 }
 
 fn account_named<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a str> {
-    everyone(cluster).map(|(_, known)| known.account.as_str()).find(|account| account.eq_ignore_ascii_case(name))
+    cluster.roster.all().map(|(_, known)| known.account.as_str()).find(|account| account.eq_ignore_ascii_case(name))
 }
 
 /// The associations that an account's name or `USER@ACCOUNT` has stood for at any time.
-pub fn ever_named(cluster: &Cluster, text: &str) -> Result<Vec<NodeId>> {
+pub fn ever_named(cluster: &Cluster, text: &str) -> Result<Vec<AssocIndex>> {
     match text.rsplit_once('@') {
         Some((user, account)) => Name { user: Some(user), account: Some(account), partition: None }.ever(cluster),
         None => Name { account: Some(text), ..Name::default() }.ever(cluster),
     }
 }
 
-fn everyone(cluster: &Cluster) -> impl Iterator<Item = (NodeId, &Association)> {
-    cluster.roster.histories().iter().map(|history| history.last().value.as_ref()).enumerate()
-}
-
 /// Keeps those with the `wanted` name or, if there is none, fails with the names that there are.
 /// Slurm ignores case unless told otherwise, so an exact match only goes first.
 fn narrow<'a>(
-    found: &mut Vec<(NodeId, &'a Association)>,
+    found: &mut Vec<(AssocIndex, &'a Association)>,
     wanted: &str,
     name: fn(&Association) -> &str,
 ) -> std::result::Result<(), BTreeSet<&'a str>> {

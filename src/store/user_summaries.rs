@@ -1,4 +1,4 @@
-//! A folder of cards, `CLUSTER/USER.me.json`, each of which only its user can read.
+//! A folder of summaries, `CLUSTER/USER.me.json`, each of which only its user can read.
 //! It lets a site offer `me` and keep the store closed.
 
 use std::collections::BTreeSet;
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::version::refuse_newer;
 use crate::model::Text;
-use crate::model::card::Card;
 use crate::model::error::{Context, Error, Result};
+use crate::model::user_summary::UserSummary;
 
 const FORMAT_VERSION: u32 = 1;
 const SUFFIX: &str = ".me.json";
@@ -32,18 +32,18 @@ pub struct Written {
     pub strangers: Vec<Text>,
 }
 
-/// Replaces one cluster's cards. Those of users who are gone are removed.
-pub fn write(root: &Path, cluster: &str, cards: impl Iterator<Item = Card>) -> Result<Written> {
+/// Replaces one cluster's summaries. Those of users who are gone are removed.
+pub fn write(root: &Path, cluster: &str, summaries: impl Iterator<Item = UserSummary>) -> Result<Written> {
     let folder = root.join(cluster);
     [root, &folder].into_iter().try_for_each(prepare)?;
     let (mut written, mut names) = (Written::default(), BTreeSet::new());
-    for card in cards {
-        let Some(user) = uzers::get_user_by_name(card.user.as_str()).filter(|_| !card.user.contains('/')) else {
-            written.strangers.push(card.user);
+    for summary in summaries {
+        let Some(user) = uzers::get_user_by_name(summary.user.as_str()).filter(|_| !summary.user.contains('/')) else {
+            written.strangers.push(summary.user);
             continue;
         };
-        let name = format!("{}{SUFFIX}", card.user);
-        save(&folder, &name, &card, user.uid())?;
+        let name = format!("{}{SUFFIX}", summary.user);
+        save(&folder, &name, &summary, user.uid())?;
         names.insert(name);
     }
     for entry in fs::read_dir(&folder).context(|| format!("cannot list {}", folder.display()))?.flatten() {
@@ -71,14 +71,14 @@ fn prepare(folder: &Path) -> Result<()> {
 }
 
 /// The file is private from its first byte. It is not synced, since the next run writes it again.
-fn save(folder: &Path, name: &str, card: &Card, uid: u32) -> Result<()> {
+fn save(folder: &Path, name: &str, summary: &UserSummary, uid: u32) -> Result<()> {
     let path = folder.join(name);
     let writing = || format!("cannot write {}", path.display());
     let mut file = tempfile::NamedTempFile::new_in(folder).context(writing)?;
-    let bytes = serde_json::to_vec(&Saved { format_version: FORMAT_VERSION, content: card }).context(writing)?;
+    let bytes = serde_json::to_vec(&Saved { format_version: FORMAT_VERSION, content: summary }).context(writing)?;
     file.write_all(&bytes).context(writing)?;
     fchown(file.as_file(), Some(uid), None).or_else(|_| share(file.as_file(), uid)).map_err(|error| {
-        Error::new(format!("cannot let {} alone read {}: {error}", card.user, path.display()))
+        Error::new(format!("cannot let {} alone read {}: {error}", summary.user, path.display()))
             .hint("run this as root, or choose a folder on a file system with POSIX ACLs")
     })?;
     file.persist(&path).context(writing).map(drop)
@@ -97,22 +97,23 @@ fn share(file: &File, uid: u32) -> io::Result<()> {
     Ok(rustix::fs::fsetxattr(file, "system.posix_acl_access", &acl, rustix::fs::XattrFlags::empty())?)
 }
 
-/// A user's cards, by cluster.
-pub fn read(root: &Path, cluster: Option<&str>, user: &str) -> Result<Vec<Card>> {
+/// A user's summaries, by cluster.
+pub fn read(root: &Path, cluster: Option<&str>, user: &str) -> Result<Vec<UserSummary>> {
     let folders = fs::read_dir(root).context(|| format!("cannot read {}", root.display()))?.flatten();
     let meant = folders.filter(|entry| cluster.is_none_or(|name| entry.file_name().eq_ignore_ascii_case(name)));
     let paths: BTreeSet<_> = meant.map(|entry| entry.path().join(format!("{user}{SUFFIX}"))).collect();
-    let cards: Vec<Card> = paths.iter().filter(|path| path.exists()).map(|path| load(path)).collect::<Result<_>>()?;
-    if cards.is_empty() {
+    let summaries: Vec<UserSummary> =
+        paths.iter().filter(|path| path.exists()).map(|path| load(path)).collect::<Result<_>>()?;
+    if summaries.is_empty() {
         return Err(Error::new(format!("{} has no file for {user}", root.display()))
             .hint("users get one when the files are next written, if they have an association in Slurm"));
     }
-    Ok(cards)
+    Ok(summaries)
 }
 
-fn load(path: &Path) -> Result<Card> {
+fn load(path: &Path) -> Result<UserSummary> {
     let reading = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).context(reading)?;
     refuse_newer(path, &bytes, FORMAT_VERSION)?;
-    Ok(serde_json::from_slice::<Saved<Card>>(&bytes).context(reading)?.content)
+    Ok(serde_json::from_slice::<Saved<UserSummary>>(&bytes).context(reading)?.content)
 }

@@ -1,0 +1,307 @@
+//! The one budget calculation: which budgets hold, and how much of each is truly used.
+//! The budget formulas, `budgets`, `plan` and the report all read it.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+
+use super::data::{BudgetSheet, ClusterData};
+use super::stored_history::StoredHistory;
+use super::tally::{ScanWarnings, Tally};
+use super::undecayed::{Metric, UndecayedUsage};
+use crate::model::association::AssocKey;
+use crate::model::budget::{Amount, Budget, Cycle, Grant, Renewal, Spending};
+use crate::model::error::{Error, Result};
+use crate::model::limits::Limit;
+use crate::model::time::{Time, Window};
+use crate::model::tree::{AssocIndex, Tree};
+use crate::model::tres::Tres;
+use crate::model::units::{Hours, Minutes, Seconds};
+use crate::policy::budget::{BudgetState, Usage};
+
+/// The `GrpTRESMins` that stands for an account's budget at `at`. Budgets read the limit nowhere else.
+pub fn own_limit(data: &ClusterData, assoc: AssocIndex, at: Time) -> Option<Tres> {
+    data.cluster.own_roster().histories()[assoc].at(at).limits.per_tres(Limit::GrpTRESMins).cloned()
+}
+
+/// A cluster's budgets before any run is read: call `want` for each, then `scan`.
+pub struct Budgets<'a> {
+    pub data: &'a ClusterData,
+    pub sheet: Option<&'a BudgetSheet>,
+    /// The cluster itself, then its peers.
+    clusters: Vec<SharingCluster<'a>>,
+    accounts: Vec<AssocIndex>,
+    /// What the scan must measure, and when.
+    metrics: BTreeSet<Metric>,
+    instants: HashSet<Time>,
+}
+
+/// A cluster that draws on budgets.
+struct SharingCluster<'a> {
+    data: &'a ClusterData,
+    history: StoredHistory,
+    /// From when its size is known.
+    sized_from: Time,
+}
+
+impl<'a> SharingCluster<'a> {
+    fn new(data: &'a ClusterData) -> Result<Self> {
+        // A size that is not from slurmdbd is from a trace's header. That has no date, though it is stored with one.
+        let is_dated = data.store.state(&data.cluster.name)?.position.is_some();
+        let first = data.cluster.sizes.first();
+        let sized_from = first.map_or(Time::NEVER, |first| if is_dated { first.start } else { Time::DAWN });
+        Ok(Self { data, history: StoredHistory::of(data)?, sized_from })
+    }
+
+    fn capacity_seconds(&self, tres: &str, window: Window) -> f64 {
+        let cluster = &self.data.cluster;
+        let undated = cluster.capacity(tres).next().map_or(0.0, |(first, count)| {
+            count * window.clip(Window::new(self.sized_from, first.from)).seconds() as f64
+        });
+        undated + cluster.capacity_seconds(tres, window)
+    }
+}
+
+/// Why a balance is not known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gap {
+    /// It needs runs from before this time, when stored history starts.
+    History(Time),
+    /// It is a percentage, and how much of its TRES the cluster has is not known throughout.
+    Size,
+}
+
+impl<'a> Budgets<'a> {
+    pub fn new(data: &'a ClusterData) -> Result<Self> {
+        let sheet = data.budgets.sheet.as_ref().map(|sheet| sheet.as_deref().map_err(Error::clone)).transpose()?;
+        let clusters = [data].into_iter().chain(sheet.iter().flat_map(|sheet| &sheet.peers));
+        let clusters = clusters.map(SharingCluster::new).collect::<Result<_>>()?;
+        let accounts = data.cluster.roster.accounts().collect();
+        Ok(Self { data, sheet, clusters, accounts, metrics: BTreeSet::new(), instants: HashSet::default() })
+    }
+
+    pub fn history(&self) -> StoredHistory {
+        self.clusters[0].history
+    }
+
+    /// How often a `GrpTRESMins` is granted at `at`.
+    pub fn limit_renewal(&self, at: Time) -> Renewal {
+        let reset = self.data.cluster.settings.at(at).reset_period;
+        self.data
+            .budgets
+            .renewal
+            .or(reset.map(|period| Renewal::Every(Cycle::Calendar(period))))
+            .unwrap_or(Renewal::Once)
+    }
+
+    /// The budgets that have begun by `at`, those of deleted accounts included.
+    pub fn states(&self, at: Time) -> Vec<BudgetState<'a>> {
+        let state = |budget: Cow<'a, Budget>| {
+            let assoc = self.data.cluster.roster.find(&AssocKey::of_account(&budget.account))?;
+            let dawn = self.sharers(&budget).map(|sharer| self.clusters[sharer].history.start).min()?;
+            BudgetState::new(assoc, budget, at, dawn)
+        };
+        match self.sheet {
+            Some(sheet) => sheet.budgets.iter().map(Cow::Borrowed).filter_map(state).collect(),
+            None => self.limits(at).into_iter().map(Cow::Owned).filter_map(state).collect(),
+        }
+    }
+
+    /// Each account's `GrpTRESMins`, as budgets.
+    fn limits(&self, at: Time) -> Vec<Budget> {
+        let (cluster, renewal) = (&self.data.cluster, self.limit_renewal(at));
+        let budgets = |&assoc: &AssocIndex| {
+            own_limit(self.data, assoc, at).unwrap_or_default().0.into_iter().map(move |(tres, minutes)| {
+                let amount = Amount::Hours(Minutes(minutes).hours());
+                Budget {
+                    account: cluster.roster.latest(assoc).account.clone(),
+                    tres,
+                    shared_with: Vec::new(),
+                    zone: cluster.zone,
+                    grants: vec![Grant { amount, renewal, from: None, until: None }],
+                }
+            })
+        };
+        self.accounts.iter().flat_map(budgets).collect()
+    }
+
+    /// The places in `clusters` of the clusters that draw on `budget`.
+    fn sharers(&self, budget: &Budget) -> impl Iterator<Item = usize> {
+        let shares =
+            |&sharer: &usize| sharer == 0 || budget.shared_with.contains(&self.clusters[sharer].data.cluster.name);
+        (0..self.clusters.len()).filter(shares)
+    }
+
+    pub fn gap(&self, state: &BudgetState) -> Option<Gap> {
+        let budget = &state.budget;
+        let clusters = || self.sharers(budget).map(|sharer| &self.clusters[sharer]);
+        let has_tres =
+            |sharer: &SharingCluster| sharer.data.cluster.capacity(&budget.tres).any(|(_, count)| count > 0.0);
+        let is_unsized = |from: Time| clusters().any(|sharer| sharer.sized_from > from) || !clusters().any(has_tres);
+        let is_short = |history: &StoredHistory| match state.is_undated {
+            // A limit counts over all stored history by definition, but a sheet's `always` means what it says.
+            true if history.is_purged && self.sheet.is_some() => true,
+            true => state.current.allowance.is_some() && state.current.window.from < history.start,
+            false => state.counted_from() < history.start,
+        };
+        let short = clusters().map(|sharer| sharer.history).filter(is_short).map(|history| history.start).max();
+        state.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size).or(short.map(Gap::History))
+    }
+
+    /// Asks for what a budget's balance needs, and for its use at `instants`.
+    pub fn want(&mut self, state: &BudgetState, instants: impl IntoIterator<Item = Time>) {
+        self.metrics.extend(state.physicalities().map(|is_physical| (state.budget.tres.clone(), is_physical)));
+        self.instants.extend(state.instants().chain(instants));
+    }
+
+    /// Asks for what the budget formulas need at `instants`.
+    pub fn for_formulas(data: &'a ClusterData, instants: &[Time]) -> Result<Self> {
+        let mut budgets = Self::new(data)?;
+        for &at in instants {
+            for state in budgets.states(at) {
+                if data.cluster.sizes.is_empty() && budgets.gap(&state) == Some(Gap::Size) {
+                    let (account, cluster) = (&state.budget.account, &data.cluster.name);
+                    let cause = format!("{account}'s budget is a percentage, and the size of {cluster} is not known");
+                    return Err(Error::new(cause).hint("give it in hours, or fill the store from slurmdbd"));
+                }
+                budgets.want(&state, [at]);
+            }
+        }
+        Ok(budgets)
+    }
+
+    /// Reads each cluster once. It adds up `extra` in the scan of its own.
+    pub fn scan<T: Tally>(self, extra: &T) -> Result<(BudgetUsage<'a>, T::Sum, ScanWarnings)> {
+        let tally_of = |data: &ClusterData| {
+            UndecayedUsage::new(&data.cluster.roster, &self.metrics, self.instants.iter().copied())
+        };
+        let own = tally_of(self.data);
+        let ((sums, extra), warnings) = self.data.tally(&(&own, extra))?;
+        let mut usages = vec![own.finish(sums)];
+        for peer in &self.clusters[1..] {
+            let tally = tally_of(peer.data);
+            let (sums, _) = peer.data.tally(&tally)?;
+            usages.push(tally.finish(sums));
+        }
+        Ok((BudgetUsage { budgets: self, usages }, extra, warnings))
+    }
+
+    /// What the reader should know about where the budgets at `at` come from.
+    pub fn notes(&self, at: Time) -> Vec<String> {
+        let (states, cluster) = (self.states(at), &self.data.cluster);
+        let mut notes = self.sheet.map(|sheet| sheet.notes.clone()).unwrap_or_default();
+        let history = format!("over all stored history, from {}", self.history().start.spoken(cluster.zone));
+        let history = history + if self.history().is_purged { " (earlier jobs were purged)" } else { "" };
+        let is_undated = states.iter().any(|state| state.is_undated);
+        notes.extend(match self.sheet {
+            Some(sheet) if states.is_empty() => {
+                Some(format!("{} has no budget for {} at this time", sheet.name, cluster.name))
+            }
+            Some(_) => is_undated.then(|| format!("`once` hours without a date count {history}")),
+            None if states.is_empty() => Some(format!(
+                "no account on {} has a GrpTRESMins, so none has a budget; name a sheet with --budgets",
+                cluster.name
+            )),
+            None if self.data.budgets.renewal.is_some() => is_undated.then(|| format!("each limit counts {history}")),
+            None => is_undated.then(|| {
+                format!(
+                    "PriorityUsageResetPeriod is NONE, so each GrpTRESMins counts once, {history}; \
+                     --budget-period month says otherwise"
+                )
+            }),
+        });
+        let behind = self.clusters[1..].iter().map(|peer| &peer.data.cluster).filter(|peer| peer.as_of < at);
+        notes.extend(behind.map(|peer| {
+            format!(
+                "shared budgets count {} only up to {}, where its data ends",
+                peer.name,
+                peer.as_of.spoken(peer.zone)
+            )
+        }));
+        notes
+    }
+}
+
+/// The budgets with their use, at the instants that were wanted.
+pub struct BudgetUsage<'a> {
+    pub budgets: Budgets<'a>,
+    /// One for each of its clusters.
+    usages: Vec<UndecayedUsage>,
+}
+
+/// The budgets' use under the trees of one instant.
+pub struct UsageAt<'a> {
+    usage: &'a BudgetUsage<'a>,
+    /// For each cluster and association, the accounts that it covers.
+    covered: Vec<Vec<Vec<usize>>>,
+}
+
+impl<'a> BudgetUsage<'a> {
+    /// `tree` is the cluster's own at `at`.
+    pub fn at(&'a self, tree: &Tree, at: Time) -> UsageAt<'a> {
+        let peers = self.budgets.clusters.iter().zip(&self.usages).skip(1);
+        let peers = peers.map(|(peer, usage)| usage.covered(&peer.data.cluster.roster.tree_at(at)));
+        UsageAt { usage: self, covered: [self.usages[0].covered(tree)].into_iter().chain(peers).collect() }
+    }
+
+    /// Each account's most used budget at one of the instants of `for_formulas`.
+    pub fn spending(&self, tree: &Tree, at: Time) -> Vec<Option<Spending>> {
+        self.most_used(tree, at).into_iter().map(|found| found.map(|(spending, _)| spending)).collect()
+    }
+
+    /// As `spending`, with the budget that it is of.
+    pub fn most_used(&self, tree: &Tree, at: Time) -> Vec<Option<(Spending, Box<BudgetState<'a>>)>> {
+        let usage_at = self.at(tree, at);
+        let mut found: Vec<Option<(Spending, _)>> = std::iter::repeat_with(|| None).take(tree.size()).collect();
+        for state in self.budgets.states(at) {
+            let (assoc, funds) = (state.assoc, state.funds(at, &usage_at));
+            let this = Spending { budget_hours: funds.granted, used_hours: funds.used };
+            if found[assoc].as_ref().is_none_or(|(other, _)| other.fraction() < this.fraction()) {
+                found[assoc] = Some((this, Box::new(state)));
+            }
+        }
+        found
+    }
+
+    /// What a reader of the factors at `at` should know.
+    pub fn formula_notes(&self, at: Time) -> Vec<String> {
+        let budgets = &self.budgets;
+        let states = budgets.states(at);
+        let mut unknown = states.iter().filter(|state| budgets.gap(state).is_some());
+        let doubt = unknown.next().map(|first| {
+            let others = match unknown.count() {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            let why = match budgets.gap(first) {
+                Some(Gap::Size) => "the cluster's size is not known",
+                _ => "stored history is too short",
+            };
+            format!(
+                "the balance of {}{others} is unknown, since {why}; \
+                 the factors count only the stored jobs. See `sfair budgets`",
+                first.budget.account
+            )
+        });
+        budgets.notes(at).into_iter().chain(doubt).collect()
+    }
+}
+
+impl Usage for UsageAt<'_> {
+    fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
+        let BudgetUsage { budgets, usages } = self.usage;
+        let (metric, account) = ((budget.tres.clone(), is_physical), AssocKey::of_account(&budget.account));
+        let hours = |sharer: usize| {
+            let assoc = budgets.clusters[sharer].data.cluster.roster.find(&account)?;
+            Some(usages[sharer].hours(&metric, &self.covered[sharer][assoc], window))
+        };
+        budgets.sharers(budget).filter_map(hours).sum()
+    }
+
+    fn capacity(&self, budget: &Budget, window: Window) -> Hours {
+        let budgets = &self.usage.budgets;
+        let clusters = budgets.sharers(budget).map(|sharer| &budgets.clusters[sharer]);
+        Seconds(clusters.map(|sharer| sharer.capacity_seconds(&budget.tres, window)).sum()).hours()
+    }
+}

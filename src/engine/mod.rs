@@ -1,0 +1,19 @@
+//! The one calculation: from runs to usage, budgets and the inputs of a formula.
+//!
+//! Only `data` and the files that take a `ClusterData` read the store. The others work on any runs.
+
+pub mod budgets;
+pub mod charged;
+pub mod data;
+pub mod decayed;
+pub mod job;
+pub mod pbs;
+pub mod schedule;
+pub mod scheduler;
+pub mod stored_history;
+pub mod subject;
+pub mod tally;
+pub mod timeline;
+mod undecayed;
+pub mod view;
+pub mod what_if;

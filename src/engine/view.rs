@@ -1,0 +1,126 @@
+//! What a run's row means: who pays, when it held resources, and when it waited. Every reader of runs asks here.
+
+use foldhash::HashMap;
+
+use crate::model::Text;
+use crate::model::cluster::Cluster;
+use crate::model::pbs::Entity;
+use crate::model::run::{Resizes, Source};
+use crate::model::run_fields::RunFields;
+use crate::model::time::{Time, Window};
+use crate::model::tree::{AssocIndex, Tree};
+
+pub struct RunView<'a> {
+    pub cluster: &'a Cluster,
+    resizes: Resizes,
+    /// In a PBS tree from `resource_group`: what its leaves stand for, and each association by name.
+    pbs_leaves: Option<(Entity, HashMap<Text, AssocIndex>)>,
+}
+
+/// What a job that is in the queue is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    /// Or suspended.
+    Running,
+}
+
+impl<'a> RunView<'a> {
+    pub fn new(cluster: &'a Cluster, resizes: Resizes) -> Self {
+        Self { cluster, resizes, pbs_leaves: pbs_leaves(cluster) }
+    }
+
+    /// The association that the run is charged to, or will be.
+    #[inline]
+    pub fn payer(&self, run: &impl RunFields) -> Option<AssocIndex> {
+        self.payer_with(run, || self.payer_by_names(run))
+    }
+
+    /// As `payer`, for a caller that remembers the answers of `payer_by_names`.
+    #[inline]
+    pub(super) fn payer_with(
+        &self,
+        run: &impl RunFields,
+        by_names: impl FnOnce() -> Option<AssocIndex>,
+    ) -> Option<AssocIndex> {
+        match run.assoc_id() {
+            // Where associations are not enforced, a job can run without one, and no one is charged.
+            Some(0) => None,
+            id => id.and_then(|id| self.cluster.roster.find_id(id)).or_else(by_names),
+        }
+    }
+
+    pub(super) fn payer_by_names(&self, run: &impl RunFields) -> Option<AssocIndex> {
+        let Some((entity, leaves)) = &self.pbs_leaves else {
+            return self.cluster.roster.payer(run.account(), run.user(), run.partition());
+        };
+        leaves.get(&entity.of(&run.owner(), |name| leaves.contains_key(name))).copied()
+    }
+
+    /// As `payer`, but sreport never falls back on names where slurmdbd gave an id.
+    pub fn payer_in_sreport(&self, run: &impl RunFields) -> Option<AssocIndex> {
+        self.payer_with(run, || if run.is_from(Source::Slurmdbd) { None } else { self.payer_by_names(run) })
+    }
+
+    /// The account that the run is under in the tree. PBS places a job by its user, group or queue.
+    pub fn account<'r>(&'r self, run: &'r impl RunFields) -> &'r str {
+        let payer = self.pbs_leaves.as_ref().and_then(|_| self.payer(run));
+        payer.map_or_else(|| run.account(), |payer| &self.cluster.roster.latest(payer).account)
+    }
+
+    /// The time of the resize from which the run carries on, if it does.
+    #[inline]
+    pub fn resumed_at(&self, run: &impl RunFields) -> Option<Time> {
+        // Reading the id and the submit time decodes their columns, which a store without resizes can skip.
+        if self.resizes.is_empty() {
+            return None;
+        }
+        run.submit().filter(|&submit| self.resizes.contains(&(run.job_id(), submit)))
+    }
+
+    /// From the run's true start to its end. `None` if it has not started.
+    #[inline]
+    pub fn span(&self, run: &impl RunFields) -> Option<Window> {
+        // After a resize, the new row's start can revert to the job's first start.
+        let start = run.start()?;
+        let start = self.resumed_at(run).map_or(start, |resized| resized.max(start));
+        Some(Window::new(start, run.end().unwrap_or(self.cluster.as_of)))
+    }
+
+    /// The run's times as sacct and sreport take them: as they are stored, and up to now while it is open.
+    pub fn span_in_sreport(&self, run: &impl RunFields) -> Option<Window> {
+        Some(Window::new(run.start()?, run.end().unwrap_or(self.cluster.as_of)))
+    }
+
+    /// In seconds: the run's own time limit, or else its partition's.
+    pub fn time_limit(&self, run: &impl RunFields) -> Option<i64> {
+        let settings = self.cluster.settings.at(self.cluster.as_of);
+        run.time_limit_seconds().or_else(|| settings.partitions.get(run.partition())?.max_time)
+    }
+
+    /// The time in which only the queue kept the run from starting: not a hold, a dependency or a begin time.
+    /// It ends at `Time::NEVER` while the run still waits. A run that carries on from a resize did not wait.
+    pub fn wait(&self, run: &impl RunFields) -> Option<Window> {
+        let has_run = run.start().is_some() && run.start() != run.end();
+        // In slurmdbd's own rows, a job without an eligible time was held. A requeue also wipes that time.
+        let since = run.eligible().or_else(|| run.submit().filter(|_| has_run || !run.is_from(Source::Slurmdbd)))?;
+        let until = run.start().or(run.end()).unwrap_or(Time::NEVER);
+        self.resumed_at(run).is_none().then(|| Window::new(since, until))
+    }
+
+    /// `None` before the run was submitted and from its end on. `at` is no later than the as-of time.
+    pub fn phase_at(&self, run: &impl RunFields, at: Time) -> Option<Phase> {
+        if run.submit().or(run.start())? > at || run.end().is_some_and(|end| end <= at) {
+            return None;
+        }
+        Some(if run.start().is_some_and(|start| start <= at) { Phase::Running } else { Phase::Pending })
+    }
+}
+
+fn pbs_leaves(cluster: &Cluster) -> Option<(Entity, HashMap<Text, AssocIndex>)> {
+    let entity = cluster.settings.last().value.pbs.as_ref().filter(|_| cluster.has_pbs_tree())?.entity;
+    let mut rows: Vec<_> = cluster.roster.all().collect();
+    // Where two have one name, the later entry wins. So live ones and those of the right kind go last.
+    rows.sort_by_key(|(assoc, row)| (*assoc != Tree::ROOT, !row.deleted, row.is_user() == entity.is_personal()));
+    Some((entity, rows.into_iter().map(|(assoc, row)| (row.name().clone(), assoc)).collect()))
+}

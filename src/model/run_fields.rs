@@ -1,0 +1,76 @@
+//! The fields of a run that questions read, whether it is a `Run` or a row of a stored file.
+
+use super::pbs::Owner;
+use super::run::{self, Run, Source};
+use super::time::{Time, Window};
+
+/// Hands the names of those fields to another macro, so that they are listed once.
+macro_rules! with_scanned_fields {
+    ($then:ident) => {
+        $then! {
+            numbers: assoc_id array_job_id array_task_id array_pending het_job_id reservation_id cpus cpus_req nodes
+                time_limit_seconds suspended_seconds;
+            times: submit eligible start end;
+            texts: job_label account user group partition qos state tres_alloc tres_req tres_used suspensions node_list;
+        }
+    };
+}
+pub(crate) use with_scanned_fields;
+
+macro_rules! declare {
+    (numbers: $($number:ident)*; times: $($time:ident)*; texts: $($text:ident)*;) => {
+        $(fn $number(&self) -> Option<i64>;)*
+        $(fn $time(&self) -> Option<Time>;)*
+        $(fn $text(&self) -> &str;)*
+    };
+}
+
+/// A stored row decodes a column when it is first asked for, so a question cannot forget to name one.
+pub trait RunFields {
+    with_scanned_fields!(declare);
+
+    fn job_id(&self) -> i64;
+    fn is_from(&self, source: Source) -> bool;
+
+    /// A number that is the same for rows of one batch exactly if their partition, QOS and allocation are.
+    fn allocation_code(&self) -> Option<u128> {
+        None
+    }
+
+    /// The same for their account, group, user and partition.
+    fn owner_code(&self) -> Option<u128> {
+        None
+    }
+
+    fn owner(&self) -> Owner {
+        let [account, group, user, queue] =
+            [self.account(), self.group(), self.user(), self.partition()].map(Into::into);
+        Owner { account, group, user, queue }
+    }
+
+    /// The seconds of `span` within `window` in which the run was not suspended.
+    #[inline]
+    fn active_seconds(&self, span: Window, window: Window) -> f64 {
+        run::active_seconds(span, window, self.suspensions(), self.suspended_seconds())
+    }
+}
+
+macro_rules! read_fields {
+    (numbers: $($number:ident)*; times: $($time:ident)*; texts: $($text:ident)*;) => {
+        $(fn $number(&self) -> Option<i64> { self.$number })*
+        $(fn $time(&self) -> Option<Time> { self.$time })*
+        $(fn $text(&self) -> &str { &self.$text })*
+    };
+}
+
+impl RunFields for Run {
+    with_scanned_fields!(read_fields);
+
+    fn job_id(&self) -> i64 {
+        self.job_id
+    }
+
+    fn is_from(&self, source: Source) -> bool {
+        self.source == source
+    }
+}
