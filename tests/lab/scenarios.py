@@ -1,7 +1,8 @@
 """The clusters that the lab records. Each function sets up the accounts, then plans the timeline."""
 import time
 
-from recorder import DAY, HOUR
+from cluster import THREE_NODES
+from recorder import DAY, HOUR, Recorder
 
 USERS = [f"u{n:02}" for n in range(1, 25)]
 SCENARIOS = {}
@@ -11,10 +12,10 @@ PartitionName=gpu Nodes=g1 DefMemPerCPU=4000 MaxTime=7-0
 """
 
 
-def scenario(cluster, zone, start, end, settings):
+def scenario(cluster, zone, start, end, settings, nodes=THREE_NODES, recorder=Recorder, name=None):
     def register(function):
-        SCENARIOS[function.__name__] = {"cluster": cluster, "zone": zone, "start": start, "end": end, "settings": settings,
-                                        "build": function}
+        SCENARIOS[name or function.__name__] = {
+            "cluster": cluster, "zone": zone, "start": start, "end": end, "settings": settings, "nodes": nodes, "recorder": recorder, "build": function}
         return function
     return register
 
