@@ -139,6 +139,7 @@ pub struct Cluster {
     pub slurm_conf: Vec<PathBuf>,
     pub timezone: Option<String>,
     pub usage_resets: Vec<UsageReset>,
+    pub outages: Vec<Outage>,
     /// Nodes, by account.
     pub guarantees: BTreeMap<String, u32>,
 }
@@ -153,6 +154,16 @@ pub struct UsageReset {
     #[serde(default)]
     pub user: String,
     pub partition: Option<String>,
+}
+
+/// A time in which slurmctld was not running, of which the database may have no trace.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outage {
+    #[serde(deserialize_with = "time_text")]
+    pub from: String,
+    #[serde(deserialize_with = "time_text")]
+    pub to: String,
 }
 
 fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(

@@ -178,6 +178,7 @@ pub fn statement_with_tally<T: Tally>(
     });
 
     let mut notes = crate::engine::timeline::notes(cluster, at, ScanWarnings { stored_rate: 0, ..warnings });
+    notes.extend(data.runaway_note(at)?);
     notes.extend(usage.budgets.notes(at).into_iter().chain(cluster.export_note()));
     let sheet = usage.budgets.sheet.map(|sheet| sheet.name.clone());
     let statement = Statement {

@@ -12,8 +12,6 @@ use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::Kind;
 use crate::model::request::is_gpu;
-use crate::model::run::Run;
-use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, HOUR, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
@@ -23,7 +21,7 @@ use crate::policy::budget::BudgetState;
 use crate::policy::formula::levels::Levels;
 use crate::policy::formula::snapshot::Snapshot;
 
-/// `OverTimeLimit` and a slow epilog keep a healthy job open a little past its limit.
+/// A slow epilog or a busy slurmdbd keeps a healthy job open for a while after its end.
 const GRACE: i64 = 2 * HOUR;
 /// How far back to look for jobs that held GPUs.
 pub const GPU_DAYS: i64 = 30;
@@ -100,7 +98,6 @@ pub enum Flaw {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Overdue {
     pub job_id: i64,
-    pub account: Text,
     pub cpus: i64,
     pub seconds: i64,
 }
@@ -124,28 +121,13 @@ pub fn flaws(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     Ok(flaws)
 }
 
-/// The runs that at `at` have been open for more than `grace` seconds past their time limit, the longest first.
-pub fn overdue_runs(data: &ClusterData, at: Time, grace: i64) -> Result<Vec<Overdue>> {
-    let (at, view) = (at.min(data.cluster.as_of), data.view()?);
-    let overdue = |run: Run| {
-        let span = Some(Window::new(view.span(&run)?.from, at)).filter(|span| span.seconds() > 0)?;
-        let seconds = run.active_seconds(span, span) as i64 - view.time_limit(&run)?;
-        (seconds > grace).then_some(Overdue {
-            job_id: run.job_id,
-            cpus: run.cpus.unwrap_or(0),
-            account: run.account,
-            seconds,
-        })
-    };
-    let mut runs: Vec<Overdue> = data.store.open_runs(&data.cluster.name)?.into_iter().filter_map(overdue).collect();
-    runs.sort_by_key(|run| (-run.seconds, run.job_id));
-    Ok(runs)
-}
-
 fn runaways(data: &ClusterData, at: Time) -> Result<Vec<Flaw>> {
     let mut by_account = BTreeMap::<Text, Vec<Overdue>>::new();
-    for run in overdue_runs(data, at, GRACE)? {
-        by_account.entry(run.account.clone()).or_default().push(run);
+    for run in data.runaways()? {
+        let seconds = at.min(data.cluster.as_of) - run.span.to;
+        if seconds > GRACE {
+            by_account.entry(run.account).or_default().push(Overdue { job_id: run.job_id, cpus: run.cpus, seconds });
+        }
     }
     Ok(by_account.into_iter().map(|(account, runs)| Flaw::Runaways { account, runs }).collect())
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use chrono_tz::Tz;
 use clap::Args;
 
 use super::terminal;
@@ -11,7 +12,7 @@ use crate::engine::data::ClusterData;
 use crate::model::association::AssocKey;
 use crate::model::cluster::{Cluster, UsageReset};
 use crate::model::error::{Error, Result};
-use crate::model::time::{Time, parse_zone};
+use crate::model::time::{Time, Window, parse_zone};
 use crate::model::units::Hours;
 use crate::policy::formula::Formula;
 use crate::render::table::{Format, Table};
@@ -105,6 +106,7 @@ impl Context {
                 .map(|reset| usage_reset(&cluster, reset))
                 .collect::<Result<_>>()
                 .map_err(in_config)?;
+            cluster.outages = outages(&own.outages, cluster.zone).map_err(|error| in_config(error.at("outages")))?;
         }
         Ok(ClusterData::new(store.clone(), cluster))
     }
@@ -141,6 +143,18 @@ impl Context {
         }
         terminal::print(|out| table.write(self.format, out))
     }
+}
+
+fn outages(given: &[config::Outage], zone: Tz) -> Result<Vec<Window>> {
+    let mut outages = Vec::new();
+    for config::Outage { from, to } in given {
+        let outage = Window::new(Time::parse(from, zone)?, Time::parse(to, zone)?);
+        if outage.seconds() == 0 {
+            return Err(Error::new(format!("the outage from {from} must end later, and not at {to}")));
+        }
+        outages.push(outage);
+    }
+    Ok(Window::union(outages))
 }
 
 fn usage_reset(cluster: &Cluster, reset: &config::UsageReset) -> Result<UsageReset> {

@@ -53,6 +53,7 @@ impl Usage {
             ));
             groups.extend(usage::usage(data, &question)?.into_iter().map(|group| (name.clone(), group)));
             terminal::notes(data.outside_note(question.window));
+            terminal::notes(data.runaway_note(question.window.to)?);
             if self.percent && data.cluster.sizes.is_empty() {
                 terminal::notes([format!(
                     "the size of {name} is not known; it comes with `sfair pull` or `sfair import dump`"

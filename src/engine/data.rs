@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::charged::{ChargedRun, Charger, Overrides};
 use super::tally::{ScanWarnings, Tally};
 use super::view::RunView;
+use crate::model::Text;
 use crate::model::budget::{Budget, Renewal};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::time::Window;
+use crate::model::run_fields::RunFields;
+use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 use crate::store::Store;
 use crate::store::scan::StoredRun;
@@ -40,6 +42,16 @@ pub struct BudgetSheet {
     /// The other clusters that draw on any of them.
     pub peers: Vec<ClusterData>,
     pub notes: Vec<String>,
+}
+
+/// A run that is open in the database, although Slurm must have ended it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Runaway {
+    pub job_id: i64,
+    pub account: Text,
+    pub cpus: i64,
+    /// The time that is counted.
+    pub span: Window,
 }
 
 impl ClusterData {
@@ -82,6 +94,40 @@ impl ClusterData {
         let mut sum = parts.pop().unwrap_or_else(|| both.begin());
         parts.into_iter().for_each(|part| both.merge(&mut sum, part));
         Ok(sum)
+    }
+
+    /// The runs whose end was lost, the longest overdue first.
+    pub fn runaways(&self) -> Result<Vec<Runaway>> {
+        let view = self.view()?;
+        // Only the files of open runs reach that far.
+        let parts = self.fold_rows(Window::new(Time::NEVER - 1, Time::NEVER), Vec::new, |found, run| {
+            if let Some(span) = view.lost_end(run).and_then(|_| view.span(run)) {
+                let (account, cpus) = (run.account().into(), run.cpus().unwrap_or(0));
+                found.push(Runaway { job_id: run.job_id(), account, cpus, span });
+            }
+        })?;
+        let mut runaways = parts.concat();
+        runaways.sort_by_key(|run| (run.span.to, run.job_id));
+        Ok(runaways)
+    }
+
+    /// Says so if any run is counted only up to its time limit, and that is before `until`.
+    pub fn runaway_note(&self, until: Time) -> Result<Option<String>> {
+        let mut runaways = self.runaways()?;
+        runaways.retain(|run| run.span.to < until);
+        let Some(first) = runaways.first() else { return Ok(None) };
+        let (who, whose) = match runaways.len() {
+            1 => (format!("job {} is", first.job_id), "it is counted only up to that limit"),
+            count => {
+                (format!("{count} jobs, such as job {}, are", first.job_id), "each is counted only up to its limit")
+            }
+        };
+        let is_pbs = self.cluster.settings.last().value.pbs.is_some();
+        let remedy = if is_pbs { "" } else { "; `sacctmgr show runawayjobs` can close such jobs" };
+        Ok(Some(format!(
+            "{}: {who} still open past the time limit, so the end was lost and {whose}{remedy}",
+            self.cluster.name
+        )))
     }
 
     /// Says so where the store has nothing on `window`, since an answer of zero would then mislead.

@@ -1,4 +1,4 @@
-//! How slurmctld's counters change over a stretch of time: decay, resets, and associations that come back.
+//! How slurmctld's counters change over a stretch of time: decay, resets, outages, and associations that come back.
 //!
 //! Time is cut into intervals. Each run adds to the intervals that it overlaps, valued at each interval's end. Then
 //! each interval's total is carried into the next.
@@ -90,13 +90,19 @@ impl<'a> Rules<'a> {
     fn breaks(&self, last: Time) -> impl Iterator<Item = Time> {
         let eras = self.cluster.settings.rows().iter().skip(1).zip(&self.clocks);
         let changes = eras.map(move |(era, before)| before.last_tick(era.valid_from, last));
-        changes.chain(self.cluster.readings.iter().map(|reading| reading.at)).filter(move |&end| end < last)
+        let outages = self.cluster.outages.iter().flat_map(|outage| [outage.from, outage.to]);
+        let readings = self.cluster.readings.iter().map(|reading| reading.at);
+        changes.chain(readings).chain(outages).filter(move |&end| end < last)
     }
 
     /// `span` must not straddle one of the `breaks`.
     pub fn interval(&self, span: Window) -> Interval<'a> {
         let (cluster, Window { from, to }) = (self.cluster, span);
-        let clock = Arc::clone(&self.clocks[cluster.settings.index_at(to - 1)]);
+        let mut clock = Arc::clone(&self.clocks[cluster.settings.index_at(to - 1)]);
+        if cluster.outages.contains(&span) {
+            // When slurmctld comes back, it treats all the time since its last calculation as one period.
+            clock = clock.with_period(span.seconds()).into();
+        }
         let due = cluster.settings.at(to - 1).reset_period.map(|period| period.around(to, cluster.zone).from);
         let mut own_resets = HashMap::<AssocIndex, Reset>::default();
         let resets = cluster.usage_resets.iter().filter(|_| self.holders == Holders::Associations);
@@ -159,6 +165,9 @@ impl Interval<'_> {
 
     /// The counters at the interval's end, from those `before` it and the `charges` that runs added within it.
     pub fn close(&self, measure: &Measure, before: &[Charge], mut charges: Vec<Charge>) -> Vec<Charge> {
+        if matches!(measure, Measure::Tres(_)) && !self.cluster.settings.at(self.span.to - 1).counts_tres() {
+            charges.fill(Charge::default());
+        }
         for (assoc, before) in AssocIndex::all(before.len()).zip(before) {
             if self.reset_of(assoc).is_none() {
                 let heir = self.handovers.get(&assoc).map_or(assoc, |handover| handover.parent);
@@ -194,6 +203,8 @@ impl<'a> Schedule<'a> {
     pub fn new(rules: &Rules<'a>, instants: &[Time]) -> Self {
         let last = instants.iter().copied().max().unwrap_or_default();
         let mut ends: Vec<Time> = instants.iter().copied().chain(rules.breaks(last)).collect();
+        // The counters stand still in an outage, so an instant within one reads those of its start.
+        ends.iter_mut().for_each(|end| *end = rules.cluster.outage_at(*end).map_or(*end, |outage| outage.from));
         ends.sort();
         ends.dedup();
         let starts = [Time::DAWN].into_iter().chain(ends.iter().copied());

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::pbs::Entity;
-use crate::model::run::{Resizes, Source};
+use crate::model::run::{Resizes, Source, suspensions};
 use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
@@ -78,13 +78,40 @@ impl<'a> RunView<'a> {
         run.submit().filter(|&submit| self.resizes.contains(&(run.job_id(), submit)))
     }
 
-    /// From the run's true start to its end. `None` if it has not started.
+    /// After a resize, the new row's start can revert to the job's first start.
+    #[inline]
+    fn true_start(&self, run: &impl RunFields) -> Option<Time> {
+        run.start().map(|start| self.resumed_at(run).map_or(start, |resized| resized.max(start)))
+    }
+
+    /// From the run's true start to its end, or to the as-of time while it runs. `None` if it has not started.
     #[inline]
     pub fn span(&self, run: &impl RunFields) -> Option<Window> {
-        // After a resize, the new row's start can revert to the job's first start.
-        let start = run.start()?;
-        let start = self.resumed_at(run).map_or(start, |resized| resized.max(start));
-        Some(Window::new(start, run.end().unwrap_or(self.cluster.as_of)))
+        Some(Window::new(self.true_start(run)?, self.end(run).unwrap_or(self.cluster.as_of)))
+    }
+
+    #[inline]
+    fn end(&self, run: &impl RunFields) -> Option<Time> {
+        run.end().or_else(|| self.lost_end(run))
+    }
+
+    /// For a runaway: the latest time at which Slurm can have ended it. Its row is open, but that time is past.
+    pub fn lost_end(&self, run: &impl RunFields) -> Option<Time> {
+        let (cluster, start) = (self.cluster, self.true_start(run).filter(|_| run.end().is_none())?);
+        let grace = cluster.settings.at(cluster.as_of).grace(run.partition())?;
+        let mut end = start + self.time_limit(run)?.min(Time::NEVER.0) + grace;
+        // A job's time does not run while it is suspended.
+        if run.suspensions().is_empty() {
+            end = end + run.suspended_seconds().unwrap_or(0).clamp(0, Time::NEVER.0);
+        }
+        for suspension in suspensions(run.suspensions()) {
+            if suspension.from < end {
+                end = end + suspension.seconds();
+            }
+        }
+        // While slurmctld is down, no job is killed.
+        let end = cluster.outage_at(end).map_or(end, |outage| outage.to + grace);
+        (end < cluster.as_of).then_some(end)
     }
 
     /// The run's times as sacct and sreport take them: as they are stored, and up to now while it is open.
@@ -110,7 +137,7 @@ impl<'a> RunView<'a> {
 
     /// `None` before the run was submitted and from its end on. `at` is no later than the as-of time.
     pub fn phase_at(&self, run: &impl RunFields, at: Time) -> Option<Phase> {
-        if run.submit().or(run.start())? > at || run.end().is_some_and(|end| end <= at) {
+        if run.submit().or(run.start())? > at || self.end(run).is_some_and(|end| end <= at) {
             return None;
         }
         Some(if run.start().is_some_and(|start| start <= at) { Phase::Running } else { Phase::Pending })

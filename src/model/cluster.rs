@@ -19,7 +19,7 @@ use super::tree::{AssocIndex, Roster};
 pub struct Cluster {
     pub name: String,
     pub zone: Tz,
-    /// The time up to which the data is complete. Open runs count up to it.
+    /// The time up to which the data is complete. Open runs count up to it, or up to their time limit.
     pub as_of: Time,
     /// When the earliest stored job was submitted.
     pub first_job: Time,
@@ -32,6 +32,8 @@ pub struct Cluster {
     pub sizes: Vec<Event>,
     /// Each `RawUsage=0` that the site has recorded.
     pub usage_resets: Vec<UsageReset>,
+    /// When slurmctld was not running, as far as the site has recorded. In order, and apart.
+    pub outages: Vec<Window>,
     /// The adopted `sshare` readings, in order of time.
     pub readings: Vec<Reading>,
     /// What sfair has written to Slurm, without the priorities that were since replaced.
@@ -59,6 +61,11 @@ impl Cluster {
     /// Whether the tree is from a PBS `resource_group`.
     pub fn has_pbs_tree(&self) -> bool {
         self.settings.last().value.pbs.is_some() && !self.has_flat_tree
+    }
+
+    /// The outage that began before `time` and ends after it.
+    pub fn outage_at(&self, time: Time) -> Option<Window> {
+        self.outages.iter().copied().find(|outage| outage.from < time && time < outage.to)
     }
 
     /// The reading that usage at `time` starts from.

@@ -35,6 +35,9 @@ pub struct Settings {
     /// `DefMemPerCPU` or `DefMemPerNode`, and their `Max` forms, for partitions without their own.
     pub default_memory: Option<Amount>,
     pub max_memory: Option<Amount>,
+    pub over_time_limit: Overtime,
+    /// `KillWait`, in seconds.
+    pub kill_wait: i64,
     pub partitions: BTreeMap<Text, Partition>,
     /// The cluster runs PBS. Of the other settings, only the half-life then means anything.
     pub pbs: Option<PbsSettings>,
@@ -55,10 +58,20 @@ impl Default for Settings {
             private_data: BTreeSet::new(),
             default_memory: None,
             max_memory: None,
+            over_time_limit: Overtime::Seconds(0),
+            kill_wait: 30,
             partitions: BTreeMap::new(),
             pbs: None,
         }
     }
+}
+
+/// `OverTimeLimit`: how long a job may run past its time limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Overtime {
+    Seconds(i64),
+    Unlimited,
 }
 
 /// What to tell the user about a cluster whose settings are assumed.
@@ -73,6 +86,19 @@ impl Settings {
     /// One of the `PriorityWeight*`, such as `fairshare`.
     pub fn weight(&self, factor: &str) -> f64 {
         self.priority_weights.get(factor).copied().unwrap_or(0.0)
+    }
+
+    /// The seconds past its time limit by which a job in `partition` has been killed. `None` if it never is.
+    pub fn grace(&self, partition: &str) -> Option<i64> {
+        match self.partitions.get(partition).and_then(|own| own.over_time_limit).unwrap_or(self.over_time_limit) {
+            Overtime::Seconds(seconds) => Some(seconds + self.kill_wait),
+            Overtime::Unlimited => None,
+        }
+    }
+
+    /// Whether slurmctld adds to the counters behind `GrpTRESMins`.
+    pub fn counts_tres(&self) -> bool {
+        self.enforces("limits") && !self.basic_priority
     }
 
     pub fn scheduler(&self) -> &'static str {
@@ -98,6 +124,7 @@ pub struct Partition {
     /// Seconds.
     pub max_time: Option<i64>,
     pub default_time: Option<i64>,
+    pub over_time_limit: Option<Overtime>,
     pub default_memory: Option<Amount>,
     pub max_memory: Option<Amount>,
     pub min_nodes: Option<i64>,

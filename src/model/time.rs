@@ -126,6 +126,19 @@ impl Window {
         Self { from: self.from.min(other.from), to: self.to.max(other.to) }
     }
 
+    /// In order, with those that overlap made one.
+    pub fn union(mut windows: Vec<Self>) -> Vec<Self> {
+        windows.sort_by_key(|window| window.from);
+        windows.dedup_by(|later, earlier| {
+            let overlaps = later.from < earlier.to;
+            if overlaps {
+                earlier.to = earlier.to.max(later.to);
+            }
+            overlaps
+        });
+        windows
+    }
+
     /// The part that lies within `other`; it has no seconds if they do not meet.
     pub fn clip(self, other: Self) -> Self {
         Self { from: self.from.max(other.from), to: self.to.min(other.to) }

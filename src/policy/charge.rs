@@ -54,13 +54,22 @@ pub struct Clock {
     long_decays: Vec<f64>,
 }
 
-/// Its square of five-minute periods is ten years.
+/// Two tables of this length cover ten years of five-minute periods.
 const STRIDE: i64 = 1024;
 
 impl Clock {
     pub fn new(half_life: i64, period: i64) -> Self {
         // slurmctld uses 0.693 here, not ln 2.
         let log_decay = if half_life > 0 { (1.0 - 0.693 / half_life as f64).ln() } else { 0.0 };
+        Self::with_decay(log_decay, period)
+    }
+
+    /// The same decay, with other ticks.
+    pub fn with_period(&self, period: i64) -> Self {
+        Self::with_decay(self.log_decay, period)
+    }
+
+    fn with_decay(log_decay: f64, period: i64) -> Self {
         let period = period.max(1);
         let mut clock = Self {
             period,

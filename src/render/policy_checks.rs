@@ -173,7 +173,7 @@ fn runaways(account: &Text, runs: &[Overdue]) -> Finding {
     Finding {
         summary: format!("{account} has {} left open long past the time limit.", counted(runs.len(), "job")),
         evidence: format!(
-            "No end is recorded for {}, up to {} past the limit. That adds {} CPU-hours to its usage.",
+            "No end is recorded for {}, up to {} past the limit. sfair counts up to the limit; sacct and sreport count {} CPU-hours more.",
             super::audit::jobs(&ids),
             duration(runs.first().map_or(0, |run| run.seconds).into()),
             amount(Seconds(cpu_seconds).hours())

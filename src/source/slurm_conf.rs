@@ -11,7 +11,7 @@ use super::slurm_nodes::{Nodes, shown_tres};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::request::{Amount, Per, scaled};
-use crate::model::settings::{Admission, Partition, Settings, Weights};
+use crate::model::settings::{Admission, Overtime, Partition, Settings, Weights};
 use crate::model::time::{MINUTE, Period, parse_duration};
 use crate::model::tres::{BILLING, Tres};
 
@@ -190,6 +190,15 @@ fn minutes(value: &str) -> Result<i64> {
     Ok((parse_duration(value)? + MINUTE - 1) / MINUTE * MINUTE)
 }
 
+/// `scontrol` prints `5 min`, and `NONE` for a partition that takes the cluster's.
+fn overtime(value: &str) -> Result<Option<Overtime>> {
+    Ok(match value.to_uppercase().split_whitespace().next().unwrap_or("NONE") {
+        "NONE" => None,
+        "UNLIMITED" | "INFINITE" | "-1" => Some(Overtime::Unlimited),
+        count => Some(Overtime::Seconds(minutes(count)?)),
+    })
+}
+
 fn set_general(settings: &mut Settings, pair: &Pair) -> Result<()> {
     let value = pair.value.as_str();
     match pair.key.as_str() {
@@ -199,6 +208,8 @@ fn set_general(settings: &mut Settings, pair: &Pair) -> Result<()> {
         "priorityflags" => settings.flags = priority_flags(value),
         "fairsharedampeningfactor" => settings.dampening = number(value)?.max(1.0),
         "prioritytype" => settings.basic_priority = value.to_lowercase().ends_with("basic"),
+        "overtimelimit" => settings.over_time_limit = overtime(value)?.unwrap_or(Overtime::Seconds(0)),
+        "killwait" => settings.kill_wait = number(value.split_whitespace().next().unwrap_or_default())? as i64,
         "privatedata" => settings.private_data = words(value),
         "accountingstorageenforce" => settings.enforce = enforcement(value),
         "defmempercpu" | "defmempernode" => settings.default_memory = memory(pair)?,
@@ -315,6 +326,7 @@ fn set_partition(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "defaulttime" => partition.default_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
         "defmempercpu" | "defmempernode" => partition.default_memory = memory(pair)?,
         "maxmempercpu" | "maxmempernode" => partition.max_memory = memory(pair)?,
+        "overtimelimit" => partition.over_time_limit = overtime(&pair.value)?,
         "minnodes" => partition.min_nodes = count(&pair.value)?.filter(|&nodes| nodes > 1),
         "maxnodes" => partition.max_nodes = count(&pair.value)?,
         "oversubscribe" | "shared" if is("exclusive") => partition.whole_nodes = true,

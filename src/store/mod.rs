@@ -130,6 +130,7 @@ impl Store {
             settings: state.settings.clone(),
             sizes,
             usage_resets: Vec::new(),
+            outages: Vec::new(),
         })
     }
 

@@ -4,7 +4,6 @@ use foldhash::HashSet;
 
 use super::judge::Judge;
 use super::{Cause, half_life};
-use crate::analysis::policy_checks;
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
@@ -138,7 +137,7 @@ impl Case<'_> {
             first_starts: never(),
             is_widespread: self.is_widespread(),
             missing_before: self.missing_before()?.filter(|&start| since < start),
-            overdue: policy_checks::overdue_runs(self.data, at, 0)?.into_iter().map(|overdue| overdue.job_id).collect(),
+            overdue: self.data.runaways()?.into_iter().map(|runaway| runaway.job_id).collect(),
             clock,
         };
         for (parts, first_starts) in found {
@@ -170,7 +169,7 @@ impl Case<'_> {
         if difference.abs() <= slack || is_alone {
             return None;
         }
-        let is_overdue = |part: &&Part| part.span.to == self.snapshot.at && evidence.overdue.contains(&part.job_id);
+        let is_overdue = |part: &&Part| evidence.overdue.contains(&part.job_id);
         let overdue: Vec<&Part> = parts.iter().filter(is_overdue).collect();
         if difference < 0.0 && -difference <= overdue.iter().map(|part| part.left).sum::<f64>() + slack {
             return Some(Cause::Runaway { jobs: overdue.iter().map(|part| part.job_id).collect() });

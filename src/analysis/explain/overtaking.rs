@@ -51,23 +51,10 @@ pub fn find(data: &ClusterData, at: Time, asker: &[AssocIndex], other: &[AssocIn
     if window.seconds() == 0 || parts.iter().any(|seen| seen.is_undated) {
         return Ok(None);
     }
-    let waits = joined(parts.iter().flat_map(|seen| &seen.waits).copied().collect());
+    let waits = Window::union(parts.iter().flat_map(|seen| &seen.waits).copied().collect());
     let is_during_a_wait = |start: &&Start| {
         waits.get(waits.partition_point(|wait| wait.to <= start.time)).is_some_and(|wait| wait.from < start.time)
     };
     let starts = || parts.iter().flat_map(|seen| &seen.starts).filter(is_during_a_wait);
     Ok(Some(Overtaking { since: window.from, runs: starts().count(), latest: starts().max().copied() }))
-}
-
-/// In order, with those that overlap made one.
-fn joined(mut waits: Vec<Window>) -> Vec<Window> {
-    waits.sort_by_key(|wait| wait.from);
-    waits.dedup_by(|later, earlier| {
-        let overlaps = later.from < earlier.to;
-        if overlaps {
-            earlier.to = earlier.to.max(later.to);
-        }
-        overlaps
-    });
-    waits
 }

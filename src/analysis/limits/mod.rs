@@ -30,6 +30,7 @@ pub struct LimitState<'a> {
     pub controller: Controller<'a>,
     view: RunView<'a>,
     queue: Queue,
+    runaway_note: Option<String>,
 }
 
 /// A `LimitState` that still needs its scan of the runs.
@@ -61,7 +62,8 @@ impl<'a> Unscanned<'a> {
         let view = data.view()?;
         let queue = Queue::read(data, &view, controller.at, &kept)?;
         queue.count(&controller, &kept, &mut counters);
-        Ok(LimitState { controller: Controller { counters, ..controller }, view, queue })
+        let runaway_note = data.runaway_note(controller.at)?;
+        Ok(LimitState { runaway_note, controller: Controller { counters, ..controller }, view, queue })
     }
 }
 
@@ -78,6 +80,7 @@ impl<'a> LimitState<'a> {
         let name = &cluster.name;
         let notes = [
             cluster.export_note(),
+            self.runaway_note.clone(),
             settings.pbs.as_ref().map(|_| format!("{name} is a PBS cluster, whose limits sfair does not read")),
             settings.assumed.then(|| {
                 format!(

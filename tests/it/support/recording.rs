@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use chrono::{NaiveDateTime, TimeDelta};
 use serde::Deserialize;
 
 use super::{Sandbox, project};
@@ -83,7 +84,7 @@ impl Recording {
             .ok();
     }
 
-    /// A sandbox with the last dump imported, and the admins' usage resets recorded in its `sfair.toml`.
+    /// A sandbox with the last dump imported, and the admins' usage resets and outages recorded in its `sfair.toml`.
     pub fn imported(&self) -> Sandbox {
         self.imported_at(self.last())
     }
@@ -104,7 +105,23 @@ impl Recording {
             Some(format!("{{ at = '{}', account = '{account}', user = '{user}' }}", action["time"]))
         };
         let resets: Vec<String> = self.admin_actions.iter().filter_map(reset).collect();
-        format!("[cluster.{}]\nusage_resets = [{}]\n", self.cluster, resets.join(", "))
+        let outages: Vec<String> =
+            self.outages().map(|(from, to)| format!("{{ from = '{from}', to = '{to}' }}")).collect();
+        format!(
+            "[cluster.{}]\nusage_resets = [{}]\noutages = [{}]\n",
+            self.cluster,
+            resets.join(", "),
+            outages.join(", ")
+        )
+    }
+
+    /// When slurmctld was stopped and started again, in local time.
+    pub fn outages(&self) -> impl Iterator<Item = (NaiveDateTime, NaiveDateTime)> {
+        self.admin_actions.iter().filter_map(|action| {
+            let seconds = action["command"].strip_prefix("slurmctld is stopped for ")?.strip_suffix(" seconds")?;
+            let from: NaiveDateTime = action["time"].parse().unwrap();
+            Some((from, from + TimeDelta::seconds(seconds.parse().unwrap())))
+        })
     }
 }
 
