@@ -6,6 +6,7 @@ use super::{Outcome, terminal};
 use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
+use crate::engine::view::Phase;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
@@ -50,10 +51,11 @@ impl Found {
 
     /// `None` if no run was pending at `at`.
     pub fn why_pending(&self, data: &ClusterData, at: Time) -> Result<Option<Why>> {
-        let is_pending = |run: &&Run| {
-            run.submit.is_none_or(|submit| submit <= at) && run.start.or(run.end).is_none_or(|over| over > at)
-        };
-        let Some(run) = self.runs.iter().find(is_pending) else { return Ok(None) };
+        let (view, known) = (data.view()?, at.min(data.cluster.as_of));
+        let is_pending = |run: &Run| self.is_live || view.phase_at(run, known) == Some(Phase::Pending);
+        let Some(run) = self.runs.iter().find(|run| is_pending(run)) else { return Ok(None) };
+        let is_so_far = |own: &&Run| *own == run || (own.job_label == run.job_label && own.end.is_some_and(|end| end <= at));
+        let runs: Vec<Run> = self.runs.iter().filter(is_so_far).cloned().collect();
         let state = LimitState::new(data, at, CountersFor::User(&run.user))?;
         let answer = match state.why_pending(run, self.is_live) {
             Some(answer) => answer,
@@ -69,8 +71,8 @@ impl Found {
         terminal::notes(state.notes());
         let controller = &state.controller;
         Ok(Some(Why {
-            text: pending::text(controller, run, &answer, self.is_live),
-            object: pending::json(controller, run, &answer),
+            text: pending::text(controller, run, &runs, &answer, self.is_live),
+            object: pending::json(controller, run, &runs, &answer),
             table: fits::rows(controller, &answer),
             outcome: Outcome::finding_if(answer.assessment.verdict == Verdict::Never),
         }))

@@ -1,5 +1,6 @@
 //! Why a job is pending, and findings on those that always will be.
 
+use chrono_tz::Tz;
 use serde_json::{Value, json};
 
 use super::fits::{arithmetic, body, judged, option, refused, rows};
@@ -14,8 +15,10 @@ use crate::policy::limits::verdict::Verdict;
 use crate::render::number::grouped;
 use crate::render::prose::wrap;
 
+const MOST_REQUEUES_TOLD: usize = 3;
+
 /// What squeue's commonest other words mean.
-fn meaning(reason: &str) -> &'static str {
+fn meaning(reason: &str, was_requeued: bool) -> &'static str {
     match reason {
         "Priority" => ": jobs of higher priority are ahead of it",
         "Resources" => ": it is next, and waits for nodes to come free",
@@ -23,14 +26,38 @@ fn meaning(reason: &str) -> &'static str {
         "DependencyNeverSatisfied" => ": the job that it depends on did not end as required, so cancel it",
         "JobHeldUser" => ": it is held until `scontrol release`",
         "JobHeldAdmin" => ": an administrator holds it",
-        "BeginTime" => ": its --begin time is still to come",
+        "BeginTime" if was_requeued => ": Slurm keeps a requeued job back for a while",
+        "BeginTime" => ": it may not start before a time that --begin or a requeue has set",
         "JobArrayTaskLimit" => ": its array runs as many tasks as it may",
         _ => "",
     }
 }
 
-/// `job.reason` is Slurm's own word: of now if `is_live`, or else the last that slurmdbd was told.
-pub fn text(controller: &Controller, job: &Run, answer: &Answer, is_live: bool) -> String {
+/// A sentence on each run of `runs` that ended with its job going back into the queue. Empty if none did.
+pub fn requeues(runs: &[Run], zone: Tz) -> String {
+    let mut sentences = Vec::new();
+    for run in runs {
+        let what = match run.state.as_str() {
+            "NODE_FAIL" => "was requeued when a node of its allocation failed,",
+            "BOOT_FAIL" => "was requeued when a node of its allocation failed to boot,",
+            "PREEMPTED" => "was preempted and requeued",
+            "REQUEUED" => "was requeued",
+            _ => continue,
+        };
+        // Without a later run, the job ended there.
+        let is_next = |next: &Run| next.job_label == run.job_label && next.submit.or(next.start) >= run.end;
+        if let Some(end) = run.end.filter(|_| runs.iter().any(|next| next != run && is_next(next))) {
+            sentences.push(format!("Job {} {what} on {}.", run.job_label, end.spoken(zone)));
+        }
+    }
+    let earlier = sentences.len().saturating_sub(MOST_REQUEUES_TOLD);
+    let count = format!("There were {} requeues; these are the latest.", sentences.len());
+    (earlier > 0).then_some(count).into_iter().chain(sentences.split_off(earlier)).collect::<Vec<_>>().join(" ")
+}
+
+/// `runs` are the job's up to now, `job` among them. `job.reason` is Slurm's own word: of this moment if `is_live`,
+/// or else the last that slurmdbd was told.
+pub fn text(controller: &Controller, job: &Run, runs: &[Run], answer: &Answer, is_live: bool) -> String {
     let (label, assessment) = (&job.job_label, &answer.assessment);
     let reason = assessment.reason().unwrap_or_default();
     let headline = match assessment.verdict {
@@ -40,20 +67,24 @@ pub fn text(controller: &Controller, job: &Run, answer: &Answer, is_live: bool) 
     };
     let is_told =
         ["", "None", &reason].contains(&job.reason.as_str()) || assessment.shown_first.as_deref() == Some(&job.reason);
-    let slurms = match (is_told, is_live) {
-        (true, _) => String::new(),
-        (false, true) => {
-            format!("\n{}", wrap(&format!("Slurm's reason now is {}{}.", job.reason, meaning(&job.reason))))
-        }
-        (false, false) => {
-            format!("\n{}", wrap(&format!("Slurm's last recorded reason is {}{}.", job.reason, meaning(&job.reason))))
-        }
-    };
+    let zone = controller.cluster.zone;
+    let requeues = requeues(runs, zone);
+    let mut paragraphs = vec![headline, requeues.clone()];
+    if !is_told {
+        let lead = if is_live { "Slurm's reason now" } else { "Slurm's last recorded reason" };
+        let until = match job.eligible.filter(|_| job.reason == "BeginTime") {
+            Some(time) if time > controller.at => format!(" It may start from {}.", time.spoken(zone)),
+            Some(time) => format!(" That wait ended on {}.", time.spoken(zone)),
+            None => String::new(),
+        };
+        paragraphs.push(format!("{lead} is {}{}.{until}", job.reason, meaning(&job.reason, !requeues.is_empty())));
+    }
+    let opening: String = paragraphs.iter().filter(|text| !text.is_empty()).map(|text| wrap(text) + "\n").collect();
     let update = answer.remedies.first().and_then(|remedy| update(job, &remedy.change));
     let update = update.map(|command| format!("For the first: {command}\n")).unwrap_or_default();
     let age =
         if is_live { "\nThe job is newer than that; so may others be that count against its limits." } else { "" };
-    format!("{}{slurms}\n{}{update}\n{}{age}", wrap(&headline), body(controller, answer), judged(controller, answer))
+    format!("{opening}{}{update}\n{}{age}", body(controller, answer), judged(controller, answer))
 }
 
 /// The command that makes a change to a job in the queue.
@@ -72,7 +103,7 @@ fn update(job: &Run, change: &Change) -> Option<String> {
 }
 
 /// The fields that a pending job adds to `explain`'s object.
-pub fn json(controller: &Controller, job: &Run, answer: &Answer) -> Value {
+pub fn json(controller: &Controller, job: &Run, runs: &[Run], answer: &Answer) -> Value {
     let remedy =
         |remedy: &Remedy| json!({ "change": option(&remedy.change), "verdict": remedy.outcome.verdict.name() });
     json!({
@@ -80,6 +111,7 @@ pub fn json(controller: &Controller, job: &Run, answer: &Answer) -> Value {
         "verdict": answer.assessment.verdict.name(),
         "reason": answer.assessment.reason().unwrap_or_default(),
         "slurm_reason": job.reason,
+        "previous_state": runs.iter().rfind(|run| *run != job).map(|run| &run.state),
         "limits": rows(controller, answer).into_objects(),
         "remedies": answer.remedies.iter().map(remedy).collect::<Vec<_>>(),
     })
