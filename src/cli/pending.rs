@@ -54,7 +54,8 @@ impl Found {
         let (view, known) = (data.view()?, at.min(data.cluster.as_of));
         let is_pending = |run: &Run| self.is_live || view.phase_at(run, known) == Some(Phase::Pending);
         let Some(run) = self.runs.iter().find(|run| is_pending(run)) else { return Ok(None) };
-        let is_so_far = |own: &&Run| *own == run || (own.job_label == run.job_label && own.end.is_some_and(|end| end <= at));
+        let is_so_far =
+            |own: &&Run| *own == run || (own.job_label == run.job_label && own.end.is_some_and(|end| end <= at));
         let runs: Vec<Run> = self.runs.iter().filter(is_so_far).cloned().collect();
         let state = LimitState::new(data, at, CountersFor::User(&run.user))?;
         let answer = match state.why_pending(run, self.is_live) {

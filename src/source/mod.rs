@@ -3,8 +3,6 @@
 mod allocations;
 pub mod amounts;
 pub mod budgets;
-mod columns;
-mod delimited;
 pub mod input;
 pub mod kind;
 pub mod lines;
@@ -23,5 +21,6 @@ pub mod slurmdb;
 pub mod sreport;
 pub mod sshare;
 pub mod swf;
+mod table;
 pub mod usage_file;
 pub mod values;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use chrono_tz::Tz;
 use regex::Regex;
 
-use super::columns::{self, Columns, Fields};
+use super::table::{self, Header, Row};
 use crate::model::error::{Error, Result};
 use crate::model::listing::{Label, Sreport};
 use crate::model::time::{HOUR, MINUTE, Time, Window};
@@ -20,9 +20,9 @@ static TITLE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The account rows of `cluster`. The title's times are read in `zone`.
 pub fn parse(origin: &str, text: &str, cluster: &str, zone: Tz) -> Result<Sreport> {
-    let (mut window, mut unit, mut table, mut other) = (None, None, None::<Columns>, None);
+    let (mut window, mut unit, mut header, mut other) = (None, None, None, None);
     let mut accounts = Vec::new();
-    for (number, line, next) in columns::lines(text) {
+    for (number, line, next) in table::lines(text) {
         let here = |error: Error| {
             let hint = error.hint.clone().unwrap_or_else(|| HOW_TO_SAVE.into());
             error.at(format!("{origin}:{number}")).hint(hint)
@@ -33,15 +33,15 @@ pub fn parse(origin: &str, text: &str, cluster: &str, zone: Tz) -> Result<Srepor
             }
         } else if let Some((_, words)) = line.split_once("Usage reported in ") {
             unit = Some(seconds_in(words).map_err(here)?);
-        } else if let Some(found) = Columns::find(line, next, "Account") {
+        } else if let Some(found) = Header::find(line, next, "Account") {
             found.require(&["Login", "Used"]).map_err(here)?;
-            table = Some(found);
-        } else if let Some(table) = &table
-            && let Some(fields) = table.fields(line).map_err(here)?
+            header = Some(found);
+        } else if let Some(header) = &header
+            && let Some(fields) = header.row(number, line).map_err(here)?
         {
-            if !columns::is_of_cluster(&fields.label("Cluster"), cluster) {
+            if !table::is_of_cluster(&fields.label("Cluster"), cluster) {
                 other = Some(fields.label("Cluster"));
-            } else if ["", CPU].contains(&fields.text("TRES Name")) {
+            } else if ["", CPU].contains(&fields.text("TRESName")) {
                 accounts.extend(account(&fields).map_err(here)?);
             } else {
                 other = other.or(Some(Label::default()));
@@ -51,10 +51,10 @@ pub fn parse(origin: &str, text: &str, cluster: &str, zone: Tz) -> Result<Srepor
     let lacks = |what| Error::new(format!("{origin} lacks {what}")).hint(HOW_TO_SAVE);
     let window = window.ok_or_else(|| lacks("the title of an AccountUtilizationByUser report"))?;
     let unit = unit.ok_or_else(|| lacks("the line 'Usage reported in ...'"))?;
-    table.ok_or_else(|| lacks("sreport's headings (Account, Login, Used)"))?;
+    header.ok_or_else(|| lacks("sreport's headings (Account, Login, Used)"))?;
     match other.filter(|_| accounts.is_empty()) {
         Some(other) if other.text.is_empty() => Err(lacks("rows for the TRES cpu")),
-        Some(other) => Err(columns::of_another_cluster(origin, &other, cluster)),
+        Some(other) => Err(table::of_another_cluster(origin, &other, cluster)),
         None => {
             let accounts = accounts.into_iter().map(|(name, used)| (name, (used * unit as f64) as i64)).collect();
             Ok(Sreport { origin: origin.to_owned(), window, unit, accounts })
@@ -83,7 +83,7 @@ fn seconds_in(words: &str) -> Result<i64> {
 }
 
 /// `None` for a user's row.
-fn account(fields: &Fields) -> Result<Option<(Label, f64)>> {
+fn account(fields: &Row) -> Result<Option<(Label, f64)>> {
     // `-t secper` and its kin put a percentage after the number.
     let used = fields.text("Used");
     let number = used.split('(').next().and_then(|number| number.trim().parse::<u64>().ok());

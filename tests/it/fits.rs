@@ -67,9 +67,10 @@ fn a_pending_job_is_explained_with_squeues_reason() {
 fn a_requeued_job_is_told_why_it_is_back_in_the_queue() {
     let sandbox = Recording::named("storm-22.05").imported();
     // Job 10's node was set down at 06:30, and job 1 was preempted at 03:10.
-    for (name, line, state) in
-        [("node_failure", "explain --job 10", "NODE_FAIL"), ("preemption", "explain --job 1 --at 2026-07-13", "PREEMPTED")]
-    {
+    for (name, line, state) in [
+        ("node_failure", "explain --job 10", "NODE_FAIL"),
+        ("preemption", "explain --job 1 --at 2026-07-13", "PREEMPTED"),
+    ] {
         let text = sandbox.run(line).ok().stdout;
         insta::assert_snapshot!(name, text.split("\n\n").next().unwrap());
         assert_eq!(sandbox.run(&format!("{line} --format json")).json()["previous_state"], state);

@@ -9,7 +9,7 @@ use super::row::{Decoder, Places, Row};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
-use crate::source::delimited::{Dialect, Header};
+use crate::source::table::{Dialect, Header};
 
 pub struct Layout {
     pub columns: Vec<Column>,
@@ -52,7 +52,7 @@ impl Layout {
             return Some(Err(Error::new("this is sacct's table for people, which cuts values short")
                 .hint(format!("add -P; {}", super::advice()))));
         }
-        let Header { names, dialect } = Header::read(line, delimiter, is_known)?;
+        let Header { names, dialect, .. } = Header::read(line, delimiter, is_known)?;
         let columns = names.iter().map(|name| Column::named(name).unwrap_or_else(|| Column::unknown(name)));
         Some(Self::new(columns.collect(), dialect))
     }

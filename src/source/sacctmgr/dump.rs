@@ -13,6 +13,7 @@ use crate::model::qos::Qos;
 use crate::source::input::Input;
 use crate::source::lines::{each_line, quoted};
 use crate::source::outlet::Outlet;
+use crate::source::table;
 
 static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^((?i-u)cluster|parent|account|user|qos)[ \t]*-[ \t]*(.*)$").expect("a valid pattern")
@@ -93,7 +94,7 @@ impl Reader<'_, '_> {
             return section.parent.as_ref().map(drop).ok_or_else(undefined);
         }
         let parent = section.parent.as_ref().ok_or_else(|| Error::new("its Parent line could not be read"))?;
-        let partition = options.iter().find(|(name, _)| options::key(name) == "partition").map_or("", |found| found.1);
+        let partition = options.iter().find(|(name, _)| table::key(name) == "partition").map_or("", |found| found.1);
         let mut row = match kind.as_str() {
             "cluster" => Association::plain(AssocKey::of_account(ROOT)),
             "user" => Association::plain(AssocKey::new(parent, name, partition)),
@@ -149,7 +150,7 @@ fn value<'a>(text: &'a str, key: &str) -> Result<(&'a str, &'a str)> {
     let text = &text[..text.find(" #").unwrap_or(text.len())];
     // In a list of TRES, an entry is not over before its equals sign.
     let is_within_entry = |before: &str| {
-        options::key(key).contains("tres") && before.rsplit([',', '=']).next().is_some_and(|last| last.contains('/'))
+        table::key(key).contains("tres") && before.rsplit([',', '=']).next().is_some_and(|last| last.contains('/'))
     };
     let mut colons = text.match_indices(':').map(|(at, _)| at);
     let end = colons.find(|&at| opens_option(&text[at..]) && !is_within_entry(&text[..at])).unwrap_or(text.len());

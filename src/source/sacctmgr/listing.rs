@@ -1,62 +1,44 @@
 //! What `sacctmgr -P show assoc` and `sacctmgr -P show qos` print, with any columns.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::{ADVICE, Update, Updates, options};
 use crate::model::Text;
 use crate::model::association::{AssocKey, Association, ROOT};
 use crate::model::error::{Error, Result};
-use crate::source::delimited::Header;
 use crate::source::input::Input;
 use crate::source::lines::{BadRow, each_line};
 use crate::source::outlet::Outlet;
+use crate::source::table::{self, Header, Row};
 
 const NAMES: &str = "cluster account user partition share fairshare id parentname parname parentid parid priority qos \
                      defqos defacct name flags gracetime preempt preemptmode usagefactor usagethres descr org admin";
-const PARENT: [&str; 2] = ["parentname", "parname"];
 
 pub struct Listing {
     file: String,
-    names: Vec<String>,
-    keys: Vec<String>,
+    header: Rc<Header>,
     rows: Vec<Row>,
     /// No row was skipped.
     is_whole: bool,
 }
 
-struct Row {
-    line: usize,
-    cells: Vec<String>,
-}
-
 impl Listing {
     pub fn read(input: Input, bad_row: &mut BadRow) -> Result<Self> {
-        let (file, mut header, mut rows, mut is_whole) = (input.name.clone(), None::<Header>, Vec::new(), true);
+        let (file, mut header, mut rows, mut is_whole) = (input.name.clone(), None::<Rc<Header>>, Vec::new(), true);
         let headless =
             || Error::new(format!("{file}:1: this is neither a dump nor a header of sacctmgr's")).hint(ADVICE);
         each_line(input, |line| {
-            let Some(Header { names, dialect }) = &header else {
-                header = read_header(line.text);
+            let Some(header) = &header else {
+                header = read_header(line.text).map(Rc::new);
                 return if header.is_none() && resembles_row(line.text) { Err(headless()) } else { Ok(()) };
             };
-            let cut =
-                || dialect.body(line.text).unwrap_or(line.text).split(&dialect.delimiter).map(String::from).collect();
-            let cells: Vec<String> = dialect.unquote(line.text, names.len()).unwrap_or_else(cut);
-            if dialect.is_blank(line.text) || cells.iter().map(|cell| cell.trim()).eq(names) {
-                return Ok(());
-            }
-            if cells.len() == names.len() {
-                rows.push(Row { line: line.number, cells });
-                return Ok(());
-            }
-            is_whole = false;
-            bad_row(
-                Error::new(format!("the row has {} fields where {} are expected", cells.len(), names.len())).at(line),
-            )
+            let row = header.row(line.number, line.text);
+            is_whole &= row.is_ok();
+            row.map(|row| rows.extend(row)).or_else(|error| bad_row(error.at(line)))
         })?;
-        let names = header.ok_or_else(headless)?.names;
-        let listing = Self { keys: names.iter().map(|name| options::key(name)).collect(), file, names, rows, is_whole };
-        let is_of_associations = listing.has(&["account"]) && listing.has(&["user"]);
+        let listing = Self { header: header.ok_or_else(headless)?, file, rows, is_whole };
+        let is_of_associations = listing.header.has("Account") && listing.header.has("User");
         if !listing.is_of_qos() && !is_of_associations {
             return Err(Error::new(format!("{} has neither Account and User, nor the Name of a QOS", listing.file))
                 .hint(ADVICE));
@@ -65,31 +47,18 @@ impl Listing {
     }
 
     pub fn is_of_qos(&self) -> bool {
-        self.has(&["name"]) && !self.has(&["account"])
+        self.header.has("Name") && !self.header.has("Account")
     }
 
     pub fn names_clusters(&self) -> bool {
-        self.has(&["cluster"])
-    }
-
-    fn has(&self, any_of: &[&str]) -> bool {
-        self.keys.iter().any(|key| any_of.contains(&key.as_str()))
-    }
-
-    /// With the blanks that show the depth under `show assoc tree`.
-    fn cell<'r>(&self, row: &'r Row, any_of: &[&str]) -> &'r str {
-        self.keys.iter().position(|key| any_of.contains(&key.as_str())).map_or("", |index| &row.cells[index])
-    }
-
-    fn key(&self, row: &Row) -> AssocKey {
-        let [account, user, partition] = ["account", "user", "partition"].map(|key| self.cell(row, &[key]).trim());
-        AssocKey::new(account, user, partition)
+        self.header.has("Cluster")
     }
 
     /// A copy of `old` with the row's values.
     fn laid_over<T: Clone>(&self, row: &Row, old: &T, set: fn(&mut T, &str, &str) -> Result<()>) -> Result<T> {
         let mut new = old.clone();
-        let laid = self.names.iter().zip(&row.cells).try_for_each(|(name, cell)| set(&mut new, name, cell.trim()));
+        let laid =
+            self.header.names.iter().zip(&row.fields).try_for_each(|(name, cell)| set(&mut new, name, cell.trim()));
         laid.map(|()| new).map_err(|error| error.at(self.place(row)))
     }
 
@@ -112,10 +81,10 @@ impl Listing {
         }
         let mut by_cluster = BTreeMap::<&str, Vec<&Row>>::new();
         for row in &self.rows {
-            let named = Some(self.cell(row, &["cluster"]).trim()).filter(|name| !name.is_empty());
+            let named = Some(row.text("Cluster")).filter(|name| !name.is_empty());
             by_cluster.entry(named.unwrap_or(&implied[0])).or_default().push(row);
         }
-        if !self.has(&["share", "fairshare"]) {
+        if !self.header.has("Share") && !self.header.has("Fairshare") {
             outlet.notes.push(format!("{} has no Share column, so a new association gets 1 share", self.file));
         }
         by_cluster.iter().try_for_each(|(cluster, rows)| self.apply_tree(rows, updates.of(cluster), outlet.bad_row))
@@ -123,7 +92,7 @@ impl Listing {
 
     fn apply_qos(&self, update: &mut Update, bad_row: &mut BadRow) -> Result<()> {
         for row in &self.rows {
-            let name = self.cell(row, &["name"]).trim();
+            let name = row.text("Name");
             match self.laid_over(row, &Default::default(), options::set_qos) {
                 Ok(_) if name.is_empty() => bad_row(Error::new("the QOS has no name").at(self.place(row)))?,
                 Ok(_) => {
@@ -137,16 +106,16 @@ impl Listing {
     }
 
     fn apply_tree(&self, rows: &[&Row], update: &mut Update, bad_row: &mut BadRow) -> Result<()> {
-        let (parents, mut is_whole) = (self.parents(rows), self.is_whole);
+        let (parents, mut is_whole) = (parents(rows), self.is_whole);
         let stored = update.known.associations.iter();
         let by_partition: BTreeSet<AssocKey> = stored
-            .filter(|(key, _)| !key.partition.is_empty() && !self.has(&["partition"]))
+            .filter(|(key, _)| !key.partition.is_empty() && !self.header.has("Partition"))
             .map(|(key, _)| AssocKey::new(&key.account, &key.user, ""))
             .collect();
         let mut listed = BTreeMap::<AssocKey, Association>::new();
         // Without the partition, it cannot be told which of a user's associations a row is.
-        for row in rows.iter().filter(|row| !by_partition.contains(&self.key(row))) {
-            let key = self.key(row);
+        for row in rows.iter().filter(|row| !by_partition.contains(&key_of(row))) {
+            let key = key_of(row);
             let old = update.known.associations.get(&key).cloned().unwrap_or_else(|| Association::plain(key.clone()));
             let fault = |cause: &str| Error::new(cause).at(self.place(row));
             let read = self.laid_over(row, &old, options::set_association).and_then(|new| match listed.get(&key) {
@@ -185,32 +154,34 @@ impl Listing {
         }
         Ok(())
     }
-
-    /// Each account's parent, from its name, its id or the indentation, where the list has any of them.
-    fn parents(&self, rows: &[&Row]) -> BTreeMap<Text, Text> {
-        let accounts = || rows.iter().filter(|row| self.key(row).user.is_empty());
-        let by_id: BTreeMap<&str, &str> =
-            accounts().map(|row| (self.cell(row, &["id"]), self.cell(row, &["account"]))).collect();
-        let (mut parents, mut path) = (BTreeMap::new(), Vec::<(usize, &str)>::new());
-        for row in accounts() {
-            let account = self.cell(row, &["account"]);
-            let depth = account.len() - account.trim_start().len();
-            path.retain(|(above, _)| *above < depth);
-            let id = Some(self.cell(row, &["parentid", "parid"])).filter(|id| !id.is_empty());
-            let named = Some(self.cell(row, &PARENT).trim()).filter(|name| !name.is_empty());
-            let parent = named.or(id.and_then(|id| by_id.get(id).copied())).or(path.last().map(|(_, name)| *name));
-            parents.extend(parent.map(|parent| (account.trim().into(), parent.trim().into())));
-            path.push((depth, account));
-        }
-        parents.remove(ROOT);
-        parents
-    }
 }
 
-/// A table in fixed columns has blanks between its names, and cuts values short, so it has no header that counts.
+fn key_of(row: &Row) -> AssocKey {
+    AssocKey::new(row.text("Account"), row.text("User"), row.text("Partition"))
+}
+
+/// Each account's parent, from its name, its id or the indentation, where the list has any of them.
+fn parents(rows: &[&Row]) -> BTreeMap<Text, Text> {
+    let accounts = || rows.iter().filter(|row| row.text("User").is_empty());
+    let by_id: BTreeMap<&str, &str> = accounts().map(|row| (row.text("ID"), row.text("Account"))).collect();
+    let (mut parents, mut path) = (BTreeMap::new(), Vec::<(usize, &str)>::new());
+    for row in accounts() {
+        let (account, depth) = (row.text("Account"), row.indentation("Account"));
+        path.retain(|(above, _)| *above < depth);
+        let either = |names: [&str; 2]| names.map(|name| row.text(name)).into_iter().find(|text| !text.is_empty());
+        let with_id = either(["ParentID", "ParID"]).and_then(|id| by_id.get(id).copied());
+        let parent = either(["ParentName", "ParName"]).or(with_id).or(path.last().map(|(_, name)| *name));
+        parents.extend(parent.map(|parent| (account.into(), parent.into())));
+        path.push((depth, account));
+    }
+    parents.remove(ROOT);
+    parents
+}
+
+/// A table in fixed columns is not taken, since it cuts values short.
 fn read_header(line: &str) -> Option<Header> {
     let is_known = |name: &str| {
-        let key = options::key(name);
+        let key = table::key(name);
         options::is_limit(&key) || NAMES.split(' ').any(|known| known == key)
     };
     Header::read(line, None, is_known).filter(|found| !found.dialect.delimiter.trim().is_empty() || line.contains('\t'))

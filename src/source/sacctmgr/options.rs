@@ -12,6 +12,7 @@ use crate::model::time::{MINUTE, parse_duration};
 use crate::model::tres::{CPU, MEM, NODE};
 use crate::source::amounts::{self, NO_VALUE};
 use crate::source::lines::not_a;
+use crate::source::table::key;
 
 #[rustfmt::skip]
 const LIMITS: [(Limit, &str); 24] = [
@@ -37,11 +38,6 @@ const SINGLE_TRES: [(Limit, &str, &str); 12] = [
     (MaxTRESMinsPerJob, CPU, "maxcpumins maxcpuminsperjob"), (MaxTRESPerUser, NODE, "maxnodespu"),
     (MaxTRESRunMinsPerUser, CPU, "maxcpurunminspu"), (MinTRESPerJob, CPU, "mincpus"),
 ];
-
-/// `Def QOS` as `defqos`.
-pub fn key(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
-}
 
 pub fn is_limit(key: &str) -> bool {
     ["grp", "max", "min"].iter().any(|start| key.starts_with(start))
