@@ -6,11 +6,12 @@ use super::args::At;
 use super::{Context, Outcome, terminal};
 use crate::analysis::limits::{CountersFor, LimitState};
 use crate::model::error::{Error, Result};
-use crate::model::request::{Per, Request, parse_count, parse_memory, parse_time_limit};
+use crate::model::request::{Per, Request};
 use crate::model::tres::{CPU, MEM};
 use crate::policy::limits::verdict::Verdict;
 use crate::render::limits::fits;
 use crate::render::table::Format;
+use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
 use crate::source::sbatch::{self, Script};
 
 /// Say whether a job would start as far as limits go, would wait, or could never start
@@ -87,7 +88,7 @@ impl Fits {
         }
         flag("--cpus", self.cpus.as_deref(), |text| parse_count(text).map(|count| request.set(CPU, count, Per::Job)))?;
         flag("--mem", self.mem.as_deref(), |text| parse_memory(text).map(|mib| request.set(MEM, mib, Per::Node)))?;
-        flag("--gpus", self.gpus.as_deref(), |text| request.set_gpus(text, Per::Job))?;
+        flag("--gpus", self.gpus.as_deref(), |text| set_gpus(&mut request, text, Per::Job))?;
         Ok(request)
     }
 }

@@ -192,19 +192,31 @@ impl Period {
 }
 
 /// Seconds in one of Slurm's durations: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
+#[inline]
+pub fn duration(text: &str) -> Option<i64> {
+    let (mut days, mut parts, mut colons, mut digits) = (None, [0_i64; 3], 0, 0);
+    for byte in text.bytes() {
+        match byte {
+            b'0'..=b'9' if digits < 10 => {
+                parts[colons] = parts[colons] * 10 + i64::from(byte - b'0');
+                digits += 1;
+            }
+            b'-' if digits > 0 && colons == 0 && days.is_none() => {
+                (days, digits) = (Some(std::mem::take(&mut parts[0])), 0);
+            }
+            b':' if digits > 0 && colons < 2 => (colons, digits) = (colons + 1, 0),
+            _ => return None,
+        }
+    }
+    match parts {
+        _ if digits == 0 => None,
+        [minutes, seconds, _] if days.is_none() && colons < 2 => Some(minutes * MINUTE + seconds),
+        [hours, minutes, seconds] => Some(days.unwrap_or(0) * DAY + hours * HOUR + minutes * MINUTE + seconds),
+    }
+}
+
 pub fn parse_duration(text: &str) -> Result<i64> {
-    let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
-    let read = || {
-        let (days, clock) = match text.trim().split_once('-') {
-            Some((days, clock)) => (Some(number(days)?), clock),
-            None => (None, text.trim()),
-        };
-        let parts: Vec<i64> = clock.split(':').map(number).collect::<Option<_>>()?;
-        let units: &[i64] = if days.is_none() && parts.len() < 3 { &[MINUTE, 1] } else { &[HOUR, MINUTE, 1] };
-        let clock: i64 = parts.iter().zip(units).map(|(count, unit)| count * unit).sum();
-        (parts.len() <= 3).then(|| days.unwrap_or(0) * DAY + clock)
-    };
-    read().ok_or_else(|| {
+    duration(text.trim()).ok_or_else(|| {
         Error::new(format!("'{text}' is not a duration")).hint("write minutes, H:M:S or days-H[:M[:S]], such as 7-0")
     })
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::amounts::{counted, parse_count, parse_memory, parse_time_limit, set_gpus};
 use super::input::Input;
 use crate::model::error::{Error, Result};
-use crate::model::request::{Per, Request, parse_count, parse_memory, parse_time_limit};
+use crate::model::request::{Per, Request};
 use crate::model::tres::{CPU, MEM};
 
 const DIRECTIVE: &str = "#SBATCH";
@@ -156,9 +157,9 @@ impl Script {
             "mem" => request.set(MEM, parse_memory(value)?, Per::Node),
             "mem-per-cpu" => request.set(MEM, parse_memory(value)?, Per::Cpu),
             "mem-per-gpu" => request.set(MEM, parse_memory(value)?, Per::Gpu),
-            "gpus" => request.set_gpus(value, Per::Job)?,
-            "gpus-per-node" => request.set_gpus(value, Per::Node)?,
-            "gpus-per-task" => request.set_gpus(value, Per::Task)?,
+            "gpus" => set_gpus(request, value, Per::Job)?,
+            "gpus-per-node" => set_gpus(request, value, Per::Node)?,
+            "gpus-per-task" => set_gpus(request, value, Per::Task)?,
             "gres" => replace_counted(request, "gres", value, Per::Node)?,
             "licenses" => replace_counted(request, "license", value, Per::Job)?,
             "array" => request.array_tasks = Some(array_tasks(value)?),
@@ -171,7 +172,9 @@ impl Script {
 fn replace_counted(request: &mut Request, kind: &str, list: &str, per: Per) -> Result<()> {
     request.amounts.retain(|name, amount| !(name.starts_with(kind) && amount.per == per));
     let entries = list.split(',').filter(|entry| !entry.eq_ignore_ascii_case("none"));
-    entries.map(|entry| entry.trim_start_matches("gres/")).try_for_each(|entry| request.add_counted(kind, entry, per))
+    entries
+        .map(|entry| entry.trim_start_matches("gres/"))
+        .try_for_each(|entry| counted(kind, entry).map(|(name, count)| request.set(&name, count, per)))
 }
 
 /// `--time=5` as `--time` and `5`; `-t5` as `-t` and `5`.

@@ -1,8 +1,7 @@
 //! Reads what `scontrol show job` prints, for jobs that are newer than the store.
 
-use super::slurm_nodes::shown_tres;
+use super::amounts::{self, parse_time_limit};
 use crate::model::Text;
-use crate::model::request::parse_time_limit;
 use crate::model::run::Run;
 use crate::model::time::MINUTE;
 
@@ -36,7 +35,10 @@ fn run(record: &str) -> Option<Run> {
         reason: field("Reason"),
         time_limit_seconds: parse_time_limit(&field("TimeLimit")).ok().map(|minutes| minutes * MINUTE),
         // Up to 22.05 it is plain TRES.
-        tres_req: shown_tres(&find(rest, "ReqTRES").unwrap_or_else(|| field("TRES"))).to_string().into(),
+        tres_req: amounts::tres(&find(rest, "ReqTRES").unwrap_or_else(|| field("TRES")))
+            .unwrap_or_default()
+            .to_string()
+            .into(),
         ..Run::default()
     })
 }

@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::amounts;
 use super::input::Input;
-use super::slurm_nodes::{Nodes, shown_tres};
+use super::slurm_nodes::Nodes;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::request::{Amount, Per, scaled};
+use crate::model::request::{Amount, Per};
 use crate::model::settings::{Admission, Overtime, Partition, Settings, Weights};
-use crate::model::time::{MINUTE, Period, parse_duration};
+use crate::model::time::{MINUTE, Period};
 use crate::model::tres::{BILLING, Tres};
 
 const MOST_INCLUDE_DEPTH: usize = 16;
@@ -187,7 +188,7 @@ fn number(value: &str) -> Result<f64> {
 
 /// slurmctld keeps these in whole minutes, rounded up.
 fn minutes(value: &str) -> Result<i64> {
-    Ok((parse_duration(value)? + MINUTE - 1) / MINUTE * MINUTE)
+    Ok(amounts::parse_minutes(value)? * MINUTE)
 }
 
 /// `scontrol` prints `5 min`, and `NONE` for a partition that takes the cluster's.
@@ -276,7 +277,7 @@ fn enforcement(value: &str) -> BTreeSet<String> {
 fn count(value: &str) -> Result<Option<i64>> {
     let count = Some(value)
         .filter(|&value| !is_unset(value) && value != "-1")
-        .map(|value| scaled(value, 0).ok_or_else(|| Error::new(format!("'{value}' is not a number"))));
+        .map(|value| amounts::count(value).ok_or_else(|| Error::new(format!("'{value}' is not a number"))));
     Ok(count.transpose()?.filter(|&count| count > 0))
 }
 
@@ -296,7 +297,7 @@ fn set_admission(admission: &mut Admission, pair: &Pair) {
 
 /// A partition's `TRES` as slurm.conf's node lines give it, which is without billing.
 fn size(shown: &str) -> Tres {
-    let mut size = shown_tres(shown);
+    let mut size = amounts::tres(shown).unwrap_or_default();
     size.0.retain(|name, count| name != BILLING && *count > 0);
     size
 }

@@ -1,12 +1,12 @@
-//! A partition's nodes, from slurm.conf's node lines, or their sum from the `TRES` that `scontrol` prints.
+//! A partition's nodes, from slurm.conf's node lines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use super::amounts;
 use super::slurm_conf::{Line, value, with_defaults};
 use crate::model::hostlist;
-use crate::model::request::{Per, Request, scaled};
 use crate::model::settings::NodeKind;
 use crate::model::tres::{CPU, MEM, NODE, Tres};
 
@@ -95,9 +95,10 @@ impl Definition {
 
         let (mut usable, mut is_read) = (Tres::default(), true);
         for entry in value(line, &["gres"]).unwrap_or_default().split(',').filter(|entry| !entry.is_empty()) {
-            let mut gres = Request::default();
-            is_read &= gres.add_counted("gres", &entry.replace(":no_consume", ""), Per::Node).is_ok();
-            gres.amounts.iter().for_each(|(name, amount)| usable.add_typed(name, amount.count));
+            match amounts::counted("gres", &entry.replace(":no_consume", "")) {
+                Ok((name, count)) => usable.add_typed(&name, count),
+                Err(_) => is_read = false,
+            }
         }
         let mut size = usable.clone();
         size.0.retain(|name, _| tracked.split(',').any(|known| known == name));
@@ -115,14 +116,4 @@ impl Definition {
         let features = value(line, &["feature", "features"]).unwrap_or_default().to_owned();
         Self { size, usable: is_read.then_some(usable), features }
     }
-}
-
-/// Reads `cpu=128,mem=500G,node=2`, as `scontrol` prints a partition's or a job's TRES.
-pub fn shown_tres(text: &str) -> Tres {
-    let entry = |entry: &str| {
-        let (name, count) = entry.rsplit_once('=')?;
-        let count = scaled(count, if name == MEM { 2 } else { 0 })?;
-        Some((name.to_lowercase().into(), count))
-    };
-    Tres(text.split(',').filter_map(entry).collect())
 }

@@ -1,8 +1,8 @@
 //! Single values of sacct's text. Each reader gives `None` for text that it cannot read, and `Some(None)` for
 //! Slurm's ways of saying that there is no value.
 
-use crate::model::time::{DAY, HOUR, MINUTE};
-use crate::source::amounts::{self, NO_VALUE, whole};
+use crate::model::time;
+use crate::source::amounts::{self, whole};
 
 const NOTHING: [&str; 7] = ["Unknown", "None", "UNLIMITED", "Partition_Limit", "INVALID", "N/A", "(null)"];
 
@@ -51,39 +51,18 @@ impl JobId {
 
 pub fn count(text: &str) -> Option<Option<i64>> {
     match amounts::count(text) {
-        Some(count) => Some(Some(count).filter(|count| !(NO_VALUE..=NO_VALUE + 1).contains(count))),
+        Some(count) => Some(amounts::if_set(count)),
         None => is_nothing(text).then_some(None),
     }
 }
 
 /// `[days-]hours:minutes:seconds` or `minutes:seconds[.fraction]`, in seconds.
 pub fn duration(text: &str) -> Option<Option<i64>> {
-    let read = || {
-        let (mut days, mut parts, mut colons, mut digits) = (None, [0_i64; 3], 0, 0);
-        for byte in text.bytes() {
-            match byte {
-                b'0'..=b'9' if digits < 9 => {
-                    parts[colons] = parts[colons] * 10 + i64::from(byte - b'0');
-                    digits += 1;
-                }
-                b'-' if digits > 0 && colons == 0 && days.is_none() => {
-                    (days, digits) = (Some(std::mem::take(&mut parts[0])), 0);
-                }
-                b':' if digits > 0 && colons < 2 => (colons, digits) = (colons + 1, 0),
-                b'.' if text.split_once('.').and_then(|(_, fraction)| whole(fraction)).is_some() => break,
-                _ => return None,
-            }
-        }
-        match (days, colons, parts) {
-            _ if digits == 0 => None,
-            (_, 2, [hours, minutes, seconds]) => {
-                Some(days.unwrap_or(0) * DAY + hours * HOUR + minutes * MINUTE + seconds)
-            }
-            (None, 1, [minutes, seconds, _]) => Some(minutes * MINUTE + seconds),
-            _ => None,
-        }
-    };
-    read().map(Some).or_else(|| is_nothing(text).then_some(None))
+    let clock = text.split_once('.').filter(|(_, fraction)| whole(fraction).is_some()).map_or(text, |(clock, _)| clock);
+    // sacct prints none of the shorter forms, so a column of plain numbers is not taken for one of durations.
+    let colons = clock.bytes().filter(|&byte| byte == b':').count();
+    let is_printed = colons == 2 || (colons == 1 && !clock.contains('-'));
+    time::duration(clock).filter(|_| is_printed).map(Some).or_else(|| is_nothing(text).then_some(None))
 }
 
 /// The state without who cancelled the job.

@@ -8,9 +8,8 @@ use crate::model::error::Result;
 use crate::model::limits::Limit::{self, *};
 use crate::model::limits::{LimitValue, Limits};
 use crate::model::qos::Qos;
-use crate::model::time::{MINUTE, parse_duration};
 use crate::model::tres::{CPU, MEM, NODE};
-use crate::source::amounts::{self, NO_VALUE};
+use crate::source::amounts;
 use crate::source::lines::not_a;
 use crate::source::table::key;
 
@@ -104,7 +103,7 @@ fn is_unset(text: &str) -> bool {
 
 fn number(name: &str, text: &str) -> Result<Option<i64>> {
     match amounts::count(text) {
-        Some(number) => Ok(Some(number).filter(|number| !(NO_VALUE..=NO_VALUE + 1).contains(number))),
+        Some(number) => Ok(amounts::if_set(number)),
         None if is_unset(text) => Ok(None),
         None => Err(not_a("a whole number", name, text)),
     }
@@ -125,8 +124,7 @@ fn set_limit(limits: &mut Limits, key: &str, name: &str, text: &str) -> Result<(
     let value = match limit {
         _ if is_unset(text) => None,
         GrpWall | MaxWallDurationPerJob => {
-            let seconds = parse_duration(text).map_err(|_| not_a("a duration", name, text))?;
-            Some(LimitValue::Count((seconds + MINUTE - 1) / MINUTE))
+            Some(LimitValue::Count(amounts::parse_minutes(text).map_err(|_| not_a("a duration", name, text))?))
         }
         _ if limit.is_per_tres() => Some(LimitValue::PerTres(
             amounts::tres(text).ok_or_else(|| not_a("a list such as cpu=4,mem=8G", name, text))?,
