@@ -48,6 +48,12 @@ fn from_assoc_mgr(text: &str) -> Counters {
     counters
 }
 
+/// slurmdbd renames a user in all of its history.
+fn latest_name(recording: &Recording, user: &str) -> String {
+    let command = format!("sacctmgr -i modify user {user} set newname=");
+    recording.admin_actions.iter().find_map(|action| action["command"].strip_prefix(&command)).unwrap_or(user).into()
+}
+
 #[test]
 fn counters_equal_slurms_in_every_recording() {
     let (mut wrong, mut compared) = (Vec::new(), 0);
@@ -60,11 +66,17 @@ fn counters_equal_slurms_in_every_recording() {
                 from_sshare(&read("sshare.psv")).into_iter().chain(from_assoc_mgr(&read("qos-usage.txt")))
             {
                 // slurmctld's own figure keeps a residue after a resize, or a usage factor that is a fraction or changes.
-                let has_residue =
-                    key[4] == "GrpTRESRunMins" && ["alpine", "tundra"].contains(&recording.cluster.as_str());
-                let ours = ours.get(&key).copied().unwrap_or(0.0);
-                compared += usize::from(theirs > 0.0 && !has_residue);
-                if (ours - theirs).abs() > 1.0 && !has_residue {
+                // Under monsoon's fraction, that stays below the worth of ten CPU-minutes, of 2,000 MiB each.
+                let tolerance = match (key[4].as_str(), recording.cluster.as_str()) {
+                    ("GrpTRESRunMins", "alpine" | "tundra") => continue,
+                    ("GrpTRESRunMins", "monsoon") => 10.0 * if key[5] == "mem" { 2000.0 } else { 1.0 },
+                    _ => 1.0,
+                };
+                let mut renamed = key.clone();
+                renamed[1] = latest_name(&recording, &key[1]);
+                let ours = ours.get(&key).or(ours.get(&renamed)).copied().unwrap_or(0.0);
+                compared += usize::from(theirs > 0.0);
+                if (ours - theirs).abs() > tolerance {
                     wrong.push(format!("{:?} {}: {key:?} is {ours}, not {theirs}", recording.folder, snapshot.name));
                 }
             }

@@ -19,7 +19,11 @@ fn table(sandbox: &Sandbox, name: &str, columns: &str) -> Vec<Value> {
 fn text_alone_equals_sshare_in_either_order() {
     for (index, recording) in Recording::all().iter().enumerate() {
         // The text has no history, so it is tried where no admin has changed anything yet.
-        let snapshot = if recording.cluster == "tundra" { &recording.snapshots[0] } else { recording.last() };
+        let snapshot = if ["tundra", "monsoon"].contains(&recording.cluster.as_str()) {
+            &recording.snapshots[0]
+        } else {
+            recording.last()
+        };
         let (sandbox, flags) = (Sandbox::new(), recording.flags(snapshot));
         let mut steps = [("sacct", &["sacct.psv"][..], flags.as_str()), ("sacctmgr", &ALL[..], "")];
         steps.rotate_left(index % 2);
