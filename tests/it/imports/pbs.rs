@@ -162,7 +162,8 @@ fn a_report_speaks_of_pbs_and_a_night_does_not_ask_sshare() {
     sandbox.run("report --out report --formulas classic --budgets budgets.csv").ok();
     let pages = report_pages(&sandbox);
     assert!(["pbsfs", ">pbs</button>", "Who changed what?"].iter().all(|words| pages.contains(words)));
-    assert!(!pages.contains("sshare") && !pages.to_lowercase().contains("slurm"));
+    let of_slurm = regex::Regex::new("(?i).{0,80}(sshare|slurm).{0,80}").unwrap();
+    assert_eq!(of_slurm.find(&pages).map(|found| found.as_str()), None);
     assert!(sandbox.read("report/data/accounts.csv").starts_with("account,slurm,classic,"));
     // Every job is of the Unix group staff, and waited for ten minutes.
     let waits: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/waiting.json")).unwrap();
