@@ -10,9 +10,14 @@ pub mod job;
 pub mod pbs;
 pub mod schedule;
 pub mod scheduler;
+// No command steps through periods, so only the tests build this.
+#[cfg(test)]
+mod stepper;
 pub mod stored_history;
 pub mod subject;
 pub mod tally;
+#[cfg(test)]
+mod tests;
 pub mod timeline;
 mod undecayed;
 pub mod view;

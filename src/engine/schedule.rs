@@ -48,7 +48,7 @@ pub enum Holders {
 
 /// What bears on a cluster's counters at any time. It makes the intervals.
 pub struct Rules<'a> {
-    cluster: &'a Cluster,
+    pub cluster: &'a Cluster,
     holders: Holders,
     /// One for each era of the settings.
     clocks: Vec<Arc<Clock>>,
@@ -92,7 +92,11 @@ impl<'a> Rules<'a> {
         let changes = eras.map(move |(era, before)| before.last_tick(era.valid_from, last));
         let outages = self.cluster.outages.iter().flat_map(|outage| [outage.from, outage.to]);
         let readings = self.cluster.readings.iter().map(|reading| reading.at);
-        changes.chain(readings).chain(outages).filter(move |&end| end < last)
+        // A `RawUsage=0` must not reach usage that the association had handed over before it.
+        let resets = self.cluster.usage_resets.iter().filter(|_| !self.handovers.is_empty());
+        let resets = resets
+            .map(move |reset| self.clocks[self.cluster.settings.index_at(reset.at)].last_tick(reset.at - 1, last));
+        changes.chain(readings).chain(resets).chain(outages).filter(move |&end| end < last)
     }
 
     /// `span` must not straddle one of the `breaks`.

@@ -24,6 +24,8 @@ pub mod run_fields;
 pub mod settings;
 pub mod spread;
 pub mod time;
+#[cfg(test)]
+pub mod tiny;
 pub mod tree;
 pub mod tres;
 pub mod units;

@@ -279,3 +279,95 @@ fn take(pool: &mut Hours, wanted: Hours) -> Hours {
     *pool -= taken;
     taken
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::{DAY, Period};
+    use crate::model::tree::Tree;
+
+    /// Uses this many hours a day, on a cluster that delivers 1,000.
+    struct Steady(f64);
+
+    impl Usage for Steady {
+        fn used(&self, _: &Budget, window: Window, _: bool) -> Hours {
+            Hours(self.0 * window.seconds() as f64 / DAY as f64)
+        }
+
+        fn capacity(&self, budget: &Budget, window: Window) -> Hours {
+            Steady(1000.0).used(budget, window, true)
+        }
+    }
+
+    /// Counted from 1 January 1970.
+    fn day(number: i64) -> Time {
+        Time(number * DAY)
+    }
+
+    fn grant(hours: f64, renewal: Renewal, from: i64) -> Grant {
+        Grant { amount: Amount::Hours(Hours(hours)), renewal, from: Some(day(from)), until: None }
+    }
+
+    fn state(grants: &[Grant], today: i64) -> BudgetState<'static> {
+        let (account, tres, grants) = ("a".into(), "cpu".into(), grants.to_vec());
+        let budget = Budget { account, tres, shared_with: Vec::new(), zone: chrono_tz::UTC, grants };
+        BudgetState::new(Tree::ROOT, Cow::Owned(budget), day(today), Time::DAWN).unwrap()
+    }
+
+    /// The hours that are granted, used, and left of those granted once.
+    fn funds(grants: &[Grant], today: i64, daily_use: f64) -> [f64; 3] {
+        let funds = state(grants, today).funds(day(today), &Steady(daily_use));
+        [funds.granted.0, funds.used.0, funds.once_hours().0]
+    }
+
+    const TEN_DAYS: Renewal = Renewal::Every(Cycle::Days(10));
+
+    #[test]
+    fn recurring_hours_lapse_and_an_overspend_is_forgiven() {
+        assert_eq!(funds(&[grant(100.0, TEN_DAYS, 0)], 12, 1.0), [100.0, 2.0, 0.0]);
+        assert_eq!(funds(&[grant(100.0, TEN_DAYS, 0)], 12, 30.0), [100.0, 60.0, 0.0]);
+    }
+
+    #[test]
+    fn bought_hours_are_spent_last_and_carry_on() {
+        // The first period uses 120 hours, so 20 of the 50 are gone.
+        assert_eq!(funds(&[grant(100.0, TEN_DAYS, 0), grant(50.0, Renewal::Once, 0)], 12, 12.0), [130.0, 24.0, 30.0]);
+    }
+
+    #[test]
+    fn hours_that_expire_unspent_were_never_granted() {
+        let expiring = Grant { until: Some(day(4)), ..grant(100.0, Renewal::Once, 0) };
+        assert_eq!(funds(&[expiring, grant(50.0, Renewal::Once, 0)], 6, 10.0), [90.0, 60.0, 30.0]);
+    }
+
+    #[test]
+    fn an_opening_balance_stands_for_all_use_before_it() {
+        assert_eq!(
+            funds(&[grant(500.0, Renewal::Once, 0), grant(80.0, Renewal::Opening, 5)], 7, 10.0),
+            [500.0, 440.0, 60.0]
+        );
+    }
+
+    #[test]
+    fn a_new_amount_holds_from_the_next_period() {
+        let grants = [grant(100.0, TEN_DAYS, 0), grant(200.0, TEN_DAYS, 4)];
+        assert_eq!([9, 10].map(|today| funds(&grants, today, 0.0)[0]), [100.0, 200.0]);
+    }
+
+    #[test]
+    fn a_percentage_is_of_the_whole_period() {
+        let monthly = grant(0.0, Renewal::Every(Cycle::Calendar(Period::Month)), 0);
+        assert_eq!(funds(&[Grant { amount: Amount::OfCapacity(0.5), ..monthly }], 3, 0.0)[0], 15_500.0);
+    }
+
+    #[test]
+    fn the_run_out_date_counts_a_top_up_that_is_still_to_come() {
+        let runs_out = |grants: &[Grant]| {
+            let state = state(grants, 2);
+            state.runs_out(state.funds(day(2), &Steady(20.0)), Hours(20.0 / DAY as f64))
+        };
+        assert_eq!(runs_out(&[grant(100.0, TEN_DAYS, 0)]), Some(day(5)));
+        assert_eq!(runs_out(&[grant(100.0, TEN_DAYS, 0), grant(40.0, Renewal::Once, 4)]), Some(day(7)));
+        assert_eq!(runs_out(&[grant(300.0, TEN_DAYS, 0)]), None);
+    }
+}

@@ -8,8 +8,7 @@ use crate::model::tree::{AssocIndex, Tree};
 
 pub const CLASSIC: Definition = Definition {
     name: "classic",
-    description: "Slurm's formula under NO_FAIR_TREE: the factor halves for each multiple of its share that an account \
-                  has used.",
+    description: "The factor halves for each multiple of its share that an account has used.",
     needs: Needs::NOTHING,
     basis: Basis::Delivered,
     results: |snapshot| of_delivered(snapshot, Blend::Classic),

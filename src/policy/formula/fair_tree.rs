@@ -6,7 +6,7 @@ use crate::model::tree::{AssocIndex, Tree};
 
 pub const FAIR_TREE: Definition = Definition {
     name: "fair-tree",
-    description: "Slurm's default: users are ranked, and all users of an account that has used less for its shares go \
+    description: "Users are ranked, and all users of an account that has used less for its shares go \
                   before those of its siblings.",
     needs: Needs::NOTHING,
     basis: Basis::Rank,

@@ -144,3 +144,6 @@ impl Formula {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
