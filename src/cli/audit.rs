@@ -156,7 +156,7 @@ impl Audit {
         let at = listing.taken.ok_or_else(|| {
             Error::new(format!("{} does not say when it was taken", listing.origin)).hint("give its time with --at")
         })?;
-        let reading = adopt::reading(cluster, &listing, at)?;
+        let reading = adopt::reading(data, &listing, at)?;
         readings::adopt(&Lock::acquire(data.store.root())?, cluster, &reading)?;
         let mut text = format!(
             "From {} on, usage on {} starts from the figures of {}. To undo it, run `sfair audit --forget`.",

@@ -38,6 +38,11 @@ pub struct PricedAllocation<'a> {
 }
 
 impl PricedAllocation<'_> {
+    pub fn usage_factor_at(&self, time: Time) -> f64 {
+        let step = self.usage_factors.iter().rfind(|(from, _)| *from <= time);
+        step.or(self.usage_factors.first()).map_or(1.0, |(_, factor)| *factor)
+    }
+
     /// How many of a TRES each run holds. The usual ones need no lookup.
     #[inline]
     pub fn count(&self, name: &str) -> f64 {

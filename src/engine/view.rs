@@ -97,7 +97,12 @@ impl<'a> RunView<'a> {
 
     /// For a runaway: the latest time at which Slurm can have ended it. Its row is open, but that time is past.
     pub fn lost_end(&self, run: &impl RunFields) -> Option<Time> {
-        let (cluster, start) = (self.cluster, self.true_start(run).filter(|_| run.end().is_none())?);
+        if run.end().is_some() { None } else { self.latest_end(run).filter(|&end| end < self.cluster.as_of) }
+    }
+
+    /// The time by which Slurm has killed a run that is over its time limit. `None` if it never does.
+    pub fn latest_end(&self, run: &impl RunFields) -> Option<Time> {
+        let (cluster, start) = (self.cluster, self.true_start(run)?);
         let grace = cluster.settings.at(cluster.as_of).grace(run.partition())?;
         let mut end = start + self.time_limit(run)?.min(Time::NEVER.0) + grace;
         // A job's time does not run while it is suspended.
@@ -110,8 +115,7 @@ impl<'a> RunView<'a> {
             }
         }
         // While slurmctld is down, no job is killed.
-        let end = cluster.outage_at(end).map_or(end, |outage| outage.to + grace);
-        (end < cluster.as_of).then_some(end)
+        Some(cluster.outage_at(end).map_or(end, |outage| outage.to + grace))
     }
 
     /// The run's times as sacct and sreport take them: as they are stored, and up to now while it is open.

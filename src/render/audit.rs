@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 
 use super::number::{counted, grouped};
-use super::prose::{duration, half_life, wrap};
+use super::prose::{duration, half_life, short, wrap};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::audit::{Audit, Cause, Row, Verdict, name_of};
 use crate::model::association::{AssocKey, Shares};
@@ -13,6 +13,8 @@ use crate::model::units::Seconds;
 
 /// More causes than this are not spelled out one by one.
 const MOST_REMEDIES: usize = 10;
+/// The words that lead up to a line for the config file.
+const IN_CONFIG: &str = "in the config file:";
 
 pub fn verdict(verdict: Verdict) -> &'static str {
     match verdict {
@@ -37,7 +39,11 @@ pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Ta
         Column::text("cause", "Cause").shown_if(audit.rows.iter().any(|row| row.cause.is_some())),
     ];
     let row = move |row: &Row| {
-        let cause = row.cause.as_ref().map(|cause| if for_people { brief(cause) } else { in_full(cause, cluster) });
+        let cause = row.cause.as_ref().map(|cause| match cause {
+            Cause::Unexplained => format!("unexplained: {}", difference(row)),
+            _ if for_people => brief(cause),
+            _ => in_full(cause, cluster),
+        });
         vec![
             Cell::Nested(row.depth, row.key.account.clone()),
             (&row.key.user).into(),
@@ -53,7 +59,41 @@ pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Ta
     Table::new(columns, audit.rows.iter().map(row)).of_cluster(&cluster.name)
 }
 
-/// One sentence: whether the figures match `sshare`.
+/// `Slurm's RawUsage is 1.5% lower`, or else the same of its factor.
+fn difference(row: &Row) -> String {
+    let way = |difference: f64| if difference < 0.0 { "lower" } else { "higher" };
+    match row.usage_difference() {
+        usage if usage.abs() > 1.0 => format!("Slurm's RawUsage is {} {}", small_percent(row.usage_part()), way(usage)),
+        _ if row.slurm.fairshare.is_none() => "Slurm lists no FairShare".into(),
+        _ => format!("Slurm's FairShare is {:.6} {}", row.factor_difference().abs(), way(row.factor_difference())),
+    }
+}
+
+/// With two significant digits, however small.
+fn small_percent(part: f64) -> String {
+    let percent = 100.0 * part;
+    format!("{}%", short(percent, (1.0 - percent.log10().floor()).clamp(0.0, 9.0) as usize))
+}
+
+/// A sentence on the largest differences among the mismatches. Empty if they are all of another kind.
+fn worst(audit: &Audit) -> String {
+    let largest = |size: fn(&Row) -> f64| audit.mismatches().max_by(|a, b| size(a).total_cmp(&size(b)));
+    let usage = largest(|row| if row.usage_difference().abs() > 1.0 { row.usage_part() } else { 0.0 });
+    let usage = usage
+        .filter(|row| row.usage_difference().abs() > 1.0)
+        .map(|row| format!("{} of the RawUsage of {}", small_percent(row.usage_part()), name_of(&row.key)));
+    let factor = largest(|row| row.factor_difference().abs()).filter(|row| row.factor_difference().abs() > 1e-6);
+    let factor =
+        factor.map(|row| format!("{:.6} in the FairShare of {}", row.factor_difference().abs(), name_of(&row.key)));
+    let size = if audit.matters() { "" } else { " That is too small to matter." };
+    match (usage, factor) {
+        (Some(usage), Some(factor)) => format!(" The worst differences are {usage}, and {factor}.{size}"),
+        (Some(only), None) | (None, Some(only)) => format!(" The worst difference is {only}.{size}"),
+        (None, None) => String::new(),
+    }
+}
+
+/// Whether the figures match `sshare` and, if not, by how much they differ.
 pub fn summary(audit: &Audit) -> String {
     let all = counted(audit.rows.len(), "association");
     let [explained, mismatched] = [Verdict::Explained, Verdict::Mismatch].map(|verdict| audit.count(verdict));
@@ -63,7 +103,7 @@ pub fn summary(audit: &Audit) -> String {
         Verdict::Explained => {
             format!("Matches sshare on all {all}, {} of them within what Slurm leaves open.", count(explained))
         }
-        Verdict::Mismatch => format!("Does not match sshare on {} of {all}.", count(mismatched)),
+        Verdict::Mismatch => format!("Does not match sshare on {} of {all}.{}", count(mismatched), worst(audit)),
     }
 }
 
@@ -74,8 +114,8 @@ pub fn commentary(audit: &Audit, cluster: &Cluster) -> String {
         summary += &format!(" Usage starts from the reading adopted for {}.", reading.at.spoken(cluster.zone));
     }
     // A line for the config file must stay whole.
-    let paragraph = |remedy: &String| match remedy.split_once("usage_resets = ") {
-        Some((words, entry)) => format!("{}\n  usage_resets = {entry}", wrap(words.trim_end())),
+    let paragraph = |remedy: &String| match remedy.split_once(IN_CONFIG) {
+        Some((words, entry)) => format!("{}\n  {}", wrap(&format!("{words}{IN_CONFIG}")), entry.trim_start()),
         None => wrap(&format!("{remedy}.")),
     };
     [wrap(&summary)].into_iter().chain(remedies(audit, cluster).iter().map(paragraph)).collect::<Vec<_>>().join("\n\n")
@@ -93,14 +133,6 @@ pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
         let rest = remedies.split_off(MOST_REMEDIES).len();
         remedies.push(format!("{}: see `--format csv`", counted(rest, "more cause")));
     }
-    if rows.iter().any(|row| row.verdict == Verdict::Mismatch && row.cause.is_none()) {
-        remedies.push(
-            "no cause found for some rows: check that --at is when the listing was taken, and that the slurm.conf \
-             given to pull, with its half-life, is the one in force. To start again from Slurm's figures: \
-             `sfair audit --adopt`"
-                .into(),
-        );
-    }
     remedies
 }
 
@@ -109,6 +141,9 @@ fn brief(cause: &Cause) -> String {
         Cause::Phase { .. } => "phase of the calculation period".into(),
         Cause::Tie => "Fair Tree tie".into(),
         Cause::Staleness => "depth-oblivious staleness".into(),
+        Cause::Walk => "order of Slurm's walk".into(),
+        Cause::Outage(_) => "unrecorded outage of slurmctld".into(),
+        Cause::Unexplained => "unexplained".into(),
         Cause::Reset { key, .. } => format!("unrecorded RawUsage=0 on {}", name_of(key)),
         Cause::Weights => "changed billing weights".into(),
         Cause::HalfLife { slurm, .. } => format!("Slurm has {}", half_life(*slurm)),
@@ -136,6 +171,25 @@ fn in_full(cause: &Cause, cluster: &Cluster) -> String {
             "siblings have the same usage for their shares, and Slurm ranks them in no set order. Nothing to do"
         }
         Cause::Staleness => "Slurm reads siblings' usage as of when it last needed it. Nothing to do",
+        Cause::Walk => {
+            "Slurm fixes the factor of a user with a waiting job before it has charged all running jobs for the last \
+             period. Nothing to do"
+        }
+        Cause::Outage(outage) => &format!(
+            "all usage agrees if slurmctld was down for {} up to {}, a time in which no job was submitted, started or \
+             ended. Check that in its log. To record it, add under [cluster.{}] {IN_CONFIG} outages = [{{ from = \"{}\", \
+             to = \"{}\" }}]",
+            duration(outage.seconds().into()),
+            outage.to.spoken(cluster.zone),
+            cluster.name,
+            stamp(outage.from, cluster.zone),
+            stamp(outage.to, cluster.zone)
+        ),
+        Cause::Unexplained => {
+            "the evidence points to no one cause. Check that --at is when the listing was taken, and that the slurm.conf \
+             given to pull, with its half-life, is the one in force. slurmctld's log shows its restarts, and any usage \
+             that was reset. To start again from Slurm's figures: `sfair audit --adopt`"
+        }
         Cause::Reset { key, times } => &reset(key, *times, cluster),
         Cause::Weights => {
             "the known TRESBillingWeights do not give the billing that Slurm stored for some runs, which lacks its \
@@ -153,7 +207,7 @@ fn in_full(cause: &Cause, cluster: &Cluster) -> String {
             begins.spoken(cluster.zone)
         ),
         Cause::Runaway { .. } => {
-            "still open in the database past the time limit, but no longer charged by Slurm. Run \
+            "its end was lost, so it is counted up to its time limit, and Slurm charged less. Run \
              `sacctmgr show runawayjobs`, then pull"
         }
         Cause::StaleStore { seconds } => &format!(
@@ -182,7 +236,7 @@ fn reset(key: &AssocKey, times: Window, cluster: &Cluster) -> String {
         given.map(|(field, name)| format!(", {field} = {}", toml::Value::from(name.as_str()))).collect();
     format!(
         "the database keeps no trace of a reset, but one {when} would give Slurm's figure. To record it, add under \
-         [cluster.{}] in the config file: usage_resets = [{{ at = \"{}\"{fields} }}]",
+         [cluster.{}] {IN_CONFIG} usage_resets = [{{ at = \"{}\"{fields} }}]",
         cluster.name,
         stamp(times.from + (last - times.from) / 2, zone)
     )

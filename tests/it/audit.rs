@@ -61,7 +61,11 @@ fn every_snapshot_passes_from_either_listing() {
             let [parsable, long] = ["sshare.psv", "sshare-long.txt"].map(|name| listing(&recording, snapshot, name));
             let rows = audit(&sandbox, &parsable, &format!("--at {}", snapshot.time)).ok().rows();
             assert_eq!(rows.len(), psv(&parsable).len());
-            assert!(is_oblivious || with_verdict(&rows, "match").len() == rows.len(), "{rows:#?}");
+            let queue = psv(&listing(&recording, snapshot, "squeue.psv"));
+            for row in with_verdict(&rows, "explained").into_iter().filter(|_| !is_oblivious) {
+                assert_cause(row, "explained", "order of Slurm's walk");
+                assert!(queue.iter().any(|job| job["STATE"] == "PENDING" && row["user"] == *job["USER"]), "{row}");
+            }
             assert_eq!(audit(&sandbox, &long, &format!("--at {}", snapshot.time)).ok().rows(), rows);
         }
     }
@@ -82,7 +86,7 @@ fn a_raw_usage_changed_by_one_percent_is_caught_on_its_own_row() {
                 &[("account", &theirs["Account"]), ("user", &theirs["User"]), ("partition", &theirs["Partition"])],
             );
             assert_eq!(with_verdict(&rows, "mismatch"), [wrong]);
-            assert!(wrong["cause"].is_null(), "{wrong}");
+            assert_cause(wrong, "mismatch", "unexplained: Slurm's RawUsage is ");
         }
     }
 }
@@ -148,6 +152,76 @@ fn tied_accounts_may_be_ranked_in_either_order() {
     assert_eq!(with_verdict(&swapped, "explained").len(), 5);
     assert_cause(row(&swapped, &[("user", "u14")]), "explained", "tie");
     ranked(&[("u14", 5)]).exits(1);
+}
+
+#[test]
+fn an_unrecorded_outage_is_dated_and_its_remedy_works() {
+    let recording = Recording::named("storm-22.05");
+    let sandbox = recording.imported();
+    for snapshot in &recording.snapshots[3..] {
+        sandbox.write("sfair.toml", "");
+        let (text, at) = (listing(&recording, snapshot, "sshare.psv"), format!("--at {}", snapshot.time));
+        let ran = audit(&sandbox, &text, &at).exits(1);
+        assert!(!ran.stdout.contains("RawUsage=0") && !ran.stderr.contains("RawUsage=0"), "{}", ran.stdout);
+        assert_cause(row(&ran.rows(), &[("user", "u02")]), "mismatch", "outage of slurmctld");
+        let said = sandbox.run(&format!("audit --sshare listing {at}")).exits(1).stdout;
+        insta::assert_snapshot!(format!("outage-{}", snapshot.name), said.split("Policy findings").next().unwrap());
+        // The lab stopped slurmctld for just these ten hours.
+        let entry = r#"outages = [{ from = "2026-07-09T00:00:00+05:30", to = "2026-07-09T10:00:00+05:30" }]"#;
+        assert!(said.contains(entry), "{said}");
+        sandbox.write("sfair.toml", format!("[cluster.monsoon]\n{entry}"));
+        audit(&sandbox, &text, &at).ok();
+        // The log gives the time of the stop, which is later than that of the last calculation.
+        sandbox.write("sfair.toml", format!("[cluster.monsoon]\n{}", entry.replace("T00:00:00", "T00:03:41")));
+        audit(&sandbox, &text, &at).ok();
+    }
+    sandbox.write("sfair.toml", "[cluster.monsoon]\noutages = [{ from = '2026-07-09', to = '2026-07-08' }]");
+    sandbox.run("shares").refused(&["[cluster.monsoon]", "outages", "must end later"]);
+}
+
+#[test]
+fn a_small_loss_that_adds_up_along_the_tree_is_unexplained_and_no_reset() {
+    for recording in ["storm-22.05", "fairtree-26.05", "busy-22.05"].map(Recording::named) {
+        let (sandbox, snapshot) = (recording.imported(), &recording.snapshots[0]);
+        let text = listing(&recording, snapshot, "sshare.psv");
+        let depths: Vec<usize> =
+            text.lines().map(|line| line.split('|').nth(1).unwrap().find(|c| c != ' ').unwrap()).collect();
+        let rows = psv(&text);
+        let heaviest = |&index: &usize| rows[index]["RawUsage"].parse::<i64>().unwrap();
+        let user = (0..rows.len()).filter(|&index| !rows[index]["User"].is_empty()).max_by_key(heaviest).unwrap();
+        let loss = (heaviest(&user) as f64 * 0.013).round();
+        let (mut changed, mut depth) = (text.clone(), usize::MAX);
+        for line in (1..=user + 1).rev() {
+            if depths[line] < depth {
+                (changed, depth) = (edited(&changed, line, "RawUsage", |usage| usage - loss), depths[line]);
+            }
+        }
+        // On a calculation period, and between two.
+        for time in [snapshot.time.clone(), snapshot.time.replace(":00:00", ":00:20")] {
+            let ran =
+                audit(&sandbox, &changed, &format!("--at {time}")).exits(1).notes(&["The worst difference", "1.3%"]);
+            let found = ran.rows();
+            let found = row(
+                &found,
+                &[
+                    ("account", &rows[user]["Account"]),
+                    ("user", &rows[user]["User"]),
+                    ("partition", &rows[user]["Partition"]),
+                ],
+            );
+            assert_cause(found, "mismatch", "unexplained: Slurm's RawUsage is 1.3% lower");
+        }
+    }
+}
+
+#[test]
+fn a_listing_from_before_a_rename_can_be_adopted() {
+    let recording = Recording::named("storm-22.05");
+    let (sandbox, early) = (recording.imported(), &recording.snapshots[1]);
+    let text = listing(&recording, early, "sshare.psv");
+    assert!(text.contains("|u20|"));
+    audit(&sandbox, &text, &format!("--adopt --at {}", early.time)).ok();
+    audit(&sandbox, &last_listing(&recording), "").ok();
 }
 
 #[test]

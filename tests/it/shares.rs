@@ -38,6 +38,24 @@ pub fn assert_equals_sshare(ours: &[Value], sshare: &str, tolerance: f64, what: 
     }
 }
 
+/// A listing with only the shares and the raw usage of one user left.
+fn without_factor(sshare: &str, account: &str, user: &str) -> String {
+    let headings: Vec<&str> = sshare.lines().next().unwrap().split('|').collect();
+    let mut kept = String::new();
+    for line in sshare.lines() {
+        let mut fields: Vec<&str> = line.split('|').collect();
+        for (heading, field) in
+            headings.iter().zip(&mut fields).filter(|_| line.contains(&format!(" {account}|{user}|")))
+        {
+            if ["NormUsage", "EffectvUsage", "FairShare"].contains(heading) {
+                *field = "";
+            }
+        }
+        kept += &(fields.join("|") + "\n");
+    }
+    kept
+}
+
 #[track_caller]
 pub fn assert_equals_snapshot(sandbox: &Sandbox, recording: &Recording, snapshot: &Snapshot) {
     let is_oblivious =
@@ -45,6 +63,15 @@ pub fn assert_equals_snapshot(sandbox: &Sandbox, recording: &Recording, snapshot
     let sshare = std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap();
     let what = format!("{} {}", recording.folder.display(), snapshot.name);
     let ours = sandbox.rows(&format!("shares --cluster {} --at {}", recording.cluster, snapshot.time));
+    let mut sshare = recording.with_names_of(&sshare, &ours);
+    if recording.is_classic() {
+        // slurmctld fixes the factor of a user with a waiting job before it has charged the whole period.
+        // The tests of `audit` hold those factors to the range that this allows.
+        let queue = psv(&std::fs::read_to_string(recording.file(snapshot, "squeue.psv")).unwrap());
+        for job in queue.iter().filter(|job| job["STATE"] == "PENDING") {
+            sshare = without_factor(&sshare, &job["ACCOUNT"], &job["USER"]);
+        }
+    }
     assert_equals_sshare(&ours, &sshare, if is_oblivious { 2e-3 } else { 1e-6 }, &what);
 }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::pairing::{self, Pairing};
+use super::renames;
+use crate::engine::data::ClusterData;
 use crate::model::Text;
-use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::listing::{ShareRow, Sshare};
 use crate::model::reading::Reading;
@@ -12,8 +13,9 @@ use crate::model::time::{MINUTE, Time};
 use crate::model::tree::{AssocIndex, Tree};
 
 /// The reading that `listing`, taken at `at`, gives. It must hold exactly the associations of that time.
-pub fn reading(cluster: &Cluster, listing: &Sshare, at: Time) -> Result<Reading> {
-    let tree = cluster.roster.tree_at(at);
+pub fn reading(data: &ClusterData, listing: &Sshare, at: Time) -> Result<Reading> {
+    let (cluster, tree) = (&data.cluster, data.cluster.roster.tree_at(at));
+    let listing = &renames::applied(data, listing, &tree, at)?;
     let pairing = pairing::pair(listing, &cluster.name, &tree, &vec![0.0; tree.size()])?;
     refuse_doubtful(listing, &pairing, &tree)?;
     // What an account has beyond its children is the usage of those that were deleted.

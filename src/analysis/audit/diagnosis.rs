@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::judge::Judge;
-use super::{Cause, half_life};
+use super::{Cause, half_life, outage};
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
@@ -18,7 +18,11 @@ use crate::policy::formula::snapshot::Snapshot;
 const BUSIEST_PAST: f64 = 100.0;
 /// Billing-seconds too few to show in any sum.
 const NEGLIGIBLE: f64 = 1e-4;
-/// So many users may each have been reset, however few the cluster has.
+/// The most that the odds of a reset fitting by chance may be.
+const CHANCE: f64 = 0.01;
+/// Where only one user or account differs, nothing but a reset takes this part of its usage.
+const LARGE_LOSS: f64 = 0.25;
+/// Up to this many users can each have had a reset of their own, even if they are most of the cluster.
 const MOST_SEPARATE_RESETS: usize = 3;
 
 /// The comparison so far.
@@ -68,6 +72,9 @@ pub fn causes(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) ->
         let cause = Cause::HalfLife { slurm, ours: snapshot.settings.half_life };
         return Ok(differs.iter().map(|differs| differs.then(|| cause.clone())).collect());
     }
+    if let Some(outage) = outage::fitting(data, judge, listing, late)? {
+        return Ok(differs.iter().map(|differs| differs.then_some(Cause::Outage(outage))).collect());
+    }
     Case { data, snapshot, judge, differs }.causes()
 }
 
@@ -90,7 +97,7 @@ impl Case<'_> {
         Ok(causes)
     }
 
-    /// That of the child that differs most in the same direction.
+    /// The cause of the child that differs most in the same direction.
     fn cause_below(&self, account: AssocIndex, causes: &[Option<Cause>]) -> Option<Cause> {
         let weight = |child: AssocIndex| self.difference(child) * self.difference(account).signum();
         let children = self.snapshot.tree[account].children.iter().copied();
@@ -108,6 +115,12 @@ impl Case<'_> {
         let below: f64 = children.iter().map(|&child| self.difference(child)).sum();
         let tolerance = self.judge.tolerance.below[assoc].max(self.judge.tolerance.above[assoc]);
         (self.difference(assoc) - below, self.judge.rounding * (children.len() + 1) as f64 + tolerance)
+    }
+
+    /// The usage that is no live child's: for an account, that of its deleted members.
+    fn own_usage(&self, assoc: AssocIndex) -> f64 {
+        let Snapshot { tree, raw_usage, .. } = self.snapshot;
+        raw_usage[assoc] - tree[assoc].children.iter().map(|&child| raw_usage[child]).sum::<f64>()
     }
 
     fn gather(&self) -> Result<Evidence> {
@@ -186,7 +199,27 @@ impl Case<'_> {
         if key.user.is_empty() || evidence.is_widespread {
             return None;
         }
-        self.reset_times(assoc, evidence).map(|times| Cause::Reset { key, times })
+        let times = self.reset_times(assoc, evidence)?;
+        // A reset in the middle of a job can give almost any figure. So the fit must be too good for chance, or else
+        // the loss too large for any other cause.
+        let [before, fit, after] =
+            [times.from - 1, times.from, times.to].map(|time| self.left_after_reset(assoc, evidence, time));
+        let is_exact = (fit - (self.snapshot.raw_usage[assoc] + difference)).abs() <= slack;
+        let is_telling = (is_exact && 2.0 * slack < CHANCE * (before - after))
+            || -difference >= LARGE_LOSS * self.snapshot.raw_usage[assoc];
+        is_telling.then_some(Cause::Reset { key, times })
+    }
+
+    /// What the association's own runs would have left after a `RawUsage=0` at `time`.
+    fn left_after_reset(&self, assoc: AssocIndex, evidence: &Evidence, time: Time) -> f64 {
+        let (at, clock) = (self.snapshot.at, &evidence.clock);
+        let reset = Reset::manual(time, clock, at);
+        let left = |part: &Part| match reset.apply(part.span) {
+            rest if rest == part.span => part.left,
+            rest if rest.seconds() == 0 => 0.0,
+            rest => part.left * clock.charge(rest, at).total() / clock.charge(part.span, at).total(),
+        };
+        evidence.parts[assoc].iter().map(left).sum()
     }
 
     fn older_history(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Cause> {
@@ -199,26 +232,21 @@ impl Case<'_> {
 
     /// The times at which a `RawUsage=0` would have left the association's own runs with what Slurm shows.
     fn reset_times(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Window> {
-        let (at, tree, clock, parts) = (self.snapshot.at, &self.snapshot.tree, &evidence.clock, &evidence.parts[assoc]);
+        let (at, tree) = (self.snapshot.at, &self.snapshot.tree);
         let listed = |assoc: AssocIndex| self.judge.pairing.rows[assoc].map(|row| row.raw_usage);
         let wanted = listed(assoc)? - tree[assoc].children.iter().filter_map(|&child| listed(child)).sum::<f64>();
         let slack = self.own_difference(assoc).1;
-        let left = |time: Time| -> f64 {
-            let reset = Reset::manual(time, clock, at);
-            let part_left = |part: &Part| match reset.apply(part.span) {
-                rest if rest == part.span => part.left,
-                rest if rest.seconds() == 0 => 0.0,
-                rest => part.left * clock.charge(rest, at).total() / clock.charge(part.span, at).total(),
-            };
-            parts.iter().map(part_left).sum()
-        };
         let since = super::counted_since(self.snapshot).unwrap_or(Time::DAWN);
         // What is left only falls as the time of the reset rises.
         let first = |is_reached: &dyn Fn(f64) -> bool| {
             let (mut low, mut high) = (since, at + 1);
             while low < high {
                 let middle = low + (high - low) / 2;
-                if is_reached(left(middle)) { high = middle } else { low = middle + 1 }
+                if is_reached(self.left_after_reset(assoc, evidence, middle)) {
+                    high = middle
+                } else {
+                    low = middle + 1
+                }
             }
             low
         };
@@ -234,7 +262,8 @@ impl Case<'_> {
         let tree = &self.snapshot.tree;
         let (own, slack) = self.own_difference(account);
         let differing = tree[account].children.iter().filter(|&&child| self.differs[child]).count();
-        if tree.association(account).is_user() || self.difference(account) > 0.0 || (differing < 2 && own >= -slack) {
+        let is_telling = differing >= 2 || (own < -slack && -own >= LARGE_LOSS * self.own_usage(account));
+        if tree.association(account).is_user() || self.difference(account) > 0.0 || !is_telling {
             return;
         }
         let mut below = vec![account];

@@ -1,7 +1,6 @@
 //! Finds the half-life under which Slurm's usage is ours.
 
-use super::judge::Judge;
-use super::pairing;
+use super::judge::{self, Judge};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
@@ -31,10 +30,7 @@ pub fn fitting(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -
         untried = if error > 0.0 { &untried[..middle] } else { &untried[middle + 1..] };
     }
     trial.set_half_life(nearest);
-    let snapshot = Timeline::new(&trial, &[at], &[])?.snapshot(at);
-    let pairing = pairing::pair(listing, &data.cluster.name, &snapshot.tree, &snapshot.raw_usage)?;
-    let judge = Judge::new(&trial, &snapshot, &pairing, late)?;
-    Ok(snapshot.tree.walk().all(|assoc| !judge.usage_differs(assoc)).then_some(nearest))
+    Ok(judge::all_usage_agrees(&trial, listing, at, late)?.then_some(nearest))
 }
 
 /// Another half-life moves everyone's usage the same way. One user alone would prove too little.

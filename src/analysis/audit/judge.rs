@@ -2,12 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use super::pairing::Pairing;
+use super::pairing::{self, Pairing};
 use super::tolerance::Tolerance;
-use super::{Cause, Row, Verdict};
+use super::{Cause, Row, Verdict, walk};
 use crate::engine::data::ClusterData;
+use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::listing::ShareRow;
+use crate::model::listing::Sshare;
+use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
@@ -33,6 +36,16 @@ pub struct Judge<'a> {
     ties: Vec<RangeInclusive<f64>>,
     /// Those that ties and the phase together allow.
     factors: Vec<RangeInclusive<f64>>,
+    /// Those that the order of slurmctld's walk allows.
+    walk: Vec<Option<RangeInclusive<f64>>>,
+}
+
+/// Whether no row's usage is beyond the tolerance under the settings of `data`, which are on trial.
+pub fn all_usage_agrees(data: &ClusterData, listing: &Sshare, at: Time, late: i64) -> Result<bool> {
+    let snapshot = Timeline::new(data, &[at], &[])?.snapshot(at);
+    let pairing = pairing::pair(listing, &data.cluster.name, &snapshot.tree, &snapshot.raw_usage)?;
+    let judge = Judge::new(data, &snapshot, &pairing, late)?;
+    Ok(snapshot.tree.walk().all(|assoc| !judge.usage_differs(assoc)))
 }
 
 impl<'a> Judge<'a> {
@@ -43,8 +56,17 @@ impl<'a> Judge<'a> {
         let adopted = f64::from(data.cluster.reading_at(snapshot.at).is_some());
         let rounding = 1.0 + adopted + snapshot.raw_usage[Tree::ROOT] * 1e-11;
         let (results, tolerance) = (formula.results(&snapshot)?, Tolerance::none(tree));
-        let mut judge =
-            Self { snapshot, pairing, formula, results, rounding, tolerance, ties: Vec::new(), factors: Vec::new() };
+        let mut judge = Self {
+            snapshot,
+            pairing,
+            formula,
+            results,
+            rounding,
+            tolerance,
+            ties: Vec::new(),
+            factors: Vec::new(),
+            walk: vec![None; tree.size()],
+        };
         if tree
             .walk()
             .any(|assoc| !judge.usage_is_equal(assoc) || !judge.factor_is_equal(assoc, &judge.results, LAST_DECIMAL))
@@ -54,6 +76,9 @@ impl<'a> Judge<'a> {
             judge.ties = judge.tolerance.factors(snapshot, &judge.formula, doubt);
             judge.tolerance = Tolerance::of_phase(data, snapshot, pairing, rounding, late)?;
             judge.factors = judge.tolerance.factors(snapshot, &judge.formula, doubt);
+            if judge.formula != Formula::FAIR_TREE {
+                judge.walk = walk::factors(data, snapshot)?;
+            }
         }
         Ok(judge)
     }
@@ -79,7 +104,7 @@ impl<'a> Judge<'a> {
         tree.walk().filter(|&assoc| tree.association(assoc).is_user() && raw_usage[assoc] > self.rounding)
     }
 
-    /// Whether accounts have a factor in the listing depends on the release; every user has one.
+    /// Some releases list no factor for an account, so only a user must have one.
     fn factor_is_equal(&self, assoc: AssocIndex, results: &[FairshareResult], within: f64) -> bool {
         self.pairing.rows[assoc].is_none_or(|row| match (row.fairshare, results[assoc].fairshare) {
             (Some(slurm), Some(ours)) => (slurm - ours).abs() <= within,
@@ -98,8 +123,8 @@ impl<'a> Judge<'a> {
         if let Some(cause) = self.other_shares(assoc) {
             return (Verdict::Mismatch, Some(cause));
         }
-        let is_within = |ranges: &[RangeInclusive<f64>]| {
-            let (low, high) = (ranges[assoc].start() - LAST_DECIMAL, ranges[assoc].end() + LAST_DECIMAL);
+        let is_within = |range: &RangeInclusive<f64>| {
+            let (low, high) = (range.start() - LAST_DECIMAL, range.end() + LAST_DECIMAL);
             self.results[assoc].fairshare.and(row.fairshare).is_some_and(|factor| (low..=high).contains(&factor))
         };
         let phase = Cause::Phase { period: self.snapshot.settings.calc_period };
@@ -108,11 +133,13 @@ impl<'a> Judge<'a> {
                 return (Verdict::Match, None);
             }
             phase
-        } else if self.formula == Formula::FAIR_TREE && is_within(&self.ties) {
+        } else if self.formula == Formula::FAIR_TREE && is_within(&self.ties[assoc]) {
             Cause::Tie
+        } else if self.usage_is_equal(assoc) && self.walk[assoc].as_ref().is_some_and(is_within) {
+            Cause::Walk
         } else if self.is_stale(assoc, row) {
             Cause::Staleness
-        } else if is_within(&self.factors) {
+        } else if is_within(&self.factors[assoc]) {
             phase
         } else {
             return (Verdict::Mismatch, None);

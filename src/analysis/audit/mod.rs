@@ -4,8 +4,11 @@ pub mod adopt;
 mod diagnosis;
 mod half_life;
 mod judge;
+mod outage;
 mod pairing;
+mod renames;
 mod tolerance;
+mod walk;
 
 use self::judge::Judge;
 use crate::engine::data::ClusterData;
@@ -15,9 +18,16 @@ use crate::model::error::Result;
 use crate::model::listing::{ShareRow, Sshare};
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
+use crate::model::tres::BILLING;
 use crate::policy::formula::Formula;
+use crate::policy::formula::levels::ratio;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::store::manifest::Table;
+
+/// A smaller difference in a factor hardly moves a job in the queue.
+const FACTOR_THAT_MATTERS: f64 = 0.01;
+/// A difference in usage matters from this part of the usage on, if it is also this many billing-seconds.
+const USAGE_THAT_MATTERS: (f64, f64) = (0.02, 600.0);
 
 /// In rising order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +48,10 @@ pub enum Cause {
     Tie,
     /// Depth-oblivious reads siblings' usage as of whenever it was last asked for.
     Staleness,
+    /// The user has a waiting job, so slurmctld fixed the factor while it was still charging the period.
+    Walk,
+    /// All usage agrees if slurmctld was not running at this time.
+    Outage(Window),
     /// An unrecorded `RawUsage=0` on `key`, at any of `times`.
     Reset {
         key: AssocKey,
@@ -74,6 +88,8 @@ pub enum Cause {
     Elsewhere(AssocKey),
     NotListed,
     NotStored,
+    /// The evidence points to no one cause.
+    Unexplained,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -107,7 +123,21 @@ impl Audit {
         self.rows.iter().filter(|row| row.verdict == verdict).count()
     }
 
-    /// The worst of the rows'.
+    pub fn mismatches(&self) -> impl Iterator<Item = &Row> + Clone {
+        self.rows.iter().filter(|row| row.verdict == Verdict::Mismatch)
+    }
+
+    /// Whether some mismatch is large enough to act on.
+    pub fn matters(&self) -> bool {
+        let (part, amount) = USAGE_THAT_MATTERS;
+        self.mismatches().any(|row| {
+            matches!(row.cause, Some(Cause::Shares { .. }))
+                || row.factor_difference().abs() >= FACTOR_THAT_MATTERS
+                || (row.usage_part() >= part && row.usage_difference().abs() >= amount)
+        })
+    }
+
+    /// The worst of the rows' verdicts.
     pub fn verdict(&self) -> Verdict {
         self.rows.iter().map(|row| row.verdict).max().unwrap_or(Verdict::Match)
     }
@@ -120,6 +150,7 @@ pub fn instant(data: &ClusterData, listing: &Sshare) -> Time {
 
 /// Compares `listing` with `snapshot`, which is of the listing's `instant`.
 pub fn audit(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
+    let listing = &renames::applied(data, listing, &snapshot.tree, snapshot.at)?;
     let audit = compare(data, snapshot, listing)?;
     let due = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, data.cluster.zone).from);
     match due.filter(|&due| snapshot.at - due < snapshot.settings.calc_period && audit.verdict() == Verdict::Mismatch) {
@@ -165,16 +196,22 @@ fn compare(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<
     } else {
         diagnosis::causes(data, &judge, listing, late)?
     };
-    let fallback = match late {
-        _ if snapshot.settings.assumed => Some(Cause::AssumedSettings),
-        0 => None,
-        seconds => Some(Cause::StaleStore { seconds }),
+    let stale = Cause::StaleStore { seconds: late };
+    let fallback = match () {
+        () if snapshot.settings.assumed => Cause::AssumedSettings,
+        () if is_stale => stale.clone(),
+        () => Cause::Unexplained,
     };
-    let factor_cause = judge.cause_of_factors()?.or_else(|| fallback.clone());
+    // Jobs that started after the store's data ends can have added this much at most.
+    let unseen = data.cluster.capacity_seconds(BILLING, Window::new(snapshot.at, snapshot.at + late));
+    let factor_cause = judge.cause_of_factors()?.unwrap_or_else(|| fallback.clone());
     let row = |assoc: AssocIndex| {
         let (verdict, cause) = match judge.verdict(assoc) {
-            _ if judge.usage_differs(assoc) => (Verdict::Mismatch, causes[assoc].take().or_else(|| fallback.clone())),
-            (Verdict::Mismatch, None) => (Verdict::Mismatch, factor_cause.clone()),
+            _ if judge.usage_differs(assoc) => (Verdict::Mismatch, {
+                let is_unseen = (0.0..=unseen).contains(&judge.usage_difference(assoc));
+                causes[assoc].take().or_else(|| Some(if is_unseen { &stale } else { &fallback }.clone()))
+            }),
+            (Verdict::Mismatch, None) => (Verdict::Mismatch, Some(factor_cause.clone())),
             judged => judged,
         };
         let ours = Figures { raw_usage: Some(snapshot.raw_usage[assoc]), fairshare: judge.results[assoc].fairshare };
@@ -192,6 +229,22 @@ impl Figures {
 }
 
 impl Row {
+    /// Slurm's less ours. A side that lacks the row counts as 0.
+    pub fn usage_difference(&self) -> f64 {
+        self.slurm.raw_usage.unwrap_or(0.0) - self.ours.raw_usage.unwrap_or(0.0).trunc()
+    }
+
+    /// That difference as a part of the larger figure.
+    pub fn usage_part(&self) -> f64 {
+        let larger = self.slurm.raw_usage.unwrap_or(0.0).max(self.ours.raw_usage.unwrap_or(0.0));
+        ratio(self.usage_difference().abs(), larger)
+    }
+
+    /// Slurm's less ours, or 0 where one side has none.
+    pub fn factor_difference(&self) -> f64 {
+        self.slurm.fairshare.zip(self.ours.fairshare).map_or(0.0, |(slurm, ours)| slurm - ours)
+    }
+
     fn stranger(row: &ShareRow) -> Self {
         let partition = row.partition.as_ref().map_or("", |partition| &partition.text);
         Self {

@@ -44,7 +44,8 @@ impl Tolerance {
         Self { below: zeros.clone(), above: zeros.clone(), lag: zeros }
     }
 
-    /// For a listing taken `late` seconds after the snapshot. There is none if the listing shows that a period did end then.
+    /// For a listing taken `late` seconds after the snapshot. Most of the tolerance goes if the listing shows that a
+    /// period did end at the snapshot's time.
     pub fn of_phase(
         data: &ClusterData,
         snapshot: &Snapshot,
@@ -59,25 +60,28 @@ impl Tolerance {
         let (running, recent, edges) =
             (total(|rates| rates.running), total(|rates| rates.recent), total(|rates| rates.edges));
 
-        // A row that moves by more than its rounding in a second, and yet agrees, pins the phase.
+        // Some rows change by more than their rounding each second. If they agree, a period did end at this time.
         let moves = |assoc: AssocIndex| (running[assoc] - usage[assoc] * (1.0 - clock.decay(1))).abs() > 2.0 * rounding;
-        let telling = tree
-            .walk()
-            .filter(|&assoc| moves(assoc))
-            .filter_map(|assoc| Some(pairing.rows[assoc]?.raw_usage - usage[assoc]));
-        let (agreeing, differing): (Vec<f64>, Vec<f64>) = telling.partition(|difference| difference.abs() <= rounding);
-        let is_pinned = !agreeing.is_empty() && agreeing.len() >= differing.len();
+        let telling = tree.walk().filter(|&assoc| moves(assoc) && pairing.rows[assoc].is_some());
+        let agrees = |&assoc: &AssocIndex| {
+            pairing.rows[assoc].is_some_and(|row| (row.raw_usage - usage[assoc]).abs() <= rounding)
+        };
+        let (agreeing, differing): (Vec<_>, Vec<_>) = telling.partition(agrees);
+        let agreeing_users = agreeing.iter().filter(|&&assoc| tree.association(assoc).is_user()).count();
+        let is_pinned = agreeing_users >= 2 || (!agreeing.is_empty() && agreeing.len() >= differing.len());
 
         let (period, decay) = (clock.period() as f64, 1.0 / clock.decay(2 * clock.period() + late) - 1.0);
         let each = |amount: &dyn Fn(AssocIndex) -> f64| tree.indexes().map(amount).collect();
         if is_pinned {
             // An adopted reading has a phase of its own.
             let read = if data.cluster.reading_at(snapshot.at).is_some() { period } else { 0.0 };
-            return Ok(Self {
-                below: each(&|assoc| edges[assoc] * read),
-                above: each(&|assoc| edges[assoc] * read),
-                ..Self::none(tree)
-            });
+            // So has the time before an outage, whose length is known only to within a period.
+            let is_felt =
+                |outage: &Window| outage.to <= snapshot.at && clock.decay(snapshot.at - outage.to) > FORGOTTEN;
+            let shifted =
+                if data.cluster.outages.iter().any(is_felt) { 1.0 - clock.decay(clock.period()) } else { 0.0 };
+            let either_way: Vec<f64> = each(&|assoc| edges[assoc] * read + usage[assoc] * shifted);
+            return Ok(Self { below: either_way.clone(), above: either_way, ..Self::none(tree) });
         }
         Ok(Self {
             below: each(&|assoc| usage[assoc] * decay + (edges[assoc] + running[assoc]) * period),
@@ -117,11 +121,8 @@ fn rates(data: &ClusterData, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<R
             let Some(rates) = run.assoc.map(|assoc| &mut rates[assoc]).filter(|_| run.span.from < at) else { return };
             // The greater of the usage factors on either side of `time`.
             let rate = |time: Time| {
-                let factors = run.priced.usage_factors;
-                let factor = |time: Time| {
-                    factors.iter().rfind(|(from, _)| *from <= time).or(factors.first()).map_or(1.0, |step| step.1)
-                };
-                run.priced.rate.per_second * factor(time - period).max(factor(time))
+                run.priced.rate.per_second
+                    * run.priced.usage_factor_at(time - period).max(run.priced.usage_factor_at(time))
             };
             rates.running += if run.span.to >= at { rate(at) } else { 0.0 };
             rates.recent += if run.span.to > at - 2 * period { rate(at) } else { 0.0 };

@@ -3,7 +3,7 @@
 use super::datasets::Datasets;
 use super::page::{Block, Item, Link, Section};
 use super::{AUDIT, since};
-use crate::analysis::audit::{Audit, Verdict};
+use crate::analysis::audit::Audit;
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Turn;
 use crate::analysis::report::origin::Origin;
@@ -26,11 +26,11 @@ pub fn trust(dossier: &Dossier) -> String {
     }
 }
 
-/// A mismatch with `sshare`, or the reason why it could not be asked.
+/// A mismatch with `sshare` that is large enough to matter, or the reason why it could not be asked.
 pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Finding> {
     let command = Some("sfair audit".into());
     match audited {
-        Ok(done) if done.verdict() != Verdict::Mismatch => None,
+        Ok(done) if !done.matters() => None,
         Ok(done) => Some(Finding {
             key: "sshare-mismatch".into(),
             severity: Severity::Critical,

@@ -115,6 +115,24 @@ impl Recording {
         )
     }
 
+    pub fn is_classic(&self) -> bool {
+        std::fs::read_to_string(self.folder.join("slurm.conf")).unwrap().contains("NO_FAIR_TREE")
+    }
+
+    /// A `-P` listing in which each user whom an admin renamed has the new name, if `rows` have it.
+    pub fn with_names_of(&self, listing: &str, rows: &[serde_json::Value]) -> String {
+        let mut listing = listing.to_owned();
+        for action in &self.admin_actions {
+            let rename = action["command"]
+                .strip_prefix("sacctmgr -i modify user ")
+                .and_then(|rest| rest.split_once(" set newname="));
+            if let Some((old, new)) = rename.filter(|(_, new)| rows.iter().any(|row| row["user"] == *new)) {
+                listing = listing.replace(&format!("|{old}|"), &format!("|{new}|"));
+            }
+        }
+        listing
+    }
+
     /// When slurmctld was stopped and started again, in local time.
     pub fn outages(&self) -> impl Iterator<Item = (NaiveDateTime, NaiveDateTime)> {
         self.admin_actions.iter().filter_map(|action| {
