@@ -77,13 +77,16 @@ class Store:
         jobs = self.table("jobs")
         resizes = jobs.filter(state="RESIZING").select("job_id", submit="end", resumed=True).unique()
         as_of = pl.lit(self.as_of).dt.cast_time_unit("ms")
+        # An open run whose time limit is past has lost its end.
+        allowed = pl.duration(seconds=pl.col("time_limit_seconds") + pl.col("suspended_seconds").fill_null(0), time_unit="ms")
+        ended = pl.coalesce("end", pl.min_horizontal(as_of, pl.col("began") + allowed))
         return (
             jobs.filter(pl.col("start").is_not_null(), pl.col("cpus").is_not_null())
             .join(resizes, on=["job_id", "submit"], how="left")
             .join(self.accounts().lazy().select("account", "top"), on="account", how="left")
             # After a resize, the new row's start can revert to the job's first. It really begins at its submit time.
             .with_columns(began=pl.when("resumed").then(pl.max_horizontal("start", "submit")).otherwise("start"))
-            .with_columns(pl.col("resumed").fill_null(False), top=pl.coalesce("top", "account"), ended=pl.coalesce("end", as_of))
+            .with_columns(pl.col("resumed").fill_null(False), top=pl.coalesce("top", "account"), ended=ended)
             .filter(pl.col("ended") > pl.col("began"))
             .with_columns(seconds=(pl.col("ended") - pl.col("began")).dt.total_seconds() - pl.col("suspended_seconds").fill_null(0))
         )

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -100,6 +100,20 @@ class Cluster:
         self.usage_resets = [
             (parse_time(str(reset["at"]), self.zone), self.reset_target(reset)) for reset in config.get("usage_resets", [])
         ]
+        self.outages: list[tuple[int, int]] = []
+        for start, end in sorted(
+            (parse_time(str(it["from"]), self.zone), parse_time(str(it["to"]), self.zone)) for it in config.get("outages", [])
+        ):
+            if self.outages and start < self.outages[-1][1]:
+                start, end = self.outages[-1][0], max(end, self.outages.pop()[1])
+            self.outages.append((start, end))
+
+    def time_limits(self) -> Iterator[tuple[str | None, int | None, int | None]]:
+        """Each partition, and None for any other: its MaxTime, and the seconds past a limit by which a job has been killed."""
+        settings = state_at(self.eras, self.as_of)["value"]
+        for name, partition in [*settings["partitions"].items(), (None, {})]:
+            overtime = partition.get("over_time_limit") or settings.get("over_time_limit", {"seconds": 0})
+            yield name, partition.get("max_time"), None if overtime == "unlimited" else overtime["seconds"] + settings.get("kill_wait", 30)
 
     def reset_target(self, reset: Json) -> Key:
         names = (reset["account"].lower(), reset.get("user", "").lower())
@@ -118,18 +132,23 @@ class Cluster:
         yield ROOT
 
     def bins(self, at: int) -> list[Bin]:
-        """Time up to `at`, cut where the settings change and where a reading of sshare was adopted."""
+        """Time up to `at`, cut at changes of the settings, adopted readings of sshare, outages and some resets."""
         changes = [
             era["valid_from"] - (era["valid_from"] - at) % max(before["value"]["calc_period"], 1) for before, era in pairwise(self.eras)
         ]
-        ends = sorted({end for end in [*changes, *self.readings] if end < at} | {at})
+        # A RawUsage=0 must not reach usage that the association had handed over before it.
+        resets = [time - 1 - (time - 1 - at) % state_at(self.eras, time)["value"]["calc_period"] for time, _ in self.usage_resets]
+        cuts = {end for end in [*changes, *self.readings, *resets, *chain(*self.outages)] if end < at} | {at}
+        # The counters stand still in an outage.
+        ends = sorted({next((start for start, until in self.outages if start < end < until), end) for end in cuts})
         return [self.bin(start, end) for start, end in pairwise([0, *ends])]
 
     def bin(self, start: int, end: int) -> Bin:
         settings = state_at(self.eras, end - 1)["value"]
         # slurmctld uses 0.693 here, not ln 2.
         log_decay = math.log(1 - 0.693 / settings["half_life"]) if settings["half_life"] > 0 else 0.0
-        made = Bin(start, end, max(settings["calc_period"], 1), log_decay)
+        # When slurmctld comes back, it treats all the time since its last calculation as one period.
+        made = Bin(start, end, end - start if (start, end) in self.outages else max(settings["calc_period"], 1), log_decay)
         if settings["reset_period"] and (due := period_start(settings["reset_period"], end, self.zone)) > start:
             made.reset = Reset(made.last_tick(due - 1) + made.period, made.last_tick(due - 1))
         for time, target in sorted(self.usage_resets):

@@ -32,14 +32,33 @@ def held(jobs: DataFrame, clusters: list[Cluster]) -> DataFrame:
     """The runs that held resources for more than zero seconds, from `began` to `ended`."""
     jobs = jobs.withColumns({name: F.unix_seconds(name) for name in ["submit", "start", "end"]})
     resizes = jobs.where("state = 'RESIZING'").select("cluster", "job_id", F.col("end").alias("submit"), F.lit(True).alias("resized"))
-    return (
+    runs = (
         jobs.where("start IS NOT NULL AND tres_alloc <> ''")
         .join(F.broadcast(resizes.distinct()), ["cluster", "job_id", "submit"], "left")
-        .join(small([(cluster.name, cluster.as_of) for cluster in clusters], "cluster string, as_of long"), "cluster")
         # After a resize, the new row's start can revert to the job's first. It really begins at its submit time.
-        .withColumn("resumed", F.expr("coalesce(resized AND start <= submit, false)"))
-        .withColumns({"began": F.expr("if(resumed, submit, start)"), "ended": F.coalesce("end", "as_of")})
-        .where("ended > began")
+        .withColumn("resumed", F.expr("coalesce(resized, false)"))
+        .withColumn("began", F.expr("if(resumed, greatest(submit, start), start)"))
+    )
+    return with_end(runs, clusters).where("ended > began")
+
+
+def with_end(runs: DataFrame, clusters: list[Cluster]) -> DataFrame:
+    """Adds `ended`. An open run ends at the as-of time, or else when Slurm must have killed it."""
+    facts = small(
+        [(cluster.name, cluster.as_of, cluster.outages, list(cluster.time_limits())) for cluster in clusters],
+        "cluster string, as_of long, outages array<struct<since: long, until: long>>, limits array<struct<name: string, max_time: long, grace: long>>",
+    )
+    since, until = "cast(split_part(pair, '-', 1) AS long)", f"coalesce(try_cast(split_part(pair, '-', 2) AS long), {NEVER})"
+    # A job's time does not run while it is suspended, and no job is killed while slurmctld is down.
+    resumed = f"""if(suspensions = '', killed + coalesce(suspended_seconds, 0),
+        aggregate(split(suspensions, ','), killed, (time, pair) -> if({since} < time, time + {until} - {since}, time)))"""
+    spared = "get(filter(outages, outage -> outage.since < killed AND killed < outage.until), 0).until + own.grace"
+    return (
+        runs.join(facts, "cluster")
+        .withColumn("own", F.expr("filter(limits, it -> it.name IS NULL OR it.name = partition)[0]"))
+        .withColumn("killed", F.expr("began + coalesce(time_limit_seconds, own.max_time) + own.grace"))
+        .withColumn("killed", F.expr(resumed))
+        .withColumn("ended", F.coalesce("end", F.expr(f"least(as_of, coalesce({spared}, killed))")))
     )
 
 

@@ -17,7 +17,8 @@ from cluster import NEVER, ROOT, Cluster, Counter, Json, Key, Refusal, parse_tim
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-# The latest versions of the manifest, the readings and the config file that this job knows, and that of its own output.
+# The latest versions that this job knows: of a store, of its readings and the config file, and of its own output.
+STORE_VERSION = 2
 READS_VERSION = 1
 FORMAT_VERSION = 1
 WALL_TIME = ["runs", "cpu_seconds", "gpu_seconds", "billing_seconds"]
@@ -26,13 +27,13 @@ COLUMNS = ["cluster", "account", "user", "partition", "at", "raw_usage", "own_ra
 NOBODY: Key = ("", "", "")
 
 
-def read_file(path: Path) -> Json:
+def read_file(path: Path, latest: int = READS_VERSION) -> Json:
     try:
         content: Json = (tomllib.loads if path.suffix != ".json" else json.loads)(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise Refusal(f"cannot read {path}: {error}") from None
-    if (version := content.get("format_version") or content.get("version") or 1) > READS_VERSION:
-        raise Refusal(f"{path} has format version {version}, and this job reads up to {READS_VERSION}; take it from a newer sfair")
+    if (version := content.get("format_version") or content.get("version") or 1) > latest:
+        raise Refusal(f"{path} has format version {version}, and this job reads up to {latest}; take it from a newer sfair")
     return content
 
 
@@ -45,7 +46,7 @@ class Stores:
         self.files: dict[str, list[Path]] = defaultdict(list)
         for root in roots:
             folder = (root / "current").resolve()
-            manifest = read_file(folder / "manifest.json")
+            manifest = read_file(folder / "manifest.json", STORE_VERSION)
             states = {name: state for name, state in manifest["clusters"].items() if not only or name in only}
             if twice := sorted(states.keys() & self.states.keys()):
                 raise Refusal(f"{root} holds {twice[0]}, and so does an earlier store; give each cluster once")
@@ -126,7 +127,7 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Times are local to each cluster: 2026-03-03, or 2026-03-03T12:00.")
     parser.add_argument("stores", nargs="+", type=Path, metavar="STORE", help="a store, at the same path on every executor")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the CSV file to write")
-    parser.add_argument("--config", type=Path, metavar="FILE", help="sfair's config file, for usage_resets and time zones")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="sfair's config file, for usage_resets, outages and time zones")
     parser.add_argument("--cluster", action="append", default=[], metavar="NAME", help="only this cluster; may be repeated")
     parser.add_argument("--at", metavar="TIME", help="the instant of raw usage (default: the time each cluster is complete up to)")
     parser.add_argument("--from", dest="start", metavar="TIME", help="the start of the window for runs and seconds")

@@ -56,22 +56,25 @@ fn without_factor(sshare: &str, account: &str, user: &str) -> String {
     kept
 }
 
+/// What a snapshot's `sshare` printed, as far as `ours` can be held to it.
+pub fn comparable(recording: &Recording, snapshot: &Snapshot, ours: &[Value]) -> String {
+    let read = |name| std::fs::read_to_string(recording.file(snapshot, name)).unwrap();
+    let mut sshare = recording.with_names_of(&read("sshare.psv"), ours);
+    // Under classic, slurmctld fixes the factor of a user with a waiting job before it has charged the whole period.
+    // The tests of `audit` hold those factors to the range that this allows.
+    for job in psv(&read("squeue.psv")).iter().filter(|job| job["STATE"] == "PENDING" && recording.is_classic()) {
+        sshare = without_factor(&sshare, &job["ACCOUNT"], &job["USER"]);
+    }
+    sshare
+}
+
 #[track_caller]
 pub fn assert_equals_snapshot(sandbox: &Sandbox, recording: &Recording, snapshot: &Snapshot) {
     let is_oblivious =
         std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap().contains("DEPTH_OBLIVIOUS");
-    let sshare = std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap();
     let what = format!("{} {}", recording.folder.display(), snapshot.name);
     let ours = sandbox.rows(&format!("shares --cluster {} --at {}", recording.cluster, snapshot.time));
-    let mut sshare = recording.with_names_of(&sshare, &ours);
-    if recording.is_classic() {
-        // slurmctld fixes the factor of a user with a waiting job before it has charged the whole period.
-        // The tests of `audit` hold those factors to the range that this allows.
-        let queue = psv(&std::fs::read_to_string(recording.file(snapshot, "squeue.psv")).unwrap());
-        for job in queue.iter().filter(|job| job["STATE"] == "PENDING") {
-            sshare = without_factor(&sshare, &job["ACCOUNT"], &job["USER"]);
-        }
-    }
+    let sshare = comparable(recording, snapshot, &ours);
     assert_equals_sshare(&ours, &sshare, if is_oblivious { 2e-3 } else { 1e-6 }, &what);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::shares::assert_equals_sshare;
+use crate::shares::{assert_equals_sshare, comparable};
 use crate::support::{Ran, Recording, Sandbox, assert_near, number, project};
 
 type Row = BTreeMap<String, String>;
@@ -52,7 +52,8 @@ fn assert_agrees(sandbox: &Sandbox, file: &str, cluster: &str, flags: &str, at: 
     }
 }
 
-/// `churn` again as `taiga`, with all that no recording has: new settings, an adopted reading and a user added again.
+/// `churn` again as `taiga`, with all that no recording has: new settings, an adopted reading, a user added again,
+/// and jobs whose end was lost.
 fn import_eventful(sandbox: &Sandbox) {
     let churn = Recording::named("churn-26.05");
     let conf = std::fs::read_to_string(churn.folder.join("slurm.conf")).unwrap().replace("tundra", "taiga");
@@ -70,13 +71,19 @@ fn import_eventful(sandbox: &Sandbox) {
     let (deleted, added) = (",1,NULL,0,0,12,'u06','b2'", ",0,NULL,0,0,12,'u06','b2'");
     sandbox.write("taiga.sql", sandbox.read("taiga.sql").replace(deleted, added));
     run("import dump taiga.sql --as-of 2026-06-15T13:00".into()).ok();
-    run("shares".into()).ok().says(&["u06"]);
+    let lost = "JobID|Cluster|Account|User|Partition|State|Submit|Start|End|Timelimit|Suspended|AllocTRES
+        9001|taiga|a|u01|batch|RUNNING|2026-06-11T00:00:00|2026-06-11T00:00:00|Unknown|1-00:00:00|00:10:00|cpu=64
+        9002|taiga|a|u02|batch|RUNNING|2026-06-11T00:00:00|2026-06-11T00:00:00|Unknown|UNLIMITED|00:00:00|cpu=2";
+    sandbox.write("lost.psv", lost.replace("        ", "") + "\n");
+    run("import sacct lost.psv --as-of 2026-06-15T13:00".into()).ok();
+    run("shares".into()).ok().says(&["u06"]).notes(&["job 9001"]);
 }
 
 #[test]
 fn the_job_agrees_with_shares_usage_and_sshare() {
     let sandbox = Sandbox::new();
-    let recordings = ["budgets-26.05", "churn-22.05", "fairtree-26.05", "monthly-26.05"].map(Recording::named);
+    let recordings =
+        ["budgets-26.05", "churn-22.05", "fairtree-26.05", "monthly-26.05", "storm-22.05"].map(Recording::named);
     sandbox.write("sfair.toml", recordings.iter().map(Recording::config).collect::<String>());
     recordings.iter().for_each(|recording| recording.import_into(&sandbox, recording.last()));
     import_eventful(&sandbox);
@@ -88,8 +95,8 @@ fn the_job_agrees_with_shares_usage_and_sshare() {
     for recording in &recordings {
         let cluster = &recording.cluster;
         assert_agrees(&sandbox, "all.csv", cluster, "", "", "");
-        let sshare = std::fs::read_to_string(recording.file(recording.last(), "sshare.psv")).unwrap();
         let handed = sandbox.rows(&format!("shares --cluster {cluster} --usage all.csv"));
+        let sshare = comparable(recording, recording.last(), &handed);
         assert_equals_sshare(&handed, &sshare, if cluster == "sierra" { 2e-3 } else { 1e-6 }, cluster);
     }
     assert_agrees(&sandbox, "all.csv", "taiga", "--store 'odd[1]'", "", "");
@@ -99,10 +106,10 @@ fn the_job_agrees_with_shares_usage_and_sshare() {
 #[test]
 fn the_job_refuses_what_it_cannot_read_before_spark_starts() {
     let sandbox = Recording::named("churn-26.05").imported();
-    sandbox.write("newer/current/manifest.json", r#"{"format_version": 2}"#);
+    sandbox.write("newer/current/manifest.json", r#"{"format_version": 3}"#);
     let lines =
         ["nowhere --out u.csv", "newer --out u.csv", "store store --out u.csv", "store --cluster x --out u.csv"];
-    spark(&sandbox, &lines).refused(&["cannot read", "format version 2", "each cluster once", "the cluster x"]);
+    spark(&sandbox, &lines).refused(&["cannot read", "format version 3", "each cluster once", "the cluster x"]);
     let pbs = r#"{"clusters": {"old": {"settings": [{"value": {"pbs": {"entity": "euser"}}}]}}}"#;
     sandbox.write("pbs/current/manifest.json", pbs);
     spark(&sandbox, &["pbs --out u.csv"]).refused(&["old runs PBS"]);
