@@ -13,6 +13,7 @@ mod fits;
 mod guarantees;
 mod imports;
 mod install;
+mod layers;
 mod limits;
 mod limits_live;
 mod me;
