@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
-use super::{Ran, Sandbox, project, skipped};
+use super::{Ran, Sandbox, not_installed, project, skipped};
 
 /// One cluster at a time: two would starve each other into time-outs.
 static TURN: Mutex<()> = Mutex::new(());
@@ -22,10 +22,13 @@ pub struct Lab {
 impl Lab {
     /// Plays a scenario of `tests/lab/scenarios.py` up to a local time. `None` where the machine cannot run Slurm.
     pub fn start(scenario: &str, until: &str) -> Option<Self> {
-        let can_run = "test -x /usr/sbin/slurmctld && unshare --net --uts --pid --fork --mount-proc true";
-        if !Command::new("sh").args(["-c", can_run]).output().unwrap().status.success() {
-            assert!(std::env::var_os("CI").is_none(), "CI must be able to run Slurm");
-            skipped("a live cluster needs Slurm installed, root, and namespaces");
+        let succeeds = |line: &str| Command::new("sh").args(["-c", line]).output().unwrap().status.success();
+        if !succeeds("unshare --net --uts --pid --fork --mount-proc true") {
+            skipped("a live cluster needs root and namespaces");
+            return None;
+        }
+        if !succeeds("test -x /usr/sbin/slurmctld") {
+            not_installed("Slurm is not installed");
             return None;
         }
         let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -47,12 +50,12 @@ impl Lab {
             }
             process.wait().unwrap();
         }
-        panic!("the lab did not start");
+        lab_failed("it did not start")
     }
 
     fn ask(&mut self, request: Value) -> Value {
         writeln!(self.process.stdin.as_ref().unwrap(), "{request}").unwrap();
-        reply(&mut self.replies).unwrap_or_else(|| panic!("the lab stopped on {request}"))
+        reply(&mut self.replies).unwrap_or_else(|| lab_failed(&format!("it stopped on {request}")))
     }
 
     /// Runs a shell line as root, with Slurm's commands and `sfair` at hand. `$DB` is the database's URL.
@@ -87,16 +90,18 @@ impl Lab {
     }
 }
 
+/// The lab itself failed, so the test says nothing about sfair. `tests/run` looks for this line, and tries again.
+fn lab_failed(why: &str) -> ! {
+    println!("the lab failed in {}", std::thread::current().name().unwrap_or_default());
+    panic!("the lab failed: {why}")
+}
+
 fn reply(replies: &mut impl BufRead) -> Option<Value> {
     serde_json::from_str(&replies.lines().next()?.unwrap()).ok()
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            // tests/run looks for this line.
-            println!("failed on a live cluster: {}", std::thread::current().name().unwrap_or_default());
-        }
         self.process.wait().unwrap();
     }
 }

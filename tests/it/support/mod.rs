@@ -18,18 +18,27 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Says that a test did not run. It goes past the test runner's capture, so that it is seen.
+/// Says that this machine cannot run a test. It goes past the test runner's capture, so that it is seen.
 pub fn skipped(why: &str) {
     use std::io::Write;
     let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+/// Skips a test for want of something that `tests/run` would have installed. Under `.ci/run` that is a failure.
+pub fn not_installed(why: &str) {
+    assert!(std::env::var_os("SFAIR_NO_SKIPS").is_none(), "{why}, although this machine could run the test");
+    skipped(why);
+}
+
 /// Other people's files, which are read where they lie and are not part of the project.
 pub fn public(path: &str) -> Option<PathBuf> {
-    let found = Some(project("../shared/public").join(path)).filter(|path| path.exists());
-    found.is_none().then(|| skipped("../shared/public is not there"));
-    found
+    let folder = project("../shared/public");
+    if !folder.exists() {
+        skipped("../shared/public is not there");
+        return None;
+    }
+    Some(folder.join(path))
 }
 
 /// The one row that has all of these text values.
