@@ -40,9 +40,33 @@ fn numbers(ranges: &str) -> Option<Vec<String>> {
     Some(numbers)
 }
 
+/// A list that `expand` turns into `names`, with each run of numbers as a range.
+pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let split = |name: &'a str| {
+        let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        (prefix, name.len() - prefix.len(), name[prefix.len()..].parse::<u32>().ok(), name)
+    };
+    let mut names: Vec<_> = names.into_iter().map(split).collect();
+    names.sort();
+    let runs =
+        names.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1) && a.2.is_some_and(|number| number.checked_add(1) == b.2));
+    let pattern = |run: &[(&str, usize, Option<u32>, &str)]| match run {
+        [(prefix, .., first), .., (.., last)] => {
+            format!("{prefix}[{}-{}]", &first[prefix.len()..], &last[prefix.len()..])
+        }
+        _ => run[0].3.to_owned(),
+    };
+    runs.map(pattern).collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
-    use super::expand;
+    use super::*;
+
+    #[test]
+    fn runs_of_numbers_become_ranges() {
+        assert_eq!(compress(["n10", "n09", "login", "n7", "n11", "n13", "g1"]), "g1,login,n7,n[09-11],n13");
+    }
 
     #[test]
     fn ranges_keep_their_padding_and_multiply() {

@@ -1,15 +1,24 @@
 //! The part of slurm.conf that bears on usage, fairshare and limits.
 
+mod partition;
+mod release;
+mod submission;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::partition::{Admission, NodeKind, Partition, Weights, fill_nodes};
+pub use self::release::Release;
+pub use self::submission::{ClusterRules, Enforcement, Fault, Need, PartitionRules, PartitionState, PerGpu};
 use super::Text;
 use super::error::{Error, Result};
 use super::pbs::PbsSettings;
-use super::request::Amount;
+use super::request::{Amount, Per};
 use super::time::{DAY, MINUTE, Period};
-use super::tres::{self, Tres};
+
+/// From this release, the defaults are `priority/multifactor` and `select/cons_tres`, not `basic` and `linear`.
+const NEW_DEFAULTS: Release = Release(2311);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,7 +35,10 @@ pub struct Settings {
     pub dampening: f64,
     /// `PriorityType` is `priority/basic`: jobs run first come, first served.
     pub basic_priority: bool,
-    /// `PriorityWeight*` by lower-case suffix (`fairshare`, `age`, `tres/cpu`), without the zeros.
+    /// slurm.conf has no `PriorityType`, so `basic_priority` follows from the release.
+    pub has_default_priority_type: bool,
+    /// `PriorityWeight*` by lower-case suffix (`fairshare`, `age`, `tres/cpu`), without the zeros. That of a TRES can
+    /// be negative.
     pub priority_weights: BTreeMap<String, f64>,
     /// `AccountingStorageEnforce`, in lower case, with the words that others imply.
     pub enforce: BTreeSet<String>,
@@ -38,6 +50,11 @@ pub struct Settings {
     pub over_time_limit: Overtime,
     /// `KillWait`, in seconds.
     pub kill_wait: i64,
+    pub rules: ClusterRules,
+    /// The latest that the database or `scontrol` has named. Where it is not known, today's rules are applied.
+    pub release: Option<Release>,
+    /// The settings that these name are at their defaults, and must not be used: see `require`.
+    pub faults: Vec<Fault>,
     pub partitions: BTreeMap<Text, Partition>,
     /// The cluster runs PBS. Of the other settings, only the half-life then means anything.
     pub pbs: Option<PbsSettings>,
@@ -53,6 +70,7 @@ impl Default for Settings {
             flags: BTreeSet::new(),
             dampening: 1.0,
             basic_priority: false,
+            has_default_priority_type: false,
             priority_weights: BTreeMap::new(),
             enforce: BTreeSet::new(),
             private_data: BTreeSet::new(),
@@ -60,6 +78,9 @@ impl Default for Settings {
             max_memory: None,
             over_time_limit: Overtime::Seconds(0),
             kill_wait: 30,
+            rules: ClusterRules::default(),
+            release: None,
+            faults: Vec::new(),
             partitions: BTreeMap::new(),
             pbs: None,
         }
@@ -80,6 +101,13 @@ pub fn assumption(cluster: &str) -> String {
         "{cluster}: assuming Slurm's defaults (Fair Tree, a half-life of 7 days, no reset, no billing weights); \
          give the real settings to pull or import with --slurm-conf"
     )
+}
+
+/// Where a key for memory is given in both forms, sfair 0.1 could take that for a CPU. Slurm takes that for a node.
+fn learn_memory(known: &mut Option<Amount>, newer: Option<Amount>) {
+    if known.zip(newer).is_some_and(|(known, newer)| (known.per, newer.per) == (Per::Cpu, Per::Node)) {
+        *known = newer;
+    }
 }
 
 impl Settings {
@@ -113,96 +141,93 @@ impl Settings {
     pub fn enforces(&self, word: &str) -> bool {
         self.enforce.contains(word) || (self.assumed && word != "safe")
     }
-}
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Partition {
-    pub is_default: bool,
-    pub qos: Option<Text>,
-    pub billing_weights: Weights,
-    /// Seconds.
-    pub max_time: Option<i64>,
-    pub default_time: Option<i64>,
-    pub over_time_limit: Option<Overtime>,
-    pub default_memory: Option<Amount>,
-    pub max_memory: Option<Amount>,
-    pub min_nodes: Option<i64>,
-    pub max_nodes: Option<i64>,
-    /// Every job gets whole nodes.
-    pub whole_nodes: bool,
-    pub accounts: Admission,
-    pub job_qos: Admission,
-    /// The CPUs, memory, nodes and tracked GRES of all its nodes together; empty if they are not known.
-    pub size: Tres,
-    /// Empty if only `size` is known, as from `scontrol`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<NodeKind>,
-}
+    /// Whether the cluster is known to run a Slurm older than `release`.
+    pub fn is_before(&self, release: Release) -> bool {
+        self.release.is_some_and(|own| own < release)
+    }
 
-/// Nodes that are alike.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct NodeKind {
-    pub count: i64,
-    /// What jobs can have of each: CPUs, every GRES, and memory where that is managed.
-    pub tres: Tres,
-}
+    /// Whether every job in `partition` gets whole nodes.
+    pub fn gives_whole_nodes(&self, partition: &Partition) -> bool {
+        partition.whole_nodes || self.rules.is_linear.unwrap_or(self.rules.is_known && self.is_before(NEW_DEFAULTS))
+    }
 
-/// Gives each partition whose nodes are not known those of its namesake in `others`, if that is of the same size.
-/// Knowing more or less of the same nodes is then no change of settings.
-pub fn fill_nodes(partitions: &mut BTreeMap<Text, Partition>, others: &BTreeMap<Text, Partition>) {
-    for (name, partition) in partitions.iter_mut().filter(|(_, partition)| partition.nodes.is_empty()) {
-        if let Some(other) = others.get(name).filter(|other| other.size == partition.size) {
-            partition.nodes.clone_from(&other.nodes);
+    /// With the defaults of `release`, if that is given.
+    pub fn in_release(mut self, release: Option<Release>) -> Self {
+        self.release = release.or(self.release);
+        if self.has_default_priority_type {
+            self.basic_priority = self.is_before(NEW_DEFAULTS);
+        }
+        self
+    }
+
+    /// Takes from `newer` what was not known, or could not be read, when these settings were stored.
+    /// Only a change that the site has made is then left as a difference between the two.
+    pub fn learn(&mut self, newer: &Self) {
+        if !self.faults.is_empty() && newer.faults.is_empty() {
+            *self = Self { partitions: std::mem::take(&mut self.partitions), ..newer.clone() };
+        }
+        if !self.rules.is_known && newer.rules.is_known {
+            self.rules = newer.rules.clone();
+            (self.over_time_limit, self.kill_wait) = (newer.over_time_limit, newer.kill_wait);
+            self.has_default_priority_type = newer.has_default_priority_type && !self.basic_priority;
+            learn_memory(&mut self.default_memory, newer.default_memory);
+            learn_memory(&mut self.max_memory, newer.max_memory);
+        }
+        if self.release.is_none() {
+            *self = self.clone().in_release(newer.release);
+        }
+        self.release = newer.release.or(self.release);
+        for (name, partition) in &mut self.partitions {
+            match newer.partitions.get(name).filter(|newer| newer.rules.is_known) {
+                Some(newer) if !partition.faults.is_empty() && newer.faults.is_empty() => partition.clone_from(newer),
+                Some(newer) if !partition.rules.is_known => partition.learn(newer),
+                _ => {}
+            }
         }
     }
-}
 
-/// A partition's `Allow` and `Deny` lists of accounts, or of QOS.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Admission {
-    pub allow: BTreeSet<String>,
-    /// Empty if `allow` is not, since Slurm then ignores it.
-    pub deny: BTreeSet<String>,
-}
-
-impl Admission {
-    /// Whether it admits something that goes by any of `names`, as an account does by its ancestors'.
-    pub fn admits<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> bool {
-        if self.allow.is_empty() {
-            !names.any(|name| self.deny.contains(name))
-        } else {
-            names.any(|name| self.allow.contains(name))
+    /// Fails if a key that bears on `need` could not be read: one of the cluster's, or of the named `partitions`.
+    pub fn require_in(&self, need: Need, is_named: impl Fn(&str) -> bool) -> Result<()> {
+        let of_partitions = self.partitions.iter().filter(|(name, _)| is_named(name)).flat_map(|(_, own)| &own.faults);
+        match self.faults.iter().chain(of_partitions).find(|fault| fault.stops.contains(&need)) {
+            Some(fault) => Err(Error::new(format!("this needs a setting that could not be read: {}", fault.cause))
+                .hint("correct slurm.conf, and give it to `sfair pull` or an import again")),
+            None => Ok(()),
         }
     }
-}
 
-/// `TRESBillingWeights`: the price of one unit of each TRES, memory by the MiB.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Weights(pub BTreeMap<Text, f64>);
-
-impl Weights {
-    /// Reads `CPU=1.0,Mem=0.25G,GRES/gpu=8`.
-    pub fn parse(text: &str) -> Result<Self> {
-        let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
-        let read = |entry: &str| {
-            Self::parse_entry(entry).ok_or_else(|| {
-                Error::new(format!("'{entry}' is not a weight")).hint("write weights as CPU=1,Mem=0.25G,GRES/gpu=8")
-            })
-        };
-        entries.map(read).collect::<Result<_>>().map(Self)
+    pub fn require(&self, need: Need) -> Result<()> {
+        self.require_in(need, |_| true)
     }
 
-    fn parse_entry(entry: &str) -> Option<(Text, f64)> {
-        let (name, weight) = entry.split_once('=')?;
-        let name = tres::canonical_name(name);
-        let number = weight.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let unit = weight.trim()[number.len()..].to_ascii_uppercase();
-        let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| unit.trim_end_matches('B') == *known)?;
-        let counted_in_mib = name == tres::MEM || name.starts_with("bb/");
-        let power = power.saturating_sub(if counted_in_mib { 2 } else { 0 });
-        let weight = number.parse::<f64>().ok().filter(|weight| weight.is_finite() && *weight >= 0.0)?;
-        Some((name, weight / 1024_f64.powi(power as i32)))
+    /// A note on each key that could not be read.
+    pub fn faults(&self, cluster: &str) -> Vec<String> {
+        let all = self.faults.iter().chain(self.partitions.values().flat_map(|partition| &partition.faults));
+        // A DEFAULT line gives its fault to many partitions.
+        let causes: BTreeSet<&String> = all.map(|fault| &fault.cause).collect();
+        causes.into_iter().map(|cause| format!("{cluster}: {cause}; the answers that need this are refused")).collect()
+    }
+
+    /// Notes on the keys that the site sets and sfair does not apply, and on partitions of unknown size.
+    pub fn not_applied(&self, cluster: &str) -> Vec<String> {
+        let of_partitions = self.partitions.values().flat_map(|partition| &partition.rules.not_applied);
+        let keys: BTreeSet<&str> = self.rules.not_applied.iter().chain(of_partitions).map(String::as_str).collect();
+        let mut notes = Vec::new();
+        if !keys.is_empty() {
+            let keys = Vec::from_iter(keys).join(", ");
+            notes.push(format!("{cluster}: slurm.conf sets {keys}, which sfair does not apply"));
+        }
+        if self.has_default_priority_type && self.release.is_none() {
+            notes.push(format!(
+                "{cluster}: slurm.conf has no PriorityType, so priority/multifactor is assumed; before Slurm \
+                 {NEW_DEFAULTS} the default is priority/basic, which has no fairshare"
+            ));
+        }
+        for (name, partition) in &self.partitions {
+            let note = |why| format!("{cluster}: the size of partition {name} is not known, since {why}");
+            notes.extend(partition.rules.unknown_size.as_ref().map(note));
+        }
+        notes
     }
 }

@@ -16,7 +16,6 @@ pub mod sbatch;
 pub mod scontrol_job;
 pub mod sheet;
 pub mod slurm_conf;
-pub mod slurm_nodes;
 pub mod slurmdb;
 pub mod sreport;
 pub mod sshare;

@@ -1,0 +1,99 @@
+//! What slurm.conf says of the jobs that sbatch accepts, beyond the limits on their size and time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Text;
+
+/// For the whole cluster.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterRules {
+    /// False if no slurm.conf was given, or if sfair 0.1 read it.
+    pub is_known: bool,
+    pub enforce_part_limits: Enforcement,
+    /// `MaxArraySize`: every task id is below it.
+    pub max_array_size: Option<i64>,
+    /// The lower of `max_array_tasks` and `MaxJobCount`.
+    pub max_array_tasks: Option<i64>,
+    pub per_gpu: PerGpu,
+    /// `Licenses`, by TRES name.
+    pub licenses: BTreeMap<Text, i64>,
+    /// `SelectType` is `select/linear`. `None` where it is left to the release's default.
+    pub is_linear: Option<bool>,
+    /// The keys that the site sets and sfair does not apply, as slurm.conf's manual spells them.
+    pub not_applied: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartitionRules {
+    /// False if sfair 0.1 read the partition.
+    pub is_known: bool,
+    pub state: PartitionState,
+    /// Where jobs go while the partition takes none.
+    pub alternate: Option<Text>,
+    pub needs_reservation: bool,
+    pub is_root_only: bool,
+    pub per_gpu: PerGpu,
+    /// Why its nodes and its size are not known, such as `no NodeName line defines n7`.
+    pub unknown_size: Option<String>,
+    pub not_applied: BTreeSet<String>,
+}
+
+/// `EnforcePartLimits`: whose limits a job must be within for sbatch to accept it, of the partitions that it names.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    #[default]
+    No,
+    Any,
+    All,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PartitionState {
+    #[default]
+    Up,
+    /// It takes jobs, and starts none.
+    Down,
+    /// It takes no jobs, and starts those that it has.
+    Drain,
+    Inactive,
+}
+
+impl PartitionState {
+    pub fn takes_jobs(self) -> bool {
+        matches!(self, Self::Up | Self::Down)
+    }
+}
+
+/// `DefCpuPerGPU`, and `DefMemPerGPU` in MiB.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PerGpu {
+    pub cpus: Option<i64>,
+    pub memory: Option<i64>,
+}
+
+/// A key of slurm.conf that sfair cannot read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// With the file and line.
+    pub cause: String,
+    pub stops: Vec<Need>,
+}
+
+/// What an answer needs of slurm.conf.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Need {
+    /// How usage is priced, decays and becomes a factor.
+    Fairshare,
+    /// The weights of a job's priority.
+    Priority,
+    /// What a request comes to, and whether it is accepted.
+    Requests,
+}

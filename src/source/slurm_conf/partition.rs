@@ -1,0 +1,99 @@
+//! The keys of a `PartitionName` line.
+
+use super::general::fault;
+use super::nodes::Nodes;
+use super::syntax::{Line, Pair, value};
+use super::values::*;
+use crate::model::error::{Error, Result};
+use crate::model::settings::{Admission, Need, Partition, PartitionState, Weights};
+use crate::model::tres::{BILLING, CPU, NODE, Tres};
+use crate::source::amounts;
+
+const NOT_APPLIED: &NotApplied = &[
+    ("AllocNodes", "all"),
+    ("AllowGroups", "all"),
+    ("DisableRootJobs", "no false 0"),
+    ("MaxCPUsPerSocket", ""),
+    ("Priority", "1"),
+    ("PriorityJobFactor", "1"),
+    ("PriorityTier", "1"),
+];
+
+pub fn read(line: &Line, nodes: &Nodes) -> Partition {
+    let mut partition = Partition::default();
+    partition.rules.is_known = true;
+    for pair in line {
+        let need = if pair.key == "tresbillingweights" { Need::Fairshare } else { Need::Requests };
+        let read = set(&mut partition, pair);
+        partition.faults.extend(read.err().map(|error| fault(pair, &error, need)));
+    }
+    let is = |keys: &[&str], word: &str| value(line, keys).is_some_and(|value| value.eq_ignore_ascii_case(word));
+    partition.whole_nodes = is(&["oversubscribe", "shared"], "exclusive") || is(&["exclusive"], "node");
+    if let Some(size) = shown_size(line) {
+        partition.size = size;
+    } else if let Some(list) = value(line, &["nodes"]).or(nodes.has_any().then_some("")) {
+        match nodes.of_partition(if list == "(null)" { "" } else { list }, line) {
+            Ok(found) => (partition.size, partition.nodes) = found,
+            Err(why) => partition.rules.unknown_size = Some(why),
+        }
+    }
+    partition
+}
+
+/// The size that `scontrol` prints, as slurm.conf's node lines would give it. Older releases print no `TRES`.
+fn shown_size(line: &Line) -> Option<Tres> {
+    let mut size = value(line, &["tres"]).and_then(amounts::tres).unwrap_or_default();
+    size.0.retain(|name, count| name != BILLING && !name.starts_with("license/") && *count > 0);
+    if size.is_empty() {
+        size.add(CPU, amounts::count(value(line, &["totalcpus"])?)?);
+        size.add(NODE, amounts::count(value(line, &["totalnodes"])?)?);
+    }
+    Some(size)
+}
+
+fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
+    let (value, rules) = (Some(pair.value.as_str()).filter(|value| !is_unset(value)), &mut partition.rules);
+    note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
+    match pair.key.as_str() {
+        "default" => partition.is_default = boolean(&pair.value)?,
+        "qos" => partition.qos = value.map(|qos| qos.to_lowercase().into()),
+        "tresbillingweights" => partition.billing_weights = Weights::parse_signed(value.unwrap_or_default())?,
+        "maxtime" => partition.max_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
+        "defaulttime" => partition.default_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
+        "defmempercpu" | "defmempernode" => set_memory(&mut partition.default_memory, pair)?,
+        "maxmempercpu" | "maxmempernode" => set_memory(&mut partition.max_memory, pair)?,
+        key @ ("defcpupergpu" | "defmempergpu" | "jobdefaults") => set_per_gpu(&mut rules.per_gpu, key, &pair.value)?,
+        "overtimelimit" => partition.over_time_limit = overtime(&pair.value)?,
+        "minnodes" => partition.min_nodes = count(&pair.value)?.filter(|&nodes| nodes > 1),
+        "maxnodes" => partition.max_nodes = count(&pair.value)?,
+        // The nodes take this one, but a fault in it is noticed here.
+        "maxcpuspernode" => drop(count(&pair.value)?),
+        "allowaccounts" | "denyaccounts" => set_admission(&mut partition.accounts, pair),
+        "allowqos" | "denyqos" => set_admission(&mut partition.job_qos, pair),
+        "state" => rules.state = state(&pair.value)?,
+        "alternate" => rules.alternate = value.map(Into::into),
+        "reqresv" => rules.needs_reservation = boolean(&pair.value)?,
+        "rootonly" => rules.is_root_only = boolean(&pair.value)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn state(value: &str) -> Result<PartitionState> {
+    match value.to_uppercase().as_str() {
+        "UP" => Ok(PartitionState::Up),
+        "DOWN" => Ok(PartitionState::Down),
+        "DRAIN" => Ok(PartitionState::Drain),
+        "INACTIVE" => Ok(PartitionState::Inactive),
+        _ => Err(Error::new(format!("'{value}' is not UP, DOWN, DRAIN or INACTIVE"))),
+    }
+}
+
+fn set_admission(admission: &mut Admission, pair: &Pair) {
+    let list = if pair.key.starts_with("allow") { &mut admission.allow } else { &mut admission.deny };
+    *list = words(&pair.value);
+    list.remove("all");
+    if !admission.allow.is_empty() {
+        admission.deny.clear();
+    }
+}
