@@ -38,6 +38,8 @@ pub struct Nightly {
     pub out: Option<PathBuf>,
     /// How long dated reports are kept.
     pub keep_days: u32,
+    /// How much space they may take together.
+    pub keep_megabytes: u32,
     pub full_every_days: u32,
     /// The address that the mail gives for the report.
     pub url: Option<String>,
@@ -46,6 +48,8 @@ pub struct Nightly {
     /// A program and its arguments.
     #[serde(deserialize_with = "one_or_more")]
     pub on_threshold: Vec<String>,
+    /// The first night with `on_threshold` only notes who is past a threshold already.
+    pub silent_first_night: bool,
 }
 
 impl Default for Nightly {
@@ -53,10 +57,12 @@ impl Default for Nightly {
         Self {
             out: None,
             keep_days: 35,
+            keep_megabytes: 2000,
             full_every_days: 7,
             url: None,
             thresholds: vec![80.0, 100.0],
             on_threshold: Vec::new(),
+            silent_first_night: false,
         }
     }
 }
@@ -66,7 +72,9 @@ impl Default for Nightly {
 pub struct Export {
     /// The plans that the nightly job makes and applies.
     pub nightly: Vec<Kind>,
-    /// The clusters that it does so for; all, if empty.
+    /// The nightly job saves and mails its plans, and applies none.
+    pub plan_only: bool,
+    /// The clusters that the nightly job plans for; all, if empty.
     pub clusters: Vec<String>,
     pub formula: Option<String>,
     /// A sheet of hand-set values, in place of a formula.
@@ -81,6 +89,12 @@ pub struct Export {
     pub max_age_hours: f64,
     #[serde(deserialize_with = "up_to::<_, 100>")]
     pub max_changed_percent: f64,
+    #[serde(deserialize_with = "up_to::<_, 100>")]
+    pub max_moved_percent: f64,
+    #[serde(deserialize_with = "up_to::<_, 100>")]
+    pub max_defaulted_percent: f64,
+    /// Whether a plan may kill running jobs.
+    pub kill_jobs: bool,
     /// How many `sacctmgr`s may run at once.
     pub connections: NonZeroU8,
 }
@@ -89,6 +103,7 @@ impl Default for Export {
     fn default() -> Self {
         Self {
             nightly: Vec::new(),
+            plan_only: false,
             clusters: Vec::new(),
             formula: None,
             values: None,
@@ -98,6 +113,9 @@ impl Default for Export {
             max_age_hours: 36.0,
             // A plan from a formula rightly changes every account that has run anything.
             max_changed_percent: 100.0,
+            max_moved_percent: 100.0,
+            max_defaulted_percent: 100.0,
+            kill_jobs: true,
             connections: const { NonZeroU8::new(8).unwrap() },
         }
     }

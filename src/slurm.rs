@@ -37,6 +37,8 @@ pub fn run_with_input<S: AsRef<OsStr>>(program: &str, arguments: &[S], input: St
             Error::new(format!("{program} is not on PATH")).hint("run this on a host that has Slurm's commands")
         );
     }
+    let words: Vec<_> = arguments.iter().map(|word| word.as_ref().to_string_lossy()).collect();
+    log::debug!("running {program} {}", words.join(" "));
     let mut command = Command::new(program);
     // A user's preferred time format would change what is printed.
     command.args(arguments).env_remove("SLURM_TIME_FORMAT");
@@ -70,6 +72,7 @@ fn finish_with_input(mut command: Command, input: Stdio, name: &str) -> Result<R
             child.kill()?;
             return child.wait().map(|_| None);
         };
+        log::debug!("{name} ended with {status}");
         let [stdout, stderr] = outputs.each_mut().map(|file| {
             let mut bytes = Vec::new();
             file.rewind()

@@ -1,18 +1,15 @@
-//! The commands that change Slurm, and the nightly job's part in that.
+//! The commands that change Slurm.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::budget_args::BudgetArgs;
+use super::audit::live_listing;
 use super::{Context, Outcome, terminal};
-use crate::engine::data::ClusterData;
-use crate::export::draft::{Base, ConfLine};
-use crate::export::factors;
-use crate::export::wanted::Request;
+use crate::export::draft::ConfLine;
 use crate::export::writer::Writer;
-use crate::export::{apply, guards, limits, live, plan_file, priority, rollback, shares};
+use crate::export::{apply, counters, guards, limits, live, plan_file, priority, rollback, shares};
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::plan::{Change, Kind, Plan};
 use crate::model::settings::Settings;
@@ -31,7 +28,7 @@ pub struct Apply {
     /// Do not ask; needed off a terminal
     #[arg(long, short)]
     yes: bool,
-    /// Apply it although it is stale, or changes more associations than the config file allows
+    /// Apply it although it is stale, its counters have changed, or a guard in the config file refuses it
     #[arg(long)]
     force: bool,
 }
@@ -60,8 +57,7 @@ impl Apply {
         let (lock, store, cluster) = open(context, Some(&plan))?;
         let checked = apply::Apply::check(writer(context, &lock, &store, &cluster)?, &plan)?;
         let is_guarded = !(self.force || checked.is_begun || checked.due.is_empty());
-        let objections =
-            if is_guarded { guards::objections(&plan, &context.config.export, context.now) } else { Vec::new() };
+        let objections = if is_guarded { objections(context, &store, &plan)? } else { Vec::new() };
         if self.yes && !objections.is_empty() {
             return Err(Error::new(objections.join("; ")).hint("pull and plan again, or apply it anyway with --force"));
         }
@@ -113,62 +109,19 @@ fn conclude(context: &Context, cluster: &str, changes: usize, sentence: &str) ->
     context.print("", Table::new(vec![Column::data("changes")], [vec![Cell::Int(changes as i64)]]).of_cluster(cluster))
 }
 
-/// Makes and applies the plans that `[export]` names, for each cluster. The lines are for the night's mail.
-pub fn nightly(context: &Context, lock: &Lock, budgets: &BudgetArgs) -> Result<Vec<String>> {
-    let config = &context.config.export;
-    if config.nightly.is_empty() {
-        return Ok(Vec::new());
-    }
-    let (store, mut lines, mut failures) = (context.store()?, Vec::new(), Vec::new());
-    let named = config.clusters.iter().map(|name| store.choose_cluster(Some(name))).collect::<Result<Vec<_>>>();
-    let named = named.map_err(|error| error.at("export.clusters"))?;
-    let mut clusters = context.all_data(&store)?;
-    clusters.retain(|data| named.is_empty() || named.contains(&&*data.cluster.name));
-    budgets.apply_to_all(context, &mut clusters)?;
-    for data in &clusters {
-        for &kind in &config.nightly {
-            match export(context, lock, data, kind) {
-                Ok(said) => lines.extend(said),
-                Err(error) => failures.push(error.at(format!("{}: cannot export {}", data.cluster.name, kind.name()))),
+/// What the guards, and Slurm's live counters, say against applying `plan` now.
+fn objections(context: &Context, store: &Store, plan: &Plan) -> Result<Vec<String>> {
+    let mut objections = guards::objections(plan, &context.config.export, context.now);
+    if plan.changes.iter().any(|change| change.counter.is_some()) {
+        match live_listing(&plan.cluster) {
+            Ok(listing) => {
+                let settings = &store.state(&plan.cluster)?.settings.last().value;
+                objections.extend(counters::objection(plan, &listing, settings, context.now));
             }
+            Err(error) => terminal::notes([format!("the plan's counters were not checked: {}", error.cause)]),
         }
     }
-    // What was changed is told even on a night that failed.
-    let told = || failures.iter().map(Error::to_string).chain(lines.iter().cloned()).collect::<Vec<_>>().join("\n");
-    if failures.is_empty() { Ok(lines) } else { Err(Error::new(told())) }
-}
-
-fn export(context: &Context, lock: &Lock, data: &ClusterData, kind: Kind) -> Result<Vec<String>> {
-    let (config, cluster) = (&context.config.export, &data.cluster.name);
-    let base = Base::new(data, None, context.now)?;
-    let draft = if kind == Kind::Limits {
-        limits::plan(&base)?
-    } else {
-        let source = super::plan::configured_source(context)?;
-        factors::plan(
-            &base,
-            kind,
-            &Request { source, default: config.default, boost: config.boost, funds: &config.funds },
-        )?
-    };
-    let objections = guards::objections(&draft.plan, config, context.now);
-    if !objections.is_empty() {
-        return Err(Error::new(objections.join("; ")));
-    }
-    let path = lock.root().join(format!("{cluster}-{}.plan", kind.name()));
-    let checked = apply::Apply::check(writer(context, lock, &data.store, cluster)?, &draft.plan)?;
-    if !checked.due.is_empty() {
-        plan_file::write(&path, &draft.plan)?;
-    }
-    let made = checked.run()?;
-    let summary = format!(
-        "{cluster}: exported {}, {}.  Undo: sfair rollback {}",
-        kind.name(),
-        counted(made, "change"),
-        path.display()
-    );
-    let lines = [summary].into_iter().chain(draft.warnings).chain(render::plan::conf_advice(&draft.conf));
-    Ok(lines.filter(|_| made > 0).collect())
+    Ok(objections)
 }
 
 /// The locked store, and the cluster that is meant.
@@ -190,7 +143,7 @@ fn open(context: &Context, plan: Option<&Plan>) -> Result<(Lock, Store, String)>
     Ok((lock, store, cluster))
 }
 
-fn writer<'a>(context: &Context, lock: &'a Lock, store: &Store, cluster: &str) -> Result<Writer<'a>> {
+pub(super) fn writer<'a>(context: &Context, lock: &'a Lock, store: &Store, cluster: &str) -> Result<Writer<'a>> {
     Writer::new(lock, store, cluster, context.now, context.config.export.connections.get().into())
 }
 

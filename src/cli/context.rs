@@ -37,6 +37,9 @@ pub struct Globals {
     /// How to print results
     #[arg(long, global = true, value_enum, default_value_t)]
     pub format: Format,
+    /// Log each SQL statement and child command to stderr
+    #[arg(long, global = true)]
+    pub verbose: bool,
 }
 
 pub struct Context {

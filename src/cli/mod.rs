@@ -156,6 +156,9 @@ pub fn run() -> ExitCode {
             return NOT_DONE.into();
         }
     };
+    if cli.globals.verbose {
+        terminal::start_log();
+    }
     std::panic::set_hook(Box::new(|panic| {
         terminal::say(&format!("error: a fault in sfair itself; please report it: {panic}"))
     }));

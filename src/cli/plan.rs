@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::args::{At, time_flag};
+use super::audit::live_listing;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::config::check_range;
@@ -86,7 +87,10 @@ impl Plan {
         let mut data = context.data()?;
         common.budgets.apply(context, &mut data)?;
         let base = Base::new(&data, time_flag("--at", common.at.at.as_deref(), data.cluster.zone)?, context.now)?;
-        let mut draft = request.map_or_else(|| limits::plan(&base), |request| factors::plan(&base, kind, &request))?;
+        let mut draft = match request {
+            Some(request) => factors::plan(&base, kind, &request)?,
+            None => limits::plan(&base, &live_listing(&data.cluster.name))?,
+        };
         let objections = guards::objections(&draft.plan, &context.config.export, context.now);
         draft.warnings.extend(objections.iter().map(|why| format!("`apply --yes` will need --force: {why}.")));
         if let Some(path) = &common.out {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use regex::Regex;
@@ -31,6 +31,18 @@ pub fn without_passwords(text: &str) -> std::borrow::Cow<'_, str> {
     static PASSWORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(://[^:/@ \n]*):[^\n]*@").expect("a valid pattern"));
     if text.contains("://") { PASSWORD.replace_all(text, "$1:***@") } else { text.into() }
+}
+
+/// Sends sfair's own log to stderr. The libraries' logs stay off, since they could show a password.
+pub fn start_log() {
+    let started = Instant::now();
+    env_logger::Builder::new()
+        .filter_module(env!("CARGO_CRATE_NAME"), log::LevelFilter::Debug)
+        .format(move |out, record| {
+            let seconds = started.elapsed().as_secs_f64();
+            writeln!(out, "[{seconds:.3}s] {}", without_passwords(&record.args().to_string()))
+        })
+        .init();
 }
 
 pub fn notes<S: AsRef<str>>(notes: impl IntoIterator<Item = S>) {

@@ -1,14 +1,17 @@
 //! What every plan starts from, and the plan with all that its preview shows.
 
+use std::collections::BTreeSet;
+
 use chrono_tz::Tz;
 
 use crate::analysis::exported::slurm_with;
 use crate::engine::data::ClusterData;
-use crate::model::association::AssocKey;
+use crate::model::Text;
+use crate::model::association::{AssocKey, Association, ROOT};
 use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::journal::{Journal, dampening_slot};
-use crate::model::plan::{Change, Kind, Plan, Setting, Slot, Value};
+use crate::model::plan::{Change, Effects, Kind, NOTABLE_MOVE, Plan, Setting, Slot, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
@@ -20,6 +23,8 @@ use crate::policy::solve::out_of_order;
 pub struct Draft {
     pub plan: Plan,
     pub zone: Tz,
+    /// The values depend on the usage that Slurm counts for fairshare, and not only on budgets or a sheet.
+    pub reads_raw_usage: bool,
     /// Each change, and each value that is as wanted already.
     pub rows: Vec<Row>,
     /// What slurm.conf needs before the plan has its effect.
@@ -29,6 +34,48 @@ pub struct Draft {
     pub notes: Vec<String>,
     /// Where the plan would do harm, or not what was asked.
     pub warnings: Vec<String>,
+    /// Those whom `plan.effects` counts. The furthest move comes first.
+    pub moves: Vec<Move>,
+    pub defaulted: Vec<String>,
+    pub kills: Vec<Kill>,
+}
+
+/// A user's factor in force, before and after the plan.
+pub struct Move {
+    pub key: AssocKey,
+    pub before: f64,
+    pub after: f64,
+}
+
+/// The running jobs that one account's limit would kill.
+pub struct Kill {
+    pub account: Text,
+    /// Such as `78 (u01)`.
+    pub jobs: Vec<String>,
+    /// When they would reach the limit; none if they are past it already.
+    pub at: Option<Time>,
+}
+
+impl Draft {
+    /// Keeps the moves that are notable.
+    pub(super) fn set_moves(&mut self, moves: impl Iterator<Item = Move>) {
+        let distance = |it: &Move| (it.after - it.before).abs();
+        // A move from 0.7 to 0.8 comes to slightly more than 0.1 in floating point.
+        self.moves = moves.filter(|it| distance(it) > NOTABLE_MOVE + 1e-9).collect();
+        self.moves.sort_by(|a, b| distance(b).total_cmp(&distance(a)));
+        self.plan.effects.get_or_insert_default().moved_users = self.moves.len();
+    }
+
+    pub(super) fn set_defaulted(&mut self, accounts: Vec<String>) {
+        self.plan.effects.get_or_insert_default().defaulted_accounts = accounts.len();
+        self.defaulted = accounts;
+    }
+
+    pub(super) fn set_kills(&mut self, kills: Vec<Kill>) {
+        let jobs: BTreeSet<&String> = kills.iter().flat_map(|kill| &kill.jobs).collect();
+        self.plan.effects.get_or_insert_default().killed_jobs = jobs.len();
+        self.kills = kills;
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -96,6 +143,17 @@ impl<'a> Base<'a> {
     /// The settings under which the plan will be applied.
     pub fn settings(&self) -> &Settings {
         &self.data.cluster.settings.last().value
+    }
+
+    /// Whether `at` lies between the end of the data and now, so that Slurm's live figures belong with it.
+    pub fn is_of_the_present(&self) -> bool {
+        let (as_of, slack) = (self.data.cluster.as_of, self.settings().calc_period);
+        (as_of - slack..=self.now.max(as_of) + slack).contains(&self.at)
+    }
+
+    /// Whether priorities that sfair wrote are in Slurm.
+    pub fn has_exported_priorities(&self) -> bool {
+        self.journal.in_force(Kind::Priority).is_some()
     }
 
     /// When Slurm next clears its usage, if it ever does.
@@ -170,6 +228,8 @@ impl<'a> Base<'a> {
     pub fn draft(&self, kind: Kind, source: String, reads_usage: bool, rows: Vec<Row>) -> Result<Draft> {
         let cluster = &self.data.cluster;
         let local = |time: Time| time.local(cluster.zone).fixed_offset();
+        let is_user = |association: &&Association| association.is_user() && association.user != ROOT;
+        let users = self.latest.walk().map(|assoc| self.latest.association(assoc)).filter(is_user).count();
         let plan = Plan {
             cluster: cluster.name.clone(),
             kind,
@@ -178,17 +238,23 @@ impl<'a> Base<'a> {
             period_end: self.next_reset().filter(|_| reads_usage).map(local),
             ages_from: local(if reads_usage && !self.is_chosen { self.at } else { self.now }),
             associations: self.latest.walk().count(),
+            counters_read_at: None,
+            effects: Some(Effects { users, accounts: self.latest.accounts().skip(1).count(), ..Effects::default() }),
             changes: rows.iter().filter(|row| row.is_change()).map(|row| row.change.clone()).collect(),
         };
         plan.check()?;
         Ok(Draft {
             plan,
             zone: cluster.zone,
+            reads_raw_usage: false,
             rows,
             conf: Vec::new(),
             doubts: Vec::new(),
             notes: Vec::new(),
             warnings: Vec::new(),
+            moves: Vec::new(),
+            defaulted: Vec::new(),
+            kills: Vec::new(),
         })
     }
 }

@@ -31,5 +31,10 @@ pub fn plan(base: &Base, kind: Kind, request: &Request) -> Result<Draft> {
     let plan = if kind == Kind::Priority { priority::plan } else { shares::solved };
     let mut draft = plan(base, &snapshot, &wanted)?;
     draft.notes.splice(..0, boost_note);
+    draft.reads_raw_usage =
+        kind == Kind::Shares || formulas.iter().any(|formula| !formula.basis(snapshot.settings).is_budget());
+    let defaulted = wanted.defaulted.iter().filter(|&&assoc| base.exists(assoc));
+    let accounts = defaulted.map(|&assoc| snapshot.tree.association(assoc)).filter(|it| !it.is_user());
+    draft.set_defaulted(accounts.map(|it| it.account.to_string()).collect());
     Ok(Draft { doubts: notes, ..draft })
 }

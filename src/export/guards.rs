@@ -3,30 +3,45 @@
 use std::collections::BTreeSet;
 
 use crate::config::Export;
-use crate::model::plan::{Change, Plan, Setting};
-use crate::model::time::{HOUR, Time};
+use crate::model::plan::{Change, Effects, NOTABLE_MOVE, Plan, Setting};
+use crate::model::time::Time;
+use crate::model::units::Seconds;
 
 /// Why `plan` should not be applied at `now`, if there is a reason.
 pub fn objections(plan: &Plan, config: &Export, now: Time) -> Vec<String> {
-    let mut objections = Vec::new();
-    let since = Time(plan.ages_from.timestamp());
-    let hours = (now - since) as f64 / HOUR as f64;
-    if hours > config.max_age_hours {
-        objections.push(format!(
-            "the plan is stale: its data is {hours:.0} hours old, and export.max_age_hours is {}",
-            config.max_age_hours
-        ));
-    } else if plan.period_end_time().is_some_and(|end| since < end && end <= now) {
-        objections.push("the plan is stale: a new period has begun since its data was taken".into());
-    }
     let own = plan.changes.iter().filter(|change| change.setting != Setting::Dampening);
     let changed = own.map(Change::key).collect::<BTreeSet<_>>().len();
-    let percent = 100.0 * changed as f64 / plan.associations.max(changed).max(1) as f64;
-    if percent > config.max_changed_percent {
-        objections.push(format!(
-            "the plan changes {changed} of {} associations ({percent:.0}%), and export.max_changed_percent is {}",
-            plan.associations, config.max_changed_percent
-        ));
+    let Effects { users, moved_users, accounts, defaulted_accounts, killed_jobs } = plan.effects.unwrap_or_default();
+    let moves = format!("moves the factor in force by more than {NOTABLE_MOVE} for");
+    let bounds = [
+        ("changes", changed, plan.associations, "associations", "max_changed_percent", config.max_changed_percent),
+        (&moves, moved_users, users, "users", "max_moved_percent", config.max_moved_percent),
+        ("defaults", defaulted_accounts, accounts, "accounts", "max_defaulted_percent", config.max_defaulted_percent),
+    ];
+    let mut objections = Vec::from_iter(staleness(plan, config, now));
+    for (verb, part, whole, noun, setting, most) in bounds {
+        let percent = 100.0 * part as f64 / whole.max(part).max(1) as f64;
+        if percent > most {
+            objections.push(format!(
+                "the plan {verb} {part} of {whole} {noun} ({percent:.0}%), and export.{setting} is {most}"
+            ));
+        }
+    }
+    if killed_jobs > 0 && !config.kill_jobs {
+        let noun = if killed_jobs == 1 { "job" } else { "jobs" };
+        objections.push(format!("the plan would kill {killed_jobs} running {noun}, and export.kill_jobs is false"));
     }
     objections
+}
+
+fn staleness(plan: &Plan, config: &Export, now: Time) -> Option<String> {
+    let since = Time(plan.ages_from.timestamp());
+    let (hours, most) = (Seconds::from(now - since).hours().0, config.max_age_hours);
+    if hours > most {
+        return Some(format!(
+            "the plan is stale: its data is {hours:.0} hours old, and export.max_age_hours is {most}"
+        ));
+    }
+    let has_ended = plan.period_end_time().is_some_and(|end| since < end && end <= now);
+    has_ended.then(|| "the plan is stale: a new period has begun since its data was taken".into())
 }

@@ -2,11 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::some_of;
 use crate::model::association::{AssocKey, Association, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, LimitValue};
-use crate::model::plan::{Change, Setting, Value, spoken};
+use crate::model::plan::{Change, Setting, Value};
 use crate::model::settings::Settings;
 use crate::slurm;
 use crate::source::{amounts, slurm_conf};
@@ -45,8 +44,12 @@ impl Live {
     pub fn value(&self, change: &Change) -> Option<Value> {
         match &change.setting {
             Setting::Dampening => self.dampening.map(Value::Number),
-            setting => self.associations.get(&change.key()).map(|association| setting.read(association)),
+            setting => self.read_value(&change.key(), setting),
         }
+    }
+
+    pub fn read_value(&self, key: &AssocKey, setting: &Setting) -> Option<Value> {
+        self.associations.get(key).map(|association| setting.read(association))
     }
 
     pub fn has(&self, change: &Change) -> bool {
@@ -62,31 +65,6 @@ impl Live {
         let path = std::iter::successors(above(key), move |account| above(&account.key()));
         path.take(self.associations.len()).map(|account| account.account.as_str())
     }
-
-    /// Refuses a coordinator who could make only some of the changes. Anyone without rights fails at the first.
-    pub fn check_rights(&self, changes: &[Change]) -> Result<()> {
-        let Some(user) = user_name().filter(|_| uzers::get_current_uid() != 0) else { return Ok(()) };
-        let arguments = ["-nP", "show", "user", &format!("name={user}"), "WithCoord", "format=AdminLevel,Coordinators"];
-        let listing = slurm::run("sacctmgr", &arguments)?.stdout;
-        let Some(accounts) = listing.trim().strip_prefix("None|").filter(|list| !list.is_empty()) else {
-            return Ok(());
-        };
-        let may = |key: &AssocKey| self.ancestors(key).any(|up| accounts.split(',').any(|own| own == up));
-        let barred: Vec<String> =
-            changes.iter().map(Change::key).filter(|key| !may(key)).map(|key| spoken(&key)).collect();
-        if barred.is_empty() {
-            return Ok(());
-        }
-        let barred = some_of(&barred, ", ");
-        Err(Error::new(format!("{user} coordinates only {accounts}, and has no permission to change {barred}"))
-            .hint(RIGHTS))
-    }
-}
-
-pub const RIGHTS: &str = "run it as root, as SlurmUser, or as a user with AdminLevel=Operator";
-
-pub fn user_name() -> Option<String> {
-    uzers::get_current_username().map(|name| name.to_string_lossy().into_owned())
 }
 
 /// The running controller's settings.
@@ -95,7 +73,7 @@ pub fn settings(cluster: &str) -> Result<Settings> {
     slurm_conf::parse("scontrol show config", &config)?.general.ok_or_else(|| Error::new("scontrol showed no settings"))
 }
 
-/// A line in `FORMAT`. Unlike an import, this lays nothing over what is stored, and skips no row.
+/// A line in `FORMAT`. It is read apart from imports, which fill blanks from the store and may skip rows.
 fn association(line: &str) -> Option<Association> {
     let [account, user, partition, parent, shares, priority, minutes] = line.split('|').collect::<Vec<_>>()[..] else {
         return None;

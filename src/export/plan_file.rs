@@ -7,7 +7,7 @@ use crate::model::plan::Plan;
 use crate::source::input::Input;
 use crate::store::safe_write;
 
-const FORMAT_VERSION: i64 = 1;
+const FORMAT_VERSION: i64 = 2;
 const OPENING: &str = "# A plan for `sfair apply`";
 
 pub fn write(path: &Path, plan: &Plan) -> Result<()> {
@@ -16,13 +16,15 @@ pub fn write(path: &Path, plan: &Plan) -> Result<()> {
     }
     let mut fields = toml::Table::try_from(plan).context(|| "cannot write the plan")?;
     let changes = fields.remove("changes");
+    // Written inline, since the changes would otherwise fall under its heading.
+    let effects = fields.remove("effects").map(|effects| format!("effects = {effects}\n")).unwrap_or_default();
     let mut text = format!(
         "{OPENING} and `sfair rollback`, which refuse it if it was edited.\n\
-         format_version = {FORMAT_VERSION}\nchecksum = \"{}\"\n{fields}\nchanges = [\n",
+         format_version = {FORMAT_VERSION}\nchecksum = \"{}\"\n{fields}{effects}\nchanges = [\n",
         plan.id()
     );
     for change in changes.iter().filter_map(toml::Value::as_array).flatten() {
-        let names = ["account", "user", "partition", "setting", "before", "after"];
+        let names = ["account", "user", "partition", "setting", "before", "after", "counter"];
         let pairs: Vec<String> =
             names.iter().filter_map(|name| Some(format!("{name} = {}", change.get(name)?))).collect();
         text += &format!("  {{ {} }},\n", pairs.join(", "));

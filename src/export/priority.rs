@@ -1,6 +1,6 @@
 //! Factors as association priorities, which Slurm never recalculates.
 
-use super::draft::{Base, ConfLine, Draft, Row, plugin_line, same_order_note};
+use super::draft::{Base, ConfLine, Draft, Move, Row, plugin_line, same_order_note};
 use super::some_of;
 use super::wanted::Wanted;
 use crate::model::association::{AssocKey, ROOT};
@@ -18,10 +18,11 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> 
     let current: Vec<_> = tree.indexes().map(|assoc| base.current(assoc, &Setting::Priority).number()).collect();
     let (planned, scale) = priorities(base, tree, wanted, &current, pin);
     let factors = priority::factors(tree, &planned);
+    let current_factors: Vec<_> = priority::factors(tree, &current).into_iter().map(Some).collect();
     let now = if priority::replaces_fairshare(base.settings()) {
-        priority::factors(tree, &current).into_iter().map(Some).collect()
+        current_factors.clone()
     } else {
-        base.slurm_now(snapshot)?.iter().map(|result| result.fairshare).collect::<Vec<_>>()
+        base.slurm_now(snapshot)?.iter().map(|result| result.fairshare).collect()
     };
     let row = |assoc: AssocIndex| Row {
         spending: snapshot.spending[assoc],
@@ -40,6 +41,14 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> 
     let users: Vec<AssocIndex> =
         tree.walk().filter(|&assoc| tree.association(assoc).is_user() && Some(assoc) != pin).collect();
     draft.warnings = warnings(tree, &users, wanted, &planned, &factors);
+    // Once there are priorities, a plan moves users from those. Until then it moves them from Slurm's fairshare.
+    let has_priorities = base.has_exported_priorities()
+        || (base.settings().weight("assoc") > 0.0 && current.iter().any(Option::is_some));
+    let before = if has_priorities { &current_factors } else { &now };
+    let submitters = users.iter().filter(|&&assoc| base.exists(assoc) && tree.association(assoc).user != ROOT);
+    draft.set_moves(submitters.filter_map(|&assoc| {
+        Some(Move { key: tree.association(assoc).key(), before: before[assoc]?, after: factors[assoc] })
+    }));
     if pin.is_none() {
         draft.warnings.push("Without a user root to pin the scale, Slurm stretches the largest priority to 1.".into());
     } else if scale != FULL_PRIORITY {

@@ -1,6 +1,6 @@
 //! Shares: as given, or solved so that Slurm's own formula yields the wanted factors.
 
-use super::draft::{Base, ConfLine, Draft, Row, plugin_line, same_order_note};
+use super::draft::{Base, ConfLine, Draft, Move, Row, plugin_line, same_order_note};
 use super::wanted::Wanted;
 use crate::analysis::exported::slurm_with;
 use crate::model::association::Shares;
@@ -106,6 +106,10 @@ impl Outcome {
         draft.conf = conf_lines(base.settings());
         let pairs = self.users().filter_map(|assoc| self.now[assoc].zip(self.planned[assoc])).collect();
         draft.notes.extend(same_order_note(pairs, base.settings()));
+        draft.set_moves(self.users().filter(|&assoc| base.exists(assoc)).filter_map(|assoc| {
+            let (before, after) = self.now[assoc].zip(self.planned[assoc])?;
+            Some(Move { key: self.tree.association(assoc).key(), before, after })
+        }));
         draft
     }
 

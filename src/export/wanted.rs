@@ -37,6 +37,8 @@ pub struct Wanted {
     pub factors: Vec<Option<f64>>,
     /// A row of the sheet names it.
     pub named: Vec<bool>,
+    /// Those who got the default factor.
+    pub defaulted: Vec<AssocIndex>,
     pub source: String,
     pub reads_usage: bool,
 }
@@ -52,17 +54,26 @@ pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) 
     for assoc in tree.walk().skip(1).filter(|&assoc| !is_user_root(tree, assoc)) {
         factors[assoc] = results[assoc].fairshare;
     }
+    if formula.needs().capacity && results.iter().all(|result| result.fairshare.is_none()) {
+        let (name, cluster) = (formula.name(), snapshot.cluster);
+        return Err(Error::new(format!(
+            "the factors of the {name} formula are unknown at {}, since the size of {} is not known for that time",
+            snapshot.at.spoken(cluster.zone),
+            cluster.name
+        ))
+        .hint("choose a later time or another formula"));
+    }
     let lacking = if formula == Formula::FAIR_TREE { Vec::new() } else { fill(tree, &mut factors, default) };
-    if !lacking.is_empty() {
+    if !lacking.is_empty() && default.is_none() {
         let names: Vec<String> = lacking.iter().map(|&assoc| spoken(&tree.association(assoc).key())).collect();
         return Err(Error::new(format!("the {} formula gives no factor to {}", formula.name(), some_of(&names, ", ")))
             .hint("give them a budget, or a factor with --default 0.5"));
     }
     let source = format!("the {} formula", formula.name());
-    Ok(Wanted { factors, named: vec![false; tree.size()], source, reads_usage: true })
+    Ok(Wanted { factors, named: vec![false; tree.size()], defaulted: lacking, source, reads_usage: true })
 }
 
-/// Gives `default` to those who would run jobs with no factor. Without one, it returns them.
+/// Returns those who would run jobs with no factor, and gives them `default`.
 fn fill(tree: &Tree, factors: &mut [Option<f64>], default: Option<f64>) -> Vec<AssocIndex> {
     let lacks = |&assoc: &AssocIndex| {
         let children = &tree[assoc].children;
@@ -72,10 +83,8 @@ fn fill(tree: &Tree, factors: &mut [Option<f64>], default: Option<f64>) -> Vec<A
         };
         runs_jobs && inherited(tree, factors, assoc).is_none()
     };
-    let mut lacking: Vec<AssocIndex> = tree.walk().skip(1).filter(lacks).collect();
-    if default.is_some() {
-        lacking.drain(..).for_each(|assoc| factors[assoc] = default);
-    }
+    let lacking: Vec<AssocIndex> = tree.walk().skip(1).filter(lacks).collect();
+    lacking.iter().for_each(|&assoc| factors[assoc] = default);
     lacking
 }
 
@@ -117,8 +126,9 @@ pub fn of_sheet(tree: &Tree, given: &[(AssocIndex, f64)], default: Option<f64>, 
     for &(assoc, factor) in given {
         (factors[assoc], named[assoc]) = (Some(factor), true);
     }
-    fill(tree, &mut factors, default);
-    Wanted { factors, named, source: path.display().to_string(), reads_usage: false }
+    let lacking = fill(tree, &mut factors, default);
+    let defaulted = if default.is_some() { lacking } else { Vec::new() };
+    Wanted { factors, named, defaulted, source: path.display().to_string(), reads_usage: false }
 }
 
 /// Lifts those whose nearest budget has bought hours left, and says who they are.

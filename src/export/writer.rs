@@ -1,7 +1,7 @@
 //! Writes one journal entry's changes to Slurm, and reads them back.
 //!
-//! A change costs three round trips to slurmdbd, which is nearly all waiting, whether it has a process of its
-//! own or not. So several `sacctmgr`s run at once, each with a batch of commands on its stdin.
+//! Each change costs three round trips to slurmdbd, and that time is nearly all spent waiting.
+//! So several `sacctmgr`s run at once, each with a batch of commands on its stdin.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::commands::{Command, commands};
-use super::live::{self, Live};
-use super::some_of;
+use super::live::Live;
+use super::{rights, some_of};
 use crate::model::error::{Context, Error, Result};
 use crate::model::journal::{Entry, Journal};
 use crate::model::plan::{Change, Plan, Setting};
@@ -42,7 +42,8 @@ impl<'a> Writer<'a> {
     /// The journal's next entry.
     pub(super) fn entry(&self, plan_id: String, plan: Plan, undoes: Vec<u32>) -> Entry {
         let number = self.journal.entries().last().map_or(1, |last| last.number + 1);
-        let by = live::user_name().unwrap_or_default();
+        let plan = plan.without_evidence();
+        let by = rights::user_name().unwrap_or_default();
         Entry { number, at: self.now, by, generation: self.generation, finished: false, undoes, plan_id, plan }
     }
 
@@ -50,7 +51,7 @@ impl<'a> Writer<'a> {
     pub(super) fn write(&mut self, mut entry: Entry, live: &Live, way_out: &str) -> Result<usize> {
         let due: Vec<Change> = entry.plan.changes.iter().filter(|change| !live.has(change)).cloned().collect();
         if !due.is_empty() {
-            live.check_rights(&due)?;
+            rights::check(live, &due)?;
             journal::write(self.lock, &entry)?;
             let failure = self.run(&due, live).err();
             let after = Live::read(&self.cluster, &due).map_err(|error| {
@@ -76,8 +77,8 @@ impl<'a> Writer<'a> {
         Ok(due.len())
     }
 
-    /// One depth of the tree at a time. slurmdbd hands an account's priority down to the controller's copy
-    /// of its descendants, which must not cross a change to one of them.
+    /// Writes one depth of the tree at a time. slurmdbd sends an account's new priority to the controller for its
+    /// descendants too, and that update could overwrite a simultaneous change to one of them.
     fn run(&self, changes: &[Change], live: &Live) -> Result<()> {
         let mut waves = BTreeMap::<Option<usize>, Vec<&Change>>::new();
         for change in changes {
@@ -121,6 +122,7 @@ fn run_batch(batch: &[Command], file: &Path) -> Result<()> {
         [only] => (only.words(), String::new()),
         _ => (vec!["sacctmgr", "-i"], batch.iter().map(|command| command.words()[2..].join(" ") + "\n").collect()),
     };
+    lines.lines().for_each(|line| log::debug!("to sacctmgr: {line}"));
     let open = || {
         fs::write(file, &lines)?;
         let input = File::open(file)?;
@@ -137,7 +139,7 @@ fn run_batch(batch: &[Command], file: &Path) -> Result<()> {
     said.dedup();
     let error = Error::new(format!("{} failed: {}", words[0], said[..said.len().min(3)].join("; ")));
     let is_denied = ["privilege", "permission", "Invalid user id"].iter().any(|word| reply.stderr.contains(word));
-    Err(if is_denied { error.hint(live::RIGHTS) } else { error })
+    Err(if is_denied { error.hint(rights::RIGHTS) } else { error })
 }
 
 /// The children of an sfair that was killed go on writing, and nothing that we read would hold until they end.

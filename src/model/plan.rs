@@ -13,6 +13,8 @@ use super::time::Time;
 
 /// The priority that stands for a factor of 1.
 pub const FULL_PRIORITY: i64 = 1_000_000;
+/// A factor that changes by more than this has moved much.
+pub const NOTABLE_MOVE: f64 = 0.1;
 /// The next number means `parent`.
 pub const MOST_SHARES: i64 = Shares::PARENT_CODE - 1;
 
@@ -169,11 +171,14 @@ pub struct Change {
     pub setting: Setting,
     pub before: Value,
     pub after: Value,
+    /// For a limit: the `GrpTRESRaw`, in minutes, to which the balance was added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counter: Option<i64>,
 }
 
 impl Change {
     pub fn new((key, setting): Slot, before: Value, after: Value) -> Self {
-        Self { account: key.account, user: key.user, partition: key.partition, setting, before, after }
+        Self { account: key.account, user: key.user, partition: key.partition, setting, before, after, counter: None }
     }
 
     pub fn key(&self) -> AssocKey {
@@ -244,10 +249,36 @@ pub struct Plan {
     pub ages_from: DateTime<FixedOffset>,
     /// How many associations the cluster had.
     pub associations: usize,
+    /// For limits: when their counters were read from Slurm. None if any was recomputed instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counters_read_at: Option<DateTime<FixedOffset>>,
+    /// A plan of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effects: Option<Effects>,
     pub changes: Vec<Change>,
 }
 
+/// What a plan does to people, as the guards count it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Effects {
+    /// A user counts once for each association.
+    pub users: usize,
+    /// Those whose factor in force moves by more than `NOTABLE_MOVE`.
+    pub moved_users: usize,
+    pub accounts: usize,
+    /// Those that get the default factor, or that get their earlier limit back for want of a budget.
+    pub defaulted_accounts: usize,
+    pub killed_jobs: usize,
+}
+
 impl Plan {
+    /// Without what only the checks before an apply read. The journal keeps plans in this form.
+    pub fn without_evidence(mut self) -> Self {
+        self.changes.iter_mut().for_each(|change| change.counter = None);
+        Self { counters_read_at: None, effects: None, ..self }
+    }
+
     /// A checksum of the content, whatever the file's layout. The journal knows a plan by it.
     pub fn id(&self) -> String {
         format!("{:08x}", crc32fast::hash(&serde_json::to_vec(self).unwrap_or_default()))

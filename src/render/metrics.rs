@@ -9,6 +9,8 @@ use crate::model::time::Time;
 
 /// The metrics that describe the job rather than a cluster, and are written after a failure too.
 const OF_THE_RUN: &str = "sfair_last_";
+const SUCCESS: &str = "sfair_last_run_success";
+const SUCCESS_TIME: &str = "sfair_last_success_timestamp_seconds";
 const DATA_TIME: &str = "sfair_data_timestamp_seconds";
 const DATA_AGE: &str = "sfair_data_age_seconds";
 
@@ -80,9 +82,9 @@ impl Metrics {
 
     pub fn add_run(&mut self, now: Time, succeeded: bool, last_success: Option<Time>) {
         self.set("sfair_last_run_timestamp_seconds", "When the nightly job last ran.", &[], now.0 as f64);
-        self.set("sfair_last_run_success", "1 if that run succeeded.", &[], f64::from(u8::from(succeeded)));
+        self.set(SUCCESS, "1 if that run succeeded.", &[], f64::from(u8::from(succeeded)));
         let time = last_success.unwrap_or_default().0 as f64;
-        self.set("sfair_last_success_timestamp_seconds", "When the nightly job last succeeded; 0 if never.", &[], time);
+        self.set(SUCCESS_TIME, "When the nightly job last succeeded; 0 if never.", &[], time);
     }
 
     pub fn text(&self) -> String {
@@ -93,6 +95,12 @@ impl Metrics {
         }
         text
     }
+}
+
+/// Whether an `earlier` file says that its night failed, and when it says that one last succeeded.
+pub fn earlier_run(earlier: &str) -> (bool, Option<Time>) {
+    let value = |name: &str| earlier.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+    (value(SUCCESS) == Some(0), value(SUCCESS_TIME).map(Time))
 }
 
 /// The clusters' metrics in an `earlier` file, with the data's age brought up to `now`.

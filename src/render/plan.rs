@@ -1,23 +1,103 @@
 //! A plan's preview, and what `apply` and `rollback` say.
 
-use super::number::counted;
+use std::collections::BTreeSet;
+
+use super::number::{counted, grouped};
 use super::prose::wrap;
 use super::table::{Cell, Column, Style, Table};
-use crate::export::draft::{ConfLine, Draft, Row};
-use crate::model::plan::{Change, Kind, Setting, Value};
+use crate::export::draft::{ConfLine, Draft, Kill, Row};
+use crate::export::some_of;
+use crate::model::plan::{Change, Kind, NOTABLE_MOVE, Setting, Value, spoken};
 use crate::model::time::Time;
 
+/// The summary names this many of the users whose factor moves.
+const MOVES_NAMED: usize = 3;
+/// A mail lists this many changes.
+const CHANGES_MAILED: usize = 20;
+
+/// What precedes the table.
 pub fn heading(draft: &Draft) -> String {
-    let plan = &draft.plan;
-    let spoken = |time: Time| format!(" and usage up to {}", time.spoken(draft.zone));
-    let usage = plan.usage_time().map(spoken).unwrap_or_default();
-    let changes = counted(plan.changes.len(), "change");
-    let state = if plan.changes.is_empty() {
+    let state = if draft.plan.changes.is_empty() {
         "It will change nothing: Slurm has these values."
     } else {
         "Nothing has been changed."
     };
-    format!("{}\n{state}\n\n", wrap(&format!("Plan for {}: {changes}, from {}{usage}.", plan.cluster, plan.source)))
+    format!("{}\n{state}\n\n{}\n\n", title(draft), summary(draft))
+}
+
+fn title(draft: &Draft) -> String {
+    let plan = &draft.plan;
+    let spoken = |time: Time| format!(" and usage up to {}", time.spoken(draft.zone));
+    let usage = plan.usage_time().map(spoken).unwrap_or_default();
+    let changes = counted(plan.changes.len(), "change");
+    wrap(&format!("Plan for {}: {changes}, from {}{usage}.", plan.cluster, plan.source))
+}
+
+/// What the plan does to people: a sentence for each guard.
+fn summary(draft: &Draft) -> String {
+    let effects = draft.plan.effects.unwrap_or_default();
+    let part = |part: usize, whole: usize, noun: &str| {
+        let percent = 100.0 * part as f64 / whole.max(1) as f64;
+        format!("{} of {} ({percent:.0}%)", grouped(part as f64, 0), counted(whole, noun))
+    };
+    let of_accounts = draft.plan.changes.iter().filter(|it| it.user.is_empty() && it.setting != Setting::Dampening);
+    let changed = of_accounts.map(|change| &change.account).collect::<BTreeSet<_>>().len();
+    let mut sentences = Vec::new();
+    sentences.extend((changed > 0).then(|| format!("It changes {}.", part(changed, effects.accounts, "account"))));
+
+    let furthest = draft.moves.iter().take(MOVES_NAMED);
+    let furthest: Vec<String> =
+        furthest.map(|it| format!("{} from {:.2} to {:.2}", spoken(&it.key), it.before, it.after)).collect();
+    sentences.push(match effects.moved_users {
+        0 => format!("No user's factor in force moves by more than {NOTABLE_MOVE}."),
+        moved => format!(
+            "The factor in force moves by more than {NOTABLE_MOVE} for {}. The furthest: {}.",
+            part(moved, effects.users, "user"),
+            furthest.join("; ")
+        ),
+    });
+
+    let (defaulted, names) =
+        (part(draft.defaulted.len(), effects.accounts, "account"), some_of(&draft.defaulted, ", "));
+    sentences.push(match draft.plan.kind {
+        _ if draft.defaulted.is_empty() => "No account is defaulted.".into(),
+        Kind::Limits => {
+            format!("Defaulted to the earlier limit, since the budget has left the sheet: {defaulted}: {names}.")
+        }
+        Kind::Priority | Kind::Shares => format!("The default factor goes to {defaulted}: {names}."),
+    });
+
+    sentences.push(match effects.killed_jobs {
+        0 => "No running job would be killed.".into(),
+        jobs => format!(
+            "{} would be killed. With safe in AccountingStorageEnforce, Slurm would let running jobs finish.",
+            counted(jobs, "running job")
+        ),
+    });
+    sentences.iter().map(|sentence| wrap(sentence)).collect::<Vec<_>>().join("\n")
+}
+
+/// The jobs that would be killed, then the draft's other warnings, each wrapped.
+pub fn warnings(draft: &Draft) -> Vec<String> {
+    let kill = |Kill { account, jobs, at }: &Kill| {
+        let when = at.map_or("at once".into(), |at| format!("if still running at {}", at.spoken(draft.zone)));
+        let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+        format!("The limit on {account} would kill {noun} {} {when}.", jobs.join(", "))
+    };
+    let warnings = draft.kills.iter().map(kill).chain(draft.warnings.iter().cloned());
+    warnings.map(|warning| wrap(&format!("WARNING: {warning}"))).collect()
+}
+
+/// A plan that the nightly job made and did not apply, for its mail.
+pub fn mailed(draft: &Draft) -> String {
+    let all = &draft.plan.changes;
+    let mut listed = changes(&all[..all.len().min(CHANGES_MAILED)]);
+    if all.len() > CHANGES_MAILED {
+        listed += &format!("  and {} more\n", grouped((all.len() - CHANGES_MAILED) as f64, 0));
+    }
+    let doubts = draft.doubts.iter().map(|doubt| wrap(&format!("Note: {doubt}.")));
+    let lines = [title(draft), summary(draft), listed.trim_end().to_owned()].into_iter().chain(warnings(draft));
+    lines.chain(doubts).chain(conf_advice(&draft.conf)).collect::<Vec<_>>().join("\n")
 }
 
 pub fn table(draft: &Draft) -> Table<'_> {
@@ -46,7 +126,7 @@ pub fn table(draft: &Draft) -> Table<'_> {
         Column::text("change", unit),
     ];
     let cells = |row: &Row| {
-        let Change { account, user, partition, setting, before, after } = &row.change;
+        let Change { account, user, partition, setting, before, after, .. } = &row.change;
         let (name, tres) = match setting {
             Setting::Minutes(tres) => ("GrpTRESMins".to_owned(), tres.as_str()),
             other => (other.to_string(), ""),
@@ -70,7 +150,7 @@ pub fn table(draft: &Draft) -> Table<'_> {
 /// What follows the table. `file` is where the plan was saved.
 pub fn advice(draft: &Draft, file: Option<&str>) -> String {
     let mut lines: Vec<String> = conf_advice(&draft.conf).into_iter().collect();
-    lines.extend(draft.warnings.iter().map(|warning| wrap(&format!("WARNING: {warning}"))));
+    lines.extend(warnings(draft));
     lines.extend(draft.notes.iter().map(|note| wrap(note)));
     let first = if draft.conf.is_empty() { "" } else { "put slurm.conf back, then " };
     lines.push(match file.map(|file| shlex::try_quote(file).unwrap_or(file.into())) {

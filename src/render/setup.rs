@@ -81,10 +81,23 @@ keep_days = 35
 # Run once for each budget that reaches a threshold, in percent, with SFAIR_ACCOUNT and more in its environment.
 # thresholds = [80, 100]
 # on_threshold = ["/usr/local/sbin/tell-budget-owner"]
+# The first night with on_threshold only notes who is past a threshold already.
+silent_first_night = true
 
 # Formulas of your own, as SQL over an account's columns.
 # [formulas]
 # gentle = "1 - 0.25 * used_hours / budget_hours"
+
+[export]
+# What the nightly job writes to Slurm. With plan_only, it mails the difference and writes nothing.
+# nightly = ["priority", "limits"]
+# formula = "budget"
+# plan_only = true
+# The guards. The nightly job and `apply --yes` refuse a plan that moves the factor of more of the users by over 0.1,
+# that gives the default to more of the accounts, or that would kill a running job.
+max_moved_percent = 25
+max_defaulted_percent = 10
+kill_jobs = false
 "#,
         store = toml_path(&site.store),
         url = toml_text(&format!("mysql://sfair@{host}:{}/{}", site.port, site.database)),

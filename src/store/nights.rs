@@ -1,6 +1,6 @@
 //! What the nightly job remembers, so that it tells each thing once. It lies beside the generations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,19 +24,23 @@ pub struct Nights<S> {
     pub told: BTreeMap<String, S>,
     /// For each budget and period, the highest threshold that its owner has been told of, in percent.
     pub thresholds: BTreeMap<String, f64>,
+    /// The clusters that have had a night with `on_threshold`.
+    #[serde(default)]
+    pub watched: BTreeSet<String>,
 }
 
 impl<S: Serialize + DeserializeOwned> Nights<S> {
     pub fn read(lock: &Lock) -> Result<Self> {
         let path = lock.root().join(FILE);
         if !path.exists() {
-            let (told, thresholds) = Default::default();
+            let (told, thresholds, watched) = Default::default();
             return Ok(Self {
                 format_version: FORMAT_VERSION,
                 last_success: None,
                 is_failing: false,
                 told,
                 thresholds,
+                watched,
             });
         }
         let bytes = std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;

@@ -5,11 +5,11 @@ use crate::support::{Lab, assert_near, row};
 const HOUR: i64 = 3600;
 /// Without waiting for slurmctld to report its jobs.
 const PULL: &str = "sfair pull --db $DB --cluster brook --slurm-conf $SLURM_CONF";
-const SHOW: &str =
+pub const SHOW: &str =
     "sacctmgr -nP show assoc WOPLimits format=cluster,account,user,partition,fairshare,priority,grptresmins";
 
 /// The `bare` scenario after these `sacctmgr` lines.
-fn lab(lines: &str) -> Option<Lab> {
+pub fn lab(lines: &str) -> Option<Lab> {
     let mut lab = Lab::start("bare", "2026-03-01T00:00:00")?;
     lab.sandbox.write("setup", format!("{}\n", lines.trim()));
     lab.run("sacctmgr -i < setup && sleep 0.5").ok();
@@ -142,6 +142,83 @@ add user u02 account=other")
     assert_eq!(lab.run(SHOW).ok().stdout, before);
 }
 
+/// An account's `GrpTRESMins` less its `GrpTRESRaw`, as `sshare` shows them, in CPU-minutes.
+pub fn headroom(lab: &mut Lab, account: &str) -> i64 {
+    let listing = lab.run(&format!("sleep 0.5; sshare -nP -A {account} -o GrpTRESMins,GrpTRESRaw")).ok().stdout;
+    let cpu = |list: &str| list.split(',').find_map(|tres| tres.strip_prefix("cpu=")?.parse::<i64>().ok()).unwrap();
+    let (limit, counter) = listing.lines().next().unwrap().split_once('|').unwrap();
+    cpu(limit) - cpu(counter)
+}
+
+/// Runs a job for a whole number of hours, and steps on until Slurm has counted all of it.
+pub fn run_job(lab: &mut Lab, user: &str, account: &str, cpus: i64, hours: i64) -> String {
+    let job = lab.submit(user, account, hours * HOUR, 24 * 60, &format!("-n {cpus}"));
+    next_start(lab);
+    lab.advance((hours + 1) * HOUR);
+    job
+}
+
+/// slurmctld reads `AccountingStorageEnforce` only when it starts.
+fn restart_enforcing(lab: &mut Lab, words: &str) {
+    lab.run(&format!(
+        "sed -i 's/^AccountingStorageEnforce=.*/AccountingStorageEnforce={words}/' $SLURM_CONF
+         scontrol shutdown slurmctld; flock $LAB_ROOT/slurmctld.pid true; sleep 1
+         slurmctld -i && until scontrol ping | grep -q UP; do sleep 0.1; done
+         kill -HUP $(cat $LAB_ROOT/slurmd-*.pid)
+         until [ \"$(sinfo -h -o %t | sort -u)\" = idle ]; do sleep 0.1; done"
+    ))
+    .ok();
+}
+
+#[test]
+fn after_an_apply_the_limit_less_the_live_counter_is_the_true_balance() {
+    let Some(mut lab) = lab("add account a,b\nadd user u01 account=a\nadd user u02 account=b") else { return };
+    lab.sandbox.write("budgets.csv", "account,hours,period,from\na,1000,once,2026-03-01\nb,500,once,2026-03-01\n");
+    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n");
+    let export = "sfair plan limits --out p.plan && sfair apply p.plan --yes";
+    let assert_balances = |lab: &mut Lab, hours: [i64; 2]| {
+        for (account, hours) in ["a", "b"].into_iter().zip(hours) {
+            // A job's recorded end can be a few seconds late.
+            assert_near(&headroom(lab, account).into(), hours as f64 * 60.0, 3.0);
+        }
+    };
+
+    // Slurm counts nothing of this job, and the store never hears that limits were not enforced.
+    restart_enforcing(&mut lab, "associations");
+    run_job(&mut lab, "u01", "a", 10, 5);
+    restart_enforcing(&mut lab, "associations,limits,qos");
+    run_job(&mut lab, "u02", "b", 20, 3);
+    lab.pull();
+    lab.run("sshare -nP -A a -o GrpTRESRaw").ok().says(&["cpu=0,"]);
+    let offline = "env PATH=/nowhere \"$(command -v sfair)\" plan limits --out p.plan";
+    lab.run(offline).ok().says(&["live counters were not read (sshare is not on PATH)"]);
+    lab.run("sfair apply p.plan --yes").refused(&["not those that the limits were built on: a has 0 cpu minutes"]);
+    assert!(!lab.run(export).ok().stdout.contains("WARNING"));
+    assert_balances(&mut lab, [950, 440]);
+
+    // A reset between the plan and its apply, which the config file does not record.
+    lab.advance(6 * HOUR);
+    lab.run(&format!("{PULL} && sfair plan limits --out p.plan")).ok();
+    lab.run("sacctmgr -i modify account b set RawUsage=0; sleep 0.5").ok();
+    lab.run("sfair apply p.plan --yes").refused(&["b has 0 cpu minutes"]);
+    lab.run(export).ok();
+    assert_balances(&mut lab, [950, 440]);
+
+    // A store that was first filled after a purge. Slurm's counter still holds the purged job.
+    let purged = run_job(&mut lab, "u01", "a", 30, 2);
+    run_job(&mut lab, "u01", "a", 10, 1);
+    lab.run("sfair plan limits").ok().says(&["gets back whatever it used in between"]);
+    lab.pull();
+    let purge = format!("delete from brook_job_table where id_job <= {purged}");
+    lab.run(&format!("mariadb -S $LAB_ROOT/mysql.sock slurm_acct_db -e '{purge}' && rm -r store")).ok();
+    run_job(&mut lab, "u01", "a", 20, 1);
+    lab.pull();
+    let since = lab.run("date -d '-3 hours' +%FT%T").ok().stdout;
+    lab.sandbox.write("budgets.csv", format!("account,hours,period,from\na,25,once,{since}"));
+    lab.run(export).ok();
+    assert_near(&headroom(&mut lab, "a").into(), 5.0 * 60.0, 3.0);
+}
+
 /// Slurm's own sacctmgr, which stops with `fault` when it comes to the user u02.
 fn interrupting(lab: &mut Lab, fault: &str, line: &str) -> crate::support::Ran {
     let real = lab.run("command -v sacctmgr").ok().stdout;
@@ -186,6 +263,28 @@ add coordinator account=p01 names=u01")
         ]);
     }
     assert_eq!(lab.run(SHOW).ok().stdout, before);
+
+    // Debian's Slurm is older than 24.05, so only the release that slurmdbd reports is made up.
+    lab.run("sacctmgr -i add account sub1,sub2 parent=p01 cluster=brook priority=500000").ok();
+    lab.sandbox.write("two.csv", "account,fairshare\nsub1,0.25\nsub2,0.75\n");
+    let (real, set_up) = (lab.run("command -v sacctmgr").ok().stdout, lab.run(SHOW).ok().stdout);
+    let newer = format!(
+        "[ \"$*\" = 'show config' ] && {{ {0} show config | sed 's/= 22.05/= 24.05/'; exit; }}; exec {0} \"$@\"",
+        real.trim()
+    );
+    lab.sandbox.write("newer/sacctmgr", format!("#!/bin/sh\n{newer}\n"));
+    let apart = "export SFAIR_STORE=apart; sacctmgr -i modify user root cluster=brook set priority=1000000";
+    lab.run(&format!(
+        "{apart}; {PULL}; sfair plan priority --values two.csv --out two.plan; chmod -R a+rwx newer apart"
+    ))
+    .ok();
+    let line = "setpriv --reuid 20000 --regid 20000 --clear-groups ./sfair apply two.plan --yes --store apart";
+    lab.run(&format!("PATH=$PWD/newer:$PATH {line}"))
+        .refused(&["nothing was changed", "from Slurm 24.05 has no permission to raise the Priority of sub2"]);
+    lab.run("sacctmgr -i modify user root cluster=brook set priority=-1").ok();
+    assert_eq!(lab.run(SHOW).ok().stdout, set_up);
+    lab.run(line).ok().says(&["Applied 2 changes"]);
+    lab.run("sacctmgr -i delete account sub1,sub2").ok();
 
     // The killed process leaves a child that has yet to write.
     interrupting(&mut lab, "kill -9 $PPID; sleep 1", "sfair apply p.plan --yes").exits(137);

@@ -1,9 +1,11 @@
 //! `init` and `nightly`, as an admin and cron run them.
 
+mod exports;
+
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Database, Lab, Ran, Recording, Sandbox};
+use crate::support::{Database, Ran, Recording, Sandbox};
 
 fn assert_promtool_accepts(sandbox: &Sandbox, path: &str) {
     let metrics = std::fs::File::open(sandbox.path(path)).unwrap();
@@ -167,21 +169,81 @@ fn once_a_week_the_pull_is_a_full_one() {
     assert_eq!([night(14), night(15)], [false, true]);
 }
 
+/// A store of `budgets-26.05`, in which team-a has used 4,871 hours, with a hook that adds a line to `told`.
+fn with_hook(settings: &str) -> Sandbox {
+    let sandbox = Recording::named("budgets-26.05").imported();
+    script(&sandbox, "hook", "echo \"$SFAIR_ACCOUNT $SFAIR_THRESHOLD\" >> told");
+    sandbox.write("told", "");
+    sandbox.write("budgets.csv", "account,hours,period\nteam-a,5500,once\n");
+    sandbox.write("sfair.toml", format!("budgets = 'budgets.csv'\n[nightly]\non_threshold = './hook'\n{settings}\n"));
+    sandbox
+}
+
+fn script(sandbox: &Sandbox, name: &str, lines: &str) {
+    let path = sandbox.write(name, format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{lines}\n"));
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+const NIGHT: &str = "nightly --no-pull --out out";
+
 #[test]
-fn on_a_live_cluster_the_night_is_audited_against_sshare_and_exports() {
-    let Some(mut lab) = Lab::start("churn", "2026-06-01T00:00:00") else { return };
-    lab.submit("u01", "a", 2000, 60, "-n 8");
-    lab.advance(3000);
-    lab.pull();
-    let nightly = "sfair nightly --out out --db \"$DB\"";
-    lab.run(nightly).ok();
-    assert_eq!(metric(&lab.sandbox, r#"sfair_audit_mismatches{cluster="tundra"}"#), 0.0);
-    lab.sandbox.write("sfair.toml", "[export]\nnightly = ['priority']\nformula = 'capacity'\n");
-    lab.run(nightly).ok().says(&["exported priority", "sfair rollback"]);
-    assert_ne!(lab.run("sacctmgr -nP show assoc account=a user= format=priority").ok().stdout.trim(), "");
-    assert_eq!(lab.run(nightly).ok().stdout, "");
-    lab.run("sacctmgr -i modify user u01 account=a set RawUsage=0; sleep 0.5").ok();
-    lab.advance(300);
-    lab.run(nightly).ok().says(&["NEW", "sshare", "sfair audit"]);
-    assert!(lab.sandbox.read("out/latest/audit.html").contains("usage_resets"));
+fn a_dry_run_and_a_silent_first_night_tell_no_owner() {
+    let sandbox = with_hook("");
+    sandbox.run(&format!("{NIGHT} --dry-run")).ok().says(&["WOULD team-a's cpu budget has reached 80%", "a dry run"]);
+    assert!(!sandbox.path("out").exists() && !sandbox.path("store/nightly.json").exists());
+
+    // The hook is added after the first night, as it usually is.
+    let config = sandbox.read("sfair.toml") + "silent_first_night = true\n";
+    sandbox.write("sfair.toml", config.replace("on_threshold", "# on_threshold"));
+    sandbox.run(NIGHT).ok().says(&["NEW"]);
+    sandbox.write("sfair.toml", config);
+    sandbox.run(NIGHT).ok().says(&["a silent night", "team-a (80%)"]);
+    assert_eq!(sandbox.run(NIGHT).ok().stdout, "");
+    sandbox.write("budgets.csv", "account,hours,period\nteam-a,5500,once\nstudents,10,once\n");
+    sandbox.run(&format!("{NIGHT} --silent-thresholds")).ok().says(&["students (100%)"]);
+    assert_eq!(sandbox.read("told"), "");
+    sandbox.write("budgets.csv", "account,hours,period\nteam-a,2000,once\nstudents,10,once\n");
+    sandbox.run(NIGHT).ok();
+    assert_eq!(sandbox.read("told"), "team-a 100\n");
+}
+
+#[test]
+fn a_night_whose_folder_vanishes_has_failed() {
+    let sandbox = with_hook("");
+    script(&sandbox, "hook", "rm -r out");
+    let failed = sandbox.run(NIGHT).refused(&["FAILED", "tonight's report was removed from out"]);
+    assert!(!failed.stderr.contains("still in place"), "{}", failed.stderr);
+    assert_eq!(metric(&sandbox, "sfair_last_run_success"), 0.0);
+    sandbox.run(NIGHT).ok().says(&["works again"]);
+    assert!(sandbox.path("out/latest/index.html").exists());
+}
+
+#[test]
+fn a_store_that_cannot_be_written_shows_in_the_metrics() {
+    let sandbox = with_hook("");
+    sandbox.run(NIGHT).ok();
+    let succeeded = metric(&sandbox, "sfair_last_success_timestamp_seconds");
+    // Permissions would not stop root, but this stops anyone from opening the lock.
+    std::fs::remove_file(sandbox.path("store/lock")).unwrap();
+    std::fs::create_dir(sandbox.path("store/lock")).unwrap();
+    sandbox.run(NIGHT).refused(&["cannot write to the store", "last good report is still in place"]);
+    assert_eq!(metric(&sandbox, "sfair_last_run_success"), 0.0);
+    assert_eq!(metric(&sandbox, "sfair_last_success_timestamp_seconds"), succeeded);
+    assert_promtool_accepts(&sandbox, "out/sfair.prom");
+    std::fs::remove_dir(sandbox.path("store/lock")).unwrap();
+    sandbox.run(NIGHT).ok().says(&["works again"]);
+}
+
+#[test]
+fn the_oldest_dated_reports_go_when_they_outgrow_their_space() {
+    let sandbox = with_hook("keep_days = 100000\nkeep_megabytes = 10");
+    for day in 1..=3 {
+        sandbox.write(&format!("out/2020-01-0{day}T021500Z/accounts/large.html"), vec![0; 4_000_000]);
+    }
+    sandbox.run(NIGHT).ok();
+    let kept = || [1, 2, 3].map(|day| sandbox.path(&format!("out/2020-01-0{day}T021500Z")).exists());
+    assert_eq!(kept(), [false, true, true]);
+    sandbox.write("sfair.toml", "[nightly]\nkeep_megabytes = 0\n");
+    sandbox.run(NIGHT).ok();
+    assert!(kept() == [false; 3] && sandbox.path("out/latest/index.html").exists());
 }

@@ -130,6 +130,42 @@ fn a_limit_is_slurms_counter_plus_what_remains() {
         .run("plan limits --budgets budgets.csv")
         .ok()
         .says(&["exploratory would kill job 171 (u09) at once", "QOS bought escape"]);
+    sandbox.write("sfair.toml", "[export]\nkill_jobs = false\nmax_age_hours = 1e6\n");
+    insta::assert_snapshot!("limits_offline", sandbox.run("plan limits --budgets budgets.csv").ok().stdout);
+}
+
+#[test]
+fn a_sheet_that_was_cut_off_trips_the_guards_that_init_turns_on() {
+    let sandbox = Sandbox::new();
+    let mut tree = String::from("Cluster - 'elbe'\nParent - 'root'\nUser - 'root'\n");
+    tree.extend((0..500).map(|project| format!("Account - 'p{project:03}'\n")));
+    for project in 0..500 {
+        tree += &format!("Parent - 'p{project:03}'\n");
+        tree.extend((0..10).map(|user| format!("User - 'u{project}-{user}'\n")));
+    }
+    sandbox.write("tree.cfg", tree);
+    sandbox.write("slurm.conf", "ClusterName=elbe\nPriorityType=priority/multifactor\nPriorityFlags=NO_FAIR_TREE\n");
+    sandbox.run("import sacctmgr tree.cfg --timezone UTC --slurm-conf slurm.conf").ok();
+    let rows: String = (0..100).map(|project| format!("p{project:03},0.95\n")).collect();
+    sandbox.write("factors.csv", format!("account,fairshare\n{rows}"));
+    let plan = "plan priority --values factors.csv --default 0.5 --out p.plan";
+
+    // No one has any usage, so Slurm gives all of them 1.
+    sandbox.write("sfair.toml", "[export]\nmax_changed_percent = 10\n");
+    let preview = sandbox.run(plan).ok().stdout;
+    assert!(!preview.contains("--force"), "{preview}");
+    insta::assert_snapshot!("summary", preview.split("\n\nAccount").next().unwrap());
+
+    sandbox.run("init --force --slurm-conf slurm.conf --timezone UTC").ok();
+    let objections = [
+        "for 4000 of 5000 users (80%), and export.max_moved_percent is 25",
+        "defaults 400 of 500 accounts (80%), and export.max_defaulted_percent is 10",
+    ];
+    sandbox.run(plan).ok().says(&objections);
+    sandbox.write("sfair.toml", "[export]\nmax_moved_percent = 80\nmax_defaulted_percent = 80\n");
+    assert!(!sandbox.run(plan).ok().stdout.contains("--force"));
+    sandbox.write("sfair.toml", "[export]\nmax_moved_percent = 101\n");
+    sandbox.run(plan).refused(&["sfair.toml:2", "not between 0 and 100"]);
 }
 
 #[test]
@@ -189,7 +225,8 @@ fn a_damaged_plan_another_cluster_and_a_missing_sacctmgr_are_refused() {
         (good.replace("750000", "750001"), "checksum"),
         (good.replace("\"p-idle\"", "\"p-idle,p-optics\""), "split or expand"),
         (good.replace("account = \"p-idle\", ", ""), "names no account"),
-        (good.replace("format_version = 1", "format_version = 2"), "upgrade sfair"),
+        (good.replace("format_version = 2", "format_version = 3"), "upgrade sfair"),
+        (good.replace("killed_jobs = 0", "killed_jobs = 1"), "checksum"),
     ] {
         sandbox.write("bad.plan", text);
         sandbox.run("apply bad.plan --yes").refused(&["bad.plan", cause]);

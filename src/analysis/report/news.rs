@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
+use crate::model::plan::NOTABLE_MOVE;
 use crate::model::time::Time;
 
 pub const FORMAT_VERSION: u32 = 1;
-/// A smaller move of a factor is no news.
-const NOTABLE_MOVE: f64 = 0.1;
 
 /// What one cluster's report leaves for the next to compare with.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

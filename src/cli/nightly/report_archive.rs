@@ -8,11 +8,15 @@ use chrono::NaiveDateTime;
 use chrono_tz::Tz;
 
 use crate::cli::args::create_folder;
-use crate::model::error::{Context, Result};
+use crate::config::Nightly;
+use crate::model::error::{Context, Error, Result};
 use crate::model::time::{DAY, Time};
+use crate::render::report::INDEX;
 
 const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
 const LATEST: &str = "latest";
+/// Lies in the staging folder until the report is published. If it is gone, so is part of the report.
+const BEGUN: &str = ".begun";
 
 pub struct ReportArchive {
     root: PathBuf,
@@ -27,6 +31,16 @@ impl ReportArchive {
         self.root.join(LATEST)
     }
 
+    /// The front page of the latest report.
+    pub fn index(&self) -> PathBuf {
+        self.latest().join(INDEX)
+    }
+
+    pub fn vanished(&self) -> Error {
+        Error::new(format!("tonight's report was removed from {} while the job ran", self.root.display()))
+            .hint("see whether something cleans or unmounts that folder at night")
+    }
+
     pub fn metrics(&self) -> PathBuf {
         self.root.join("sfair.prom")
     }
@@ -39,12 +53,14 @@ impl ReportArchive {
     pub fn stage(&self) -> Result<PathBuf> {
         let staging = self.root.join(".staging");
         let _ = fs::remove_dir_all(&staging);
-        self.create()?;
+        create_folder(&staging)?;
+        fs::write(staging.join(BEGUN), "").context(|| format!("cannot write to {}", staging.display()))?;
         Ok(staging)
     }
 
     /// Gives the staged report its date, and makes it `latest` in one rename.
     pub fn publish(&self, staging: &Path, now: Time) -> Result<()> {
+        fs::remove_file(staging.join(BEGUN)).map_err(|_| self.vanished())?;
         let free = (0..)
             .map(|later| (now + later).local(Tz::UTC).format(NAME_FORMAT).to_string())
             .find(|name| !self.root.join(name).exists());
@@ -62,17 +78,34 @@ impl ReportArchive {
         swap().context(|| format!("cannot publish the report in {}", self.root.display()))
     }
 
-    /// Removes the dated reports that are older than `days`. Anything else in the folder is not ours.
-    pub fn prune(&self, days: u32, now: Time) {
-        let latest = fs::read_link(self.latest()).unwrap_or_default();
-        for entry in
-            fs::read_dir(&self.root).into_iter().flatten().flatten().filter(|entry| entry.file_name() != latest)
-        {
-            let made = NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME_FORMAT);
-            if made.is_ok_and(|made| now - Time(made.and_utc().timestamp()) > i64::from(days) * DAY) {
+    /// Removes the dated reports that are too old, and the oldest of the rest until they fit their space.
+    /// The latest always stays, and anything else in the folder is not ours.
+    pub fn prune(&self, config: &Nightly, now: Time) {
+        let latest = self.root.join(fs::read_link(self.latest()).unwrap_or_default());
+        let mut reports = Vec::new();
+        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            if let Ok(made) = NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME_FORMAT) {
+                reports.push((Time(made.and_utc().timestamp()), entry.path()));
+            }
+        }
+        reports.sort();
+        let mut bytes = 0;
+        for (made, path) in reports.iter().rev() {
+            bytes += size(path);
+            let is_old = now - *made > i64::from(config.keep_days) * DAY;
+            if *path != latest && (is_old || bytes > u64::from(config.keep_megabytes) * 1_000_000) {
                 // A failure costs only space, and the next night tries again.
-                let _ = fs::remove_dir_all(entry.path());
+                let _ = fs::remove_dir_all(path);
             }
         }
     }
+}
+
+/// The bytes in a folder and below it.
+fn size(folder: &Path) -> u64 {
+    let mut bytes = 0;
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        bytes += entry.metadata().map_or(0, |file| if file.is_dir() { size(&entry.path()) } else { file.len() });
+    }
+    bytes
 }

@@ -5,11 +5,14 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::analysis::budgets::{Balance, Statement};
+use crate::analysis::report::news::Summary;
 use crate::config::Nightly;
+use crate::export::some_of;
 use crate::model::error::{Error, Result};
 use crate::render::mail::Event;
 use crate::render::report::account_path;
 use crate::slurm;
+use crate::store::nights::Nights;
 
 /// What is remembered of one budget's period; one that several clusters share has one key.
 fn key(statement: &Statement, balance: &Balance) -> String {
@@ -18,59 +21,93 @@ fn key(statement: &Statement, balance: &Balance) -> String {
     format!("{}/{}/{}/{}", clusters.join(","), balance.account, balance.tres, balance.period_start.0)
 }
 
-/// The thresholds that owners have been told of, by `key`.
+/// Whether `key` is that of a budget of `cluster`.
+fn is_of(key: &str, cluster: &str) -> bool {
+    key.split('/').next().unwrap_or_default().split(',').any(|name| name == cluster)
+}
+
+/// The thresholds that owners have been told of.
 pub struct Memory<'a> {
-    before: &'a mut BTreeMap<String, f64>,
-    /// The budgets that were looked at tonight, with what is to be remembered of each.
+    nights: &'a mut Nights<Summary>,
+    config: &'a Nightly,
+    flags: Flags,
+    /// The budgets that were looked at tonight, by `key`, with what is to be remembered of each.
     tonight: BTreeMap<String, Option<f64>>,
     clusters: Vec<String>,
 }
 
+/// What the command line says about running `on_threshold`.
+#[derive(Clone, Copy)]
+pub struct Flags {
+    pub is_dry_run: bool,
+    pub is_silent: bool,
+}
+
 impl<'a> Memory<'a> {
-    pub fn new(before: &'a mut BTreeMap<String, f64>) -> Self {
-        Self { before, tonight: BTreeMap::new(), clusters: Vec::new() }
+    pub fn new(nights: &'a mut Nights<Summary>, config: &'a Nightly, flags: Flags) -> Self {
+        Self { nights, config, flags, tonight: BTreeMap::new(), clusters: Vec::new() }
     }
 
-    /// Tells the owners of the budgets that are past a higher threshold than before, and gives an event for each.
-    pub fn tell(&mut self, config: &Nightly, statement: &Statement, report: &Path) -> Vec<Event> {
-        self.clusters.push(statement.cluster.clone());
-        let mut events = Vec::new();
-        for balance in statement.balances.iter().filter(|_| !config.on_threshold.is_empty()) {
-            let (key, percent) = (key(statement, balance), 100.0 * balance.used_fraction().unwrap_or(0.0));
+    /// Tells the owners of the budgets that are past a higher threshold than before, and gives the events to mail.
+    pub fn tell(&mut self, statement: &Statement, report: &Path) -> Vec<Event> {
+        let (config, cluster) = (self.config, &statement.cluster);
+        if config.on_threshold.is_empty() {
+            return Vec::new();
+        }
+        self.clusters.push(cluster.clone());
+        // A store from before `watched` was kept shows its earlier nights only by the thresholds.
+        let is_watched =
+            self.nights.watched.contains(cluster) || self.nights.thresholds.keys().any(|key| is_of(key, cluster));
+        let is_silent = self.flags.is_silent || (config.silent_first_night && !is_watched);
+        let (mut events, mut untold) = (Vec::new(), Vec::new());
+        for balance in &statement.balances {
+            let key = key(statement, balance);
             if self.tonight.contains_key(&key) {
                 continue;
             }
-            let known = self.before.get(&key).copied();
-            let mut reached = config.thresholds.iter().copied().filter(|&least| percent >= least).reduce(f64::max);
+            let known = self.nights.thresholds.get(&key).copied();
+            let mut reached = balance.used_fraction().map_or(known, |used| {
+                config.thresholds.iter().copied().filter(|&least| 100.0 * used >= least).reduce(f64::max)
+            });
             if let Some(threshold) = reached.filter(|_| reached > known) {
                 let what = format!("{}'s {} budget has reached {threshold}%", balance.account, balance.tres);
-                events.push(match run(&config.on_threshold, statement, balance, threshold, report) {
-                    Ok(()) => Event { tag: "TOLD", text: format!("{what}; its owner has been told.") },
-                    Err(error) => {
-                        reached = known;
-                        Event { tag: "FAILED", text: format!("{what}, but {}. It will be tried again.", error.cause) }
-                    }
-                });
+                if is_silent {
+                    untold.push(format!("{} ({threshold}%)", balance.account));
+                } else if self.flags.is_dry_run {
+                    events.push(Event { tag: "WOULD", text: format!("{what}; its owner would be told.") });
+                } else if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report) {
+                    reached = known;
+                    let text = format!("{what}, but {}. It will be tried again.", error.cause);
+                    events.push(Event { tag: "FAILED", text });
+                } else {
+                    events.push(Event { tag: "TOLD", text: format!("{what}; its owner has been told.") });
+                }
             }
             self.tonight.insert(key, reached);
+        }
+        if !untold.is_empty() {
+            events.push(Event::note(format!(
+                "This is a silent night, so no owner is told of the thresholds reached so far: {}.",
+                some_of(&untold, ", ")
+            )));
         }
         events
     }
 
     /// Replaces all that was known of tonight's clusters, so that a budget that was topped up can cross again.
     pub fn finish(self) {
-        let is_of_tonight = |key: &str| {
-            let clusters = key.split('/').next().unwrap_or_default();
-            clusters.split(',').any(|name| self.clusters.iter().any(|cluster| cluster == name))
-        };
-        self.before.retain(|key, _| !is_of_tonight(key));
-        self.before.extend(self.tonight.into_iter().filter_map(|(key, reached)| Some((key, reached?))));
+        let Nights { thresholds, watched, .. } = self.nights;
+        thresholds.retain(|key, _| !self.clusters.iter().any(|cluster| is_of(key, cluster)));
+        thresholds.extend(self.tonight.into_iter().filter_map(|(key, reached)| Some((key, reached?))));
+        watched.extend(self.clusters);
     }
 }
 
 /// Names and numbers go in the environment, where no shell reads them.
 fn run(words: &[String], statement: &Statement, balance: &Balance, threshold: f64, report: &Path) -> Result<()> {
     let hours = |hours: Option<f64>| format!("{:.0}", hours.unwrap_or(0.0));
+    // The site's own arguments are not logged, since they may hold a password.
+    log::debug!("running {} for {} at {threshold}%", words[0], balance.account);
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env("SFAIR_PAGE", report.join(account_path(&balance.account))).envs([
         ("SFAIR_CLUSTER", statement.cluster.clone()),

@@ -1,0 +1,228 @@
+//! The steps of a night, in their order: pull, audit and export, report, tell.
+
+use std::collections::BTreeMap;
+
+use super::exports::{Exports, Mode};
+use super::report_archive::ReportArchive;
+use super::thresholds::{Flags, Memory};
+use super::{Nightly, Progress};
+use crate::analysis::report::Dossier;
+use crate::analysis::report::news::Summary;
+use crate::analysis::report::origin::Origin;
+use crate::cli::args::time_flag;
+use crate::cli::audit::live_listing;
+use crate::cli::report::{Report, folder_of};
+use crate::cli::{Context, me, terminal};
+use crate::engine::data::ClusterData;
+use crate::model::error::{Context as _, Error, Result};
+use crate::model::listing::Sshare;
+use crate::model::time::{DAY, HOUR};
+use crate::render::mail::{self, Event, Night};
+use crate::render::metrics::Metrics;
+use crate::render::report;
+use crate::slurm;
+use crate::store::Store;
+use crate::store::lock::Lock;
+use crate::store::nights::Nights;
+
+/// The key of the finding that our figures differ from `sshare`'s.
+const MISMATCH: &str = "sshare-mismatch";
+
+/// What `listing` gave for each cluster.
+type Listings = BTreeMap<String, Option<Result<Sshare>>>;
+/// By cluster.
+type Events = BTreeMap<String, Vec<Event>>;
+
+impl Nightly {
+    pub(super) fn night(
+        &mut self,
+        context: &Context,
+        lock: &Lock,
+        archive: &ReportArchive,
+        nights: &mut Nights<Summary>,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let before = Store::open_if_present(lock.root())?;
+        // sshare is asked before the pull, so that it counts no job that the store will lack.
+        let ask = |store: &Store| store.cluster_names().map(|name| (name.to_owned(), listing(store, name))).collect();
+        let mut listings: Listings = before.as_ref().map(ask).unwrap_or_default();
+        let events = self.pull(context, lock, before.as_ref())?;
+        let mut clusters = self.clusters(context)?;
+        for data in &clusters {
+            let name = &data.cluster.name;
+            listings.entry(name.clone()).or_insert_with(|| listing(&data.store, name));
+        }
+
+        // From here on, a failure stops only what depends on it. The report is written, since it helps to see why.
+        let mut failures = sheet_faults(&clusters);
+        let mode = match (self.dry_run, self.plan_only || context.config.export.plan_only) {
+            (true, _) => Mode::DryRun,
+            (false, true) => Mode::PlanOnly,
+            (false, false) => Mode::Apply,
+        };
+        let exports = Exports::run(context, lock, mode, &clusters, &listings);
+        failures.extend(exports.failures);
+        if exports.has_applied {
+            clusters = self.clusters(context).unwrap_or(clusters);
+        }
+        let reported = self.gather(context, &clusters, listings, archive).and_then(|dossiers| {
+            self.publish(context, &dossiers, archive, progress)?;
+            self.tell(context, &clusters, &dossiers, events, archive, nights)
+        });
+        failures.extend(reported.err());
+        failures.extend(exports.texts.iter().try_for_each(|text| terminal::print_text(text)).err());
+        if progress.metrics.is_some() && !archive.index().exists() {
+            failures.push(archive.vanished());
+        }
+        if self.dry_run {
+            terminal::print_text("This was a dry run: nothing was exported, published or remembered.")?;
+        }
+        let causes: Vec<String> = failures.iter().map(Error::to_string).collect();
+        if causes.is_empty() { Ok(()) } else { Err(Error::new(causes.join("\n"))) }
+    }
+
+    /// A sheet that cannot be used stays in the data as its fault, as the config file's does.
+    fn clusters(&self, context: &Context) -> Result<Vec<ClusterData>> {
+        let mut clusters = context.all_data(&context.store()?)?;
+        if let Err(fault) = self.budgets.apply_to_all(context, &mut clusters) {
+            clusters.iter_mut().for_each(|data| data.budgets.sheet = Some(Err(fault.clone())));
+        }
+        Ok(clusters)
+    }
+
+    fn gather<'a>(
+        &self,
+        context: &Context,
+        clusters: &'a [ClusterData],
+        mut listings: Listings,
+        archive: &ReportArchive,
+    ) -> Result<Vec<Dossier<'a>>> {
+        let mut dossiers = Vec::new();
+        for data in clusters {
+            let name = &data.cluster.name;
+            let previous = folder_of(&archive.latest(), name, clusters.len());
+            dossiers.push(Report::default().gather(context, data, listings.remove(name).flatten(), &previous)?);
+        }
+        Ok(dossiers)
+    }
+
+    fn publish(
+        &self,
+        context: &Context,
+        dossiers: &[Dossier],
+        archive: &ReportArchive,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        if self.dry_run {
+            return Ok(());
+        }
+        let staging = archive.stage()?;
+        Report { out: staging.clone(), ..Report::default() }.write(context, dossiers)?;
+        archive.publish(&staging, context.now)?;
+        archive.prune(&context.config.nightly, context.now);
+        let metrics = progress.metrics.insert(Metrics::default());
+        dossiers.iter().for_each(|dossier| metrics.add_cluster(dossier, context.now));
+        Ok(())
+    }
+
+    /// Tells budgets' owners, writes the users' own files, and prints the mail.
+    fn tell(
+        &self,
+        context: &Context,
+        clusters: &[ClusterData],
+        dossiers: &[Dossier],
+        mut events: Events,
+        archive: &ReportArchive,
+        nights: &mut Nights<Summary>,
+    ) -> Result<()> {
+        // Nothing may fail between telling an owner and remembering it, or they would be told every night.
+        let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
+        let flags = Flags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
+        let mut memory = Memory::new(nights, &context.config.nightly, flags);
+        for (data, dossier) in clusters.iter().zip(dossiers).filter(|(data, _)| sheet_fault(data).is_none()) {
+            let name = &data.cluster.name;
+            let told = memory.tell(&dossier.report.statement, &folder_of(&latest, name, clusters.len()));
+            events.entry(name.clone()).or_default().extend(told);
+        }
+        memory.finish();
+
+        let mut written = Ok(());
+        for (data, dossier) in clusters.iter().zip(dossiers) {
+            let name = &data.cluster.name;
+            let mut events = events.remove(name).unwrap_or_default();
+            match if self.dry_run { Ok(None) } else { me::write_configured(context, data) } {
+                // Users without an account on this host are no news after the first night.
+                Ok(strangers) => events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(Event::note)),
+                Err(error) => written = Err(error),
+            }
+            print_mail(context, archive, dossier, &events, nights)?;
+        }
+        written
+    }
+
+    /// Once a week the pull is a full one, since no indexed query finds every change.
+    fn pull(&mut self, context: &Context, lock: &Lock, before: Option<&Store>) -> Result<Events> {
+        if self.no_pull {
+            return Ok(Events::new());
+        }
+        // Half a day early, so that a job at the same hour each night keeps its weekday.
+        let due = i64::from(context.config.nightly.full_every_days) * DAY - 12 * HOUR;
+        for (store, name) in before.iter().flat_map(|store| store.cluster_names().map(move |name| (store, name))) {
+            let state = store.state(name)?;
+            let tonight = time_flag("--as-of", self.pull.ingest.as_of.as_deref(), state.zone)?.unwrap_or(context.now);
+            // A cluster that pulls no longer reach would otherwise make every pull a full one.
+            let is_pulled = store
+                .cluster_names()
+                .all(|other| store.state(other).is_ok_and(|other| other.as_of - state.as_of < due));
+            self.pull.full |= is_pulled && state.last_full_read.is_some_and(|last| tonight - last >= due);
+        }
+        let merged = self.pull.pull(context, lock)?.into_iter().flat_map(|written| written.clusters);
+        // What sfair has to assume is left to the report, which says it every night.
+        Ok(merged.map(|merged| (merged.cluster, merged.notes.into_iter().map(Event::note).collect())).collect())
+    }
+}
+
+/// `None` where Slurm's commands are not at hand, or the cluster is not Slurm's.
+fn listing(store: &Store, cluster: &str) -> Option<Result<Sshare>> {
+    let is_slurms = || matches!(Origin::of(store, cluster), Ok(Origin::Slurm));
+    (slurm::is_installed("sshare") && is_slurms()).then(|| live_listing(cluster))
+}
+
+fn sheet_fault(data: &ClusterData) -> Option<&Error> {
+    data.budgets.sheet.as_ref()?.as_ref().err()
+}
+
+/// Each different fault once: the clusters usually share a sheet.
+fn sheet_faults(clusters: &[ClusterData]) -> Vec<Error> {
+    let mut faults: Vec<&Error> = clusters.iter().filter_map(sheet_fault).collect();
+    faults.dedup();
+    let opening = "The budget sheet cannot be used, so no budget was checked and no owner was told:";
+    faults.into_iter().map(|fault| Error::new(format!("{opening}\n{fault}"))).collect()
+}
+
+fn print_mail(
+    context: &Context,
+    archive: &ReportArchive,
+    dossier: &Dossier,
+    events: &[Event],
+    nights: &mut Nights<Summary>,
+) -> Result<()> {
+    let mut summary = Summary { factors: BTreeMap::new(), ..dossier.summary.clone() };
+    let told = nights.told.get(&summary.cluster);
+    // A mismatch has not cleared merely because sshare could not be asked tonight.
+    if let Some(open) = told.and_then(|told| told.findings.get(MISMATCH)).filter(|_| dossier.audit.is_none()) {
+        summary.findings.insert(MISMATCH.into(), open.clone());
+    }
+    let night = Night {
+        cluster: dossier.report.snapshot.cluster,
+        findings: &dossier.findings,
+        summary: &summary,
+        told,
+        events,
+        trust: &report::trust(dossier),
+        address: &context.config.nightly.url.clone().unwrap_or_else(|| archive.index().display().to_string()),
+    };
+    mail::mail(&night).map_or(Ok(()), |mail| terminal::print_text(&mail))?;
+    nights.told.insert(summary.cluster.clone(), summary);
+    Ok(())
+}
