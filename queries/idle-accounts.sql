@@ -1,7 +1,7 @@
 -- Accounts in and below which nothing has run lately
 -- param days = 30: how long before the window's end the last run ended
 WITH own AS (
-    SELECT cluster, account, max(least(coalesce("end", window_to), window_to)) AS last_run
+    SELECT cluster, account, max(least(counted_end, window_to)) AS last_run
     FROM runs JOIN clusters USING (cluster)
     GROUP BY cluster, account
 ), latest AS (

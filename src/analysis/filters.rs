@@ -1,4 +1,6 @@
-//! Tells a filter's misspelt name from one that has just run nothing.
+//! Why a filter finds less than was meant: a misspelt name, or an account whose jobs are in those below it.
+
+use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
@@ -21,6 +23,14 @@ pub fn unknown_names(clusters: &[&ClusterData], key: Key, names: &[String]) -> R
     }
     let unknown = |name: &String| Error::unknown(key.name(), name, known.iter().filter(|known| !known.is_empty()));
     Ok(names.iter().filter(|name| lacks(&known, name)).map(unknown).collect())
+}
+
+/// Those of `accounts` that are the parent of another account in any of the clusters.
+pub fn parents_among<'a>(clusters: impl Iterator<Item = &'a ClusterData>, accounts: &[String]) -> BTreeSet<&'a str> {
+    let wanted: HashSet<String> = accounts.iter().map(|name| name.to_lowercase()).collect();
+    let rows = clusters.filter(|_| !wanted.is_empty()).flat_map(|data| data.cluster.roster.all());
+    let parents = rows.filter(|(_, row)| !row.is_user()).map(|(_, row)| row.parent.as_str());
+    parents.filter(|parent| !parent.is_empty() && wanted.contains(&parent.to_lowercase())).collect()
 }
 
 /// The names in the tree, the settings or the list of QOS.

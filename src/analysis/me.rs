@@ -9,7 +9,8 @@ use crate::engine::data::ClusterData;
 use crate::engine::decayed::DecayedTally;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
-use crate::model::time::Time;
+use crate::model::run_fields::RunFields;
+use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
@@ -17,6 +18,12 @@ use crate::policy::formula::definition::FairshareResult;
 pub struct Overview<'a> {
     pub limits: LimitState<'a>,
     pub budgets: Statement,
+    /// The config file's budget sheet has a fault, so `budgets` is empty.
+    pub lacks_budgets: bool,
+    /// The ids of the jobs whose end was lost, by the association that pays.
+    pub runaways: BTreeMap<AssocIndex, Vec<i64>>,
+    /// The note on all of the cluster's runaways, which can name anyone's job.
+    runaway_note: Option<String>,
     /// Under the cluster's own formula.
     pub results: Vec<FairshareResult>,
     /// What jobs really get, where that is more than `results` tells.
@@ -29,14 +36,32 @@ impl<'a> Overview<'a> {
     pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Result<Self> {
         let limits = Unscanned::new(data, at, wanted);
         let raw_usage = DecayedTally::of_raw_usage(&data.cluster, &[at]);
-        let (budgets, (usage, sums)) =
-            budgets::statement_with_tally(data, at, Detail::Balances, &(&raw_usage, &limits.spent))?;
+        let (budgets, (usage, sums)) = budgets::statement_with_tally(
+            &data.without_faulty_sheet(),
+            at,
+            Detail::Balances,
+            &(&raw_usage, &limits.spent),
+        )?;
         let snapshot = Timeline::of_raw_usage(&data.cluster, raw_usage.finish(usage).remove(0)).snapshot(at);
         let results = Formula::Slurm.results(&snapshot)?;
         let users = snapshot.tree.walk().filter(|&assoc| snapshot.tree.association(assoc).is_user());
         let mut factors: Vec<f64> = users.filter_map(|assoc| results[assoc].fairshare).collect();
         factors.sort_by(|a, b| b.total_cmp(a));
-        Ok(Self { limits: limits.finish(sums)?, budgets, results, in_force: exported::in_force(&snapshot)?, factors })
+        Ok(Self {
+            limits: limits.finish(sums)?,
+            budgets,
+            lacks_budgets: data.sheet_fault().is_some(),
+            runaways: runaways(data, at)?,
+            runaway_note: data.runaway_note(at)?,
+            results,
+            in_force: exported::in_force(&snapshot)?,
+            factors,
+        })
+    }
+
+    /// Those that any user may read.
+    pub fn notes(&self) -> Vec<String> {
+        self.limits.notes().into_iter().filter(|note| Some(note) != self.runaway_note.as_ref()).collect()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -64,4 +89,18 @@ impl<'a> Overview<'a> {
         let of = |up| self.budgets.balances.iter().filter(move |balance| balance.assoc == up);
         self.tree().path_up(assoc).flat_map(of).collect()
     }
+}
+
+fn runaways(data: &ClusterData, at: Time) -> Result<BTreeMap<AssocIndex, Vec<i64>>> {
+    let view = data.view()?;
+    // Only the files of open runs reach that far.
+    let parts = data.fold_rows(Window::new(Time::NEVER - 1, Time::NEVER), Vec::new, |found, run| {
+        if view.lost_end(run).is_some_and(|end| end < at) {
+            found.extend(view.payer(run).map(|assoc| (assoc, run.job_id())));
+        }
+    })?;
+    let (mut found, mut by_payer) = (parts.concat(), BTreeMap::<_, Vec<_>>::new());
+    found.sort_unstable();
+    found.into_iter().for_each(|(assoc, job_id)| by_payer.entry(assoc).or_default().push(job_id));
+    Ok(by_payer)
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use polars::prelude::{Column, DataFrame, DataType, Expr, IntoLazy, PolarsError, PolarsResult, col};
 use polars::sql::sql_expr;
 
-use crate::model::error::{Error, Result};
+use super::query::limits::{self, with_deep_stack};
+use crate::model::error::{Error, Result, excerpt};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Seconds;
 use crate::policy::formula::definition::{FairshareResult, Needs};
@@ -54,6 +55,7 @@ pub fn named(name: &str, defined: &BTreeMap<String, String>) -> Result<Formula> 
 /// Checks all that can be checked without a cluster: the syntax, the columns, and that the result is a number.
 fn parse(name: &str, expression: &str) -> Result<Formula> {
     let check = || {
+        limits::check(&limits::tokens(expression).map_err(|error| error.at("it does not parse"))?)?;
         let expr = compile(expression)?;
         let mut columns: Vec<String> = (&expr)
             .into_iter()
@@ -82,16 +84,20 @@ fn parse(name: &str, expression: &str) -> Result<Formula> {
             columns,
         }))
     };
-    check().map_err(|error| SiteFormula::blame(name, error))
+    with_deep_stack(check).map_err(|error| SiteFormula::blame(name, error))
 }
 
 /// Gives each account the expression's value, clamped to 0..1, and each user that of its account.
 fn results(snapshot: &Snapshot, site: &SiteFormula) -> Result<Vec<FairshareResult>> {
     let tree = &snapshot.tree;
+    let mut results = vec![FairshareResult::default(); tree.size()];
+    // CASE or LEAST would turn a NULL for the capacity into a number that looks right.
+    if site.needs.capacity && snapshot.capacity(true).is_none() {
+        return Ok(results);
+    }
     let accounts: Vec<AssocIndex> = tree.accounts().collect();
     let columns = columns(snapshot, site, &accounts)?;
-    let values = compile(&site.expression).and_then(|expr| evaluate(expr, accounts.len(), columns));
-    let mut results = vec![FairshareResult::default(); tree.size()];
+    let values = with_deep_stack(|| evaluate(compile(&site.expression)?, accounts.len(), columns));
     for (account, value) in accounts.into_iter().zip(values.map_err(|error| SiteFormula::blame(&site.name, error))?) {
         let fairshare = match value {
             // The root competes with no one, so a formula need not provide for it.
@@ -129,9 +135,9 @@ fn not_a_number(snapshot: &Snapshot, site: &SiteFormula, account: AssocIndex) ->
     )
 }
 
-/// polars goes on to print its query plan.
+/// polars quotes the whole formula, and goes on to print its query plan.
 fn first_line(error: &PolarsError) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+    excerpt(error.to_string().lines().next().unwrap_or_default()).into()
 }
 
 fn compile(expression: &str) -> Result<Expr> {
@@ -204,7 +210,9 @@ impl<'a> Source<'a> {
             "raw_shares" => each(&|assoc| tree.association(assoc).shares.count().map(f64::from)),
             "raw_usage" => each(&|assoc| Some(snapshot.raw_usage[assoc])),
             "usage_hours" => each(&|assoc| Some(Seconds(snapshot.raw_usage[assoc]).hours().0)),
-            "capacity_hours" => Ok(vec![Some(Seconds(snapshot.capacity(true)).hours().0); accounts.len()]),
+            "capacity_hours" => {
+                Ok(vec![snapshot.capacity(true).map(|seconds| Seconds(seconds).hours().0); accounts.len()])
+            }
             "used_hours" => each(&|assoc| spending(assoc).map(|spending| spending.used_hours.0)),
             "budget_hours" => each(&|assoc| spending(assoc).map(|spending| spending.budget_hours.0)),
             "norm_shares" => working(Formula::Slurm, |result| result.norm_shares),

@@ -7,12 +7,13 @@ use chrono_tz::Tz;
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::filters::unknown_names;
+use crate::analysis::filters::{parents_among, unknown_names};
 use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Time, Window};
+use crate::render::prose::listed;
 
 /// Reads the value of a flag as a time local to the cluster.
 pub fn time_flag(flag: &str, value: Option<&str>, zone: Tz) -> Result<Option<Time>> {
@@ -108,6 +109,14 @@ impl Filters {
             (Key::Qos, &self.qos),
         ];
         all.into_iter().filter(|(_, names)| !names.is_empty()).map(|(key, names)| (key, names.clone())).collect()
+    }
+
+    /// Notes the named accounts that have others below them, since the jobs of those are left out without `--tree`.
+    pub fn note_parents<'a>(&self, clusters: impl Iterator<Item = &'a ClusterData>) {
+        let parents: Vec<String> = parents_among(clusters, &self.account).into_iter().map(String::from).collect();
+        let has = if parents.len() == 1 { "has accounts below it" } else { "have accounts below them" };
+        let note = || format!("{} {has}, whose jobs are left out; add --tree to count them", listed(&parents));
+        terminal::notes((!parents.is_empty()).then(note));
     }
 
     /// Notes each name that no cluster has. An unknown account or user with an empty answer is an error.

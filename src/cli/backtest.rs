@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::io::Write;
 
 use clap::Args;
@@ -6,7 +7,7 @@ use super::args::Span;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::backtest;
+use crate::analysis::backtest::{self, Case, Level};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period, Time, Window};
@@ -15,25 +16,40 @@ use crate::render::table::Format;
 
 const DEFAULT_DAYS: i64 = 30;
 
-/// Replay past days under several formulas: how the factors jump, and who gains or loses
+/// Replay past days under several formulas: how the factors jump, and who rises or falls
 ///
 /// It replays the jobs that ran, and does not reschedule them. The table sums each formula up; CSV and JSON have
-/// every association's factor for each day, at the time of day of --from. The default window is the last 30 days.
+/// every association's factor and place for each day, at the time of day of --from. The default window is the last 30 days.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair backtest --month 2026-03 --formulas slurm,budget,capacity
-  sfair backtest --from 2026-01-01 --to 2026-07-01 --formulas slurm --half-life 14-0
+  sfair backtest --from 2026-01-01 --to 2026-07-01 --formulas slurm --half-life 3-0,14-0,28-0 --level 1
   sfair backtest --from 2026-03-01 --to 2026-04-01 --format csv > factors.csv")]
 pub struct Backtest {
     #[command(flatten)]
     span: Span,
-    /// The formulas, as `sfair shares --help` lists them; gains and losses are against the first
+    /// The formulas, as `sfair shares --help` lists them; places are compared with those under the first
     #[arg(long, value_delimiter = ',', default_value = "slurm,budget", value_name = "F,G")]
     formulas: Vec<String>,
+    /// Whose places the summary compares: user, account (each one's own users), or a depth in the tree, such as 1
+    /// for the accounts below the root
+    #[arg(long, default_value = "account", value_parser = level)]
+    level: Level,
     #[command(flatten)]
     budgets: BudgetArgs,
     #[command(flatten)]
     what_if: WhatIf,
+}
+
+fn level(text: &str) -> std::result::Result<Level, &'static str> {
+    match text.to_lowercase().as_str() {
+        "user" => Ok(Level::User),
+        "account" => Ok(Level::Account),
+        depth => {
+            let depth = depth.parse().ok().filter(|&depth| depth > 0);
+            depth.map(Level::Depth).ok_or("write user, account, or a depth from 1 up")
+        }
+    }
 }
 
 impl Backtest {
@@ -42,14 +58,16 @@ impl Backtest {
         let mut actual = context.data()?;
         self.budgets.apply(context, &mut actual)?;
         let days = self.days(&actual, context.format)?;
-        let data = self.what_if.apply(actual.clone())?;
-        let result = backtest::Backtest::new(&data, &days, &formulas)?;
-        terminal::notes(&result.notes);
+        let variants = self.what_if.apply_each(actual.clone())?;
+        let results = variants.iter().map(|data| backtest::Backtest::new(data, &days, &formulas));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let mut said = HashSet::new();
+        terminal::notes(results.iter().flat_map(|result| &result.notes).filter(|note| said.insert(*note)));
         if context.format == Format::Table {
             let as_is = self.what_if.is_asked().then(|| backtest::Backtest::new(&actual, &days, &formulas[..1]));
-            self.sum_up(context, &result, as_is.transpose()?.as_ref())?;
+            self.sum_up(context, &results, as_is.transpose()?.as_ref())?;
         } else {
-            terminal::print(|out| render::backtest::write_rows(&result, context.format, out))?;
+            terminal::print(|out| render::backtest::write_rows(&results, context.format, out))?;
         }
         Ok(Outcome::Done)
     }
@@ -72,31 +90,37 @@ impl Backtest {
         Ok(days)
     }
 
-    /// Gains and losses are against the first formula, without the what-ifs; with nothing else, against the first day.
-    fn sum_up(&self, context: &Context, result: &backtest::Backtest, as_is: Option<&backtest::Backtest>) -> Result<()> {
-        let caption = self.what_if.under(&render::backtest::caption(result));
+    /// Places are compared with those under the first formula, without the what-ifs. With only one formula and no
+    /// what-if, the last day is compared with the first.
+    fn sum_up(
+        &self,
+        context: &Context,
+        results: &[backtest::Backtest],
+        as_is: Option<&backtest::Backtest>,
+    ) -> Result<()> {
+        let first = &results[0];
+        let caption = self.what_if.under(&render::backtest::caption(first));
         terminal::print(|out| writeln!(out, "{caption}\n{}\n", render::backtest::REPLAY))?;
-        context.print("", render::backtest::steadiness(result))?;
-        let show = |what: &str, headings: [&str; 2], before: &[Option<f64>], after: &[Option<f64>]| {
-            let (sentence, table) = render::backtest::shifts(result, what, headings, &backtest::shifts(before, after));
+        context.print("", render::backtest::steadiness(results))?;
+        let show = |what: &str, headings: [&str; 2], before: Case, after: Case| {
+            let shifts = first.shifts(before, after, self.level);
+            let (sentence, table) = render::backtest::shifts(first, what, headings, self.level, &shifts);
             terminal::print_text(&format!("\n{}", render::prose::wrap(&sentence)))?;
             table.map_or(Ok(()), |table| context.print("", table))
         };
-        let (first, base) = (result.formulas[0].name(), as_is.unwrap_or(result));
-        if as_is.is_none() && result.formulas.len() == 1 {
+        if as_is.is_none() && first.formulas.len() == 1 {
             let [before, after] =
-                [0, result.days.len() - 1].map(|day| result.account_means(0, &result.days[day..=day]));
-            return show("From the first day to the last", ["First day", "Last day"], &before, &after);
+                [0, first.days.len() - 1].map(|day| Case { days: &first.days[day..=day], formula: 0 });
+            return show("From the first day to the last", ["First day", "Last day"], before, after);
         }
-        let before = base.account_means(0, &base.days);
-        for (index, formula) in result.formulas.iter().enumerate().skip(usize::from(as_is.is_none())) {
-            let (old, new) = match as_is {
-                Some(_) => (format!("{first} as it is"), format!("{} as asked", formula.name())),
-                None => (first.to_owned(), formula.name().to_owned()),
-            };
-            let after = result.account_means(index, &result.days);
-            if after.iter().any(Option::is_some) {
-                show(&format!("With {new}, against {old}"), [&old, &new], &before, &after)?;
+        let (as_it_is, as_asked) = if as_is.is_some() { (" as it is", " as asked") } else { ("", "") };
+        let old = format!("{}{as_it_is}", first.formulas[0].name());
+        for result in results {
+            for formula in usize::from(as_is.is_none())..result.formulas.len() {
+                let mut new = render::backtest::label(results, result, formula);
+                new += if results.len() == 1 { as_asked } else { "" };
+                let before = as_is.unwrap_or(first).case(0);
+                show(&format!("With {new}, against {old}"), [&old, &new], before, result.case(formula))?;
             }
         }
         Ok(())

@@ -114,11 +114,13 @@ impl Explain {
         let found = Found::new(data, id, at)?;
         let (why, runs) = (found.why_pending(data, at)?, found.runs);
         let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
-        let payer = data.view().map(|view| runs.last().and_then(|run| view.payer(run)))?;
+        let view = data.view()?;
+        let payer = runs.last().and_then(|run| view.payer(run));
         let payer: Option<AssocIndex> = payer.filter(|&assoc| tree[assoc].live);
         let explainer = Explainer::of(data, at, &question.formula, &tree, payer.as_slice())?;
         let payer = payer.map(|assoc| explainer.explain(assoc)).transpose()?;
-        let charged = Charged { id, explainer: &explainer, runs: &runs, bills: &bills, payer: payer.as_ref() };
+        let charged =
+            Charged { id, explainer: &explainer, runs: &runs, view: &view, bills: &bills, payer: payer.as_ref() };
         let text = self.text(question, &explainer, &charged.title(), &charged.text(), payer.as_ref())?;
         let Some(why) = why else {
             return question.print(

@@ -71,6 +71,7 @@ impl Me {
             let overview = Overview::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(user))?;
             match overview.limits.controller.associations_of(user) {
                 Ok(assocs) => {
+                    terminal::notes(data.sheet_fault_note());
                     let stuck = overview.limits.stuck_of(Some(&overview.tree().association(assocs[0]).user));
                     summaries.push(render::me::summary(&overview, &assocs, &stuck));
                 }
@@ -93,6 +94,7 @@ impl Me {
         for data in context.all_data(&store)? {
             let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?)?;
             terminal::notes(strangers(&data, &written).into_iter().chain(privacy::warning(&store, &data.cluster.name)));
+            terminal::notes(data.sheet_fault_note());
             let place = folder.join(&data.cluster.name);
             terminal::print_text(&format!("Wrote {} in {}.", counted(written.files, "file"), place.display()))?;
         }

@@ -7,6 +7,7 @@ use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
 use crate::analysis::query::script::Script;
 use crate::analysis::query::{self, Answer, Scope, Source};
+use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::render;
@@ -31,6 +32,9 @@ pub struct Query {
     span: Span,
     #[command(flatten)]
     filters: Filters,
+    /// Let --account include the accounts below it
+    #[arg(long)]
+    tree: bool,
     /// List the saved queries
     #[arg(long, conflicts_with_all = ["query", "tables"])]
     list: bool,
@@ -69,6 +73,9 @@ impl Query {
         let (script, scope) = (script(query)?, self.scope(context)?);
         let answer = without_panics(|| query::run(&scope, &script, &self.param))?;
         self.filters.check_names(scope.clusters.iter().map(|(data, _)| data), answer.frame.height() == 0)?;
+        if !self.tree {
+            self.filters.note_parents(scope.clusters.iter().map(|(data, _)| data));
+        }
         terminal::notes(&answer.notes);
         let caption =
             if script.is_saved { render::query::caption(&script, &self.param, &scope) } else { String::new() };
@@ -81,9 +88,16 @@ impl Query {
             let window = self.span.resolve(data.cluster.zone, data.extent())?;
             Ok((data, self.span.is_given().then_some(window)))
         };
+        let clusters = context.all_data(&context.store()?)?;
+        if clusters.is_empty() {
+            return Err(Error::new("the store has no jobs yet").hint("fill it with `sfair pull` or `sfair import`"));
+        }
+        let mut only = self.filters.given();
+        let subtrees = only.extract_if(.., |(key, _)| self.tree && *key == Key::Account).flat_map(|(_, names)| names);
         Ok(Scope {
-            clusters: context.all_data(&context.store()?)?.into_iter().map(with_window).collect::<Result<_>>()?,
-            only: self.filters.given(),
+            subtrees: subtrees.collect(),
+            clusters: clusters.into_iter().map(with_window).collect::<Result<_>>()?,
+            only,
         })
     }
 }

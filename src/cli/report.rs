@@ -1,3 +1,5 @@
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -14,8 +16,9 @@ use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Context as _, Result};
 use crate::model::listing::Sshare;
+use crate::model::time::Time;
 use crate::render;
-use crate::render::report::{self, File, INDEX, SUMMARY};
+use crate::render::report::{self, Content, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
 use crate::store::version::refuse_newer;
 
@@ -45,17 +48,14 @@ impl Report {
         let mut clusters =
             if self.sshare.is_some() { vec![context.data()?] } else { context.all_data(&context.store()?)? };
         self.budgets.apply_to_all(context, &mut clusters)?;
-        let mut dossiers = Vec::new();
+        // One cluster at a time, so that memory does not grow with their number.
         for data in &clusters {
             let listing = self.sshare.as_deref().map(|path| listing(data, Some(path), &self.at)).transpose()?;
-            dossiers.push(self.gather(
-                context,
-                data,
-                listing.map(Ok),
-                &folder_of(&self.out, &data.cluster.name, clusters.len()),
-            )?);
+            let folder = folder_of(&self.out, &data.cluster.name, clusters.len());
+            write_cluster(&self.gather(context, data, listing.map(Ok), &folder)?, &folder, context.now)?;
+            terminal::notes(data.sheet_fault_note());
         }
-        self.write(context, &dossiers)?;
+        self.write_index(&clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>())?;
         let index = self.out.join(INDEX).display().to_string();
         if context.format == Format::Table {
             terminal::print_text(&index)?;
@@ -106,21 +106,28 @@ impl Report {
 
     pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
         for dossier in dossiers {
-            let folder = folder_of(&self.out, &dossier.summary.cluster, dossiers.len());
-            create_folder(&folder)?;
-            let replaces_one = folder.join(SUMMARY).exists();
-            let left_out = report::render(dossier, context.now, &|file| save(&folder, &file))?;
-            // A page or table of the earlier report would otherwise stay, and look current.
-            for path in left_out.iter().filter(|_| replaces_one) {
-                let _ = std::fs::remove_file(folder.join(path));
-            }
+            write_cluster(dossier, &folder_of(&self.out, &dossier.summary.cluster, dossiers.len()), context.now)?;
         }
-        if dossiers.len() > 1 {
-            let names: Vec<String> = dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect();
-            save(&self.out, &report::render_index(&names)?)?;
+        self.write_index(&dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect::<Vec<_>>())
+    }
+
+    fn write_index(&self, clusters: &[String]) -> Result<()> {
+        if clusters.len() > 1 {
+            report::render_index(clusters, &|path, content| save(&self.out, path, content))?;
         }
         Ok(())
     }
+}
+
+fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> {
+    create_folder(folder)?;
+    let replaces_one = folder.join(SUMMARY).exists();
+    let left_out = report::render(dossier, now, &|path, content| save(folder, path, content))?;
+    // A page or table of the earlier report would otherwise stay, and look current.
+    for path in left_out.iter().filter(|_| replaces_one) {
+        let _ = std::fs::remove_file(folder.join(path));
+    }
+    Ok(())
 }
 
 /// One cluster's report fills the folder; several get a folder each, under a page that lists them.
@@ -136,9 +143,15 @@ fn read_summary(folder: &Path) -> Result<Option<Summary>> {
     Ok(serde_json::from_slice(&bytes).ok())
 }
 
-fn save(folder: &Path, file: &File) -> Result<()> {
-    let path = folder.join(&file.path);
-    let write =
-        || std::fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| std::fs::write(&path, &file.bytes));
+fn save(folder: &Path, path: &str, content: Content) -> Result<()> {
+    let path = folder.join(path);
+    let write = || {
+        // Only the last step is made, so that a folder that vanishes midway is an error and not half a report.
+        if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
+            std::fs::create_dir(parent).or_else(|error| if parent.is_dir() { Ok(()) } else { Err(error) })?;
+        }
+        let mut out = BufWriter::with_capacity(1 << 16, File::create(&path)?);
+        content(&mut out).and_then(|()| out.flush())
+    };
     write().context(|| format!("cannot write {}", path.display()))
 }

@@ -2,14 +2,14 @@ use clap::Args;
 
 use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
-use crate::analysis::usage::{self, Group, Key, Question};
+use crate::analysis::usage::utilisation::{self, Utilisation};
+use crate::analysis::usage::{self, ALWAYS_SUMMED, Key, Question};
+use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::time::Window;
-use crate::model::tres::{self, BILLING, CPU, GPU};
+use crate::model::tres;
 use crate::render;
-
-/// The TRES with which `Group::seconds` begins.
-const ALWAYS_SUMMED: [&str; 3] = [CPU, GPU, BILLING];
+use crate::render::usage::Row;
 
 /// Add up CPU, GPU and billing time by account, user, partition, QOS or date
 #[derive(Args)]
@@ -33,7 +33,7 @@ pub struct Usage {
     /// Add a column for each of these TRES: mem (in MiB), node, gpu:a100, license/NAME
     #[arg(long, value_delimiter = ',', value_name = "TRES")]
     tres: Vec<String>,
-    /// Add the percentage of the cluster's CPU capacity in each group's time
+    /// Add each TRES as a percentage of the cluster's capacity, and of the partition's where a row is of one
     #[arg(long, visible_alias = "capacity")]
     percent: bool,
 }
@@ -42,7 +42,7 @@ impl Usage {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut question = self.question();
         let clusters = context.all_data(&context.store()?)?;
-        let (mut groups, mut captions): (Vec<(String, Group)>, Vec<String>) = Default::default();
+        let (mut rows, mut captions): (Vec<Row>, Vec<String>) = Default::default();
         for data in &clusters {
             let (name, zone) = (&data.cluster.name, data.cluster.zone);
             question.window = self.span.resolve(zone, data.extent())?;
@@ -51,30 +51,42 @@ impl Usage {
                 question.window.from.spoken(zone),
                 question.window.to.spoken(zone)
             ));
-            groups.extend(usage::usage(data, &question)?.into_iter().map(|group| (name.clone(), group)));
-            terminal::notes(data.outside_note(question.window));
-            terminal::notes(data.runaway_note(question.window.to)?);
-            if self.percent && data.cluster.sizes.is_empty() {
-                terminal::notes([format!(
-                    "the size of {name} is not known; it comes with `sfair pull` or `sfair import dump`"
-                )]);
-            }
+            rows.extend(self.rows(data, &question)?);
         }
         // Where each filter has one name, any row shows that all are right.
-        if groups.is_empty() || question.only.iter().any(|(_, names)| names.len() > 1) {
-            self.filters.check_names(clusters.iter(), groups.is_empty())?;
+        if rows.is_empty() || question.only.iter().any(|(_, names)| names.len() > 1) {
+            self.filters.check_names(clusters.iter(), rows.is_empty())?;
+        }
+        if !self.tree {
+            self.filters.note_parents(clusters.iter());
         }
         for (place, tres) in (ALWAYS_SUMMED.len()..).zip(&question.extra_tres) {
-            if !groups.is_empty() && groups.iter().all(|(_, group)| group.seconds[place] == 0.0) {
+            if !rows.is_empty() && rows.iter().all(|row| row.group.seconds[place] == 0.0) {
                 terminal::notes([format!("none of these runs held any '{tres}'")]);
             }
         }
         if let Some(top) = self.top {
-            groups.sort_by(|a, b| b.1.seconds[0].total_cmp(&a.1.seconds[0]));
-            groups.truncate(top);
+            rows.sort_by(|a, b| b.group.seconds[0].total_cmp(&a.group.seconds[0]));
+            rows.truncate(top);
         }
-        context.print(&captions.join("\n"), render::usage::table(&question, groups, self.percent))?;
+        context.print(&captions.join("\n"), render::usage::table(&question, rows, self.percent))?;
         Ok(Outcome::Done)
+    }
+
+    /// One cluster's rows. It prints the notes on them.
+    fn rows(&self, data: &ClusterData, question: &Question) -> Result<Vec<Row>> {
+        let (cluster, mut groups) = (&data.cluster, Vec::new());
+        for group in usage::usage(data, question)? {
+            let utilisation = self.percent.then(|| Utilisation::new(cluster, question, &group));
+            groups.push((group, utilisation.unwrap_or_default()));
+        }
+        terminal::notes(data.outside_note(question.window));
+        terminal::notes(data.runaway_note(question.window.to)?);
+        if self.percent {
+            terminal::notes(utilisation::notes(cluster, question, &groups));
+        }
+        let row = |(group, utilisation)| Row { cluster: cluster.name.clone(), group, utilisation };
+        Ok(groups.into_iter().map(row).collect())
     }
 
     fn question(&self) -> Question {

@@ -12,15 +12,17 @@ use crate::model::time::parse_duration;
 use crate::model::{Text, tres};
 use crate::render::prose;
 
+/// Each is a whole backtest, and all are held in memory.
+const MOST_HALF_LIVES: usize = 12;
 /// The TRES whose names a site does not choose.
 const PLAIN_TRES: [&str; 7] = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING, "energy", "vmem", "pages"];
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "What if (the jobs that ran are replayed, not rescheduled)")]
 pub struct WhatIf {
-    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay
-    #[arg(long, value_name = "DAYS-HOURS")]
-    half_life: Option<String>,
+    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay. `backtest` takes a list
+    #[arg(long, value_name = "DAYS-HOURS", value_delimiter = ',')]
+    half_life: Vec<String>,
     /// Other shares: ACCOUNT=N, USER@ACCOUNT=N or ACCOUNT=parent; may be repeated
     #[arg(long, value_name = "ACCOUNT=N", value_delimiter = ',')]
     set_shares: Vec<String>,
@@ -44,16 +46,36 @@ impl WhatIf {
 
     fn described(&self) -> Vec<String> {
         // In words, since a bare 14 is minutes to Slurm.
-        let half_life = self.half_life.iter().map(|text| prose::half_life(parse_duration(text).unwrap_or(0)));
+        let half_lives: Vec<_> = self.half_lives().unwrap_or_default().into_iter().map(prose::half_life).collect();
+        let half_life = (!self.half_life.is_empty()).then(|| half_lives.join(", or ")).into_iter();
         let shares = self.set_shares.iter().map(|text| format!("shares {text}"));
         let weights = self.weights.iter().map(|text| format!("weights {text}"));
         half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()
     }
 
-    pub fn apply(&self, mut data: ClusterData) -> Result<ClusterData> {
-        if let Some(text) = &self.half_life {
-            data.set_half_life(parse_duration(text).map_err(|error| error.at("--half-life"))?);
+    /// In seconds, each once.
+    fn half_lives(&self) -> Result<Vec<i64>> {
+        let mut half_lives = Vec::new();
+        for text in &self.half_life {
+            let seconds = parse_duration(text).map_err(|error| error.at("--half-life"))?;
+            half_lives.extend(Some(seconds).filter(|seconds| !half_lives.contains(seconds)));
         }
+        if half_lives.len() > MOST_HALF_LIVES {
+            return Err(Error::new(format!("--half-life takes at most {MOST_HALF_LIVES} values")));
+        }
+        Ok(half_lives)
+    }
+
+    pub fn apply(&self, data: ClusterData) -> Result<ClusterData> {
+        if self.half_lives()?.len() > 1 {
+            return Err(Error::new("--half-life takes one value here").hint("`sfair backtest` compares several"));
+        }
+        Ok(self.apply_each(data)?.remove(0))
+    }
+
+    /// The changed cluster, once for each half-life that was asked for. The list is never empty.
+    pub fn apply_each(&self, mut data: ClusterData) -> Result<Vec<ClusterData>> {
+        let half_lives = self.half_lives()?;
         for text in &self.set_shares {
             set_shares(&mut data, text).map_err(|error| error.at("--set-shares"))?;
         }
@@ -63,7 +85,9 @@ impl WhatIf {
         for id in &self.without_job {
             data.drop_job(id).map_err(|error| error.at("--without-job"))?;
         }
-        Ok(data)
+        let mut variants = vec![data; half_lives.len().max(1)];
+        variants.iter_mut().zip(half_lives).for_each(|(data, seconds)| data.set_half_life(seconds));
+        Ok(variants)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
@@ -23,6 +24,36 @@ use crate::policy::budget::{BudgetState, Usage};
 /// The `GrpTRESMins` that stands for an account's budget at `at`. Budgets read the limit nowhere else.
 pub fn own_limit(data: &ClusterData, assoc: AssocIndex, at: Time) -> Option<Tres> {
     data.cluster.own_roster().histories()[assoc].at(at).limits.per_tres(Limit::GrpTRESMins).cloned()
+}
+
+impl ClusterData {
+    /// Why the config file's budget sheet cannot be used, if it cannot.
+    pub fn sheet_fault(&self) -> Option<&Error> {
+        self.budgets.sheet.as_ref()?.as_ref().err()
+    }
+
+    /// Names the first fault, where the error lists several.
+    pub fn sheet_fault_note(&self) -> Option<String> {
+        let lines: Vec<&str> = self.sheet_fault()?.cause.lines().map(str::trim).collect();
+        let more = if lines.len() > 2 { "; `sfair budgets` lists the others" } else { "" };
+        let first = lines[..lines.len().min(2)].join(" ");
+        Some(format!("budgets are left out, since their sheet cannot be used: {first}{more}"))
+    }
+
+    /// For a command that carries on without a faulty sheet: the cluster with no budgets at all.
+    /// `GrpTRESMins` must not stand in for them, since the site has said that its budgets are others.
+    pub fn without_faulty_sheet(&self) -> Cow<'_, Self> {
+        let mut data = Cow::Borrowed(self);
+        if self.sheet_fault().is_some() {
+            data.to_mut().budgets.sheet = Some(Ok(Arc::new(BudgetSheet {
+                name: String::new(),
+                budgets: Vec::new(),
+                peers: Vec::new(),
+                notes: Vec::new(),
+            })));
+        }
+        data
+    }
 }
 
 /// A cluster's budgets before any run is read: call `want` for each, then `scan`.
@@ -149,6 +180,30 @@ impl<'a> Budgets<'a> {
         state.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size).or(short.map(Gap::History))
     }
 
+    /// The budgets at `at` that are a percentage of a size that is unknown, so that no factor can follow from them.
+    fn unsized_states(&self, at: Time) -> Vec<BudgetState<'a>> {
+        let is_unsized = |state: &BudgetState| {
+            let Some(from) = state.sized_from().filter(|_| self.gap(state) == Some(Gap::Size)) else { return false };
+            let sharers = || self.sharers(&state.budget).map(|sharer| &self.clusters[sharer]);
+            let lacks_size = |sharer: &SharingCluster| {
+                sharer.sized_from > at || sharer.data.cluster.unsized_within(Window::new(from, at)).next().is_some()
+            };
+            sharers().any(lacks_size)
+                || sharers().all(|sharer| sharer.capacity_seconds(&state.budget.tres, Window::ALWAYS) == 0.0)
+        };
+        // Only a sheet can give a percentage.
+        self.sheet.iter().flat_map(|_| self.states(at)).filter(is_unsized).collect()
+    }
+
+    /// Says so if that leaves any factor unknown at `at`.
+    pub fn unsized_note(&self, at: Time) -> Option<String> {
+        let account = self.unsized_states(at).first()?.budget.account.clone();
+        Some(format!(
+            "the factors that rest on the budget of {account} are unknown, since that is a percentage of a size \
+             that is not known for all of its period"
+        ))
+    }
+
     /// Asks for what a budget's balance needs, and for its use at `instants`.
     pub fn want(&mut self, state: &BudgetState, instants: impl IntoIterator<Item = Time>) {
         self.metrics.extend(state.physicalities().map(|is_physical| (state.budget.tres.clone(), is_physical)));
@@ -195,6 +250,7 @@ impl<'a> Budgets<'a> {
         let history = history + if self.history().is_purged { " (earlier jobs were purged)" } else { "" };
         let is_undated = states.iter().any(|state| state.is_undated);
         notes.extend(match self.sheet {
+            Some(sheet) if sheet.name.is_empty() => None,
             Some(sheet) if states.is_empty() => {
                 Some(format!("{} has no budget for {} at this time", sheet.name, cluster.name))
             }
@@ -247,7 +303,13 @@ impl<'a> BudgetUsage<'a> {
 
     /// Each account's most used budget at one of the instants of `for_formulas`.
     pub fn spending(&self, tree: &Tree, at: Time) -> Vec<Option<Spending>> {
-        self.most_used(tree, at).into_iter().map(|found| found.map(|(spending, _)| spending)).collect()
+        let mut spending: Vec<_> =
+            self.most_used(tree, at).into_iter().map(|found| found.map(|(spending, _)| spending)).collect();
+        for state in self.budgets.unsized_states(at) {
+            // Those above go too, or the account would inherit a factor from them.
+            tree.path_up(state.assoc).for_each(|up| spending[up] = None);
+        }
+        spending
     }
 
     /// As `spending`, with the budget that it is of.

@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::settings::assumption;
 use crate::model::time::Time;
 use crate::policy::charge::Charge;
-use crate::policy::formula::snapshot::Snapshot;
+use crate::policy::formula::snapshot::{Snapshot, capacity_at};
 use crate::policy::formula::{Formula, SiteFormula};
 
 /// The counters of one scan, from which a snapshot at each of its instants can be made.
@@ -21,6 +21,8 @@ pub struct Timeline<'a> {
     pub warnings: ScanWarnings,
     /// What the reader should know before trusting the numbers.
     pub notes: Vec<String>,
+    /// Why some of the factors are unknown, if they are. This is among `notes` too.
+    unknown: Option<String>,
 }
 
 impl<'a> Timeline<'a> {
@@ -59,13 +61,16 @@ impl<'a> Timeline<'a> {
         notes.extend(pbs::notes(data, last)?);
         notes.extend(budgets.iter().flat_map(|usage| usage.formula_notes(last)));
         notes.extend(data.what_if_notes(last, formulas));
-        let timeline = Self { cluster, raw_usage, budgets, warnings, notes };
+        let unknown = unknown_capacity(cluster, instants, formulas)
+            .or_else(|| instants.iter().rev().find_map(|&at| budgets.as_ref()?.budgets.unsized_note(at)));
+        notes.extend(unknown.clone());
+        let timeline = Self { cluster, raw_usage, budgets, warnings, notes, unknown };
         timeline.check_site_formulas(formulas, last).map(|()| (timeline, extra))
     }
 
     /// From raw usage that another question's scan has summed. It has no budgets.
     pub fn of_raw_usage(cluster: &'a Cluster, raw_usage: DecayedUsage) -> Self {
-        Self { cluster, raw_usage, budgets: None, warnings: ScanWarnings::default(), notes: Vec::new() }
+        Self { cluster, raw_usage, budgets: None, warnings: ScanWarnings::default(), notes: Vec::new(), unknown: None }
     }
 
     /// With each association's own raw usage summed elsewhere. Runs are read only if the formula needs more than that.
@@ -73,12 +78,18 @@ impl<'a> Timeline<'a> {
         let charges = own.iter().map(|&(total, settled)| Charge { settled, fresh: total - settled });
         let raw_usage = DecayedUsage { counts: vec![(at, charges.collect())] };
         let (cluster, formulas) = (&data.cluster, std::slice::from_ref(formula));
-        if formula.needs().budgets || (formula.needs().capacity && cluster.sizes.is_empty()) {
+        if formula.needs().budgets || unknown_capacity(cluster, &[at], formulas).is_some() {
             return Ok(Self { raw_usage, ..Self::new(data, &[at], formulas)? });
         }
         let notes = notes(cluster, at, ScanWarnings::default());
         let timeline = Self { notes, ..Self::of_raw_usage(cluster, raw_usage) };
         timeline.check_site_formulas(formulas, at).map(|()| timeline)
+    }
+
+    /// A reader is shown an unknown factor as none. Whoever would act on the factors must stop instead.
+    pub fn require_known(&self) -> Result<()> {
+        let hint = "choose a formula that does not need the cluster's size";
+        self.unknown.as_ref().map_or(Ok(()), |why| Err(Error::new(why).hint(hint)))
     }
 
     /// `at` must be one of the instants that were scanned for.
@@ -103,6 +114,9 @@ impl<'a> Timeline<'a> {
     fn check_site_formulas(&self, formulas: &[Formula], at: Time) -> Result<()> {
         for formula in formulas {
             let Formula::Site(site) = formula else { continue };
+            if self.unknown.is_some() && (site.needs.capacity || site.needs.budgets) {
+                continue;
+            }
             let snapshot = self.snapshot(at);
             if formula.results(&snapshot)?.iter().all(|result| result.fairshare.is_none()) {
                 let hint = if site.needs.budgets && snapshot.spending.iter().all(Option::is_none) {
@@ -116,6 +130,21 @@ impl<'a> Timeline<'a> {
         }
         Ok(())
     }
+}
+
+/// Says so if a formula needs the cluster's capacity, and that is not known at some of `instants`.
+fn unknown_capacity(cluster: &Cluster, instants: &[Time], formulas: &[Formula]) -> Option<String> {
+    let needing: Vec<&str> = formulas.iter().filter(|formula| formula.needs().capacity).map(Formula::name).collect();
+    if needing.is_empty() {
+        return None;
+    }
+    let unknown: Vec<Time> = instants.iter().copied().filter(|&at| capacity_at(cluster, at, true).is_none()).collect();
+    let why = cluster.why_unsized(*unknown.last()?);
+    let days = match unknown.len() {
+        count if count < instants.len() => format!(" on {count} of the {} days", instants.len()),
+        _ => String::new(),
+    };
+    Some(format!("the factors under {} are unknown{days}, since {why}", needing.join(" and ")))
 }
 
 pub fn notes(cluster: &Cluster, at: Time, warnings: ScanWarnings) -> Vec<String> {

@@ -12,8 +12,11 @@ use super::qos::Qos;
 use super::reading::Reading;
 use super::records::Event;
 use super::settings::Settings;
-use super::time::{Time, Window};
+use super::time::{MINUTE, Time, Window};
 use super::tree::{AssocIndex, Roster};
+
+/// slurmdbd can record a size a little after the first job, or after the end of the size before it.
+const LATE_SIZE: i64 = 5 * MINUTE;
 
 #[derive(Debug, Clone)]
 pub struct Cluster {
@@ -92,7 +95,32 @@ impl Cluster {
         })
     }
 
-    /// The TRES-seconds that the cluster could deliver within `window`.
+    /// The parts of `window` in which the cluster existed, and no event gives its size: from the first job to the
+    /// first event, and between events. A cluster without a job before its first event began with that event.
+    pub fn unsized_within(&self, window: Window) -> impl Iterator<Item = Window> {
+        let first = Window::new(self.first_job, self.sizes.first().map_or(Time::NEVER, |event| event.start));
+        let gaps = self.sizes.windows(2).map(|pair| Window::new(pair[0].window().to, pair[1].start));
+        let stretches = [first].into_iter().chain(gaps).filter(|stretch| stretch.seconds() > LATE_SIZE);
+        stretches.map(move |stretch| stretch.clip(window)).filter(|stretch| stretch.seconds() > 0)
+    }
+
+    /// Says when the size was last unknown, up to `until`. It is the reason in a note on an unknown figure.
+    pub fn why_unsized(&self, until: Time) -> String {
+        let unknown = format!("the size of {} is not known", self.name);
+        let Some(first) = self.sizes.first() else { return unknown };
+        match self.unsized_within(Window::new(first.start, Time::NEVER)).take_while(|gap| gap.from < until).last() {
+            Some(gap) => format!("{unknown} from {} to {}", gap.from.spoken(self.zone), gap.to.spoken(self.zone)),
+            None => format!("{unknown} before {}", first.start.spoken(self.zone)),
+        }
+    }
+
+    /// As `capacity_seconds`, but `None` unless the size is known for all of `window` and is above 0.
+    pub fn known_capacity_seconds(&self, tres: &str, window: Window) -> Option<f64> {
+        let is_known = self.unsized_within(window).next().is_none();
+        Some(self.capacity_seconds(tres, window)).filter(|&seconds| is_known && seconds > 0.0)
+    }
+
+    /// The TRES-seconds that the cluster could deliver in the parts of `window` for which its size is known.
     pub fn capacity_seconds(&self, tres: &str, window: Window) -> f64 {
         self.capacity(tres).map(|(held, count)| held.clip(window).seconds() as f64 * count).sum()
     }

@@ -1,8 +1,32 @@
 //! Errors as values: a cause, and what to do next.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// The most characters of a user's own text that a message quotes.
+const LONGEST_EXCERPT: usize = 200;
+/// A line of a message is longer than this many bytes only where it quotes its input.
+const LONGEST_LINE: usize = 2000;
+
+/// The start of a text of any length, to quote it.
+pub fn excerpt(text: &str) -> Cow<'_, str> {
+    text.char_indices().nth(LONGEST_EXCERPT).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]).into())
+}
+
+/// Takes the middle out of each line that is too long. It cuts between words, since half of a URL would keep its
+/// password from being found and hidden.
+fn bounded(text: &str) -> String {
+    let is_in_word = |c: char| !c.is_whitespace();
+    let shortened = |line: &str| {
+        let head = &line[..line.floor_char_boundary(LONGEST_LINE / 4)];
+        let tail = &line[line.floor_char_boundary(line.len() - LONGEST_LINE / 8)..];
+        format!("{}...{}", head.trim_end_matches(is_in_word), tail.trim_start_matches(is_in_word))
+    };
+    let lines = text.split('\n').map(|line| if line.len() > LONGEST_LINE { shortened(line) } else { line.into() });
+    lines.collect::<Vec<_>>().join("\n")
+}
 
 /// Why a command could not be done.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,17 +37,17 @@ pub struct Error {
 
 impl Error {
     pub fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), hint: None }
+        Self { cause: bounded(&cause.to_string()), hint: None }
     }
 
     /// Adds the next step: a command to run or a setting to change.
     pub fn hint(self, hint: impl Display) -> Self {
-        Self { hint: Some(hint.to_string()), ..self }
+        Self { hint: Some(bounded(&hint.to_string())), ..self }
     }
 
     /// Names the file, line or table in which the fault lies.
     pub fn at(self, place: impl Display) -> Self {
-        Self { cause: format!("{place}: {}", self.cause), ..self }
+        Self { cause: format!("{}: {}", bounded(&place.to_string()), self.cause), ..self }
     }
 
     /// A file that a later sfair wrote.
@@ -33,6 +57,7 @@ impl Error {
 
     /// A name that is not among `known`, with the nearest ones as the hint.
     pub fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let name = excerpt(name);
         let wanted = name.to_lowercase();
         // Jaro-Winkler alone misses a single slip in a short name, such as u9 for u09.
         let likeness =

@@ -7,7 +7,7 @@ use super::number::{amount, grouped};
 use super::prose::{Voice, duration, ordinal, wrap};
 use super::table::{Cell, Column, Table};
 use super::{budgets, exported, limits};
-use crate::analysis::budgets::Balance;
+use crate::analysis::budgets::{Balance, Status};
 use crate::analysis::limits::listing::Listing;
 use crate::analysis::limits::pending::Stuck;
 use crate::analysis::me::Overview;
@@ -17,6 +17,10 @@ use crate::model::tree::AssocIndex;
 use crate::model::units::Hours;
 use crate::model::user_summary::UserSummary;
 use crate::policy::limits::counters::{Quantity, Scope};
+
+/// The fault itself is left out, since it can name any account.
+pub const FAULTY_SHEET: &str =
+    "Budgets cannot be shown, since the site's budget sheet has a fault that an administrator must correct.";
 
 /// `assocs` are one user's associations, and `stuck` that user's jobs.
 pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> UserSummary {
@@ -31,7 +35,7 @@ pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> U
         heading: format!("{user} on {}, as of {}", cluster.name, controller.at.spoken(cluster.zone)),
         text: alerts.chain(sections).collect::<Vec<_>>().join("\n"),
         rows: listings.iter().map(|listing| row(overview, listing)).collect(),
-        notes: overview.limits.notes(),
+        notes: overview.notes(),
     }
 }
 
@@ -55,11 +59,28 @@ fn section(overview: &Overview, listing: &Listing) -> String {
     if let Some(in_force) = &overview.in_force {
         lines.insert(1, wrap(&exported::in_force(in_force, assoc, controller.cluster.zone)));
     }
+    lines.extend(overview.runaways.get(&assoc).map(|ids| wrap(&runaways(ids))));
     let balances = overview.balances(assoc);
     lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
-    lines.extend(balances.is_empty().then(|| "No budget.".into()));
+    if overview.lacks_budgets {
+        lines.push(wrap(FAULTY_SHEET));
+    } else if balances.is_empty() {
+        lines.push("No budget.".into());
+    }
     lines.push(limits::text(controller, listing));
     lines.join("\n")
+}
+
+/// `ids` is never empty.
+pub fn runaways(ids: &[i64]) -> String {
+    match ids {
+        [only] => format!("The end of job {only} was never recorded, so it is counted only up to its time limit."),
+        _ => format!(
+            "The ends of {} jobs, such as job {}, were never recorded, so each is counted only up to its time limit.",
+            grouped(ids.len() as f64, 0),
+            ids[0]
+        ),
+    }
 }
 
 fn budget(overview: &Overview, balance: &Balance) -> String {
@@ -92,6 +113,8 @@ fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
     let (association, cluster) = (controller.tree.association(assoc), controller.cluster);
     let [running, pending] = jobs(overview, assoc);
     let balances = overview.balances(assoc);
+    let status =
+        balances.iter().map(|balance| balance.status).max().or(overview.lacks_budgets.then_some(Status::Unknown));
     let cells: [(&str, Cell); 12] = [
         ("user", (&association.user).into()),
         ("account", (&association.account).into()),
@@ -101,10 +124,7 @@ fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
         ("place", overview.place(assoc).map(|(place, _)| place as i64).into()),
         ("running_jobs", running.into()),
         ("pending_jobs", pending.into()),
-        (
-            "budget_status",
-            balances.iter().map(|balance| balance.status).max().map_or("", |status| status.name()).into(),
-        ),
+        ("budget_status", status.map_or("", Status::name).into()),
         ("default_qos", (&listing.default_qos).into()),
         ("as_of", Cell::time(controller.at, cluster.zone)),
         ("cluster", cluster.name.as_str().into()),

@@ -37,6 +37,9 @@ pub fn read<K: Copy + Ord>(
     let mut rows: Vec<Row> = sheet.rows().collect();
     rows.sort_by_key(|row| row.text("partition").is_empty());
     for row in rows {
+        if faults.is_full() {
+            break;
+        }
         let key = AssocKey::new(row.text("account"), row.text("user"), row.text("partition"));
         let found = faults.check(row.line, check(&key).and_then(|()| find(&key)));
         let Some((given, found)) = faults.check(row.line, given(&row)).zip(found) else { continue };

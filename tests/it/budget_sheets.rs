@@ -104,3 +104,43 @@ fn a_sheet_that_unpacks_beyond_the_limit_is_refused() {
         sandbox.run(&format!("budgets --budgets {file}")).refused(&[file, "16 MiB"]);
     }
 }
+
+#[test]
+fn a_sheet_that_is_wrong_throughout_is_not_echoed_whole() {
+    let sandbox = sandbox();
+    let rows: String = (0..30_000).map(|index| format!("nobody{index},5\n")).collect();
+    sandbox.write("many.csv", format!("account,hours\n{rows}"));
+    let ran =
+        sandbox.run("budgets --budgets many.csv").refused(&["more than 50 faults", "many.csv:2: unknown account"]);
+    assert_eq!(ran.stderr.lines().count(), 51);
+    sandbox.write("wide.csv", format!("account,hours\n{0},{0}\n", "x".repeat(100_000)));
+    assert!(sandbox.run("budgets --budgets wide.csv").refused(&["wide.csv:2"]).stderr.len() < 1000);
+}
+
+#[test]
+fn a_mistyped_account_in_the_configured_sheet_stops_only_what_rests_on_it() {
+    let sandbox = Recording::named("monthly-26.05").imported();
+    sandbox.write("sfair.toml", "budgets = 'b.csv'");
+    sandbox.write("b.csv", "account,hours\np-climate,100\np-optics,24000\n");
+    sandbox.run("report --out report").ok();
+    let before = sandbox.rows("me --user u01");
+
+    sandbox.write("b.csv", "account,hours\np-climate,100\np-optcs,24000\n");
+    let why = ["budgets are left out", "b.csv:3: unknown account"];
+    sandbox.run("report --out report").ok().notes(&why);
+    let front = sandbox.read("report/index.html");
+    assert!(why.iter().all(|words| front.contains(words)) && !front.contains("cleared"), "{front}");
+    // Each account has a GrpTRESMins, which must not pass for its budget.
+    assert!(!sandbox.path("report/budgets.html").exists() && !front.contains("Who will run out?"));
+    let page = sandbox.read("report/accounts/p-climate.html");
+    assert!(page.contains("budget sheet has a fault") && !page.contains("p-opt"));
+
+    let screen = sandbox.run("me --user u01").ok().says(&["budget sheet has a fault"]).notes(&why);
+    assert!(!screen.stdout.contains("Budget of") && !screen.stdout.contains("p-opt"));
+    let after = sandbox.rows("me --user u01");
+    assert_eq!([&after[0]["fairshare"], &after[0]["budget_status"]], [&before[0]["fairshare"], &"unknown".into()]);
+    sandbox.run("me --write --me-dir me").ok().notes(&why);
+    for command in ["budgets", "shares --formula budget", "report --out other --budgets b.csv"] {
+        sandbox.run(command).refused(&["b.csv:3"]);
+    }
+}

@@ -1,5 +1,7 @@
 //! The formulas side by side.
 
+use serde_json::Value;
+
 use crate::support::{Database, Recording, Sandbox, assert_near, number, row};
 
 #[test]
@@ -88,4 +90,86 @@ fn the_demo_needs_no_server_and_its_suggestions_work() {
     let suggestions: Vec<&str> = ran.stdout.lines().filter_map(|line| line.strip_prefix("  sfair ")).collect();
     assert!(suggestions.len() >= 3);
     suggestions.iter().for_each(|line| drop(sandbox.run(&format!("--store 'my demo/store' {line}")).ok()));
+}
+
+/// A recording whose size is known only from `known_from` on, as after a purge of slurmdbd's events.
+fn sized_from(name: &str, known_from: &str) -> Sandbox {
+    let (recording, sandbox) = (Recording::named(name), Sandbox::new());
+    let database = Database::of(&recording, recording.last());
+    let start = chrono::DateTime::parse_from_rfc3339(known_from).unwrap().timestamp();
+    database.sql(&format!(
+        "update {}_event_table set time_start = {start} where node_name = '' and state = 0",
+        recording.cluster
+    ));
+    sandbox.run(&format!("pull --db '{}' {}", database.url(), recording.flags(recording.last()))).ok();
+    sandbox
+}
+
+#[test]
+fn a_figure_that_needs_an_unknown_size_is_unknown() {
+    let sandbox = sized_from("monthly-26.05", "2026-02-26T00:00:00+01:00");
+    sandbox.write("sfair.toml", "[formulas]\nmine = 'CASE WHEN capacity_hours > 0 THEN 0.5 ELSE 1 END'");
+    sandbox.write("part.csv", "account,hours,period\np-climate,10%,month\np-optics,1000,month\n");
+    let why = "the size of elbe is not known before 26 February 2026 00:00 CET";
+    let u01 = |rows: &[Value]| row(rows, &[("user", "u01")]).clone();
+    // Before the first event, and after it within the same reset period.
+    for at in ["2026-02-24", "2026-02-28"] {
+        for formula in ["capacity", "capacity-to-date", "mine"] {
+            let ran = sandbox.run(&format!("shares --formula {formula} --at {at} --format json")).ok().notes(&[why]);
+            assert!(ran.rows().iter().all(|row| row["fairshare"].is_null() && row["norm_usage"].is_null()));
+        }
+        let compared = u01(&sandbox.rows(&format!("compare --formulas slurm,capacity --at {at}")));
+        assert!(compared["capacity"].is_null() && compared["slurm"].is_number());
+        let ran = sandbox.run(&format!("shares --formula budget --budgets part.csv --at {at} --format json")).ok();
+        let rows = ran.notes(&["budget of p-climate are unknown"]).rows();
+        assert!(u01(&rows)["fairshare"].is_null());
+        assert!(row(&rows, &[("account", "p-optics"), ("user", "")])["fairshare"].is_number());
+    }
+    let explained = ["", "--vs u03"]
+        .map(|flags| sandbox.run(&format!("explain u01 --formula capacity --at 2026-02-28 {flags}")).ok().stdout);
+    insta::assert_snapshot!("unknown_capacity", explained.join("\n"));
+
+    let ran = sandbox.run("backtest --formulas capacity --from 2026-02-27T12:00 --to 2026-03-04 --format json").ok();
+    let rows = ran.notes(&["on 2 of the 5 days", why]).rows();
+    let days: Vec<&Value> = rows.iter().filter(|row| row["user"] == "u01").collect();
+    assert!(days[..2].iter().all(|day| day["fairshare"].is_null() && day["place"].is_null()));
+    assert_near(&days[4]["fairshare"], (-1800.0 / (160.0 * 743.0) / (36.0 / 1153.0_f64)).exp2(), 1e-9);
+
+    let months = sandbox.run("usage --by month --percent --format json").ok().notes(&[why]).rows();
+    assert!(months[0]["capacity_percent"].is_null());
+    assert_near(
+        &months[1]["capacity_percent"],
+        100.0 * number(&months[1]["cpu_seconds"]) / (160.0 * 276.0 * 3600.0),
+        1e-9,
+    );
+
+    sandbox.run("report --out report --at 2026-02-28").ok();
+    let front = sandbox.read("report/index.html");
+    assert!(front.contains(why) && !front.contains("of capacity") && !front.contains("Under capacity"), "{front}");
+    let accounts: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/accounts.json")).unwrap();
+    assert!(accounts.iter().all(|account| account["capacity"].is_null()));
+}
+
+#[test]
+fn an_unknown_size_stops_mattering_as_it_decays_or_if_no_job_ran() {
+    let sandbox = sized_from("fairtree-26.05", "2026-03-24T00:00:00+01:00");
+    let whole = Recording::named("fairtree-26.05").imported();
+    let factor = |sandbox: &Sandbox, half_life: &str| {
+        row(&sandbox.rows(&format!("shares --formula capacity --half-life {half_life}")), &[("user", "u09")])["fairshare"].clone()
+    };
+    // The size has been known for 14.5 days.
+    assert!(factor(&sandbox, "7-0").is_null() && factor(&sandbox, "0").is_null());
+    assert_near(&factor(&sandbox, "1-0"), number(&factor(&whole, "1-0")), 1e-4);
+    // This cluster began on 20 February, with its first event.
+    let young = Recording::named("monthly-26.05").imported();
+    let ran = young.run("usage --month 2026-02 --by cluster --percent --format json").ok();
+    let february = &ran.rows()[0];
+    assert_near(
+        &february["capacity_percent"],
+        100.0 * number(&february["cpu_seconds"]) / (160.0 * 9.0 * 86_400.0),
+        1e-3,
+    );
+    let shares = young.run("shares --formula capacity --at 2026-02-25 --format json").ok();
+    assert!(shares.rows().iter().all(|row| row["fairshare"].is_number()));
+    assert_eq!(ran.stderr + &shares.stderr, "");
 }

@@ -1,5 +1,6 @@
 //! `explain` against what `sshare` printed, and against arithmetic on the stored runs.
 
+use insta::assert_snapshot;
 use serde_json::Value;
 
 use crate::policy::with_conf;
@@ -22,6 +23,13 @@ pub fn decayed(half_life: f64) -> String {
 
 fn explain(sandbox: &Sandbox, what: &str) -> Value {
     sandbox.run(&format!("explain {what} --format json")).ok().json()
+}
+
+/// Each question with the text that answers it.
+fn transcript<const N: usize>(sandbox: &Sandbox, questions: [&str; N]) -> String {
+    let answer =
+        |question| format!("$ sfair explain {question}\n{}", sandbox.run(&format!("explain {question}")).ok().stdout);
+    questions.map(answer).join("\n")
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -64,24 +72,17 @@ fn every_user_is_explained_with_the_numbers_of_sshare() {
 fn half_a_budget_and_a_factor_of_zero_are_reconciled() {
     let sandbox = Recording::named("monthly-26.05").imported();
     for who in ["u01", "u02", "--account p-climate"] {
-        let question = format!("{who} --at 2026-03-03T12:00");
-        assert_eq!(explain(&sandbox, &question)["decided_at"], "root");
-        // 1,800 hours at a share of 36/1153 give 0.5 in a total of 57,650, and 0.1 in that over log2(10).
-        sandbox.run(&format!("explain {question}")).ok().says(&[
-            "fairshare is 0.000000",
-            "not with your budget",
-            "1,800 of 3,600 CPU-hours remain",
-            "would be 0.75",
-            "share of 3.1%: 26 times",
-            "All of it is from job 78 (u01, 40 CPUs for 45 hours)",
-            "It returns to 1 on 1 April",
-            "17,354 CPU-hours, and 0.5 at 57,650",
-        ]);
+        let answer = explain(&sandbox, &format!("{who} --at 2026-03-03T12:00"));
+        assert_eq!([&answer["decided_at"], &answer["budget"]["fairshare"]], [&Value::from("root"), &0.75.into()]);
     }
-    sandbox
-        .run("explain u11 --at 2026-03-01T00:00 --formula budget")
-        .ok()
-        .says(&["would be 1.000000", "itself uses the classic"]);
+    // 1,800 hours at a share of 36/1153 give 0.5 in a total of 57,650, and 0.1 in that over log2(10).
+    sandbox.run("explain u01 --at 2026-03-03T12:00").ok().says(&["17,354 CPU-hours, and 0.5 at 57,650"]);
+    let questions = [
+        "u01 --at 2026-03-03T12:00",
+        "--account p-climate --at 2026-03-03T12:00",
+        "u11 --at 2026-03-01 --formula budget",
+    ];
+    assert_snapshot!("half_a_budget", transcript(&sandbox, questions));
 }
 
 #[test]
@@ -114,25 +115,21 @@ fn a_budget_older_than_the_cluster_is_told_from_one_older_than_the_store() {
 #[test]
 fn the_deciding_level_is_named_whatever_the_shares() {
     let sandbox = Recording::named("fairtree-26.05").imported();
-    let cases: [(&str, &str, &[&str]); 9] = [
-        ("u09", "root", &["16th of 21", "engineering as a whole", "58.4%", "share of 5.9%", "13 places"]),
-        (
-            "u09 --set-shares engineering=1000,science=0,idle-a=0,idle-b=0,root@root=0,cfd=400",
-            "engineering",
-            &["robotics"],
-        ),
-        ("u13", "root", &["no shares", "Waiting will not change that"]),
-        ("u14", "root", &["joint 1st", "no one is ahead of you"]),
-        ("u06", "root", &["2 other users of genomics share one factor", "no recent usage yourself"]),
-        ("u13 --set-shares science=0", "root", &["exactly level with another account"]),
-        ("u12 --formula classic", "cfd", &["no shares within cfd", "the factor is 0"]),
-        ("--account cfd", "root", &["0.095238 to 0.238095: 17th to 20th of 21"]),
-        ("--account passthrough", "root", &["compete directly within engineering"]),
+    let cases = [
+        ("u09", "root"),
+        ("u09 --set-shares engineering=1000,science=0,idle-a=0,idle-b=0,root@root=0,cfd=400", "engineering"),
+        ("u13", "root"),
+        ("u14", "root"),
+        ("u06", "root"),
+        ("u13 --set-shares science=0", "root"),
+        ("u12 --formula classic", "cfd"),
+        ("--account cfd", "root"),
+        ("--account passthrough", "root"),
     ];
-    for (question, decided_at, words) in cases {
+    for (question, decided_at) in cases {
         assert_eq!(explain(&sandbox, question)["decided_at"], decided_at, "{question}");
-        sandbox.run(&format!("explain {question}")).ok().says(words);
     }
+    assert_snapshot!("levels", transcript(&sandbox, cases.map(|(question, _)| question)));
     assert_eq!(explain(&sandbox, "--account cfd")["fairshare"], Value::Null);
     assert_eq!(explain(&sandbox, "u01")["account"], "physics", "the default account comes first");
     assert_eq!(list(&explain(&sandbox, "u11 --partition gpu")["associations"]).len(), 1);
@@ -158,8 +155,8 @@ fn two_users_part_at_their_nearest_common_ancestor() {
         assert_eq!([&answer["decided_at"], &answer["vs"]["first"]], [ancestor, first], "{question}");
     }
     // In sshare, cfd has 12,470,714 and robotics 8,906,955 on equal shares: 990 hours apart.
-    let ran = sandbox.run("explain u09 --vs u12").ok().says(&["990 billing-hours", "Only fairshare sets job priority"]);
-    assert!(ran.stdout.lines().nth(2).unwrap().starts_with("u12 does not go before you"), "{}", ran.stdout);
+    sandbox.run("explain u09 --vs u12").ok().says(&["990 billing-hours"]);
+    assert_snapshot!("versus", transcript(&sandbox, ["u09 --vs u12", "u09 --vs u10", "u04 --vs u05"]));
 }
 
 #[test]
@@ -247,7 +244,6 @@ fn a_forecast_holds_when_its_assumption_is_played_out() {
     assert!((date.timestamp() - NOW - 3600 * hours).abs() <= 7200, "{date} is not {hours} hours on");
     // By then only the six users without usage, and none of science's seven, are ahead of its best.
     assert_near(&forecast["steps"][1]["highest_fairshare"], 15.0 / 21.0, 1e-9);
-    sandbox.run("explain u09").ok().says(&["but so does everyone's", "keeps their pace of the last 7 days"]);
 }
 
 #[test]
@@ -272,12 +268,10 @@ fn a_job_is_charged_its_weights_usage_factor_and_suspension() {
     }
     // From 11:00:26 to 14:07:20, by the recording's log of what the admin did.
     assert_near(&explain(&sandbox, "--job 214")["runs"][0]["suspended_seconds"], 11_214.0, 2.0);
-    sandbox.run("explain --job 214").ok().says(&["suspended for 3.1 hours", "mem (GiB) 19.53 0.25 4.88"]);
-    sandbox.run("explain --job 214 --at 2026-03-25").ok().says(&["charged nothing"]);
-    sandbox
-        .run("explain --job 214 --half-life 1")
-        .ok()
-        .says(&["halves every minute, so nothing of the charge is left"]);
+    assert_snapshot!(
+        "jobs",
+        transcript(&sandbox, ["--job 214", "--job 31", "--job 214 --at 2026-03-25", "--job 214 --half-life 1"])
+    );
 }
 
 #[test]
@@ -331,8 +325,5 @@ fn the_private_form_names_no_other_account() {
             .stdout;
         assert!(accounts.iter().all(|other| text.contains(other) == (other == account)), "{text}");
     }
-    sandbox
-        .run("explain -A genomics --private")
-        .ok()
-        .says(&["is the account 2 levels above as a whole", "within the account above"]);
+    assert_snapshot!("private", transcript(&sandbox, ["-A genomics --private", "u09 --private"]));
 }

@@ -7,6 +7,13 @@ use std::process::Command;
 
 use crate::support::{Ran, Recording, Sandbox, assert_near, psv, row, skipped};
 
+/// Without the data's age, which depends on the clock.
+fn screen(sandbox: &Sandbox, flags: &str) -> String {
+    let text = sandbox.run(&format!("me {flags}")).ok().stdout;
+    let (heading, body) = text.split_once('\n').unwrap();
+    format!("{}\n{body}", heading.split(" (").next().unwrap())
+}
+
 #[test]
 fn one_screen_has_the_factor_the_budgets_and_the_limits() {
     let recording = Recording::named("monthly-26.05");
@@ -17,16 +24,15 @@ fn one_screen_has_the_factor_the_budgets_and_the_limits() {
     assert_near(&rows[0]["fairshare"], factor, 1e-6);
     let limit = row(rows[0]["limits"].as_array().unwrap(), &[("limit", "GrpTRESMins")]);
     assert_eq!((&limit["value"], &rows[0]["budgets"][0]["budget_hours"]), (&2_160_000.into(), &36_000.0.into()));
-    let screen = sandbox.run(&format!("me --user u01 --at {}", snapshot.time)).ok();
-    let budget = "1,800 of 3,600 CPU-hours used since 1 March 2026, 1,800 left until 1 April 2026";
-    let screen = screen.says(&["u01 on elbe, as of 3 March 2026", "Fairshare 0.000000", budget, "216,000 108,000"]);
-    assert!(screen.stdout.lines().count() <= 24 && !screen.stdout.contains("u02"), "{}", screen.stdout);
+    let screen = screen(&sandbox, &format!("--user u01 --at {}", snapshot.time));
+    assert!(screen.lines().count() <= 24 && !screen.contains("u02"), "{screen}");
+    insta::assert_snapshot!("one_screen", screen);
 }
 
 #[test]
 fn it_points_out_a_job_that_can_never_start() {
     let sandbox = Recording::named("budgets-26.05").imported();
-    sandbox.run("me -u u09").ok().says(&["Job 175 of u09 can never start", "--qos=priority", "1 running, 1 pending"]);
+    insta::assert_snapshot!("stuck_job", screen(&sandbox, "-u u09"));
     assert!(!sandbox.run("me -u u07").ok().stdout.contains("175"));
 }
 

@@ -286,3 +286,79 @@ fn only_the_manifests_files_are_read_and_only_if_they_are_whole() {
     std::fs::write(&file, bytes).unwrap();
     sandbox.run(&count).refused(&["checksum", "sfair check"]);
 }
+
+#[test]
+fn sql_beyond_the_limits_is_refused_and_sql_within_them_runs() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    let chain = |terms: usize, joint: &str, term: &dyn Fn(usize) -> String| {
+        (0..terms).map(term).collect::<Vec<_>>().join(joint)
+    };
+    let ors = |terms| chain(terms, " OR ", &|id| format!("job_id = {id}"));
+    let count = |condition: String| format!("SELECT count(*) AS n FROM jobs WHERE {condition}");
+    let within = [
+        count(ors(190)),
+        count(format!("job_id IN ({})", chain(20_000, ", ", &|id| id.to_string()))),
+        format!("SELECT max({}) AS n FROM jobs", chain(190, " + ", &|_| "cpus".into())),
+    ];
+    for sql in within {
+        sandbox.write("long.sql", &sql);
+        let expected = if sql.contains(" IN ") { count("true".into()) } else { sql };
+        assert_eq!(sandbox.rows("query long.sql"), sandbox.duckdb(&expected));
+    }
+    let beyond = [
+        (count(ors(600)), "200 terms in one expression"),
+        (count(chain(4, " OR ", &|_| format!("({})", ors(150)))), "300 ANDs and ORs"),
+        (format!("SELECT {}", chain(5000, "+", &|_| "CASE WHEN true THEN 1 END".into())), "200 terms"),
+        (format!("SELECT {}1", "(".repeat(100_000)), "200 terms"),
+        (format!("SELECT {} FROM jobs", chain(6000, ",", &|_| "cpus".into())), "5000 names"),
+        (chain(60, " UNION ", &|_| "SELECT 1, 2".into()), "50 SELECTs"),
+        (format!("SELECT '{}'", "x".repeat(2 << 20)), "1 MiB"),
+        (format!("SELECT {} FROM jobs", "x".repeat(100_000)), "--tables"),
+    ];
+    for (sql, cause) in beyond {
+        sandbox.write("long.sql", sql);
+        assert!(sandbox.run("query long.sql").refused(&["long.sql", cause]).stderr.len() < 2000);
+    }
+}
+
+/// Job 7 of ann began on 2 March with 64 CPUs and a limit of one day, and has no end. The data runs to 14 March.
+fn with_a_lost_end() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let jobs = "JobID|Account|User|State|Submit|Start|End|NCPUS|Timelimit
+7|phys|ann|RUNNING|2026-03-02T08:00:00|2026-03-02T08:00:00|Unknown|64|1-00:00:00
+8|chem|bob|RUNNING|2026-03-13T22:00:00|2026-03-13T22:00:00|Unknown|1|1-00:00:00";
+    sandbox.write("jobs", jobs);
+    sandbox.run("import sacct jobs --cluster c --timezone UTC --as-of 2026-03-14").ok();
+    sandbox
+}
+
+#[test]
+fn a_run_whose_end_was_lost_counts_up_to_its_limit_everywhere() {
+    let sandbox = with_a_lost_end();
+    // One day, and the 30 seconds of KillWait.
+    let (seconds, note) = (86_430.0, "job 7 is still open past the time limit");
+    let sql = "query 'SELECT seconds, counted_end, is_runaway FROM runs ORDER BY job_id' --format json";
+    let expected = [
+        json!({"seconds": seconds, "counted_end": "2026-03-03T08:00:30+00:00", "is_runaway": true}),
+        json!({"seconds": 7200.0, "counted_end": "2026-03-14T00:00:00+00:00", "is_runaway": false}),
+    ];
+    assert_eq!(sandbox.run(sql).ok().notes(&[note]).rows(), expected);
+    for query in ["top-users", "top-jobs", "monthly-charges --account phys"] {
+        assert_near(&sandbox.rows(&format!("query {query}"))[0]["cpu_hours"], 64.0 * seconds / 3600.0, 1e-9);
+    }
+    let idle = sandbox.rows("query idle-accounts --param days=10");
+    assert_eq!((idle.len(), &idle[0]["last_run"]), (1, &expected[0]["counted_end"]));
+
+    let job = sandbox.run("explain --job 7 --format json").ok().json();
+    assert_near(&job["charged"], 64.0 * seconds, 1e-6);
+    insta::assert_snapshot!("lost_end", job["text"].as_str().unwrap());
+    sandbox.run("me --user ann").ok().says(&["0 running", "The end of job 7 was never recorded"]);
+    let other = sandbox.run("me --user bob").ok().says(&["1 running"]);
+    assert!(!(other.stdout + &other.stderr).contains("job 7"));
+
+    sandbox.run("report --out report").ok();
+    assert!(sandbox.read("report/index.html").contains(note));
+    assert!(sandbox.read("report/accounts/phys.html").contains("The end of job 7 was never recorded"));
+    let accounts: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/accounts.json")).unwrap();
+    assert_near(&row(&accounts, &[("account", "phys")])["cpu_seconds"], 64.0 * seconds, 0.0);
+}

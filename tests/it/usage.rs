@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{Ran, Recording, Sandbox, assert_near, number, psv, row};
+use crate::support::{Database, Ran, Recording, Sandbox, assert_near, number, psv, row};
 
 #[test]
 fn accounts_with_their_descendants_equal_sreport() {
@@ -116,4 +116,65 @@ fn formats_carry_the_same_cells_and_a_closed_pipe_is_no_error() {
     drop(reader);
     let ran = Ran::from(sandbox.command("shares").stdout(writer).stderr(Stdio::piped()).output().unwrap()).ok();
     assert_eq!(ran.stderr, "");
+}
+
+#[test]
+fn each_partition_and_tres_is_set_against_its_own_size() {
+    let recording = Recording::named("fairtree-26.05");
+    let (sandbox, window) = (recording.imported(), "--from 2026-03-21 --to 2026-03-28");
+    let rows = sandbox.rows(&format!("usage {window} --by partition --tres node --percent"));
+    let scontrol = std::fs::read_to_string(recording.folder.join("scontrol-partitions.txt")).unwrap();
+    // A count in the `TRES=` that scontrol shows for a partition.
+    let size = |partition: &str, tres: &str| -> Option<f64> {
+        let own = scontrol.split(&format!("PartitionName={partition}")).nth(1)?.split(" TRES=").nth(1)?;
+        let mut counts = own.split_whitespace().next()?.split(',');
+        counts.find_map(|count| count.strip_prefix(tres)?.strip_prefix('=')?.parse().ok())
+    };
+    let gpu = row(&rows, &[("partition", "gpu")]);
+    for (tres, used, column) in [
+        ("cpu", "cpu_seconds", "partition_capacity_percent"),
+        ("gres/gpu", "gpu_seconds", "partition_gpu_capacity_percent"),
+        ("gres/gpu", "gpu_seconds", "gpu_capacity_percent"),
+        ("node", "node_seconds", "partition_node_capacity_percent"),
+        ("billing", "billing_seconds", "partition_billing_capacity_percent"),
+    ] {
+        let expected = 100.0 * number(&gpu[used]) / size("gpu", tres).unwrap() / (7.0 * 86_400.0);
+        assert_near(&gpu[column], expected, 1e-2 * expected);
+    }
+    assert!(row(&rows, &[("partition", "batch")])["partition_gpu_capacity_percent"].is_null());
+    let filtered = sandbox.rows(&format!("usage {window} --by cluster --partition gpu --percent"));
+    assert_eq!(filtered[0]["partition_capacity_percent"], gpu["partition_capacity_percent"]);
+}
+
+#[test]
+fn todays_slurm_conf_does_not_size_a_partition_from_before_the_cluster_grew() {
+    let (recording, sandbox) = (Recording::named("monthly-26.05"), Sandbox::new());
+    let database = Database::of(&recording, recording.last());
+    // Until 1 March the cluster had 80 CPUs.
+    database.sql(
+        "insert into elbe_event_table (time_start, time_end, node_name, cluster_nodes, reason, state, tres)
+           select time_start - 1, 1772319600, '', '', '', 0, '1=80' from elbe_event_table where node_name = '' and state = 0;
+         update elbe_event_table set time_start = 1772319600 where node_name = '' and state = 0 and time_end = 0",
+    );
+    sandbox.run(&format!("pull --db '{}' {}", database.url(), recording.flags(recording.last()))).ok();
+    let ran = sandbox.run("usage --by month --partition batch --percent --format json").ok();
+    let months = ran.notes(&["utilisation of partition batch is unknown"]).rows();
+    assert!(months[0]["partition_capacity_percent"].is_null() && months[0]["capacity_percent"].is_number());
+    assert!(months[1]["partition_capacity_percent"].is_number());
+}
+
+#[test]
+fn an_account_with_others_below_it_is_pointed_to_tree() {
+    let sandbox = Recording::named("fairtree-22.05").imported();
+    for command in ["usage", "query top-users"] {
+        sandbox.run(&format!("{command} --account Science")).ok().notes(&["science has accounts below it", "--tree"]);
+        assert_eq!(sandbox.run(&format!("{command} --account science --tree")).ok().stderr, "");
+        assert_eq!(sandbox.run(&format!("{command} --account cfd")).ok().stderr, "");
+    }
+    for table in ["jobs", "runs", "usage"] {
+        let query = format!("query 'SELECT account, count(*) AS n FROM {table} GROUP BY account ORDER BY account'");
+        let below = sandbox.rows(&format!("{query} --account Science --tree"));
+        assert!(below.len() > 1);
+        assert_eq!(below, sandbox.rows(&format!("{query} --account physics,biology,genomics")));
+    }
 }

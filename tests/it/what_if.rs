@@ -81,25 +81,38 @@ fn a_bad_what_if_names_its_flag() {
 #[test]
 fn a_backtest_passes_through_every_snapshot_of_sshare() {
     for recording in Recording::all() {
-        let (first, last) = (&recording.snapshots[0].time, &recording.last().time);
-        let rows =
-            recording.imported().rows(&format!("backtest --formulas slurm --from {first} --to {}1", &last[..18]));
-        let is_oblivious =
-            std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap().contains("DEPTH_OBLIVIOUS");
+        let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();
+        let sandbox = recording.imported();
+        let read = |snapshot, name| psv(&std::fs::read_to_string(recording.file(snapshot, name)).unwrap());
         for snapshot in &recording.snapshots {
+            // The snapshots differ in their time of day, so each is the last day of a backtest of its own.
+            let (first_day, time) = (&recording.snapshots[0].time[..10], &snapshot.time);
+            let window = format!("--from {first_day}{} --to {}1", &time[10..], &time[..18]);
+            let rows = sandbox.rows(&format!("backtest --formulas slurm {window}"));
             let day: Vec<Value> =
                 rows.iter().filter(|row| row["time"].as_str().unwrap().starts_with(&snapshot.time)).cloned().collect();
-            let sshare = psv(&std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap());
+            let sshare = read(snapshot, "sshare.psv");
             assert_eq!(day.len(), sshare.len(), "{} {}", recording.folder.display(), snapshot.name);
             for theirs in sshare.iter().filter(|row| !row["User"].is_empty()) {
-                let ours = row(
-                    &day,
-                    &[("account", &theirs["Account"]), ("user", &theirs["User"]), ("partition", &theirs["Partition"])],
-                );
-                assert_near(
-                    &ours["fairshare"],
-                    theirs["FairShare"].parse().unwrap(),
-                    if is_oblivious { 2e-3 } else { 1e-6 },
+                // The store knows a renamed user only by the new name.
+                let rename = format!("sacctmgr -i modify user {} set newname=", theirs["User"]);
+                let renamed = recording.admin_actions.iter().find_map(|action| action["command"].strip_prefix(&rename));
+                let user = renamed.unwrap_or(&theirs["User"]);
+                let ours =
+                    row(&day, &[("account", &theirs["Account"]), ("user", user), ("partition", &theirs["Partition"])]);
+                // Under classic, slurmctld works out the factor of a user with a waiting job before it has charged
+                // all running jobs for the period.
+                let waits = |job: &std::collections::BTreeMap<String, String>| {
+                    job["USER"] == theirs["User"] && job["STATE"] == "PENDING"
+                };
+                let is_early = conf.contains("NO_FAIR_TREE") && read(snapshot, "squeue.psv").iter().any(waits);
+                let tolerance = if is_early || conf.contains("DEPTH_OBLIVIOUS") { 2e-3 } else { 1e-6 };
+                let difference = number(&ours["fairshare"]) - theirs["FairShare"].parse::<f64>().unwrap();
+                assert!(
+                    difference.abs() <= tolerance,
+                    "{} {}: {ours} {theirs:?}",
+                    recording.folder.display(),
+                    snapshot.name
                 );
             }
         }
@@ -120,21 +133,98 @@ fn the_summary_of_a_backtest_follows_from_its_rows() {
     );
     let expected = sandbox.duckdb(
         "select formula, avg(fairshare) mean, avg((fairshare < 0.01)::int) low, avg(abs(jump)) jump,
-         avg(fairshare) filter (account = 'p-climate') climate from (select *, fairshare - lag(fairshare)
-         over (partition by formula, \"user\" order by time) jump from 'rows.csv' where \"user\" is not null)
-         group by 1 order by 1 desc",
+         avg((tied > 0)::int) tied, avg(abs(moved)) moved from (select *, fairshare - lag(fairshare) over days jump,
+         place - lag(place) over days moved from 'rows.csv' where \"user\" is not null
+         window days as (partition by formula, \"user\" order by time)) group by 1 order by 1 desc",
     );
     let line = |row: &Value| {
-        let [mean, low, jump] = ["mean", "low", "jump"].map(|column| number(&row[column]));
-        format!("{} {mean:.3} {:.1}% {jump:.4}", row["formula"].as_str().unwrap(), 100.0 * low)
+        let [mean, low, jump, tied, moved] =
+            ["mean", "low", "jump", "tied", "moved"].map(|column| number(&row[column]));
+        format!(
+            "{} {mean:.3} {:.1}% {jump:.4} {:.1}% {moved:.4}",
+            row["formula"].as_str().unwrap(),
+            100.0 * low,
+            100.0 * tied
+        )
     };
-    let [before, after] = [0, 1].map(|formula| number(&expected[formula]["climate"]));
-    let gain = format!("p-climate {before:.3} {after:.3} {:+.3}", after - before);
-    sandbox.run(command).ok().says(&["does not reschedule", &line(&expected[0]), &line(&expected[1]), &gain]);
-    sandbox
-        .run(&format!("{command} --set-shares p-climate=360"))
-        .ok()
-        .says(&["against slurm as it is: 1 account gains"]);
+    let ran = sandbox.run(command).ok().says(&[&line(&expected[0]), &line(&expected[1])]);
+    insta::assert_snapshot!("backtest", ran.stdout);
+}
+
+/// SQL for the place of the row's `factor` among those of its `peers`, with ties at the middle of their places.
+fn place_sql(factor: &str, peers: &str) -> String {
+    format!(
+        "(rank() over (partition by {peers} order by {factor}) - 1 + (count(*) over (partition by {peers}, {factor}) - 1) / 2)
+         / (count(*) over (partition by {peers}) - 1)"
+    )
+}
+
+#[test]
+fn a_backtest_compares_places_at_any_level_as_duckdb_ranks_them() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let command = "backtest --from 2026-03-25 --to 2026-04-07 --formulas slurm,classic";
+    sandbox.write("rows.csv", sandbox.run(&format!("{command} --format csv")).ok().stdout);
+    let users = format!(
+        "(select *, {} as expected, count(*) over (partition by time, formula, fairshare) - 1 as equals
+          from 'rows.csv' where \"user\" is not null)",
+        place_sql("fairshare", "time, formula")
+    );
+    let checked = sandbox.duckdb(&format!(
+        "select count(*) n, count_if(abs(place - expected) < 1e-12 and tied = equals) good from {users}"
+    ));
+    assert_eq!([&checked[0]["n"], &checked[0]["good"]], [13 * 21 * 2; 2]);
+    let top = "case when account in ('physics', 'biology', 'genomics') then 'science'
+               when account in ('cfd', 'passthrough', 'robotics') then 'engineering' else account end";
+    for (level, group) in [("account", "account"), ("1", top)] {
+        let shifts = sandbox.duckdb(&format!(
+            "select {group} as name, avg(expected) filter (formula = 'slurm') as before,
+             avg(expected) filter (formula = 'classic') as after from {users} group by 1 order by after - before"
+        ));
+        let change = |shift: &Value| number(&shift["after"]) - number(&shift["before"]);
+        let rises = shifts.iter().filter(|shift| change(shift) > 1e-9).count();
+        let [before, after] = ["before", "after"].map(|column| number(&shifts[0][column]));
+        let fall = format!("{} {before:.3} {after:.3} {:+.3}", shifts[0]["name"].as_str().unwrap(), after - before);
+        sandbox.run(&format!("{command} --level {level}")).ok().says(&[&format!("slurm: {rises} account"), &fall]);
+    }
+    sandbox.run(&format!("{command} --level user")).ok().says(&["users rise", "User slurm classic Change"]);
+    sandbox.run(&format!("{command} --level 0")).refused(&["a depth from 1 up"]);
+}
+
+#[test]
+fn another_scale_in_the_same_order_moves_no_one() {
+    let sandbox = with_formulas("low = 'classic / 4'\nhigh = 'classic / 2'");
+    sandbox.run("backtest --formulas low,high").ok().says(&["no account rises or falls"]);
+}
+
+#[test]
+fn a_backtest_takes_a_list_of_half_lives() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let command = "backtest --from 2026-04-01 --to 2026-04-04 --formulas slurm --half-life";
+    let each = ["1-0", "0"].map(|half_life| sandbox.rows(&format!("{command} {half_life}")));
+    assert_eq!(sandbox.rows(&format!("{command} 1-0,0,24:00:00")), each.concat());
+    assert_eq!([&each[0][0]["half_life_seconds"], &each[1][0]["half_life_seconds"]], [86_400, 0]);
+    insta::assert_snapshot!("half_lives", sandbox.run(&format!("{command} 1-0,0 --level 1")).ok().stdout);
+    sandbox.run("shares --half-life 1-0,2-0").refused(&["one value", "sfair backtest"]);
+}
+
+#[test]
+fn a_formula_beyond_the_limits_is_refused_without_being_echoed() {
+    let sum = |terms: usize| vec!["0.001"; terms].join(" + ");
+    let cases: String = (0..500).map(|index| format!(" WHEN 'a{index}' THEN 1")).collect();
+    let sandbox = with_formulas(&format!(
+        "most = '{}'\nlong = '{}'\nbroken = '({}'\ncases = \"CASE account{cases} ELSE 0.25 END\"",
+        sum(200),
+        sum(5000),
+        sum(150)
+    ));
+    let rows = sandbox.rows("backtest --formulas most,cases --from 2026-03-02 --to 2026-03-03");
+    for (formula, factor) in [("most", 0.2), ("cases", 0.25)] {
+        assert_near(&row(&rows, &[("user", "u01"), ("formula", formula)])["fairshare"], factor, 1e-9);
+    }
+    for (formula, cause) in [("long", "more than 200 terms"), ("broken", "does not parse")] {
+        assert!(sandbox.run(&format!("shares --formula {formula}")).refused(&[cause]).stderr.len() < 500);
+    }
+    assert!(sandbox.run("explain u01 --formula cases").ok().stdout.len() < 2000);
 }
 
 fn with_formulas(formulas: &str) -> Sandbox {

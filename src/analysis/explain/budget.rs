@@ -7,8 +7,9 @@ use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::budget::Spending;
 use crate::model::time::Time;
-use crate::model::tree::{AssocIndex, Tree};
-use crate::policy::formula::budget::{self};
+use crate::model::tree::AssocIndex;
+use crate::policy::formula::budget;
+use crate::policy::formula::snapshot::Snapshot;
 
 /// An account's most used budget.
 #[derive(Debug, Clone)]
@@ -20,8 +21,8 @@ pub struct Budget {
     pub doubt: Option<Doubt>,
     /// The end of its period, if it has periods.
     pub renews: Option<Time>,
-    /// What the `budget` formula gives.
-    pub fairshare: f64,
+    /// What the `budget` formula gives. It gives nothing for a percentage of an unknown size.
+    pub fairshare: Option<f64>,
     /// An account further up whose own budget is used up.
     pub spent_above: Option<AssocIndex>,
 }
@@ -41,15 +42,10 @@ pub(super) fn are_known(data: &ClusterData, at: Time) -> bool {
     data.budgets.sheet.as_ref().map_or_else(|| data.cluster.roster.accounts().any(has_limit), Result::is_ok)
 }
 
-/// A faulty sheet must not keep anyone from an explanation of Slurm's own factor.
-pub(super) fn fault(data: &ClusterData) -> Option<String> {
-    let error = data.budgets.sheet.as_ref()?.as_ref().err()?;
-    Some(format!("budgets are left out, since their sheet cannot be used: {}", error.cause))
-}
-
-pub(super) fn by_assoc(usage: &BudgetUsage, tree: &Tree, at: Time) -> HashMap<AssocIndex, Budget> {
-    let found = usage.most_used(tree, at);
-    let is_spent = |&assoc: &AssocIndex| found[assoc].as_ref().is_some_and(|(spending, _)| spending.fraction() >= 1.0);
+pub(super) fn by_assoc(usage: &BudgetUsage, snapshot: &Snapshot) -> HashMap<AssocIndex, Budget> {
+    let tree = &snapshot.tree;
+    let found = usage.most_used(tree, snapshot.at);
+    let is_spent = |&assoc: &AssocIndex| snapshot.spending[assoc].is_some_and(|spending| spending.fraction() >= 1.0);
     let registered = usage.budgets.data.cluster.sizes.first().map(|event| event.start);
     let doubt = |gap| match gap {
         Gap::History(start) if registered.is_some_and(|first| start <= first) => Doubt::BeforeCluster(start),
@@ -62,7 +58,7 @@ pub(super) fn by_assoc(usage: &BudgetUsage, tree: &Tree, at: Time) -> HashMap<As
         spending: *spending,
         doubt: usage.budgets.gap(state).map(doubt),
         renews: Some(state.current.window.to).filter(|&end| end < Time::NEVER),
-        fairshare: budget::linear(spending.fraction()),
+        fairshare: snapshot.spending[state.assoc].map(|spending| budget::linear(spending.fraction())),
         spent_above: tree.path_up(state.assoc).skip(1).find(is_spent),
     });
     budgets.map(|budget| (budget.holder, budget)).collect()

@@ -1,6 +1,6 @@
 //! Why an association has the fairshare that it has.
 //!
-//! One scan makes a `Explainer`, which then explains any number of associations without reading anything more.
+//! One scan makes an `Explainer`, which then explains any number of associations without reading anything more.
 
 pub mod budget;
 pub mod forecast;
@@ -36,9 +36,12 @@ pub struct Explainer<'a> {
     pub snapshot: Snapshot<'a>,
     /// Never `Formula::Slurm`, but the one that it stands for.
     pub formula: Formula,
+    /// `Other` where the factors are unknown, since there is then no working to explain.
     pub basis: Basis,
+    /// The formula needs the cluster's capacity, and that is not known.
+    pub lacks_capacity: bool,
     pub results: Vec<FairshareResult>,
-    /// The cluster's own standings, where it uses another formula than the one explained.
+    /// The cluster's own results, where it uses another formula than the one explained.
     pub configured: Option<Vec<FairshareResult>>,
     /// What jobs really get, where that is more than `configured` tells.
     pub in_force: Option<InForce<'a>>,
@@ -112,20 +115,18 @@ impl<'a> Explainer<'a> {
         let snapshot = timeline.snapshot(at);
         let has_weights = settings.partitions.values().any(|partition| !partition.billing_weights.0.is_empty());
         let (users, user_ranges) = users_in_order(&snapshot.tree);
+        let lacks_capacity = formula.needs().capacity && snapshot.capacity(true).is_none();
         Ok(Self {
-            basis: formula.basis(settings),
+            basis: if lacks_capacity { Basis::Other } else { formula.basis(settings) },
+            lacks_capacity,
             results: formula.results(&snapshot)?,
             configured: (formula != configured).then(|| configured.results(&snapshot)).transpose()?,
             in_force: exported::in_force(&snapshot)?,
             is_weighted: has_weights
                 || settings.pbs.as_ref().is_some_and(|pbs| !pbs.counts_cpu_time())
                 || timeline.warnings.stored_rate > 0,
-            budgets: timeline
-                .budgets
-                .as_ref()
-                .map(|books| budget::by_assoc(books, &snapshot.tree, at))
-                .unwrap_or_default(),
-            notes: timeline.notes.into_iter().chain(budget::fault(data)).collect(),
+            budgets: timeline.budgets.as_ref().map(|usage| budget::by_assoc(usage, &snapshot)).unwrap_or_default(),
+            notes: timeline.notes.into_iter().chain(data.sheet_fault_note()).collect(),
             levels: Levels::new(&snapshot.tree),
             users,
             user_ranges,
@@ -136,7 +137,7 @@ impl<'a> Explainer<'a> {
         })
     }
 
-    /// `assoc` is a user or an account that is live in the survey's tree.
+    /// `assoc` is a user or an account that is live in the explainer's tree.
     pub fn explain(&'a self, assoc: AssocIndex) -> Result<Explanation<'a>> {
         let (tree, association) = (self.tree(), self.tree().association(assoc));
         let shares_a_factor = association.is_user() && association.shares == Shares::Parent;
@@ -144,7 +145,7 @@ impl<'a> Explainer<'a> {
         let is_accounts = (shares_a_factor || self.snapshot.raw_usage[assoc] == 0.0) && account != Tree::ROOT;
         let payer = if is_accounts { account } else { assoc };
         let (levels, budget) = (self.levels_of(assoc), tree.path_up(assoc).find_map(|up| self.budgets.get(&up)));
-        let deciding = levels::deciding(self, assoc, &levels, budget);
+        let deciding = levels::deciding(self, assoc, &levels, budget).filter(|_| !self.lacks_capacity);
         let idle = if shares_a_factor { payer } else { assoc };
         Ok(Explanation {
             explainer: self,

@@ -1,9 +1,9 @@
 //! Readies a user's SQL for polars.
 
-use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::Token;
 
+use super::limits::{self, keyword};
 use crate::model::error::{Error, Result};
 
 pub struct Statement {
@@ -15,7 +15,7 @@ pub struct Statement {
 }
 
 pub fn prepare(sql: &str) -> Result<Statement> {
-    let mut tokens = Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize().map_err(Error::new)?;
+    let mut tokens = limits::tokens(sql)?;
     let mut words: Vec<&mut Token> = tokens.iter_mut().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
     // polars would answer a DELETE with the rows that are left, which looks as if the store had changed.
     let first = words.iter().find(|token| ***token != Token::LParen).map(|token| keyword(token));
@@ -30,11 +30,8 @@ pub fn prepare(sql: &str) -> Result<Statement> {
     let own_tables = defined.collect();
     let is_cast = |token: &Token| *token == Token::DoubleColon || keyword(token) == Keyword::AS;
     let casts_to_date = words.windows(2).any(|pair| is_cast(pair[0]) && keyword(pair[1]) == Keyword::DATE);
+    limits::check(&tokens)?;
     Ok(Statement { sql: tokens.iter().map(Token::to_string).collect(), own_tables, casts_to_date })
-}
-
-fn keyword(token: &Token) -> Keyword {
-    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
 fn quote_columns(words: &mut [&mut Token]) {

@@ -1,6 +1,8 @@
 //! SQL over the store, through polars.
 
 mod dialect;
+mod filters;
+pub mod limits;
 mod runs;
 pub mod script;
 mod tables;
@@ -16,10 +18,13 @@ pub use self::tables::{Source, TABLES};
 use super::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::model::time::Window;
+use crate::model::time::{Time, Window};
+use crate::store::manifest::Table;
 
 /// The one-row table through which values reach a query, so that none is ever read as SQL.
 const PARAMS: &str = "params";
+/// polars can quote the whole query in an error.
+const MOST_LINES: usize = 5;
 
 /// What a query sees.
 pub struct Scope {
@@ -27,6 +32,8 @@ pub struct Scope {
     pub clusters: Vec<(ClusterData, Option<Window>)>,
     /// Only jobs whose key has one of the names.
     pub only: Vec<(Key, Vec<String>)>,
+    /// Only the jobs of these accounts, and of all below them. Empty for all jobs.
+    pub subtrees: Vec<String>,
 }
 
 impl Scope {
@@ -37,7 +44,7 @@ impl Scope {
     }
 
     fn is_narrowed(&self) -> bool {
-        !self.only.is_empty() || self.clusters.iter().any(|(_, window)| window.is_some())
+        !self.only.is_empty() || !self.subtrees.is_empty() || self.clusters.iter().any(|(_, window)| window.is_some())
     }
 }
 
@@ -49,6 +56,10 @@ pub struct Answer {
 
 /// Runs `script` with the values given as `(name, text)`.
 pub fn run(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<Answer> {
+    limits::with_deep_stack(|| answer(scope, script, given))
+}
+
+fn answer(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<Answer> {
     let explained = |error| explain(error).at(&script.name);
     let statement = dialect::prepare(&script.sql).map_err(|error| error.at(&script.name))?;
     let mut names = extract_table_identifiers(&statement.sql, false, true).map_err(explained)?;
@@ -63,13 +74,21 @@ pub fn run(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result
         if name.eq_ignore_ascii_case(PARAMS) {
             context.register(name, params(&values).map_err(explained)?.lazy());
         } else if let Ok(source) = Source::named(name) {
-            context.register(name, source.frame(scope)?);
+            let mut frame = source.frame(scope)?;
+            if has_jobs(source) && !scope.subtrees.is_empty() {
+                frame = frame.filter(filters::is_in_subtrees(scope));
+            }
+            context.register(name, frame);
             sources.push(source);
         }
     }
     // A comparison with a parameter would be folded into the cross join, where polars cannot mix types of number.
     let plan = context.execute(&statement.sql).map_err(explained)?.with_predicate_pushdown(values.is_empty());
-    Ok(Answer { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement) })
+    Ok(Answer { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement)? })
+}
+
+fn has_jobs(source: Source) -> bool {
+    matches!(source, Source::Stored(Table::Jobs) | Source::Runs | Source::Usage)
 }
 
 /// polars' optimiser panics on some plans that it can run as they are written, more slowly.
@@ -92,8 +111,14 @@ fn params(values: &[(String, Value)]) -> PolarsResult<DataFrame> {
     DataFrame::new(1, values.iter().map(column).collect())
 }
 
-fn notes(scope: &Scope, sources: &[Source], statement: &dialect::Statement) -> Vec<String> {
+fn notes(scope: &Scope, sources: &[Source], statement: &dialect::Statement) -> Result<Vec<String>> {
     let mut notes = Vec::new();
+    for (data, asked) in scope.clusters.iter().filter(|_| sources.iter().copied().any(has_jobs)) {
+        let Some(note) = data.runaway_note(asked.map_or(Time::NEVER, |window| window.to))? else { continue };
+        let is_raw = sources.contains(&Source::Stored(Table::Jobs));
+        notes
+            .push(note + if is_raw { ". The table `jobs` has such a row as it is stored, without an end" } else { "" });
+    }
     if scope.is_narrowed() && !sources.iter().any(|source| source.is_narrowed()) {
         notes.push("the window and the filters narrow jobs, runs and usage, and this query reads none of them".into());
     }
@@ -103,7 +128,7 @@ fn notes(scope: &Scope, sources: &[Source], statement: &dialect::Statement) -> V
     if statement.casts_to_date && scope.zone() != Tz::UTC {
         notes.push("a time cast to DATE gives the day in UTC; strftime(start, '%F') gives the local one".into());
     }
-    notes
+    Ok(notes)
 }
 
 /// polars' first paragraph: the rest is a plan that the user never wrote.
@@ -111,13 +136,15 @@ fn explain(error: PolarsError) -> Error {
     let text = error.to_string();
     let cause = text.split("\n\n").next().unwrap_or_default().trim();
     let cause = cause.split("; valid columns").next().unwrap_or(cause);
-    Error::new(cause).hint(if cause.contains("compare string with numeric") {
-        "a parameter is text unless the query declares it with a number: -- param NAME = 10: what it is"
-    } else if cause.contains("Datetime(") || cause.contains("date/datetime") {
-        "write a time as plain text, local to the cluster: start >= '2026-03-03 12:00'"
-    } else if TABLES.iter().any(|(name, ..)| cause.contains(&format!("relation '{name}' was not found"))) {
-        "a WITH clause hides the table of that name: give the clause another"
-    } else {
-        "`sfair query --tables` lists the tables, and `sfair query --tables NAME` the columns of one"
-    })
+    Error::new(cause.lines().take(MOST_LINES).collect::<Vec<_>>().join("\n")).hint(
+        if cause.contains("compare string with numeric") {
+            "a parameter is text unless the query declares it with a number: -- param NAME = 10: what it is"
+        } else if cause.contains("Datetime(") || cause.contains("date/datetime") {
+            "write a time as plain text, local to the cluster: start >= '2026-03-03 12:00'"
+        } else if TABLES.iter().any(|(name, ..)| cause.contains(&format!("relation '{name}' was not found"))) {
+            "a WITH clause hides the table of that name: rename the clause"
+        } else {
+            "`sfair query --tables` lists the tables, and `sfair query --tables NAME` the columns of one"
+        },
+    )
 }

@@ -26,8 +26,9 @@ fn active_seconds(run: &Run, span: Window, window: Window) -> Option<f64> {
 pub fn frame(jobs: LazyFrame, data: &ClusterData, window: Window) -> Result<LazyFrame> {
     let known = Arc::new((data.cluster.clone(), data.store.resizes(&data.cluster.name)?));
     let derive = |name, value: Derivation| derived(Arc::clone(&known), window, value).alias(name);
-    // Not hours: sums of whole seconds are the same in whichever order the threads finish.
+    // These are seconds, since a sum of whole numbers is the same in whichever order the threads finish.
     let held = |count| col(count).fill_null(0).cast(DataType::Float64) * col("seconds");
+    let time = DataType::Datetime(TimeUnit::Milliseconds, Some(TimeZone::UTC));
     Ok(jobs
         .with_column(derive("seconds", |_, run, span, window| active_seconds(run, span, window)))
         .filter(col("seconds").is_not_null().and(col("cpus").is_not_null()))
@@ -38,6 +39,8 @@ pub fn frame(jobs: LazyFrame, data: &ClusterData, window: Window) -> Result<Lazy
             derive("wait_seconds", |view, run, span, window| {
                 view.wait(run).filter(|_| span.from >= window.from).map(|wait| wait.seconds() as f64)
             }),
+            derive("counted_end", |_, _, span, _| Some(1000.0 * span.to.0 as f64)).cast(DataType::Int64).cast(time),
+            derive("is_runaway", |view, run, _, _| view.lost_end(run).map(|_| 1.0)).is_not_null(),
         ]))
 }
 

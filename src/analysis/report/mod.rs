@@ -22,11 +22,11 @@ use super::guarantees::{Shortfalls, shortfalls};
 use super::limits::{CountersFor, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
 use super::usage::{self, Group, Key, Question};
-use crate::engine::data::ClusterData;
+use crate::engine::data::{ClusterData, Runaway};
 use crate::engine::timeline::Timeline;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::guarantee::Guarantee;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
@@ -37,6 +37,8 @@ use crate::policy::formula::snapshot::Snapshot;
 
 /// Charts go back this far, which covers the whole of any month.
 const DAYS_SHOWN: i64 = 31;
+/// How the keys of the findings that rest on budgets begin.
+const ON_BUDGETS: [&str; 2] = ["budget/", "shares-out-of-line/"];
 
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
@@ -47,19 +49,30 @@ pub struct Report<'a> {
     pub window: Window,
     pub trend: Trend,
     /// Each account's usage by day, descendants included.
-    pub daily: BTreeMap<Text, Vec<(Time, Group)>>,
-    /// Each account's usage by user, descendants included, the largest first.
-    pub users: BTreeMap<Text, Vec<Group>>,
+    pub daily: BTreeMap<Text, Vec<DayOfUsage>>,
+    /// The CPU-seconds of each account's users, descendants included, the largest first.
+    pub users: BTreeMap<Text, Vec<(Text, f64)>>,
     pub waits: HashMap<Text, Waits>,
     pub changes: Vec<Change>,
     pub explainer: Explainer<'a>,
     pub statement: Statement,
+    /// Why the config file's budget sheet cannot be used. `statement` then has no balances.
+    pub sheet_fault: Option<&'a Error>,
+    /// Those whose time limit had passed by the report's instant.
+    pub runaways: Vec<Runaway>,
     /// Only where guarantees are set.
     pub shortfalls: Option<Shortfalls>,
     pub limits: LimitState<'a>,
     /// Only where the store has slurmdbd's rollups for the window.
     pub reconciliation: Option<Reconciliation>,
     pub notes: Vec<String>,
+}
+
+pub struct DayOfUsage {
+    pub start: Time,
+    pub runs: u64,
+    /// CPU, GPU and billing seconds.
+    pub seconds: [f64; 3],
 }
 
 /// A report with what was found in it, and what the last one said.
@@ -77,13 +90,19 @@ impl<'a> Dossier<'a> {
         let factors = report
             .accounts()
             .filter_map(|assoc| Some((report.name(assoc).clone(), report.trend.now(IN_FORCE, assoc)?.middle())));
-        let summary = Summary::new(
+        let mut summary = Summary::new(
             &report.snapshot.cluster.name,
             report.snapshot.at,
             &findings,
             factors.collect(),
             before.as_ref(),
         );
+        if let Some(before) = before.as_ref().filter(|_| report.sheet_fault.is_some()) {
+            // Nothing has shown these to be cleared.
+            let on_budgets =
+                before.findings.iter().filter(|(key, _)| ON_BUDGETS.iter().any(|kind| key.starts_with(kind)));
+            summary.findings.extend(on_budgets.map(|(key, open)| (key.clone(), open.clone())));
+        }
         Self { report, audit, findings, summary, before }
     }
 }
@@ -102,11 +121,13 @@ impl<'a> Report<'a> {
         let window = Window::new(Period::Day.around(first, cluster.zone).from, at);
         let instants = Trend::instants(window, cluster.zone);
         let mut formulas = formulas(cluster, wanted, site);
+        formulas.retain(|formula| data.sheet_fault().is_none() || !formula.needs().budgets);
         let timeline = Timeline::new(data, &instants, &formulas)?;
         let snapshot = timeline.snapshot(at);
         let has_budgets = snapshot.spending.iter().any(Option::is_some);
         formulas.retain(|formula| has_budgets || !formula.needs().budgets);
         let mut notes = timeline.notes.clone();
+        notes.extend(data.sheet_fault_note());
         if let Some(usage) = timeline.budgets.as_ref().filter(|_| !has_budgets && wanted.is_empty()) {
             // These are about formulas that no one asked for, and that are not shown.
             let on_budgets = usage.formula_notes(at);
@@ -116,13 +137,15 @@ impl<'a> Report<'a> {
             origin: Origin::of(&data.store, &cluster.name)?,
             targets: targets(&snapshot.tree),
             window,
-            trend: Trend::new(&timeline, instants, formulas)?,
+            trend: Trend::new(&timeline, &cluster.roster, instants, formulas)?,
             daily: daily(data, window)?,
             users: users(data, window)?,
             waits: waiting::waits(data, window)?,
             changes: changes::changes(cluster, window),
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
-            statement: budgets::statement(data, at, Detail::BurnDown)?,
+            statement: budgets::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?,
+            sheet_fault: data.sheet_fault(),
+            runaways: data.runaways()?.into_iter().filter(|run| run.span.to < at).collect(),
             limits: LimitState::new(data, at, CountersFor::Limited)?,
             shortfalls: (!guarantees.is_empty()).then(|| shortfalls(data, guarantees, window)).transpose()?,
             reconciliation: reconciliation(data, window)?,
@@ -161,7 +184,7 @@ impl<'a> Report<'a> {
 
     /// CPU-seconds within the window, descendants included.
     pub fn cpu_seconds(&self, assoc: AssocIndex) -> f64 {
-        self.daily.get(self.name(assoc)).into_iter().flatten().fold(0.0, |sum, (_, day)| sum + day.seconds[0])
+        self.daily.get(self.name(assoc)).into_iter().flatten().fold(0.0, |sum, day| sum + day.seconds[0])
     }
 }
 
@@ -178,21 +201,25 @@ fn by_account_and(key: Key, data: &ClusterData, window: Window) -> Result<Vec<Gr
     usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, extra_tres: Vec::new() })
 }
 
-fn daily(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<(Time, Group)>>> {
+fn daily(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<DayOfUsage>>> {
     let mut daily = BTreeMap::<Text, Vec<_>>::new();
     for group in by_account_and(Key::Day, data, window)? {
-        let day = Time::parse(&group.names[1], data.cluster.zone)?;
-        daily.entry(group.names[0].clone()).or_default().push((day, group));
+        let day = DayOfUsage {
+            start: group.window.from,
+            runs: group.runs,
+            seconds: std::array::from_fn(|tres| group.seconds[tres]),
+        };
+        daily.entry(group.names[0].clone()).or_default().push(day);
     }
     Ok(daily)
 }
 
-fn users(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<Group>>> {
-    let mut users = BTreeMap::<Text, Vec<Group>>::new();
+fn users(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<(Text, f64)>>> {
+    let mut users = BTreeMap::<Text, Vec<_>>::new();
     for group in by_account_and(Key::User, data, window)? {
-        users.entry(group.names[0].clone()).or_default().push(group);
+        users.entry(group.names[0].clone()).or_default().push((group.names[1].clone(), group.seconds[0]));
     }
-    users.values_mut().for_each(|groups| groups.sort_by(|a, b| b.seconds[0].total_cmp(&a.seconds[0])));
+    users.values_mut().for_each(|users| users.sort_by(|a, b| b.1.total_cmp(&a.1)));
     Ok(users)
 }
 

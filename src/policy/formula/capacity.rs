@@ -22,7 +22,9 @@ pub const CAPACITY_TO_DATE: Definition = Definition {
 };
 
 fn results(snapshot: &Snapshot, whole_period: bool) -> Vec<FairshareResult> {
-    let capacity = snapshot.capacity(whole_period);
+    let Some(capacity) = snapshot.capacity(whole_period) else {
+        return vec![FairshareResult::default(); snapshot.tree.size()];
+    };
     let parts: Vec<f64> = snapshot.raw_usage.iter().map(|&usage| super::levels::ratio(usage, capacity)).collect();
     classic::results(&snapshot.tree, &parts, Blend::Classic, snapshot.settings.dampening)
 }

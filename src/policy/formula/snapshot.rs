@@ -10,6 +10,9 @@ use crate::model::tree::Tree;
 use crate::model::tres::BILLING;
 use crate::policy::charge::Clock;
 
+/// A time of unknown size no longer matters once it weighs this little beside the rest: after ten half-lives.
+const NEGLIGIBLE: f64 = 1e-3;
+
 /// The cluster at one instant. Vectors are indexed by `AssocIndex`.
 #[derive(Clone)]
 pub struct Snapshot<'a> {
@@ -32,25 +35,32 @@ impl Snapshot<'_> {
         (self.at, self.settled_usage, self.raw_usage) = (at, raw_usage.clone(), raw_usage);
     }
 
-    /// The billing-seconds that the cluster could have delivered since the last reset, decayed as usage is.
-    /// Without decay, `whole_period` adds the rest of the reset period, at today's size.
-    pub fn capacity(&self, whole_period: bool) -> f64 {
-        let period = self.settings.reset_period.map(|period| period.around(self.at, self.cluster.zone));
-        let past = Window::new(period.map_or(Time::DAWN, |period| period.from), self.at);
-        let clock = Clock::new(self.settings.half_life, self.settings.calc_period);
-        let so_far: f64 = self
-            .cluster
-            .capacity(BILLING)
-            .map(|(held, size)| size * clock.charge(held.clip(past), self.at).total())
-            .sum();
-        let to_come =
-            period.filter(|_| whole_period && self.settings.half_life == 0).map_or(0, |period| period.to - self.at);
-        let size_now = self
-            .cluster
-            .capacity(BILLING)
-            .take_while(|(held, _)| held.from <= self.at)
-            .last()
-            .map_or(0.0, |(_, size)| size);
-        so_far + size_now * to_come as f64
+    pub fn capacity(&self, whole_period: bool) -> Option<f64> {
+        capacity_at(self.cluster, self.at, whole_period)
     }
+}
+
+/// The billing-seconds that the cluster could have delivered since the last reset, decayed as usage is.
+/// Without decay, `whole_period` adds the rest of the reset period, at the size that the cluster has at `at`.
+/// `None` if the size is not known at `at`, or for an earlier time that still counts.
+pub fn capacity_at(cluster: &Cluster, at: Time, whole_period: bool) -> Option<f64> {
+    let settings = cluster.settings.at(at);
+    let period = settings.reset_period.map(|period| period.around(at, cluster.zone));
+    let past = Window::new(period.map_or(Time::DAWN, |period| period.from), at);
+    let clock = Clock::new(settings.half_life, settings.calc_period);
+    let decayed_seconds = |window: Window| clock.charge(window.clip(past), at).total();
+
+    let (mut so_far, mut sized_seconds, mut size_now) = (0.0, 0.0, None);
+    for (held, size) in cluster.capacity(BILLING).take_while(|(held, _)| held.from <= at) {
+        let seconds = decayed_seconds(held);
+        so_far += size * seconds;
+        sized_seconds += seconds;
+        size_now = Some(size);
+    }
+    let unsized_seconds: f64 = cluster.unsized_within(past).map(decayed_seconds).sum();
+    if unsized_seconds > NEGLIGIBLE * sized_seconds {
+        return None;
+    }
+    let to_come = period.filter(|_| whole_period && settings.half_life == 0).map_or(0, |period| period.to - at);
+    Some(so_far + size_now.filter(|&size| size > 0.0)? * to_come as f64)
 }

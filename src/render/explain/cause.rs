@@ -5,6 +5,7 @@ use super::words::{Words, hours, part, sentences};
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::explain::levels::Level;
 use crate::model::association::Shares;
+use crate::model::error::excerpt;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Seconds;
 use crate::policy::formula::Formula;
@@ -20,6 +21,7 @@ const QUIET: f64 = 0.5;
 
 pub(super) fn paragraph(words: &Words) -> String {
     match (words.explainer.basis, words.it.deciding()) {
+        _ if words.explainer.lacks_capacity => String::new(),
         (Basis::Budget { curve }, _) => budget(words, curve),
         (Basis::Other, _) => site(words),
         (_, None) => String::new(),
@@ -55,25 +57,30 @@ fn no_shares(words: &Words, level: &Level) -> String {
 }
 
 fn rank(words: &Words, level: &Level) -> String {
-    let rule = "At each level of the account tree, whoever has used least for their share goes first.".to_owned();
+    let rule = "At each level of the account tree, whoever has used the least of their share goes first.".to_owned();
     if words.it.places.is_none() {
         return format!("{}.", usage_and_share(words, level));
     }
     if level.ahead == 0 {
         return sentences([rule, format!("{}, and no one is ahead of you.", usage_and_share(words, level))]);
     }
-    let has = match words.is_you(level.assoc) {
-        true => "you have".into(),
-        false => format!("What holds you back most is {} as a whole: it has", words.name(level.assoc)),
+    let has = match (words.name(level.assoc), level.multiple()) {
+        _ if words.is_you(level.assoc) => "you have".into(),
+        (name, Some(multiple)) if multiple > 1.0 && multiple.is_finite() => {
+            format!("{name} has used more than its share, and that holds you back most. It has")
+        }
+        (name, _) => format!("you lose most places because of where {name} stands. It has"),
     };
     let though = match level.multiple() {
         _ if level.is_tied => "",
-        Some(0.0) => " Others without usage are level with that, but Slurm takes one account at a time.",
+        Some(0.0) => " Others have no usage either, but Slurm ranks one account's users at a time.",
         Some(..1.0) => " That is within the share, but others have used less of theirs.",
         _ => "",
     };
     let why = match level.share {
-        Some(0.0) => format!("{has} {}, which means last whatever the usage.", no_shares(words, level)),
+        Some(0.0) => {
+            format!("{has} {}. Whoever has no shares comes last, whatever their usage.", no_shares(words, level))
+        }
         _ => format!("{has} {}.{though}", holding(words, level)),
     };
     let others = words.it.levels.iter().filter(|other| other.assoc != level.assoc && other.ahead > 0);
@@ -130,22 +137,29 @@ fn halving(words: &Words, level: &Level) -> String {
     let (multiple, dampening) = (explainer.multiple(words.it.assoc), words.settings.dampening);
     let is_only_level = words.it.levels.iter().all(|other| other.assoc == level.assoc || other.share.is_none());
     let local = level.multiple().filter(|&local| local > 0.0).map(|local| format!(": {} that share", times(local)));
-    let lead = (!is_only_level).then(|| format!("It is decided mostly {}.", words.within(level.within)));
+    let lead = (!is_only_level).then(|| format!("Your factor is decided mostly {}.", words.within(level.within)));
     let why = format!("{}{}.", usage_and_share(words, level), local.unwrap_or_default());
     let overall = match () {
         _ if is_only_level => String::new(),
         _ if multiple == 0.0 => "With every level taken together, nothing counts against you.".into(),
         _ if explainer.formula == Formula::DEPTH_OBLIVIOUS => {
-            format!("With every level taken together, you count as {} your share.", times(multiple))
+            format!("With every level taken together, you are at {} your share.", times(multiple))
         }
-        _ => format!("Each level adds to the usage of those above it, so you count as {} your share.", times(multiple)),
+        _ => {
+            format!("The usage of the accounts above you counts too, which puts you at {} your share.", times(multiple))
+        }
     };
     let [once, twice] = [1.0, 2.0].map(|multiple: f64| short((-multiple / dampening).exp2(), 2));
     let rule = match dampening {
         _ if multiple == 0.0 => String::new(),
-        1.0 => format!("The factor halves for each multiple (once gives {once}, twice {twice})."),
+        1.0 => {
+            format!("The factor halves for each multiple of the share: using it once gives {once}, and twice {twice}.")
+        }
         _ => {
-            format!("The factor halves for every {} multiples (once gives {once}, twice {twice}).", short(dampening, 2))
+            let multiples = short(dampening, 2);
+            format!(
+                "The factor halves for every {multiples} multiples of the share: using it once gives {once}, and twice {twice}."
+            )
         }
     };
     sentences([quiet(words, level), lead.unwrap_or_default(), why, overall, rule])
@@ -154,7 +168,8 @@ fn halving(words: &Words, level: &Level) -> String {
 /// On a quiet cluster, a little usage is a large part of the whole.
 fn quiet(words: &Words, level: &Level) -> String {
     let snapshot = &words.explainer.snapshot;
-    let busy = ratio(snapshot.raw_usage[Tree::ROOT], snapshot.capacity(false));
+    let Some(capacity) = snapshot.capacity(false) else { return String::new() };
+    let busy = ratio(snapshot.raw_usage[Tree::ROOT], capacity);
     let is_over = level.within == Tree::ROOT && level.multiple().is_some_and(|multiple| multiple > 1.0);
     if words.explainer.basis != Basis::Delivered || !is_over || busy == 0.0 || busy >= QUIET {
         return String::new();
@@ -193,7 +208,8 @@ fn site(words: &Words) -> String {
     };
     // An expression that tests an account's name would give it away.
     let names_accounts = site.columns.iter().any(|column| column == "account" || column == "parent");
-    let rule = if names_accounts && words.is_private() { String::new() } else { format!(": {}", site.expression) };
+    let rule =
+        if names_accounts && words.is_private() { String::new() } else { format!(": {}", excerpt(&site.expression)) };
     format!("It is this site's own formula, kept between 0 and 1{rule}.{values}")
 }
 
@@ -221,7 +237,7 @@ pub(super) fn jobs(words: &Words) -> String {
             words.date(reading.at)
         )
     });
-    // The reading shows that a reset has cleared them.
+    // A job outweighs the total only where the reading was taken after a reset that cleared it.
     if it.jobs[0].left > 1.001 * total {
         return sentences([none, has, reading.unwrap_or_default()]);
     }

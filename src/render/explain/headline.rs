@@ -63,8 +63,15 @@ pub(super) fn factor(words: &Words) -> String {
         (None, _) if explainer.basis == Basis::Rank => {
             "You have no fairshare: Fair Tree ranks users, and you have none.".into()
         }
+        (None, _) if explainer.lacks_capacity => unknown(words),
         (None, _) => format!("The {} formula gives you no fairshare.", explainer.formula.name()),
     }
+}
+
+pub(super) fn unknown(words: &Words) -> String {
+    let snapshot = &words.explainer.snapshot;
+    let (formula, why) = (words.explainer.formula.name(), snapshot.cluster.why_unsized(snapshot.at));
+    format!("Under the {formula} formula, your fairshare is unknown, since {why}.")
 }
 
 /// `16th`, or `joint 1st`.
@@ -152,9 +159,10 @@ fn budget(words: &Words) -> String {
     };
     let too = if budget.spending.fraction() < 1.0 { ", though" } else { " too" };
     let above = budget.spent_above.map(|up| format!("the budget of {} is used up{too}.", words.name(up)));
-    let would =
-        format!("A fairshare that followed the budget (the budget formula) would be {}.", short(budget.fairshare, 3));
-    sentences([spent(words, budget), above.unwrap_or_default(), would])
+    let would = budget.fairshare.map(|factor| {
+        format!("A fairshare that followed the budget (the budget formula) would be {}.", short(factor, 3))
+    });
+    sentences([spent(words, budget), above.unwrap_or_default(), would.unwrap_or_default()])
 }
 
 /// `You have used 50% of your budget: 1,800 of 3,600 CPU-hours remain.`

@@ -4,11 +4,13 @@ use super::words::{Words, halves, hours, part, sentences, unit};
 use super::{joined, summary, title};
 use crate::analysis::explain::{Explainer, Explanation};
 use crate::engine::job::Bill;
+use crate::engine::view::RunView;
 use crate::model::run::Run;
 use crate::model::settings::Settings;
 use crate::model::tres::{BILLING, MEM};
 use crate::model::units::Seconds;
 use crate::policy::formula::levels::ratio;
+use crate::render::limits::pending;
 use crate::render::number::{amount, counted};
 use crate::render::prose::{Voice, duration, grid, short, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
@@ -22,6 +24,7 @@ pub struct Charged<'a> {
     pub explainer: &'a Explainer<'a>,
     /// Never empty.
     pub runs: &'a [Run],
+    pub view: &'a RunView<'a>,
     pub bills: &'a [Bill<'a>],
     /// Of the association that pays, while it is in the tree.
     pub payer: Option<&'a Explanation<'a>>,
@@ -51,7 +54,13 @@ impl Charged<'_> {
         };
         let runs = if self.bills.len() > 1 { self.several_runs() } else { Vec::new() };
         let run = [wrap(&self.time(heaviest)), self.weights(heaviest), wrap(&self.product(heaviest))];
-        joined([wrap(&self.total())].into_iter().chain(runs).chain(run).chain([wrap(&self.decay()), summary_text]))
+        joined(
+            [wrap(&self.total()), wrap(&self.lost_ends())]
+                .into_iter()
+                .chain(runs)
+                .chain(run)
+                .chain([wrap(&self.decay()), summary_text]),
+        )
     }
 
     fn uncharged(&self) -> String {
@@ -72,9 +81,34 @@ impl Charged<'_> {
         format!("Job {} has been charged nothing: {why}.", self.id)
     }
 
+    /// Whether the run is open in the database, although its time limit had passed by the instant that is explained.
+    fn is_runaway(&self, bill: &Bill) -> bool {
+        self.view.lost_end(bill.run).is_some_and(|end| end <= self.explainer.snapshot.at)
+    }
+
+    fn lost_ends(&self) -> String {
+        let lost: Vec<&Bill> = self.bills.iter().filter(|bill| self.is_runaway(bill)).collect();
+        match lost[..] {
+            [] => String::new(),
+            [only] => format!(
+                "The database has no end for job {}, although its time limit has passed. It is counted up to {}, \
+                 the latest time at which it can have ended, so the true charge may be lower.",
+                only.run.job_label,
+                only.span.to.spoken(self.explainer.snapshot.cluster.zone)
+            ),
+            _ => format!(
+                "The database has no end for {} of its runs, although their time limits have passed. Each is counted \
+                 up to the latest time at which it can have ended, so the true charge may be lower.",
+                lost.len()
+            ),
+        }
+    }
+
     fn total(&self) -> String {
         let (charged, left) = (self.sum(|bill| bill.charged), self.sum(|bill| bill.left));
-        let is_running = self.bills.iter().any(|bill| bill.run.end.is_none_or(|end| end > self.explainer.snapshot.at));
+        let at = self.explainer.snapshot.at;
+        let is_running =
+            self.bills.iter().any(|bill| bill.run.end.is_none_or(|end| end > at) && !self.is_runaway(bill));
         let (was, so_far) = if is_running { ("has been", " so far") } else { ("was", "") };
         let start =
             format!("Job {} {was} charged {} {}{so_far}", self.id, hours(Seconds(charged)), unit(self.explainer));
@@ -98,12 +132,13 @@ impl Charged<'_> {
         bills.truncate(SHOWN);
         bills.sort_by_key(|bill| (bill.span.from, bill.run.job_id));
         let cut = if self.bills.len() > SHOWN {
-            format!(" These are the {SHOWN} dearest; --format csv lists all.")
+            format!(" These are the {SHOWN} with the highest charges; --format csv lists all.")
         } else {
             String::new()
         };
         let intro = format!("It has {}, and each one is charged.{cut}", counted(self.bills.len(), "run"));
-        vec![wrap(&intro), grid(self.table(bills))]
+        let requeues = pending::requeues(self.runs, self.explainer.snapshot.cluster.zone);
+        vec![wrap(&sentences([intro, requeues])), grid(self.table(bills))]
     }
 
     /// One row for each of `bills`.
@@ -123,6 +158,8 @@ impl Charged<'_> {
             Column::new("usage_factor", "Factor", Style::Amount),
             Column::new("charged", "Charged", Style::SecondsAsHours),
             Column::new("raw_usage", "Left", Style::SecondsAsHours),
+            Column::data("cluster"),
+            Column::data("is_runaway"),
         ];
         let cluster = self.explainer.snapshot.cluster;
         let row = |bill: &Bill| {
@@ -135,9 +172,10 @@ impl Charged<'_> {
             ]);
             cells.extend([span.seconds().into(), Cell::sum(bill.suspended_seconds)]);
             cells.extend([bill.rate.per_second, bill.usage_factor, bill.charged, bill.left].map(Cell::from));
+            cells.extend([cluster.name.as_str().into(), Cell::Bool(self.is_runaway(bill))]);
             cells
         };
-        Table::new(columns, bills.into_iter().map(row).collect::<Vec<_>>()).of_cluster(&cluster.name)
+        Table::new(columns, bills.into_iter().map(row).collect::<Vec<_>>())
     }
 
     fn settings(&self, bill: &Bill) -> &Settings {
@@ -145,7 +183,7 @@ impl Charged<'_> {
     }
 
     fn time(&self, bill: &Bill) -> String {
-        let it = if self.bills.len() > 1 { "The dearest run" } else { "It" };
+        let it = if self.bills.len() > 1 { "The run with the highest charge" } else { "It" };
         let (from, length) =
             (bill.span.from.spoken(self.explainer.snapshot.cluster.zone), duration(bill.span.seconds().into()));
         let held = format!("{it} held its resources in partition {} for {length} from {from}.", bill.run.partition);

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::job::Charged;
 use super::paragraphs;
+use crate::analysis::explain::budget::Doubt;
 use crate::analysis::explain::forecast::Step;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::explain::levels::Level;
@@ -101,10 +102,11 @@ fn decided_at(it: &Explanation) -> Value {
 fn association(it: &Explanation) -> Value {
     let explainer = it.explainer;
     let budget = it.budget.as_ref().map(|budget| {
+        let is_sized = !matches!(budget.doubt, Some(Doubt::Size));
         json!({
             "account": account(explainer, budget.holder),
             "tres": budget.tres,
-            "budget_hours": budget.spending.budget_hours,
+            "budget_hours": is_sized.then_some(budget.spending.budget_hours),
             "used_hours": budget.spending.used_hours,
             "fairshare": budget.fairshare,
         })

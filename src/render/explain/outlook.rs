@@ -19,10 +19,10 @@ pub(super) fn paragraph(words: &Words) -> String {
         Basis::Other => String::new(),
         Basis::Budget { .. } => match it.budget.as_ref().and_then(|budget| budget.renews) {
             Some(renewal) => format!(
-                "It rises when the budget's period ends on {}, or if the budget is raised.",
+                "The factor rises when the budget's period ends on {}, or if the budget is raised.",
                 words.date(renewal)
             ),
-            None => "The budget is not renewed, so it rises only if the budget is raised.".into(),
+            None => "The budget is not renewed, so the factor rises only if the budget is raised.".into(),
         },
         _ if level.share == Some(0.0) => format!(
             "Waiting will not change that, and nor will running less: {} shares, which an administrator can set.",
@@ -42,14 +42,14 @@ fn reset(words: &Words) -> String {
         format!("{} at {}", words.date(reset), reset.local(words.explainer.snapshot.cluster.zone).format("%H:%M"));
     match words.explainer.basis {
         Basis::Rank => format!("All usage is reset on {when}, after which past jobs no longer count."),
-        _ => format!("It returns to 1 on {when}, when all usage is reset."),
+        _ => format!("The factor returns to 1 on {when}, when all usage is reset."),
     }
 }
 
 fn decay(words: &Words) -> String {
     let (half_life, resets) = (words.settings.half_life, words.it.forecast.reset.is_some());
     let halves = halves(words.settings);
-    let until = if resets { "Until then it" } else { "Usage neither decays nor is reset here, so it" };
+    let until = if resets { "Until then it" } else { "Usage neither decays nor is reset here, so the factor" };
     match (words.explainer.basis, half_life) {
         (Basis::Capacity { .. }, 1..) => format!("{halves}, so the factor rises whatever others run."),
         (Basis::Capacity { whole_period: true }, _) if resets => "Until then it cannot rise.".into(),
@@ -69,14 +69,14 @@ fn milestones(words: &Words) -> String {
     let later: String =
         later.iter().map(|next| format!(", and {} at {}", next.factor, hours(Seconds(next.total)))).collect();
     let (idle, total, unit) = (if_idle(words, forecast.idle), hours(Seconds(*total)), unit(words.explainer));
-    format!("{idle}, it is {factor} when the cluster's total reaches {total} {unit}{later}.")
+    format!("{idle}, the factor reaches {factor} when the cluster's total usage is {total} {unit}{later}.")
 }
 
 fn steps(words: &Words) -> String {
     let (it, forecast) = (words.it, &words.it.forecast);
     let recent = duration(forecast.recent.seconds().into());
     if !forecast.others_run && !words.explainer.basis.is_capacity() {
-        return format!("No one else has run in the last {recent}, so there is no pace to give a date by.");
+        return format!("No one else has run in the last {recent}, so no date can be forecast.");
     }
     let cannot_rise = words.explainer.basis == (Basis::Capacity { whole_period: true })
         && words.settings.half_life == 0
@@ -93,13 +93,13 @@ fn steps(words: &Words) -> String {
     }
     steps.dedup_by(|later, earlier| later.0 == earlier.0);
     let still = if is_stuck { "still " } else { "" };
-    let steps: Vec<String> = steps.iter().map(|(factor, date)| format!("{still}{factor} on {date}")).collect();
-    let whose = if it.fairshare.is_some() { "it is" } else { "your users have" };
+    let steps: Vec<String> = steps.iter().map(|(factor, date)| format!("{factor} on {date}")).collect();
+    let (whose, verb) = if it.fairshare.is_some() { ("your factor", "be") } else { ("your users", "have") };
     let assumption = match forecast.milestones.is_empty() {
         true => format!("{} and everyone else keeps their pace of the last {recent}", if_idle(words, forecast.idle)),
         false => format!("If the others also keep their pace of the last {recent}"),
     };
-    format!("{assumption}, {whose} {}.", listed(&steps))
+    format!("{assumption}, {whose} will {still}{verb} {}.", listed(&steps))
 }
 
 /// A forecast does not deserve six decimals.
@@ -112,13 +112,13 @@ fn within_share(words: &Words, level: &Level) -> String {
     let Some(date) = forecast.within_share.map(|time| words.date(time)) else { return String::new() };
     let its = words.its(level.assoc);
     if level.assoc == forecast.idle && !forecast.steps.is_empty() {
-        return format!("{} then back within {its} share on {date}.", words.does(level.assoc, ["are", "is"]));
+        return format!("{} then be back within {its} share on {date}.", words.does(level.assoc, ["will", "will"]));
     }
-    let (pace, is) =
-        (duration(forecast.recent.seconds().into()), if words.is_you(level.assoc) { "you are" } else { "it is" });
+    let (pace, who) =
+        (duration(forecast.recent.seconds().into()), if words.is_you(level.assoc) { "you" } else { "it" });
     let pace = if forecast.steps.is_empty() { format!("their pace of the last {pace}") } else { "that pace".into() };
     format!(
-        "{} at all and the others keep {pace}, {is} back within {its} share on {date}.",
+        "{} at all and the others keep {pace}, {who} will be back within {its} share on {date}.",
         if_idle(words, level.assoc)
     )
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::headline::{effect, in_force, in_use, place};
+use super::headline::{effect, in_force, in_use, place, unknown};
 use super::words::{Words, part, sentences};
 use crate::analysis::explain::levels::Level;
 use crate::analysis::explain::versus::Versus;
@@ -28,9 +28,8 @@ pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
         if words.explainer.formula == Formula::PBS {
             blocks.push(wrap(&pbs_order(words, versus)));
         }
-    } else {
-        let ancestor = words.name(versus.ancestor);
-        blocks.push(wrap(&format!("You part within {ancestor}, but this formula rates each account by itself.")));
+    } else if !words.explainer.lacks_capacity {
+        blocks.push(wrap("This formula rates each account by itself, wherever it is in the tree."));
     }
     blocks
 }
@@ -79,6 +78,9 @@ fn member(words: &Words, versus: &Versus, level: &Level) -> String {
 }
 
 fn verdict(words: &Words, versus: &Versus) -> String {
+    if words.explainer.lacks_capacity {
+        return unknown(words);
+    }
     let other = other(words, versus);
     let (Some(order), Some([own, _]), Some(theirs)) = (versus.order, words.it.places, versus.place) else {
         let who = if words.it.fairshare.is_none() { "you" } else { &other };
@@ -120,7 +122,7 @@ fn parting(words: &Words, versus: &Versus) -> String {
         [false, false] if words.explainer.basis == Basis::Rank => "Your accounts decide this, not your own usage. ",
         _ => "",
     };
-    format!("{decides}You part {place}:")
+    format!("{decides}The two of you are compared {place}:")
 }
 
 fn table(words: &Words, versus: &Versus) -> Table<'static> {
@@ -152,7 +154,7 @@ fn reason(words: &Words, versus: &Versus) -> String {
         _ if versus.fork.iter().all(|level| level.share.is_none()) => {
             return "You both draw on the same shares, so whose jobs they were makes no difference.".into();
         }
-        _ if versus.leader.is_none() => return "Neither has used less for their share than the other.".into(),
+        _ if versus.leader.is_none() => return "Both have used the same part of their share.".into(),
         _ if words.it.fairshare == Some(0.0) => {
             return "Both factors are 0, so the difference counts for nothing.".into();
         }
@@ -161,6 +163,10 @@ fn reason(words: &Words, versus: &Versus) -> String {
     let (first, second) = (&versus.fork[ahead], &versus.fork[1 - ahead]);
     let name = |level: &Level| if words.is_you(level.assoc) { "you".into() } else { member(words, versus, level) };
     let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.assoc) { "have" } else { "has" });
+    let its = |level: &Level| match words.explainer.tree().association(level.assoc).is_user() {
+        true if !words.is_you(level.assoc) => "their",
+        _ => words.its(level.assoc),
+    };
     let text = match versus.leader {
         None if is_ranked && first.is_tied => {
             "The two are exactly level, and Slurm's order of such accounts is arbitrary."
@@ -169,18 +175,19 @@ fn reason(words: &Words, versus: &Versus) -> String {
             "The two are level, and Fair Tree then takes users before accounts, and one account at a time."
         }
         _ if second.share == Some(0.0) && first.share != Some(0.0) => {
-            &format!("{} no shares, which means last whatever the usage.", has(second))
+            &format!("{} no shares. Whoever has none comes last, whatever their usage.", has(second))
         }
         _ if first.share.is_none() && is_ranked => {
             let uses = words.does(first.assoc, ["use", "uses"]);
-            &format!("{uses} the account's own shares, which means first within it.")
+            &format!("{uses} the account's own shares, and that ranks first within the account.")
         }
         _ if first.share.is_none() || second.share.is_none() => {
             "A user on the account's own shares gets the account's factor, while the other's own usage counts too."
         }
         Some(leader) if leader == ahead => {
-            let less = format!("{} used less for the share than {}", has(first), name(second));
-            let swap = |lead| format!(" That lead is {}: they swap if it closes.", words.hours(Seconds(lead)));
+            let less = format!("{} used less of {} share than {}", has(first), its(first), name(second));
+            let swap =
+                |lead| format!(" The lead is {}, and the order changes if it closes.", words.hours(Seconds(lead)));
             let swap = versus.lead.filter(|_| is_ranked).map(swap).unwrap_or_default();
             &format!("{less}, and so {} first.{swap}", if words.is_you(first.assoc) { "go" } else { "goes" })
         }

@@ -9,7 +9,7 @@ use crate::model::time::{Period, Time};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::{Hours, Seconds};
 use crate::render::number::{amount, percent};
-use crate::render::prose::{Voice, duration};
+use crate::render::prose::{Voice, duration, ordinal};
 
 pub(super) struct Words<'a> {
     pub it: &'a Explanation<'a>,
@@ -36,8 +36,9 @@ impl<'a> Words<'a> {
             return association.account.to_string();
         }
         match tree.path_up(self.it.assoc).skip(usize::from(own.is_user())).position(|up| up == assoc) {
-            Some(1) => "the account above".into(),
-            Some(steps) => format!("the account {steps} levels above"),
+            Some(1) => "your parent account".into(),
+            Some(_) if tree[assoc].depth == 1 => "your top-level account".into(),
+            Some(_) => format!("your {}-level account", ordinal(tree[assoc].depth)),
             None => "another account".into(),
         }
     }

@@ -2,22 +2,21 @@
 
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::page::{Block, Grid, Section};
-use super::{budgets, factor_text, formulas, since, usage};
+use super::{budgets, factor_text, since, usage};
 use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::report::Report;
-use crate::analysis::report::origin::Origin;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::tree::AssocIndex;
 use crate::model::units::Seconds;
 use crate::render::budgets::unit;
-use crate::render::explain::{self};
 use crate::render::number::{amount, counted, percent};
 use crate::render::prose::Voice;
 use crate::render::table::{Cell, Column, Style};
+use crate::render::{explain, me};
 
 const MOST_USERS: usize = 10;
 
@@ -57,7 +56,13 @@ fn headline<'a>(report: &Report, explanation: &Explanation, balances: impl Itera
         format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
     });
     let paragraphs = explain::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
-    Section::new("Where do we stand?", answer).with([Block::Figures(figures)]).with(paragraphs)
+    let own = report.runaways.iter().filter(|run| run.account == report.name(explanation.assoc));
+    let lost: Vec<i64> = own.map(|run| run.job_id).collect();
+    let asides = [(!lost.is_empty()).then(|| me::runaways(&lost)), report.sheet_fault.map(|_| me::FAULTY_SHEET.into())];
+    Section::new("Where do we stand?", answer)
+        .with([Block::Figures(figures)])
+        .with(paragraphs)
+        .with(asides.into_iter().flatten().map(Block::Aside))
 }
 
 /// Left out on a flat tree, where the text says it all.
@@ -150,18 +155,20 @@ fn factor(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
         report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
     let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);
     let changes = report.changes.iter().filter(|change| change.field == "Shares" && change.association.account == name);
-    let mut series = formulas::trend_lines(report, assoc);
+    let line = |label, shape, end: fn(Spread) -> f64| {
+        Series::new(label, PALETTE[0], shape, days.iter().map(|&(day, factor)| (day, end(factor))))
+    };
+    let mut series = if days.iter().any(|(_, factor)| factor.lowest != factor.highest) {
+        vec![line("highest user", Shape::Line, |it| it.highest), line("lowest user", Shape::Dashed, |it| it.lowest)]
+    } else {
+        vec![line("factor", Shape::Line, Spread::middle)]
+    };
     series.extend([
         Series::new("usage reset", GREY, Shape::Mark, resets),
         Series::new("shares changed", INK, Shape::Mark, changes.map(|change| (change.time, 0.0))),
     ]);
     let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
-    // On a trace, no formula ordered any queue.
-    let which = (report.trend.formulas.len() > 1 && report.origin != Origin::Trace).then(|| {
-        let in_force = formulas::label(report, &report.trend.formulas[IN_FORCE]);
-        Block::Aside(format!("Only the line called {in_force} orders the queue; the others are for comparison."))
-    });
-    Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)]).with(which)))
+    Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)])))
 }
 
 fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
@@ -169,10 +176,10 @@ fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
     let Some(users) = report.users.get(report.name(assoc)).filter(|_| total > 0.0) else { return Ok(None) };
     let (named, rest) = users.split_at(users.len().min(MOST_USERS));
     let mut bars: Vec<(String, f64)> =
-        named.iter().map(|user| (user.names[1].to_string(), Seconds(user.seconds[0]).hours().0)).collect();
+        named.iter().map(|(user, seconds)| (user.to_string(), Seconds(*seconds).hours().0)).collect();
     bars.extend(
         (!rest.is_empty()).then(|| {
-            (format!("{} others", rest.len()), rest.iter().map(|user| Seconds(user.seconds[0]).hours().0).sum())
+            (format!("{} others", rest.len()), Seconds(rest.iter().map(|(_, seconds)| seconds).sum()).hours().0)
         }),
     );
     let answer = format!(

@@ -1,10 +1,13 @@
 //! The report's tables, kept so that a page, CSV, JSON and the workbook all show the same cells.
 
+use std::collections::BTreeSet;
+
 use rust_xlsxwriter::{Format as CellFormat, Workbook, XlsxError};
 
 use super::page::{Block, Grid, Link};
-use super::{File, account_path};
+use super::{Save, account_path};
 use crate::model::error::{Context, Result};
+use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Format, Table};
 
 const WORKBOOK: &str = "data/report.xlsx";
@@ -25,9 +28,15 @@ const NAMES: [&str; 13] = [
     "waiting",
 ];
 const FORMATS: [(Format, &str); 2] = [(Format::Csv, "csv"), (Format::Json, "json")];
-/// What a worksheet can hold.
-const MOST_ROWS: usize = 1_048_575;
+/// The workbook is built in memory, at about a kilobyte for each row.
+const MOST_IN_WORKBOOK: usize = 100_000;
+/// A browser is slow to lay out a longer table.
+const MOST_ON_A_PAGE: usize = 10_000;
+/// What a worksheet's cell can hold.
 const LONGEST_TEXT: usize = 32_000;
+
+/// A table with a row for each account and day, by name. It is too long to keep, so it is made anew for each file.
+pub type LongTable<'a> = (&'static str, &'a dyn Fn() -> Table<'a>);
 
 struct Dataset {
     name: &'static str,
@@ -40,11 +49,13 @@ pub struct Datasets {
     /// The accounts that have a page.
     accounts: foldhash::HashSet<String>,
     sets: Vec<Dataset>,
+    /// The tables that some page links to, long ones included.
+    linked: BTreeSet<&'static str>,
 }
 
 impl Datasets {
     pub fn new(cluster: &str, accounts: impl Iterator<Item = String>) -> Self {
-        Self { cluster: cluster.into(), accounts: accounts.collect(), sets: Vec::new() }
+        Self { cluster: cluster.into(), accounts: accounts.collect(), sets: Vec::new(), linked: BTreeSet::new() }
     }
 
     pub fn page_of(&self, account: &str) -> Option<String> {
@@ -53,7 +64,6 @@ impl Datasets {
 
     /// Keeps the numbers behind a chart, and gives the links to them.
     pub fn keep(&mut self, name: &'static str, table: Table) -> Block {
-        debug_assert!(NAMES.contains(&name));
         let table = if table.columns.iter().any(|column| column.name == "cluster") {
             table
         } else {
@@ -62,6 +72,13 @@ impl Datasets {
         if self.sets.iter().all(|set| set.name != name) {
             self.sets.push(Dataset { name, columns: table.columns, rows: table.rows.collect() });
         }
+        self.link(name)
+    }
+
+    /// The links to a table's files.
+    pub fn link(&mut self, name: &'static str) -> Block {
+        debug_assert!(NAMES.contains(&name));
+        self.linked.insert(name);
         Block::Links(vec![
             Link::new("CSV", format!("data/{name}.csv")),
             Link::new("JSON", format!("data/{name}.json")),
@@ -72,64 +89,65 @@ impl Datasets {
     /// Keeps a table, and gives it for a page, with the links after it.
     pub fn show(&mut self, name: &'static str, table: Table) -> Vec<Block> {
         let links = self.keep(name, table);
-        let set = self.sets.iter().filter(|set| set.name == name);
-        set.map(|set| Block::Grid(Grid::new(&set.columns, &set.rows, |account| self.page_of(account))))
-            .chain([links])
-            .collect()
+        let mut blocks = Vec::new();
+        for Dataset { columns, rows, .. } in self.sets.iter().filter(|set| set.name == name) {
+            let (shown, rest) = rows.split_at(rows.len().min(MOST_ON_A_PAGE));
+            blocks.push(Block::Grid(Grid::new(columns, shown, |account| self.page_of(account))));
+            let more = || Block::Aside(format!("The CSV and JSON files have {} more.", counted(rest.len(), "row")));
+            blocks.extend((!rest.is_empty()).then(more));
+        }
+        blocks.push(links);
+        blocks
     }
 
-    pub fn files(&self) -> Result<Vec<File>> {
-        let mut files =
-            vec![File { path: WORKBOOK.into(), bytes: self.workbook().context(|| "cannot make the workbook")? }];
+    /// Saves each table that a page links to, and the workbook.
+    pub fn save(&self, long: &[LongTable], save: Save) -> Result<()> {
+        let mut workbook = Workbook::new();
         for set in &self.sets {
-            for (format, extension) in FORMATS {
-                let mut bytes = Vec::new();
-                Table::new(set.columns.clone(), set.rows.iter().cloned())
-                    .write(format, &mut bytes)
-                    .context(|| format!("cannot write {}", set.name))?;
-                files.push(File { path: format!("data/{}.{extension}", set.name), bytes });
-            }
+            save_table(set.name, &|| Table::new(set.columns.clone(), set.rows.iter().cloned()), &mut workbook, save)?;
         }
-        Ok(files)
+        for (name, table) in long.iter().filter(|(name, _)| self.linked.contains(name)) {
+            save_table(name, table, &mut workbook, save)?;
+        }
+        let bytes = workbook.save_to_buffer().context(|| "cannot make the workbook")?;
+        save(WORKBOOK, &|out| out.write_all(&bytes))
     }
 
     /// The paths of the tables that this report does not have.
     pub fn left_out(&self) -> impl Iterator<Item = String> {
-        let absent = NAMES.into_iter().filter(|name| self.sets.iter().all(|set| set.name != *name));
+        let absent = NAMES.into_iter().filter(|name| !self.linked.contains(name));
         absent.flat_map(|name| FORMATS.map(|(_, extension)| format!("data/{name}.{extension}")))
     }
+}
 
-    fn workbook(&self) -> std::result::Result<Vec<u8>, XlsxError> {
-        let mut workbook = Workbook::new();
-        let bold = CellFormat::new().set_bold();
-        for set in &self.sets {
-            for (part, rows) in set.rows.chunks(MOST_ROWS).enumerate() {
-                let sheet = workbook.add_worksheet().set_name(if part == 0 {
-                    set.name.into()
-                } else {
-                    format!("{} {}", set.name, part + 1)
-                })?;
-                sheet.set_freeze_panes(1, 0)?;
-                for (index, column) in (0..).zip(&set.columns) {
-                    sheet
-                        .write_string_with_format(0, index, &column.name, &bold)?
-                        .set_column_width(index, column.name.len().max(12) as f64 + 2.0)?;
-                }
-                for (row, cells) in (1..).zip(rows) {
-                    for (column, cell) in (0..).zip(cells) {
-                        // A string cell is never evaluated, whatever it begins with.
-                        match cell.number().filter(|number| number.is_finite()) {
-                            Some(number) => sheet.write_number(row, column, number)?,
-                            None => sheet.write_string(
-                                row,
-                                column,
-                                cell.exact().chars().take(LONGEST_TEXT).collect::<String>(),
-                            )?,
-                        };
-                    }
-                }
-            }
-        }
-        workbook.save_to_buffer()
+fn save_table<'a>(name: &str, table: &dyn Fn() -> Table<'a>, workbook: &mut Workbook, save: Save) -> Result<()> {
+    for (format, extension) in FORMATS {
+        save(&format!("data/{name}.{extension}"), &|mut out| table().write(format, &mut out))?;
     }
+    let table = if table().rows.nth(MOST_IN_WORKBOOK).is_some() {
+        let note = format!("This table has more than {}. It is whole in {name}.csv.", counted(MOST_IN_WORKBOOK, "row"));
+        Table::new(vec![Column::data("note")], [vec![note.into()]])
+    } else {
+        table()
+    };
+    add_worksheet(workbook, name, table).context(|| "cannot make the workbook")
+}
+
+fn add_worksheet(workbook: &mut Workbook, name: &str, table: Table) -> std::result::Result<(), XlsxError> {
+    let (sheet, bold) = (workbook.add_worksheet().set_name(name)?, CellFormat::new().set_bold());
+    sheet.set_freeze_panes(1, 0)?;
+    for (index, column) in (0..).zip(&table.columns) {
+        sheet.write_string_with_format(0, index, &column.name, &bold)?;
+        sheet.set_column_width(index, column.name.len().max(12) as f64 + 2.0)?;
+    }
+    for (row, cells) in (1..).zip(table.rows) {
+        for (column, cell) in (0..).zip(cells) {
+            // A string cell is never evaluated, whatever it begins with.
+            match cell.number().filter(|number| number.is_finite()) {
+                Some(number) => sheet.write_number(row, column, number)?,
+                None => sheet.write_string(row, column, cell.exact().chars().take(LONGEST_TEXT).collect::<String>())?,
+            };
+        }
+    }
+    Ok(())
 }

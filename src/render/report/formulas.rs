@@ -1,55 +1,62 @@
-//! The formulas side by side, and through time.
+//! The formulas side by side, and through time. They are compared by the places that they give, not by their factors.
 
 use super::chart::{self, Axis, PALETTE, Series, Shape};
 use super::datasets::Datasets;
-use super::factor_text;
 use super::page::{Block, Item, Section};
 use crate::analysis::report::Report;
 use crate::analysis::report::origin::Origin;
 use crate::analysis::report::trend::IN_FORCE;
-use crate::model::error::Result;
-use crate::model::spread::Spread;
+use crate::model::error::{Result, excerpt};
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
 use crate::render::table::{Cell, Column, Style, Table};
 
+pub const BY_DAY: &str = "factors_by_day";
 const MOST_BARS: usize = 8;
 const MOST_TRENDS: usize = 8;
+const PLACE: Axis = Axis { title: "Place among users, from 0 (last) to 1 (first)", at_least: 1.0 };
 
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let Some(differences) = differences(report, datasets)? else { return Ok(Vec::new()) };
     let disputed = disputed(report);
-    let meaning =
-        |formula: &Formula| Item { tag: label(report, formula), text: formula.description(), ..Item::default() };
+    let meaning = |formula: &Formula| Item {
+        tag: label(report, formula),
+        text: excerpt(&formula.description()).into(),
+        ..Item::default()
+    };
     let meanings = Block::Items(report.trend.formulas.iter().map(meaning).collect());
     let mut sections = vec![
         differences,
-        Section::new("What does each measure?", "1 is first in the queue, 0 is last").half().with([meanings]),
-        Section::new("Side by side", "Each account's factor under each formula")
+        Section::new("What does each measure?", "Each has a scale of its own, so compare places, not factors")
+            .half()
+            .with([meanings]),
+        Section::new("Side by side", "Each account's factor, and its users' mean place, under each formula")
             .with(datasets.show("formulas", table(report))),
     ];
-    let links = datasets.keep("factors_by_day", by_day(report));
+    let links = datasets.link(BY_DAY);
     for &assoc in disputed.iter().take(MOST_TRENDS) {
-        let chart =
-            chart::over_time(report.window, report.snapshot.cluster.zone, Axis::FACTOR, &trend_lines(report, assoc))?;
+        let chart = chart::over_time(
+            report.window,
+            report.snapshot.cluster.zone,
+            Axis { title: "Place (1 is first)", ..PLACE },
+            &place_lines(report, assoc),
+        )?;
         sections.push(Section::new("Day by day", verdict(report, assoc)).half().with([Block::Chart(chart)]));
     }
-    let rest = if disputed.len() > MOST_TRENDS {
-        "The other accounts' charts are on their own pages"
-    } else {
-        "The numbers behind these charts"
-    };
-    sections.push(Section::new("", rest).with([links]));
+    sections.push(Section::new("", "Every account's factors and places, day by day").with([links]));
     Ok(sections)
 }
 
-/// The accounts that have a factor, first those on which the formulas differ most.
+/// The accounts that have users, first those whose place differs most between the formulas.
 fn disputed(report: &Report) -> Vec<AssocIndex> {
-    let mut disputed: Vec<AssocIndex> =
-        report.accounts().filter(|&assoc| report.trend.now(IN_FORCE, assoc).is_some()).collect();
-    disputed.sort_by(|&a, &b| spread(report, b).total_cmp(&spread(report, a)));
-    disputed
+    let mut disputed: Vec<(AssocIndex, f64)> = report
+        .accounts()
+        .filter(|&assoc| place_now(report, IN_FORCE, assoc).is_some())
+        .map(|assoc| (assoc, furthest(report, assoc).map_or(0.0, |(_, places)| distance(places))))
+        .collect();
+    disputed.sort_by(|a, b| b.1.total_cmp(&a.1));
+    disputed.into_iter().map(|(assoc, _)| assoc).collect()
 }
 
 pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
@@ -57,67 +64,80 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let Some(&first) = shown.first() else { return Ok(None) };
     let names: Vec<String> = shown.iter().map(|&assoc| report.name(assoc).to_string()).collect();
     let bars = |(index, formula): (usize, &Formula)| {
-        let factors =
-            shown.iter().enumerate().filter_map(|(row, &assoc)| Some((row, report.trend.now(index, assoc)?.middle())));
-        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, factors)
+        let places = shown.iter().enumerate().filter_map(|(row, &assoc)| Some((row, place_now(report, index, assoc)?)));
+        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, places)
     };
-    let chart =
-        chart::by_name(&names, Axis::FACTOR, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
-    let range_note = is_ranged(report, IN_FORCE)
-        .then(|| Block::Aside("Fair Tree ranks users, not accounts: a bar shows the middle of their range.".into()));
+    let chart = chart::by_name(&names, PLACE, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
+    let meaning = "A bar is the mean place of the account's users, among the users to whom that formula gives a factor. \
+                   The sentence counts only the users who have a factor under both formulas.";
     let section = Section::new("Where do the formulas differ most?", verdict(report, first)).half();
-    Ok(Some(section.with([Block::Chart(chart)]).with(range_note).with([datasets.keep("formulas", table(report))])))
+    Ok(Some(section.with([
+        Block::Chart(chart),
+        Block::Aside(meaning.into()),
+        datasets.keep("formulas", table(report)),
+    ])))
 }
 
 fn table<'a>(report: &'a Report) -> Table<'a> {
-    let columns = [Column::text("account", "Account")].into_iter().chain(factor_columns(report)).collect();
-    let row = |assoc| [account_cell(report, assoc)].into_iter().chain(factor_cells(report, assoc)).collect();
+    let formulas = &report.trend.formulas;
+    let place_column = |formula: &Formula| {
+        let heading = format!("{}, place", label(report, formula));
+        Column::new(&format!("{}_place", formula.name()), &heading, Style::ShortFactor)
+    };
+    let mut columns = vec![Column::text("account", "Account")];
+    columns.extend(factor_columns(report));
+    columns.push(Column::data("cluster"));
+    columns.extend(formulas.iter().map(place_column));
+    let row = move |assoc| {
+        let mut cells = vec![account_cell(report, assoc)];
+        cells.extend(factor_cells(report, assoc));
+        cells.push(report.snapshot.cluster.name.as_str().into());
+        cells.extend((0..formulas.len()).map(|formula| Cell::from(place_now(report, formula, assoc))));
+        cells
+    };
     Table::new(columns, report.accounts().map(row))
 }
 
-/// A line for each formula, or two where it gives a range.
-pub fn trend_lines(report: &Report, assoc: AssocIndex) -> Vec<Series<Time>> {
-    let mut lines = Vec::new();
-    for (index, formula) in report.trend.formulas.iter().enumerate() {
-        let (days, colour) = (report.trend.series(index, assoc), PALETTE[index % PALETTE.len()]);
-        let name = label(report, formula);
-        let line = |label: String, shape, end: fn(Spread) -> f64| {
-            Series::new(label, colour, shape, days.clone().map(|(day, factor)| (day, end(factor))))
-        };
-        if days.clone().any(|(_, factor)| factor.lowest != factor.highest) {
-            lines.push(line(format!("{name}, highest user"), Shape::Line, |factor| factor.highest));
-            lines.push(line(format!("{name}, lowest user"), Shape::Dashed, |factor| factor.lowest));
-        } else {
-            lines.push(line(name, Shape::Line, Spread::middle));
-        }
-    }
-    lines
+fn place(report: &Report, day: usize, formula: usize, assoc: AssocIndex) -> Option<f64> {
+    report.trend.places(day, formula, assoc).map(|[_, own]| own)
 }
 
-fn others<'a>(report: &'a Report, assoc: AssocIndex) -> impl Iterator<Item = (&'a Formula, Spread)> {
-    report
-        .trend
-        .formulas
-        .iter()
-        .enumerate()
-        .skip(1)
-        .filter_map(move |(index, formula)| Some((formula, report.trend.now(index, assoc)?)))
+fn place_now(report: &Report, formula: usize, assoc: AssocIndex) -> Option<f64> {
+    place(report, report.trend.today(), formula, assoc)
 }
 
-fn distance(report: &Report, assoc: AssocIndex, other: Spread) -> f64 {
-    report.trend.now(IN_FORCE, assoc).map_or(0.0, |own| (own.middle() - other.middle()).abs())
+fn place_lines(report: &Report, assoc: AssocIndex) -> Vec<Series<Time>> {
+    let line = |(index, formula): (usize, &Formula)| {
+        let days = report.trend.instants.iter().enumerate();
+        let places = days.filter_map(|(day, &time)| Some((time, place(report, day, index, assoc)?)));
+        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Line, places)
+    };
+    report.trend.formulas.iter().enumerate().map(line).collect()
 }
 
-fn spread(report: &Report, assoc: AssocIndex) -> f64 {
-    others(report, assoc).map(|(_, factor)| distance(report, assoc, factor)).fold(0.0, f64::max)
+fn distance([in_force, other]: [f64; 2]) -> f64 {
+    (in_force - other).abs()
+}
+
+/// The formula that would move the account most, with its place under the formula in force and under that one.
+fn furthest<'a>(report: &'a Report, assoc: AssocIndex) -> Option<(&'a Formula, [f64; 2])> {
+    let trend = &report.trend;
+    let others = trend.formulas.iter().enumerate().skip(1).rev();
+    let others = others.filter_map(|(index, formula)| Some((formula, trend.places(trend.today(), index, assoc)?)));
+    others.max_by(|a, b| distance(a.1).total_cmp(&distance(b.1)))
 }
 
 fn verdict(report: &Report, assoc: AssocIndex) -> String {
-    let own = report.trend.now(IN_FORCE, assoc).map(factor_text).unwrap_or_default();
-    let furthest =
-        others(report, assoc).max_by(|a, b| distance(report, assoc, a.1).total_cmp(&distance(report, assoc, b.1)));
-    let other = furthest.map(|(formula, factor)| format!(", where {} gives {}", formula.name(), factor_text(factor)));
-    format!("{} has {own} from {}{}", report.name(assoc), ranker(report), other.unwrap_or_default())
+    let (name, ranker) = (report.name(assoc), ranker(report));
+    match furthest(report, assoc) {
+        Some((formula, places)) if distance(places) >= 0.005 => {
+            let [own, other] = places;
+            let moves = if other > own { "rise" } else { "fall" };
+            format!("Under {}, {name} would {moves} from place {own:.2} to {other:.2}", formula.name())
+        }
+        Some(_) => format!("Every formula gives {name} the place that {ranker} gives it"),
+        None => format!("Only {ranker} gives {name} a place"),
+    }
 }
 
 /// What pages call a formula. Data files keep its name, in which `slurm` stands for the one in force anywhere.
@@ -170,20 +190,27 @@ fn is_ranged(report: &Report, formula: usize) -> bool {
     report.trend.formulas[formula].resolved(report.snapshot.settings) == Formula::FAIR_TREE
 }
 
-fn by_day<'a>(report: &'a Report) -> Table<'a> {
-    let rows = report.accounts().flat_map(move |assoc| {
-        report.trend.formulas.iter().enumerate().flat_map(move |(index, formula)| {
-            let row = move |(time, factor): (Time, Spread)| {
-                vec![
-                    Cell::time(time, report.snapshot.cluster.zone),
+pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
+    let (trend, cluster) = (&report.trend, report.snapshot.cluster);
+    let times: Vec<Cell> = trend.instants.iter().map(|&time| Cell::time(time, cluster.zone)).collect();
+    let rows_of = move |assoc: AssocIndex| {
+        let mut rows = Vec::new();
+        for (index, formula) in trend.formulas.iter().enumerate() {
+            for (day, time) in times.iter().enumerate() {
+                let Some(factor) = trend.factor(day, index, assoc) else { continue };
+                rows.push(vec![
+                    time.clone(),
                     report.name(assoc).into(),
                     formula.name().into(),
                     factor.lowest.into(),
                     factor.highest.into(),
-                ]
-            };
-            report.trend.series(index, assoc).map(row)
-        })
-    });
-    Table::new(["time", "account", "formula", "lowest", "highest"].map(Column::data).into(), rows)
+                    cluster.name.as_str().into(),
+                    place(report, day, index, assoc).into(),
+                ]);
+            }
+        }
+        rows
+    };
+    let columns = ["time", "account", "formula", "lowest", "highest", "cluster", "place"].map(Column::data);
+    Table::new(columns.into(), report.accounts().flat_map(rows_of))
 }

@@ -12,12 +12,13 @@ mod page;
 mod usage;
 
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::sync::Mutex;
 
 use askama::Template;
 
 pub use self::attention::{audit_finding, trust};
-use self::datasets::Datasets;
+use self::datasets::{Datasets, LongTable};
 use self::page::{Link, Page, Section};
 use super::number;
 use crate::analysis::report::{Dossier, Report};
@@ -32,14 +33,13 @@ const CHANGES: &str = "changes.html";
 /// What the next report compares itself with.
 pub const SUMMARY: &str = "data/summary.json";
 
-/// A file of the report, with its path relative to the report's folder.
-pub struct File {
-    pub path: String,
-    pub bytes: Vec<u8>,
-}
+/// Writes the content of one file.
+pub type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+/// Saves a file of the report, given its path within the report's folder.
+pub type Save<'a> = &'a (dyn Fn(&str, Content) -> Result<()> + Sync);
 
 /// Hands each file of one cluster's report to `save`. Gives the paths that an earlier report may have, and this one lacks.
-pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> + Sync)) -> Result<Vec<String>> {
+pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     let (report, cluster) = (&dossier.report, &dossier.summary.cluster);
     let mut datasets = Datasets::new(cluster, report.accounts().map(|assoc| report.name(assoc).to_string()));
     let mut pages = vec![
@@ -55,20 +55,13 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
     let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
     let stamp = stamp(report, now);
     let write = |path: String, title: String, menu: Vec<Link>, sections: Vec<Section>| {
-        let page = Page { path, title, stamp: stamp.clone(), menu, sections };
-        save(File {
-            bytes: page.render().context(|| format!("cannot lay out {}", page.path))?.into_bytes(),
-            path: page.path,
-        })
+        save_page(&Page { path, title, stamp: stamp.clone(), menu, sections }, save)
     };
     for (path, name, sections) in pages {
         let title = if path == INDEX { format!("Fairshare on {cluster}") } else { format!("{name} on {cluster}") };
         write(path.into(), title, menu.clone(), sections)?;
     }
-    save(File {
-        path: SUMMARY.into(),
-        bytes: serde_json::to_vec_pretty(&dossier.summary).context(|| "cannot encode the summary")?,
-    })?;
+    save(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &dossier.summary)?))?;
     let accounts = Mutex::new(report.accounts().collect::<Vec<_>>());
     let write_accounts = || {
         while let Some(assoc) = accounts.lock().ok().and_then(|mut left| left.pop()) {
@@ -79,13 +72,19 @@ pub fn render(dossier: &Dossier, now: Time, save: &(dyn Fn(File) -> Result<()> +
         Ok(())
     };
     std::thread::scope(|scope| {
-        let data = scope.spawn(|| datasets.files()?.into_iter().try_for_each(save).and_then(|()| write_accounts()));
+        let data = scope.spawn(|| {
+            let long: [LongTable; 2] = [
+                (formulas::BY_DAY, &|| formulas::by_day(report)),
+                (usage::BY_DAY, &|| usage::by_day(report).of_cluster(cluster)),
+            ];
+            datasets.save(&long, save).and_then(|()| write_accounts())
+        });
         write_accounts().and(data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
     Ok(left_out)
 }
 
-/// Those of the accounts that the store or the last report knows, and that do not exist at this report's instant.
+/// The pages of accounts that the store or the last report knows, but that do not exist at this report's instant.
 fn former_pages(dossier: &Dossier, datasets: &Datasets) -> Vec<String> {
     let stored = dossier.report.snapshot.cluster.roster.histories().iter().map(|history| &history.last().value.account);
     let reported = dossier.before.iter().flat_map(|before| before.factors.keys());
@@ -94,7 +93,7 @@ fn former_pages(dossier: &Dossier, datasets: &Datasets) -> Vec<String> {
 }
 
 /// The page above the reports of several clusters, each in a folder of its own.
-pub fn render_index(clusters: &[String]) -> Result<File> {
+pub fn render_index(clusters: &[String], save: Save) -> Result<()> {
     let item = |name: &String| page::Item {
         tag: "cluster".into(),
         text: name.clone(),
@@ -110,10 +109,12 @@ pub fn render_index(clusters: &[String]) -> Result<File> {
         menu: Vec::new(),
         sections: vec![section],
     };
-    Ok(File {
-        path: INDEX.into(),
-        bytes: page.render().context(|| "cannot lay out the list of clusters")?.into_bytes(),
-    })
+    save_page(&page, save)
+}
+
+fn save_page(page: &Page, save: Save) -> Result<()> {
+    let html = page.render().context(|| format!("cannot lay out {}", page.path))?;
+    save(&page.path, &|out| out.write_all(html.as_bytes()))
 }
 
 fn stamp(report: &Report, now: Time) -> String {

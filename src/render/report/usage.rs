@@ -9,7 +9,8 @@ use super::page::{Block, Section};
 use super::since;
 use crate::analysis::guarantees::Shortfalls;
 use crate::analysis::report::trend::IN_FORCE;
-use crate::analysis::report::{Report, waiting};
+use crate::analysis::report::{DayOfUsage, Report, waiting};
+use crate::model::Text;
 use crate::model::association::ROOT;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
@@ -21,6 +22,7 @@ use crate::render::number::{amount, percent};
 use crate::render::prose::duration;
 use crate::render::table::{Cell, Column, Style, Table};
 
+pub const BY_DAY: &str = "usage_by_day";
 const MOST_BARS: usize = 10;
 /// Fewer accounts than this say nothing about a trend.
 const FEWEST_FOR_A_TREND: usize = 5;
@@ -97,7 +99,7 @@ fn tree_table<'a>(report: &'a Report) -> Table<'a> {
 pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
     let cluster = report.snapshot.cluster;
     let cpu_hours = |account: &str| {
-        report.daily.get(account).into_iter().flatten().map(|(day, group)| (*day, Seconds(group.seconds[0]).hours().0))
+        report.daily.get(account).into_iter().flatten().map(|day| (day.start, Seconds(day.seconds[0]).hours().0))
     };
     let mut rest: BTreeMap<Time, f64> = cpu_hours(ROOT).collect();
     if rest.is_empty() {
@@ -112,32 +114,47 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     }
     series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().filter(|(_, used)| *used > 1e-6)));
     let days: Vec<Window> = Period::Day.covering(report.window, cluster.zone).collect();
-    let level =
-        |day: &Window| Seconds(cluster.capacity_seconds(CPU, *day)).hours().0 * DAY as f64 / day.seconds() as f64;
-    let capacity =
-        days.iter().filter(|day| level(day) > 0.0).flat_map(|day| [(day.from, level(day)), (day.to, level(day))]);
+    let mut capacity = Vec::new();
+    for &day in &days {
+        if let Some(seconds) = cluster.known_capacity_seconds(CPU, day) {
+            let level = Seconds(seconds).hours().0 * DAY as f64 / day.seconds() as f64;
+            capacity.extend([(day.from, level), (day.to, level)]);
+        }
+    }
     series.push(Series::new("capacity", INK, Shape::Line, capacity));
     let whole_days = Window::new(report.window.from, days.last().map_or(report.window.to, |day| day.to));
     let chart = chart::over_time(whole_days, cluster.zone, Axis::of("CPU-hours a day"), &series)?;
 
-    let (used, possible) = (report.cpu_seconds(Tree::ROOT), cluster.capacity_seconds(CPU, report.window));
-    let is_known = cluster.sizes.first().is_some_and(|first| first.start < report.window.from + DAY) && possible > 0.0;
-    let of_capacity = if is_known { format!(", {} of capacity", percent(used / possible)) } else { String::new() };
-    let answer = format!("{} CPU-hours {}{of_capacity}", amount(Seconds(used).hours()), since(report));
-    let rows = report.daily.values().flatten().map(|(_, day)| {
-        day.names
-            .iter()
-            .map(Cell::from)
-            .chain([Cell::Int(day.runs as i64)])
-            .chain(day.seconds.iter().copied().map(Cell::sum))
-            .collect()
-    });
-    let columns = ["account", "day", "runs", "cpu_seconds", "gpu_seconds", "billing_seconds"].map(Column::data).into();
+    let used = report.cpu_seconds(Tree::ROOT);
+    let possible = cluster.known_capacity_seconds(CPU, report.window.clip(Window::new(Time::DAWN, cluster.as_of)));
+    let of_capacity = possible.map(|possible| format!(", {} of capacity", percent(used / possible)));
+    let answer =
+        format!("{} CPU-hours {}{}", amount(Seconds(used).hours()), since(report), of_capacity.unwrap_or_default());
+    let unknown = possible
+        .is_none()
+        .then(|| Block::note(format!("utilisation is unknown, since {}", cluster.why_unsized(report.window.to))));
     Ok(Some(
         Section::new("Was the cluster busy?", answer)
             .half()
-            .with([Block::Chart(chart), datasets.keep("usage_by_day", Table::new(columns, rows))]),
+            .with([Block::Chart(chart)])
+            .with(unknown)
+            .with([datasets.link(BY_DAY)]),
     ))
+}
+
+pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
+    let row = |account: &Text, day: &DayOfUsage| {
+        let date = day.start.date(report.snapshot.cluster.zone).to_string();
+        [account.into(), date.into(), Cell::Int(day.runs as i64)]
+            .into_iter()
+            .chain(day.seconds.map(Cell::sum))
+            .collect()
+    };
+    let rows = report.daily.iter().flat_map(move |(account, days)| days.iter().map(move |day| row(account, day)));
+    Table::new(
+        ["account", "day", "runs", "cpu_seconds", "gpu_seconds", "billing_seconds"].map(Column::data).into(),
+        rows,
+    )
 }
 
 pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {

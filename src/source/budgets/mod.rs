@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use self::entry::{Clusters, Entry, HoursCell};
-use super::sheet::{Faults, Row, Sheet};
+use super::sheet::{Faults, Row, Sheet, first_notes};
 use crate::model::Text;
 use crate::model::budget::{Budget, Grant, Renewal};
 use crate::model::cluster::Cluster;
@@ -27,11 +27,18 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(V
         ["total", "totals", "sum", "grand total"].contains(&word.trim_end_matches(':')) && !clusters.has_account(&word)
     };
     let (totals, rows): (Vec<Row>, Vec<Row>) = sheet.rows().partition(is_total);
-    notes.extend(totals.iter().map(|row| format!("{}:{}: a row of totals is not a budget", sheet.name, row.line)));
+    let skipped = totals.iter().map(|row| format!("{}:{}: a row of totals is not a budget", sheet.name, row.line));
+    notes.extend(first_notes(skipped.collect()));
     if rows.is_empty() {
         return Err(Error::new("there is no row below the header").at(&sheet.name));
     }
-    let entries: Vec<Entry> = rows.iter().filter_map(|row| clusters.entry(row, renewal, &mut faults)).collect();
+    let mut entries = Vec::new();
+    for row in &rows {
+        if faults.is_full() {
+            break;
+        }
+        entries.extend(clusters.entry(row, renewal, &mut faults));
+    }
     let mut drafts = Drafts::default();
     for entry in &entries {
         if let (HoursCell::Amount(amount), false) = (entry.hours, entry.for_children) {

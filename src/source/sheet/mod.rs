@@ -10,11 +10,14 @@ use chrono_tz::Tz;
 
 use self::grid::{Grid, Line, Value};
 use self::spelling::Habits;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Result, excerpt};
 use crate::model::time::Time;
 
 /// The one column that is for people alone.
 const NOTE: &str = "note";
+/// A sheet with more faults than this has something wrong throughout, and a longer list would not help.
+const MOST_FAULTS: usize = 50;
+const MOST_NOTES: usize = 20;
 
 pub struct Sheet {
     /// For messages.
@@ -37,7 +40,7 @@ pub struct Row<'a> {
     cells: &'a Line,
 }
 
-/// Everything that is wrong with a sheet, so that it can be mended in one go.
+/// What is wrong with a sheet, so that it can be mended in one go.
 pub struct Faults {
     name: String,
     found: Vec<(usize, Error)>,
@@ -76,7 +79,7 @@ impl Sheet {
         let texts = lines.iter().flat_map(|line| columns.values().filter_map(|index| line.cells.get(index)));
         Ok(Self {
             habits: Habits::of(texts.filter(|cell| cell.number.is_none()).map(|cell| &*cell.text), grid.separator),
-            notes: notes.into_iter().map(|note| format!("{place}: {note}")).collect(),
+            notes: first_notes(notes.iter().map(|note| format!("{place}: {note}")).collect()),
             width: grid.separator.and(header.cells.keys().last().map(|last| last + 1)),
             name,
             columns,
@@ -142,22 +145,38 @@ impl Faults {
         result.map_err(|error| self.add(line, error)).ok()
     }
 
-    /// One error that lists every fault by line, if there are any.
+    /// Whether to stop reading rows. Finding the nearest names for thousands of unknown ones would take minutes.
+    pub fn is_full(&self) -> bool {
+        self.found.len() > MOST_FAULTS
+    }
+
+    /// One error that lists the faults by line, if there are any.
     pub fn finish(mut self) -> Result<()> {
+        let is_full = self.is_full();
         self.found.sort_by_key(|(line, _)| *line);
         self.found.dedup();
         let name = &self.name;
         let entry = |(line, error): &(usize, Error)| {
             let hint = error.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
-            format!("\n  {name}:{line}: {}{hint}", error.cause)
+            format!("\n  {name}:{line}: {}{hint}", excerpt(&error.cause))
         };
-        let list: String = self.found.iter().map(entry).collect();
+        let list: String = self.found.iter().take(MOST_FAULTS).map(entry).collect();
         match self.found.len() {
             0 => Ok(()),
+            _ if is_full => Err(Error::new(format!("{name} has more than {MOST_FAULTS} faults, among them:{list}"))),
             1 => Err(Error::new(format!("{name} has 1 fault:{list}"))),
             count => Err(Error::new(format!("{name} has {count} faults:{list}"))),
         }
     }
+}
+
+/// Cuts a list of notes that is too long to read.
+pub fn first_notes(mut notes: Vec<String>) -> Vec<String> {
+    if notes.len() > MOST_NOTES {
+        let more = notes.drain(MOST_NOTES..).count();
+        notes.push(format!("{more} more notes of that kind are left out"));
+    }
+    notes
 }
 
 impl Line {
@@ -201,7 +220,7 @@ fn match_columns(header: &Line, wanted: &[&str]) -> Result<(BTreeMap<String, usi
             // Left unread, it would silently give every row the default.
             return Err(Error::new(format!("unknown column '{text}'")).hint(format!("is it meant to be {column}?")));
         } else if !is_heading(text, NOTE) {
-            notes.push(format!("the column '{text}' is not read; those that are: {}", wanted.join(", ")));
+            notes.push(format!("the column '{}' is not read; those that are: {}", excerpt(text), wanted.join(", ")));
         }
     }
     Ok((columns, notes))

@@ -1,5 +1,7 @@
 //! Wall time by any keys, clipped to a window.
 
+pub mod utilisation;
+
 use std::collections::BTreeMap;
 
 use chrono::Datelike;
@@ -53,18 +55,31 @@ pub struct Question {
     pub extra_tres: Vec<Text>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+impl Question {
+    /// The TRES that `Group::seconds` counts, in its order.
+    pub fn tres(&self) -> Vec<&str> {
+        ALWAYS_SUMMED.into_iter().chain(self.extra_tres.iter().map(Text::as_str)).collect()
+    }
+}
+
+pub const ALWAYS_SUMMED: [&str; 3] = [CPU, GPU, BILLING];
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct Group {
     /// In the order of the question's keys.
     pub names: Vec<Text>,
     pub runs: u64,
     /// CPU, GPU and billing seconds, then those of the extra TRES.
     pub seconds: Vec<f64>,
-    /// The CPU-seconds that the cluster could deliver in the group's time; 0 if that is not known.
-    pub capacity: f64,
+    /// The question's window, or the part of it in the group's day, week or month.
+    pub window: Window,
 }
 
 impl Group {
+    fn new(window: Window) -> Self {
+        Self { names: Vec::new(), runs: 0, seconds: Vec::new(), window }
+    }
+
     fn absorb(&mut self, runs: u64, seconds: impl ExactSizeIterator<Item = f64>) {
         self.runs += runs;
         self.seconds.resize(seconds.len(), 0.0);
@@ -72,7 +87,7 @@ impl Group {
     }
 }
 
-/// A group while scanning: the account, user, partition and QOS that it is told by, and its stretch of time.
+/// The key of a group during the scan: its account, user, partition and QOS, and the index of its stretch of time.
 type Slot = ([Text; 4], usize);
 const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
 
@@ -88,7 +103,7 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
             _ => passes(names, name),
         })
     };
-    let tres: Vec<&str> = [CPU, GPU, BILLING].into_iter().chain(question.extra_tres.iter().map(Text::as_str)).collect();
+    let tres = question.tres();
     let by_payer = data.cluster.has_pbs_tree() && (question.tree || names_a_group(data, question));
     let grouped = NAMED.map(|key| question.by.contains(&key));
     let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
@@ -106,7 +121,8 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
             let slot =
                 (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
             let seconds = run.active_seconds(*stretch);
-            groups.entry(slot).or_default().absorb(1, tres.iter().map(|tres| count(run, tres) * seconds));
+            let group = groups.entry(slot).or_insert_with(|| Group::new(*stretch));
+            group.absorb(1, tres.iter().map(|tres| count(run, tres) * seconds));
         }
     })?;
 
@@ -122,10 +138,8 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
                     .position(|named| named == key)
                     .map_or_else(|| label(data, *key, stretch.from), |place| names[place].clone())
             };
-            let group = groups.entry(question.by.iter().map(label).collect()).or_default();
+            let group = groups.entry(question.by.iter().map(label).collect()).or_insert_with(|| Group::new(stretch));
             group.absorb(part.runs, part.seconds.iter().copied());
-            group.capacity =
-                data.cluster.capacity_seconds(CPU, stretch.clip(Window::new(Time::DAWN, data.cluster.as_of)));
         }
     }
     Ok(groups.into_iter().map(|(names, group)| Group { names, ..group }).collect())
@@ -172,8 +186,8 @@ fn label(data: &ClusterData, key: Key, time: Time) -> Text {
     }
 }
 
-/// Each account's name, followed by its ancestors', in the tree at the window's end.
-fn lineages(data: &ClusterData, at: Time) -> HashMap<Text, Vec<Text>> {
+/// Each account's name, followed by its ancestors', in the tree at `at`.
+pub fn lineages(data: &ClusterData, at: Time) -> HashMap<Text, Vec<Text>> {
     let tree = data.cluster.roster.tree_at(at);
     let account = |assoc| tree.association(assoc).account.clone();
     let accounts = tree.indexes().filter(|&assoc| !tree.association(assoc).is_user());
