@@ -13,9 +13,10 @@ use crate::model::delivery::Sink;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, parse_zone};
+use crate::render::prose;
 use crate::render::table::{Cell, Column, Style, Table};
 use crate::source::slurm_conf::{self, Conf};
-use crate::store::intake::{Intake, Load};
+use crate::store::intake::{Intake, IntakeBatch};
 use crate::store::lock::Lock;
 use crate::store::manifest;
 use crate::store::merge::{Merge, Merged, Terms};
@@ -29,7 +30,7 @@ pub struct IngestArgs {
     /// slurm.conf, or saved output of `scontrol show config` or `scontrol show partition`; may be repeated
     #[arg(long, value_name = "FILE")]
     pub slurm_conf: Vec<PathBuf>,
-    /// When the data was taken; open runs count up to it [default: now for a pull, else the latest time in the input]
+    /// When the data was taken; open runs count up to it [default: now for a pull from a live database, else the latest time in the input]
     #[arg(long, value_name = "TIME")]
     pub as_of: Option<String>,
     /// From when changed settings hold: a time, or `always` [default: the as-of time]
@@ -47,11 +48,19 @@ pub struct Ingest<'a> {
     pub confs: Vec<Conf>,
     /// The zone of clusters that are given none of their own.
     pub default_zone: Option<Tz>,
-    /// The as-of time where `--as-of` is not given; without either, the latest time in the input.
-    pub default_as_of: Option<Time>,
+    /// What dates a pull without `--as-of`. An import is dated by the latest time in its input.
+    pub pulled: Option<Pulled>,
     /// Settings from another scheduler's files, and whether they hold for all time.
     pub settings: Option<Settings>,
     pub settings_are_first: bool,
+}
+
+/// How fresh a server's data is.
+#[derive(Clone, Copy)]
+pub enum Pulled {
+    Now,
+    /// slurmdbd has written nothing to it since this time, which is hours ago.
+    SilentSince(Time),
 }
 
 /// The store after a write, and what the write did.
@@ -77,7 +86,7 @@ impl<'a> Ingest<'a> {
             base,
             confs,
             default_zone: None,
-            default_as_of: None,
+            pulled: None,
             settings: None,
             settings_are_first: false,
         };
@@ -107,6 +116,13 @@ impl<'a> Ingest<'a> {
     /// The time that `--as-of` gives.
     pub fn stated_as_of(&self, cluster: &str) -> Result<Option<Time>> {
         time_flag("--as-of", self.args.as_of.as_deref(), self.zone(cluster)?)
+    }
+
+    fn pulled_at(&self, cluster: &str) -> Option<Time> {
+        let Pulled::SilentSince(since) = self.pulled? else { return Some(self.context.now) };
+        // Reports and exports may rest on the stored time, so a silence never moves it back.
+        let stored = self.stored(cluster).filter(|state| !state.imported.is_undated);
+        Some(stored.map_or(since, |state| state.as_of.max(since)))
     }
 
     fn terms(&self, cluster: &str) -> Result<(Terms, Vec<&'static str>)> {
@@ -143,7 +159,7 @@ impl<'a> Ingest<'a> {
             _ if self.settings_are_first => Some(SettingsFrom::Always),
             time => time_flag("--settings-from", time, zone)?.map(SettingsFrom::Time),
         };
-        let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or(self.default_as_of);
+        let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or_else(|| self.pulled_at(cluster));
         Ok((Terms { zone, as_of, settings, settings_from }, defaulted))
     }
 
@@ -154,13 +170,13 @@ impl<'a> Ingest<'a> {
         let base = self.base.as_ref();
         relay(
             |send| {
-                let mut intake = Intake::new(base, |cluster, load| send((cluster.to_owned(), load)));
-                source(&mut |cluster, piece| intake.take(cluster, piece))?;
+                let mut intake = Intake::new(base, |cluster, batch| send((cluster.to_owned(), batch)));
+                source(&mut |cluster, batch| intake.take(cluster, batch))?;
                 intake.finish()
             },
-            |(cluster, load): (String, Load)| {
-                progress.inc(load.rows() as u64);
-                merge.take(&cluster, load)
+            |(cluster, batch): (String, IntakeBatch)| {
+                progress.inc(batch.rows() as u64);
+                merge.take(&cluster, batch)
             },
         )?;
         let names = merge.cluster_names();
@@ -214,6 +230,16 @@ impl<'a> Ingest<'a> {
     fn add_notes(&self, store: &Store, merged: &mut Merged, defaulted: &[&str]) -> Result<()> {
         let Merged { cluster, notes, reminders, .. } = merged;
         let (state, before) = (store.state(cluster)?, self.stored(cluster));
+        if let Some(Pulled::SilentSince(since)) = self.pulled {
+            notes.push(format!(
+                "{cluster}: the database is stale: slurmdbd last wrote to it on {}, {} ago, so running jobs count only \
+                 up to {}. Is slurmdbd down, or is this a replica that has stalled? If the data is complete up to a \
+                 later time, give that with --as-of",
+                since.spoken(state.zone),
+                prose::duration((self.context.now - since).into()),
+                if state.as_of == since { "then".into() } else { state.as_of.spoken(state.zone) },
+            ));
+        }
         if self.stated_zone(cluster)?.is_none() {
             reminders.push(format!(
                 "{cluster}: assuming this machine's time zone, {}; --timezone says otherwise",

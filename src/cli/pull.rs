@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::ingest::{self, Ingest, IngestArgs, Written};
+use super::ingest::{self, Ingest, IngestArgs, Pulled, Written};
 use super::{Context, Outcome};
 use crate::config::Database;
 use crate::model::error::{Error, Result};
 use crate::model::time::parse_zone;
 use crate::source::input::Input;
 use crate::source::slurmdb::server::{Address, Server};
+use crate::source::slurmdb::silence::silent_since;
 use crate::source::slurmdb::{self, Request};
 use crate::store::lock::Lock;
 
@@ -117,7 +118,6 @@ impl Pull {
     ) -> Result<Option<Written>> {
         let mut ingest = Ingest::new(context, &self.ingest, lock)?;
         ingest.default_zone = database.timezone.as_deref().map(parse_zone).transpose()?;
-        ingest.default_as_of = Some(context.now);
         let mut server = Server::connect(&self.address(database)?)?;
         let clusters = slurmdb::clusters(&mut server)?;
         if has_others
@@ -128,6 +128,10 @@ impl Pull {
         {
             server.close();
             return Ok(None);
+        }
+        if self.ingest.as_of.is_none() {
+            ingest.pulled =
+                Some(silent_since(&mut server, &clusters, context.now)?.map_or(Pulled::Now, Pulled::SilentSince));
         }
         let (mut resume, mut taken_at) = (BTreeMap::new(), None);
         for (name, _) in &clusters {

@@ -2,13 +2,13 @@
 
 use std::sync::mpsc;
 
-use crate::model::delivery::{Piece, Sink};
+use crate::model::delivery::{Sink, SourceBatch};
 use crate::model::error::{Error, Result};
 
 /// Enough for one stage to go on while the next ends a file.
 const MOST_IN_FLIGHT: usize = 12;
-/// A piece is too little work to wake a thread for.
-const PIECES_TOGETHER: usize = 16;
+/// A batch is too little work to wake a thread for.
+const BATCHES_TOGETHER: usize = 16;
 
 /// Runs `produce` on a thread of its own, and `consume` here on all that it sends. An error in either stops both.
 pub fn relay<T: Send>(
@@ -26,13 +26,13 @@ pub fn relay<T: Send>(
 
 /// Gives a thread to a source that is slower than all that follows it, as a parser of text is.
 pub fn read_ahead(source: impl FnOnce(&mut Sink) -> Result<()> + Send, sink: &mut Sink) -> Result<()> {
-    let produce = |send: &mut dyn FnMut(Vec<(String, Piece)>) -> Result<()>| {
-        let mut pieces = Vec::new();
-        source(&mut |cluster, piece| {
-            pieces.push((cluster.to_owned(), piece));
-            if pieces.len() < PIECES_TOGETHER { Ok(()) } else { send(std::mem::take(&mut pieces)) }
+    let produce = |send: &mut dyn FnMut(Vec<(String, SourceBatch)>) -> Result<()>| {
+        let mut batches = Vec::new();
+        source(&mut |cluster, batch| {
+            batches.push((cluster.to_owned(), batch));
+            if batches.len() < BATCHES_TOGETHER { Ok(()) } else { send(std::mem::take(&mut batches)) }
         })?;
-        send(pieces)
+        send(batches)
     };
-    relay(produce, |pieces| pieces.into_iter().try_for_each(|(cluster, piece)| sink(&cluster, piece)))
+    relay(produce, |batches| batches.into_iter().try_for_each(|(cluster, batch)| sink(&cluster, batch)))
 }

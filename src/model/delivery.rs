@@ -13,10 +13,10 @@ use super::run::Run;
 use super::time::Time;
 
 /// How many rows travel together: so few that runs are still in the processor's nearest cache when they become columns.
-pub const BATCH_ROWS: usize = 32;
+pub const SOURCE_BATCH_ROWS: usize = 32;
 
 /// A part of one cluster's data.
-pub enum Piece {
+pub enum SourceBatch {
     /// The latest time in the whole input. Sent before the runs, where a source knows it by then,
     /// it keeps an old input from overwriting newer rows.
     TakenAt(Time),
@@ -28,30 +28,30 @@ pub enum Piece {
     Facts(Box<Facts>),
 }
 
-/// Receives a source's pieces, each with its cluster's name.
-pub type Sink<'a> = dyn FnMut(&str, Piece) -> Result<()> + 'a;
+/// Receives a source's batches, each with its cluster's name.
+pub type Sink<'a> = dyn FnMut(&str, SourceBatch) -> Result<()> + 'a;
 
-/// Gathers one cluster's rows into pieces.
-pub struct Batches<'a, 's, T> {
+/// Gathers one cluster's rows into batches.
+pub struct Batcher<'a, 's, T> {
     cluster: &'a str,
-    wrap: fn(Vec<T>) -> Piece,
+    wrap: fn(Vec<T>) -> SourceBatch,
     sink: &'a mut Sink<'s>,
     rows: Vec<T>,
 }
 
-impl<'a, 's, T> Batches<'a, 's, T> {
-    pub fn new(cluster: &'a str, wrap: fn(Vec<T>) -> Piece, sink: &'a mut Sink<'s>) -> Self {
+impl<'a, 's, T> Batcher<'a, 's, T> {
+    pub fn new(cluster: &'a str, wrap: fn(Vec<T>) -> SourceBatch, sink: &'a mut Sink<'s>) -> Self {
         Self { cluster, wrap, sink, rows: Vec::new() }
     }
 
     #[inline]
     pub fn push(&mut self, row: T) -> Result<()> {
         self.rows.push(row);
-        if self.rows.len() < BATCH_ROWS { Ok(()) } else { self.send() }
+        if self.rows.len() < SOURCE_BATCH_ROWS { Ok(()) } else { self.send() }
     }
 
     fn send(&mut self) -> Result<()> {
-        (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(BATCH_ROWS))))
+        (self.sink)(self.cluster, (self.wrap)(std::mem::replace(&mut self.rows, Vec::with_capacity(SOURCE_BATCH_ROWS))))
     }
 
     pub fn finish(self) -> Result<()> {

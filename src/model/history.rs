@@ -1,5 +1,7 @@
 //! Values that change over time: a row per change.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::Text;
@@ -74,13 +76,26 @@ impl<T> History<T> {
 impl<T: PartialEq> History<T> {
     /// Records a state from its date until the next recorded change, unless it held already.
     pub fn record(&mut self, row: Dated<T>) {
-        let index = self.index_at(row.valid_from);
+        let mut index = self.index_at(row.valid_from);
         match self.0[index].valid_from.cmp(&row.valid_from) {
-            _ if self.0[index].value == row.value => {}
-            std::cmp::Ordering::Less => self.0.insert(index + 1, row),
-            std::cmp::Ordering::Equal => self.0[index] = row,
-            std::cmp::Ordering::Greater => self.0.insert(0, row),
+            _ if self.0[index].value == row.value => return,
+            Ordering::Less => {
+                index += 1;
+                self.0.insert(index, row);
+            }
+            Ordering::Equal => self.0[index] = row,
+            Ordering::Greater => self.0.insert(0, row),
         }
+        // Only the new row's neighbours can now repeat a state.
+        for later in [index + 1, index] {
+            if (1..self.0.len()).contains(&later) && self.0[later].value == self.0[later - 1].value {
+                self.0.remove(later);
+            }
+        }
+    }
+
+    /// Drops the rows that change nothing, as `values_mut` can leave them.
+    pub fn dedup(&mut self) {
         self.0.dedup_by(|later, earlier| later.value == earlier.value);
     }
 }

@@ -42,7 +42,7 @@ macro_rules! with_run_fields {
             cpus gpus nodes mem_mib billing tres_alloc tres_req tres_used cpus_req time_limit_seconds
             suspended_seconds suspensions assoc_id qos_id reservation_id reservation array_job_id array_task_id
             array_pending het_job_id het_offset exit_code exit_signal reason priority backfilled wckey uid gid
-            group project node_list job_db_inx source
+            group project node_list job_db_inx source qos_req constraints array_throttle submit_options
         }
     };
 }
@@ -99,6 +99,13 @@ pub struct Run {
     pub node_list: Text,
     pub job_db_inx: Option<u64>,
     pub source: Source,
+    /// From 24.11: the QOS that the job asked for, which can be several names joined by commas.
+    pub qos_req: Text,
+    pub constraints: Text,
+    /// The most tasks of its array that may run at once.
+    pub array_throttle: Option<i64>,
+    /// The options on the command line that bear on scheduling, such as `cpus-per-task=4 hold nice=100`.
+    pub submit_options: Text,
 }
 
 /// A run's allocation, worked out once for the many runs that share it.
@@ -186,6 +193,8 @@ impl Run {
             winner.qos.fill(&loser.qos);
             winner.reservation.fill(&loser.reservation);
             winner.suspensions.fill(&loser.suspensions);
+            // The command line never changes, so here a blank is from a store of format version 1.
+            winner.submit_options.fill(&loser.submit_options);
             return winner;
         }
         if winner.source == Source::Sacct {

@@ -128,7 +128,8 @@ impl Roster {
     /// The association that Slurm would charge a job to, for runs that do not carry its id.
     pub fn payer(&self, account: &str, user: &str, partition: &str) -> Option<AssocIndex> {
         let account = if account.is_empty() { ROOT } else { account };
-        [(user, partition), (user, ""), ("", "")]
+        // sacctmgr stores a partition's name in lower case, where a job has slurm.conf's spelling.
+        [(user, partition), (user, &partition.to_lowercase()), (user, ""), ("", "")]
             .into_iter()
             .find_map(|(user, partition)| self.find(&AssocKey::new(account, user, partition)))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::lines::BadRow;
-use crate::model::delivery::{BATCH_ROWS, Facts, Piece, Sink};
+use crate::model::delivery::{Facts, SOURCE_BATCH_ROWS, Sink, SourceBatch};
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 
@@ -55,15 +55,15 @@ impl<'a, 's> Outlet<'a, 's> {
         let Some(index) = self.batch(cluster)? else { return Ok(()) };
         let (cluster, runs) = &mut self.batches[index];
         runs.push(run);
-        if runs.len() < BATCH_ROWS {
+        if runs.len() < SOURCE_BATCH_ROWS {
             return Ok(());
         }
-        (self.sink)(cluster, Piece::Runs(std::mem::replace(runs, Vec::with_capacity(BATCH_ROWS))))
+        (self.sink)(cluster, SourceBatch::Runs(std::mem::replace(runs, Vec::with_capacity(SOURCE_BATCH_ROWS))))
     }
 
     pub fn facts(&mut self, cluster: &str, facts: Facts) -> Result<()> {
         let Some(index) = self.batch(cluster)? else { return Ok(()) };
-        (self.sink)(&self.batches[index].0, Piece::Facts(Box::new(facts)))
+        (self.sink)(&self.batches[index].0, SourceBatch::Facts(Box::new(facts)))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,7 +81,7 @@ impl<'a, 's> Outlet<'a, 's> {
             self.notes.push(format!("the rows of {others} are left out, as --cluster asks"));
         }
         for (cluster, runs) in self.batches {
-            (self.sink)(&cluster, Piece::Runs(runs))?;
+            (self.sink)(&cluster, SourceBatch::Runs(runs))?;
         }
         Ok(self.notes)
     }

@@ -12,7 +12,7 @@ use super::pbs::resource_group::ResourceGroup;
 use super::slurmdb::dump::Dump;
 use super::{kind, pbs, sacct, sacctmgr, slurm_conf, slurmdb, swf};
 use crate::model::association::{AssocKey, Shares};
-use crate::model::delivery::Piece;
+use crate::model::delivery::SourceBatch;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
@@ -25,22 +25,22 @@ fn input(bytes: impl Into<Vec<u8>>) -> Input {
     Input::new("file", Cursor::new(bytes.into())).unwrap()
 }
 
-fn pieces(bytes: impl Into<Vec<u8>>, read: Reader, skip: bool) -> Result<Vec<Piece>> {
-    let (clusters, mut pieces) = (Clusters { default: "c".into(), only_default: false }, Vec::new());
+fn batches(bytes: impl Into<Vec<u8>>, read: Reader, skip: bool) -> Result<Vec<SourceBatch>> {
+    let (clusters, mut batches) = (Clusters { default: "c".into(), only_default: false }, Vec::new());
     let mut bad_row = |error: Error| if skip { Ok(()) } else { Err(error) };
-    let mut sink = |_: &str, piece| {
-        pieces.push(piece);
+    let mut sink = |_: &str, batch| {
+        batches.push(batch);
         Ok(())
     };
     let mut outlet = Outlet::new(&clusters, &mut bad_row, &mut sink);
     read(input(bytes), &mut outlet)?;
     outlet.finish()?;
-    Ok(pieces)
+    Ok(batches)
 }
 
 fn runs(text: String, read: Reader) -> Vec<Run> {
-    let runs = |piece| if let Piece::Runs(runs) = piece { runs } else { Vec::new() };
-    pieces(text, read, false).unwrap().into_iter().flat_map(runs).collect()
+    let runs = |batch| if let SourceBatch::Runs(runs) = batch { runs } else { Vec::new() };
+    batches(text, read, false).unwrap().into_iter().flat_map(runs).collect()
 }
 
 fn read_sacct(input: Input, outlet: &mut Outlet) -> Result<()> {
@@ -61,8 +61,8 @@ fn read_pbs(input: Input, outlet: &mut Outlet) -> Result<()> {
 fn read_dump(input: Input, outlet: &mut Outlet) -> Result<()> {
     let mut dump = Dump::read(input, &std::env::temp_dir())?;
     let request = slurmdb::Request { cluster: None, resume: &BTreeMap::new(), taken_at: None, now: Time::DAWN };
-    slurmdb::read(&mut dump, &request, &mut |cluster, piece| match piece {
-        Piece::Runs(runs) => runs.into_iter().try_for_each(|run| outlet.run(cluster, run)),
+    slurmdb::read(&mut dump, &request, &mut |cluster, batch| match batch {
+        SourceBatch::Runs(runs) => runs.into_iter().try_for_each(|run| outlet.run(cluster, run)),
         _ => Ok(()),
     })
 }
@@ -150,7 +150,7 @@ proptest! {
         let mut random = fastrand::Rng::with_seed(seed);
         kind::Kind::of(&String::from_utf8_lossy(&noise));
         for (sample, read) in SAMPLES.iter() {
-            let _ = pieces(noise.clone(), *read, true);
+            let _ = batches(noise.clone(), *read, true);
             for _ in 0..(20_000 / sample.len()).clamp(1, 12) {
                 let mut bytes = sample.clone().into_bytes();
                 for _ in 0..random.usize(1..6) {
@@ -159,7 +159,7 @@ proptest! {
                     let splice = SPLICES.get(random.usize(..26)).map_or(&noise[..], |splice| splice.as_bytes());
                     bytes.splice(from..to, splice.iter().copied());
                 }
-                let _ = pieces(bytes, *read, true);
+                let _ = batches(bytes, *read, true);
             }
         }
     }
@@ -210,7 +210,7 @@ proptest! {
         let group = ResourceGroup::read(input(format!("{name} 1 root {shares}\nu 2 {name} 1\n")), &mut Vec::new()).unwrap();
         let mut trees = vec![group.associations(&Default::default(), [].iter()).0];
         for text in [dump, format!("Account|User|Share\n{name}||{shares}\n")] {
-            let Piece::Facts(facts) = pieces(text, read_sacctmgr, false).unwrap().remove(0) else { panic!("no tree") };
+            let SourceBatch::Facts(facts) = batches(text, read_sacctmgr, false).unwrap().remove(0) else { panic!("no tree") };
             trees.push(facts.associations.unwrap().into_iter().map(|row| row.value).collect());
         }
         for tree in trees {

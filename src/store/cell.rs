@@ -84,7 +84,7 @@ macro_rules! text {
             }
 
             fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
-                // A pack's texts are dictionaries.
+                // A batch's texts are dictionaries.
                 let column = cast(column, &DataType::Utf8).ok()?;
                 let values = column.as_string_opt::<i32>()?.iter().map(Option::unwrap_or_default).map($read);
                 cells.zip(values).try_for_each(|(cell, value)| Some(*cell = value?))

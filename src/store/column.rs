@@ -32,6 +32,10 @@ impl Columns {
 
     #[cold]
     fn decode<T: Values>(&self, name: &str) -> T {
+        if !self.file.has_column(name) {
+            // The file is of an earlier format version.
+            return T::blank(self.file.row_count());
+        }
         let mistyped = || self.file.damaged(format!("the column {name} has another type"));
         self.file.column(name).and_then(|array| T::of(&array).ok_or_else(mistyped)).unwrap_or_else(|fault| {
             self.fault.get_or_init(|| fault);

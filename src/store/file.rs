@@ -15,8 +15,8 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch};
 use super::manifest::{Entry, Ranges, Table};
-use super::pack::{PACK_ROWS, Pack};
 use super::record::{Place, Record, Stored};
 use crate::model::error::{Context, Error, Result};
 
@@ -25,7 +25,7 @@ pub const MAX_ROWS: usize = 65_536;
 /// A page waits uncompressed until it is full. Smaller ones make the files larger.
 const PAGE_ROWS: usize = MAX_ROWS / 2;
 /// Columns are turned into rows this many at a time, so that they stay in the processor's cache.
-const BATCH_ROWS: usize = 1024;
+const READ_BATCH_ROWS: usize = 1024;
 
 /// Text that is different in every row, but begins as the row before does.
 const COUNTING: &str = "job_label";
@@ -48,17 +48,18 @@ impl Encoder {
             DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8, true),
             _ => field.as_ref().clone(),
         };
-        let schema =
-            Schema::new(Pack::of::<T>("", &[])?.columns.schema().fields().iter().map(declared).collect::<Vec<_>>());
+        let schema = Schema::new(
+            ColumnBatch::of::<T>("", &[])?.columns.schema().fields().iter().map(declared).collect::<Vec<_>>(),
+        );
         let properties = properties(T::TABLE, &schema);
         let writer = ArrowWriter::try_new(Vec::new(), Arc::new(schema), Some(properties));
         Ok(Self { writer: writer.context(|| ENCODING)?, table: T::TABLE, place, rows: 0, ranges: Ranges::default() })
     }
 
-    pub fn write(&mut self, pack: &Pack) -> Result<()> {
-        self.rows += pack.rows();
-        self.ranges.join(&pack.ranges);
-        self.writer.write(&pack.columns).context(|| ENCODING)
+    pub fn write(&mut self, batch: &ColumnBatch) -> Result<()> {
+        self.rows += batch.rows();
+        self.ranges.join(&batch.ranges);
+        self.writer.write(&batch.columns).context(|| ENCODING)
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
@@ -77,7 +78,7 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(PAGE_ROWS)
-        .set_write_batch_size(PACK_ROWS)
+        .set_write_batch_size(COLUMN_BATCH_ROWS)
         .set_column_dictionary_enabled(COUNTING.into(), false)
         .set_column_encoding(COUNTING.into(), Encoding::DELTA_BYTE_ARRAY)
         .set_statistics_enabled(EnabledStatistics::None);
@@ -155,7 +156,7 @@ impl Loaded {
         columns: Option<&[&str]>,
         chosen: Option<Vec<bool>>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let mut builder = self.reader(columns).with_batch_size(BATCH_ROWS);
+        let mut builder = self.reader(columns).with_batch_size(READ_BATCH_ROWS);
         if let Some(chosen) = chosen {
             builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(chosen)]));
         }
@@ -183,6 +184,10 @@ impl Loaded {
         };
         let batch = read().map_err(|error| self.damaged(error))?;
         batch.column_by_name(name).cloned().ok_or_else(|| self.damaged(format!("it has no column {name}")))
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        self.metadata.schema().column_with_name(name).is_some()
     }
 
     pub fn row_count(&self) -> usize {

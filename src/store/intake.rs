@@ -1,4 +1,4 @@
-//! Sorts a source's pieces by their way into the store, on the source's own thread.
+//! Sorts a source's batches by their way into the store, on the source's own thread.
 //!
 //! Most runs need no comparison field by field: their ids show that they are new, or they are read again unchanged.
 //! They are put into columns at once, while they are still in the processor's cache.
@@ -9,35 +9,35 @@ use std::mem::take;
 use foldhash::HashSet;
 
 use super::Store;
+use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch, ColumnBatcher};
 use super::manifest::Table;
-use super::pack::{PACK_ROWS, Pack, Packer};
 use super::record::{Place, Stored};
 use crate::model::Text;
-use crate::model::delivery::{Facts, Piece};
+use crate::model::delivery::{Facts, SourceBatch};
 use crate::model::error::Result;
 use crate::model::records::Rollup;
 use crate::model::run::{Run, Source};
 use crate::model::time::Time;
 
 /// A part of one cluster's data, as the merge takes it.
-pub enum Load {
+pub enum IntakeBatch {
     TakenAt(Time),
     /// Runs that are neither in the store nor earlier in the input.
-    New(Vec<(Place, Pack)>),
+    New(Vec<(Place, ColumnBatch)>),
     /// Runs from slurmdbd's whole job table, most of which the store holds as they are.
-    Reread(Pack),
+    Reread(ColumnBatch),
     Runs(Vec<Run>),
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
-    /// The last load of each cluster.
+    /// The last batch of each cluster.
     Totals(Totals),
 }
 
-impl Load {
+impl IntakeBatch {
     pub fn rows(&self) -> usize {
         match self {
-            Self::New(packs) => packs.iter().map(|(_, pack)| pack.rows()).sum(),
-            Self::Reread(pack) => pack.rows(),
+            Self::New(batches) => batches.iter().map(|(_, batch)| batch.rows()).sum(),
+            Self::Reread(batch) => batch.rows(),
             Self::Runs(runs) => runs.len(),
             Self::Rollups(rows) => rows.len(),
             _ => 0,
@@ -71,65 +71,65 @@ struct Lane {
     /// The highest id in the store, and the highest there or in the input so far.
     stored: Option<i64>,
     seen: Option<i64>,
-    new: BTreeMap<Place, Packer<Run>>,
-    reread: Option<Packer<Run>>,
+    new: BTreeMap<Place, ColumnBatcher<Run>>,
+    reread: Option<ColumnBatcher<Run>>,
     others: Vec<Run>,
     rollups: Vec<Rollup>,
     totals: Totals,
 }
 
-impl<'a, F: FnMut(&str, Load) -> Result<()>> Intake<'a, F> {
-    /// `base` is the store that the loads are to be merged into.
+impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
+    /// `base` is the store that the batches are to be merged into.
     pub fn new(base: Option<&'a Store>, send: F) -> Self {
         Self { base, send, lanes: BTreeMap::new(), waiting: 0 }
     }
 
-    pub fn take(&mut self, cluster: &str, piece: Piece) -> Result<()> {
+    pub fn take(&mut self, cluster: &str, batch: SourceBatch) -> Result<()> {
         let cluster = cluster.to_lowercase();
         let lane = self.lanes.entry(cluster.clone()).or_insert_with(|| Lane::new(self.base, &cluster));
-        match piece {
-            Piece::TakenAt(time) => {
+        match batch {
+            SourceBatch::TakenAt(time) => {
                 lane.totals.latest = lane.totals.latest.max(Some(time));
-                (self.send)(&cluster, Load::TakenAt(time))?;
+                (self.send)(&cluster, IntakeBatch::TakenAt(time))?;
             }
-            Piece::WholeTable => lane.totals.is_whole_table = true,
-            Piece::Runs(runs) => {
+            SourceBatch::WholeTable => lane.totals.is_whole_table = true,
+            SourceBatch::Runs(runs) => {
                 self.waiting += runs.len();
                 lane.sort(&cluster, runs);
             }
-            Piece::Rollups(mut rows) => {
+            SourceBatch::Rollups(mut rows) => {
                 self.waiting += rows.len();
                 lane.rollups.append(&mut rows);
             }
-            Piece::Facts(facts) => {
+            SourceBatch::Facts(facts) => {
                 self.flush()?;
-                (self.send)(&cluster, Load::Facts(facts))?;
+                (self.send)(&cluster, IntakeBatch::Facts(facts))?;
             }
         }
-        if self.waiting < PACK_ROWS { Ok(()) } else { self.flush() }
+        if self.waiting < COLUMN_BATCH_ROWS { Ok(()) } else { self.flush() }
     }
 
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, Load::Totals(lane.totals)))
+        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, IntakeBatch::Totals(lane.totals)))
     }
 
     fn flush(&mut self) -> Result<()> {
         self.waiting = 0;
         for (cluster, lane) in &mut self.lanes {
-            let new = take(&mut lane.new).into_iter().map(|(place, packer)| Ok((place, packer.finish()?)));
+            let new = take(&mut lane.new).into_iter().map(|(place, batcher)| Ok((place, batcher.finish()?)));
             // The new runs go first, since the others may repeat them.
-            let loads = [
-                Some(Load::New(new.collect::<Result<_>>()?)),
-                lane.reread.take().map(Packer::finish).transpose()?.map(Load::Reread),
-                Some(Load::Runs(take(&mut lane.others))),
-                Some(Load::Rollups(take(&mut lane.rollups))),
+            let batches = [
+                Some(IntakeBatch::New(new.collect::<Result<_>>()?)),
+                lane.reread.take().map(ColumnBatcher::finish).transpose()?.map(IntakeBatch::Reread),
+                Some(IntakeBatch::Runs(take(&mut lane.others))),
+                Some(IntakeBatch::Rollups(take(&mut lane.rollups))),
             ];
-            loads
+            batches
                 .into_iter()
                 .flatten()
-                .filter(|load| load.rows() > 0)
-                .try_for_each(|load| (self.send)(cluster, load))?;
+                .filter(|batch| batch.rows() > 0)
+                .try_for_each(|batch| (self.send)(cluster, batch))?;
         }
         Ok(())
     }
@@ -148,16 +148,16 @@ impl Lane {
         let mut placed: Vec<(Option<Place>, &Run)> = places.iter().copied().zip(&runs).collect();
         placed.sort_by_key(|(place, _)| *place);
         for together in placed.chunk_by(|a, b| a.0 == b.0) {
-            // Room for a whole pack in each of many places would add up.
-            let capacity = if self.new.is_empty() { PACK_ROWS } else { 0 };
-            let packer = match together[0].0 {
-                Some(place) => self.new.entry(place).or_insert_with(|| Packer::new(cluster, capacity)),
+            // Room for a whole batch in each of many places would add up.
+            let capacity = if self.new.is_empty() { COLUMN_BATCH_ROWS } else { 0 };
+            let batcher = match together[0].0 {
+                Some(place) => self.new.entry(place).or_insert_with(|| ColumnBatcher::new(cluster, capacity)),
                 None if self.totals.is_whole_table => {
-                    self.reread.get_or_insert_with(|| Packer::new(cluster, PACK_ROWS))
+                    self.reread.get_or_insert_with(|| ColumnBatcher::new(cluster, COLUMN_BATCH_ROWS))
                 }
                 None => continue,
             };
-            packer.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
+            batcher.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
         }
         if !self.totals.is_whole_table && places.contains(&None) {
             self.others.extend(runs.into_iter().zip(places).filter(|(_, place)| place.is_none()).map(|(run, _)| run));

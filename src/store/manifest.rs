@@ -15,7 +15,7 @@ use crate::model::history::History;
 use crate::model::settings::Settings;
 use crate::model::time::{Time, Window};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const CHECKSUM: &str = "manifest.crc32";
 
@@ -36,7 +36,8 @@ pub struct ClusterState {
     pub latest_seen: Time,
     pub settings: History<Settings>,
     pub position: Option<Position>,
-    /// The as-of time of the last reading of slurmdbd's whole job table.
+    /// The as-of time of the last reading of slurmdbd's whole job table. An upgrade clears it, so that the next
+    /// pull fills the new columns.
     pub last_full_read: Option<Time>,
     #[serde(default)]
     pub imported: Imported,

@@ -1,19 +1,19 @@
-//! The one way in: every source's pieces pass through here into one transaction.
+//! The one way in: every source's batches pass through here into one transaction.
 
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
 use foldhash::HashMap;
 
+use super::column_batch;
 use super::facts::FactMerge;
 use super::file::MAX_ROWS;
-use super::intake::{Load, Totals};
+use super::intake::{IntakeBatch, Totals};
 use super::lock::Lock;
 use super::manifest::{ClusterState, Imported, Table};
 use super::newcomers::{MOST_IN_PROGRESS, Newcomers};
-use super::pack;
 use super::rollups::Rollups;
-use super::runs::Chunk;
+use super::runs::MergeBatch;
 use super::transaction::Transaction;
 use super::unchanged::Unchanged;
 use super::{SettingsFrom, SettingsUpdate, Store};
@@ -57,7 +57,7 @@ pub struct Merge<'a> {
 struct Incoming {
     newcomers: Newcomers,
     unchanged: Unchanged,
-    chunk: Chunk,
+    compared: MergeBatch,
     rollups: Rollups,
     facts: Vec<Facts>,
     notes: Vec<String>,
@@ -80,13 +80,13 @@ impl Incoming {
     fn compare(&mut self, runs: Vec<Run>) {
         for run in runs {
             self.unseen.remove(&(run.job_id, run.submit));
-            self.chunk.push(run);
+            self.compared.push(run);
         }
     }
 
     fn flush(&mut self, transaction: &mut Transaction, cluster: &str) -> Result<()> {
         self.newcomers.flush(transaction, cluster)?;
-        self.chunk.flush(transaction, cluster, self.is_old)?;
+        self.compared.flush(transaction, cluster, self.is_old)?;
         self.rollups.flush(transaction, cluster, self.is_old)
     }
 }
@@ -101,46 +101,46 @@ impl<'a> Merge<'a> {
         self.clusters.keys().cloned().collect()
     }
 
-    pub fn take(&mut self, cluster: &str, load: Load) -> Result<()> {
+    pub fn take(&mut self, cluster: &str, batch: IntakeBatch) -> Result<()> {
         if !self.clusters.contains_key(cluster) {
             self.clusters.insert(cluster.to_owned(), Incoming::new(&self.transaction, self.base, cluster)?);
         }
-        let held: usize = self.clusters.values().map(|incoming| incoming.chunk.len() + incoming.rollups.len()).sum();
-        if held + load.rows() > MAX_ROWS {
+        let held: usize = self.clusters.values().map(|incoming| incoming.compared.len() + incoming.rollups.len()).sum();
+        if held + batch.rows() > MAX_ROWS {
             self.flush()?;
         }
         let Some(incoming) = self.clusters.get_mut(cluster) else { return Ok(()) };
-        match load {
-            Load::TakenAt(time) => {
+        match batch {
+            IntakeBatch::TakenAt(time) => {
                 incoming.is_old =
                     self.transaction.manifest.clusters.get(cluster).is_some_and(|state| time < state.latest_seen);
             }
-            // Scattered runs would each end a tiny file, where a chunk gathers them.
-            Load::New(packs) if packs.len() > MOST_IN_PROGRESS => {
-                for (_, pack) in packs {
-                    incoming.compare(pack::unpack(&pack.columns)?);
+            // Scattered runs would each end a tiny file, where a batch gathers them.
+            IntakeBatch::New(batches) if batches.len() > MOST_IN_PROGRESS => {
+                for (_, batch) in batches {
+                    incoming.compare(column_batch::rows_of(&batch.columns)?);
                 }
             }
-            Load::New(packs) => {
-                for (place, pack) in packs {
-                    incoming.newcomers.take(&mut self.transaction, cluster, place, &pack)?;
+            IntakeBatch::New(batches) => {
+                for (place, batch) in batches {
+                    incoming.newcomers.take(&mut self.transaction, cluster, place, &batch)?;
                 }
             }
-            Load::Reread(pack) => {
-                let others = incoming.unchanged.others(&self.transaction, &pack)?;
+            IntakeBatch::Reread(batch) => {
+                let others = incoming.unchanged.others(&self.transaction, &batch)?;
                 incoming.compare(others);
             }
-            Load::Runs(runs) => incoming.compare(runs),
-            Load::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
-            Load::Facts(facts) => {
+            IntakeBatch::Runs(runs) => incoming.compare(runs),
+            IntakeBatch::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
+            IntakeBatch::Facts(facts) => {
                 if facts.position.is_some() {
                     // slurmdbd moves on to its next cluster, and buffers for each would add up.
                     incoming.flush(&mut self.transaction, cluster)?;
-                    (incoming.chunk, incoming.unchanged) = Default::default();
+                    (incoming.compared, incoming.unchanged) = Default::default();
                 }
                 incoming.facts.push(*facts);
             }
-            Load::Totals(totals) => incoming.totals = totals,
+            IntakeBatch::Totals(totals) => incoming.totals = totals,
         }
         Ok(())
     }
@@ -237,6 +237,6 @@ fn close_vanished(incoming: &mut Incoming, last_seen: Time) {
         ));
     }
     for run in vanished {
-        incoming.chunk.push(Run { end: Some(last_seen).max(run.start), state: VANISHED.into(), ..run });
+        incoming.compared.push(Run { end: Some(last_seen).max(run.start), state: VANISHED.into(), ..run });
     }
 }

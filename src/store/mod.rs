@@ -7,12 +7,14 @@
 //! 3. A generation holds each run once.
 //! 4. A cluster's sync position moves only in the commit that holds its rows.
 //! 5. Only the holder of the lock writes. Readers need no lock.
+//! 6. All files of a table in one generation have the same columns.
 
 mod builder;
 mod cell;
 pub mod check;
 mod checksummed_json;
 mod column;
+mod column_batch;
 mod external_readers;
 mod facts;
 mod file;
@@ -24,7 +26,6 @@ pub mod manifest;
 pub mod merge;
 mod newcomers;
 pub mod nights;
-mod pack;
 pub mod readings;
 mod record;
 mod rollups;
@@ -34,6 +35,7 @@ pub mod scan;
 mod settings;
 mod transaction;
 mod unchanged;
+mod upgrade;
 pub mod user_summaries;
 pub mod version;
 
@@ -84,6 +86,11 @@ impl Store {
         &self.root
     }
 
+    /// Whether an earlier sfair wrote it, so that its files lack some columns.
+    pub fn needs_upgrade(&self) -> bool {
+        self.manifest.format_version < manifest::FORMAT_VERSION
+    }
+
     pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
         self.manifest.clusters.keys().map(String::as_str)
     }
@@ -97,6 +104,9 @@ impl Store {
                 found.copied().ok_or_else(|| Error::unknown("cluster", wanted, &names))
             }
             (None, [only]) => Ok(only),
+            (None, []) => {
+                Err(Error::new("the store has no jobs yet").hint("fill it with `sfair pull` or `sfair import`"))
+            }
             (None, _) => Err(Error::new(format!("the store holds {} clusters: {}", names.len(), names.join(", ")))
                 .hint("choose one with --cluster")),
         }
@@ -153,9 +163,11 @@ impl Store {
         self.rows_of(cluster, |entry| entry.kind == record::OPEN)
     }
 
-    /// Where the next pull of `cluster` can begin, if it has been read from slurmdbd before.
+    /// Where the next pull of `cluster` can begin, if the present format version has read it whole from slurmdbd.
     pub fn resume(&self, cluster: &str) -> Result<Option<Resume>> {
-        let Some(position) = self.state(cluster)?.position.clone() else { return Ok(None) };
+        let state = self.state(cluster)?;
+        let is_filled = state.last_full_read.is_some() && !self.needs_upgrade();
+        let Some(position) = state.position.clone().filter(|_| is_filled) else { return Ok(None) };
         let open_runs = self.open_runs(cluster)?.iter().map(|run| (run.job_id, run.submit)).collect();
         Ok(Some(Resume { position, open_runs }))
     }

@@ -1,7 +1,7 @@
 //! The files in progress for runs that are known to be new.
 
+use super::column_batch::ColumnBatch;
 use super::file::{Encoder, MAX_ROWS};
-use super::pack::Pack;
 use super::record::Place;
 use super::transaction::Transaction;
 use crate::model::error::Result;
@@ -20,17 +20,23 @@ pub struct Newcomers {
 }
 
 impl Newcomers {
-    pub fn take(&mut self, transaction: &mut Transaction, cluster: &str, place: Place, pack: &Pack) -> Result<()> {
-        self.taken += pack.rows();
+    pub fn take(
+        &mut self,
+        transaction: &mut Transaction,
+        cluster: &str,
+        place: Place,
+        batch: &ColumnBatch,
+    ) -> Result<()> {
+        self.taken += batch.rows();
         let own = self.files.iter().position(|(file, _)| file.place == place).map(|index| self.files.remove(index).0);
         let mut file = match own {
-            Some(file) if file.rows + pack.rows() <= MAX_ROWS => file,
+            Some(file) if file.rows + batch.rows() <= MAX_ROWS => file,
             full => {
                 full.into_iter().try_for_each(|file| transaction.add_file(cluster, file))?;
                 Encoder::new::<Run>(place)?
             }
         };
-        file.write(pack)?;
+        file.write(batch)?;
         self.files.push((file, self.taken));
         if self.files.len() > MOST_IN_PROGRESS || self.taken - self.files[0].1 > LONGEST_PAUSE {
             transaction.add_file(cluster, self.files.remove(0).0)?;

@@ -35,7 +35,7 @@ fn fill_column<'a, C: Cell>(
     batch: &RecordBatch,
     name: &'static str,
 ) -> Result<(), &'static str> {
-    // A column that was not asked for keeps its default.
+    // A column that was not asked for, or that an earlier format version lacks, keeps its default.
     batch.column_by_name(name).map_or(Some(()), |column| C::fill(cells, column)).ok_or(name)
 }
 

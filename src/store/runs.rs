@@ -1,4 +1,4 @@
-//! Merges a chunk of runs into the `jobs` table, so that each run is there once.
+//! Merges a batch of runs into the `jobs` table, so that each run is there once.
 
 use chrono_tz::Tz;
 use foldhash::HashMap;
@@ -43,7 +43,7 @@ impl Key {
 
 /// Runs on their way into the store, each once.
 #[derive(Default)]
-pub struct Chunk {
+pub struct MergeBatch {
     /// A run is taken out once the store is known to hold it.
     runs: Vec<Option<Run>>,
     /// The newest link under each key.
@@ -57,7 +57,7 @@ pub struct Chunk {
     by_start: bool,
 }
 
-impl Chunk {
+impl MergeBatch {
     pub fn len(&self) -> usize {
         self.runs.len()
     }
@@ -115,7 +115,7 @@ impl Chunk {
         })
     }
 
-    /// Stores the chunk and empties it. With `is_old`, stored rows win where neither got further.
+    /// Stores the batch and empties it. With `is_old`, stored rows win where neither got further.
     pub fn flush(&mut self, transaction: &mut Transaction, cluster: &str, is_old: bool) -> Result<()> {
         self.submits.sort_unstable();
         for entry in transaction.files(Table::Jobs, cluster) {
@@ -132,7 +132,7 @@ impl Chunk {
         Ok(())
     }
 
-    /// Drops from the chunk what the file holds already, and from the file what the chunk changes.
+    /// Drops from the batch what the file holds already, and from the file what the batch changes.
     fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
         let candidates: Vec<bool> =

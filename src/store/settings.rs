@@ -51,5 +51,6 @@ impl SettingsUpdate {
         }
         let value = self.over(history.at(valid_from));
         history.record(Dated { exact, ..Dated::first_seen(valid_from, value) });
+        history.dedup();
     }
 }

@@ -6,10 +6,10 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch};
 use super::file::{Encoder, Loaded, MAX_ROWS};
 use super::lock::Lock;
 use super::manifest::{Entry, FORMAT_VERSION, MANIFEST, Manifest, Table};
-use super::pack::{PACK_ROWS, Pack};
 use super::record::{Place, Stored};
 use super::safe_write::{sync_folder, write_synced};
 use super::{CURRENT, GENERATIONS, Store, generations};
@@ -29,6 +29,8 @@ pub struct Transaction<'l> {
     /// The files that lie in `staging` rather than in `base`.
     written: BTreeSet<String>,
     serial: usize,
+    /// `base` has an earlier format version.
+    upgrades: bool,
 }
 
 impl<'l> Transaction<'l> {
@@ -38,10 +40,14 @@ impl<'l> Transaction<'l> {
         let _ = fs::remove_dir_all(&staging);
         fs::create_dir_all(&staging).context(|| format!("cannot create {}", staging.display()))?;
         let mut manifest = base.map(|store| store.manifest.clone()).unwrap_or_default();
+        let upgrades = base.is_some_and(Store::needs_upgrade);
+        if upgrades {
+            manifest.clusters.values_mut().for_each(|state| state.last_full_read = None);
+        }
         manifest.format_version = FORMAT_VERSION;
         manifest.generation = manifest.generation.max(generations(lock.root()).last().copied().unwrap_or(0)) + 1;
         let base = base.map(|store| store.folder.clone());
-        Ok(Self { lock, base, staging, manifest, written: BTreeSet::new(), serial: 0 })
+        Ok(Self { lock, base, staging, manifest, written: BTreeSet::new(), serial: 0, upgrades })
     }
 
     pub fn files(&self, table: Table, cluster: &str) -> Vec<Entry> {
@@ -76,7 +82,7 @@ impl<'l> Transaction<'l> {
 
     fn write<T: Stored>(&mut self, cluster: &str, place: Place, rows: &[&T]) -> Result<()> {
         let mut encoder = Encoder::new::<T>(place)?;
-        rows.chunks(PACK_ROWS).try_for_each(|rows| encoder.write(&Pack::of(cluster, rows)?))?;
+        rows.chunks(COLUMN_BATCH_ROWS).try_for_each(|rows| encoder.write(&ColumnBatch::of(cluster, rows)?))?;
         self.add_file(cluster, encoder)
     }
 
@@ -135,6 +141,9 @@ impl<'l> Transaction<'l> {
     }
 
     pub fn commit(mut self) -> Result<Store> {
+        if self.upgrades {
+            super::upgrade::rewrite_old_files(&mut self)?;
+        }
         // A glob that matches nothing is an error to most readers, so a store without runs has one empty file.
         self.manifest.files.retain(|entry| entry.rows > 0);
         if self.manifest.files.iter().all(|entry| entry.table != Table::Jobs) {

@@ -10,9 +10,9 @@ use arrow::datatypes::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Typ
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 
+use super::column_batch::{ColumnBatch, rows_of};
 use super::file::MAX_ROWS;
 use super::manifest::{Entry, Table};
-use super::pack::{Pack, unpack};
 use super::record::CLOSED;
 use super::transaction::Transaction;
 use crate::model::error::{Context, Error, Result};
@@ -23,7 +23,7 @@ const MOST_AWAITED: usize = 12 * MAX_ROWS;
 
 #[derive(Default)]
 pub struct Unchanged {
-    /// The stored files that no pack has met yet. Open runs are left to the merge, which must see them.
+    /// The stored files that no batch has met yet. Open runs are left to the merge, which must see them.
     unread: Vec<Entry>,
     /// The job id and digest of each row of the other files, until the input shows it.
     awaited: HashSet<(i64, u64)>,
@@ -38,10 +38,10 @@ impl Unchanged {
         Self { unread, ..Self::default() }
     }
 
-    /// The runs of `pack` that are not known to be stored as they are.
-    pub fn others(&mut self, transaction: &Transaction, pack: &Pack) -> Result<Vec<Run>> {
+    /// The runs of `batch` that are not known to be stored as they are.
+    pub fn others(&mut self, transaction: &Transaction, batch: &ColumnBatch) -> Result<Vec<Run>> {
         let meets =
-            |entry: &mut Entry| entry.ranges.shares_ids(&pack.ranges) && entry.ranges.shares_submits(&pack.ranges);
+            |entry: &mut Entry| entry.ranges.shares_ids(&batch.ranges) && entry.ranges.shares_submits(&batch.ranges);
         for entry in self.unread.extract_if(.., meets) {
             if self.awaited.len() > MOST_AWAITED {
                 self.awaited.clear();
@@ -51,9 +51,9 @@ impl Unchanged {
                 self.awaited.extend(digests(&stored?, &self.hasher)?);
             }
         }
-        let is_other = digests(&pack.columns, &self.hasher)?.map(|digest| !self.awaited.remove(&digest));
-        let others = filter_record_batch(&pack.columns, &BooleanArray::from_iter(is_other.map(Some)));
-        unpack(&others.context(|| "cannot compare runs")?)
+        let is_other = digests(&batch.columns, &self.hasher)?.map(|digest| !self.awaited.remove(&digest));
+        let others = filter_record_batch(&batch.columns, &BooleanArray::from_iter(is_other.map(Some)));
+        rows_of(&others.context(|| "cannot compare runs")?)
     }
 }
 

@@ -91,6 +91,19 @@ fn a_dump_that_is_cut_off_anywhere_is_refused() {
 }
 
 #[test]
+fn a_dump_from_before_20_11_is_called_too_old() {
+    let (recording, sandbox) = (Recording::named("churn-22.05"), Sandbox::new());
+    let sql = recording.sql(recording.last());
+    // 19.05 has packs for heterogeneous jobs, and 14.11 has no TRES at all.
+    let without_tres = sql.replace("`tres_table`", "`other_table`").replace("`tres_alloc`", "`cpus_alloc`");
+    for old in [sql.replace("`het_job_id`", "`pack_job_id`"), without_tres] {
+        sandbox.write("old.sql", old);
+        let ran = sandbox.run("import dump old.sql").refused(&["too old", "20.11", "sfair import sacct"]);
+        assert!(!ran.stderr.contains("cut off"), "{}", ran.stderr);
+    }
+}
+
+#[test]
 fn assumed_settings_are_stated_and_replaced_for_all_time() {
     let recording = Recording::named("budgets-26.05");
     let (sandbox, folder) = (Sandbox::new(), recording.folder.display());

@@ -1,5 +1,7 @@
 //! What has been released keeps working: files that earlier versions wrote, and their commands, flags and columns.
 
+mod upgrade;
+
 use std::collections::BTreeSet;
 use std::process::Command;
 
@@ -34,7 +36,8 @@ fn a_store_config_file_and_plan_of_format_version_1_open_whole() {
     let (sandbox, recording) = (version_1(), Recording::named("monthly-22.05"));
     sandbox.run("check").ok();
     assert_equals_snapshot(&sandbox, &recording, &recording.snapshots[0]);
-    assert_eq!(crate::pull::tables(&sandbox), crate::pull::tables(&recording.imported_at(&recording.snapshots[0])));
+    let tables = |sandbox: &Sandbox| crate::pull::tables_without(sandbox, &upgrade::ADDED);
+    assert_eq!(tables(&sandbox), tables(&recording.imported_at(&recording.snapshots[0])));
     assert_eq!(row(&sandbox.rows("budgets"), &[("account", "p-climate")])["budget_hours"], 3600.0);
     assert_eq!(row(&sandbox.rows("shares --formula gentle"), &[("account", "p-idle"), ("user", "")])["fairshare"], 1.0);
     assert!(

@@ -2,6 +2,8 @@
 
 use std::net::TcpListener;
 
+mod silence;
+
 use crate::shares::assert_equals_snapshot;
 use crate::support::{Database, Lab, Ran, Recording, Sandbox, Server, gunzip, project, row};
 
@@ -11,10 +13,15 @@ fn pull(sandbox: &Sandbox, url: &str, flags: &str) -> Ran {
 
 /// Every table as an outside reader sees it. Deleting an association wipes `is_default`, which only an earlier pull knows.
 pub fn tables(sandbox: &Sandbox) -> Vec<serde_json::Value> {
+    tables_without(sandbox, &[])
+}
+
+pub fn tables_without(sandbox: &Sandbox, columns: &[&str]) -> Vec<serde_json::Value> {
+    let left_out = [&["is_default"], columns].concat().join("', '");
     let names = ["jobs", "associations", "qos", "events", "changes", "rollups"];
     let digest = |name| {
         format!(
-            "select '{name}' as name, count(*) as n, sum(hash(t))::text as digest from (select columns(lambda c: c != 'is_default') from read_parquet('store/current/{name}/**/*.parquet')) t"
+            "select '{name}' as name, count(*) as n, sum(hash(t))::text as digest from (select columns(lambda c: c not in ('{left_out}')) from read_parquet('store/current/{name}/**/*.parquet')) t"
         )
     };
     sandbox.duckdb(&format!("from ({}) order by name", names.map(digest).join(" union all ")))
@@ -28,7 +35,17 @@ fn pulled(url: &str, flags: &str) -> Sandbox {
 
 #[test]
 fn a_pull_with_only_select_rights_gives_the_store_that_the_dump_gives() {
-    for recording in ["churn-22.05", "fairtree-23.11", "budgets-26.05"].map(Recording::named) {
+    for recording in [
+        "churn-22.05",
+        "fairtree-23.11",
+        "budgets-26.05",
+        "storm-22.05",
+        "busy-22.05",
+        "busy-age-22.05",
+        "busy-shares-22.05",
+    ]
+    .map(Recording::named)
+    {
         let database = Database::of(&recording, recording.last());
         let sandbox = pulled(&database.reader_url(""), &recording.flags(recording.last()));
         assert_eq!(tables(&sandbox), tables(&recording.imported()));
@@ -124,13 +141,20 @@ fn a_full_pull_keeps_unchanged_files_and_finds_a_change_in_any_column() {
     assert_eq!(files(), before);
 
     let numbers = "id_assoc id_qos id_resv id_user id_group array_task_pending het_job_id het_job_offset state
-        state_reason_prev exit_code priority timelimit cpus_req time_eligible time_start time_end time_suspended";
-    let texts = "account `partition` job_name nodelist wckey tres_alloc tres_req";
+        state_reason_prev exit_code priority timelimit cpus_req time_eligible time_start time_end time_suspended
+        array_max_tasks";
+    let texts = "account `partition` job_name nodelist wckey tres_alloc tres_req constraints";
     let numbers = numbers.split_whitespace().map(|column| format!("{column} = {column} + 1"));
     let texts = texts.split_whitespace().map(|column| format!("{column} = '1=77'"));
-    let others = ["job_db_inx = 900000", "flags = flags ^ 8", "id_array_job = 0", "id_array_task = 4294967294"]
-        .map(String::from);
-    for (change, id) in numbers.chain(texts).chain(others).zip((10_000..).step_by(2300)) {
+    let others = [
+        "job_db_inx = 900000",
+        "flags = flags ^ 8",
+        "id_array_job = 0",
+        "id_array_task = 4294967294",
+        "submit_line = 'sbatch -H'",
+    ]
+    .map(String::from);
+    for (change, id) in numbers.chain(texts).chain(others).zip((10_000..).step_by(2100)) {
         database.sql(&format!("update alpine_job_table set {change} where id_job = {id}"));
     }
     pull(&sandbox, &database.url(), &format!("{flags} --full")).ok();
@@ -204,7 +228,10 @@ fn the_schema_of_20_11_is_read_and_followed_through_an_upgrade() {
     ));
     let flags = recording.flags(recording.last());
     let sandbox = pulled(&database.url(), &flags);
-    assert_eq!(tables(&sandbox), tables(&recording.imported()));
+    assert_eq!(
+        tables_without(&sandbox, &["submit_options"]),
+        tables_without(&recording.imported(), &["submit_options"])
+    );
     database.sql(&format!(
         "{} alter table qos_table add limit_factor double; alter table tundra_job_table drop track_steps, add sluid bigint unsigned not null default 0;
          alter table tundra_assoc_table drop lft, drop rgt, add lineage text; alter table tundra_resv_table add time_force bigint unsigned not null default 0",
@@ -231,6 +258,35 @@ fn a_database_that_slurmdbd_has_upgraded_is_followed() {
         assert_eq!(tables(&sandbox), tables(&pulled(&database.url(), &recording.flags(last))));
         recording.snapshots.iter().for_each(|snapshot| assert_equals_snapshot(&sandbox, &recording, snapshot));
     }
+}
+
+#[test]
+fn what_a_job_asked_for_is_stored_but_its_command_line_is_not() {
+    let recording = Recording::named("busy-22.05");
+    let database = Database::of(&recording, recording.last());
+    database.sql(
+        "alter table delta_job_table add qos_req text;
+         update delta_job_table set qos_req = 'high,normal', constraints = 'ib&amd',
+             submit_line = 'sbatch --export=KEY=s3cr3t -H -d afterok:1 job.sh -w s3cr3t' where id_job = 2",
+    );
+    let sandbox = pulled(&database.url(), &recording.flags(recording.last()));
+    assert_eq!(
+        sandbox.duckdb("select qos_req, constraints, submit_options from jobs where job_id = 2"),
+        [
+            serde_json::json!({"qos_req": "high,normal", "constraints": "ib&amd", "submit_options": "dependency=afterok:1 hold"})
+        ]
+    );
+    let conditions = [
+        ("submit_options like '%nice=500%'", "submit_line like '%--nice=500%'"),
+        ("submit_options like '%cpus-per-task=32%'", "submit_line like '% -c 32%'"),
+        ("array_throttle = 4", "array_max_tasks = 4"),
+    ];
+    for (ours, theirs) in conditions {
+        let expected = database.sql(&format!("select count(*) from delta_job_table where {theirs}"));
+        assert_eq!(sandbox.duckdb(&format!("select count(*) n from jobs where {ours}"))[0]["n"].to_string(), expected);
+        assert_ne!(expected, "0", "{theirs}");
+    }
+    assert!(!format!("{:?}", sandbox.all_runs()).contains("s3cr3t"));
 }
 
 fn assert_tls_works(database: &Database) {

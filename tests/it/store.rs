@@ -107,7 +107,7 @@ fn a_locked_missing_or_newer_store_is_refused() {
     lock.unlock().unwrap();
     sandbox.run("--store absent shares").refused(&["no store at absent", "sfair pull"]);
     let manifest = "store/current/manifest.json";
-    sandbox.write(manifest, sandbox.read(manifest).replace("\"format_version\": 1", "\"format_version\": 99"));
+    sandbox.write(manifest, sandbox.read(manifest).replace("\"format_version\": 2", "\"format_version\": 99"));
     ["shares", "check", &import]
         .iter()
         .for_each(|line| drop(sandbox.run(line).refused(&["format version 99", "upgrade sfair"])));

@@ -98,15 +98,16 @@ impl Part<'_> {
 
     fn scan(&self, table: Table, window: Window) -> Result<LazyFrame> {
         let paths = self.data.store.checked_paths(table, &self.data.cluster.name, window)?;
+        let empty = || ParquetReader::new(std::io::Cursor::new(table.empty_file()?)).finish().map_err(explain);
         if paths.is_empty() {
-            let empty = ParquetReader::new(std::io::Cursor::new(table.empty_file()?)).finish();
-            return empty.map(DataFrame::lazy).map_err(explain);
+            return empty().map(DataFrame::lazy);
         }
         let paths = paths.into_iter().map(PlRefPath::try_from_pathbuf).collect::<PolarsResult<_>>().map_err(explain)?;
         // The store's own path is neither a pattern nor a source of columns, whatever it has in it.
         let hive_options = polars::io::HiveOptions::new_disabled();
-        LazyFrame::scan_parquet_files(paths, ScanArgsParquet { glob: false, hive_options, ..Default::default() })
-            .map_err(explain)
+        let arguments = ScanArgsParquet { glob: false, hive_options, ..Default::default() };
+        let frame = LazyFrame::scan_parquet_files(paths, arguments).map_err(explain)?;
+        if self.data.store.needs_upgrade() { with_blank_columns(frame, empty()?.schema()) } else { Ok(frame) }
     }
 
     /// The rows that waited or ran at some time in the window, as with `sacct`'s own.
@@ -163,6 +164,16 @@ impl Part<'_> {
         let zone = Column::new("timezone".into(), [cluster.zone.name()]);
         DataFrame::new(1, [Ok(zone)].into_iter().chain(times).collect::<PolarsResult<_>>()?)
     }
+}
+
+/// Adds the columns of `schema` that `frame` lacks, as an upgrade of the store would.
+fn with_blank_columns(mut frame: LazyFrame, schema: &Schema) -> Result<LazyFrame> {
+    let present = frame.collect_schema().map_err(explain)?;
+    let blanks = schema
+        .iter()
+        .filter(|(name, _)| !present.contains(name))
+        .map(|(name, kind)| if kind.is_string() { lit("") } else { lit(NULL).cast(kind.clone()) }.alias(name.clone()));
+    Ok(frame.with_columns(blanks.collect::<Vec<_>>()))
 }
 
 fn usage_frame(groups: &[usage::Group]) -> PolarsResult<DataFrame> {

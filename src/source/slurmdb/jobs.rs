@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::catalogue::Catalogue;
 use super::query::{Decode, Field, NO_VAL};
+use super::submit_line::scheduling_options;
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
@@ -46,6 +47,8 @@ pub struct JobDecoder<'a> {
     reservations: HashMap<i64, Text>,
     suspensions: Suspensions,
     allocations: Allocations,
+    /// The last `submit_line`, the job's name, and its options. The tasks of an array all have the same.
+    last_line: (Vec<u8>, Text, Text),
 }
 
 impl<'a> JobDecoder<'a> {
@@ -56,7 +59,14 @@ impl<'a> JobDecoder<'a> {
         suspensions: Suspensions,
     ) -> Self {
         let owners = associations.filter_map(|row| Some((row.id?, (row.account.clone(), row.user.clone())))).collect();
-        Self { catalogue, owners, reservations, suspensions, allocations: Allocations::default() }
+        Self {
+            catalogue,
+            owners,
+            reservations,
+            suspensions,
+            allocations: Allocations::default(),
+            last_line: Default::default(),
+        }
     }
 
     #[inline]
@@ -65,7 +75,7 @@ impl<'a> JobDecoder<'a> {
         let [
             key, id, assoc, qos, reservation, uid, gid, array, task, tasks_pending, task_mask, het, het_offset,
             state, reason, flags, exit, priority, time_limit, cpus_req, submit, eligible, start, end, suspended,
-            account, partition, name, nodes, wckey, allocated, requested,
+            account, partition, name, nodes, wckey, allocated, requested, qos_req, constraints, throttle, line,
         ] = values else {
             return Err(Error::new("a job row has the wrong number of columns"));
         };
@@ -113,13 +123,28 @@ impl<'a> JobDecoder<'a> {
             node_list: if nodes.bytes() == b"None assigned" { Text::default() } else { nodes.text() },
             job_db_inx: key.unsigned(),
             source: Source::Slurmdbd,
+            qos_req: qos_req.text(),
+            constraints: constraints.text(),
+            array_throttle: throttle.id(),
             ..Run::default()
         };
         run.job_label = label(&run, task_mask.bytes());
         self.resources(allocated)?.give_to(&mut run);
         run.tres_req = self.resources(requested)?.held.text.clone();
+        run.submit_options = self.options(line.bytes(), &run);
         self.suspend(&mut run, suspended.int().unwrap_or(0));
         Ok(run)
+    }
+
+    fn options(&mut self, line: &[u8], run: &Run) -> Text {
+        let read = |component| scheduling_options(&String::from_utf8_lossy(line), &run.job_name, component);
+        if let Some(offset) = run.het_offset {
+            return read(offset as usize);
+        }
+        if self.last_line.0 != line || self.last_line.1 != run.job_name {
+            self.last_line = (line.to_vec(), run.job_name.clone(), read(0));
+        }
+        self.last_line.2.clone()
     }
 
     fn resources(&mut self, stored: &Field) -> Result<&Resources> {

@@ -8,6 +8,8 @@ pub(super) mod jobs;
 mod query;
 mod rollups;
 pub mod server;
+pub mod silence;
+mod submit_line;
 
 use std::collections::BTreeMap;
 
@@ -19,7 +21,7 @@ pub use self::query::Database;
 use self::query::{Decode, Query};
 use crate::model::Text;
 use crate::model::association::ROOT;
-use crate::model::delivery::{Batches, Facts, Piece, Position, Resume, Sink};
+use crate::model::delivery::{Batcher, Facts, Position, Resume, Sink, SourceBatch};
 use crate::model::edit::{Edit, Target, Verb};
 use crate::model::error::{Error, Result};
 use crate::model::records::{Change, Event, Reservation};
@@ -72,7 +74,7 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
     for cluster in &clusters {
         let (name, created) = cluster;
         if let Some(taken_at) = request.taken_at {
-            sink(name, Piece::TakenAt(taken_at))?;
+            sink(name, SourceBatch::TakenAt(taken_at))?;
         }
         let resume = resume(cluster);
         let mut position = resume
@@ -87,7 +89,7 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         reader.jobs(&facts, sink)?;
         let mut position = reader.position;
         rollups::read(database, &catalogue, name, &mut position, sink)?;
-        sink(name, Piece::Facts(Box::new(Facts { position: Some(position), ..facts })))?;
+        sink(name, SourceBatch::Facts(Box::new(Facts { position: Some(position), ..facts })))?;
     }
     Ok(())
 }
@@ -193,9 +195,9 @@ impl ClusterReader<'_> {
         let associations = facts.associations.iter().flatten().map(|row| &row.value);
         let mut decoder = JobDecoder::new(self.catalogue, associations, reservations, self.suspensions()?);
         if self.resume.is_none() {
-            sink(self.name, Piece::WholeTable)?;
+            sink(self.name, SourceBatch::WholeTable)?;
         }
-        let mut batches = Batches::new(self.name, Piece::Runs, sink);
+        let mut batcher = Batcher::new(self.name, SourceBatch::Runs, sink);
         let jobs = Query::named("jobs", self.name);
         // The queries of an incremental pull overlap.
         let mut seen = HashSet::default();
@@ -205,7 +207,7 @@ impl ClusterReader<'_> {
                     let run = decoder.decode(values)?;
                     incremental::advance(&mut self.position, &run, self.now);
                     if self.resume.is_none() || seen.insert((run.job_id, run.submit)) {
-                        batches.push(run)
+                        batcher.push(run)
                     } else {
                         Ok(())
                     }
@@ -222,6 +224,6 @@ impl ClusterReader<'_> {
         } else {
             fetch(vec![jobs], &mut seen)?;
         }
-        batches.finish()
+        batcher.finish()
     }
 }

@@ -12,8 +12,17 @@ use crate::model::time::Time;
 const TABLES: &str = include_str!("../../../queries/slurmdb/tables.sql");
 const CHANGED: &str = include_str!("../../../queries/slurmdb/changed.sql");
 
-/// Columns that only some releases from 20.11 to 26.05 have.
-const OPTIONAL: [&str; 4] = ["limit_factor", "time_force", "plan_secs", "resv_secs"];
+/// Columns that only some releases from 20.11 to 26.05 have, or that no calculation needs.
+const OPTIONAL: [&str; 8] = [
+    "limit_factor",
+    "time_force",
+    "plan_secs",
+    "resv_secs",
+    "qos_req",
+    "submit_line",
+    "constraints",
+    "array_max_tasks",
+];
 
 /// Slurm's NO_VAL; with INFINITE just above it, these are never a real 32-bit value.
 pub const NO_VAL: u64 = 0xffff_fffe;
@@ -38,7 +47,8 @@ pub struct Query {
     pub condition: Option<String>,
 }
 
-fn sections(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+/// The name and the SQL of each statement in a file.
+pub fn sections(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     file.split("-- name: ").skip(1).filter_map(|section| section.split(';').next()?.split_once('\n'))
 }
 

@@ -2,7 +2,7 @@
 
 use super::catalogue::Catalogue;
 use super::query::{Database, Decode, Field, Query};
-use crate::model::delivery::{Batches, Piece, Position, Sink};
+use crate::model::delivery::{Batcher, Position, Sink, SourceBatch};
 use crate::model::error::{Error, Result};
 use crate::model::records::{Grain, Rollup};
 use crate::model::time::Time;
@@ -15,7 +15,7 @@ pub fn read(
     position: &mut Position,
     sink: &mut Sink,
 ) -> Result<()> {
-    let mut batches = Batches::new(cluster, Piece::Rollups, sink);
+    let mut batcher = Batcher::new(cluster, SourceBatch::Rollups, sink);
     for grain in Grain::ALL {
         let table = |name| Query::named(name, cluster).by(grain);
         let (mut own, mut associations) = (table("cluster_rollups"), table("association_rollups"));
@@ -45,7 +45,7 @@ pub fn read(
             };
             let mark = position.rollups.entry(grain).or_insert((Time::DAWN, Time::DAWN));
             *mark = (mark.0.max(written.time().unwrap_or_default()), mark.1.max(start.time().unwrap_or_default()));
-            batches.push(Rollup {
+            batcher.push(Rollup {
                 count: count.int(),
                 down_seconds: down.int(),
                 planned_down_seconds: planned_down.int(),
@@ -58,8 +58,8 @@ pub fn read(
         })?;
         database.read(&associations, &mut |values| {
             let [id, tres, start, _, allocated] = values else { return Err(misshapen()) };
-            batches.push(Rollup { assoc_id: id.int(), ..row(tres, start, allocated) })
+            batcher.push(Rollup { assoc_id: id.int(), ..row(tres, start, allocated) })
         })?;
     }
-    batches.finish()
+    batcher.finish()
 }

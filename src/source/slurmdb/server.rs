@@ -101,6 +101,7 @@ impl Server {
             },
             timeout: address.timeout,
         };
+        log::debug!("connecting to {} at {} as the user '{}'", peer.database, peer.place, peer.user);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -108,7 +109,7 @@ impl Server {
         let connection = runtime.block_on(async {
             let mut connection = peer.within(address.timeout.min(LONGEST_CONNECT), Conn::new(options)).await?;
             for statement in SESSION.lines().filter(|line| line.ends_with(';') && !line.starts_with("--")) {
-                peer.answer(connection.query_drop(statement)).await?;
+                peer.answer(connection.query_drop(logged(statement))).await?;
             }
             Ok::<_, Error>(connection)
         })?;
@@ -120,10 +121,23 @@ impl Server {
         let _ = self.runtime.block_on(self.peer.answer(self.connection.disconnect()));
     }
 
+    /// The one number that `sql` gives. There is none if its table is missing, or is not ours to read.
+    pub(super) fn number(&mut self, sql: &str) -> Result<Option<i64>> {
+        let is_out_of_reach = |code| code == UNKNOWN_TABLE || SELECT_DENIED.contains(&code);
+        let ask = async {
+            match self.connection.query_first::<Option<i64>, _>(logged(sql)).await {
+                Err(mysql_async::Error::Server(error)) if is_out_of_reach(error.code) => Ok(None),
+                answer => answer.map(Option::flatten),
+            }
+        };
+        self.runtime.block_on(self.peer.answer(ask))
+    }
+
     /// The names of a table's columns, or `None` if there is no such table.
     fn columns(&mut self, table: &str) -> Result<Option<Vec<String>>> {
+        let sql = format!("SELECT * FROM {} LIMIT 0", quoted(table));
         let probe = async {
-            let result = match self.connection.query_iter(format!("SELECT * FROM {} LIMIT 0", quoted(table))).await {
+            let result = match self.connection.query_iter(logged(&sql)).await {
                 Err(mysql_async::Error::Server(error)) if error.code == UNKNOWN_TABLE => return Ok(None),
                 result => result?,
             };
@@ -154,7 +168,7 @@ impl Database for Server {
         let sql = format!("SELECT {} FROM {}{condition}", columns.join(", "), quoted(&query.table));
         self.runtime.block_on(async {
             // A prepared statement's rows are binary: numbers need no parsing and no allocation.
-            let mut rows = self.peer.answer(self.connection.exec_iter(sql, ())).await?;
+            let mut rows = self.peer.answer(self.connection.exec_iter(logged(&sql), ())).await?;
             loop {
                 // Pinned here, the large future is not copied into each wrapper.
                 let next = pin!(rows.next());
@@ -163,6 +177,11 @@ impl Database for Server {
             }
         })
     }
+}
+
+fn logged(sql: &str) -> &str {
+    log::debug!("SQL: {}", sql.replace('\n', " "));
+    sql
 }
 
 fn quoted(identifier: &str) -> String {

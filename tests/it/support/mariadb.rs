@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::{Ran, Recording, Snapshot, project, skipped};
+use super::{Ran, Recording, Snapshot, not_installed, project, skipped};
 
 /// A private MariaDB, on a socket and a loopback port, with a certificate for `localhost`.
 pub struct Server {
@@ -58,7 +58,11 @@ impl Server {
     /// Oracle's MySQL instead, if `tests/run` could install it.
     pub fn mysql() -> Option<Self> {
         let program = Some(project("target/mysql/bin/mysqld")).filter(|program| program.exists());
-        program.is_none().then(|| skipped("MySQL comes from conda-forge, and micromamba is not installed"));
+        match (&program, Command::new("micromamba").arg("--version").output()) {
+            (Some(_), _) => {}
+            (None, Ok(_)) => not_installed("MySQL is not installed"),
+            (None, Err(_)) => skipped("MySQL comes from conda-forge, and micromamba is not installed"),
+        }
         program.map(Self::start_with)
     }
 

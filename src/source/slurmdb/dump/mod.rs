@@ -94,6 +94,26 @@ impl Dump {
         }
     }
 
+    /// Why `query` cannot be answered. An old release lacks whole tables too, but only its columns tell it from a cut.
+    fn lacks(&self, query: &Query) -> Error {
+        let missing_column = |(name, table): (&String, &Table)| {
+            table.query.locate(&table.columns).err().map(|column| format!("{name}.{column}"))
+        };
+        let own = self.tables.get_key_value(&query.table);
+        match own.into_iter().chain(&self.tables).find_map(missing_column) {
+            Some(column) => Error::new(format!(
+                "{} has no column {column}: it is too old, since sfair reads the database of Slurm 20.11 or later",
+                self.name
+            ))
+            .hint("use `sfair import sacct` for an older Slurm"),
+            None => Error::new(format!(
+                "{} has no table {}: it is cut off, partial, or not of slurmdbd's database",
+                self.name, query.table
+            ))
+            .hint(WHOLE_DUMP),
+        }
+    }
+
     /// Reads a CREATE statement, and gives the table's name if it made one.
     fn create(&mut self, scanner: &mut Scanner) -> Result<Option<String>> {
         if scanner.token()? != Token::Word || !scanner.is("TABLE") {
@@ -189,19 +209,10 @@ impl Database for Dump {
     }
 
     fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
-        let lacks =
-            |what: String, why: &str| Error::new(format!("{} has no {what}: {why}", self.name)).hint(WHOLE_DUMP);
-        let table = self.tables.get(&query.table);
-        let table = table.ok_or_else(|| {
-            lacks(format!("table {}", query.table), "it is cut off, partial, or not of slurmdbd's database")
-        })?;
-        let missing = query.locate(&table.columns).err();
-        if let Some(column) = missing.or((table.query.name != query.name).then_some(query.columns[0])) {
-            return Err(lacks(
-                format!("column {}.{column}", query.table),
-                "it is not from the slurmdbd of Slurm 20.11 or later",
-            ));
-        }
+        let table = self.tables.get(&query.table).filter(|table| table.query.name == query.name);
+        let Some(table) = table.filter(|table| query.locate(&table.columns).is_ok()) else {
+            return Err(self.lacks(query));
+        };
         let mut row = vec![None; query.columns.len()];
         let doing = || "cannot read back the dump's rows";
         for stretch in &table.stretches {

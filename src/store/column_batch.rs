@@ -9,26 +9,26 @@ use super::cell::Cell;
 use super::manifest::Ranges;
 use super::record::{Record, Stored};
 use crate::model::Text;
-use crate::model::delivery::BATCH_ROWS;
+use crate::model::delivery::SOURCE_BATCH_ROWS;
 use crate::model::error::{Context, Error, Result};
 
 /// Enough rows that the Parquet writer's cost for each call does not matter.
-pub const PACK_ROWS: usize = 2048;
+pub const COLUMN_BATCH_ROWS: usize = 2048;
 
-pub struct Pack {
+pub struct ColumnBatch {
     pub columns: RecordBatch,
     pub ranges: Ranges,
 }
 
-/// A pack in the making.
-pub struct Packer<T> {
+/// A batch in the making.
+pub struct ColumnBatcher<T> {
     cluster: Text,
     builders: Builders,
     ranges: Ranges,
     table: PhantomData<T>,
 }
 
-impl<T: Stored> Packer<T> {
+impl<T: Stored> ColumnBatcher<T> {
     pub fn new(cluster: &str, capacity: usize) -> Self {
         let builders = Builders::with_capacity(capacity);
         Self { cluster: cluster.into(), builders, ranges: Ranges::default(), table: PhantomData }
@@ -41,20 +41,20 @@ impl<T: Stored> Packer<T> {
         T::add(rows, &mut columns);
     }
 
-    pub fn finish(mut self) -> Result<Pack> {
+    pub fn finish(mut self) -> Result<ColumnBatch> {
         // Without rows there would be no columns either.
         self.add(&[]);
         let columns = self.builders.finish().map(|(name, column)| (name, column, true));
         let columns = RecordBatch::try_from_iter_with_nullable(columns).context(|| "cannot put rows into columns")?;
-        Ok(Pack { columns, ranges: self.ranges })
+        Ok(ColumnBatch { columns, ranges: self.ranges })
     }
 }
 
-impl Pack {
+impl ColumnBatch {
     pub fn of<T: Stored>(cluster: &str, rows: &[&T]) -> Result<Self> {
-        let mut packer = Packer::new(cluster, rows.len());
-        rows.chunks(BATCH_ROWS).for_each(|rows| packer.add(rows));
-        packer.finish()
+        let mut batcher = ColumnBatcher::new(cluster, rows.len());
+        rows.chunks(SOURCE_BATCH_ROWS).for_each(|rows| batcher.add(rows));
+        batcher.finish()
     }
 
     pub fn rows(&self) -> usize {
@@ -63,7 +63,7 @@ impl Pack {
 }
 
 /// The rows that were put into `columns`.
-pub fn unpack<T: Record>(columns: &RecordBatch) -> Result<Vec<T>> {
+pub fn rows_of<T: Record>(columns: &RecordBatch) -> Result<Vec<T>> {
     let mut rows = Vec::new();
     T::refill(&mut rows, columns).map_err(|column| Error::new(format!("cannot read back the column {column}")))?;
     Ok(rows)
