@@ -12,7 +12,7 @@ use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::journal::{Journal, dampening_slot};
 use crate::model::plan::{Change, Effects, Kind, NOTABLE_MOVE, Plan, Setting, Slot, Value};
-use crate::model::settings::Settings;
+use crate::model::settings::{Need, Settings};
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Hours;
@@ -135,6 +135,7 @@ impl<'a> Base<'a> {
             return Err(Error::new(format!("{} is a PBS cluster, and plans are for sacctmgr", cluster.name))
                 .hint("`sfair shares --format csv` gives the values to set by other means"));
         }
+        cluster.settings.last().value.require(Need::Fairshare)?;
         own.cluster.roster = cluster.own_roster().clone();
         let (journal, latest) = (data.store.journal(&cluster.name)?, cluster.roster.tree_at(Time::NEVER));
         Ok(Self { own, at: at.unwrap_or(cluster.as_of), data, journal, latest, is_chosen: at.is_some(), now })

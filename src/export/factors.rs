@@ -6,12 +6,15 @@ use super::{priority, shares};
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
 use crate::model::plan::Kind;
+use crate::model::settings::Need;
 use crate::source::values::Values;
 
 /// A plan of priorities, or else of shares.
 pub fn plan(base: &Base, kind: Kind, request: &Request) -> Result<Draft> {
+    base.settings().require(Need::Priority)?;
     let formulas = if let Source::Formula(formula) = &request.source { std::slice::from_ref(formula) } else { &[] };
     let timeline = Timeline::new(&base.own, &[base.at], formulas)?;
+    timeline.require_known()?;
     let (snapshot, mut notes) = (timeline.snapshot(base.at), timeline.notes.clone());
     let mut wanted = match &request.source {
         Source::Formula(formula) => of_formula(&snapshot, formula, request.default)?,

@@ -6,7 +6,7 @@ use crate::model::association::{AssocKey, Association, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, LimitValue};
 use crate::model::plan::{Change, Setting, Value};
-use crate::model::settings::Settings;
+use crate::model::settings::{Need, Settings};
 use crate::slurm;
 use crate::source::{amounts, slurm_conf};
 
@@ -70,7 +70,9 @@ impl Live {
 /// The running controller's settings.
 pub fn settings(cluster: &str) -> Result<Settings> {
     let config = slurm::output("scontrol", &["-M", cluster, "show", "config"])?;
-    slurm_conf::parse("scontrol show config", &config)?.general.ok_or_else(|| Error::new("scontrol showed no settings"))
+    let settings = slurm_conf::parse("scontrol show config", &config)?.general;
+    let settings = settings.ok_or_else(|| Error::new("scontrol showed no settings"))?;
+    settings.require(Need::Fairshare).and(settings.require(Need::Priority)).map(|()| settings)
 }
 
 /// A line in `FORMAT`. It is read apart from imports, which fill blanks from the store and may skip rows.

@@ -54,15 +54,6 @@ pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) 
     for assoc in tree.walk().skip(1).filter(|&assoc| !is_user_root(tree, assoc)) {
         factors[assoc] = results[assoc].fairshare;
     }
-    if formula.needs().capacity && results.iter().all(|result| result.fairshare.is_none()) {
-        let (name, cluster) = (formula.name(), snapshot.cluster);
-        return Err(Error::new(format!(
-            "the factors of the {name} formula are unknown at {}, since the size of {} is not known for that time",
-            snapshot.at.spoken(cluster.zone),
-            cluster.name
-        ))
-        .hint("choose a later time or another formula"));
-    }
     let lacking = if formula == Formula::FAIR_TREE { Vec::new() } else { fill(tree, &mut factors, default) };
     if !lacking.is_empty() && default.is_none() {
         let names: Vec<String> = lacking.iter().map(|&assoc| spoken(&tree.association(assoc).key())).collect();

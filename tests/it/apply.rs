@@ -8,6 +8,21 @@ const PULL: &str = "sfair pull --db $DB --cluster brook --slurm-conf $SLURM_CONF
 pub const SHOW: &str =
     "sacctmgr -nP show assoc WOPLimits format=cluster,account,user,partition,fairshare,priority,grptresmins";
 
+/// As sfair 0.1 wrote it.
+const PLAN_OF_FORMAT_1: &str = r#"# A plan for `sfair apply` and `sfair rollback`, which refuse it if it was edited.
+format_version = 1
+checksum = "a247b19d"
+ages_from = "2026-12-26T13:01:55Z"
+associations = 2
+cluster = "brook"
+kind = "shares"
+source = "s.csv"
+
+changes = [
+  { account = "p20", setting = "Fairshare", before = 1, after = 4 },
+]
+"#;
+
 /// The `bare` scenario after these `sacctmgr` lines.
 pub fn lab(lines: &str) -> Option<Lab> {
     let mut lab = Lab::start("bare", "2026-03-01T00:00:00")?;
@@ -263,6 +278,12 @@ add coordinator account=p01 names=u01")
         ]);
     }
     assert_eq!(lab.run(SHOW).ok().stdout, before);
+
+    lab.sandbox.write("old.plan", PLAN_OF_FORMAT_1);
+    lab.sandbox.write("guards.toml", "[export]\nmax_moved_percent = 0\nkill_jobs = false\n");
+    lab.run("sfair apply old.plan --yes --config guards.toml").ok().says(&["Applied 1 change"]);
+    lab.run(SHOW).ok().says(&["brook|p20|||4|"]);
+    lab.run("sfair rollback old.plan --yes").ok();
 
     // Debian's Slurm is older than 24.05, so only the release that slurmdbd reports is made up.
     lab.run("sacctmgr -i add account sub1,sub2 parent=p01 cluster=brook priority=500000").ok();

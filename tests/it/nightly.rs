@@ -235,6 +235,32 @@ fn a_store_that_cannot_be_written_shows_in_the_metrics() {
 }
 
 #[test]
+fn a_mistyped_budget_sheet_stops_only_what_rests_on_it() {
+    let sandbox = with_hook("[export]\nnightly = ['limits', 'priority']\nformula = 'slurm'\nplan_only = true");
+    sandbox.run(NIGHT).ok().says(&["NEW team-a has used 4,871 of 5,500"]);
+    let (good, report) = (sandbox.read("budgets.csv"), std::fs::read_link(sandbox.path("out/latest")).unwrap());
+    sandbox.write("budgets.csv", format!("{good}lab-z,100,once\n"));
+    for flag in ["", "--budgets budgets.csv"] {
+        let failed = sandbox.run(&format!("{NIGHT} {flag}")).says(&["planned priority"]).refused(&[
+            "The budget sheet cannot be used",
+            "budgets.csv:3: unknown account 'lab-z'",
+            "cannot export limits: it needs the budget sheet",
+            "Tonight's report was written",
+        ]);
+        assert!(!failed.stdout.contains("CLEARED") && !failed.stdout.contains("planned limits"), "{}", failed.stdout);
+    }
+    assert_ne!(std::fs::read_link(sandbox.path("out/latest")).unwrap(), report);
+    assert_eq!(metric(&sandbox, "sfair_last_run_success"), 0.0);
+    let metrics = sandbox.read("out/sfair.prom");
+    assert!(metrics.contains("sfair_fairshare") && !metrics.contains("sfair_budget"), "{metrics}");
+
+    sandbox.write("budgets.csv", good);
+    let mended = sandbox.run(NIGHT).ok().says(&["works again"]).stdout;
+    assert!(!mended.contains("NEW"), "{mended}");
+    assert_eq!(sandbox.read("told"), "team-a 80\n");
+}
+
+#[test]
 fn the_oldest_dated_reports_go_when_they_outgrow_their_space() {
     let sandbox = with_hook("keep_days = 100000\nkeep_megabytes = 10");
     for day in 1..=3 {
@@ -246,4 +272,20 @@ fn the_oldest_dated_reports_go_when_they_outgrow_their_space() {
     sandbox.write("sfair.toml", "[nightly]\nkeep_megabytes = 0\n");
     sandbox.run(NIGHT).ok();
     assert!(kept() == [false; 3] && sandbox.path("out/latest/index.html").exists());
+}
+
+#[test]
+fn verbose_logs_sql_and_child_commands_and_no_password() {
+    let recording = Recording::named("budgets-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), with_hook(""));
+    let url = database.reader_url("");
+    script(&sandbox, "hook", "true");
+    let config = sandbox.read("sfair.toml").replace("'./hook'", "['./hook', '--password=s3cr3t!']");
+    sandbox.write("sfair.toml", config);
+    let night = format!("nightly --out out --db '{url}' {}", recording.flags(recording.last()));
+    let mut command = sandbox.command(&format!("{night} --verbose"));
+    let ran = Ran::from(command.env("MYSQL_PWD", "s3cr3t!").env("RUST_LOG", "trace").output().unwrap()).ok();
+    let ran = ran.notes(&["sierra_job_table", "running ./hook", "./hook ended with exit status: 0"]);
+    assert!(!ran.stderr.contains("s3cr3t") && !ran.stdout.contains("s3cr3t"), "{ran:?}");
+    assert_eq!(sandbox.run(&night).ok().stderr, "");
 }

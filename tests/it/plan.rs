@@ -275,3 +275,16 @@ fn the_factor_in_force_outlasts_a_second_apply_before_the_next_pull() {
     sandbox.write("store/journal/elbe/000001.lost", "");
     sandbox.run("check").ok();
 }
+
+#[test]
+fn no_plan_is_made_from_a_setting_that_could_not_be_read() {
+    let (recording, sandbox) = (Recording::named("monthly-26.05"), Sandbox::new());
+    let conf = std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap();
+    let dump = recording.file(recording.last(), "slurm_acct_db.sql.gz");
+    sandbox.write("budgets.csv", "account,hours\np-climate,3600\n");
+    for (line, plan) in [("PriorityWeightAssoc=lots", "priority"), ("PriorityDecayHalfLife=a-week", "limits")] {
+        sandbox.write("slurm.conf", format!("{conf}\n{line}\n"));
+        sandbox.run(&format!("import dump '{}' --slurm-conf slurm.conf --store {plan}", dump.display())).ok();
+        sandbox.run(&format!("plan {plan} --budgets budgets.csv --store {plan}")).refused(&["could not be read"]);
+    }
+}

@@ -135,7 +135,7 @@ impl Audited<'_> {
             factors::plan(&base, kind, &request)
         };
         // The mail lists the sheet's faults once, and not again for each plan.
-        let is_sheets = |error: &Error| matches!(&self.data.budgets.sheet, Some(Err(fault)) if fault == error);
+        let is_sheets = |error: &Error| self.data.sheet_fault() == Some(error);
         draft.map_err(|error| if is_sheets(&error) { Error::new("it needs the budget sheet") } else { error })
     }
 

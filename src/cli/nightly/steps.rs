@@ -139,7 +139,7 @@ impl Nightly {
         let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
         let flags = Flags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
         let mut memory = Memory::new(nights, &context.config.nightly, flags);
-        for (data, dossier) in clusters.iter().zip(dossiers).filter(|(data, _)| sheet_fault(data).is_none()) {
+        for (data, dossier) in clusters.iter().zip(dossiers).filter(|(data, _)| data.sheet_fault().is_none()) {
             let name = &data.cluster.name;
             let told = memory.tell(&dossier.report.statement, &folder_of(&latest, name, clusters.len()));
             events.entry(name.clone()).or_default().extend(told);
@@ -188,13 +188,9 @@ fn listing(store: &Store, cluster: &str) -> Option<Result<Sshare>> {
     (slurm::is_installed("sshare") && is_slurms()).then(|| live_listing(cluster))
 }
 
-fn sheet_fault(data: &ClusterData) -> Option<&Error> {
-    data.budgets.sheet.as_ref()?.as_ref().err()
-}
-
 /// Each different fault once: the clusters usually share a sheet.
 fn sheet_faults(clusters: &[ClusterData]) -> Vec<Error> {
-    let mut faults: Vec<&Error> = clusters.iter().filter_map(sheet_fault).collect();
+    let mut faults: Vec<&Error> = clusters.iter().filter_map(ClusterData::sheet_fault).collect();
     faults.dedup();
     let opening = "The budget sheet cannot be used, so no budget was checked and no owner was told:";
     faults.into_iter().map(|fault| Error::new(format!("{opening}\n{fault}"))).collect()

@@ -89,6 +89,26 @@ fn a_night_that_only_plans_mails_the_difference() {
     assert!(!sandbox.path("store/journal").exists());
 }
 
+#[test]
+fn a_stalled_database_is_mailed_every_night_and_stops_the_export() {
+    let recording = Recording::named("monthly-26.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    sandbox.write("sfair.toml", "[export]\nnightly = ['priority']\nformula = 'budget'\n");
+    let flags = format!("--timezone {} --slurm-conf '{}/slurm.conf'", recording.timezone, recording.folder.display());
+    for _ in 0..2 {
+        sandbox
+            .run(&format!("nightly --out out --db '{}' {flags}", database.url()))
+            .says(&["(data to 12 Mar", "the database is stale"])
+            .refused(&["no new data since 12 March 2026", "the plan is stale", "export.max_age_hours is 36"]);
+    }
+    // The recording ends at 12:00 CET on 12 March 2026, and slurmdbd writes at least once an hour.
+    let time = metric(&sandbox, r#"sfair_data_timestamp_seconds{cluster="elbe"}"#);
+    assert_near(&time.into(), 1_773_313_200.0, HOUR as f64);
+    let age = metric(&sandbox, r#"sfair_data_age_seconds{cluster="elbe"}"#);
+    assert_eq!(time + age, metric(&sandbox, "sfair_last_run_timestamp_seconds"));
+    assert_eq!(metric(&sandbox, "sfair_last_run_success"), 0.0);
+}
+
 /// Has the sandbox's `sshare` print a recorded listing.
 fn replay_sshare(sandbox: &Sandbox, listing: &str) {
     sandbox.write("listing", listing);
@@ -97,7 +117,7 @@ fn replay_sshare(sandbox: &Sandbox, listing: &str) {
 
 #[test]
 fn nights_on_troubled_and_busy_clusters_raise_no_false_alarm() {
-    for name in ["storm-22.05", "busy-22.05", "busy-age-22.05", "busy-shares-22.05"] {
+    for name in ["storm-22.05", "busy-22.05", "busy-age-22.05", "busy-shares-22.05", "busy-classic-22.05"] {
         let (recording, sandbox) = (Recording::named(name), Sandbox::new());
         sandbox.write("sfair.toml", recording.config());
         for snapshot in recording.dumped() {
@@ -108,4 +128,14 @@ fn nights_on_troubled_and_busy_clusters_raise_no_false_alarm() {
             assert_eq!(mismatches, 0.0, "{name} {}", snapshot.name);
         }
     }
+}
+
+#[test]
+fn a_difference_too_small_to_matter_is_not_mailed() {
+    // The config file does not name the outage, which leaves RawUsage up to 1.5% off.
+    let (recording, sandbox) = (Recording::named("storm-22.05"), Sandbox::new());
+    recording.import_into(&sandbox, recording.last());
+    replay_sshare(&sandbox, &std::fs::read_to_string(recording.file(recording.last(), "sshare.psv")).unwrap());
+    assert_eq!(sandbox.run(NIGHT).ok().stdout, "");
+    assert!(metric(&sandbox, r#"sfair_audit_mismatches{cluster="monsoon"}"#) > 0.0);
 }
