@@ -238,7 +238,8 @@ fn a_store_that_cannot_be_written_shows_in_the_metrics() {
 fn a_mistyped_budget_sheet_stops_only_what_rests_on_it() {
     let sandbox = with_hook("[export]\nnightly = ['limits', 'priority']\nformula = 'slurm'\nplan_only = true");
     sandbox.run(NIGHT).ok().says(&["NEW team-a has used 4,871 of 5,500"]);
-    let (good, report) = (sandbox.read("budgets.csv"), std::fs::read_link(sandbox.path("out/latest")).unwrap());
+    let good = sandbox.read("budgets.csv");
+    std::fs::remove_dir_all(sandbox.path("out")).unwrap();
     sandbox.write("budgets.csv", format!("{good}lab-z,100,once\n"));
     for flag in ["", "--budgets budgets.csv"] {
         let failed = sandbox.run(&format!("{NIGHT} {flag}")).says(&["planned priority"]).refused(&[
@@ -249,7 +250,7 @@ fn a_mistyped_budget_sheet_stops_only_what_rests_on_it() {
         ]);
         assert!(!failed.stdout.contains("CLEARED") && !failed.stdout.contains("planned limits"), "{}", failed.stdout);
     }
-    assert_ne!(std::fs::read_link(sandbox.path("out/latest")).unwrap(), report);
+    assert!(sandbox.read("out/latest/index.html").contains("team-a"));
     assert_eq!(metric(&sandbox, "sfair_last_run_success"), 0.0);
     let metrics = sandbox.read("out/sfair.prom");
     assert!(metrics.contains("sfair_fairshare") && !metrics.contains("sfair_budget"), "{metrics}");

@@ -155,7 +155,7 @@ impl Nightly {
                 Ok(strangers) => events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(Event::note)),
                 Err(error) => written = Err(error),
             }
-            print_mail(context, archive, dossier, &events, nights)?;
+            print_mail(context, archive, data, dossier, &events, nights)?;
         }
         written
     }
@@ -199,15 +199,17 @@ fn sheet_faults(clusters: &[ClusterData]) -> Vec<Error> {
 fn print_mail(
     context: &Context,
     archive: &ReportArchive,
+    data: &ClusterData,
     dossier: &Dossier,
     events: &[Event],
     nights: &mut Nights<Summary>,
 ) -> Result<()> {
     let mut summary = Summary { factors: BTreeMap::new(), ..dossier.summary.clone() };
     let told = nights.told.get(&summary.cluster);
-    // A mismatch has not cleared merely because sshare could not be asked tonight.
-    if let Some(open) = told.and_then(|told| told.findings.get(MISMATCH)).filter(|_| dossier.audit.is_none()) {
-        summary.findings.insert(MISMATCH.into(), open.clone());
+    // A finding has not cleared merely because sshare or the budget sheet could not be read tonight.
+    let is_unchecked = |key: &str| if key == MISMATCH { dossier.audit.is_none() } else { data.sheet_fault().is_some() };
+    for (key, open) in told.iter().flat_map(|told| &told.findings).filter(|(key, _)| is_unchecked(key)) {
+        summary.findings.entry(key.clone()).or_insert_with(|| open.clone());
     }
     let night = Night {
         cluster: dossier.report.snapshot.cluster,
