@@ -45,7 +45,7 @@ pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft
     let (solved, dampening) = if formula == Formula::FAIR_TREE {
         (solve::fair_tree::solve(tree, &snapshot.raw_usage, &goals), configured)
     } else {
-        let usage: Vec<f64> = formula.results(&snapshot)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
+        let usage: Vec<f64> = formula.results(snapshot)?.iter().map(|it| it.norm_usage.unwrap_or(1.0)).collect();
         solve::classic::solve(tree, &usage, Blend::of(snapshot.settings), configured, &goals)
     };
     let outcome = Outcome::new(base, snapshot, solved, dampening)?;

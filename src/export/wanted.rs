@@ -49,7 +49,7 @@ fn is_user_root(tree: &Tree, assoc: AssocIndex) -> bool {
 
 pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) -> Result<Wanted> {
     let (tree, formula) = (&snapshot.tree, formula.resolved(snapshot.settings));
-    let results = formula.results(&snapshot)?;
+    let results = formula.results(snapshot)?;
     let mut factors = vec![None; tree.size()];
     for assoc in tree.walk().skip(1).filter(|&assoc| !is_user_root(tree, assoc)) {
         factors[assoc] = results[assoc].fairshare;
