@@ -177,7 +177,8 @@ fn enforcement(settings: &Settings, holder: Holder, mut limits: BTreeSet<HeldLim
 
 fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
     let settings = snapshot.settings;
-    let (weight, all_weights) = (settings.weight("fairshare"), settings.priority_weights.values().map(|weight| weight.abs()).sum::<f64>());
+    let (weight, all_weights) =
+        (settings.weight("fairshare"), settings.priority_weights.values().map(|weight| weight.abs()).sum::<f64>());
     if settings.basic_priority {
         return Some(Flaw::WeightlessFairshare { weight: None, all_weights });
     }

@@ -5,21 +5,27 @@ use clap::Args;
 use super::args::At;
 use super::{Context, Outcome, terminal};
 use crate::analysis::limits::{CountersFor, LimitState};
+use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
+use crate::model::records::Reservation;
 use crate::model::request::{Per, Request};
+use crate::model::time::Time;
 use crate::model::tres::{CPU, MEM};
 use crate::policy::limits::verdict::Verdict;
-use crate::render::limits::fits;
+use crate::render::limits::{fits, obstacles};
 use crate::render::table::Format;
 use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
-use crate::source::sbatch::{self, Script};
+use crate::source::sbatch;
+use crate::store::manifest::Table;
 
 /// Say whether a job would start as far as limits go, would wait, or could never start
 #[derive(Args)]
-#[command(after_help = "Exits 1 if the job can never start, or if sbatch would refuse it now.\n\n\
+#[command(
+    after_help = "Exits 1 if the job can never start, or if sbatch would refuse it now. A script that is malformed exits 2.\n\n\
                         Examples:\n  sfair fits job.sh\n  sfair fits job.sh --qos priority\n  \
                         sfair fits --user alice --cpus 30 --time 3-18\n  \
-                        sfair fits --partition gpu --cpus 8 --gpus a100:2 --mem 64G --time 12:00:00")]
+                        sfair fits --partition gpu --cpus 8 --gpus a100:2 --mem 64G --time 12:00:00"
+)]
 pub struct Fits {
     /// A job script, whose #SBATCH lines are the request; flags override them
     script: Option<PathBuf>,
@@ -32,7 +38,7 @@ pub struct Fits {
     /// One, or several joined by commas [default: the cluster's]
     #[arg(long, short)]
     partition: Option<String>,
-    /// [default: the association's]
+    /// One, or several joined by commas [default: the association's]
     #[arg(long, short)]
     qos: Option<String>,
     /// CPUs for the whole job [default: one for each node]
@@ -50,6 +56,9 @@ pub struct Fits {
     /// GPUs for the whole job: 2, or a100:2
     #[arg(long, short = 'G', value_name = "N")]
     gpus: Option<String>,
+    /// An option in the script that a plugin of the site adds to sbatch, such as container-image; may be repeated
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    site_option: Vec<String>,
     #[command(flatten)]
     at: At,
 }
@@ -61,19 +70,24 @@ fn flag<T>(name: &str, value: Option<&str>, read: impl FnOnce(&str) -> Result<T>
 
 impl Fits {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let Script { request, cluster, notes, .. } =
-            self.script.as_deref().map(sbatch::read).transpose()?.unwrap_or_default();
-        let request = self.over(request)?;
+        let script = self.script.as_deref().map(|path| sbatch::read(path, &self.site_option));
+        let mut script = script.transpose()?.unwrap_or_default();
+        let request = self.over(script.request.clone())?;
         let store = context.store()?;
-        let data = context.data_of(&store, store.choose_cluster(context.cluster.as_deref().or(cluster.as_deref()))?)?;
+        let data =
+            context.data_of(&store, store.choose_cluster(context.cluster.as_deref().or(script.cluster.as_deref()))?)?;
         let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(&request.user))?;
-        let (answer, controller) = (state.fits(request)?, &state.controller);
-        terminal::notes([notes, state.notes(), fits::notes(controller, &answer)].concat());
+        let controller = &state.controller;
+        script.check_release(controller.settings.release)?;
+        check_reservations(&data, &request, controller.at)?;
+        let answer = state.fits(request)?;
+        let unchecked = [script.unchecked, obstacles::unchecked(controller, &answer)].concat();
+        terminal::notes(script.notes.iter().chain(&state.notes()).chain(&unchecked));
         match context.format {
-            Format::Table => terminal::print_text(&fits::text(controller, &answer))?,
-            _ => context.print("", fits::rows(controller, &answer))?,
+            Format::Table => terminal::print_text(&fits::text(controller, &answer, &unchecked))?,
+            _ => context.print("", fits::rows(controller, &answer, &unchecked))?,
         }
-        Ok(Outcome::finding_if(answer.assessment.verdict == Verdict::Never || answer.assessment.is_rejected))
+        Ok(Outcome::finding_if(answer.assessment.verdict == Verdict::Never || answer.assessment.is_rejected()))
     }
 
     fn over(&self, mut request: Request) -> Result<Request> {
@@ -90,6 +104,23 @@ impl Fits {
         flag("--mem", self.mem.as_deref(), |text| parse_memory(text).map(|mib| request.set(MEM, mib, Per::Node)))?;
         flag("--gpus", self.gpus.as_deref(), |text| set_gpus(&mut request, text, Per::Job))?;
         Ok(request)
+    }
+}
+
+/// Only slurmdbd's database lists reservations.
+fn check_reservations(data: &ClusterData, request: &Request, at: Time) -> Result<()> {
+    let name = &data.cluster.name;
+    if request.reservation.is_empty() || data.store.files(Table::Events, name).next().is_none() {
+        return Ok(());
+    }
+    let mut known: Vec<Reservation> = data.store.rows(name)?;
+    known.retain(|reservation| !reservation.deleted && reservation.end.is_none_or(|end| end > at));
+    match request.reservation.split(',').find(|asked| known.iter().all(|reservation| reservation.name != *asked)) {
+        Some(asked) => {
+            Err(Error::new(format!("sbatch refuses this script: there is no reservation '{asked}', or it is over"))
+                .hint("if it is newer than the store, run `sfair pull`"))
+        }
+        None => Ok(()),
     }
 }
 

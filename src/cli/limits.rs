@@ -6,6 +6,7 @@ use crate::analysis::limits::listing::Listing;
 use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
+use crate::model::settings::Need;
 use crate::model::time::Time;
 use crate::render;
 use crate::render::table::{Format, Table};
@@ -41,6 +42,7 @@ impl Limits {
         let at = self.at.resolve(&data.cluster)?;
         let state =
             LimitState::new(data, at, if self.counters { CountersFor::Everything } else { CountersFor::Limited })?;
+        state.controller.settings.require(Need::Fairshare)?;
         terminal::notes(state.notes());
         let controller = &state.controller;
         let Some(account) = &self.account else {
@@ -87,6 +89,7 @@ impl Limits {
     fn listings(&self, state: &LimitState, user: &str) -> Result<Vec<Listing>> {
         let controller = &state.controller;
         let mut assocs = controller.associations_of(user)?;
+        controller.settings.require(Need::Fairshare)?;
         if let Some(name) = &self.account {
             let account = controller.account(name)?;
             assocs.retain(|&assoc| controller.tree[assoc].parent == Some(account));

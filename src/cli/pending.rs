@@ -69,12 +69,13 @@ impl Found {
             }
             None => return Ok(None),
         };
+        state.require_settings(&answer)?;
         terminal::notes(state.notes());
         let controller = &state.controller;
         Ok(Some(Why {
             text: pending::text(controller, run, &runs, &answer, self.is_live),
             object: pending::json(controller, run, &runs, &answer),
-            table: fits::rows(controller, &answer),
+            table: fits::rows(controller, &answer, &[]),
             outcome: Outcome::finding_if(answer.assessment.verdict == Verdict::Never),
         }))
     }

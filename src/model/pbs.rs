@@ -4,7 +4,6 @@ use compact_str::format_compact;
 use serde::{Deserialize, Serialize};
 
 use super::Text;
-use super::settings::Settings;
 use super::time::{DAY, Time};
 
 /// The group that takes every entity which `resource_group` does not list.
@@ -60,19 +59,6 @@ impl PbsSettings {
     /// Whether usage is in CPU-seconds, used or held.
     pub fn counts_cpu_time(&self) -> bool {
         ["cput", "ncpus*walltime", "walltime*ncpus"].contains(&self.usage.replace(' ', "").as_str())
-    }
-
-    /// The cluster's settings. None of Slurm's is assumed, since none applies.
-    pub fn into_settings(self) -> Settings {
-        let priority_weights =
-            (self.is_on || self.assumed).then(|| ("fairshare".to_owned(), 1.0)).into_iter().collect();
-        Settings {
-            assumed: false,
-            half_life: self.half_life(),
-            priority_weights,
-            pbs: Some(self),
-            ..Settings::default()
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a job asks for, in sbatch's terms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +35,12 @@ pub struct Request {
     pub account: Text,
     /// One, or several joined by commas.
     pub partition: Text,
+    /// One or, from Slurm 24.11, several joined by commas.
     pub qos: Text,
+    pub reservation: Text,
     pub minutes: Option<i64>,
+    /// `--time-min`
+    pub least_minutes: Option<i64>,
     /// The least, where a range is given.
     pub nodes: Option<i64>,
     pub most_nodes: Option<i64>,
@@ -45,9 +49,31 @@ pub struct Request {
     /// By TRES name.
     pub amounts: BTreeMap<Text, Amount>,
     pub whole_nodes: bool,
+    pub node_needs: NodeNeeds,
     pub array_tasks: Option<i64>,
+    /// The highest task id.
+    pub last_array_task: Option<i64>,
     /// It is in the queue already, so limits on submissions have let it pass.
     pub is_submitted: bool,
+}
+
+/// What a job asks of each of its nodes, beside TRES.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeNeeds {
+    /// `--nodelist`
+    pub required: BTreeSet<String>,
+    pub excluded: BTreeSet<String>,
+    pub constraint: String,
+    /// In MiB.
+    pub tmp_disk: Option<i64>,
+    /// `--mincpus`
+    pub cpus: Option<i64>,
+    pub sockets: Option<i64>,
+    pub cores_per_socket: Option<i64>,
+    /// A node must have as many, and the job uses no more.
+    pub threads_per_core: Option<i64>,
+    pub tasks_per_core: Option<i64>,
+    pub tasks_per_socket: Option<i64>,
 }
 
 impl Request {

@@ -111,6 +111,12 @@ fn learn_memory(known: &mut Option<Amount>, newer: Option<Amount>) {
 }
 
 impl Settings {
+    /// For a PBS cluster. None of Slurm's settings is assumed, since none applies.
+    pub fn of_pbs(pbs: PbsSettings) -> Self {
+        let priority_weights = (pbs.is_on || pbs.assumed).then(|| ("fairshare".to_owned(), 1.0)).into_iter().collect();
+        Self { assumed: false, half_life: pbs.half_life(), priority_weights, pbs: Some(pbs), ..Self::default() }
+    }
+
     /// One of the `PriorityWeight*`, such as `fairshare`.
     pub fn weight(&self, factor: &str) -> f64 {
         self.priority_weights.get(factor).copied().unwrap_or(0.0)

@@ -40,7 +40,7 @@ impl Input {
     pub fn head(&mut self) -> Result<String> {
         let mut bytes = Vec::new();
         let read = self.reader.by_ref().take(BUFFER as u64).read_to_end(&mut bytes);
-        read.map_err(|error| super::lines::unreadable(&error).at(&self.name))?;
+        read.map_err(|error| unreadable(&error).at(&self.name))?;
         let head = String::from_utf8_lossy(&bytes).into_owned();
         let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
         self.reader = Box::new(BufReader::with_capacity(BUFFER, io::Cursor::new(bytes).chain(rest)));
@@ -59,4 +59,8 @@ impl Input {
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
+}
+
+pub fn unreadable(error: &io::Error) -> Error {
+    Error::new(format!("the file is cut off or damaged ({error})")).hint("make or copy it again")
 }

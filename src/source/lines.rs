@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{BufRead, Read};
 
-use super::input::Input;
+use super::input::{Input, unreadable};
 use crate::model::error::{Error, Result};
 
 /// The longest line, or row of several lines. The host list of a PBS job on 100,000 cores takes a tenth of it.
@@ -49,10 +49,6 @@ pub fn each_line(mut input: Input, mut each: impl FnMut(Line) -> Result<()>) -> 
         each(Line { text, file: &input.name, number, is_ended: bytes.last() == Some(&ending) })?;
     }
     Ok(())
-}
-
-pub fn unreadable(error: &std::io::Error) -> Error {
-    Error::new(format!("the file is cut off or damaged ({error})")).hint("make or copy it again")
 }
 
 pub fn too_long(what: &str) -> Error {

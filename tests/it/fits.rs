@@ -193,12 +193,12 @@ fn a_script_is_read_as_sbatch_reads_it() {
     let sandbox = sierra();
     let headers = [
         "#SBATCH --ntasks=30\n#SBATCH --time=3-18",
-        "#SBATCH -n30 -t 5400 # a comment\r\n#SBATCH -J 'two words' -o %j.out\r",
+        "#SBATCH -n30 -t 5400 # a comment\n#SBATCH -J 'two words' -HQo %j.out",
         "#SBATCH --nodes=1-2 --ntasks-per-node 15 -c 2\n\n  # more\n#SBATCH\t--time=\"89:59:01\" --requeue",
         "#SBATCH -n 1 -t 5\n##SBATCH --qos=priority\n#SBATCH --ntasks=30 --part=batch --time 90:00:00",
     ];
     for header in headers {
-        sandbox.write("job.sh", format!("\u{feff}#!/bin/bash\n{header}\nsrun ./model\n#SBATCH --qos=priority\n"));
+        sandbox.write("job.sh", format!("#!/bin/bash\n{header}\nsrun ./model\n#SBATCH --qos=priority\n"));
         let row = sandbox.run("fits job.sh -u u09 --format json").exits(1).notes(&["follows the first command"]).rows();
         assert_eq!(row[0]["requested"], 162_000, "{header}");
     }

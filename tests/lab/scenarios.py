@@ -216,3 +216,19 @@ PriorityWeightFairshare=100000
 """ + PLAIN)
 def bare(rec):
     """The classic formula with a short half-life, and no accounts or jobs: a test adds its own."""
+
+
+MIXED_NODES = {
+    "n1": "Sockets=2 CoresPerSocket=4 RealMemory=16000 Feature=intel,ib TmpDisk=1000",
+    "n2": "Sockets=2 CoresPerSocket=4 RealMemory=16000 Feature=intel",
+    "h1": "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=32000 Feature=amd,ib",
+    "g1": "Sockets=2 CoresPerSocket=6 RealMemory=48000 Gres=gpu:a100:4 Feature=amd",
+}
+
+
+@scenario("marsh", "UTC", "2026-03-01T00:00:00", "2026-03-01T00:00:00", """
+Licenses=matlab:4
+PartitionName=batch Nodes=ALL Default=YES
+""", nodes=MIXED_NODES)
+def mixed(rec):
+    """Small nodes that differ in threads, features, disk and GPUs, and no accounts or jobs: a test adds its own."""

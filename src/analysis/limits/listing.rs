@@ -44,9 +44,12 @@ impl Listing {
         for qos in controller.granted_qos(assoc) {
             let route = |partition: &Text| Route { assoc, partition: partition.clone(), qos: qos.clone() };
             let base = route(&association.partition);
-            let open: Vec<Route> =
-                further.iter().map(|name| route(name)).filter(|route| controller.refusal(route).is_none()).collect();
-            if controller.refusal(&base).is_some() || (open.is_empty() && !further.is_empty()) {
+            let open: Vec<Route> = further
+                .iter()
+                .map(|name| route(name))
+                .filter(|route| controller.partition_refusal(route).is_none())
+                .collect();
+            if controller.partition_refusal(&base).is_some() || (open.is_empty() && !further.is_empty()) {
                 continue;
             }
             let everywhere = controller.rules(&base);
@@ -80,7 +83,9 @@ impl Listing {
     }
 
     fn add(&mut self, controller: &Controller, route: &Route, rule: Rule) {
-        match self.lines.iter_mut().find(|line| line.partition == route.partition && line.rule == rule) {
+        // No earlier line is of this QOS, and searching them all would take the square of the number of QOS.
+        let earlier = if matches!(rule.source, Source::JobQos(_)) { &mut [] } else { self.lines.as_mut_slice() };
+        match earlier.iter_mut().find(|line| line.partition == route.partition && line.rule == rule) {
             Some(line) => line.qos.push(route.qos.clone()),
             None => {
                 let used = controller.used(&rule);

@@ -106,7 +106,7 @@ impl<'a> LimitState<'a> {
                 qos.name
             )
         });
-        notes.into_iter().flatten().chain(relative).collect()
+        notes.into_iter().flatten().chain(relative).chain(settings.faults(name)).collect()
     }
 }
 

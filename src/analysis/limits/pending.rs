@@ -8,9 +8,11 @@ use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::request::Request;
 use crate::model::run::Run;
+use crate::model::settings::Need;
+use crate::model::tres::BILLING;
 use crate::policy::limits::access::Refusal;
 use crate::policy::limits::remedy::Remedy;
-use crate::policy::limits::verdict::{Assessment, Verdict};
+use crate::policy::limits::verdict::{Assessment, Check, Verdict};
 
 /// Whether a job starts, and what would help.
 #[derive(Debug, Clone)]
@@ -35,7 +37,17 @@ impl LimitState<'_> {
     /// For a job that has yet to be submitted. A name that the cluster does not have is an error.
     pub fn fits(&self, request: Request) -> Result<Answer> {
         let request = self.controller.complete(request)?;
-        Ok(self.with_remedies(self.judge(request)))
+        let answer = self.judge(request);
+        self.require_settings(&answer)?;
+        Ok(self.with_remedies(answer))
+    }
+
+    /// Fails if the answer rests on a key of slurm.conf that could not be read.
+    pub fn require_settings(&self, Answer { request, assessment, .. }: &Answer) -> Result<()> {
+        let settings = self.controller.settings;
+        settings.require_in(Need::Requests, |name| request.partition.split(',').any(|named| named == name))?;
+        let is_priced = |check: &Check| check.rule.bound.quantity().is_cumulative() || check.rule.tres == BILLING;
+        if assessment.checks.iter().any(is_priced) { settings.require(Need::Fairshare) } else { Ok(()) }
     }
 
     /// `None` if the store does not know the job's association. With `is_live`, its reason is Slurm's of this moment.
@@ -73,7 +85,8 @@ impl LimitState<'_> {
     pub fn stuck_of(&self, user: Option<&str>) -> Vec<Stuck> {
         let mut groups = BTreeMap::<_, (Waiting, &Ask)>::new();
         for (ask, waiting) in self.queue.pending.iter().filter(|(ask, _)| user.is_none_or(|user| ask.user == user)) {
-            let Some(Answer { assessment, .. }) = self.judge_ask(ask) else { continue };
+            let answer = self.judge_ask(ask).filter(|answer| self.require_settings(answer).is_ok());
+            let Some(Answer { assessment, .. }) = answer else { continue };
             if assessment.verdict == Verdict::Never {
                 let key = (&ask.account, &ask.user, assessment.reason());
                 let (all, oldest) = groups.entry(key).or_insert((Waiting::default(), ask));

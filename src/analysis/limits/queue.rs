@@ -33,7 +33,13 @@ pub struct Ask {
 impl Ask {
     pub fn of(view: &RunView, run: &impl RunFields) -> Self {
         let tres = if run.tres_req().is_empty() { run.tres_alloc() } else { run.tres_req() }.into();
-        Self { tres, cpus: run.cpus_req(), seconds: run.time_limit_seconds(), ..Self::of_any_size(view, run) }
+        Self { tres, cpus: run.cpus_req(), seconds: run.time_limit_seconds(), ..Self::waiting_of_any_size(view, run) }
+    }
+
+    /// While it waits, a job counts under every QOS that it names.
+    fn waiting_of_any_size(view: &RunView, run: &impl RunFields) -> Self {
+        let qos = if run.qos_req().contains(',') { run.qos_req() } else { run.qos() };
+        Self { qos: qos.into(), ..Self::of_any_size(view, run) }
     }
 
     /// Enough to count a job, but not to judge it.
@@ -59,7 +65,7 @@ impl Ask {
             partition: self.partition.clone(),
             qos: self.qos.clone(),
             minutes: self.seconds.map(|seconds| (seconds + MINUTE - 1) / MINUTE),
-            // Older releases record one association for a job that names no number of them.
+            // Older releases record one node for a job that names no number of them.
             nodes: tres.0.remove(NODE).filter(|&nodes| nodes > 1),
             is_submitted: true,
             ..Request::default()
@@ -136,7 +142,8 @@ impl Queue {
             Some(Phase::Pending) => {
                 let first = Some((run.job_id(), run.job_label().into()));
                 let waiting = Waiting { jobs: run.array_pending().unwrap_or(1), first };
-                let ask = if kept.has_user(run.user()) { Ask::of(view, run) } else { Ask::of_any_size(view, run) };
+                let ask =
+                    if kept.has_user(run.user()) { Ask::of(view, run) } else { Ask::waiting_of_any_size(view, run) };
                 queue.pending.entry(ask).or_default().add(waiting);
             }
             None => {}
@@ -178,7 +185,7 @@ impl Queue {
 fn scopes(controller: &Controller, kept: &Kept, ask: &Ask) -> Vec<Scope> {
     let Some(payer) = ask.payer else { return Vec::new() };
     let of_partitions = ask.partition.split(',').filter_map(|name| controller.partition(name)?.qos.as_ref());
-    let mut all_qos: Vec<&Text> = of_partitions.chain([&ask.qos]).collect();
+    let mut all_qos: Vec<Text> = of_partitions.cloned().chain(ask.qos.split(',').map(Text::from)).collect();
     all_qos.sort();
     all_qos.dedup();
     let of_qos = all_qos.into_iter().flat_map(|qos| {

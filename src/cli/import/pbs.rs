@@ -13,6 +13,7 @@ use crate::model::delivery::{Facts, Sighting};
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::pbs::{self, Owner, PbsSettings, UNKNOWN};
 use crate::model::run_fields::RunFields;
+use crate::model::settings::Settings;
 use crate::model::time::Window;
 use crate::policy::expression::Expression;
 use crate::source::kind::Kind;
@@ -68,7 +69,7 @@ impl ImportPbs {
         let mut settings = self.settings(before.settings.as_ref())?;
         settings.decayed_at = time_flag("--last-decay", self.last_decay.as_deref(), zone)?.or(settings.decayed_at);
         if before.settings.as_ref() != Some(&settings) {
-            ingest.settings = Some(settings.clone().into_settings());
+            ingest.settings = Some(Settings::of_pbs(settings.clone()));
             // The first real settings hold for all time, and so does the time of a step.
             ingest.settings_are_first =
                 self.sched_config.is_none() || before.settings.as_ref().is_none_or(|known| known.assumed);

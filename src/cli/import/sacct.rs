@@ -52,6 +52,11 @@ impl ImportSacct {
         note_pbs_clusters(&ingest, &mut written);
         note_flat_trees(&mut written, "; `sfair import sacctmgr` reads the real one")?;
         for merged in &mut written.clusters {
+            merged.reminders.push(format!(
+                "{}: within a window of time, sacct leaves out jobs that are held or wait for another, so they are not \
+                 counted against limits on submitted jobs",
+                merged.cluster
+            ));
             if written.store.files(Table::Qos, &merged.cluster).next().is_none() {
                 merged.notes.push(format!(
                     "{}: no QOS is known, so every usage factor is taken to be 1; import `sacctmgr -P show qos`",

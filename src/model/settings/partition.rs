@@ -65,6 +65,8 @@ pub struct NodeKind {
     pub features: String,
     /// `TmpDisk`, in MiB.
     pub tmp_disk: i64,
+    /// Slurm fills the nodes of the lowest weight first.
+    pub weight: i64,
     pub sockets: i64,
     pub cores_per_socket: i64,
     pub threads_per_core: i64,

@@ -1,4 +1,4 @@
-//! What slurm.conf says of the jobs that sbatch accepts, beyond the limits on their size and time.
+//! What slurm.conf says of the jobs that sbatch accepts, and of the order in which they start.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +22,18 @@ pub struct ClusterRules {
     pub licenses: BTreeMap<Text, i64>,
     /// `SelectType` is `select/linear`. `None` where it is left to the release's default.
     pub is_linear: Option<bool>,
+    /// `PriorityMaxAge`, in seconds. `None` for the default of 7 days.
+    pub max_age: Option<i64>,
+    pub favors_small: bool,
+    /// `SchedulerType` is `sched/builtin`, which does not backfill.
+    pub is_builtin: bool,
+    /// In lower case. A bare word has an empty value.
+    pub scheduler_parameters: BTreeMap<String, String>,
+    /// `CR_LLN`: jobs go to the least loaded nodes.
+    pub is_lln: bool,
+    pub preempts: bool,
+    /// `TopologyPlugin` is `topology/tree` or `topology/block`.
+    pub has_topology: bool,
     /// The keys that the site sets and sfair does not apply, as slurm.conf's manual spells them.
     pub not_applied: BTreeSet<String>,
 }
@@ -36,6 +48,10 @@ pub struct PartitionRules {
     pub alternate: Option<Text>,
     pub needs_reservation: bool,
     pub is_root_only: bool,
+    /// `PriorityTier` and `PriorityJobFactor`. `None` for the default of 1.
+    pub tier: Option<i64>,
+    pub job_factor: Option<i64>,
+    pub is_lln: bool,
     pub per_gpu: PerGpu,
     /// Why its nodes and its size are not known, such as `no NodeName line defines n7`.
     pub unknown_size: Option<String>,

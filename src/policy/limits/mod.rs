@@ -2,11 +2,14 @@
 
 pub mod access;
 pub mod counters;
+pub mod nodes;
 mod placement;
 mod reason;
 pub mod remedy;
 pub mod rules;
 pub mod shape;
+#[cfg(test)]
+mod tests;
 pub mod verdict;
 
 use self::counters::Counters;

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use super::rules::{Bound, tres_rank};
-use super::shape::divided_up;
 use crate::model::Text;
 use crate::model::request::{Amount, Per, Request, is_gpu};
 use crate::model::settings::NodeKind;
@@ -58,6 +57,15 @@ impl Placement<'_> {
         let each = kinds.iter().flat_map(|kind| std::iter::repeat_n(kind.tres.get(tres), kind.count as usize));
         each.take(self.nodes as usize).flatten().reduce(i64::saturating_add)
     }
+
+    /// The least that any usable node has of something.
+    pub fn least(&self, of: fn(&NodeKind) -> i64) -> i64 {
+        self.usable.iter().map(|kind| of(kind)).min().unwrap_or(1).max(1)
+    }
+}
+
+pub(super) fn divided_up(count: i64, by: i64) -> i64 {
+    if count > 0 { (count - 1) / by.max(1) + 1 } else { 0 }
 }
 
 fn is_on_nodes(tres: &str) -> bool {
@@ -145,7 +153,16 @@ impl Demand<'_> {
         match tres {
             "" => {
                 let each = amounts.iter().map(|(tres, each)| allowed_by(Some(each), Per::Task, self.room(kind, tres)));
-                each.chain(self.request.tasks_per_node).fold(self.room(kind, CPU), i64::min)
+                let needs = &self.request.node_needs;
+                let on = |each: Option<i64>, places: i64| {
+                    each.filter(|_| places > 0).map(|each| each.saturating_mul(places))
+                };
+                let on_cores = on(needs.tasks_per_core, kind.sockets.saturating_mul(kind.cores_per_socket));
+                let on_sockets = on(needs.tasks_per_socket, kind.sockets);
+                each.chain(self.request.tasks_per_node)
+                    .chain(on_cores)
+                    .chain(on_sockets)
+                    .fold(self.room(kind, CPU), i64::min)
             }
             CPU => (has(kind, CPU) / self.cpu_factor).min(by_memory(Per::Cpu)),
             _ if is_gpu(tres) => {

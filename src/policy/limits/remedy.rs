@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::Controller;
+use super::placement::divided_up;
 use super::rules::Bound;
-use super::shape::divided_up;
 use super::verdict::{Assessment, Verdict};
 use crate::model::Text;
 use crate::model::request::{Per, Request, is_gpu};
+use crate::model::settings::Partition;
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
 
 /// A size of a job that its owner can choose.
@@ -143,16 +144,19 @@ impl Controller<'_> {
     fn other_routes(&self, request: &Request, now: &Assessment) -> Vec<Remedy> {
         let own = self.associations_of(&request.user).unwrap_or_default();
         let accounts: BTreeSet<&Text> = own.iter().map(|&node| &self.tree.association(node).account).collect();
-        let mut partitions: BTreeSet<&Text> = self.settings.partitions.keys().collect();
+        // A partition is not advised where sfair cannot tell whether the job may go there.
+        let is_known = |own: &Partition| own.faults.is_empty() && own.rules.unknown_size.is_none();
+        let known = self.settings.partitions.iter().filter(|(_, partition)| is_known(partition));
+        let mut partitions: BTreeSet<&Text> = known.map(|(name, _)| name).collect();
         partitions.insert(&now.partition);
         let mut found = Vec::new();
-        for (account, &partition) in
-            accounts.into_iter().flat_map(|account| std::iter::repeat(account).zip(&partitions))
-        {
-            let Some(node) = self.association(&request.user, account, partition) else { continue };
-            for qos in self.granted_qos(node) {
-                let (account, partition) = (account.clone(), partition.clone());
-                found.push(self.rerouted(request, now, Request { account, partition, qos, ..request.clone() }));
+        for account in accounts {
+            for &partition in &partitions {
+                let Some(assoc) = self.association(&request.user, account, partition) else { continue };
+                for qos in self.granted_qos(assoc) {
+                    let (account, partition) = (account.clone(), partition.clone());
+                    found.push(self.rerouted(request, Request { account, partition, qos, ..request.clone() }));
+                }
             }
         }
         let rank = |(changes, remedy): &(usize, Remedy)| (remedy.outcome.verdict, *changes);
@@ -161,13 +165,16 @@ impl Controller<'_> {
     }
 
     /// The remedy that `changed` is, and how many options it takes.
-    fn rerouted(&self, request: &Request, now: &Assessment, changed: Request) -> (usize, Remedy) {
+    fn rerouted(&self, request: &Request, changed: Request) -> (usize, Remedy) {
         let node = self.association(&changed.user, &changed.account, &changed.partition);
         let implied_qos =
-            node.filter(|_| request.qos.is_empty()).map_or(now.qos.clone(), |node| self.default_qos(node));
-        let [account, partition, qos] =
-            [(&changed.account, &request.account), (&changed.partition, &now.partition), (&changed.qos, &implied_qos)]
-                .map(|(new, old)| if new == old { Text::default() } else { new.clone() });
+            node.filter(|_| request.qos.is_empty()).map_or(request.qos.clone(), |node| self.default_qos(node));
+        let [account, partition, qos] = [
+            (&changed.account, &request.account),
+            (&changed.partition, &request.partition),
+            (&changed.qos, &implied_qos),
+        ]
+        .map(|(new, old)| if new == old { Text::default() } else { new.clone() });
         let changes = [&account, &partition, &qos].iter().filter(|name| !name.is_empty()).count();
         (changes, Remedy { change: Change::Route { account, partition, qos }, outcome: self.assess(&changed) })
     }

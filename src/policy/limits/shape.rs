@@ -1,11 +1,13 @@
 //! What a request comes to, once the partition's defaults have filled it in.
 
+use super::access::Refusal;
 use super::counters::Quantity;
-use super::placement::{Demand, Misfit};
-use super::rules::Rule;
+use super::placement::{Demand, Misfit, Placement, divided_up};
+use super::rules::{Bound, Rule, Source};
 use super::{Controller, Route};
-use crate::model::request::{Amount, Per, Request, UNLIMITED_MINUTES};
-use crate::model::settings::Partition;
+use crate::model::limits::Limit;
+use crate::model::request::{Amount, Per, Request, UNLIMITED_MINUTES, is_gpu};
+use crate::model::settings::{NodeKind, Partition};
 use crate::model::time::MINUTE;
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE, Tres};
 use crate::policy::billing;
@@ -15,11 +17,11 @@ use crate::policy::billing;
 pub struct Job {
     pub tres: Tres,
     pub minutes: i64,
+    /// Slurm does not hold such memory to `MaxMemPerNode` or `MaxMemPerCPU`.
+    pub(super) has_memory_per_gpu: bool,
     pub(super) misfit: Option<Misfit>,
-}
-
-pub(super) fn divided_up(count: i64, by: i64) -> i64 {
-    if count > 0 { (count - 1) / by.max(1) + 1 } else { 0 }
+    /// Why its options leave it no node.
+    pub(super) refusal: Option<Refusal>,
 }
 
 /// What each of the partition's nodes has of `tres`, where its totals allow that they are alike.
@@ -30,29 +32,48 @@ pub fn node_share(partition: &Partition, tres: &str) -> Option<i64> {
 }
 
 impl Controller<'_> {
-    pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule]) -> Job {
+    /// `denies` is whether a QOS of the job has `DenyOnLimit`.
+    pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule], denies: bool) -> Job {
         let unknown = Partition::default();
         let partition = self.partition(&route.partition).unwrap_or(&unknown);
+        let request = &self.with_gpu_defaults(request, partition);
         let least = least_nodes(request, partition);
         // Slurm has found nodes for a job that it accepted, and does not record how its tasks lie on them.
-        let is_placed = !partition.nodes.is_empty() && !request.is_submitted;
-        let placement = is_placed.then(|| self.demand(request, partition, least).place(&partition.nodes));
+        let candidates = if request.is_submitted { Ok(Vec::new()) } else { self.candidates(request, partition) };
+        let kinds = candidates.as_deref().ok().filter(|kinds| !kinds.is_empty());
+        let placement = kinds.map(|kinds| self.demand(request, partition, kinds, least).place(kinds));
         let mut tres = match &placement {
-            Some(Ok(on)) => self.totals(request, partition, on.nodes, tasks(request, on.nodes), |tres| on.whole(tres)),
+            Some(Ok(placement)) => self.totals_on(request, partition, placement),
             _ => self.totals_on_average_nodes(request, partition, least),
         };
         if tres.get(BILLING).is_none() {
             tres.add(BILLING, billing::weighted(&tres, &partition.billing_weights, self.settings) as i64);
         }
-        // Without a default, a job gets the longest time that its limits allow.
-        let longest =
-            rules.iter().filter(|rule| rule.bound.quantity() == Quantity::JobTime).map(|rule| rule.value).min();
-        let default = partition.default_time.map(|seconds| seconds / MINUTE).or(longest);
+        let minutes = |seconds: Option<i64>| seconds.map(|seconds| seconds / MINUTE);
+        let given = request.minutes.or(minutes(partition.default_time));
+        let minutes = given.or_else(|| minutes_from_limits(rules, &tres, denies)).or(minutes(partition.max_time));
+        let misfit = placement.and_then(Result::err);
         Job {
             tres,
-            minutes: request.minutes.or(default).unwrap_or(UNLIMITED_MINUTES),
-            misfit: placement.and_then(Result::err),
+            minutes: minutes.unwrap_or(UNLIMITED_MINUTES),
+            has_memory_per_gpu: self.memory(request, partition).per == Per::Gpu,
+            misfit,
+            refusal: candidates.err(),
         }
+    }
+
+    /// `DefCpuPerGPU` and `DefMemPerGPU` go before the other defaults, for a job that has GPUs.
+    fn with_gpu_defaults(&self, request: &Request, partition: &Partition) -> Request {
+        let (mut request, own, general) = (request.clone(), partition.rules.per_gpu, self.settings.rules.per_gpu);
+        if !request.is_submitted && request.amounts.iter().any(|(name, amount)| is_gpu(name) && amount.count > 0) {
+            for (tres, default) in [(CPU, own.cpus.or(general.cpus)), (MEM, own.memory.or(general.memory))] {
+                let Some(count) = default else { continue };
+                request.amounts.entry(tres.into()).or_insert(Amount { count, per: Per::Gpu });
+            }
+        } else {
+            request.amounts.retain(|_, amount| amount.per != Per::Gpu);
+        }
+        request
     }
 
     /// The memory of a job that names none. 0 for each node is all that the node has.
@@ -68,14 +89,20 @@ impl Controller<'_> {
         partition.max_memory.or(self.settings.max_memory).filter(|most| most.per == Per::Cpu).map(|most| most.count)
     }
 
-    fn demand<'r>(&self, request: &'r Request, partition: &Partition, least_nodes: i64) -> Demand<'r> {
+    fn demand<'r>(
+        &self,
+        request: &'r Request,
+        partition: &Partition,
+        kinds: &[NodeKind],
+        least_nodes: i64,
+    ) -> Demand<'r> {
         let mut thinnest = request.clone();
         for amount in thinnest.amounts.values_mut().filter(|amount| amount.per == Per::Job) {
             amount.count = amount.count.min(1);
         }
         let memory = self.memory(request, partition);
         let most = self.max_mem_per_cpu(partition).filter(|_| memory.per == Per::Cpu);
-        let smallest = partition.nodes.iter().filter_map(|kind| kind.tres.get(MEM)).min();
+        let smallest = kinds.iter().filter_map(|kind| kind.tres.get(MEM)).min();
         let whole = |tres: &str| smallest.filter(|_| tres == MEM);
         Demand {
             request,
@@ -84,6 +111,25 @@ impl Controller<'_> {
             memory,
             cpu_factor: most.map_or(1, |most| divided_up(memory.count, most).max(1)),
         }
+    }
+
+    /// With the CPUs that the job is given beyond those it uses: Slurm gives out whole cores, or whole sockets.
+    fn totals_on(&self, request: &Request, partition: &Partition, on: &Placement) -> Tres {
+        let totals =
+            |request| self.totals(request, partition, on.nodes, tasks(request, on.nodes), |tres| on.whole(tres));
+        let (threads, unit) = (on.least(|kind| kind.cpus_per_core), on.least(|kind| kind.cpus_per_unit));
+        let used_threads = request.node_needs.threads_per_core.unwrap_or(threads).min(threads);
+        let mut tres = totals(request);
+        let used = tres.count(CPU);
+        let on_cores = divided_up(used, used_threads).saturating_mul(threads);
+        let held = divided_up(on_cores, unit).max(on.nodes).saturating_mul(unit);
+        tres.add(CPU, held - used);
+        let memory = self.memory(request, partition);
+        if memory.per == Per::Cpu {
+            let paid_for = held / threads * used_threads;
+            tres.add(MEM, memory.count.saturating_mul((paid_for - used).max(0)));
+        }
+        tres
     }
 
     fn totals_on_average_nodes(&self, request: &Request, partition: &Partition, least: i64) -> Tres {
@@ -114,20 +160,25 @@ impl Controller<'_> {
                 Per::Gpu => so_far.count(GPU),
             })
         };
-        let takes_whole = request.whole_nodes || partition.whole_nodes;
+        let takes_whole = request.whole_nodes || self.settings.gives_whole_nodes(partition);
         let mut tres = Tres::default();
         tres.add(NODE, nodes);
         for (name, amount) in request.amounts.iter().filter(|(name, _)| ![CPU, MEM].contains(&name.as_str())) {
             tres.add_typed(name, total(*amount, &tres));
         }
-        let cpus = request.amounts.get(CPU).map_or(tasks, |amount| total(*amount, &tres)).max(nodes);
+        let cpus = match request.amounts.get(CPU) {
+            Some(amount) if amount.per == Per::Gpu => total(*amount, &tres).max(tasks),
+            Some(amount) => total(*amount, &tres),
+            None => tasks,
+        };
+        let cpus = cpus.max(nodes.saturating_mul(request.node_needs.cpus.unwrap_or(1)));
         tres.add(CPU, cpus.max(whole(CPU).filter(|_| takes_whole).unwrap_or(0)));
         let memory = self.memory(request, partition);
         if let Some(mib) = if memory.count == 0 { whole(MEM) } else { Some(total(memory, &tres)) } {
             tres.add(MEM, mib);
         }
         // More memory than MaxMemPerCPU allows is paid for with more CPUs.
-        if let Some(most) = self.max_mem_per_cpu(partition) {
+        if let Some(most) = self.max_mem_per_cpu(partition).filter(|_| memory.per != Per::Gpu) {
             let needed = match memory.per {
                 Per::Cpu => tres.count(CPU).saturating_mul(divided_up(memory.count, most)),
                 Per::Job => divided_up(tres.count(MEM), most),
@@ -140,6 +191,28 @@ impl Controller<'_> {
         }
         tres
     }
+}
+
+/// The time limit of a job without `--time` or a `DefaultTime`. Slurm does not cut it to the partition's `MaxTime`.
+///
+/// It is the lowest limit on time of the job's QOS, or else the first of its associations'. Under `DenyOnLimit` it is
+/// the lowest of them all, and of the limits on TRES-minutes divided by what the job holds.
+fn minutes_from_limits(rules: &[Rule], tres: &Tres, denies: bool) -> Option<i64> {
+    let mut minutes: Option<i64> = None;
+    for rule in rules {
+        let Bound::Accounting(limit) = rule.bound else { continue };
+        let allowed = match (rule.bound.quantity(), limit) {
+            (Quantity::Wall | Quantity::JobTime, _) => Some(rule.value),
+            (_, Limit::MaxTRESMinsPerJob | Limit::GrpTRESMins | Limit::GrpTRESRunMins) if denies => {
+                rule.value.checked_div(tres.count(&rule.tres))
+            }
+            _ => None,
+        };
+        if denies || minutes.is_none() || !matches!(rule.source, Source::Association(_)) {
+            minutes = minutes.into_iter().chain(allowed.filter(|&allowed| allowed > 0)).min();
+        }
+    }
+    minutes
 }
 
 fn least_nodes(request: &Request, partition: &Partition) -> i64 {

@@ -7,6 +7,7 @@ use super::shape::Job;
 use super::{Controller, Route};
 use crate::model::Text;
 use crate::model::request::Request;
+use crate::model::settings::Enforcement;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
 use crate::model::tres::NODE;
@@ -27,6 +28,46 @@ impl Verdict {
             Self::Fits => "fits",
             Self::Waits => "waits",
             Self::Never => "never",
+        }
+    }
+}
+
+impl Refusal {
+    pub fn verdict(self) -> Verdict {
+        if matches!(self, Self::PartitionDown | Self::PartitionClosed) { Verdict::Waits } else { Verdict::Never }
+    }
+
+    fn reception(self, enforcement: Enforcement) -> Reception {
+        match self {
+            Self::PartitionDown => Reception::Accepted,
+            Self::QosNotInPartition | Self::AccountNotInPartition => Reception::beyond_partition(enforcement),
+            Self::NodeNotInPartition if enforcement == Enforcement::All => Reception::Refused,
+            Self::NeedsReservation | Self::RootOnly if enforcement != Enforcement::No => Reception::Refused,
+            Self::NoAssociation | Self::PartitionClosed | Self::NodeNotInPartition | Self::NoSuitedNode => {
+                Reception::NotHere
+            }
+            Self::NeedsReservation | Self::RootOnly | Self::NeedsTime | Self::TimeMinTooLong => Reception::NotHere,
+            _ => Reception::Refused,
+        }
+    }
+}
+
+/// What sbatch does with a job, as far as one of its partitions and one of its QOS go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reception {
+    Accepted,
+    /// It is refused, unless it names another partition or QOS that takes it.
+    NotHere,
+    /// It is refused, whatever else it names.
+    Refused,
+}
+
+impl Reception {
+    fn beyond_partition(enforcement: Enforcement) -> Self {
+        match enforcement {
+            Enforcement::No => Self::Accepted,
+            Enforcement::Any => Self::NotHere,
+            Enforcement::All => Self::Refused,
         }
     }
 }
@@ -81,7 +122,7 @@ enum Stage {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Assessment {
     pub verdict: Verdict,
-    /// The one that the job does best in, if it names several.
+    /// If the job names several partitions or QOS: those that it is refused for, or else those that it does best in.
     pub partition: Text,
     pub qos: Text,
     pub job: Job,
@@ -90,11 +131,15 @@ pub struct Assessment {
     pub checks: Vec<Check>,
     /// What squeue shows meanwhile, if Slurm comes to a limit that only waits before one that never passes.
     pub shown_first: Option<String>,
-    /// sbatch would not accept it now.
-    pub is_rejected: bool,
+    pub reception: Reception,
 }
 
 impl Assessment {
+    /// Whether sbatch would refuse the job now.
+    pub fn is_rejected(&self) -> bool {
+        self.reception != Reception::Accepted
+    }
+
     pub fn failed(&self) -> impl Iterator<Item = &Check> {
         self.checks.iter().take_while(|check| check.verdict != Verdict::Fits)
     }
@@ -108,18 +153,29 @@ impl Assessment {
 impl Controller<'_> {
     /// `request` must name its account and partition, as it does after `complete`.
     pub fn assess(&self, request: &Request) -> Assessment {
-        let mut partitions = request.partition.split(',');
-        let first = self.assess_in(request, partitions.next().unwrap_or_default());
-        let others = partitions.map(|partition| self.assess_in(request, partition));
-        others.fold(first, |best, other| if other.verdict < best.verdict { other } else { best })
+        let mut all_qos: Vec<&str> = request.qos.split(',').collect();
+        all_qos.sort_by_key(|name| std::cmp::Reverse(self.qos(name).and_then(|qos| qos.priority)));
+        let mut all = Vec::new();
+        for partition in request.partition.split(',') {
+            for (rank, qos) in all_qos.iter().enumerate() {
+                let mut one = self.assess_in(request, partition, qos);
+                // sbatch tries the limits under the QOS of the highest priority alone.
+                if rank > 0 && one.refusal != Some(Refusal::QosNotGranted) {
+                    one.reception = one.reception.min(Reception::NotHere);
+                }
+                all.push(one);
+            }
+        }
+        let rank = |one: &Assessment| (one.reception != Reception::Refused, one.verdict, one.reception);
+        all.into_iter().min_by_key(rank).expect("splitting text gives at least one piece")
     }
 
-    fn assess_in(&self, request: &Request, partition: &str) -> Assessment {
+    fn assess_in(&self, request: &Request, partition: &str, qos: &str) -> Assessment {
         let found = self.association(&request.user, &request.account, partition);
         let default_qos = || found.map(|assoc| self.default_qos(assoc)).unwrap_or_default();
-        let qos = if request.qos.is_empty() { default_qos() } else { request.qos.clone() };
+        let qos = if qos.is_empty() { default_qos() } else { qos.into() };
         let route = Route { assoc: found.unwrap_or(Tree::ROOT), partition: partition.into(), qos };
-        let refusal = match found {
+        let of_route = match found {
             Some(_) => self.refusal(&route),
             None => self.settings.enforces("associations").then_some(Refusal::NoAssociation),
         };
@@ -128,21 +184,26 @@ impl Controller<'_> {
             Bound::Accounting(_) => found.is_some() && self.settings.enforces("limits"),
             _ => true,
         });
-        let job = self.shape(request, &route, &rules);
         let denies = !request.is_submitted && self.binding_qos(&route).iter().any(|qos| qos.has_flag("DenyOnLimit"));
+        let job = self.shape(request, &route, &rules, denies);
+        let of_time = (request.least_minutes > Some(job.minutes)).then_some(Refusal::TimeMinTooLong);
+        let refusals = [of_route, job.refusal, of_time, self.objection(request, partition)].into_iter().flatten();
         let trial = Trial { controller: self, request, route: &route, job: &job, denies };
         let mut checks = trial.checks(rules);
         let first_failed = checks.iter().find(|check| check.verdict != Verdict::Fits);
         let shown_first = first_failed.filter(|check| check.verdict == Verdict::Waits).map(|check| check.rule.reason());
-        let is_rejected =
-            matches!(refusal, Some(Refusal::NoAssociation | Refusal::QosNotGranted)) || trial.is_rejected(&checks);
+        let enforcement = self.settings.rules.enforce_part_limits;
+        let of_refusals = refusals.clone().map(|refusal| refusal.reception(enforcement));
+        let reception = of_refusals.fold(trial.reception(&checks), Reception::max);
         let slack = |check: &Check| if check.verdict == Verdict::Fits { -check.fullness() } else { 0.0 };
         checks.sort_by(|a, b| b.verdict.cmp(&a.verdict).then(slack(a).total_cmp(&slack(b))));
         let worst = checks.first().map_or(Verdict::Fits, |check| check.verdict);
+        let refusal = refusals.clone().find(|refusal| refusal.verdict() == Verdict::Never).or(refusals.last());
+        let refusal = refusal.filter(|refusal| refusal.verdict() >= worst);
         Assessment {
-            verdict: if refusal.is_some() { Verdict::Never } else { worst },
+            verdict: refusal.map_or(worst, Refusal::verdict),
             shown_first: shown_first.filter(|_| worst == Verdict::Never && refusal.is_none()),
-            is_rejected: is_rejected && !request.is_submitted,
+            reception: if request.is_submitted { Reception::Accepted } else { reception },
             partition: route.partition,
             qos: route.qos,
             job,
@@ -214,10 +275,16 @@ impl Trial<'_> {
         let count = self.job.tres.count(&rule.tres);
         let requested = match rule.bound.quantity() {
             Quantity::Nothing => return None,
+            _ if rule.bound == Bound::MaxMemPerNode && self.job.has_memory_per_gpu => return None,
             Quantity::SubmittedJobs if self.request.is_submitted => return None,
             Quantity::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
             Quantity::RunningJobs => 1,
             Quantity::Wall | Quantity::JobTime => return Some(minutes),
+            // Slurm compares the upper end of a range of nodes with the partition's maximum.
+            _ if rule.bound == Bound::MaxNodes => {
+                let most = self.request.most_nodes.map(|most| most.min(self.request.spread_tasks().unwrap_or(most)));
+                count.max(most.unwrap_or(0))
+            }
             Quantity::Held | Quantity::JobTres => count,
             Quantity::JobTresPerNode => count / self.job.tres.count(NODE).max(1),
             Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => count.saturating_mul(minutes),
@@ -248,16 +315,21 @@ impl Trial<'_> {
         Some(Check { rule, verdict, requested, used: counted.map(|used| used.saturating_add(set_aside)), set_aside })
     }
 
-    /// Whether sbatch would refuse the job for one of `checks`.
-    fn is_rejected(&self, checks: &[Check]) -> bool {
+    /// What sbatch does with the job for the worst of `checks`.
+    fn reception(&self, checks: &[Check]) -> Reception {
         let failed = || checks.iter().filter(|check| check.verdict != Verdict::Fits);
-        // A job that is beyond a partition's limit is queued before any node is looked at.
-        let is_queued = failed().any(|check| check.stage() == Stage::Partition && !check.rule.is_about_hardware());
-        failed().any(|Check { rule, requested, .. }| match (rule.bound, rule.bound.quantity()) {
-            (_, Quantity::SubmittedJobs) => true,
-            (_, Quantity::RunningJobs) => false,
-            (Bound::Accounting(_), _) => self.denies && (*requested > rule.value || rule.bound.is_minimum()),
-            _ => !is_queued,
-        })
+        // A partition's limits are tried before any node is looked at.
+        let is_beyond = failed().any(|check| check.stage() == Stage::Partition && !check.rule.is_about_hardware());
+        let of_check = |Check { rule, requested, .. }: &Check| match (rule.bound, rule.bound.quantity()) {
+            (_, Quantity::SubmittedJobs) => Reception::Refused,
+            (_, Quantity::RunningJobs) => Reception::Accepted,
+            (Bound::Accounting(_), _) if self.denies && (*requested > rule.value || rule.bound.is_minimum()) => {
+                Reception::Refused
+            }
+            (Bound::Accounting(_), _) => Reception::Accepted,
+            _ if is_beyond => Reception::beyond_partition(self.controller.settings.rules.enforce_part_limits),
+            _ => Reception::NotHere,
+        };
+        failed().map(of_check).max().unwrap_or(Reception::Accepted)
     }
 }

@@ -1,5 +1,6 @@
 //! A verdict, its arithmetic and its remedies.
 
+use super::obstacles::refused;
 use super::words::{Naming, clock, measured, plain, quantity};
 use crate::analysis::limits::pending::Answer;
 use crate::model::request::UNLIMITED_MINUTES;
@@ -10,9 +11,9 @@ use crate::policy::limits::access::Refusal;
 use crate::policy::limits::counters::Quantity;
 use crate::policy::limits::remedy::{Change, Dimension, Remedy};
 use crate::policy::limits::rules::Bound;
-use crate::policy::limits::shape::{Job, node_share};
+use crate::policy::limits::shape::Job;
 use crate::policy::limits::verdict::{Assessment, Check, Verdict};
-use crate::render::number::{counted, grouped};
+use crate::render::number::counted;
 use crate::render::prose::{duration, listed, wrap};
 use crate::render::table::{Cell, Column, Table};
 
@@ -20,7 +21,7 @@ const MOST_REMEDIES: usize = 8;
 const MOST_JOBS_NAMED: usize = 3;
 
 /// The limits that stop the job, the deciding one first; if none does, all that it passes, the tightest first.
-pub fn rows(controller: &Controller, answer: &Answer) -> Table<'static> {
+pub fn rows(controller: &Controller, answer: &Answer, unchecked: &[String]) -> Table<'static> {
     let (assessment, request) = (&answer.assessment, &answer.request);
     let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
     let row = |verdict: Verdict, reason: String, source: String, check: Option<&Check>| -> Vec<Cell> {
@@ -38,6 +39,7 @@ pub fn rows(controller: &Controller, answer: &Answer) -> Table<'static> {
             (&assessment.partition).into(),
             (&assessment.qos).into(),
             remedies.join("; ").into(),
+            unchecked.join("; ").into(),
         ]
     };
     let of_check = |check: &Check| {
@@ -49,7 +51,7 @@ pub fn rows(controller: &Controller, answer: &Answer) -> Table<'static> {
             Refusal::NoAssociation | Refusal::QosNotGranted => format!("user {} in {}", request.user, request.account),
             _ => format!("partition {}", assessment.partition),
         };
-        row(Verdict::Never, refusal.reason().into(), source, None)
+        row(refusal.verdict(), refusal.reason().into(), source, None)
     };
     let checks =
         assessment.checks.iter().filter(|check| check.verdict > Verdict::Fits || assessment.verdict == Verdict::Fits);
@@ -57,15 +59,19 @@ pub fn rows(controller: &Controller, answer: &Answer) -> Table<'static> {
     if rows.is_empty() {
         rows.push(row(Verdict::Fits, String::new(), String::new(), None));
     }
-    let names = "verdict reason requested limit used source limit_name tres user account partition qos remedies";
+    let names =
+        "verdict reason requested limit used source limit_name tres user account partition qos remedies unchecked";
     Table::new(names.split(' ').map(Column::data).collect(), rows).of_cluster(&controller.cluster.name)
 }
 
 /// The whole answer for a job that has yet to be submitted.
-pub fn text(controller: &Controller, answer: &Answer) -> String {
+pub fn text(controller: &Controller, answer: &Answer, unchecked: &[String]) -> String {
     let assessment = &answer.assessment;
     let reason = assessment.reason().unwrap_or_default();
-    let headline = match (assessment.verdict, assessment.is_rejected) {
+    let headline = match (assessment.verdict, assessment.is_rejected()) {
+        (Verdict::Fits, _) if !unchecked.is_empty() => {
+            "This job fits the limits that sfair can check. sbatch may still refuse it: see the notes.".into()
+        }
         (Verdict::Fits, _) => "This job fits: no limit holds it. It may still queue for free nodes.".into(),
         (Verdict::Waits, true) => format!("This job waits: sbatch would refuse it for now ({reason})."),
         (Verdict::Waits, false) => format!("This job waits ({reason})."),
@@ -114,21 +120,6 @@ pub(super) fn judged(controller: &Controller, answer: &Answer) -> String {
         cluster.name,
         at.spoken(cluster.zone)
     ))
-}
-
-pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal) -> String {
-    let (user, account) = (&answer.request.user, &answer.request.account);
-    let Assessment { partition, qos, .. } = &answer.assessment;
-    match refusal {
-        Refusal::NoAssociation if partition.is_empty() => format!("{user} has no association in {account}."),
-        Refusal::NoAssociation => format!("{user} has no association in {account} for partition {partition}."),
-        Refusal::QosNotGranted => {
-            let granted = controller.association(user, account, partition).map(|node| controller.granted_qos(node));
-            format!("In {account}, {user} may not use QOS {qos}, only: {}.", granted.unwrap_or_default().join(", "))
-        }
-        Refusal::QosNotInPartition => format!("Partition {partition} does not admit QOS {qos}."),
-        Refusal::AccountNotInPartition => format!("Partition {partition} does not admit account {account}."),
-    }
 }
 
 /// What the job asks, what the limit is and where it is set, and what is used of it.
@@ -262,19 +253,4 @@ fn remedies(controller: &Controller, answer: &Answer) -> Option<String> {
         format!("\n  {:width$}   {}", option(&remedy.change), timing(controller, &answer.assessment, remedy))
     };
     Some(format!("Any one of these fits:{}", shown.iter().map(line).collect::<String>()))
-}
-
-/// Doubts on a verdict that rests on a partition's totals, since its nodes are not known.
-pub fn notes(controller: &Controller, answer: &Answer) -> Vec<String> {
-    let Assessment { job, partition: name, verdict, .. } = &answer.assessment;
-    let partition = controller.partition(name).filter(|partition| partition.nodes.is_empty());
-    let Some(partition) = partition.filter(|_| *verdict != Verdict::Never) else { return Vec::new() };
-    let too_much = |tres: &str| {
-        let (asked, has) = (job.tres.count(tres) / job.tres.count(NODE).max(1), node_share(partition, tres)?);
-        (asked > has).then(|| {
-            let (asked, has) = (quantity(tres, asked), grouped(has as f64, 0));
-            format!("it needs {asked} on one node, and the nodes of {name} have {has} on average; sbatch may refuse it")
-        })
-    };
-    [CPU, GPU, MEM].into_iter().filter_map(too_much).collect()
 }

@@ -1,6 +1,7 @@
 //! Limits and verdicts, as tables and in words.
 
 pub mod fits;
+pub mod obstacles;
 pub mod pending;
 mod words;
 
@@ -56,11 +57,14 @@ fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
         Column::text("source", "Set on"),
     ];
     let row = |(listing, line): (&Listing, &Line)| {
-        let others: Vec<&str> = listing.qos.iter().filter(|qos| !line.qos.contains(qos)).map(Text::as_str).collect();
-        let qos = match others.len() {
-            0 => "any".into(),
-            count if count < line.qos.len() => format!("not {}", others.join(",")),
-            _ => line.qos.join(","),
+        let qos = if line.qos.len() == listing.qos.len() {
+            "any".into()
+        } else if 2 * line.qos.len() > listing.qos.len() {
+            let own: std::collections::BTreeSet<&Text> = line.qos.iter().collect();
+            let others: Vec<&str> = listing.qos.iter().filter(|qos| !own.contains(qos)).map(Text::as_str).collect();
+            format!("not {}", others.join(","))
+        } else {
+            line.qos.join(",")
         };
         vec![
             line.rule.bound.name().into(),

@@ -3,7 +3,8 @@
 use chrono_tz::Tz;
 use serde_json::{Value, json};
 
-use super::fits::{arithmetic, body, judged, option, refused, rows};
+use super::fits::{arithmetic, body, judged, option, rows};
+use super::obstacles::refused;
 use super::words::{measured, plain};
 use crate::analysis::limits::LimitState;
 use crate::analysis::limits::pending::{Answer, Stuck};
@@ -112,7 +113,7 @@ pub fn json(controller: &Controller, job: &Run, runs: &[Run], answer: &Answer) -
         "reason": answer.assessment.reason().unwrap_or_default(),
         "slurm_reason": job.reason,
         "previous_state": runs.iter().rfind(|run| *run != job).map(|run| &run.state),
-        "limits": rows(controller, answer).into_objects(),
+        "limits": rows(controller, answer, &[]).into_objects(),
         "remedies": answer.remedies.iter().map(remedy).collect::<Vec<_>>(),
     })
 }

@@ -129,7 +129,9 @@ pub fn requested_and_held(record: &Record) -> Result<(Tres, Tres)> {
     let some = |count: i64| (count > 0).then_some(count);
     let count = |key| read(record, key, "a list of hosts and slots", slots).map(some);
     let nodes = some(hosts(record).len() as i64);
-    let on_hosts = Size { cpus: count("exec_host")?, gpus: count("exec_gpus")?, kibibytes: None, nodes };
+    // Some releases of Torque write a host's count of slots where others write the index of one, and give the total.
+    let cpus = whole(record.get("total_execution_slots")).and_then(some).or(count("exec_host")?);
+    let on_hosts = Size { cpus, gpus: count("exec_gpus")?, kibibytes: None, nodes };
     let request = request(record)?;
     let held = read(record, "exec_vnode", "a list of vnodes", of_vnodes)?.or(on_hosts).or(request);
     Ok((request.tres(), held.tres()))

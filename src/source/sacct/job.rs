@@ -3,6 +3,7 @@
 use compact_str::ToCompactString;
 use serde_json::Value;
 
+use super::values::pending_tasks;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::{RESIZING, Run, Source};
@@ -122,6 +123,7 @@ pub fn decode(job: &Value) -> Result<(Text, Run)> {
         ..Run::default()
     };
     run.job_label = label(&run, job.text("array.task").as_bytes());
+    run.array_pending = pending_tasks(&run.job_label).and_then(|tasks| tasks.ok()).filter(|_| start.or(end).is_none());
     Resources::new(job.tres("tres.allocated")?).give_to(&mut run);
     Ok((of_association("cluster"), run))
 }

@@ -4,8 +4,8 @@ use std::io::BufRead;
 
 use super::{advice, job};
 use crate::model::error::{Error, Result};
-use crate::source::input::Input;
-use crate::source::lines::{LONGEST_LINE, quoted, too_long, unreadable};
+use crate::source::input::{Input, unreadable};
+use crate::source::lines::{LONGEST_LINE, quoted, too_long};
 use crate::source::outlet::Outlet;
 
 /// Slurm's own output goes ten deep.

@@ -19,8 +19,9 @@ use super::outlet::Outlet;
 use crate::model::error::Result;
 
 /// The command that gives the best input: every run of every job, with exact times and sizes, and free text last.
-pub const BEST_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 \
-    --noconvert --starttime 2000-01-01 --endtime now --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
+pub const BEST_COMMAND: &str = "SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 sacct --allusers --allocations --duplicates \
+    --parsable2 --noconvert --starttime 2000-01-01 --endtime now \
+    --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
     AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,ExitCode,Reason,Priority,Flags,NNodes,NCPUS,\
     ReqCPUS,ReqTRES,AllocTRES,Reservation,NodeList,JobName";
 

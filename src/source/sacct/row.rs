@@ -83,6 +83,7 @@ pub struct Decoder<'a> {
     allocations: Allocations,
     unsure_hour: Tally,
     unended: Tally,
+    cut_tasks: Tally,
     other_length: Tally,
 }
 
@@ -94,6 +95,7 @@ impl<'a> Decoder<'a> {
             allocations: Allocations::default(),
             unsure_hour: Tally::default(),
             unended: Tally::default(),
+            cut_tasks: Tally::default(),
             other_length: Tally::default(),
         }
     }
@@ -140,6 +142,13 @@ impl<'a> Decoder<'a> {
         }
         self.set_times(row, &mut run)?;
         self.set_resources(row, &mut run)?;
+        if run.start.is_none() && run.end.is_none() {
+            let tasks = values::pending_tasks(&run.job_label);
+            if let Some(Err(_)) = tasks {
+                self.cut_tasks.add(format_args!("job {}", run.job_label));
+            }
+            run.array_pending = tasks.map(|(Ok(tasks) | Err(tasks))| tasks);
+        }
         if let Some((code, signal)) = run.end.and(row.get(ExitCode).split_once(':')) {
             (run.exit_code, run.exit_signal) = (amounts::whole(code), amounts::whole(signal));
         }
@@ -233,6 +242,10 @@ impl<'a> Decoder<'a> {
                 "the first is taken; SLURM_TIME_FORMAT=%s avoids this",
             ),
             self.unended.note("a job is over but has no End", "it counts for nothing until an import gives its end"),
+            self.cut_tasks.note(
+                "sacct has cut a list of waiting tasks short",
+                "only those that it shows count against limits; SLURM_BITSTR_LEN=0 avoids this",
+            ),
             self.other_length.note(
                 "Elapsed differs from End less Start",
                 "Start and End count; check --timezone, or add the field Suspended",

@@ -49,6 +49,16 @@ impl JobId {
     }
 }
 
+/// The tasks that a label such as `123_[5-9%2]` stands for. `Err` has those that are left of a list that sacct cut short.
+pub fn pending_tasks(label: &str) -> Option<Result<i64, i64>> {
+    let list = label.split_once("_[")?.1;
+    let count = |list| amounts::array_tasks(list).map(|(tasks, _)| tasks);
+    let complete =
+        list.strip_suffix(']').filter(|list| !list.contains('.')).or(list.split_once('%').map(|(list, _)| list));
+    let before_cut = || list.split('.').next()?.rsplit_once(',').and_then(|(whole, _)| count(whole));
+    Some(complete.and_then(count).ok_or_else(|| before_cut().unwrap_or(0) + 1))
+}
+
 pub fn count(text: &str) -> Option<Option<i64>> {
     match amounts::count(text) {
         Some(count) => Some(amounts::if_set(count)),

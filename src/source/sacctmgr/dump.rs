@@ -138,7 +138,7 @@ fn split(text: &str) -> Result<(&str, Options<'_>)> {
 fn value<'a>(text: &'a str, key: &str) -> Result<(&'a str, &'a str)> {
     let opens_option = |rest: &str| {
         let name = rest.strip_prefix(':').map(|rest| rest.trim_start().trim_start_matches(char::is_alphabetic));
-        name.is_some_and(|after| after.is_empty() || after.starts_with('='))
+        name.is_some_and(|after| after.is_empty() || after.trim_start_matches(['+', '-']).starts_with('='))
     };
     if let Some(quote) = text.chars().next().filter(|first| ['\'', '"'].contains(first)) {
         let inside = &text[1..];

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::model::Text;
 use crate::model::association::{Association, Shares};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::limits::Limit::{self, *};
 use crate::model::limits::{LimitValue, Limits};
 use crate::model::qos::Qos;
@@ -47,6 +47,7 @@ pub fn is_inherited(limit: Limit) -> bool {
     limit >= MaxJobs
 }
 
+/// `name` ends in the sign of a load file's `QOS+=` or `QOS-=`.
 pub fn set_association(row: &mut Association, name: &str, text: &str) -> Result<()> {
     match key(name).as_str() {
         "share" | "shares" | "fairshare" if text.eq_ignore_ascii_case("parent") => row.shares = Shares::Parent,
@@ -57,6 +58,12 @@ pub fn set_association(row: &mut Association, name: &str, text: &str) -> Result<
         "priority" => row.priority = number(name, text)?,
         "defqos" | "defaultqos" => row.default_qos = text.into(),
         "defacct" | "defaultaccount" => row.is_default = text.eq_ignore_ascii_case(&row.account),
+        "qos" | "qoslevel" if name.ends_with(['+', '-']) => {
+            let sign = &name[name.len() - 1..];
+            let changes = text.split(',').map(|qos| format!("{sign}{}", qos.trim().to_lowercase()));
+            let earlier = row.delta_qos.split(',').filter(|change| !change.is_empty()).map(String::from);
+            row.delta_qos = earlier.chain(changes).collect::<Vec<_>>().join(",").into();
+        }
         "qos" | "qoslevel" if text.starts_with(['+', '-']) => set_list(&mut row.delta_qos, text),
         "qos" | "qoslevel" => set_list(&mut row.qos, text),
         key => set_limit(&mut row.limits, key, name, text)?,
@@ -73,6 +80,7 @@ pub fn set_qos(row: &mut Qos, name: &str, text: &str) -> Result<()> {
     match key(name).as_str() {
         "id" => row.id = number(name, text)?.or(row.id),
         "priority" => row.priority = number(name, text)?.or(Some(0)),
+        "flags" if name.ends_with('-') => {}
         "flags" => set_list(&mut row.flags, text),
         "usagefactor" => row.usage_factor = fraction()?.unwrap_or(1.0),
         "usagethres" | "usagethreshold" => row.usage_threshold = fraction()?,
@@ -111,6 +119,9 @@ fn number(name: &str, text: &str) -> Result<Option<i64>> {
 
 /// Options that are no limit, such as a description, are passed over.
 fn set_limit(limits: &mut Limits, key: &str, name: &str, text: &str) -> Result<()> {
+    if is_limit(key) && name.ends_with(['+', '-']) {
+        return Err(Error::new(format!("{name}= changes a limit by an amount")).hint("give the limit's whole value"));
+    }
     let is_named = |names: &str| names.split(' ').any(|known| known == key);
     if let Some(&(limit, tres, _)) = SINGLE_TRES.iter().find(|(.., names)| is_named(names)) {
         let mut all = limits.per_tres(limit).cloned().unwrap_or_default();

@@ -6,7 +6,7 @@ use super::syntax::Pair;
 use super::values::*;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{ClusterRules, Enforcement, Fault, Need, Overtime, Release, Settings, Weights};
-use crate::model::time::{MINUTE, Period};
+use crate::model::time::{DAY, MINUTE, Period};
 use crate::source::amounts;
 
 const DEFAULT_MAX_ARRAY_SIZE: i64 = 1001;
@@ -20,8 +20,6 @@ const NOT_APPLIED: &NotApplied = &[
     ("MCSPlugin", "mcs/none"),
     ("NodeFeaturesPlugins", ""),
     ("PreemptType", "preempt/none"),
-    ("PriorityFavorSmall", "no false 0"),
-    ("PriorityMaxAge", "7-0 7-00:00:00 10080"),
     ("PriorityParameters", ""),
     ("PrioritySiteFactorPlugin", "site_factor/none"),
     ("TopologyPlugin", "topology/none topology/default topology/flat topology/tree"),
@@ -35,12 +33,11 @@ pub fn read(pairs: &[&Pair]) -> Settings {
     for pair in pairs {
         let read = match pair.key.as_str() {
             "maxjobcount" => count(&pair.value).map(|count| most_jobs = count.unwrap_or(most_jobs)),
-            _ => set(&mut settings, pair),
+            _ => set(&mut settings, pair).map(drop),
         };
         settings.faults.extend(read.err().map(|error| fault(pair, &error, need(&pair.key))));
     }
     settings.rules.max_array_tasks = Some(settings.rules.max_array_tasks.unwrap_or(most_jobs).min(most_jobs));
-    settings.priority_weights.retain(|_, weight| *weight != 0.0);
     settings.in_release(None)
 }
 
@@ -50,13 +47,15 @@ pub fn fault(pair: &Pair, error: &Error, stops: Need) -> Fault {
 
 fn need(key: &str) -> Need {
     match key {
+        "prioritymaxage" | "priorityfavorsmall" => Need::Priority,
         _ if key.starts_with("priorityweight") => Need::Priority,
         _ if key.starts_with("priority") || key.starts_with("fairshare") => Need::Fairshare,
         _ => Need::Requests,
     }
 }
 
-fn set(settings: &mut Settings, pair: &Pair) -> Result<()> {
+/// Whether sfair applies the key.
+pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
     let (value, rules) = (pair.value.as_str(), &mut settings.rules);
     note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
     match pair.key.as_str() {
@@ -79,14 +78,26 @@ fn set(settings: &mut Settings, pair: &Pair) -> Result<()> {
         key @ ("defcpupergpu" | "defmempergpu" | "jobdefaults") => set_per_gpu(&mut rules.per_gpu, key, value)?,
         "enforcepartlimits" => rules.enforce_part_limits = part_limits(value)?,
         "maxarraysize" => rules.max_array_size = Some(number(value)? as i64),
+        "prioritymaxage" => rules.max_age = Some(minutes(value)?).filter(|&age| age != 7 * DAY),
+        "priorityfavorsmall" => rules.favors_small = boolean(value)?,
+        "schedulertype" => rules.is_builtin = value.to_lowercase().ends_with("builtin"),
+        "preempttype" => rules.preempts = !is_unset(value) && !value.to_lowercase().ends_with("none"),
+        "topologyplugin" => {
+            rules.has_topology = ["tree", "block"].iter().any(|kind| value.to_lowercase().ends_with(kind))
+        }
         "schedulerparameters" => {
-            let words = words(value);
-            let most = words.iter().find_map(|word| word.strip_prefix("max_array_tasks="));
-            rules.max_array_tasks = most.map(count).transpose()?.flatten();
+            let split = |word: &String| {
+                word.split_once('=').map_or((word.clone(), String::new()), |(key, value)| (key.into(), value.into()))
+            };
+            rules.scheduler_parameters = words(value).iter().map(split).collect();
+            let most = rules.scheduler_parameters.get("max_array_tasks").map(|most| count(most));
+            rules.max_array_tasks = most.transpose()?.flatten().or(rules.max_array_tasks);
         }
         "selecttype" => rules.is_linear = Some(value.to_lowercase().ends_with("linear")),
-        "selecttypeparameters" if words(value).contains("cr_one_task_per_core") => {
-            rules.not_applied.insert("CR_ONE_TASK_PER_CORE".into());
+        "selecttypeparameters" => {
+            let words = words(value);
+            rules.is_lln = words.contains("cr_lln");
+            rules.not_applied.extend(words.get("cr_one_task_per_core").map(|word| word.to_uppercase()));
         }
         "licenses" => {
             for entry in value.split([',', ';']).filter(|entry| !is_unset(entry)) {
@@ -94,17 +105,20 @@ fn set(settings: &mut Settings, pair: &Pair) -> Result<()> {
                 *rules.licenses.entry(name.into()).or_default() += count;
             }
         }
-        "priorityweighttres" if !is_unset(value) => {
-            let weights = Weights::parse_signed(value)?.0.into_iter();
+        "priorityweighttres" => {
+            let weights = Weights::parse_signed(if is_unset(value) { "" } else { value })?.0.into_iter();
+            settings.priority_weights.retain(|factor, _| !factor.starts_with("tres/"));
             settings.priority_weights.extend(weights.map(|(tres, weight)| (format!("tres/{tres}"), weight)));
         }
-        key => {
-            if let Some(factor) = key.strip_prefix("priorityweight").filter(|_| !is_unset(value)) {
-                settings.priority_weights.insert(factor.to_owned(), number(value)?);
+        key => match key.strip_prefix("priorityweight") {
+            Some(factor @ ("age" | "assoc" | "fairshare" | "jobsize" | "partition" | "qos")) => {
+                settings.priority_weights.insert(factor.to_owned(), if is_unset(value) { 0.0 } else { number(value)? });
             }
-        }
+            _ => return Ok(false),
+        },
     }
-    Ok(())
+    settings.priority_weights.retain(|_, weight| *weight != 0.0);
+    Ok(true)
 }
 
 fn part_limits(value: &str) -> Result<Enforcement> {

@@ -43,6 +43,14 @@ pub fn parse(name: &str, text: &str) -> Result<Conf> {
     interpret(name, source)
 }
 
+/// Applies one cluster-wide line of slurm.conf. A key that sfair does not apply is an error.
+pub fn set(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
+    let pair =
+        Pair { key: key.trim().to_lowercase(), value: value.trim().trim_matches('"').into(), place: String::new() };
+    let unknown = || Error::new(format!("'{key}' is not among the cluster-wide keys of slurm.conf that sfair applies"));
+    general::set(settings, &pair)?.then_some(()).ok_or_else(unknown)
+}
+
 /// Any file in slurm.conf's syntax, with its `Include`s.
 pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
     let Source { lines, faults } = Source::read(path)?;
@@ -142,6 +150,15 @@ mod tests {
         let stopped =
             ["a", "b"].map(|partition| settings.require_in(Need::Requests, |name| name == partition).is_err());
         assert_eq!(stopped, [true, false]);
+    }
+
+    #[test]
+    fn one_line_can_be_set_over_the_others() {
+        let mut settings = whole("ClusterName=c\nPriorityWeightAge=5\nPriorityWeightTRES=CPU=1");
+        set(&mut settings, "priorityweightage", "0").unwrap();
+        set(&mut settings, "PriorityWeightTRES", "GRES/gpu=-2").unwrap();
+        assert_eq!(settings.priority_weights, [("tres/gres/gpu".into(), -2.0)].into());
+        assert!(set(&mut settings, "PriorityWeightAeg", "1").is_err());
     }
 
     fn whole(text: &str) -> Settings {

@@ -123,8 +123,9 @@ impl Definition {
             None => String::new(),
         };
         let number = |key: &str| {
-            let read =
-                |text| amounts::count(text).filter(|&count| count < amounts::NO_VALUE).ok_or_else(|| unreadable(key));
+            let read = |text| {
+                amounts::count(text).filter(|&count| count <= amounts::NO_VALUE + 1).ok_or_else(|| unreadable(key))
+            };
             value(line, &[key]).map(read).transpose()
         };
         let (cores_per_socket, threads) =
@@ -158,6 +159,7 @@ impl Definition {
             tres: usable,
             features: features(line).into(),
             tmp_disk: number("tmpdisk")?.unwrap_or(0),
+            weight: number("weight")?.unwrap_or(1),
             sockets,
             cores_per_socket,
             threads_per_core: threads,

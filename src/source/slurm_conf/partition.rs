@@ -9,21 +9,18 @@ use crate::model::settings::{Admission, Need, Partition, PartitionState, Weights
 use crate::model::tres::{BILLING, CPU, NODE, Tres};
 use crate::source::amounts;
 
-const NOT_APPLIED: &NotApplied = &[
-    ("AllocNodes", "all"),
-    ("AllowGroups", "all"),
-    ("DisableRootJobs", "no false 0"),
-    ("MaxCPUsPerSocket", ""),
-    ("Priority", "1"),
-    ("PriorityJobFactor", "1"),
-    ("PriorityTier", "1"),
-];
+const NOT_APPLIED: &NotApplied =
+    &[("AllocNodes", "all"), ("AllowGroups", "all"), ("DisableRootJobs", "no false 0"), ("MaxCPUsPerSocket", "")];
 
 pub fn read(line: &Line, nodes: &Nodes) -> Partition {
     let mut partition = Partition::default();
     partition.rules.is_known = true;
     for pair in line {
-        let need = if pair.key == "tresbillingweights" { Need::Fairshare } else { Need::Requests };
+        let need = match pair.key.as_str() {
+            "tresbillingweights" => Need::Fairshare,
+            key if key.starts_with("priority") => Need::Priority,
+            _ => Need::Requests,
+        };
         let read = set(&mut partition, pair);
         partition.faults.extend(read.err().map(|error| fault(pair, &error, need)));
     }
@@ -53,6 +50,7 @@ fn shown_size(line: &Line) -> Option<Tres> {
 
 fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
     let (value, rules) = (Some(pair.value.as_str()).filter(|value| !is_unset(value)), &mut partition.rules);
+    let unless_one = || number(&pair.value).map(|number| Some(number as i64).filter(|&number| number != 1));
     note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
     match pair.key.as_str() {
         "default" => partition.is_default = boolean(&pair.value)?,
@@ -72,6 +70,10 @@ fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "allowqos" | "denyqos" => set_admission(&mut partition.job_qos, pair),
         "state" => rules.state = state(&pair.value)?,
         "alternate" => rules.alternate = value.map(Into::into),
+        "priority" => (rules.tier, rules.job_factor) = (unless_one()?, unless_one()?),
+        "prioritytier" => rules.tier = unless_one()?,
+        "priorityjobfactor" => rules.job_factor = unless_one()?,
+        "lln" => rules.is_lln = boolean(&pair.value)?,
         "reqresv" => rules.needs_reservation = boolean(&pair.value)?,
         "rootonly" => rules.is_root_only = boolean(&pair.value)?,
         _ => {}

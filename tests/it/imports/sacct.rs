@@ -17,6 +17,37 @@ fn case(name: &str) -> Sandbox {
 const TIMES: &str = "2026-03-02T09:00:00|2026-03-02T10:00:00";
 
 #[test]
+fn a_waiting_array_counts_as_its_tasks() {
+    let sandbox = Sandbox::new();
+    let rows = ["1_[1-5000]", "2_[0-15:4,20%2]", "3_[1-9,11,13-2...]", "4_7"]
+        .map(|id| format!("{id}|a|ann|PENDING|Unknown|Unknown|1\n"));
+    sandbox.write("jobs", format!("JobID|Account|User|State|Start|End|NCPUS\n{}", rows.concat()));
+    sandbox
+        .run("import sacct jobs --as-of 2026-03-02")
+        .ok()
+        .notes(&["cut a list of waiting tasks short (job 3_", "held"]);
+    let tasks: Vec<_> = sandbox.all_runs().iter().map(|run| run["array_pending"].as_i64()).collect();
+    assert_eq!(tasks, [Some(5000), Some(5), Some(11), None]);
+}
+
+#[test]
+fn a_partition_with_capitals_finds_its_association_in_lower_case() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tree", "Cluster - 'c'\nAccount - 'a'\nParent - 'a'\nUser - 'ann'\nUser - 'ann':Partition='gpu'\n");
+    sandbox.write("slurm.conf", "ClusterName=c\nPriorityDecayHalfLife=0\nPartitionName=GPU\n");
+    sandbox.write(
+        "jobs",
+        "JobID|Account|User|Partition|Start|End|NCPUS\n1|a|ann|GPU|2026-03-02T09:00:00|2026-03-02T10:00:00|2\n",
+    );
+    sandbox.run("import sacctmgr tree --slurm-conf slurm.conf").ok();
+    sandbox.run("import sacct jobs").ok();
+    let rows = sandbox.rows("shares");
+    let usage =
+        |partition| crate::support::row(&rows, &[("user", "ann"), ("partition", partition)])["raw_usage"].clone();
+    assert_eq!([usage("gpu"), usage("")], [7200.0, 0.0]);
+}
+
+#[test]
 fn memory_and_time_limits_are_kept() {
     assert_eq!(stored(&case("tres-unit-suffixes.psv"), "mem_mib"), ["900", "64000", "1572864", "1073741824"]);
     assert_eq!(stored(&case("timelimit-words.psv"), "time_limit_seconds"), ["-", "-", "-", "1209600"]);

@@ -1,0 +1,108 @@
+//! What keeps a job out other than a limit on an amount, and what might without sfair knowing.
+
+use super::words::{clock, quantity};
+use crate::analysis::limits::pending::Answer;
+use crate::model::request::NodeNeeds;
+use crate::model::tres::{CPU, GPU, MEM, NODE};
+use crate::policy::limits::Controller;
+use crate::policy::limits::access::Refusal;
+use crate::policy::limits::nodes::are_named;
+use crate::policy::limits::shape::node_share;
+use crate::policy::limits::verdict::{Assessment, Verdict};
+use crate::render::number::grouped;
+
+pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal) -> String {
+    let (request, Assessment { partition, qos, job, .. }) = (&answer.request, &answer.assessment);
+    let (user, account, rules) = (&request.user, &request.account, &controller.settings.rules);
+    match refusal {
+        Refusal::NoAssociation if partition.is_empty() => format!("{user} has no association in {account}."),
+        Refusal::NoAssociation => format!("{user} has no association in {account} for partition {partition}."),
+        Refusal::QosNotGranted => {
+            let granted = controller.association(user, account, partition).map(|assoc| controller.granted_qos(assoc));
+            format!("In {account}, {user} may not use QOS {qos}, only: {}.", granted.unwrap_or_default().join(", "))
+        }
+        Refusal::QosNotInPartition => format!("Partition {partition} does not admit QOS {qos}."),
+        Refusal::AccountNotInPartition => format!("Partition {partition} does not admit account {account}."),
+        Refusal::PartitionDown => format!("Partition {partition} is down, and starts no job."),
+        Refusal::PartitionClosed => format!("Partition {partition} is drained or inactive, and takes no job."),
+        Refusal::NeedsReservation => format!("Partition {partition} takes only jobs with a --reservation."),
+        Refusal::RootOnly => format!("Only root may submit to partition {partition}."),
+        Refusal::NeedsTime => format!("Partition {partition} takes only jobs with a --time."),
+        Refusal::TimeMinTooLong => format!("Its --time-min is above its time limit of {}.", clock(job.minutes)),
+        Refusal::ArrayTooLarge => format!(
+            "An array may have {} tasks, with ids below {} (MaxArraySize).",
+            rules.max_array_tasks.min(rules.max_array_size).unwrap_or_default(),
+            rules.max_array_size.unwrap_or_default()
+        ),
+        Refusal::TooFewLicenses => match controller.lacking_license(request).unwrap_or_default() {
+            (name, 0) => format!("slurm.conf has no licence {name}. Write a server's licence as NAME@SERVER."),
+            (name, count) => format!("It asks for more licences of {name} than the {count} that slurm.conf has."),
+        },
+        Refusal::UnknownNode => "--exclude names a node that no partition has.".into(),
+        Refusal::UnknownFeature => {
+            format!("--constraint={} names a feature that no node has.", request.node_needs.constraint)
+        }
+        Refusal::NodeNotInPartition => format!("--nodelist names a node that partition {partition} does not have."),
+        Refusal::NoSuitedNode => format!(
+            "Of the nodes that it may use in partition {partition}, too few have the features, the temporary disk and \
+             the sockets, cores and threads that it asks for."
+        ),
+    }
+}
+
+/// The ways in which sbatch or slurmctld could still refuse a job that sfair finds no fault with.
+pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
+    const DECISIVE: [&str; 9] = [
+        "AllocNodes",
+        "AllowGroups",
+        "BurstBufferType",
+        "CR_ONE_TASK_PER_CORE",
+        "CliFilterPlugins",
+        "JobSubmitPlugins",
+        "MCSPlugin",
+        "MaxCPUsPerSocket",
+        "TopologyPlugin",
+    ];
+    let (request, Assessment { job, partition: name, verdict, .. }) = (&answer.request, &answer.assessment);
+    let (settings, partition) = (controller.settings, controller.partition(name));
+    let mut notes = Vec::new();
+    let keys = settings.rules.not_applied.iter().chain(partition.iter().flat_map(|own| &own.rules.not_applied));
+    for key in keys.filter(|key| DECISIVE.contains(&key.as_str())) {
+        notes.push(format!("slurm.conf sets {key}, which sfair does not apply"));
+    }
+    if *verdict == Verdict::Never {
+        return notes;
+    }
+    let needs = &request.node_needs;
+    let has_remote_license = request.amounts.keys().any(|tres| tres.starts_with("license/") && tres.contains('@'));
+    let doubts = [
+        (
+            !settings.assumed && !settings.rules.is_known,
+            "an earlier sfair read less of slurm.conf than is needed; pull again",
+        ),
+        (settings.enforce.contains("wckeys"), "wckeys are enforced, and sfair does not know them"),
+        (!request.reservation.is_empty(), "the nodes, users and times of the reservation are not taken into account"),
+        (has_remote_license, "a server's licences are not checked"),
+        (
+            request.qos.contains(',') && settings.release.is_none(),
+            "a list of QOS needs Slurm 24.11, and the cluster's release is not known",
+        ),
+        (!controller.can_match(&needs.constraint), "--constraint is not taken into account"),
+        (
+            *needs != NodeNeeds::default() && !partition.is_some_and(are_named),
+            "the options that choose nodes are not checked without slurm.conf's node lines",
+        ),
+    ];
+    notes.extend(doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into()));
+    let Some(partition) = partition.filter(|partition| partition.nodes.is_empty()) else { return notes };
+    let unknown = partition.rules.unknown_size.as_ref();
+    notes.extend(unknown.map(|why| format!("the size of partition {name} is not known, since {why}")));
+    for tres in [CPU, GPU, MEM] {
+        let asked = job.tres.count(tres) / job.tres.count(NODE).max(1);
+        if let Some(has) = node_share(partition, tres).filter(|&has| asked > has) {
+            let (asked, has) = (quantity(tres, asked), grouped(has as f64, 0));
+            notes.push(format!("it needs {asked} on one node, and the nodes of {name} have {has} on average"));
+        }
+    }
+    notes
+}
