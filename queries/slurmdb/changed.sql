@@ -7,8 +7,9 @@
 -- name: ended_since
 `time_end` >= ?;
 
+-- The open rows have been read already. The + 0 keeps the server to the primary key.
 -- name: keys_between
-`job_db_inx` BETWEEN ? AND ?;
+`job_db_inx` BETWEEN ? AND ? AND `time_end` + 0 <> 0;
 
 -- name: keys
 `job_db_inx` IN (?);
@@ -25,5 +26,6 @@
 -- name: rolled_since
 `mod_time` > ? OR (`mod_time` = ? AND `time_start` > ?);
 
+-- 22.05 indexes the rollups by time_start, and later releases by mod_time.
 -- name: started_since
-`time_start` >= ?;
+`time_start` >= ? AND `mod_time` >= ?;

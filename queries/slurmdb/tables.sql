@@ -3,7 +3,7 @@
 -- A column that a release lacks is read as NULL; src/source/slurmdb/query.rs lists those.
 
 -- name: clusters
-SELECT `name`, `creation_time`, `deleted` FROM `cluster_table`;
+SELECT `name`, `creation_time`, `deleted`, `rpc_version` FROM `cluster_table`;
 
 -- name: tres
 SELECT `id`, `type`, `name` FROM `tres_table`;

@@ -143,7 +143,7 @@ impl<'a> Ingest<'a> {
             }
         }
         let (mut settings, mut defaulted) =
-            (SettingsUpdate { general: self.settings.clone(), partitions: None }, Vec::new());
+            (SettingsUpdate { general: self.settings.clone(), ..SettingsUpdate::default() }, Vec::new());
         for conf in confs {
             if conf.general.is_some() {
                 (settings.general, defaulted) = (conf.general, conf.defaulted);
@@ -246,6 +246,8 @@ impl<'a> Ingest<'a> {
                 state.zone
             ));
         }
+        notes.extend(state.settings.last().value.faults(cluster));
+        reminders.extend(state.settings.last().value.not_applied(cluster));
         let known = before.map(|before| &before.settings).filter(|settings| !settings.last().value.assumed);
         if state.settings.last().value.assumed {
             reminders.push(assumption(cluster));

@@ -12,7 +12,7 @@ use crate::model::time::parse_zone;
 use crate::source::input::Input;
 use crate::source::slurmdb::server::{Address, Server};
 use crate::source::slurmdb::silence::silent_since;
-use crate::source::slurmdb::{self, Request};
+use crate::source::slurmdb::{self, Registered, Request};
 use crate::store::lock::Lock;
 
 const DEFAULT_TIMEOUT: u64 = 60;
@@ -124,7 +124,7 @@ impl Pull {
             && context
                 .cluster
                 .as_ref()
-                .is_some_and(|wanted| !clusters.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted)))
+                .is_some_and(|wanted| !clusters.iter().any(|cluster| cluster.name.eq_ignore_ascii_case(wanted)))
         {
             server.close();
             return Ok(None);
@@ -134,7 +134,7 @@ impl Pull {
                 Some(silent_since(&mut server, &clusters, context.now)?.map_or(Pulled::Now, Pulled::SilentSince));
         }
         let (mut resume, mut taken_at) = (BTreeMap::new(), None);
-        for (name, _) in &clusters {
+        for Registered { name, .. } in &clusters {
             let Some((store, state)) = ingest.base.as_ref().zip(ingest.stored(&name.to_lowercase())) else { continue };
             // A server is the present, unless it is said to hold an earlier time than the store: a restored backup.
             taken_at = taken_at.or(ingest.stated_as_of(&name.to_lowercase())?.filter(|&stated| stated < state.as_of));

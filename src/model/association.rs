@@ -1,5 +1,7 @@
 //! An association: an account, or a user in an account, with its shares and limits.
 
+pub mod history;
+
 use super::Text;
 use super::limits::Limits;
 use super::time::Time;

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::association::{AssocKey, Association};
-use super::edit::Edit;
+use super::edit::ChangeLog;
 use super::error::Result;
 use super::qos::Qos;
-use super::records::{Change, Event, Grain, Reservation, Rollup};
+use super::records::{Event, Grain, Reservation, Rollup};
 use super::run::Run;
+use super::settings::Release;
 use super::time::Time;
 
 /// How many rows travel together: so few that runs are still in the processor's nearest cache when they become columns.
@@ -74,17 +75,17 @@ impl<T> Sighting<T> {
 }
 
 /// Everything but runs and rollups. A list that is given is complete: what it lacks was removed.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Facts {
     pub associations: Option<Vec<Sighting<Association>>>,
     /// Stored associations that were never right, and go with all their history.
     pub forgotten: Vec<AssocKey>,
     pub qos: Option<Vec<Sighting<Qos>>>,
-    pub edits: Vec<Edit>,
-    pub changes: Vec<Change>,
+    pub log: Option<ChangeLog>,
     pub events: Vec<Event>,
     pub reservations: Vec<Reservation>,
     pub position: Option<Position>,
+    pub release: Option<Release>,
 }
 
 /// How far slurmdbd's tables have been read. Every mark comes from the data, none from a clock.

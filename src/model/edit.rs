@@ -4,6 +4,7 @@ use super::Text;
 use super::association::{AssocKey, Association, Shares};
 use super::limits::{Limit, LimitValue, Limits};
 use super::qos::Qos;
+use super::records::Change;
 use super::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +38,6 @@ pub enum Field {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Edit {
-    pub id: i64,
     pub time: Time,
     pub actor: Text,
     pub verb: Verb,
@@ -45,9 +45,46 @@ pub struct Edit {
     pub fields: Vec<Field>,
 }
 
+impl Field {
+    /// Whether both set the same attribute.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Limit(mine, _), Self::Limit(theirs, _)) => mine == theirs,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Associations,
+    Qos,
+}
+
+/// Gives the edits that an entry makes to a subject.
+pub type Decoder = dyn Fn(&Change, Subject) -> Vec<Edit> + Send;
+
+/// One cluster's part of the change log. One entry can edit thousands of associations, so entries are decoded as needed.
+pub struct ChangeLog {
+    /// What Slurm creates before the first entry.
+    pub unlogged: Vec<Edit>,
+    /// In order of id.
+    pub entries: Vec<Change>,
+    pub decode: Box<Decoder>,
+}
+
+impl ChangeLog {
+    /// The edits in order, from the entry after the one with the id `after`.
+    pub fn edits(&self, subject: Subject, after: Option<i64>) -> impl Iterator<Item = Edit> {
+        let unlogged = self.unlogged.iter().filter(move |_| after.is_none()).cloned();
+        let entries = self.entries.iter().filter(move |entry| Some(entry.id) > after);
+        unlogged.chain(entries.flat_map(move |entry| (self.decode)(entry, subject)))
+    }
+}
+
 /// Something whose history the change log tells.
 pub trait Editable: Clone + PartialEq {
-    type Key: Ord + Clone;
+    type Key: Ord + std::hash::Hash + Clone;
     fn identity(&self) -> Self::Key;
     fn targets(&self) -> Vec<Target>;
     fn apply(&mut self, field: &Field);

@@ -22,6 +22,10 @@ impl<T> Dated<T> {
     pub fn first_seen(valid_from: Time, value: T) -> Self {
         Self { valid_from, exact: false, actor: Text::default(), value }
     }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Dated<U> {
+        Dated { valid_from: self.valid_from, exact: self.exact, actor: self.actor, value: convert(self.value) }
+    }
 }
 
 /// One thing's states in order of time; never empty. The earliest also stands for all time before it.
@@ -46,6 +50,21 @@ impl<T> History<T> {
             rows.insert(rows.partition_point(|other| other.valid_from <= row.valid_from), row);
         }
         groups
+    }
+
+    /// `rows` are in order of time, and there is at least one.
+    pub(super) fn of_rows(rows: Vec<Dated<T>>) -> Self {
+        Self(rows)
+    }
+
+    /// Takes out every state but the first, the milestones and the last two, and gives each with the time when it was
+    /// replaced. The last but one stays because `record` compares with it when the last is replaced in the same second.
+    pub fn thin(&mut self, is_milestone: impl Fn(&T, &T) -> bool) -> Vec<(Dated<T>, Time)> {
+        let is_past = |rows: &[Dated<T>]| (!is_milestone(&rows[0].value, &rows[1].value)).then_some(rows[2].valid_from);
+        let ends: Vec<Option<Time>> = self.0.windows(4).map(is_past).collect();
+        let mut are_past = ends.iter().map(Option::is_some);
+        let past = self.0.extract_if(1.., |_| are_past.next().unwrap_or(false));
+        past.zip(ends.iter().flatten().copied()).collect()
     }
 
     pub fn index_at(&self, time: Time) -> usize {

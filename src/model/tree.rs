@@ -6,9 +6,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Text;
+use super::association::history::{AssocHistory, PastStates, State};
 use super::association::{AssocKey, Association, ROOT, Shares};
 use super::history::{Dated, History};
-use super::time::Time;
+use super::time::{Time, Window};
 
 /// An association's place in its `Roster`: the same at every instant, so it indexes usage and results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +48,7 @@ indexed_by_association!([T], Vec<T>);
 #[derive(Debug, Clone)]
 pub struct Roster {
     /// The root, then users, then accounts, each by name and partition: the order of siblings.
-    histories: Vec<History<Arc<Association>>>,
+    histories: Vec<AssocHistory>,
     by_key: HashMap<AssocKey, AssocIndex>,
     by_id: HashMap<i64, AssocIndex>,
     /// The accounts alone: every tree looks up each association's parent.
@@ -56,18 +57,21 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(rows: Vec<Dated<Association>>) -> Self {
-        let share = |row: Dated<Association>| Dated {
-            valid_from: row.valid_from,
-            exact: row.exact,
-            actor: row.actor,
-            value: Arc::new(row.value),
-        };
-        let mut groups = History::group(rows.into_iter().map(share).collect(), |row| {
-            (!row.is_user(), row.user.clone(), row.account.clone(), row.partition.clone())
-        });
-        let root = groups.remove(&(true, "".into(), ROOT.into(), "".into()));
-        let root = root.unwrap_or_else(|| History::constant(Arc::new(Association::plain(AssocKey::of_account(ROOT)))));
-        let histories: Vec<_> = [root].into_iter().chain(groups.into_values()).collect();
+        fn order(state: &State) -> (bool, &str, &str, &str) {
+            (!state.value.is_user(), &state.value.user, &state.value.account, &state.value.partition)
+        }
+        let mut states: Vec<State> = rows.into_iter().map(|row| row.map(Arc::new)).collect();
+        states.sort_by(|a, b| order(a).cmp(&order(b)).then(a.valid_from.cmp(&b.valid_from)));
+        let mut histories =
+            vec![AssocHistory::new(History::constant(Association::plain(AssocKey::of_account(ROOT)).into()))];
+        for own in states.chunk_by(|a, b| order(a) == order(b)) {
+            let history = AssocHistory::new(History::of_rows(own.to_vec()));
+            if order(&own[0]) == (true, "", ROOT, "") {
+                histories[Tree::ROOT] = history
+            } else {
+                histories.push(history)
+            }
+        }
         let entries = || AssocIndex::all(histories.len()).zip(&histories);
         let by_key = entries().map(|(assoc, history)| (history.last().value.key(), assoc)).collect();
         let by_id = entries()
@@ -81,7 +85,13 @@ impl Roster {
         Self { histories, by_key, by_id, accounts }
     }
 
-    pub fn histories(&self) -> &[History<Arc<Association>>] {
+    /// Adds the states that lie between the given ones.
+    pub fn with_past(mut self, past: Arc<dyn PastStates>) -> Self {
+        self.histories.iter_mut().for_each(|history| history.past = Some(Arc::clone(&past)));
+        self
+    }
+
+    pub fn histories(&self) -> &[AssocHistory] {
         &self.histories
     }
 
@@ -109,11 +119,18 @@ impl Roster {
 
     /// Gives an association the same shares for all time.
     pub fn set_shares(&mut self, assoc: AssocIndex, shares: Shares) {
-        self.histories[assoc].values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
+        self.histories[assoc].fix_shares(shares);
     }
 
+    /// Brings the states from `since` on into memory, where `history_mut` can change them.
+    pub fn recall(&mut self, assoc: AssocIndex, since: Time) {
+        let history = &mut self.histories[assoc];
+        history.in_memory = History::of_rows(history.rows_with(Window::new(since, Time::NEVER)));
+    }
+
+    /// The states that are in memory: the milestones, the latest, and those that were recalled.
     pub fn history_mut(&mut self, assoc: AssocIndex) -> &mut History<Arc<Association>> {
-        &mut self.histories[assoc]
+        &mut self.histories[assoc].in_memory
     }
 
     pub fn find(&self, key: &AssocKey) -> Option<AssocIndex> {
@@ -153,13 +170,13 @@ impl Roster {
         Tree::new(entries)
     }
 
-    fn entry(&self, association: &Arc<Association>, time: Time) -> TreeEntry {
+    fn entry(&self, association: Arc<Association>, time: Time) -> TreeEntry {
         TreeEntry {
-            parent: Some(self.parent_of(association)),
+            parent: Some(self.parent_of(&association)),
             children: Vec::new(),
             depth: 0,
             live: !association.deleted && association.created.is_none_or(|created| created <= time),
-            association: Arc::clone(association),
+            association,
         }
     }
 }

@@ -5,18 +5,21 @@ use std::fs;
 use std::path::Path;
 
 use super::lock::Lock;
-use super::manifest::{self, Entry, Manifest, Table};
+use super::manifest::{self, Entry, Manifest, Ranges, Table};
+use super::past::PAST;
 use super::record::Stored;
 use super::transaction::Transaction;
 use super::version::refuse_newer;
-use super::{GENERATIONS, Store, current_folder, generations, journal, readings};
+use super::{GENERATIONS, Store, current_folder, generations, journal, readings, upgrade};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
 use crate::model::qos::Qos;
 use crate::model::records::{Change, Event, Reservation, Rollup};
 use crate::model::run::Run;
+use crate::model::time::Window;
 
+const MISDESCRIBED: &str = "its rows are not those that the manifest describes";
 const REPAIR: &str = "restore it from a backup; or run `sfair check --repair`, which drops it, then `sfair pull --full` or the \
                       imports again (rows that Slurm has purged are only in a backup)";
 
@@ -81,7 +84,7 @@ pub fn repair(lock: &Lock) -> Result<Vec<Entry>> {
             state.position = None;
         }
     }
-    transaction.commit()?;
+    upgrade::commit(transaction)?;
     Ok(damaged)
 }
 
@@ -114,6 +117,7 @@ fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
 fn file_fault(store: &Store, entry: &Entry) -> Option<Fault> {
     let verify = match entry.table {
         Table::Jobs => verify::<Run>,
+        Table::Associations if entry.kind == PAST => verify_past,
         Table::Associations => verify::<Dated<Association>>,
         Table::Qos => verify::<Dated<Qos>>,
         Table::Events => verify::<Event>,
@@ -132,11 +136,19 @@ fn file_fault(store: &Store, entry: &Entry) -> Option<Fault> {
 fn verify<T: Stored>(store: &Store, entry: &Entry) -> Result<()> {
     let rows: Vec<T> = store.load(entry)?.rows()?;
     let in_place = |row: &T| row.place().kind == entry.kind && row.place() == rows[0].place();
+    // Format version 1 kept no ranges for events and changes.
+    let has_ranges = !store.needs_upgrade() || entry.ranges != Ranges::default();
     let described = rows.len() == entry.rows
-        && T::ranges(&rows.iter().collect::<Vec<_>>()) == entry.ranges
+        && (!has_ranges || T::ranges(&rows.iter().collect::<Vec<_>>()) == entry.ranges)
         && rows.iter().all(in_place)
         && rows.first().is_none_or(|row| row.place().folder(T::TABLE) == entry.folder());
-    if described { Ok(()) } else { Err(Error::new("its rows are not those that the manifest describes")) }
+    if described { Ok(()) } else { Err(Error::new(MISDESCRIBED)) }
+}
+
+fn verify_past(store: &Store, entry: &Entry) -> Result<()> {
+    let rows: Vec<Dated<Association>> = store.load(entry)?.rows()?;
+    let is_covered = |row: &Dated<Association>| entry.meets(Window::new(row.valid_from, row.valid_from));
+    if rows.len() == entry.rows && rows.iter().all(is_covered) { Ok(()) } else { Err(Error::new(MISDESCRIBED)) }
 }
 
 fn repeated_runs(store: &Store) -> Result<Vec<Fault>> {

@@ -3,7 +3,9 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use arrow::array::{Array, AsArray, Int32Array, Int64Array, PrimitiveArray, StringArray, TimestampMillisecondArray};
+use arrow::array::{
+    Array, AsArray, BooleanArray, Int32Array, Int64Array, PrimitiveArray, StringArray, TimestampMillisecondArray,
+};
 use arrow::datatypes::{ArrowPrimitiveType, Int32Type};
 
 use super::file::Loaded;
@@ -36,8 +38,7 @@ impl Columns {
             // The file is of an earlier format version.
             return T::blank(self.file.row_count());
         }
-        let mistyped = || self.file.damaged(format!("the column {name} has another type"));
-        self.file.column(name).and_then(|array| T::of(&array).ok_or_else(mistyped)).unwrap_or_else(|fault| {
+        T::read(&self.file, name).unwrap_or_else(|fault| {
             self.fault.get_or_init(|| fault);
             T::blank(self.file.row_count())
         })
@@ -81,23 +82,51 @@ impl Times {
 impl Coded {
     #[inline]
     pub fn code(&self, row: usize) -> i32 {
-        self.values().codes.value(row)
+        self.values().code(row)
     }
 
     #[inline]
     pub fn get(&self, row: usize) -> &str {
-        self.values().texts.value(self.code(row) as usize)
+        self.values().get(row)
     }
 }
 
+#[derive(Debug)]
 pub struct Dictionary {
     codes: Int32Array,
     texts: StringArray,
 }
 
+impl Dictionary {
+    #[inline]
+    pub fn code(&self, row: usize) -> i32 {
+        self.codes.value(row)
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> &str {
+        self.texts.value(self.code(row) as usize)
+    }
+}
+
 pub trait Values: Sized {
     fn of(array: &dyn Array) -> Option<Self>;
     fn blank(rows: usize) -> Self;
+
+    /// A whole column of a file that is `coded`.
+    fn read(file: &Loaded, name: &str) -> Result<Self> {
+        Self::of(&file.column(name)?).ok_or_else(|| file.damaged(format!("the column {name} has another type")))
+    }
+}
+
+impl Values for BooleanArray {
+    fn of(array: &dyn Array) -> Option<Self> {
+        array.as_boolean_opt().cloned()
+    }
+
+    fn blank(rows: usize) -> Self {
+        Self::new_null(rows)
+    }
 }
 
 impl<T: ArrowPrimitiveType> Values for PrimitiveArray<T> {

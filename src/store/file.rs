@@ -97,6 +97,16 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
     builder.build()
 }
 
+/// A file's content. Parquet has no checksums of its own here, and a flipped bit would become a wrong number.
+pub fn checked_bytes(folder: &Path, entry: &Entry) -> Result<Vec<u8>> {
+    let path = folder.join(&entry.path);
+    let bytes = std::fs::read(&path).map_err(|error| damaged(&path, error))?;
+    if bytes.len() as u64 != entry.bytes || crc32fast::hash(&bytes) != entry.crc32 {
+        return Err(damaged(&path, "its content does not match its checksum"));
+    }
+    Ok(bytes)
+}
+
 /// A file in memory, known to be the one that the manifest lists.
 #[derive(Clone)]
 pub struct Loaded {
@@ -107,12 +117,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn read(folder: &Path, entry: &Entry) -> Result<Self> {
-        let path = folder.join(&entry.path);
-        let bytes = Bytes::from(std::fs::read(&path).map_err(|error| damaged(&path, error))?);
-        // Parquet has no checksums of its own here, and a flipped bit would become a wrong number.
-        if bytes.len() as u64 != entry.bytes || crc32fast::hash(&bytes) != entry.crc32 {
-            return Err(damaged(&path, "its content does not match its checksum"));
-        }
+        let (path, bytes) = (folder.join(&entry.path), Bytes::from(checked_bytes(folder, entry)?));
         let metadata =
             ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new()).map_err(|error| damaged(&path, error))?;
         Ok(Self { path, bytes, metadata })

@@ -24,7 +24,7 @@ pub enum IntakeBatch {
     TakenAt(Time),
     /// Runs that are neither in the store nor earlier in the input.
     New(Vec<(Place, ColumnBatch)>),
-    /// Runs from slurmdbd's whole job table, most of which the store holds as they are.
+    /// slurmdbd's open runs, or runs of its whole job table, most of which the store holds as they are.
     Reread(ColumnBatch),
     Runs(Vec<Run>),
     Rollups(Vec<Rollup>),
@@ -63,6 +63,14 @@ pub struct Intake<'a, F> {
     lanes: BTreeMap<String, Lane>,
     /// The rows that wait in all lanes together.
     waiting: usize,
+}
+
+/// A run's way into the store: see `IntakeBatch`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    New(Place),
+    Reread,
+    Compared,
 }
 
 /// One cluster's rows, gathered until they are worth sending.
@@ -144,23 +152,31 @@ impl Lane {
 
     fn sort(&mut self, cluster: &str, runs: Vec<Run>) {
         runs.iter().for_each(|run| self.totals.count(run));
-        let places: Vec<Option<Place>> = runs.iter().map(|run| self.is_new(run).then(|| run.place())).collect();
-        let mut placed: Vec<(Option<Place>, &Run)> = places.iter().copied().zip(&runs).collect();
-        placed.sort_by_key(|(place, _)| *place);
-        for together in placed.chunk_by(|a, b| a.0 == b.0) {
+        let ways: Vec<Way> = runs.iter().map(|run| self.way_of(run)).collect();
+        let mut sorted: Vec<(Way, &Run)> = ways.iter().copied().zip(&runs).collect();
+        sorted.sort_by_key(|(way, _)| *way);
+        for together in sorted.chunk_by(|a, b| a.0 == b.0) {
             // Room for a whole batch in each of many places would add up.
             let capacity = if self.new.is_empty() { COLUMN_BATCH_ROWS } else { 0 };
             let batcher = match together[0].0 {
-                Some(place) => self.new.entry(place).or_insert_with(|| ColumnBatcher::new(cluster, capacity)),
-                None if self.totals.is_whole_table => {
-                    self.reread.get_or_insert_with(|| ColumnBatcher::new(cluster, COLUMN_BATCH_ROWS))
-                }
-                None => continue,
+                Way::New(place) => self.new.entry(place).or_insert_with(|| ColumnBatcher::new(cluster, capacity)),
+                Way::Reread => self.reread.get_or_insert_with(|| ColumnBatcher::new(cluster, COLUMN_BATCH_ROWS)),
+                Way::Compared => continue,
             };
             batcher.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
         }
-        if !self.totals.is_whole_table && places.contains(&None) {
-            self.others.extend(runs.into_iter().zip(places).filter(|(_, place)| place.is_none()).map(|(run, _)| run));
+        if ways.contains(&Way::Compared) {
+            self.others.extend(runs.into_iter().zip(ways).filter(|(_, way)| *way == Way::Compared).map(|(run, _)| run));
+        }
+    }
+
+    fn way_of(&mut self, run: &Run) -> Way {
+        if self.is_new(run) {
+            Way::New(run.place())
+        } else if self.totals.is_whole_table || (run.end.is_none() && run.source == Source::Slurmdbd) {
+            Way::Reread
+        } else {
+            Way::Compared
         }
     }
 

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use foldhash::HashMap;
+use foldhash::HashSet;
 
 use super::column_batch;
-use super::facts::FactMerge;
 use super::file::MAX_ROWS;
 use super::intake::{IntakeBatch, Totals};
 use super::lock::Lock;
@@ -14,13 +13,15 @@ use super::manifest::{ClusterState, Imported, Table};
 use super::newcomers::{MOST_IN_PROGRESS, Newcomers};
 use super::rollups::Rollups;
 use super::runs::MergeBatch;
+use super::states::FactMerge;
 use super::transaction::Transaction;
 use super::unchanged::Unchanged;
-use super::{SettingsFrom, SettingsUpdate, Store};
+use super::{SettingsFrom, SettingsUpdate, Store, upgrade};
 use crate::model::delivery::Facts;
 use crate::model::error::Result;
 use crate::model::history::History;
 use crate::model::run::{Run, Source, VANISHED};
+use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 
@@ -64,15 +65,14 @@ struct Incoming {
     totals: Totals,
     /// The store has seen later data than this input holds.
     is_old: bool,
-    /// The stored open runs from slurmdbd that this input has not shown yet.
-    unseen: HashMap<(i64, Option<Time>), Run>,
+    /// The job id and submit time of the stored open runs from slurmdbd that this input has not shown yet.
+    unseen: HashSet<(i64, Option<Time>)>,
 }
 
 impl Incoming {
     fn new(transaction: &Transaction, base: Option<&Store>, cluster: &str) -> Result<Self> {
-        let open = base.map(|store| store.open_runs(cluster)).transpose()?.unwrap_or_default();
-        let open = open.into_iter().filter(|run| run.source == Source::Slurmdbd);
-        let unseen = open.map(|run| ((run.job_id, run.submit), run)).collect();
+        let open = base.map(|store| store.open_keys(cluster, |run| run.is_from(Source::Slurmdbd))).transpose()?;
+        let unseen = open.into_iter().flatten().collect();
         Ok(Self { unseen, unchanged: Unchanged::new(transaction, cluster), ..Self::default() })
     }
 
@@ -127,6 +127,7 @@ impl<'a> Merge<'a> {
                 }
             }
             IntakeBatch::Reread(batch) => {
+                batch.run_keys().for_each(|key| _ = incoming.unseen.remove(&key));
                 let others = incoming.unchanged.others(&self.transaction, &batch)?;
                 incoming.compare(others);
             }
@@ -155,7 +156,7 @@ impl<'a> Merge<'a> {
         for (cluster, incoming) in std::mem::take(&mut self.clusters) {
             merged.push(self.finish(&cluster, incoming, &terms[&cluster], now)?);
         }
-        Ok((self.transaction.commit()?, merged))
+        Ok((upgrade::commit(self.transaction)?, merged))
     }
 
     fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
@@ -164,8 +165,11 @@ impl<'a> Merge<'a> {
         let Totals { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.totals);
         let taken = terms.as_of.or(latest).or(known_until).unwrap_or(now);
         let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
-        if let Some(last_seen) = known_until.filter(|_| position.is_some()) {
-            close_vanished(&mut incoming, last_seen);
+        let release = incoming.facts.iter().find_map(|facts| facts.release).filter(|_| !incoming.is_old);
+        if let Some((base, last_seen)) =
+            self.base.zip(known_until).filter(|_| position.is_some() && !incoming.unseen.is_empty())
+        {
+            close_vanished(&mut incoming, base.open_runs(cluster)?, last_seen);
         }
         incoming.flush(&mut self.transaction, cluster)?;
         incoming.rollups.finish(&mut self.transaction, cluster)?;
@@ -181,7 +185,7 @@ impl<'a> Merge<'a> {
             imported: &mut imported,
         };
         incoming.facts.into_iter().try_for_each(|facts| merge.merge(facts))?;
-        merge.house(members)?;
+        merge.add_to_flat_tree(members)?;
         let was_undated = before.as_ref().is_none_or(|state| state.imported.is_undated);
         imported.is_undated = was_undated && terms.as_of.or(latest).is_none();
 
@@ -200,9 +204,7 @@ impl<'a> Merge<'a> {
         state.as_of = if was_undated || (is_newest && terms.as_of.is_some()) { taken } else { state.as_of.max(taken) };
         state.latest_seen = state.latest_seen.max(latest.unwrap_or_default());
         state.zone = terms.zone;
-        if terms.settings.general.is_some() || terms.settings.partitions.is_some() {
-            terms.settings.apply(&mut state.settings, terms.settings_from, taken);
-        }
+        SettingsUpdate { release, ..terms.settings.clone() }.apply(&mut state.settings, terms.settings_from, taken);
         if position.is_some() {
             state.position = position;
             state.last_full_read = if is_whole_table { Some(taken) } else { state.last_full_read };
@@ -225,8 +227,9 @@ impl<'a> Merge<'a> {
 }
 
 /// Ends the runs that were open and are gone from the database, which would otherwise be charged for ever.
-fn close_vanished(incoming: &mut Incoming, last_seen: Time) {
-    let mut vanished: Vec<Run> = incoming.unseen.drain().map(|(_, run)| run).collect();
+fn close_vanished(incoming: &mut Incoming, open: Vec<Run>, last_seen: Time) {
+    let mut vanished: Vec<Run> =
+        open.into_iter().filter(|run| incoming.unseen.contains(&(run.job_id, run.submit))).collect();
     vanished.sort_by_key(|run| (run.job_id, run.submit));
     if let Some(first) = vanished.first() {
         incoming.notes.push(format!(

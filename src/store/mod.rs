@@ -26,13 +26,16 @@ pub mod manifest;
 pub mod merge;
 mod newcomers;
 pub mod nights;
+mod past;
 pub mod readings;
 mod record;
 mod rollups;
+mod run_index;
 mod runs;
 pub mod safe_write;
 pub mod scan;
 mod settings;
+mod states;
 mod transaction;
 mod unchanged;
 mod upgrade;
@@ -41,6 +44,7 @@ pub mod version;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use self::manifest::{ClusterState, Entry, Manifest, Table};
 pub use self::record::Stored;
@@ -50,10 +54,11 @@ use crate::model::cluster::Cluster;
 use crate::model::delivery::Resume;
 use crate::model::error::{Context, Error, Result};
 use crate::model::history::{Dated, History};
+use crate::model::journal::Journal;
 use crate::model::qos::Qos;
 use crate::model::records::Event;
 use crate::model::run::Run;
-use crate::model::time::{Time, Window};
+use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::Roster;
 
 const CURRENT: &str = "current";
@@ -120,14 +125,15 @@ impl Store {
         let state = self.state(name)?;
         let mut sizes: Vec<Event> = self.rows_of(name, |entry| entry.kind == record::SIZES)?;
         sizes.sort_by_key(|event| event.start);
-        let roster = Roster::new(self.rows::<Dated<Association>>(name)?);
+        let roster = Roster::new(self.rows_of::<Dated<Association>>(name, |entry| entry.kind != past::PAST)?)
+            .with_past(Arc::new(past::PastFiles::open(self, name)?));
         let journal = self.short_journal(name)?;
         Ok(Cluster {
             is_behind_export: journal
                 .entries()
                 .last()
                 .is_some_and(|entry| entry.generation >= self.manifest.generation),
-            unexported: (!journal.entries().is_empty()).then(|| journal.without_exports(&roster).into()),
+            unexported: (!journal.entries().is_empty()).then(|| without_exports(&roster, &journal).into()),
             journal: journal.into(),
             first_job: self.times(name).map_or(state.as_of, |times| times.from),
             has_flat_tree: state.imported.has_flat_tree,
@@ -168,7 +174,7 @@ impl Store {
         let state = self.state(cluster)?;
         let is_filled = state.last_full_read.is_some() && !self.needs_upgrade();
         let Some(position) = state.position.clone().filter(|_| is_filled) else { return Ok(None) };
-        let open_runs = self.open_runs(cluster)?.iter().map(|run| (run.job_id, run.submit)).collect();
+        let open_runs = self.open_keys(cluster, |_| true)?;
         Ok(Some(Resume { position, open_runs }))
     }
 
@@ -188,6 +194,20 @@ impl Store {
     fn load(&self, entry: &Entry) -> Result<file::Loaded> {
         file::Loaded::read(&self.folder, entry)
     }
+}
+
+/// `roster` as its administrators set it. An export bears on no state from before it, so those stay on disk.
+fn without_exports(roster: &Roster, journal: &Journal) -> Roster {
+    let (mut roster, mut recalled) = (roster.clone(), foldhash::HashSet::default());
+    for entry in journal.entries() {
+        for change in &entry.plan.changes {
+            if let Some(assoc) = roster.find(&change.key()).filter(|&assoc| recalled.insert(assoc)) {
+                // The day allows for the clocks of two machines.
+                roster.recall(assoc, entry.at - DAY);
+            }
+        }
+    }
+    journal.without_exports(&roster)
 }
 
 /// The real folder behind `current`, so that a commit meanwhile cannot change what is read.

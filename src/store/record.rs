@@ -14,7 +14,7 @@ use crate::model::run::{RESIZING, Run, with_run_fields};
 use crate::model::time::{Time, Window};
 
 pub const OPEN: &str = "open";
-pub const CLOSED: &str = "closed";
+const CLOSED: &str = "closed";
 pub const SIZES: &str = "sizes";
 
 /// A struct whose fields are columns of the same names.
@@ -87,6 +87,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn of_kind(kind: &'static str) -> Self {
+        Self { month: None, kind }
+    }
+
     fn monthly(key: &'static str, time: Time, kind: &'static str) -> Self {
         let time = chrono::DateTime::from_timestamp(time.0, 0).unwrap_or_default().naive_utc();
         Self { month: Some((key, time.year(), time.month())), kind }
@@ -122,7 +126,7 @@ fn cover<T: Ord + Copy>(range: &mut Option<(T, T)>, value: T) {
     *range = Some(range.map_or((value, value), |(low, high)| (low.min(value), high.max(value))));
 }
 
-fn cover_time(times: &mut Option<Window>, time: Time) {
+pub fn cover_time(times: &mut Option<Window>, time: Time) {
     *times = Some(times.map_or(Window::new(time, time), |known| Window::new(known.from.min(time), known.to.max(time))));
 }
 
@@ -163,7 +167,11 @@ impl Stored for Event {
 
     /// Every command needs the cluster's sizes, and few the nodes' events, which can be millions.
     fn place(&self) -> Place {
-        Place { month: None, kind: if self.is_cluster_size() { SIZES } else { "outages" } }
+        Place::of_kind(if self.is_cluster_size() { SIZES } else { "outages" })
+    }
+
+    fn widen(&self, ranges: &mut Ranges) {
+        [self.start, self.window().to].into_iter().for_each(|time| cover_time(&mut ranges.times, time));
     }
 }
 
@@ -181,4 +189,8 @@ impl Stored for Reservation {
 
 impl Stored for Change {
     const TABLE: Table = Table::Changes;
+
+    fn widen(&self, ranges: &mut Ranges) {
+        cover_time(&mut ranges.times, self.time);
+    }
 }

@@ -1,12 +1,11 @@
 //! Merges a batch of runs into the `jobs` table, so that each run is there once.
 
 use chrono_tz::Tz;
-use foldhash::HashMap;
 
 use super::manifest::{Entry, Ranges, Table};
 use super::record::Stored;
-use super::scan::ScanBatch;
-use super::scan::StoredRun;
+use super::run_index::RunIndex;
+use super::scan::{ScanBatch, StoredRun};
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::{Run, Source};
@@ -16,40 +15,12 @@ use crate::model::time::{HOUR, Time};
 /// The most by which the two passes of a repeated local time lie apart.
 const REPEATED: i64 = 2 * HOUR;
 
-/// What a run is looked up by. Tasks are kept apart, since a whole array of them can share one id.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
-    Job(i64),
-    TaskWithId(i64),
-    Task(i64, i64),
-}
-
-impl Key {
-    /// Where a run is filed.
-    fn of(run: &Run) -> [Option<Self>; 2] {
-        match run.task() {
-            Some((array, index)) => [Some(Self::Task(array, index)), Some(Self::TaskWithId(run.job_id))],
-            None => [Some(Self::Job(run.job_id)), None],
-        }
-    }
-
-    /// Where the rows that could be the same run are filed.
-    fn akin(job_id: i64, task: Option<(i64, i64)>) -> [Self; 2] {
-        task.map_or([Self::Job(job_id), Self::TaskWithId(job_id)], |(array, index)| {
-            [Self::Task(array, index), Self::Job(job_id)]
-        })
-    }
-}
-
 /// Runs on their way into the store, each once.
 #[derive(Default)]
 pub struct MergeBatch {
     /// A run is taken out once the store is known to hold it.
     runs: Vec<Option<Run>>,
-    /// The newest link under each key.
-    newest: HashMap<Key, u32>,
-    /// A run, and the link before it under the same key.
-    links: Vec<(u32, Option<u32>)>,
+    index: RunIndex,
     /// Gathered as the runs arrive, to tell which files can hold them.
     submits: Vec<Time>,
     ranges: Ranges,
@@ -70,33 +41,19 @@ impl MergeBatch {
             Some(index) => {
                 let Some(earlier) = self.runs[index].take() else { return };
                 let merged = run.merged_with(&earlier);
-                if Key::of(&merged) != Key::of(&earlier) {
-                    self.link(&merged, index);
-                }
+                self.index.update(&earlier, &merged, index);
                 self.runs[index] = Some(merged);
             }
             None => {
-                self.link(&run, self.runs.len());
+                self.index.add(&run, self.runs.len());
                 self.runs.push(Some(run));
             }
         }
     }
 
-    fn link(&mut self, run: &Run, index: usize) {
-        for key in Key::of(run).into_iter().flatten() {
-            self.links.push((index as u32, self.newest.insert(key, self.links.len() as u32)));
-        }
-    }
-
-    fn akin(&self, job_id: i64, task: Option<(i64, i64)>) -> impl Iterator<Item = (usize, &Run)> {
-        let chain = |key| std::iter::successors(self.newest.get(&key).copied(), |&link| self.links[link as usize].1);
-        let indexes =
-            Key::akin(job_id, task).into_iter().flat_map(chain).map(|link| self.links[link as usize].0 as usize);
-        indexes.filter_map(|index| Some((index, self.runs[index].as_ref()?)))
-    }
-
-    fn position(&self, run: &Run, is_meant: impl Fn(&Run) -> bool) -> Option<usize> {
-        self.akin(run.job_id, run.task()).find(|(_, other)| is_meant(other)).map(|(index, _)| index)
+    /// The place of a run that could be the same as `like`, and that `is_meant` takes.
+    fn position(&self, like: &impl RunFields, is_meant: impl Fn(&Run) -> bool) -> Option<usize> {
+        self.index.find(like, |place| self.runs[place].as_ref().is_some_and(&is_meant))
     }
 
     /// Each submit time is looked at, since one job that has been open for a year must not make every pull read that year.
@@ -109,10 +66,8 @@ impl MergeBatch {
     }
 
     fn may_hold(&self, stored: &StoredRun) -> bool {
-        let task = stored.array_job_id().zip(stored.array_task_id());
-        self.akin(stored.job_id(), task).any(|(_, run)| {
-            stored.submit().zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED) || run.is_keyed_by_start()
-        })
+        let is_near = |run: &Run| stored.submit().zip(run.submit).is_none_or(|(a, b)| (a - b).abs() <= REPEATED);
+        self.position(stored, |run| is_near(run) || run.is_keyed_by_start()).is_some()
     }
 
     /// Stores the batch and empties it. With `is_old`, stored rows win where neither got further.
@@ -125,10 +80,8 @@ impl MergeBatch {
         }
         transaction.add(cluster, self.runs.iter().flatten())?;
         self.runs.clear();
-        self.newest.clear();
-        self.links.clear();
         self.submits.clear();
-        (self.ranges, self.by_start) = Default::default();
+        (self.index, self.ranges, self.by_start) = Default::default();
         Ok(())
     }
 

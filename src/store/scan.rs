@@ -4,6 +4,7 @@ use super::Store;
 use super::column::{Coded, Columns, Numbers, Times};
 use super::file::Loaded;
 use super::manifest::{Entry, Table};
+use super::record::OPEN;
 use crate::model::error::Result;
 use crate::model::run::{RESIZING, Resizes, Run, Source};
 use crate::model::run_fields::{RunFields, with_scanned_fields};
@@ -151,6 +152,21 @@ impl Store {
             Ok(())
         })?;
         Ok(parts.concat())
+    }
+
+    /// The job id and submit time of each open run that `wanted` picks.
+    pub(super) fn open_keys(
+        &self,
+        cluster: &str,
+        wanted: impl Fn(&StoredRun) -> bool,
+    ) -> Result<Vec<(i64, Option<Time>)>> {
+        let mut keys = Vec::new();
+        for entry in self.files(Table::Jobs, cluster).filter(|entry| entry.kind == OPEN) {
+            ScanBatch::with(&self.load(entry)?, |batch| {
+                keys.extend(batch.runs().filter(&wanted).map(|run| (run.job_id(), run.submit())));
+            })?;
+        }
+        Ok(keys)
     }
 
     /// The job id and end of each run that a resize ended.

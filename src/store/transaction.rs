@@ -30,7 +30,7 @@ pub struct Transaction<'l> {
     written: BTreeSet<String>,
     serial: usize,
     /// `base` has an earlier format version.
-    upgrades: bool,
+    pub upgrades: bool,
 }
 
 impl<'l> Transaction<'l> {
@@ -140,10 +140,8 @@ impl<'l> Transaction<'l> {
         Ok(())
     }
 
-    pub fn commit(mut self) -> Result<Store> {
-        if self.upgrades {
-            super::upgrade::rewrite_old_files(&mut self)?;
-        }
+    /// Call `upgrade::commit` instead, which sees to the files of an earlier format version.
+    pub fn commit_as_it_is(mut self) -> Result<Store> {
         // A glob that matches nothing is an error to most readers, so a store without runs has one empty file.
         self.manifest.files.retain(|entry| entry.rows > 0);
         if self.manifest.files.iter().all(|entry| entry.table != Table::Jobs) {

@@ -1,4 +1,4 @@
-//! Picks out the runs of a full read that the store holds already, just as they are.
+//! Picks out the runs that are read again, in a full pull or because they are open, and that the store holds as they are.
 //!
 //! They are nearly all of them, and comparing digests of whole columns spares making a struct of each stored row.
 
@@ -13,7 +13,7 @@ use foldhash::quality::RandomState;
 use super::column_batch::{ColumnBatch, rows_of};
 use super::file::MAX_ROWS;
 use super::manifest::{Entry, Table};
-use super::record::CLOSED;
+use super::record::OPEN;
 use super::transaction::Transaction;
 use crate::model::error::{Context, Error, Result};
 use crate::model::run::Run;
@@ -23,7 +23,7 @@ const MOST_AWAITED: usize = 12 * MAX_ROWS;
 
 #[derive(Default)]
 pub struct Unchanged {
-    /// The stored files that no batch has met yet. Open runs are left to the merge, which must see them.
+    /// The stored files that no batch has met yet.
     unread: Vec<Entry>,
     /// The job id and digest of each row of the other files, until the input shows it.
     awaited: HashSet<(i64, u64)>,
@@ -33,15 +33,18 @@ pub struct Unchanged {
 
 impl Unchanged {
     pub fn new(transaction: &Transaction, cluster: &str) -> Self {
-        let mut unread = transaction.files(Table::Jobs, cluster);
-        unread.retain(|entry| entry.kind == CLOSED);
-        Self { unread, ..Self::default() }
+        Self { unread: transaction.files(Table::Jobs, cluster), ..Self::default() }
     }
 
     /// The runs of `batch` that are not known to be stored as they are.
     pub fn others(&mut self, transaction: &Transaction, batch: &ColumnBatch) -> Result<Vec<Run>> {
-        let meets =
-            |entry: &mut Entry| entry.ranges.shares_ids(&batch.ranges) && entry.ranges.shares_submits(&batch.ranges);
+        // Open runs can be of any age, and must not make a night read the closed ones beside them.
+        let has_closed = batch.columns["end"].null_count() < batch.rows();
+        let meets = |entry: &mut Entry| {
+            (has_closed || entry.kind == OPEN)
+                && entry.ranges.shares_ids(&batch.ranges)
+                && entry.ranges.shares_submits(&batch.ranges)
+        };
         for entry in self.unread.extract_if(.., meets) {
             if self.awaited.len() > MOST_AWAITED {
                 self.awaited.clear();

@@ -1,16 +1,34 @@
 //! Brings a generation of an earlier format version up to the present one, as part of the commit that replaces it.
 //!
-//! Version 2 added columns to `jobs`. Until the upgrade, readers take those columns to be blank.
+//! Version 2 added columns to `jobs`, ranges to the files of events and changes, and files of past states. Until the
+//! upgrade, readers take those columns to be blank, and read the other tables whole.
 
 use super::manifest::Entry;
 use super::record::Stored;
+use super::states::edit_associations;
 use super::transaction::Transaction;
+use super::{Store, past};
+use crate::model::association::Association;
 use crate::model::error::Result;
+use crate::model::history::History;
+use crate::model::records::{Change, Event};
 use crate::model::run::Run;
 
-/// Rewrites the files that `transaction` would otherwise carry over, so that a glob never meets two schemas.
-pub fn rewrite_old_files(transaction: &mut Transaction) -> Result<()> {
-    rewrite::<Run>(transaction)
+/// Commits `transaction`. It first rewrites the old files that would be carried over, so that no glob meets two schemas.
+pub fn commit(mut transaction: Transaction) -> Result<Store> {
+    if transaction.upgrades {
+        rewrite::<Run>(&mut transaction)?;
+        rewrite::<Event>(&mut transaction)?;
+        rewrite::<Change>(&mut transaction)?;
+        for cluster in transaction.manifest.clusters.keys().cloned().collect::<Vec<_>>() {
+            edit_associations(&mut transaction, &cluster, |transaction, stored| {
+                let mut histories = History::group(stored.to_vec(), Association::key);
+                past::set_aside(transaction, &cluster, histories.values_mut())?;
+                Ok(histories.into_values().flat_map(History::into_rows).collect())
+            })?;
+        }
+    }
+    transaction.commit_as_it_is()
 }
 
 fn rewrite<T: Stored>(transaction: &mut Transaction) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+mod old_database;
 mod silence;
 
 use crate::shares::assert_equals_snapshot;
@@ -214,6 +215,7 @@ fn one_database_serves_several_clusters_each_with_its_own_settings() {
 
 #[test]
 fn the_schema_of_20_11_is_read_and_followed_through_an_upgrade() {
+    const FROM_SUBMIT_LINE: [&str; 2] = ["submit_options", "array_throttle"];
     let recording = Recording::named("churn-22.05");
     let database = Database::of(&recording, recording.last());
     let rename = |from: &str, to: &str| {
@@ -228,10 +230,7 @@ fn the_schema_of_20_11_is_read_and_followed_through_an_upgrade() {
     ));
     let flags = recording.flags(recording.last());
     let sandbox = pulled(&database.url(), &flags);
-    assert_eq!(
-        tables_without(&sandbox, &["submit_options"]),
-        tables_without(&recording.imported(), &["submit_options"])
-    );
+    assert_eq!(tables_without(&sandbox, &FROM_SUBMIT_LINE), tables_without(&recording.imported(), &FROM_SUBMIT_LINE));
     database.sql(&format!(
         "{} alter table qos_table add limit_factor double; alter table tundra_job_table drop track_steps, add sluid bigint unsigned not null default 0;
          alter table tundra_assoc_table drop lft, drop rgt, add lineage text; alter table tundra_resv_table add time_force bigint unsigned not null default 0",
@@ -279,7 +278,7 @@ fn what_a_job_asked_for_is_stored_but_its_command_line_is_not() {
     let conditions = [
         ("submit_options like '%nice=500%'", "submit_line like '%--nice=500%'"),
         ("submit_options like '%cpus-per-task=32%'", "submit_line like '% -c 32%'"),
-        ("array_throttle = 4", "array_max_tasks = 4"),
+        ("array_throttle = 4", "submit_line like '%--array=%\\%4'"),
     ];
     for (ours, theirs) in conditions {
         let expected = database.sql(&format!("select count(*) from delta_job_table where {theirs}"));

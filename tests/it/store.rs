@@ -144,3 +144,25 @@ fn runs_that_are_scattered_over_the_months_are_stored_once_in_few_files() {
     );
     sandbox.run("check").ok().says(&["in 13 files"]);
 }
+
+#[test]
+fn a_job_that_ran_hundreds_of_times_has_each_run_stored_once() {
+    let sandbox = Sandbox::new();
+    let submit = |run: i64| 1_770_000_000 + 100 * run;
+    let waiting: String = (0..300).map(|run| format!("7|u01|a|{}|Unknown|Unknown|4\n", submit(run))).collect();
+    let ended = |run| format!("{}|{}|4\n", submit(run) + 10, submit(run) + 70);
+    let whole: String = (0..300).map(|run| format!("7|u01|a|{}|{}", submit(run), ended(run))).collect();
+    let without_submit: String = (0..300).map(|run| format!("7|u01|a|{}", ended(run))).collect();
+    let heading = "JobID|User|Account|Submit|Start|End|NCPUS\n";
+    let inputs = [
+        format!("{heading}{waiting}{whole}{waiting}"),
+        format!("{heading}{whole}"),
+        format!("{}{without_submit}{without_submit}", heading.replace("Submit|", "")),
+    ];
+    for input in inputs {
+        sandbox.write("jobs.psv", input);
+        sandbox.run("import sacct jobs.psv --cluster c --timezone UTC").ok();
+        let sums = r#"select count(*) runs, sum(epoch("end" - submit))::bigint as total from jobs"#;
+        assert_eq!(sandbox.duckdb(sums)[0], serde_json::json!({"runs": 300, "total": 300 * 70}));
+    }
+}

@@ -31,8 +31,10 @@ pub fn changes(cluster: &Cluster, window: Window) -> Vec<Change> {
     let mut changes = Vec::new();
     for history in cluster.roster.histories() {
         let key = || history.last().value.key();
+        // A change at the window's very start is told from the state before it.
+        let states = history.rows_with(Window::new(window.from - 1, window.to));
         changes.extend(
-            differences(history.rows(), window, |row| association_fields(row))
+            differences(&states, window, |row| association_fields(row))
                 .map(|change| Change { association: key(), ..change }),
         );
     }

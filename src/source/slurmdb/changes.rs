@@ -3,7 +3,7 @@
 use super::catalogue::{Catalogue, LIMIT_COLUMNS};
 use crate::model::Text;
 use crate::model::association::Shares;
-use crate::model::edit::{Edit, Field, Target, Verb};
+use crate::model::edit::{Edit, Field, Subject, Target, Verb};
 use crate::model::limits::LimitValue;
 use crate::model::records::Change;
 
@@ -31,7 +31,10 @@ pub fn modified_jobs(changes: &[Change]) -> Vec<u64> {
     changes.iter().filter(|change| change.action == MODIFY_JOB).flat_map(|change| numbers(&change.subject)).collect()
 }
 
-pub fn edits(change: &Change, catalogue: &Catalogue) -> Vec<Edit> {
+pub fn edits(change: &Change, wanted: Subject, catalogue: &Catalogue) -> Vec<Edit> {
+    if [ADD_QOS, MODIFY_QOS, REMOVE_QOS].contains(&change.action) != (wanted == Subject::Qos) {
+        return Vec::new();
+    }
     let subject = change.subject.as_str();
     let associations = || numbers(subject).map(Target::Association).collect();
     let (verb, targets): (Verb, Vec<Target>) = match change.action {
@@ -59,8 +62,7 @@ pub fn edits(change: &Change, catalogue: &Catalogue) -> Vec<Edit> {
             common.extend(field(column, value.trim_matches('\''), catalogue));
         }
     }
-    let edit =
-        |target, fields| Edit { id: change.id, time: change.time, actor: change.actor.clone(), verb, target, fields };
+    let edit = |target, fields| Edit { time: change.time, actor: change.actor.clone(), verb, target, fields };
     let row = |id| if change.action == MODIFY_QOS { Target::QosId(id) } else { Target::Association(id) };
     let own = by_row.into_iter().map(|(id, fields)| edit(row(id), fields));
     targets.into_iter().map(|target| edit(target, common.clone())).chain(own).collect()

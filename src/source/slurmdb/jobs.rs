@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::catalogue::Catalogue;
 use super::query::{Decode, Field, NO_VAL};
-use super::submit_line::scheduling_options;
+use super::submit_line::{array_throttle, scheduling_options};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
@@ -125,13 +125,14 @@ impl<'a> JobDecoder<'a> {
             source: Source::Slurmdbd,
             qos_req: qos_req.text(),
             constraints: constraints.text(),
-            array_throttle: throttle.id(),
             ..Run::default()
         };
         run.job_label = label(&run, task_mask.bytes());
         self.resources(allocated)?.give_to(&mut run);
         run.tres_req = self.resources(requested)?.held.text.clone();
         run.submit_options = self.options(line.bytes(), &run);
+        // slurmdbd's column is 0 once a task has started.
+        run.array_throttle = throttle.id().or_else(|| array_throttle(&run.submit_options));
         self.suspend(&mut run, suspended.int().unwrap_or(0));
         Ok(run)
     }

@@ -12,6 +12,7 @@ pub mod silence;
 mod submit_line;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
@@ -22,9 +23,10 @@ use self::query::{Decode, Query};
 use crate::model::Text;
 use crate::model::association::ROOT;
 use crate::model::delivery::{Batcher, Facts, Position, Resume, Sink, SourceBatch};
-use crate::model::edit::{Edit, Target, Verb};
+use crate::model::edit::{ChangeLog, Edit, Target, Verb};
 use crate::model::error::{Error, Result};
 use crate::model::records::{Change, Event, Reservation};
+use crate::model::settings::Release;
 use crate::model::time::{DAY, Time};
 
 pub struct Request<'a> {
@@ -37,19 +39,28 @@ pub struct Request<'a> {
     pub now: Time,
 }
 
-/// The names of the clusters in the database, each with the time at which it was added.
-pub fn clusters(database: &mut dyn Database) -> Result<Vec<(Text, Time)>> {
+/// A cluster as the database lists it.
+pub struct Registered {
+    pub name: Text,
+    pub created: Time,
+    release: Option<Release>,
+}
+
+/// In order of name.
+pub fn clusters(database: &mut dyn Database) -> Result<Vec<Registered>> {
     let rows = Query::named("clusters", "").collect(database, |row| {
-        (row["name"].text(), row["creation_time"].time().unwrap_or_default(), row["deleted"].is_deleted())
+        let (name, created) = (row["name"].text(), row["creation_time"].time().unwrap_or_default());
+        let release = row["rpc_version"].int().and_then(Release::of_protocol);
+        (Registered { name, created, release }, row["deleted"].is_deleted())
     })?;
     let mut clusters = Vec::new();
-    for (name, created, deleted) in rows {
+    for (cluster, deleted) in rows {
         // A deleted cluster keeps its tables only if it had jobs.
-        if !deleted || database.has(&Query::named("jobs", &name))? {
-            clusters.push((name, created));
+        if !deleted || database.has(&Query::named("jobs", &cluster.name))? {
+            clusters.push(cluster);
         }
     }
-    clusters.sort();
+    clusters.sort_by(|a, b| a.name.cmp(&b.name));
     if clusters.is_empty() {
         return Err(
             Error::new("the database has no cluster").hint("is it the one that StorageLoc names in slurmdbd.conf?")
@@ -61,60 +72,59 @@ pub fn clusters(database: &mut dyn Database) -> Result<Vec<(Text, Time)>> {
 pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> Result<()> {
     let mut clusters = clusters(database)?;
     if let Some(wanted) = request.cluster {
-        let unknown = Error::unknown("cluster", wanted, clusters.iter().map(|(name, _)| name));
-        clusters = vec![clusters.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).ok_or(unknown)?];
+        let unknown = Error::unknown("cluster", wanted, clusters.iter().map(|cluster| &cluster.name));
+        clusters = vec![clusters.into_iter().find(|cluster| cluster.name.eq_ignore_ascii_case(wanted)).ok_or(unknown)?];
     }
-    let resume = |(name, created): &(Text, Time)| {
+    let resume = |Registered { name, created, .. }: &Registered| {
         request.resume.get(name.as_str()).filter(|resume| resume.position.cluster_created == *created)
     };
-    let catalogue = Catalogue::read(database)?;
+    let catalogue = Arc::new(Catalogue::read(database)?);
     let known_change =
         clusters.iter().map(|cluster| resume(cluster).map(|resume| resume.position.last_change)).min().flatten();
-    let changes = read_changes(database, known_change)?;
+    let mut changes = read_changes(database, known_change)?;
+    let last_change = changes.values().flatten().map(|change| change.id).max().unwrap_or(0);
     for cluster in &clusters {
-        let (name, created) = cluster;
+        let Registered { name, created, release } = cluster;
         if let Some(taken_at) = request.taken_at {
             sink(name, SourceBatch::TakenAt(taken_at))?;
         }
         let resume = resume(cluster);
         let mut position = resume
             .map_or(Position { cluster_created: *created, ..Position::default() }, |resume| resume.position.clone());
-        let own = changes
-            .iter()
-            .filter(|(cluster, change)| (cluster.is_empty() || cluster == name) && change.id > position.last_change);
-        let mut facts = Facts { changes: own.map(|(_, change)| change.clone()).collect(), ..Facts::default() };
-        position.last_change = changes.last().map_or(0, |(_, change)| change.id).max(position.last_change);
+        let mut own = changes.remove(name).unwrap_or_default();
+        own.extend(changes.get("").into_iter().flatten().cloned());
+        own.retain(|change| change.id > position.last_change);
+        own.sort_unstable_by_key(|change| change.id);
+        position.last_change = position.last_change.max(last_change);
         let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, now: request.now };
-        reader.small_tables(&mut facts)?;
+        let facts = reader.small_tables(own)?;
         reader.jobs(&facts, sink)?;
         let mut position = reader.position;
         rollups::read(database, &catalogue, name, &mut position, sink)?;
-        sink(name, SourceBatch::Facts(Box::new(Facts { position: Some(position), ..facts })))?;
+        sink(name, SourceBatch::Facts(Box::new(Facts { position: Some(position), release: *release, ..facts })))?;
     }
     Ok(())
 }
 
-/// The change log in order, each entry with its cluster, which is empty where it concerns all.
-fn read_changes(database: &mut dyn Database, after: Option<i64>) -> Result<Vec<(Text, Change)>> {
-    let all = Query::named("changes", "");
-    let mut changes = after.map(|id| all.only("changes_after", &[&id])).unwrap_or(all).collect(database, |row| {
-        let change = Change {
+/// The change log's entries by their cluster, which is empty where they concern all.
+fn read_changes(database: &mut dyn Database, after: Option<i64>) -> Result<BTreeMap<Text, Vec<Change>>> {
+    let (all, mut changes) = (Query::named("changes", ""), BTreeMap::<Text, Vec<Change>>::new());
+    after.map(|id| all.only("changes_after", &[&id])).unwrap_or(all).collect(database, |row| {
+        changes.entry(row["cluster"].text()).or_default().push(Change {
             id: row["id"].int().unwrap_or_default(),
             time: row["timestamp"].time().unwrap_or_default(),
             action: row["action"].int().unwrap_or_default(),
             actor: row["actor"].text(),
             subject: row["name"].text(),
             info: row["info"].text(),
-        };
-        (row["cluster"].text(), change)
+        });
     })?;
-    changes.sort_by_key(|(_, change)| change.id);
     Ok(changes)
 }
 
 struct ClusterReader<'a> {
     database: &'a mut dyn Database,
-    catalogue: &'a Catalogue,
+    catalogue: &'a Arc<Catalogue>,
     name: &'a str,
     resume: Option<&'a Resume>,
     position: Position,
@@ -122,7 +132,7 @@ struct ClusterReader<'a> {
 }
 
 impl ClusterReader<'_> {
-    fn small_tables(&mut self, facts: &mut Facts) -> Result<()> {
+    fn small_tables(&mut self, entries: Vec<Change>) -> Result<Facts> {
         let associations = self.catalogue.associations(self.database, self.name)?;
         // The root and the first QOS come into being with Slurm's defaults, and without an entry in the log.
         let root = associations.iter().find(|row| row.value.account == ROOT && !row.value.is_user());
@@ -131,14 +141,12 @@ impl ClusterReader<'_> {
             root.and_then(|row| Some((Target::Association(row.value.id?), row.created?))),
             normal.and_then(|row| Some((Target::QosId(1), row.created?))),
         ];
-        let added =
-            |(target, time)| Edit { id: 0, time, actor: Text::default(), verb: Verb::Add, target, fields: Vec::new() };
-        facts.edits = unlogged.into_iter().flatten().map(added).collect();
-        facts.edits.extend(facts.changes.iter().flat_map(|change| changes::edits(change, self.catalogue)));
-        facts.associations = Some(associations);
-        facts.qos = Some(self.catalogue.qos.clone());
-        facts.events = self.events()?;
-        facts.reservations = Query::named("reservations", self.name).collect(self.database, |row| {
+        let added = |(target, time)| Edit { time, actor: Text::default(), verb: Verb::Add, target, fields: Vec::new() };
+        let catalogue = Arc::clone(self.catalogue);
+        let decode = Box::new(move |change: &Change, subject| changes::edits(change, subject, &catalogue));
+        let log = ChangeLog { unlogged: unlogged.into_iter().flatten().map(added).collect(), entries, decode };
+        let events = self.events()?;
+        let reservations = Query::named("reservations", self.name).collect(self.database, |row| {
             let stored = row["tres"].text();
             let tres: Vec<String> =
                 self.catalogue.tres_entries(&stored).map(|(name, count)| format!("{name}={count}")).collect();
@@ -155,7 +163,8 @@ impl ClusterReader<'_> {
                 tres: tres.join(",").into(),
             }
         })?;
-        Ok(())
+        let qos = Some(self.catalogue.qos.clone());
+        Ok(Facts { associations: Some(associations), qos, log: Some(log), events, reservations, ..Facts::default() })
     }
 
     fn events(&mut self) -> Result<Vec<Event>> {
@@ -220,7 +229,8 @@ impl ClusterReader<'_> {
             let closed: Vec<i64> =
                 resume.open_runs.iter().filter(|key| !seen.contains(key)).map(|(job_id, _)| *job_id).collect();
             fetch(incremental::listed(&jobs, "job_ids", &closed), &mut seen)?;
-            fetch(incremental::listed(&jobs, "keys", &changes::modified_jobs(&facts.changes)), &mut seen)?;
+            let modified: Vec<u64> = facts.log.iter().flat_map(|log| changes::modified_jobs(&log.entries)).collect();
+            fetch(incremental::listed(&jobs, "keys", &modified), &mut seen)?;
         } else {
             fetch(vec![jobs], &mut seen)?;
         }

@@ -13,7 +13,7 @@ const TABLES: &str = include_str!("../../../queries/slurmdb/tables.sql");
 const CHANGED: &str = include_str!("../../../queries/slurmdb/changed.sql");
 
 /// Columns that only some releases from 20.11 to 26.05 have, or that no calculation needs.
-const OPTIONAL: [&str; 8] = [
+const OPTIONAL: [&str; 9] = [
     "limit_factor",
     "time_force",
     "plan_secs",
@@ -22,6 +22,7 @@ const OPTIONAL: [&str; 8] = [
     "submit_line",
     "constraints",
     "array_max_tasks",
+    "rpc_version",
 ];
 
 /// Slurm's NO_VAL; with INFINITE just above it, these are never a real 32-bit value.

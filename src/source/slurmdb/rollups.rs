@@ -28,7 +28,9 @@ pub fn read(
             else {
                 continue;
             };
-            (own, associations) = (own.only("started_since", &[&from]), associations.only("started_since", &[&from]));
+            // A period is rolled up after it has begun, unless an admin has asked for one in the future.
+            let since = |query: Query| query.only("started_since", &[&from, &from.min(written.0)]);
+            (own, associations) = (since(own), since(associations));
         }
         let row = |tres: &Field, start: &Field, allocated: &Field| Rollup {
             grain,

@@ -1,8 +1,8 @@
 //! Notices a database that slurmdbd no longer writes to: a stalled replica, a restored backup, or a slurmdbd that is down.
 
+use super::Registered;
 use super::query::sections;
 use super::server::Server;
-use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::time::{HOUR, Time};
 
@@ -14,8 +14,9 @@ const LONGEST_SILENCE: i64 = 3 * HOUR;
 const REGULAR_ROLLUPS: i64 = 3;
 
 /// The database's last sign of life, if that is hours before `now` and nothing else shows that slurmdbd is alive.
-pub fn silent_since(server: &mut Server, clusters: &[(Text, Time)], now: Time) -> Result<Option<Time>> {
-    let Some(mut latest) = clusters.iter().map(|(_, created)| *created).filter(|&created| created <= now).max() else {
+pub fn silent_since(server: &mut Server, clusters: &[Registered], now: Time) -> Result<Option<Time>> {
+    let Some(mut latest) = clusters.iter().map(|cluster| cluster.created).filter(|&created| created <= now).max()
+    else {
         return Ok(None);
     };
     for sql in named("sign") {
@@ -36,10 +37,10 @@ fn named(wanted: &str) -> impl Iterator<Item = &'static str> {
 }
 
 /// The greatest answer to `sql` among the clusters, or 0.
-fn greatest(server: &mut Server, clusters: &[(Text, Time)], sql: &str, time: Time) -> Result<i64> {
+fn greatest(server: &mut Server, clusters: &[Registered], sql: &str, time: Time) -> Result<i64> {
     let sql = sql.replace('?', &time.0.to_string());
     let mut statements: Vec<String> =
-        clusters.iter().map(|(name, _)| sql.replace("{cluster}", &name.replace('`', "``"))).collect();
+        clusters.iter().map(|cluster| sql.replace("{cluster}", &cluster.name.replace('`', "``"))).collect();
     statements.dedup();
     let mut greatest = 0;
     for statement in &statements {

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use crate::model::Text;
 
 /// The options that are kept, each with its short form.
-const KEPT: [(&str, &str); 30] = [
+const KEPT: [(&str, &str); 31] = [
+    ("array", "a"),
     ("begin", "b"),
     ("contiguous", ""),
     ("cpus-per-gpu", ""),
@@ -93,6 +94,12 @@ pub fn scheduling_options(line: &str, job_name: &str, component: usize) -> Text 
     options
 }
 
+/// The `%4` of `array=1-8%4` among the kept `options`.
+pub fn array_throttle(options: &str) -> Option<i64> {
+    let array = options.split(' ').find_map(|option| option.strip_prefix("array="))?;
+    array.split_once('%')?.1.parse().ok().filter(|&tasks| tasks > 0)
+}
+
 fn long_name(letter: &str) -> Option<&'static str> {
     KEPT.iter().find(|(_, short)| *short == letter).map(|(long, _)| *long)
 }
@@ -112,7 +119,7 @@ fn full_name(given: &str) -> &str {
 
 /// Counts, times, lists of hosts and dependencies need no other characters. A list of hosts in a file has a slash.
 fn is_plain(value: &str) -> bool {
-    value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+,-.:=?@[]_*".contains(&byte))
+    value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+,-.:=?@[]_*%".contains(&byte))
         || value.bytes().all(|byte| byte.is_ascii_digit() || b"/-:".contains(&byte))
 }
 
@@ -131,6 +138,7 @@ mod tests {
             ),
             ("srun --pty -w n[1-3] --tasks-per-node 2 -n1 -n 6 bash", "nodelist=n[1-3] ntasks=6 ntasks-per-node=2"),
             ("sbatch -J md run -n 2 --nice=-5 job.sh", "nice=-5 ntasks=2"),
+            ("sbatch -a 1-8%4 --account a", "array=1-8%4"),
             ("", ""),
         ];
         for (line, expected) in cases {
