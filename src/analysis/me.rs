@@ -10,6 +10,7 @@ use crate::engine::decayed::DecayedTally;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::run_fields::RunFields;
+use crate::model::settings::Need;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
@@ -34,6 +35,7 @@ pub struct Overview<'a> {
 
 impl<'a> Overview<'a> {
     pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Result<Self> {
+        data.cluster.settings.at(at).require(Need::Fairshare)?;
         let limits = Unscanned::new(data, at, wanted);
         let raw_usage = DecayedTally::of_raw_usage(&data.cluster, &[at]);
         let (budgets, (usage, sums)) = budgets::statement_with_tally(

@@ -7,7 +7,7 @@ use super::pbs;
 use super::tally::{ScanWarnings, Tally};
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
-use crate::model::settings::assumption;
+use crate::model::settings::{Need, assumption};
 use crate::model::time::Time;
 use crate::policy::charge::Charge;
 use crate::policy::formula::snapshot::{Snapshot, capacity_at};
@@ -39,6 +39,9 @@ impl<'a> Timeline<'a> {
         extra: &T,
     ) -> Result<(Self, T::Sum)> {
         let cluster = &data.cluster;
+        for &at in instants {
+            cluster.settings.at(at).require(Need::Fairshare)?;
+        }
         if formulas.iter().any(|formula| formula.needs().capacity) && cluster.sizes.is_empty() {
             return Err(Error::new(format!(
                 "the size of {} is not known, so no capacity formula can be used",
@@ -81,6 +84,7 @@ impl<'a> Timeline<'a> {
         if formula.needs().budgets || unknown_capacity(cluster, &[at], formulas).is_some() {
             return Ok(Self { raw_usage, ..Self::new(data, &[at], formulas)? });
         }
+        cluster.settings.at(at).require(Need::Fairshare)?;
         let notes = notes(cluster, at, ScanWarnings::default());
         let timeline = Self { notes, ..Self::of_raw_usage(cluster, raw_usage) };
         timeline.check_site_formulas(formulas, at).map(|()| timeline)

@@ -118,6 +118,11 @@ fn a_figure_that_needs_an_unknown_size_is_unknown() {
             let ran = sandbox.run(&format!("shares --formula {formula} --at {at} --format json")).ok().notes(&[why]);
             assert!(ran.rows().iter().all(|row| row["fairshare"].is_null() && row["norm_usage"].is_null()));
         }
+        for plan in
+            ["priority --formula capacity", "shares --formula mine", "priority --formula budget --budgets part.csv"]
+        {
+            sandbox.run(&format!("plan {plan} --at {at} --default 0.5")).refused(&["are unknown"]);
+        }
         let compared = u01(&sandbox.rows(&format!("compare --formulas slurm,capacity --at {at}")));
         assert!(compared["capacity"].is_null() && compared["slurm"].is_number());
         let ran = sandbox.run(&format!("shares --formula budget --budgets part.csv --at {at} --format json")).ok();

@@ -5,6 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::policy::with_conf;
 use crate::support::{Ran, Recording, Sandbox, assert_near, psv, row, skipped};
 
 /// Without the data's age, which depends on the clock.
@@ -101,4 +102,13 @@ fn each_user_can_read_only_their_own_file() {
     assert!(!gone.exists());
     set_mode(&sandbox, "me", 0o777);
     sandbox.run("me --write").refused(&["everyone can write to me"]);
+}
+
+#[test]
+fn a_half_life_that_cannot_be_read_gives_no_factor() {
+    let sandbox = with_conf("fairtree-26.05", |conf| conf.to_owned() + "PriorityDecayHalfLife=a-week\n");
+    for command in ["me --user u09", "shares", "explain u09", "backtest", "report --out report"] {
+        sandbox.run(command).refused(&["'a-week' is not a duration"]);
+    }
+    sandbox.run("usage").ok();
 }

@@ -309,6 +309,7 @@ fn sql_beyond_the_limits_is_refused_and_sql_within_them_runs() {
         (count(ors(600)), "200 terms in one expression"),
         (count(chain(4, " OR ", &|_| format!("({})", ors(150)))), "300 ANDs and ORs"),
         (format!("SELECT {}", chain(5000, "+", &|_| "CASE WHEN true THEN 1 END".into())), "200 terms"),
+        (format!("SELECT CASE 1 {} END", chain(600, " ", &|id| format!("WHEN {id} THEN 1"))), "500 WHENs"),
         (format!("SELECT {}1", "(".repeat(100_000)), "200 terms"),
         (format!("SELECT {} FROM jobs", chain(6000, ",", &|_| "cpus".into())), "5000 names"),
         (chain(60, " UNION ", &|_| "SELECT 1, 2".into()), "50 SELECTs"),
@@ -361,4 +362,19 @@ fn a_run_whose_end_was_lost_counts_up_to_its_limit_everywhere() {
     assert!(sandbox.read("report/accounts/phys.html").contains("The end of job 7 was never recorded"));
     let accounts: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/accounts.json")).unwrap();
     assert_near(&row(&accounts, &[("account", "phys")])["cpu_seconds"], 64.0 * seconds, 0.0);
+}
+
+#[test]
+fn a_store_without_jobs_gives_no_error_of_polars() {
+    let (sandbox, recording) = (Sandbox::new(), Recording::named("churn-26.05"));
+    sandbox.write("jobs.json", "{\"jobs\": []}");
+    sandbox.run("import sacct jobs.json").ok();
+    sandbox.run("query top-users").refused(&["no jobs yet"]);
+    let sql = recording.sql(recording.last());
+    let kept = sql.split(";\n").filter(|statement| !statement.contains("INSERT INTO `tundra_job_table`"));
+    sandbox.write("tree.sql", kept.collect::<Vec<_>>().join(";\n"));
+    sandbox.run(&format!("import dump tree.sql {}", recording.flags(recording.last()))).ok();
+    for query in ["top-users", "monthly-charges", "pending", "waiting-times --account a --tree"] {
+        assert_eq!(sandbox.rows(&format!("query {query}")), [] as [Value; 0]);
+    }
 }

@@ -199,11 +199,11 @@ fn another_scale_in_the_same_order_moves_no_one() {
 #[test]
 fn a_backtest_takes_a_list_of_half_lives() {
     let sandbox = Recording::named("fairtree-26.05").imported();
-    let command = "backtest --from 2026-04-01 --to 2026-04-04 --formulas slurm --half-life";
+    let command = "backtest --from 2026-03-22 --to 2026-03-28 --formulas slurm --half-life";
     let each = ["1-0", "0"].map(|half_life| sandbox.rows(&format!("{command} {half_life}")));
     assert_eq!(sandbox.rows(&format!("{command} 1-0,0,24:00:00")), each.concat());
     assert_eq!([&each[0][0]["half_life_seconds"], &each[1][0]["half_life_seconds"]], [86_400, 0]);
-    insta::assert_snapshot!("half_lives", sandbox.run(&format!("{command} 1-0,0 --level 1")).ok().stdout);
+    insta::assert_snapshot!("half_lives", sandbox.run(&format!("{command} 1-0,0")).ok().stdout);
     sandbox.run("shares --half-life 1-0,2-0").refused(&["one value", "sfair backtest"]);
 }
 

@@ -11,8 +11,9 @@ const MOST_BYTES: usize = 1 << 20;
 const MOST_WORDS: usize = 5000;
 /// Terms in one chain, such as `a + b + c`, together with those of the chains around it.
 const LONGEST_CHAIN: usize = 200;
-/// polars' memory grows with the square of their number.
+/// polars' memory grows with the square of each of these two.
 const MOST_CONDITIONS: usize = 300;
+const MOST_CASES: usize = 500;
 const MOST_SELECTS: usize = 50;
 /// Enough for those limits in a build without optimisation. Only the part that is used takes memory.
 const STACK_BYTES: usize = 64 << 20;
@@ -39,18 +40,16 @@ pub fn keyword(token: &Token) -> Keyword {
 }
 
 pub fn check(tokens: &[Token]) -> Result<()> {
-    let count = |wanted: [Keyword; 2]| tokens.iter().filter(|token| wanted.contains(&keyword(token))).count();
+    let count = |wanted: &[Keyword]| tokens.iter().filter(|token| wanted.contains(&keyword(token))).count();
     let is_free = |token: &&Token| {
         matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
+    let selects = count(&[Keyword::FROM, Keyword::JOIN]).max(count(&[Keyword::SELECT, Keyword::VALUES]));
     let sizes = [
+        (selects, MOST_SELECTS, "SELECTs and JOINs"),
         (longest_chain(tokens), LONGEST_CHAIN, "terms in one expression"),
-        (count([Keyword::AND, Keyword::OR]), MOST_CONDITIONS, "ANDs and ORs"),
-        (
-            count([Keyword::FROM, Keyword::JOIN]).max(count([Keyword::SELECT, Keyword::VALUES])),
-            MOST_SELECTS,
-            "SELECTs and JOINs",
-        ),
+        (count(&[Keyword::AND, Keyword::OR]), MOST_CONDITIONS, "ANDs and ORs"),
+        (count(&[Keyword::WHEN]), MOST_CASES, "WHENs"),
         (tokens.iter().filter(|token| !is_free(token)).count(), MOST_WORDS, "names, keywords and operators"),
     ];
     match sizes.into_iter().find(|(size, most, _)| size > most) {

@@ -2,7 +2,7 @@
 
 use polars::prelude::*;
 
-use super::{Scope, explain, runs};
+use super::{Scope, explain, filters, runs};
 use crate::analysis::usage::{self, Key, Question};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
@@ -122,8 +122,7 @@ impl Part<'_> {
             jobs = jobs.filter(begins_in_time.and(millis("end").gt_eq(lit(window.from.0 * 1000)).fill_null(true)));
         }
         for (key, names) in &self.scope.only {
-            let is_named = |name: &String| col(key.name()).str().to_lowercase().eq(lit(name.to_lowercase()));
-            jobs = jobs.filter(names.iter().map(is_named).fold(lit(false), Expr::or));
+            jobs = jobs.filter(filters::is_among(key.name(), names));
         }
         Ok(jobs)
     }

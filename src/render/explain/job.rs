@@ -186,7 +186,9 @@ impl Charged<'_> {
         let it = if self.bills.len() > 1 { "The run with the highest charge" } else { "It" };
         let (from, length) =
             (bill.span.from.spoken(self.explainer.snapshot.cluster.zone), duration(bill.span.seconds().into()));
-        let held = format!("{it} held its resources in partition {} for {length} from {from}.", bill.run.partition);
+        let partition = Some(&bill.run.partition).filter(|name| !name.is_empty());
+        let partition = partition.map(|name| format!(" in partition {name}")).unwrap_or_default();
+        let held = format!("{it} held its resources{partition} for {length} from {from}.");
         let suspended = (bill.suspended_seconds > 0.0 && self.settings(bill).pbs.is_none()).then(|| {
             format!(
                 "It was suspended for {} of that, which Slurm charges all the same.",
