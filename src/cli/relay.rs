@@ -7,7 +7,7 @@ use crate::model::error::{Error, Result};
 
 /// Enough for one stage to go on while the next ends a file.
 const MOST_IN_FLIGHT: usize = 12;
-/// A batch is too little work to wake a thread for.
+/// One `SourceBatch` is too little work to wake a thread for, so this many are sent at once.
 const BATCHES_TOGETHER: usize = 16;
 
 /// Runs `produce` on a thread of its own, and `consume` here on all that it sends. An error in either stops both.

@@ -13,7 +13,7 @@ use super::run::Run;
 use super::settings::Release;
 use super::time::Time;
 
-/// How many rows travel together: so few that runs are still in the processor's nearest cache when they become columns.
+/// The rows in a `SourceBatch`. They are few, so that they are still in the processor's cache when they become columns.
 pub const SOURCE_BATCH_ROWS: usize = 32;
 
 /// A part of one cluster's data.

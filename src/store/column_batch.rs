@@ -44,7 +44,7 @@ impl<T: Stored> ColumnBatcher<T> {
     }
 
     pub fn finish(mut self) -> Result<ColumnBatch> {
-        // Without rows there would be no columns either.
+        // `add` makes the columns, which even a batch without rows must have.
         self.add(&[]);
         let columns = self.builders.finish().map(|(name, column)| (name, column, true));
         let columns = RecordBatch::try_from_iter_with_nullable(columns).context(|| "cannot put rows into columns")?;

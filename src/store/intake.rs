@@ -156,7 +156,7 @@ impl Lane {
         let mut sorted: Vec<(Way, &Run)> = ways.iter().copied().zip(&runs).collect();
         sorted.sort_by_key(|(way, _)| *way);
         for together in sorted.chunk_by(|a, b| a.0 == b.0) {
-            // Room for a whole batch in each of many places would add up.
+            // Only the first place gets room for a whole batch, since scattered runs can have hundreds of places.
             let capacity = if self.new.is_empty() { COLUMN_BATCH_ROWS } else { 0 };
             let batcher = match together[0].0 {
                 Way::New(place) => self.new.entry(place).or_insert_with(|| ColumnBatcher::new(cluster, capacity)),

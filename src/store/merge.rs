@@ -115,7 +115,7 @@ impl<'a> Merge<'a> {
                 incoming.is_old =
                     self.transaction.manifest.clusters.get(cluster).is_some_and(|state| time < state.latest_seen);
             }
-            // Scattered runs would each end a tiny file, where a batch gathers them.
+            // Runs of many months at once would make many tiny files, so the `MergeBatch` gathers them first.
             IntakeBatch::New(batches) if batches.len() > MOST_IN_PROGRESS => {
                 for (_, batch) in batches {
                     incoming.compare(column_batch::rows_of(&batch.columns)?);
@@ -135,7 +135,7 @@ impl<'a> Merge<'a> {
             IntakeBatch::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
             IntakeBatch::Facts(facts) => {
                 if facts.position.is_some() {
-                    // slurmdbd moves on to its next cluster, and buffers for each would add up.
+                    // slurmdbd's facts end a cluster's rows. Its buffers are freed, or those of all clusters would add up.
                     incoming.flush(&mut self.transaction, cluster)?;
                     (incoming.compared, incoming.unchanged) = Default::default();
                 }

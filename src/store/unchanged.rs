@@ -18,7 +18,7 @@ use super::transaction::Transaction;
 use crate::model::error::{Context, Error, Result};
 use crate::model::run::Run;
 
-/// Rows that Slurm has purged are never met, so without a bound they would pile up.
+/// The input never shows the rows that Slurm has purged, so without a bound their digests would pile up.
 const MOST_AWAITED: usize = 12 * MAX_ROWS;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Unchanged {
     unread: Vec<Entry>,
     /// The job id and digest of each row of the other files, until the input shows it.
     awaited: HashSet<(i64, u64)>,
-    /// Seeded anew in each process, so that no two rows are confused by design or twice.
+    /// Seeded anew in each process, so that no one can craft two rows with one hash, and a chance match is not repeated.
     hasher: RandomState,
 }
 

@@ -52,7 +52,8 @@ const SHORT_FLAGS: &str = "EHOQWXZlsuv";
 const SHORT_WITH_OPTIONAL_VALUE: &str = "IKk";
 const FREE_TEXT: [&str; 3] = ["comment", "extra", "wrap"];
 
-/// Such as `cpus-per-task=4 hold nice=100`: by long name, in order of name. `component` is 0 but in a heterogeneous job.
+/// Such as `cpus-per-task=4 hold nice=100`: by long name, in order of name. Only a heterogeneous job has a
+/// `component` other than 0.
 pub fn scheduling_options(line: &str, job_name: &str, component: usize) -> Text {
     let mut words = line.split(" : ").nth(component).unwrap_or_default().split(' ').peekable();
     if component == 0 {

@@ -1,6 +1,6 @@
 //! What years leave in a database: a long change log, a deep queue and many rollups.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{pull, pulled, tables};
 use crate::support::{Database, Recording, Sandbox, Server, row};
@@ -134,4 +134,34 @@ fn a_night_reads_rollups_by_an_index_in_every_release() {
         assert!(0.0 < share_read && share_read < 0.05, "{share_read} of the table was read");
         assert_eq!(tables(&sandbox), tables(&pulled(&database.url(), &flags)));
     }
+}
+
+#[test]
+fn a_past_limit_that_sfair_exported_is_not_taken_for_the_budget() {
+    let recording = Recording::named("monthly-22.05");
+    let (database, sandbox) = (Database::of(&recording, recording.last()), Sandbox::new());
+    // From 2 March on, each night exports a lower limit than the 216,000 minutes that the admin has set.
+    for night in 1..=8 {
+        let (at, before, after) = (1_772_400_000 + 86_400 * night, 217_000 - 1000 * night, 216_000 - 1000 * night);
+        database.sql(&format!(
+            "insert into txn_table (timestamp, action, name, actor, cluster, info)
+                 select {at}, 1429, concat('(id_assoc=', id_assoc, ')'), 'root', 'elbe', 'grp_tres_mins=''1={after}'''
+                 from elbe_assoc_table where acct = 'p-climate' and user = '';
+             update elbe_assoc_table set grp_tres_mins = '1={after}' where acct = 'p-climate' and user = ''"
+        ));
+        let change = json!({"account": "p-climate", "setting": "GrpTRESMins cpu", "before": before, "after": after});
+        let plan = json!({"cluster": "elbe", "kind": "limits", "source": "budgets", "usage_at": null, "period_end": null,
+            "ages_from": "2026-03-03T00:00:00+01:00", "associations": 20, "changes": [change]});
+        let entry = json!({"number": night, "at": at, "by": "root", "generation": 0, "finished": true, "undoes": [],
+            "plan_id": "", "plan": plan});
+        let file = json!({"format_version": 1, "entry": entry});
+        sandbox.write(&format!("store/journal/elbe/{night:06}-limits.json"), file.to_string());
+    }
+    pull(&sandbox, &database.url(), &recording.flags(recording.last())).ok();
+    let budget =
+        |at| row(&sandbox.rows(&format!("budgets --at {at}")), &[("account", "p-climate")])["budget_hours"].clone();
+    let days = ["2026-03-02T12:00", "2026-03-05T12:00", "2026-03-12T12:00"];
+    assert_eq!(days.map(budget), [3600.0; 3]);
+    std::fs::remove_dir_all(sandbox.path("store/journal")).unwrap();
+    assert_eq!(days.map(budget), [3600.0, 213_000.0 / 60.0, 208_000.0 / 60.0]);
 }
