@@ -95,7 +95,7 @@ pub fn set_gpus(request: &mut Request, text: &str, per: Per) -> Result<()> {
 
 /// The number of tasks in `0-15:4,20%2`, and the highest of their ids.
 pub fn array_tasks(text: &str) -> Option<(i64, i64)> {
-    let (ranges, throttle) = text.split_once('%').unwrap_or((text, "0"));
+    let ranges = text.split('%').next()?;
     let (mut tasks, mut highest) = (0, 0);
     for range in ranges.trim_matches(['[', ']']).split(',') {
         let (range, step) = range.split_once(':').unwrap_or((range, "1"));
@@ -104,7 +104,7 @@ pub fn array_tasks(text: &str) -> Option<(i64, i64)> {
         let steps = Some(last? - first?).filter(|&length| length >= 0)?.checked_div(step?)?;
         (tasks, highest) = (tasks + steps + 1, highest.max(last?));
     }
-    whole(throttle.trim_end_matches(']')).map(|_| (tasks, highest))
+    Some((tasks, highest))
 }
 
 /// `cpu=4,mem=8G`. An entry that Slurm marks as unmeasured or unlimited is left out.

@@ -1,5 +1,7 @@
 //! `fits`, and `explain --job` for a pending job, on the `budgets` recording.
 
+mod sites;
+
 use serde_json::{Value, json};
 
 use crate::support::{Recording, Sandbox, psv, row};
@@ -75,6 +77,18 @@ fn a_requeued_job_is_told_why_it_is_back_in_the_queue() {
         insta::assert_snapshot!(name, text.split("\n\n").next().unwrap());
         assert_eq!(sandbox.run(&format!("{line} --format json")).json()["previous_state"], state);
     }
+}
+
+#[test]
+fn a_pending_job_that_names_several_qos_is_judged_under_each() {
+    let (recording, sandbox) = (Recording::named("budgets-26.05"), Sandbox::new());
+    // After job 175's partition and priority comes its qos_req. It is too large for normal alone.
+    sandbox.write(
+        "dump.sql",
+        recording.sql(recording.last()).replace("'batch',95895,NULL", "'batch',95895,'normal,priority'"),
+    );
+    sandbox.run(&format!("import dump dump.sql {}", recording.flags(recording.last()))).ok();
+    sandbox.run("explain --job 175").ok().says(&["fits every limit", "QOS priority"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Verdicts and reasons against a live controller.
 
-use crate::support::Lab;
+use crate::support::{Lab, project};
 
 /// A line is one case, in an account and a QOS of its own: the limits of the account, those of the QOS, a job that
 /// started ten minutes before (`done` if it has ended), the job in question, and what must become of it.
@@ -197,4 +197,16 @@ fn a_job_can_never_start_just_if_a_live_controller_finds_no_nodes_for_it() {
         refused += usize::from(slurm.stderr.contains("Requested node configuration is not available"));
     }
     assert_eq!(refused, 13);
+}
+
+/// `SFAIR_DIFFERENTIAL="7 10 50"` gives another seed, and more configurations and scripts for each.
+#[test]
+fn seeded_scripts_and_configurations_fare_as_on_a_live_controller() {
+    let Some(mut lab) = Lab::start("mixed", "2026-03-01T00:00:00") else { return };
+    let size = std::env::var("SFAIR_DIFFERENTIAL").unwrap_or("2 6 25".into());
+    let ran = lab.run(&format!("python3 '{}' {size}", project("tests/it/limits_live/differential.py").display())).ok();
+    assert_eq!(ran.stdout.lines().count(), 1, "{}", ran.stdout);
+    let outcomes = ran.json();
+    assert!(["starts", "queued", "refused"].iter().all(|outcome| outcomes[outcome].as_i64() >= Some(5)), "{outcomes}");
+    assert!(outcomes["unsure"].as_i64() < outcomes["starts"].as_i64().map(|starts| starts / 3), "{outcomes}");
 }

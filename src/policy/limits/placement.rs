@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::rules::{Bound, tres_rank};
 use crate::model::Text;
+use crate::model::hostlist;
 use crate::model::request::{Amount, Per, Request, is_gpu};
 use crate::model::settings::NodeKind;
 use crate::model::tres::{CPU, MEM, NODE, Tres};
@@ -18,6 +19,7 @@ pub struct Demand<'a> {
     pub memory: Amount,
     /// The CPUs that it takes for each that it asks for, under `MaxMemPerCPU`.
     pub cpu_factor: i64,
+    pub takes_whole_nodes: bool,
 }
 
 pub struct Placement<'a> {
@@ -87,14 +89,30 @@ impl Demand<'_> {
     pub fn place<'k>(&self, kinds: &'k [NodeKind]) -> Result<Placement<'k>, Misfit> {
         let mut needs: Vec<(&str, i64)> = self.on_each.iter().filter(|(tres, _)| is_on_nodes(tres)).collect();
         needs.sort_by_key(|(tres, _)| tres_rank(tres));
+        let required: Vec<&NodeKind> = kinds.iter().filter(|kind| self.requires(kind)).collect();
         for &(tres, requested) in &needs {
-            let most = kinds.iter().map(|kind| has(kind, tres)).max().unwrap_or(0);
+            let of_required = required.iter().map(|kind| has(kind, tres)).min();
+            let most = of_required.or(kinds.iter().map(|kind| has(kind, tres)).max()).unwrap_or(0);
             if requested > most {
                 return Err(Misfit { bound: Bound::NodeSize, tres: tres.into(), requested, most });
             }
         }
-        let usable: Vec<&NodeKind> =
+        let mut usable: Vec<&NodeKind> =
             kinds.iter().filter(|kind| needs.iter().all(|&(tres, needed)| has(kind, tres) >= needed)).collect();
+        if self.takes_whole_nodes && self.memory.per == Per::Cpu {
+            // The job is given memory for every CPU of its nodes, so they must have that much.
+            let (first, needed) =
+                (usable.first().copied(), |kind| has(kind, CPU).saturating_mul(self.memory.count) / self.cpu_factor);
+            usable.retain(|kind| needed(kind) <= has(kind, MEM));
+            if let Some(kind) = first.filter(|_| usable.is_empty()) {
+                return Err(Misfit {
+                    bound: Bound::Layout,
+                    tres: MEM.into(),
+                    requested: needed(kind),
+                    most: has(kind, MEM),
+                });
+            }
+        }
         let misfit = |tres: &str, requested, most| Misfit { bound: Bound::Layout, tres: tres.into(), requested, most };
         let sums = self.sums();
         // Each node must get some of every sum.
@@ -115,6 +133,13 @@ impl Demand<'_> {
             Some((sum, lacking)) => Err(misfit(sum.tres, sum.wanted, sum.wanted - lacking)),
             None => Ok(Placement { nodes: self.least_nodes, usable }),
         }
+    }
+
+    /// Whether `--nodelist` names one of these nodes, and the job takes all that it names.
+    fn requires(&self, kind: &NodeKind) -> bool {
+        let listed = &self.request.node_needs.required;
+        let takes_all = !listed.is_empty() && listed.len() as i64 <= self.least_nodes;
+        takes_all && hostlist::expand(&kind.names).iter().flatten().any(|name| listed.contains(name))
     }
 
     fn sums(&self) -> Vec<Sum<'_>> {

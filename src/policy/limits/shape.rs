@@ -17,8 +17,10 @@ use crate::policy::billing;
 pub struct Job {
     pub tres: Tres,
     pub minutes: i64,
-    /// Slurm does not hold such memory to `MaxMemPerNode` or `MaxMemPerCPU`.
-    pub(super) has_memory_per_gpu: bool,
+    /// What it asks for itself. sbatch tries this against limits, before defaults and nodes can add to it.
+    pub(super) asked_cpus: i64,
+    /// What `MaxMemPerNode` is tried against: memory for each GPU does not count, and the default does in its place.
+    pub(super) bounded_memory: i64,
     pub(super) misfit: Option<Misfit>,
     /// Why its options leave it no node.
     pub(super) refusal: Option<Refusal>,
@@ -36,28 +38,32 @@ impl Controller<'_> {
     pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule], denies: bool) -> Job {
         let unknown = Partition::default();
         let partition = self.partition(&route.partition).unwrap_or(&unknown);
-        let request = &self.with_gpu_defaults(request, partition);
+        let (asked, request) = (request, &self.with_gpu_defaults(request, partition));
         let least = least_nodes(request, partition);
         // Slurm has found nodes for a job that it accepted, and does not record how its tasks lie on them.
         let candidates = if request.is_submitted { Ok(Vec::new()) } else { self.candidates(request, partition) };
         let kinds = candidates.as_deref().ok().filter(|kinds| !kinds.is_empty());
         let placement = kinds.map(|kinds| self.demand(request, partition, kinds, least).place(kinds));
-        let mut tres = match &placement {
+        let totals = |request: &Request| match &placement {
             Some(Ok(placement)) => self.totals_on(request, partition, placement),
             _ => self.totals_on_average_nodes(request, partition, least),
         };
+        let mut tres = totals(request);
+        let mut bounded = request.clone();
+        bounded.amounts.retain(|name, amount| name != MEM || amount.per != Per::Gpu);
         if tres.get(BILLING).is_none() {
             tres.add(BILLING, billing::weighted(&tres, &partition.billing_weights, self.settings) as i64);
         }
-        let minutes = |seconds: Option<i64>| seconds.map(|seconds| seconds / MINUTE);
-        let given = request.minutes.or(minutes(partition.default_time));
-        let minutes = given.or_else(|| minutes_from_limits(rules, &tres, denies)).or(minutes(partition.max_time));
-        let misfit = placement.and_then(Result::err);
+        let [default, most] = [partition.default_time, partition.max_time].map(|time| time.map(|time| time / MINUTE));
+        let asked_cpus = self.totals(asked, &unknown, least, tasks(asked, least), |_| None).count(CPU);
+        let count = |name: &str| if name == CPU { asked_cpus } else { tres.count(name) };
+        let minutes = request.minutes.or(default).or_else(|| minutes_from_limits(rules, count, denies)).or(most);
         Job {
             tres,
             minutes: minutes.unwrap_or(UNLIMITED_MINUTES),
-            has_memory_per_gpu: self.memory(request, partition).per == Per::Gpu,
-            misfit,
+            asked_cpus,
+            bounded_memory: totals(&bounded).count(MEM),
+            misfit: placement.and_then(Result::err),
             refusal: candidates.err(),
         }
     }
@@ -109,6 +115,7 @@ impl Controller<'_> {
             least_nodes,
             on_each: self.totals(&thinnest, partition, 1, request.tasks_per_node.unwrap_or(1), whole),
             memory,
+            takes_whole_nodes: request.whole_nodes || self.settings.gives_whole_nodes(partition),
             cpu_factor: most.map_or(1, |most| divided_up(memory.count, most).max(1)),
         }
     }
@@ -196,15 +203,16 @@ impl Controller<'_> {
 /// The time limit of a job without `--time` or a `DefaultTime`. Slurm does not cut it to the partition's `MaxTime`.
 ///
 /// It is the lowest limit on time of the job's QOS, or else the first of its associations'. Under `DenyOnLimit` it is
-/// the lowest of them all, and of the limits on TRES-minutes divided by what the job holds.
-fn minutes_from_limits(rules: &[Rule], tres: &Tres, denies: bool) -> Option<i64> {
+/// the lowest of them all, and of the limits on TRES-minutes divided by what the job asks for. If the partition allows
+/// that time, the job is then shortened to the lowest limit on time as it starts.
+fn minutes_from_limits(rules: &[Rule], count: impl Fn(&str) -> i64, denies: bool) -> Option<i64> {
     let mut minutes: Option<i64> = None;
     for rule in rules {
         let Bound::Accounting(limit) = rule.bound else { continue };
         let allowed = match (rule.bound.quantity(), limit) {
             (Quantity::Wall | Quantity::JobTime, _) => Some(rule.value),
             (_, Limit::MaxTRESMinsPerJob | Limit::GrpTRESMins | Limit::GrpTRESRunMins) if denies => {
-                rule.value.checked_div(tres.count(&rule.tres))
+                rule.value.checked_div(count(&rule.tres))
             }
             _ => None,
         };
@@ -212,7 +220,10 @@ fn minutes_from_limits(rules: &[Rule], tres: &Tres, denies: bool) -> Option<i64>
             minutes = minutes.into_iter().chain(allowed.filter(|&allowed| allowed > 0)).min();
         }
     }
-    minutes
+    let of_time = rules.iter().filter(|rule| matches!(rule.bound.quantity(), Quantity::Wall | Quantity::JobTime));
+    let is_allowed = of_time.clone().all(|rule| rule.bound != Bound::MaxTime || minutes <= Some(rule.value));
+    let lowest = of_time.map(|rule| rule.value).filter(|&value| is_allowed && value > 0);
+    minutes.map(|minutes| lowest.fold(minutes, i64::min))
 }
 
 fn least_nodes(request: &Request, partition: &Partition) -> i64 {

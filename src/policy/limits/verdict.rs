@@ -10,7 +10,7 @@ use crate::model::request::Request;
 use crate::model::settings::Enforcement;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
-use crate::model::tres::NODE;
+use crate::model::tres::{CPU, NODE};
 
 /// From best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -275,7 +275,7 @@ impl Trial<'_> {
         let count = self.job.tres.count(&rule.tres);
         let requested = match rule.bound.quantity() {
             Quantity::Nothing => return None,
-            _ if rule.bound == Bound::MaxMemPerNode && self.job.has_memory_per_gpu => return None,
+            _ if rule.bound == Bound::MaxMemPerNode => self.job.bounded_memory / self.job.tres.count(NODE).max(1),
             Quantity::SubmittedJobs if self.request.is_submitted => return None,
             Quantity::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
             Quantity::RunningJobs => 1,
@@ -315,6 +315,12 @@ impl Trial<'_> {
         Some(Check { rule, verdict, requested, used: counted.map(|used| used.saturating_add(set_aside)), set_aside })
     }
 
+    /// The part of `requested` that sbatch sees.
+    fn on_submission(&self, rule: &Rule, requested: i64) -> i64 {
+        let held = self.job.tres.count(CPU).max(1);
+        if rule.tres == CPU { requested.saturating_mul(self.job.asked_cpus.min(held)) / held } else { requested }
+    }
+
     /// What sbatch does with the job for the worst of `checks`.
     fn reception(&self, checks: &[Check]) -> Reception {
         let failed = || checks.iter().filter(|check| check.verdict != Verdict::Fits);
@@ -323,7 +329,9 @@ impl Trial<'_> {
         let of_check = |Check { rule, requested, .. }: &Check| match (rule.bound, rule.bound.quantity()) {
             (_, Quantity::SubmittedJobs) => Reception::Refused,
             (_, Quantity::RunningJobs) => Reception::Accepted,
-            (Bound::Accounting(_), _) if self.denies && (*requested > rule.value || rule.bound.is_minimum()) => {
+            (Bound::Accounting(_), _)
+                if self.denies && (self.on_submission(rule, *requested) > rule.value || rule.bound.is_minimum()) =>
+            {
                 Reception::Refused
             }
             (Bound::Accounting(_), _) => Reception::Accepted,

@@ -2,7 +2,8 @@
 
 use super::words::{clock, quantity};
 use crate::analysis::limits::pending::Answer;
-use crate::model::request::NodeNeeds;
+use crate::model::request::{NodeNeeds, Per};
+use crate::model::settings::Partition;
 use crate::model::tres::{CPU, GPU, MEM, NODE};
 use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
@@ -75,7 +76,23 @@ pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
     }
     let needs = &request.node_needs;
     let has_remote_license = request.amounts.keys().any(|tres| tres.starts_with("license/") && tres.contains('@'));
+    let is_unsure_of_memory = partition.is_some_and(|partition| {
+        let asked = request.amounts.get(MEM).filter(|asked| asked.per != Per::Gpu);
+        let differ = partition.nodes.windows(2).any(|pair| pair[0].tres.get(MEM) != pair[1].tres.get(MEM));
+        let takes_all = asked.copied().unwrap_or(controller.default_memory(partition)).count == 0;
+        takes_all && differ && partition.max_memory.or(settings.max_memory).is_some()
+    });
+    let is_odd = |own: &Partition| own.rules.needs_reservation || own.rules.is_root_only || own.min_nodes.is_some();
+    let mut named = request.partition.split(',').filter_map(|name| controller.partition(name));
     let doubts = [
+        (
+            request.partition.contains(',') && named.any(is_odd),
+            "one of its partitions has MinNodes, ReqResv or RootOnly, and Slurm may hold that against it in the others",
+        ),
+        (
+            is_unsure_of_memory,
+            "it takes all of a node's memory, and Slurm may try a larger node's against MaxMem; give --mem",
+        ),
         (
             !settings.assumed && !settings.rules.is_known,
             "an earlier sfair read less of slurm.conf than is needed; pull again",

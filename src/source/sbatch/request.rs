@@ -186,7 +186,9 @@ impl Asked {
         }
         // Tasks that share CPUs are given those of one task on each node.
         if self.given.contains("overcommit") {
-            (request.tasks, request.tasks_per_node) = (None, None);
+            request.tasks = None;
+            let doubt = |_| "--ntasks-per-node is not checked under --overcommit".into();
+            self.script.unchecked.extend(request.tasks_per_node.take().map(doubt));
         }
         Ok(self.script)
     }
@@ -211,10 +213,10 @@ impl Asked {
         } else if listed > 0 {
             request.nodes = request.nodes.max(Some(listed));
         }
-        let is_fixed = request.most_nodes.is_none() || request.most_nodes == request.nodes;
+        let is_fixed = request.nodes.is_some() && request.most_nodes.is_none_or(|most| Some(most) == request.nodes);
         let by_layout =
             [needs.sockets, needs.cores_per_socket, needs.threads_per_core.filter(|_| !self.given.contains("hint"))];
-        let by_layout = by_layout.into_iter().flatten().reduce(i64::saturating_mul).filter(|_| request.nodes.is_some());
+        let by_layout = by_layout.into_iter().flatten().reduce(i64::saturating_mul);
         if let Some(each) = request.tasks_per_node.or(by_layout).filter(|_| is_fixed && request.tasks.is_none()) {
             request.tasks = Some(each.saturating_mul(request.nodes.unwrap_or(1)));
         }
@@ -245,7 +247,7 @@ impl Asked {
             return Err(Error::new("--gpus gives fewer GPUs than there are nodes"));
         }
         agree(&mut request.tasks, job, task, "--gpus and --gpus-per-task", "tasks")?;
-        if task.is_some() && request.tasks.is_none() {
+        if task.is_some() && request.tasks.or(request.tasks_per_node).is_none() {
             return Err(Error::new("--gpus-per-task needs --ntasks or --gpus"));
         }
         agree(&mut request.tasks_per_node, node, task, "the GPUs of a node and of a task", "tasks on a node")?;
