@@ -228,7 +228,7 @@ impl<'a> Source<'a> {
     fn results(&mut self, formula: Formula) -> Result<&[FairshareResult]> {
         let index = self.known.iter().position(|(known, _)| *known == formula).unwrap_or(self.known.len());
         if index == self.known.len() {
-            let results = formula.results(&self.snapshot)?;
+            let results = formula.results(self.snapshot)?;
             self.known.push((formula, results));
         }
         Ok(&self.known[index].1)

@@ -18,7 +18,7 @@ pub const REPLAY: &str = "This replays the jobs that ran; it does not reschedule
     priorities, jobs would have started at other times.";
 
 fn association<'a>(backtest: &Backtest<'a>, assoc: AssocIndex) -> &'a Association {
-    &backtest.cluster.roster.latest(assoc)
+    backtest.cluster.roster.latest(assoc)
 }
 
 /// `Backtest on elbe: 12 days, from 1 March 2026 00:00 CET to 12 March 2026 00:00 CET`

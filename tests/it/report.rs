@@ -186,11 +186,11 @@ fn the_reports_numbers_are_those_of_the_commands() {
             .iter()
             .for_each(|formula| assert_near(&ours[formula], account[formula].as_f64().unwrap(), 1e-9));
     }
-    let places = sandbox.rows("backtest --formulas slurm,budget --from 2026-03-12T12:00 --to 2026-03-13");
-    for formula in ["slurm", "budget"] {
-        // Both of p-climate's users have the account's factor.
-        let expected = number(&row(&places, &[("user", "u01"), ("formula", formula)])["place"]);
-        assert_near(&row(&data("formulas"), &[("account", "p-climate")])[format!("{formula}_place")], expected, 1e-12);
+    // Shares are in proportion to budgets here, so the two formulas give the same order.
+    let places = sandbox.rows("backtest --formulas slurm --from 2026-03-12T12:00 --to 2026-03-13");
+    let expected = number(&row(&places, &[("user", "u03")])["place"]);
+    for column in ["slurm_place", "budget_place"] {
+        assert_near(&row(&data("formulas"), &[("account", "p-fusion")])[column], expected, 1e-12);
     }
     let waits = sandbox.duckdb(
         "select account, count(*) as runs, quantile_disc(epoch(start) - epoch(eligible), 0.9) as p90 from jobs where start is distinct from \"end\" and start is not null group by all",
@@ -262,6 +262,6 @@ fn formulas_that_differ_only_in_scale_are_not_said_to_differ() {
     let sandbox = Recording::named("monthly-26.05").imported();
     sandbox.write("sfair.toml", "[formulas]\nhalf = 'CASE WHEN depth = 0 THEN 0.5 ELSE classic / 2 END'");
     sandbox.run("report --out report --formulas half").ok();
-    assert!(sandbox.read("report/formulas.html").contains("the place that Slurm gives it"));
+    assert!(sandbox.read("report/formulas.html").contains("puts the accounts in the same order"));
     assert!(!sandbox.read("report/formulas.html").contains("Under half"));
 }

@@ -33,6 +33,25 @@ pub fn paired_places(before: &[Option<f64>], after: &[Option<f64>]) -> Vec<Optio
     pairs.map(|(before, after)| Some([before?.place, after?.place])).collect()
 }
 
+/// Each user's place under `before`, and the place that they would have if the users with a factor in `after` traded
+/// their places in its order. The other users keep their places, so several formulas can share one axis.
+pub fn traded_places(before: &[Option<f64>], after: &[Option<f64>]) -> Vec<Option<[f64; 2]>> {
+    let mut users = Vec::new();
+    for (user, (place, factor)) in places(before).into_iter().zip(after).enumerate() {
+        users.extend(place.zip(*factor).map(|(place, factor)| (factor, user, place.place)));
+    }
+    let mut held: Vec<f64> = users.iter().map(|&(.., place)| place).collect();
+    held.sort_unstable_by(f64::total_cmp);
+    users.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (mut pairs, mut below) = (vec![None; before.len()], 0);
+    for equals in users.chunk_by(|a, b| a.0 == b.0) {
+        let traded = held[below..below + equals.len()].iter().sum::<f64>() / equals.len() as f64;
+        equals.iter().for_each(|&(_, user, place)| pairs[user] = Some([place, traded]));
+        below += equals.len();
+    }
+    pairs
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -42,6 +61,12 @@ mod tests {
         let found = places(&[Some(0.9), None, Some(0.2), Some(0.2), Some(0.0), Some(0.3)]);
         let found: Vec<_> = found.iter().map(|found| found.map(|found| (found.place, found.tied))).collect();
         assert_eq!(found, [Some((1.0, 0)), None, Some((0.375, 1)), Some((0.375, 1)), Some((0.0, 0)), Some((0.75, 0))]);
+    }
+
+    #[test]
+    fn users_trade_places_around_those_without_a_factor() {
+        let pairs = traded_places(&[Some(0.1), Some(0.2), Some(0.3)], &[Some(0.9), None, Some(0.8)]);
+        assert_eq!(pairs, [Some([0.0, 1.0]), None, Some([1.0, 0.0])]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use chrono::Days;
 
-use crate::analysis::backtest::places::paired_places;
+use crate::analysis::backtest::places::traded_places;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
@@ -34,7 +34,7 @@ fn mean_places(tree: &Tree, in_force: &[FairshareResult], other: &[FairshareResu
         let is_user = |assoc: AssocIndex| tree[assoc].live && tree.association(assoc).is_user();
         tree.indexes().map(|assoc| results[assoc].fairshare.filter(|_| is_user(assoc))).collect()
     };
-    let pairs = paired_places(&user_factors(in_force), &user_factors(other));
+    let pairs = traded_places(&user_factors(in_force), &user_factors(other));
     let sums =
         |part: fn([f64; 2]) -> f64| tree.totals(&pairs.iter().map(|pair| pair.map_or(0.0, part)).collect::<Vec<_>>());
     let (users, first, second) = (sums(|_| 1.0), sums(|pair| pair[0]), sums(|pair| pair[1]));
@@ -101,8 +101,8 @@ impl Trend {
         self.point(day, formula, account).map(|point| point.factor).filter(|factor| !factor.lowest.is_nan())
     }
 
-    /// The mean place of the account's users under the formula in force, and under `formula`. Both are among the users
-    /// who have a factor under the two.
+    /// The mean place of the account's users under the formula in force, and under `formula`. Both are over those of
+    /// its users who have a factor under the two.
     pub fn places(&self, day: usize, formula: usize, account: AssocIndex) -> Option<[f64; 2]> {
         self.point(day, formula, account).map(|point| point.places).filter(|places| !places[0].is_nan())
     }

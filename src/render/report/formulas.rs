@@ -15,6 +15,8 @@ use crate::render::table::{Cell, Column, Style, Table};
 pub const BY_DAY: &str = "factors_by_day";
 const MOST_BARS: usize = 8;
 const MOST_TRENDS: usize = 8;
+/// A smaller change of place does not show in two decimals.
+const LEAST_MOVE: f64 = 0.005;
 const PLACE: Axis = Axis { title: "Place among users, from 0 (last) to 1 (first)", at_least: 1.0 };
 
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
@@ -68,9 +70,15 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
         Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, places)
     };
     let chart = chart::by_name(&names, PLACE, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
-    let meaning = "A bar is the mean place of the account's users, among the users to whom that formula gives a factor. \
-                   The sentence counts only the users who have a factor under both formulas.";
-    let section = Section::new("Where do the formulas differ most?", verdict(report, first)).half();
+    let meaning = "A bar is the mean place of the account's users. Users to whom a formula gives no factor keep their \
+                   places, and the others trade theirs.";
+    let is_same = furthest(report, first).is_some_and(|(_, places)| distance(places) < LEAST_MOVE);
+    let answer = if is_same {
+        "Nowhere: every formula puts the accounts in the same order".into()
+    } else {
+        verdict(report, first)
+    };
+    let section = Section::new("Where do the formulas differ most?", answer).half();
     Ok(Some(section.with([
         Block::Chart(chart),
         Block::Aside(meaning.into()),
@@ -130,7 +138,7 @@ fn furthest<'a>(report: &'a Report, assoc: AssocIndex) -> Option<(&'a Formula, [
 fn verdict(report: &Report, assoc: AssocIndex) -> String {
     let (name, ranker) = (report.name(assoc), ranker(report));
     match furthest(report, assoc) {
-        Some((formula, places)) if distance(places) >= 0.005 => {
+        Some((formula, places)) if distance(places) >= LEAST_MOVE => {
             let [own, other] = places;
             let moves = if other > own { "rise" } else { "fall" };
             format!("Under {}, {name} would {moves} from place {own:.2} to {other:.2}", formula.name())
