@@ -1,8 +1,8 @@
 //! Flags that several commands share.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
-use chrono::NaiveDate;
 use chrono_tz::Tz;
 use clap::Args;
 
@@ -12,12 +12,15 @@ use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
-use crate::model::time::{Period, Time, Window};
+use crate::model::time::{Time, Window, parse_month};
 use crate::render::prose::listed;
+
+/// The clock is read once, so that `now` is one instant in every flag and for every cluster.
+static NOW: LazyLock<Time> = LazyLock::new(|| Time(chrono::Utc::now().timestamp()));
 
 /// Reads the value of a flag as a time local to the cluster.
 pub fn time_flag(flag: &str, value: Option<&str>, zone: Tz) -> Result<Option<Time>> {
-    value.map(|text| Time::parse(text, zone).map_err(|error| error.at(flag))).transpose()
+    value.map(|text| Time::parse_relative(text, zone, *NOW).map_err(|error| error.at(flag))).transpose()
 }
 
 /// Makes a folder that the user has named, unless it is there.
@@ -32,7 +35,7 @@ pub fn create_folder(folder: &Path) -> Result<()> {
 
 #[derive(Args, Default)]
 pub struct At {
-    /// The instant, local to the cluster: 2026-03-03T12:00 [default: the time the store is complete up to]
+    /// The instant, local to the cluster: 2026-03-03T12:00 or now-2hours [default: the time the store is complete up to]
     #[arg(long, value_name = "TIME")]
     pub at: Option<String>,
 }
@@ -45,13 +48,13 @@ impl At {
 
 #[derive(Args, Default)]
 pub struct Span {
-    /// The start of the window, local to the cluster: 2026-03-01 or 2026-03-01T12:00
+    /// The start of the window, local to the cluster: 2026-03-01, 2026-03-01T12:00, today or now-7days
     #[arg(long, value_name = "TIME")]
     pub from: Option<String>,
     /// The end of the window, which is not part of it
     #[arg(long, value_name = "TIME")]
     pub to: Option<String>,
-    /// Short for both ends: 2026-03
+    /// Short for both ends: 2026-03, last or this
     #[arg(long, value_name = "MONTH", conflicts_with_all = ["from", "to"])]
     pub month: Option<String>,
 }
@@ -64,12 +67,7 @@ impl Span {
     /// The window, with the ends of `default` for those not given.
     pub fn resolve(&self, zone: Tz, default: Window) -> Result<Window> {
         if let Some(month) = &self.month {
-            let first = NaiveDate::parse_from_str(&format!("{month}-01"), "%Y-%m-%d")
-                .ok()
-                .and_then(|date| Time::parse(&date.to_string(), zone).ok());
-            let first = first
-                .ok_or_else(|| Error::new(format!("--month: '{month}' is not a month")).hint("write it as 2026-03"))?;
-            return Ok(Period::Month.around(first, zone));
+            return parse_month(month, zone, *NOW).map_err(|error| error.at("--month"));
         }
         let (from, to) =
             (time_flag("--from", self.from.as_deref(), zone)?, time_flag("--to", self.to.as_deref(), zone)?);

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -6,20 +7,29 @@ use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
+use crate::engine::subject::Name;
 use crate::engine::timeline::Timeline;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
+use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
+use crate::policy::formula::snapshot::Snapshot;
 use crate::render;
 use crate::source::usage_file;
 
 /// Recompute what sshare shows, at any instant and under any formula
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  sfair shares\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json\n  sfair shares --half-life 14-0 --set-shares physics=20"
+    after_help = "Examples:\n  sfair shares\n  sfair shares --user ada\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json\n  sfair shares --half-life 14-0 --set-shares physics=20"
 )]
 pub struct Shares {
     #[command(flatten)]
     at: At,
+    /// Only these accounts, with the users and accounts below them
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    account: Vec<String>,
+    /// Only these users, with the accounts above them
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    user: Vec<String>,
     #[arg(long, default_value = "slurm", value_name = "NAME", help = formula_names())]
     formula: String,
     /// Take raw usage and its instant from the Spark job's CSV file, instead of summing the runs
@@ -51,7 +61,30 @@ impl Shares {
         let snapshot = timeline.snapshot(at);
         let used = formula.resolved(snapshot.settings);
         let caption = format!("{}, under the {} formula", render::shares::caption(&snapshot), used.name());
-        context.print(&self.what_if.under(&caption), render::shares::shares(&snapshot, &used)?)?;
+        let table = render::shares::shares(&snapshot, &used, self.chosen(&snapshot)?)?;
+        context.print(&self.what_if.under(&caption), table)?;
         Ok(Outcome::Done)
+    }
+
+    /// The associations that `--account` and `--user` leave, in the tree's order.
+    fn chosen(&self, snapshot: &Snapshot) -> Result<Vec<AssocIndex>> {
+        let (tree, mut accounts) = (&snapshot.tree, Vec::new());
+        let find = |name: Name| name.find(snapshot.cluster, tree, snapshot.at);
+        for account in &self.account {
+            accounts.extend(find(Name { account: Some(account), ..Name::default() })?);
+        }
+        let is_within =
+            |assoc: &AssocIndex| accounts.is_empty() || tree.path_up(*assoc).any(|up| accounts.contains(&up));
+        let mut on_paths = BTreeSet::new();
+        for user in &self.user {
+            let own: Vec<AssocIndex> =
+                find(Name::of_user(snapshot.cluster, user))?.into_iter().filter(is_within).collect();
+            if own.is_empty() {
+                return Err(Error::new(format!("{user} has no association in or below {}", self.account.join(", ")))
+                    .hint("leave out --account to see the user's accounts"));
+            }
+            on_paths.extend(own.into_iter().flat_map(|assoc| tree.path_up(assoc)));
+        }
+        Ok(tree.walk().filter(is_within).filter(|assoc| self.user.is_empty() || on_paths.contains(assoc)).collect())
     }
 }

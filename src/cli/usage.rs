@@ -5,7 +5,7 @@ use super::{Context, Outcome, terminal};
 use crate::analysis::usage::utilisation::{self, Utilisation};
 use crate::analysis::usage::{self, ALWAYS_SUMMED, Key, Question};
 use crate::engine::data::ClusterData;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::time::Window;
 use crate::model::tres;
 use crate::render;
@@ -14,7 +14,7 @@ use crate::render::usage::Row;
 /// Add up CPU, GPU and billing time by account, user, partition, QOS or date
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  sfair usage --month 2026-03 --by account --tree --percent\n  sfair usage --by user --top 10 --tres mem,gpu:a100"
+    after_help = "Examples:\n  sfair usage --month 2026-03 --by account --tree --percent\n  sfair usage --by user --top 10 --tres mem,gpu:a100\n  sfair usage --by year,account --depth 1"
 )]
 pub struct Usage {
     #[command(flatten)]
@@ -30,6 +30,9 @@ pub struct Usage {
     /// Add each account's descendants to it, and to --account
     #[arg(long)]
     tree: bool,
+    /// Count each account below this level of the tree as its ancestor there; 1 is the top level
+    #[arg(long, value_name = "N")]
+    depth: Option<usize>,
     /// Add a column for each of these TRES: mem (in MiB), node, gpu:a100, license/NAME
     #[arg(long, value_delimiter = ',', value_name = "TRES")]
     tres: Vec<String>,
@@ -40,6 +43,9 @@ pub struct Usage {
 
 impl Usage {
     pub fn run(self, context: &Context) -> Result<Outcome> {
+        if self.depth.is_some() && !self.by.contains(&Key::Account) {
+            return Err(Error::new("--depth groups accounts, but --by does not name them").hint("add account to --by"));
+        }
         let mut question = self.question();
         let clusters = context.all_data(&context.store()?)?;
         let (mut rows, mut captions): (Vec<Row>, Vec<String>) = Default::default();
@@ -47,7 +53,7 @@ impl Usage {
             let (name, zone) = (&data.cluster.name, data.cluster.zone);
             question.window = self.span.resolve(zone, data.extent())?;
             captions.push(format!(
-                "Usage on {name} from {} to {}",
+                "Usage on {name} from {} to {}, in hours held",
                 question.window.from.spoken(zone),
                 question.window.to.spoken(zone)
             ));
@@ -57,7 +63,7 @@ impl Usage {
         if rows.is_empty() || question.only.iter().any(|(_, names)| names.len() > 1) {
             self.filters.check_names(clusters.iter(), rows.is_empty())?;
         }
-        if !self.tree {
+        if !self.tree && self.depth.is_none() {
             self.filters.note_parents(clusters.iter());
         }
         for (place, tres) in (ALWAYS_SUMMED.len()..).zip(&question.extra_tres) {
@@ -96,6 +102,7 @@ impl Usage {
             by: distinct(self.by.iter().copied()),
             only: self.filters.given(),
             tree: self.tree,
+            depth: self.depth,
             extra_tres: distinct(tres.filter(|name| !ALWAYS_SUMMED.contains(&name.as_str()))),
         }
     }

@@ -45,10 +45,40 @@ impl Time {
 
     /// Reads `2026-03-03` or `2026-03-03T12:00[:00]` in `zone`, or either with an offset of its own.
     pub fn parse(text: &str, zone: Tz) -> Result<Self> {
-        let time = Self::parse_any_year(text.trim(), zone)?;
+        Self::parse_any_year(text.trim(), zone)?.within_range(text)
+    }
+
+    /// As `parse`, and also sacct's relative forms: `now-7days`, `today`, `noon`, `08:30`.
+    pub fn parse_relative(text: &str, zone: Tz, now: Self) -> Result<Self> {
+        let (word, today) = (text.trim().to_ascii_lowercase(), now.date(zone));
+        if let Some(offset) = word.strip_prefix("now") {
+            let seconds = offset_seconds(offset).ok_or_else(|| {
+                Error::new(format!("'{text}' is not a time"))
+                    .hint("write now, or now-7days with seconds, minutes, hours, days or weeks")
+            })?;
+            return Self(now.0.saturating_add(seconds)).within_range(text);
+        }
+        let clock = match word.as_str() {
+            "yesterday" => return Ok(Self::midnight(today - Days::new(1), zone)),
+            "today" | "midnight" => return Ok(Self::midnight(today, zone)),
+            "tomorrow" => return Ok(Self::midnight(today + Days::new(1), zone)),
+            "elevenses" => "11:00",
+            "noon" => "12:00",
+            "fika" => "15:00",
+            "teatime" => "16:00",
+            other => other,
+        };
+        let forms = ["%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
+        match forms.iter().find_map(|form| NaiveTime::parse_from_str(clock, form).ok()) {
+            Some(clock) => Self::parse(&format!("{today}T{clock}"), zone),
+            None => Self::parse(text, zone),
+        }
+    }
+
+    fn within_range(self, text: &str) -> Result<Self> {
         // East of Greenwich, 1970 begins before the Unix epoch.
-        if (Self::DAWN - DAY..Self::NEVER).contains(&time) {
-            return Ok(time.max(Self::DAWN));
+        if (Self::DAWN - DAY..Self::NEVER).contains(&self) {
+            return Ok(self.max(Self::DAWN));
         }
         Err(Error::new(format!("'{text}' is not between the years 1970 and 9998")))
     }
@@ -74,6 +104,35 @@ impl Time {
                 .hint("give a time outside that hour, or add an offset")),
         }
     }
+}
+
+/// What follows `now`: nothing, or a sign, a count and a unit. Without a unit, the count is of seconds.
+fn offset_seconds(text: &str) -> Option<i64> {
+    if text.is_empty() {
+        return Some(0);
+    }
+    let count = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = match &text[count.len()..] {
+        "" | "second" | "seconds" => 1,
+        "minute" | "minutes" => MINUTE,
+        "hour" | "hours" => HOUR,
+        "day" | "days" => DAY,
+        "week" | "weeks" => 7 * DAY,
+        _ => return None,
+    };
+    count.starts_with(['+', '-']).then(|| count.parse::<i64>().ok()?.checked_mul(unit))?
+}
+
+/// Reads `2026-03`, `this` or `last`.
+pub fn parse_month(text: &str, zone: Tz, now: Time) -> Result<Window> {
+    let this = Period::Month.around(now, zone);
+    let within = match text.trim().to_ascii_lowercase().as_str() {
+        "this" => Some(now),
+        "last" => Some(this.from - 1),
+        month => Time::parse(&format!("{month}-01"), zone).ok().filter(|_| month.matches('-').count() == 1),
+    };
+    let unknown = || Error::new(format!("'{text}' is not a month")).hint("write it as 2026-03, last or this");
+    within.map(|time| Period::Month.around(time, zone)).ok_or_else(unknown)
 }
 
 impl Add<i64> for Time {
@@ -240,6 +299,31 @@ mod tests {
         assert_eq!(Time::parse("2026-03-03T11:00Z", Berlin), Ok(Time(1_772_535_600)));
         assert!(Time::parse("2026-03-29T02:30", Berlin).unwrap_err().cause.contains("does not exist"));
         assert!(Time::parse("2026-10-25T02:30", Berlin).unwrap_err().cause.contains("twice"));
+    }
+
+    #[test]
+    fn relative_times_are_read_as_sacct_reads_them() {
+        let time = |text| Time::parse(text, Berlin).unwrap();
+        let now = time("2026-03-30T00:30");
+        for (text, expected) in [
+            ("now", "2026-03-30T00:30"),
+            ("NOW-90", "2026-03-30T00:28:30"),
+            ("now+1hour", "2026-03-30T01:30"),
+            // Seven times 24 hours, across the night in which the clocks went forward.
+            ("now-7days", "2026-03-22T23:30"),
+            ("today", "2026-03-30"),
+            ("yesterday", "2026-03-29"),
+            ("noon", "2026-03-30T12:00"),
+            ("3:15 PM", "2026-03-30T15:15"),
+            ("2026-01-02", "2026-01-02"),
+        ] {
+            assert_eq!(Time::parse_relative(text, Berlin, now), Ok(time(expected)), "{text}");
+        }
+        for text in ["now7days", "now-", "now-1month", "now-1.5days", "now-9999999weeks", "now+9223372036854775807"] {
+            assert!(Time::parse_relative(text, Berlin, now).is_err(), "{text}");
+        }
+        let last = parse_month("last", Berlin, time("2026-01-01T00:30"));
+        assert_eq!(last, Ok(Window::new(time("2025-12-01"), time("2026-01-01"))));
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub fn name_cells(tree: &Tree, assoc: AssocIndex) -> Vec<Cell> {
     ]
 }
 
-pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula) -> Result<Table<'a>> {
+pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula, assocs: Vec<AssocIndex>) -> Result<Table<'a>> {
     let (tree, results) = (&snapshot.tree, formula.results(&snapshot)?);
     let mut columns = vec![Column::data("id")];
     columns.extend(name_columns(tree));
@@ -53,7 +53,7 @@ pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula) -> Result<Table<'a>
         cells.extend(numbers.map(Cell::from));
         cells
     };
-    Ok(Table::new(columns, tree.walk().map(row)).of_cluster(&snapshot.cluster.name))
+    Ok(Table::new(columns, assocs.into_iter().map(row)).of_cluster(&snapshot.cluster.name))
 }
 
 /// Each formula's factor for `assocs`.

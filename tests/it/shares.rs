@@ -155,3 +155,20 @@ fn a_live_cluster_agrees_through_moves_renames_and_re_added_users() {
     }
     assert_eq!(row(&lab.sandbox.rows("usage --by user"), &[("user", "u09")])["runs"], 2);
 }
+
+#[test]
+fn an_account_or_a_user_narrows_the_rows_and_changes_no_figure() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    let all = sandbox.rows("shares");
+    let names = |flags: &str| -> Vec<String> {
+        let rows = sandbox.rows(&format!("shares {flags}"));
+        assert!(rows.iter().all(|row| all.contains(row)));
+        rows.iter().map(|row| format!("{}/{}", row["account"], row["user"]).replace('"', "")).collect()
+    };
+    assert_eq!(names("--user u09"), ["root/", "engineering/", "passthrough/", "robotics/", "robotics/u09"]);
+    assert_eq!(names("--user U09 --account robotics"), ["robotics/", "robotics/u09"]);
+    let science = names("--account science");
+    assert!(science.contains(&"genomics/".into()) && !science.contains(&"robotics/".into()));
+    sandbox.run("shares --account robotic").refused(&["unknown account", "robotics"]);
+    sandbox.run("shares --account science --user u09").refused(&["u09 has no association in or below science"]);
+}

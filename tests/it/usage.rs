@@ -178,3 +178,34 @@ fn an_account_with_others_below_it_is_pointed_to_tree() {
         assert_eq!(below, sandbox.rows(&format!("{query} --account physics,biology,genomics")));
     }
 }
+
+#[test]
+fn a_depth_folds_accounts_into_their_ancestors_as_sreport_sums_them() {
+    let recording = Recording::named("fairtree-26.05");
+    let sandbox = recording.imported();
+    let sreport = psv(&std::fs::read_to_string(recording.file(recording.last(), "sreport-accounts.psv")).unwrap());
+    let used = |account: &str| -> f64 {
+        let mut lines = sreport.iter().filter(|line| line["Login"].is_empty() && line["TRES Name"] == "cpu");
+        lines.find(|line| line["Account"] == account).unwrap()["Used"].parse().unwrap()
+    };
+    let rows = |flags: &str| sandbox.rows(&format!("usage --from 2026-03-20 --to 2026-04-07 {flags}"));
+    for depth in 0..4 {
+        let sum: f64 = rows(&format!("--depth {depth}")).iter().map(|row| number(&row["cpu_seconds"])).sum();
+        assert_eq!(sum, used("root"), "each run is in one row at depth {depth}");
+    }
+    let top = rows("--depth 1 --by year,account");
+    assert_eq!(row(&top, &[("year", "2026"), ("account", "science")])["cpu_seconds"], used("science"));
+    for (flags, expected) in [
+        ("--depth 2 --tree --account science", &["biology", "physics", "science"][..]),
+        ("--depth 1 --account biology", &["biology"]),
+    ] {
+        let found = rows(flags);
+        assert_eq!(found.len(), expected.len(), "{flags}");
+        for account in expected {
+            assert_eq!(row(&found, &[("account", account)])["cpu_seconds"], used(account), "{flags}");
+        }
+    }
+    sandbox.run("usage --depth 1 --by user").refused(&["add account to --by"]);
+    assert_eq!(sandbox.rows("usage --from now-2000weeks --to tomorrow --by qos"), sandbox.rows("usage --by qos"));
+    sandbox.run("usage --month lats").refused(&["--month: 'lats' is not a month", "last"]);
+}

@@ -129,7 +129,14 @@ impl Part<'_> {
 
     fn question(&self) -> Question {
         let only = self.scope.only.clone();
-        Question { window: self.window(), by: USAGE_KEYS.to_vec(), only, tree: false, extra_tres: Vec::new() }
+        Question {
+            window: self.window(),
+            by: USAGE_KEYS.to_vec(),
+            only,
+            tree: false,
+            depth: None,
+            extra_tres: Vec::new(),
+        }
     }
 
     fn tree(&self) -> PolarsResult<DataFrame> {

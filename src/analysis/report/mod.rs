@@ -198,7 +198,7 @@ fn formulas(cluster: &Cluster, wanted: &[Formula], site: &[Formula]) -> Vec<Form
 
 fn by_account_and(key: Key, data: &ClusterData, window: Window) -> Result<Vec<Group>> {
     let by = vec![Key::Account, key];
-    usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, extra_tres: Vec::new() })
+    usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, depth: None, extra_tres: Vec::new() })
 }
 
 fn daily(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<DayOfUsage>>> {

@@ -26,18 +26,20 @@ pub enum Key {
     /// ISO weeks, from Monday
     Week,
     Month,
+    Year,
 }
 
 impl Key {
     pub fn name(self) -> &'static str {
-        ["cluster", "account", "user", "partition", "qos", "day", "week", "month"][self as usize]
+        ["cluster", "account", "user", "partition", "qos", "day", "week", "month", "year"][self as usize]
     }
 
-    fn period(self) -> Option<Period> {
+    pub fn period(self) -> Option<Period> {
         match self {
             Self::Day => Some(Period::Day),
             Self::Week => Some(Period::IsoWeek),
             Self::Month => Some(Period::Month),
+            Self::Year => Some(Period::Year),
             _ => None,
         }
     }
@@ -51,6 +53,8 @@ pub struct Question {
     pub only: Vec<(Key, Vec<String>)>,
     /// Accounts include their descendants.
     pub tree: bool,
+    /// An account further down than this counts as its ancestor at this depth. The root's children have depth 1.
+    pub depth: Option<usize>,
     /// TRES beside CPUs, GPUs and billing.
     pub extra_tres: Vec<Text>,
 }
@@ -71,19 +75,18 @@ pub struct Group {
     pub runs: u64,
     /// CPU, GPU and billing seconds, then those of the extra TRES.
     pub seconds: Vec<f64>,
-    /// The question's window, or the part of it in the group's day, week or month.
+    /// The question's window, or the part of it in the group's day, week, month or year.
     pub window: Window,
 }
 
 impl Group {
-    fn new(window: Window) -> Self {
-        Self { names: Vec::new(), runs: 0, seconds: Vec::new(), window }
+    fn new(window: Window, width: usize) -> Self {
+        Self { names: Vec::new(), runs: 0, seconds: vec![0.0; width], window }
     }
 
-    fn absorb(&mut self, runs: u64, seconds: impl ExactSizeIterator<Item = f64>) {
-        self.runs += runs;
-        self.seconds.resize(seconds.len(), 0.0);
-        self.seconds.iter_mut().zip(seconds).for_each(|(sum, seconds)| *sum += seconds);
+    fn absorb(&mut self, other: &Self) {
+        self.runs += other.runs;
+        self.seconds.iter_mut().zip(&other.seconds).for_each(|(sum, seconds)| *sum += seconds);
     }
 }
 
@@ -93,8 +96,38 @@ const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
 
 /// The groups with any run, in order of their names.
 pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
+    usage_in_tree_at(data, question, question.window.to)
+}
+
+/// As `usage`, with each account where it stood in the tree at `at`.
+pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Result<Vec<Group>> {
+    let tres = question.tres();
+    sums_in_tree_at(data, question, at, tres.len(), |sums, run, seconds| {
+        sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += count(run, tres) * seconds);
+    })
+}
+
+/// Groups runs as `usage` does, with `width` sums of the caller's own in each group's `seconds`. `add` gets those sums,
+/// a run, and the seconds for which the run was active in the group's time.
+pub fn sums(
+    data: &ClusterData,
+    question: &Question,
+    width: usize,
+    add: impl Fn(&mut [f64], &ChargedRun, f64) + Sync,
+) -> Result<Vec<Group>> {
+    sums_in_tree_at(data, question, question.window.to, width, add)
+}
+
+fn sums_in_tree_at(
+    data: &ClusterData,
+    question: &Question,
+    at: Time,
+    width: usize,
+    add: impl Fn(&mut [f64], &ChargedRun, f64) + Sync,
+) -> Result<Vec<Group>> {
     let stretches = stretches(data, question);
-    let lineages = if question.tree { lineages(data, question.window.to) } else { HashMap::default() };
+    let follows_tree = question.tree || question.depth.is_some();
+    let lineages = if follows_tree { lineages(data, at) } else { HashMap::default() };
     let lineage = |account: &str| lineages.get(account).cloned().unwrap_or_else(|| vec![account.into()]);
     let is_wanted = |key: Key, name: &str| {
         let passes = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
@@ -103,11 +136,17 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
             _ => passes(names, name),
         })
     };
-    let tres = question.tres();
-    let by_payer = data.cluster.has_pbs_tree() && (question.tree || names_a_group(data, question));
+    let by_payer = data.cluster.has_pbs_tree() && (follows_tree || names_a_group(data, question));
     let grouped = NAMED.map(|key| question.by.contains(&key));
+    // A column is decoded only if it is read.
+    let is_read = NAMED.map(|key| question.by.contains(&key) || question.only.iter().any(|(only, _)| *only == key));
     let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
-        let mut names = [run.fields.account(), run.fields.user(), run.fields.partition(), run.fields.qos()];
+        let mut names = [
+            if is_read[0] { run.fields.account() } else { "" },
+            if is_read[1] { run.fields.user() } else { "" },
+            if is_read[2] { run.fields.partition() } else { "" },
+            if is_read[3] { run.fields.qos() } else { "" },
+        ];
         if let Some(assoc) = run.assoc.filter(|_| by_payer) {
             names[0] = &data.cluster.roster.latest(assoc).account;
         }
@@ -120,17 +159,20 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
         {
             let slot =
                 (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
-            let seconds = run.active_seconds(*stretch);
-            let group = groups.entry(slot).or_insert_with(|| Group::new(*stretch));
-            group.absorb(1, tres.iter().map(|tres| count(run, tres) * seconds));
+            let group = groups.entry(slot).or_insert_with(|| Group::new(*stretch, width));
+            group.runs += 1;
+            add(&mut group.seconds, run, run.active_seconds(*stretch));
         }
     })?;
 
     let mut groups = BTreeMap::<Vec<Text>, Group>::new();
     for ((mut names, index), part) in parts.into_iter().flatten() {
         let stretch = stretches[index];
-        let accounts = if grouped[0] { lineage(&names[0]) } else { vec![Text::default()] };
-        for account in accounts.into_iter().filter(|account| !grouped[0] || is_wanted(Key::Account, account)) {
+        let accounts = match grouped[0] {
+            true => counted_under(question, lineage(&names[0]), |account| is_wanted(Key::Account, account)),
+            false => vec![Text::default()],
+        };
+        for account in accounts {
             names[0] = account;
             let label = |key: &Key| {
                 NAMED
@@ -138,11 +180,24 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
                     .position(|named| named == key)
                     .map_or_else(|| label(data, *key, stretch.from), |place| names[place].clone())
             };
-            let group = groups.entry(question.by.iter().map(label).collect()).or_insert_with(|| Group::new(stretch));
-            group.absorb(part.runs, part.seconds.iter().copied());
+            let group =
+                groups.entry(question.by.iter().map(label).collect()).or_insert_with(|| Group::new(stretch, width));
+            group.absorb(&part);
         }
     }
     Ok(groups.into_iter().map(|(names, group)| Group { names, ..group }).collect())
+}
+
+/// The accounts in whose rows a run counts, given its own account and that account's ancestors.
+fn counted_under(question: &Question, mut lineage: Vec<Text>, is_wanted: impl Fn(&str) -> bool) -> Vec<Text> {
+    let too_deep = question.depth.map_or(0, |depth| (lineage.len() - 1).saturating_sub(depth));
+    lineage.retain(|account| is_wanted(account));
+    // An account that was asked for by name keeps its row, however deep it is.
+    lineage.drain(..too_deep.min(lineage.len().saturating_sub(1)));
+    if !question.tree {
+        lineage.truncate(1);
+    }
+    lineage
 }
 
 /// A PBS job's account need not be in the tree at all, so a filter may mean either.
@@ -152,7 +207,7 @@ fn names_a_group(data: &ClusterData, question: &Question) -> bool {
 }
 
 /// `billing` is Slurm's integer, as in `sreport`; sources without it get what Slurm would have stored.
-fn count(run: &ChargedRun, tres: &str) -> f64 {
+pub fn count(run: &ChargedRun, tres: &str) -> f64 {
     match run.priced.tres.count(tres) {
         0 if tres == BILLING => run.priced.rate.per_second.floor(),
         count => count as f64,
@@ -181,6 +236,7 @@ fn label(data: &ClusterData, key: Key, time: Time) -> Text {
     let zone = data.cluster.zone;
     match key.period().map(|period| period.around(time, zone).from.date(zone)) {
         Some(first) if key == Key::Month => format!("{}-{:02}", first.year(), first.month()).into(),
+        Some(first) if key == Key::Year => first.year().to_string().into(),
         Some(first) => first.to_string().into(),
         None => data.cluster.name.as_str().into(),
     }
