@@ -31,6 +31,7 @@ Examples:
   sfair pull && sfair audit
   sfair audit --sshare monday.txt --at 2026-03-02T09:00
   sfair audit --policy --format csv
+  sfair audit --priorities
   sfair audit --adopt")]
 pub struct Audit {
     /// A saved listing, best of `sshare -a -l -m -P`, taken at --at [default: run sshare now]
@@ -41,6 +42,12 @@ pub struct Audit {
     /// List only the policy findings, a row for each
     #[arg(long, conflicts_with_all = ["sshare", "adopt", "forget"])]
     policy: bool,
+    /// Check jobs' priorities instead: against sprio, and against those stored when recent jobs were submitted
+    #[arg(long, conflicts_with_all = ["sshare", "policy", "adopt", "forget"])]
+    priorities: bool,
+    /// A saved listing, best of `sprio -l`, taken at --at. It implies --priorities [default: run sprio now]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sshare", "policy", "adopt", "forget"])]
+    sprio: Option<PathBuf>,
     /// Keep the listing's usage in the store as the starting point of every later calculation
     #[arg(long)]
     adopt: bool,
@@ -93,6 +100,8 @@ impl Audit {
         self.budgets.apply(context, &mut data)?;
         if self.policy {
             self.list_findings(context, &data)
+        } else if self.priorities || self.sprio.is_some() {
+            super::queue::audit(context, &data, self.sprio.as_deref(), self.at.resolve(&data.cluster)?)
         } else if self.adopt {
             self.adopt(&data)
         } else if self.forget {

@@ -7,8 +7,10 @@ mod backtest;
 mod budget_args;
 mod budgets;
 mod capacity;
+mod changes;
 mod check;
 mod compare;
+mod conf_lines;
 mod context;
 mod demo;
 mod explain;
@@ -26,10 +28,12 @@ mod plan;
 mod privacy;
 mod pull;
 mod query;
+mod queue;
 mod reconcile;
 mod relay;
 mod report;
 mod shares;
+mod simulate;
 mod terminal;
 mod usage;
 mod what_if;
@@ -68,6 +72,8 @@ enum Command {
     Compare(compare::Compare),
     Backtest(backtest::Backtest),
     Explain(explain::Explain),
+    Queue(queue::Queue),
+    Simulate(simulate::Simulate),
     Usage(usage::Usage),
     Budgets(budgets::Budgets),
     Capacity(capacity::Capacity),
@@ -108,6 +114,8 @@ impl Command {
             Self::Compare(command) => command.run(context),
             Self::Backtest(command) => command.run(context),
             Self::Explain(command) => command.run(context),
+            Self::Queue(command) => command.run(context),
+            Self::Simulate(command) => command.run(context),
             Self::Usage(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
             Self::Capacity(command) => command.run(context),

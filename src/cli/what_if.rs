@@ -91,7 +91,7 @@ impl WhatIf {
     }
 }
 
-fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
+pub fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
     let shares = |count: &str| match count.parse::<u32>() {
         Ok(count) => Some(Shares::from_slurm(count.into())),
         Err(_) => count.eq_ignore_ascii_case("parent").then_some(Shares::Parent),
@@ -106,7 +106,7 @@ fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
     data.set_shares(name.trim(), shares)
 }
 
-fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
+pub fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
     // A typed GRES has a colon of its own.
     let (partition, weights) = text
         .split_once(':')

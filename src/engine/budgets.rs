@@ -294,6 +294,11 @@ pub struct UsageAt<'a> {
 }
 
 impl<'a> BudgetUsage<'a> {
+    /// The use on the cluster itself, without its peers'.
+    pub fn own_use(&mut self) -> &mut UndecayedUsage {
+        &mut self.usages[0]
+    }
+
     /// `tree` is the cluster's own at `at`.
     pub fn at(&'a self, tree: &Tree, at: Time) -> UsageAt<'a> {
         let peers = self.budgets.clusters.iter().zip(&self.usages).skip(1);

@@ -131,7 +131,7 @@ impl<'a> Charger<'a> {
     }
 
     #[cold]
-    fn price(&self, run: &impl RunFields, at: Time) -> PricedAllocation<'_> {
+    pub fn price(&self, run: &impl RunFields, at: Time) -> PricedAllocation<'_> {
         let (mut tres, partition) = (Tres::from_stored(run.tres_alloc()), run.partition());
         let is_repriced = self.overrides.repriced.contains(partition) && tres.0.remove(tres::BILLING).is_some();
         let rate = billing::rate(&tres, partition, self.view.cluster.settings.at(at));

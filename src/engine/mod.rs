@@ -8,10 +8,9 @@ pub mod data;
 pub mod decayed;
 pub mod job;
 pub mod pbs;
+pub mod queue;
 pub mod schedule;
 pub mod scheduler;
-// No command steps through periods, so only the tests build this.
-#[cfg(test)]
 mod stepper;
 pub mod stored_history;
 pub mod subject;

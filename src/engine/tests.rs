@@ -243,11 +243,21 @@ fn stepping_through_every_period_equals_the_batch() {
         let instants = [Time(random.i64(1..72) * HOUR), Time(72 * HOUR)];
         let tally = DecayedTally::new(&cluster, Holders::Associations, &instants, vec![measure.clone()]);
         let batch = tally.finish(sum(&cluster, &runs, &tally)).remove(0);
-        let mut stepper = Stepper::new(&cluster, measure, Time(0));
+        let mut stepper = Stepper::new(&cluster, measure, Time(0), vec![Charge::default(); 6]);
+        let (view, overrides) = (view(&cluster, &runs), Overrides::default());
+        let charger = Charger::new(self::view(&cluster, &runs), &overrides);
+        let prices: Vec<_> = runs.iter().map(|run| charger.price(run, Time(0))).collect();
+        let mut charged = Vec::new();
+        for (run, priced) in runs.iter().zip(&prices) {
+            let (assoc, span, is_resumed) = (view.payer(run), view.span(run).unwrap(), view.resumed_at(run).is_some());
+            charged.push(ChargedRun { assoc, span, is_resumed, priced, fields: run });
+        }
         for at in instants {
-            while stepper.period().to <= at {
-                each(&cluster, &runs, stepper.period(), |run| stepper.add(run));
-                stepper.step();
+            // slurmctld does not calculate during an outage.
+            for hour in
+                (0..=at.0 / HOUR).map(|hour| Time(hour * HOUR)).filter(|&hour| cluster.outage_at(hour).is_none())
+            {
+                stepper.step(hour, &charged);
             }
             for part in [Charge::total, |charge: Charge| charge.settled] {
                 for (assoc, (batch, &stepped)) in batch.own(at, part).into_iter().zip(&stepper.counts).enumerate() {

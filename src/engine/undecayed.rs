@@ -42,14 +42,36 @@ impl UndecayedUsage {
     }
 
     /// Takes the use between each instant and the next, and keeps the running totals.
-    pub fn finish(self, mut sums: Vec<f64>) -> Self {
+    pub fn finish(self, sums: Vec<f64>) -> Self {
+        Self { sums: self.running_totals(sums), ..self }
+    }
+
+    /// Drops all use after `time`, which is one of the instants, so that a replay can add its own.
+    pub fn forget_after(&mut self, time: Time) {
+        let (metrics, later) = (self.metrics.len(), self.instants.partition_point(|&instant| instant <= time).max(1));
+        for account in self.sums.chunks_mut((self.instants.len() * metrics).max(1)) {
+            for index in later * metrics..account.len() {
+                account[index] = account[index - metrics];
+            }
+        }
+    }
+
+    /// Adds runs after `finish`.
+    pub fn add_more<'r>(&mut self, runs: impl Iterator<Item = ChargedRun<'r>>) {
+        let mut sums = self.begin();
+        runs.for_each(|run| self.add(&mut sums, &run));
+        let totals = self.running_totals(sums);
+        add_each(&mut self.sums, totals);
+    }
+
+    fn running_totals(&self, mut sums: Vec<f64>) -> Vec<f64> {
         let metrics = self.metrics.len();
         for account in sums.chunks_mut((self.instants.len() * metrics).max(1)) {
             for index in metrics..account.len() {
                 account[index] += account[index - metrics];
             }
         }
-        Self { sums, ..self }
+        sums
     }
 
     /// Where the metrics of one account at one instant begin in `sums`.

@@ -90,8 +90,9 @@ impl<'a> RunView<'a> {
         Some(Window::new(self.true_start(run)?, self.end(run).unwrap_or(self.cluster.as_of)))
     }
 
+    /// `None` while the job waits or runs.
     #[inline]
-    fn end(&self, run: &impl RunFields) -> Option<Time> {
+    pub fn end(&self, run: &impl RunFields) -> Option<Time> {
         run.end().or_else(|| self.lost_end(run))
     }
 

@@ -10,7 +10,7 @@ use crate::model::settings::Settings;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::policy::priority::{self, DEFAULT_WEIGHT};
+use crate::policy::priority;
 
 pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
     let tree = &snapshot.tree;
@@ -129,7 +129,7 @@ pub fn conf_lines(settings: &Settings) -> Vec<ConfLine> {
     let mut lines = Vec::from_iter(plugin_line(settings));
     let (assoc, fairshare) = (settings.weight("assoc"), settings.weight("fairshare"));
     if assoc == 0.0 {
-        lines.push(ConfLine::new("PriorityWeightAssoc", if fairshare > 0.0 { fairshare } else { DEFAULT_WEIGHT }, 0));
+        lines.push(ConfLine::new("PriorityWeightAssoc", priority::exported_weight(settings), 0));
     }
     if fairshare > 0.0 {
         lines.push(ConfLine::new("PriorityWeightFairshare", 0, fairshare));

@@ -60,3 +60,13 @@ pub struct Sreport {
     /// In CPU-seconds.
     pub accounts: Vec<(Label, i64)>,
 }
+
+/// One line of `sprio`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SprioRow {
+    pub job_id: i64,
+    pub partition: Option<super::Text>,
+    pub priority: i64,
+    /// The points for age, association, fairshare, size, partition, QOS and TRES, and then site less nice.
+    pub terms: [Option<i64>; 8],
+}

@@ -1,5 +1,7 @@
 //! A quality of service.
 
+use std::collections::BTreeSet;
+
 use super::Text;
 use super::limits::Limits;
 
@@ -15,9 +17,27 @@ pub struct Qos {
     pub usage_threshold: Option<f64>,
     pub limit_factor: Option<f64>,
     pub limits: Limits,
+    /// The QOS whose jobs it may preempt, in order of name and joined by commas.
+    pub preempt: Text,
+    /// `cancel`, `requeue`, `suspend` or `off`. Empty for the cluster's.
+    pub preempt_mode: Text,
 }
 
 impl Qos {
+    /// Takes a list with commas. If its names have signs, as in `+a,-b`, they are added to the present ones or taken out.
+    pub fn set_preempt(&mut self, list: &str) {
+        let kept = if list.starts_with(['+', '-']) { self.preempt.as_str() } else { "" };
+        let mut names: BTreeSet<&str> = kept.split(',').collect();
+        for name in list.split(',').map(str::trim) {
+            match name.strip_prefix('-') {
+                Some(name) => names.remove(name),
+                None => names.insert(name.trim_start_matches('+')),
+            };
+        }
+        names.remove("");
+        self.preempt = Vec::from_iter(names).join(",").to_lowercase().into();
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.split(',').any(|own| own.eq_ignore_ascii_case(flag))
     }
@@ -35,6 +55,8 @@ impl Default for Qos {
             usage_threshold: None,
             limit_factor: None,
             limits: Limits::default(),
+            preempt: Text::default(),
+            preempt_mode: Text::default(),
         }
     }
 }

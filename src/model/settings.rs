@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::partition::{Admission, NodeKind, Partition, Weights, fill_nodes};
 pub use self::release::Release;
-pub use self::submission::{ClusterRules, Enforcement, Fault, Need, PartitionRules, PartitionState, PerGpu};
+pub use self::submission::{
+    ClusterRules, Enforcement, Fault, Need, PartitionRules, PartitionState, PerGpu, PreemptMode, PreemptType,
+};
 use super::Text;
 use super::error::{Error, Result};
 use super::pbs::PbsSettings;

@@ -8,5 +8,7 @@ pub mod formula;
 pub mod history;
 pub mod layout;
 pub mod limits;
+pub mod multifactor;
 pub mod priority;
+pub mod scheduler;
 pub mod solve;

@@ -13,6 +13,15 @@ pub fn factors(tree: &Tree, own: &[Option<i64>]) -> Vec<f64> {
     tree.indexes().map(|assoc| ratio(inherited(tree, own, assoc).unwrap_or(0) as f64, largest as f64)).collect()
 }
 
+/// The `PriorityWeightAssoc` under which exported factors are in force.
+pub fn exported_weight(settings: &Settings) -> f64 {
+    ["assoc", "fairshare"]
+        .map(|term| settings.weight(term))
+        .into_iter()
+        .find(|&weight| weight > 0.0)
+        .unwrap_or(DEFAULT_WEIGHT)
+}
+
 /// Whether association priorities have weight, and fairshare has none.
 pub fn replaces_fairshare(settings: &Settings) -> bool {
     settings.weight("assoc") > 0.0 && settings.weight("fairshare") == 0.0

@@ -17,6 +17,7 @@ pub mod scontrol_job;
 pub mod sheet;
 pub mod slurm_conf;
 pub mod slurmdb;
+pub mod sprio;
 pub mod sreport;
 pub mod sshare;
 pub mod swf;

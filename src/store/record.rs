@@ -56,7 +56,7 @@ macro_rules! record {
 
 with_run_fields!(record);
 record!(Association: id account user partition parent shares created deleted is_default priority default_qos qos delta_qos limits);
-record!(Qos: id name deleted flags priority usage_factor usage_threshold limit_factor limits);
+record!(Qos: id name deleted flags priority usage_factor usage_threshold limit_factor limits preempt preempt_mode);
 record!(Event: node start end state reason cluster_nodes tres);
 record!(Reservation: id name start end forced_start deleted flags assoc_ids node_list tres);
 record!(Change: id time action actor subject info);

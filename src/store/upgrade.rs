@@ -1,6 +1,6 @@
 //! Brings a generation of an earlier format version up to the present one, as part of the commit that replaces it.
 //!
-//! Version 2 added columns to `jobs`, ranges to the files of events and changes, and files of past states. Until the
+//! Version 2 added columns to `jobs` and `qos`, ranges to the files of events and changes, and files of past states. Until the
 //! upgrade, readers take those columns to be blank, and read the other tables whole.
 
 use super::manifest::Entry;
@@ -10,7 +10,8 @@ use super::transaction::Transaction;
 use super::{Store, past};
 use crate::model::association::Association;
 use crate::model::error::Result;
-use crate::model::history::History;
+use crate::model::history::{Dated, History};
+use crate::model::qos::Qos;
 use crate::model::records::{Change, Event};
 use crate::model::run::Run;
 
@@ -20,6 +21,7 @@ pub fn commit(mut transaction: Transaction) -> Result<Store> {
         rewrite::<Run>(&mut transaction)?;
         rewrite::<Event>(&mut transaction)?;
         rewrite::<Change>(&mut transaction)?;
+        rewrite::<Dated<Qos>>(&mut transaction)?;
         for cluster in transaction.manifest.clusters.keys().cloned().collect::<Vec<_>>() {
             edit_associations(&mut transaction, &cluster, |transaction, stored| {
                 let mut histories = History::group(stored.to_vec(), Association::key);

@@ -63,6 +63,11 @@ impl LimitState<'_> {
         Some(answer)
     }
 
+    /// squeue's word for the limit that holds a pending job, if one does.
+    pub fn holding(&self, job: &Run) -> Option<String> {
+        self.judge_ask(&Ask::of(&self.view, job))?.assessment.reason()
+    }
+
     fn judge(&self, request: Request) -> Answer {
         Answer { assessment: self.controller.assess(&request), request, remedies: Vec::new() }
     }

@@ -232,7 +232,7 @@ fn stretches(data: &ClusterData, question: &Question) -> Vec<Window> {
 }
 
 /// A day and a week are named by their first date.
-fn label(data: &ClusterData, key: Key, time: Time) -> Text {
+pub fn label(data: &ClusterData, key: Key, time: Time) -> Text {
     let zone = data.cluster.zone;
     match key.period().map(|period| period.around(time, zone).from.date(zone)) {
         Some(first) if key == Key::Month => format!("{}-{:02}", first.year(), first.month()).into(),

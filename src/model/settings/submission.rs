@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Text;
+use crate::model::error::{Error, Result};
 
 /// For the whole cluster.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +32,8 @@ pub struct ClusterRules {
     pub scheduler_parameters: BTreeMap<String, String>,
     /// `CR_LLN`: jobs go to the least loaded nodes.
     pub is_lln: bool,
-    pub preempts: bool,
+    pub preempt_type: Option<PreemptType>,
+    pub preempt_mode: PreemptMode,
     /// `TopologyPlugin` is `topology/tree` or `topology/block`.
     pub has_topology: bool,
     /// The keys that the site sets and sfair does not apply, as slurm.conf's manual spells them.
@@ -51,6 +53,8 @@ pub struct PartitionRules {
     /// `PriorityTier` and `PriorityJobFactor`. `None` for the default of 1.
     pub tier: Option<i64>,
     pub job_factor: Option<i64>,
+    /// `None` where it is left to the cluster's, and that is not known.
+    pub preempt_mode: Option<PreemptMode>,
     pub is_lln: bool,
     pub per_gpu: PerGpu,
     /// Why its nodes and its size are not known, such as `no NodeName line defines n7`.
@@ -83,6 +87,43 @@ pub enum PartitionState {
 impl PartitionState {
     pub fn takes_jobs(self) -> bool {
         matches!(self, Self::Up | Self::Down)
+    }
+}
+
+/// What decides whether one job may preempt another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PreemptType {
+    /// The higher `PriorityTier`.
+    Tier,
+    /// The `Preempt` list of its QOS.
+    Qos,
+}
+
+/// What happens to a job that is preempted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PreemptMode {
+    #[default]
+    Off,
+    Cancel,
+    Requeue,
+    Suspend,
+}
+
+impl PreemptMode {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut mode = Self::Off;
+        for word in text.to_lowercase().split(',').map(str::trim) {
+            match word {
+                "cancel" => mode = Self::Cancel,
+                "requeue" => mode = Self::Requeue,
+                "suspend" | "on" => mode = Self::Suspend,
+                "" | "off" | "cluster" | "gang" | "within" | "priority" => {}
+                _ => return Err(Error::new(format!("'{text}' is not OFF, CANCEL, REQUEUE or SUSPEND"))),
+            }
+        }
+        Ok(mode)
     }
 }
 

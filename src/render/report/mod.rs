@@ -9,6 +9,7 @@ mod datasets;
 mod formulas;
 mod front;
 mod page;
+pub mod simulation;
 mod usage;
 
 use std::collections::BTreeSet;

@@ -85,6 +85,15 @@ pub fn set_qos(row: &mut Qos, name: &str, text: &str) -> Result<()> {
         "usagefactor" => row.usage_factor = fraction()?.unwrap_or(1.0),
         "usagethres" | "usagethreshold" => row.usage_threshold = fraction()?,
         "limitfactor" => row.limit_factor = fraction()?,
+        "preempt" if name.ends_with(['+', '-']) => {
+            let sign = &name[name.len() - 1..];
+            row.set_preempt(&format!("{sign}{}", text.replace(',', &format!(",{sign}"))));
+        }
+        "preempt" => row.set_preempt(text),
+        "preemptmode" => {
+            let known = ["cancel", "requeue", "suspend", "off"];
+            row.preempt_mode = known.into_iter().find(|mode| text.to_lowercase().contains(mode)).unwrap_or("").into();
+        }
         // On a QOS, these are the older names of the limits for each user.
         key @ ("maxjobs" | "maxsubmit" | "maxsubmitjobs") => {
             set_limit(&mut row.limits, &format!("{key}pu"), name, text)?

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::syntax::Pair;
 use super::values::*;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{ClusterRules, Enforcement, Fault, Need, Overtime, Release, Settings, Weights};
+use crate::model::settings::{
+    ClusterRules, Enforcement, Fault, Need, Overtime, PreemptMode, PreemptType, Release, Settings, Weights,
+};
 use crate::model::time::{DAY, MINUTE, Period};
 use crate::source::amounts;
 
@@ -47,7 +49,7 @@ pub fn fault(pair: &Pair, error: &Error, stops: Need) -> Fault {
 
 fn need(key: &str) -> Need {
     match key {
-        "prioritymaxage" | "priorityfavorsmall" => Need::Priority,
+        "prioritymaxage" | "priorityfavorsmall" | "preempttype" | "preemptmode" => Need::Priority,
         _ if key.starts_with("priorityweight") => Need::Priority,
         _ if key.starts_with("priority") || key.starts_with("fairshare") => Need::Fairshare,
         _ => Need::Requests,
@@ -81,7 +83,8 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
         "prioritymaxage" => rules.max_age = Some(minutes(value)?).filter(|&age| age != 7 * DAY),
         "priorityfavorsmall" => rules.favors_small = boolean(value)?,
         "schedulertype" => rules.is_builtin = value.to_lowercase().ends_with("builtin"),
-        "preempttype" => rules.preempts = !is_unset(value) && !value.to_lowercase().ends_with("none"),
+        "preempttype" => rules.preempt_type = preempt_type(value)?,
+        "preemptmode" => rules.preempt_mode = PreemptMode::parse(value)?,
         "topologyplugin" => {
             rules.has_topology = ["tree", "block"].iter().any(|kind| value.to_lowercase().ends_with(kind))
         }
@@ -119,6 +122,15 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
     }
     settings.priority_weights.retain(|_, weight| *weight != 0.0);
     Ok(true)
+}
+
+fn preempt_type(value: &str) -> Result<Option<PreemptType>> {
+    match value.to_lowercase().trim_start_matches("preempt/") {
+        "qos" => Ok(Some(PreemptType::Qos)),
+        "partition_prio" => Ok(Some(PreemptType::Tier)),
+        word if is_unset(word) || word == "none" => Ok(None),
+        _ => Err(Error::new(format!("'{value}' is not preempt/qos, preempt/partition_prio or preempt/none"))),
+    }
 }
 
 fn part_limits(value: &str) -> Result<Enforcement> {

@@ -16,7 +16,7 @@ pub use self::syntax::Line;
 use self::syntax::{Pair, Source, with_defaults};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{Fault, Need, Partition, Settings};
+use crate::model::settings::{Fault, Need, NodeKind, Partition, Settings};
 
 /// What one file says.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -45,10 +45,27 @@ pub fn parse(name: &str, text: &str) -> Result<Conf> {
 
 /// Applies one cluster-wide line of slurm.conf. A key that sfair does not apply is an error.
 pub fn set(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
-    let pair =
-        Pair { key: key.trim().to_lowercase(), value: value.trim().trim_matches('"').into(), place: String::new() };
+    let (pair, mode) = (pair(key, value), settings.rules.preempt_mode);
     let unknown = || Error::new(format!("'{key}' is not among the cluster-wide keys of slurm.conf that sfair applies"));
-    general::set(settings, &pair)?.then_some(()).ok_or_else(unknown)
+    general::set(settings, &pair)?.then_some(()).ok_or_else(unknown)?;
+    for partition in settings.partitions.values_mut().filter(|partition| partition.rules.preempt_mode == Some(mode)) {
+        partition.rules.preempt_mode = Some(settings.rules.preempt_mode);
+    }
+    Ok(())
+}
+
+/// Applies one key of a partition's line, if `settings` have that partition. `Nodes` must be among those of some partition.
+pub fn set_in_partition(settings: &mut Settings, name: &str, key: &str, value: &str) -> Result<()> {
+    let kinds: Vec<NodeKind> = settings.partitions.values().flat_map(|partition| partition.nodes.clone()).collect();
+    match settings.partitions.get_mut(name) {
+        Some(own) if key.eq_ignore_ascii_case("Nodes") => partition::set_nodes(own, &kinds, value),
+        Some(own) => partition::set(own, &pair(key, value)),
+        None => Ok(()),
+    }
+}
+
+fn pair(key: &str, value: &str) -> Pair {
+    Pair { key: key.trim().to_lowercase(), value: value.trim().trim_matches('"').into(), place: String::new() }
 }
 
 /// Any file in slurm.conf's syntax, with its `Include`s.
@@ -72,6 +89,10 @@ fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
         // What was left out could have set any key.
         let stops = vec![Need::Fairshare, Need::Priority, Need::Requests];
         settings.faults.extend(faults.into_iter().map(|error| Fault { cause: error.cause, stops: stops.clone() }));
+        // scontrol prints the cluster's mode for a partition that has none of its own.
+        for partition in conf.partitions.iter_mut().flat_map(BTreeMap::values_mut) {
+            partition.rules.preempt_mode.get_or_insert(settings.rules.preempt_mode);
+        }
         conf.general = Some(settings);
     } else if let Some(error) = faults.into_iter().next() {
         return Err(error);

@@ -1,11 +1,14 @@
 //! The keys of a `PartitionName` line.
 
+use std::collections::BTreeSet;
+
 use super::general::fault;
 use super::nodes::Nodes;
 use super::syntax::{Line, Pair, value};
 use super::values::*;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{Admission, Need, Partition, PartitionState, Weights};
+use crate::model::hostlist;
+use crate::model::settings::{Admission, Need, NodeKind, Partition, PartitionState, PreemptMode, Weights};
 use crate::model::tres::{BILLING, CPU, NODE, Tres};
 use crate::source::amounts;
 
@@ -18,7 +21,7 @@ pub fn read(line: &Line, nodes: &Nodes) -> Partition {
     for pair in line {
         let need = match pair.key.as_str() {
             "tresbillingweights" => Need::Fairshare,
-            key if key.starts_with("priority") => Need::Priority,
+            key if key.starts_with("priority") || key == "preemptmode" => Need::Priority,
             _ => Need::Requests,
         };
         let read = set(&mut partition, pair);
@@ -48,7 +51,28 @@ fn shown_size(line: &Line) -> Option<Tres> {
     Some(size)
 }
 
-fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
+/// Gives the partition the nodes of a host list, each of which must be of one of `kinds`.
+pub fn set_nodes(partition: &mut Partition, kinds: &[NodeKind], list: &str) -> Result<()> {
+    let names = |list: &str| hostlist::expand(list).ok_or_else(|| Error::new(format!("'{list}' is not a host list")));
+    let all: Vec<String> = kinds.iter().flat_map(|kind| names(&kind.names).unwrap_or_default()).collect();
+    let mut wanted = BTreeSet::from_iter(if list.eq_ignore_ascii_case("all") { all.clone() } else { names(list)? });
+    (partition.size, partition.nodes) = Default::default();
+    for kind in kinds {
+        let mut own = names(&kind.names).unwrap_or_default();
+        own.retain(|name| wanted.remove(name));
+        let count = own.len() as i64;
+        kind.tres
+            .iter()
+            .filter(|(name, _)| *name != NODE)
+            .for_each(|(name, each)| partition.size.add(name, each * count));
+        partition.size.add(NODE, count);
+        let names = hostlist::compress(own.iter().map(String::as_str));
+        partition.nodes.extend((count > 0).then(|| NodeKind { count, names, ..kind.clone() }));
+    }
+    wanted.first().map_or(Ok(()), |name| Err(Error::unknown("node", name, &all)))
+}
+
+pub fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
     let (value, rules) = (Some(pair.value.as_str()).filter(|value| !is_unset(value)), &mut partition.rules);
     let unless_one = || number(&pair.value).map(|number| Some(number as i64).filter(|&number| number != 1));
     note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
@@ -73,6 +97,7 @@ fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "priority" => (rules.tier, rules.job_factor) = (unless_one()?, unless_one()?),
         "prioritytier" => rules.tier = unless_one()?,
         "priorityjobfactor" => rules.job_factor = unless_one()?,
+        "preemptmode" => rules.preempt_mode = Some(PreemptMode::parse(&pair.value)?),
         "lln" => rules.is_lln = boolean(&pair.value)?,
         "reqresv" => rules.needs_reservation = boolean(&pair.value)?,
         "rootonly" => rules.is_root_only = boolean(&pair.value)?,

@@ -55,6 +55,8 @@ const QOS_FLAGS: [&str; 11] = [
     "Relative",
 ];
 
+const PREEMPT_MODES: [(u64, &str); 4] = [(0x1, "suspend"), (0x2, "requeue"), (0x8, "cancel"), (0x10, "off")];
+
 #[derive(Default)]
 pub struct Catalogue {
     tres_names: HashMap<i64, Text>,
@@ -73,6 +75,10 @@ impl Catalogue {
         catalogue.qos = Query::named("qos", "").collect(database, |row| sighting(row, catalogue.decode_qos(row)))?;
         catalogue.qos_names =
             catalogue.qos.iter().filter_map(|qos| Some((qos.value.id?, qos.value.name.clone()))).collect();
+        for place in 0..catalogue.qos.len() {
+            let names = catalogue.qos_list(&catalogue.qos[place].value.preempt);
+            catalogue.qos[place].value.set_preempt(&names);
+        }
         Ok(catalogue)
     }
 
@@ -110,7 +116,7 @@ impl Catalogue {
     }
 
     fn decode_qos(&self, row: Row) -> Qos {
-        let bits = row["flags"].unsigned().unwrap_or(0);
+        let [bits, mode] = ["flags", "preempt_mode"].map(|column| row[column].unsigned().unwrap_or(0));
         let flags: Vec<&str> =
             QOS_FLAGS.into_iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, flag)| flag).collect();
         Qos {
@@ -123,6 +129,9 @@ impl Catalogue {
             usage_threshold: row["usage_thres"].float(),
             limit_factor: row["limit_factor"].float(),
             limits: self.limits(row),
+            // The ids become names once all QOS have been read.
+            preempt: row["preempt"].text(),
+            preempt_mode: PREEMPT_MODES.iter().find(|(bit, _)| mode & bit != 0).map_or("", |(_, name)| name).into(),
         }
     }
 

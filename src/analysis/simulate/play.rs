@@ -1,0 +1,190 @@
+//! The replays under one policy.
+
+use std::borrow::Cow;
+
+use fastrand::Rng;
+
+use super::gaps::{self, Gap};
+use super::{Outcome, Played, Policy, Progress};
+use crate::analysis::queue::run_times::RunTimes;
+use crate::engine::charged::Charger;
+use crate::engine::data::ClusterData;
+use crate::engine::queue::fairshare::{Origin, counts_at};
+use crate::engine::queue::jobs::Job;
+use crate::engine::queue::model::{Model, Submitted, idle_controller};
+use crate::engine::queue::nightly::Exporting;
+use crate::engine::queue::pricer::Pricer;
+use crate::engine::timeline::Timeline;
+use crate::model::error::{Error, Result};
+use crate::model::time::{DAY, MINUTE, Time, Window};
+use crate::model::tres::{CPU, Tres};
+use crate::parallel;
+use crate::policy::scheduler::input::{Site, Submission};
+use crate::policy::scheduler::{Course, Replayed, replay};
+
+/// A perturbed replay makes each submission up to this many seconds later,
+const MOST_DELAY: i64 = 5 * MINUTE;
+/// and each run up to this part longer or shorter.
+const MOST_STRETCH: f64 = 0.02;
+/// A job that has not started this long after the last submission never does.
+const PATIENCE: i64 = 400 * DAY;
+
+/// What the replays under all policies share.
+pub struct Stage<'j> {
+    pub jobs: &'j [Job],
+    pub counted: &'j [usize],
+    pub window: Window,
+    /// From the replays' start to their last submission.
+    pub loaded: Window,
+    pub repeats: usize,
+    pub progress: &'j dyn Progress,
+}
+
+fn cpus(tres: &str) -> f64 {
+    Tres::from_stored(tres).count(CPU) as f64
+}
+
+impl<'j> Stage<'j> {
+    /// What really happened, what the model leaves out of it, and notes on the usage that the replays start from.
+    pub fn survey(&self, data: &ClusterData) -> Result<(Outcome, Vec<Gap>, Vec<String>)> {
+        let from = self.loaded.from;
+        let timeline = Timeline::new(data, &[from], &[])?;
+        let (controller, pricer) = (idle_controller(data, from), Pricer::new(&timeline.snapshot(from))?);
+        let mut model = Model::new(data, &controller, &pricer, &[], self.loaded.to)?;
+        let held =
+            self.jobs.iter().filter_map(|job| Some(cpus(&job.held) * job.span?.clip(self.window).seconds() as f64));
+        let starts = self.jobs.iter().map(|job| job.span.map(|span| span.from)).collect();
+        let actual = Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(&model.site) };
+        let counted: Vec<&Job> = self.counted.iter().map(|&index| &self.jobs[index]).collect();
+        Ok((actual, gaps::find(data, &mut model, &counted, self.window), timeline.notes))
+    }
+
+    /// Refuses a formula that leaves any job without a factor, as `plan` would. Gives the notes on the policy.
+    pub fn check(&self, policy: &Policy) -> Result<Vec<String>> {
+        let (data, Some(export)) = (&policy.data, &policy.export) else {
+            return Ok(policy.data.what_if_notes(self.loaded.from, &[]));
+        };
+        let last = self.window.to - 1;
+        let timeline = Timeline::new(data, &[last], std::slice::from_ref(&export.formula))?;
+        timeline.require_known()?;
+        let factors = export.factors(&timeline.snapshot(last))?;
+        let mut asks = self.counted.iter().map(|&index| &self.jobs[index].ask);
+        match asks.find(|ask| ask.assoc.is_some_and(|assoc| factors[assoc].is_none())) {
+            Some(ask) => {
+                Err(Error::new(format!("the {} formula gives no factor to {}", export.formula.name(), ask.account))
+                    .hint("name a sheet of budgets with --budgets, or give a factor with --default 0.5"))
+            }
+            None => Ok(timeline.notes),
+        }
+    }
+
+    pub fn play(&self, policy: &Policy) -> Result<Played> {
+        let (data, from) = (&policy.data, self.loaded.from);
+        let (controller, pricer) = (idle_controller(data, from), Pricer::each(data, &[from])?.remove(0));
+        let mut model = Model::new(data, &controller, &pricer, self.jobs, data.cluster.as_of)?;
+        let is_kept =
+            |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
+        let submitted = model.submissions(self.jobs.iter().filter(is_kept), from, data.cluster.as_of);
+        let submissions = self.with_guesses(&submitted, data.cluster.as_of);
+        let charger = Charger::new(data.view()?, &data.overrides);
+        let origin =
+            Origin::new(&data.cluster, &charger, from, counts_at(data, from)?, &model.runs).knowing(self.loaded.to);
+        let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
+        let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
+        let choice_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
+        let (site, seeds) = (&model.site, Vec::from_iter(0..=self.repeats as u64));
+        let outcomes = parallel::map(&seeds, |&seed| {
+            let submissions = if seed == 0 {
+                Cow::Borrowed(&submissions[..])
+            } else {
+                perturbed(&submissions, &submitted, seed).into()
+            };
+            let window = Window::new(from, self.loaded.to + PATIENCE);
+            let course = Course { window, watched, most_work: u64::MAX, backfill_phase: 7 * seed as i64 };
+            let replayed = match &policy.export {
+                Some(export) => replay(
+                    site,
+                    &submissions,
+                    Exporting::new(data, export, origin.begin(), self.loaded.to + 14 * DAY)?,
+                    &course,
+                ),
+                None => replay(site, &submissions, origin.begin(), &course),
+            };
+            self.progress.advance();
+            Ok((self.outcome(site, &submitted, &submissions, &choice_cpus, &replayed), replayed.preemptions))
+        })?;
+        let impossible = submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
+        let impossible =
+            impossible.map(|job| job.index).filter(|index| self.counted.binary_search(index).is_ok()).collect();
+        let preemptions = outcomes[0].1;
+        Ok(Played {
+            label: policy.label.clone(),
+            outcomes: outcomes.into_iter().map(|(outcome, _)| outcome).collect(),
+            impossible,
+            preemptions,
+        })
+    }
+
+    /// A job that has not run to its end takes after those of its user that have.
+    fn with_guesses(&self, submitted: &[Submitted<'j>], as_of: Time) -> Vec<Submission> {
+        let run_times = RunTimes::new(self.jobs, as_of);
+        let guess = |job: &'j Job| {
+            let mut rng = Rng::with_seed(job.index as u64);
+            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < as_of);
+            (!is_over).then(|| run_times.draw(job, job.span.map_or(0, Window::seconds), rng.f64(), &mut rng))
+        };
+        let mut submissions = Vec::new();
+        for Submitted { submission, tasks, running } in submitted {
+            let mut submission = submission.clone();
+            for (task, job) in submission.tasks.iter_mut().zip(tasks) {
+                task.run_time = guess(job).unwrap_or(task.run_time);
+            }
+            for (begun, job) in submission.running.iter_mut().zip(running) {
+                begun.span.to = guess(job).map_or(begun.span.to, |seconds| begun.span.from + seconds);
+            }
+            submissions.push(submission);
+        }
+        submissions
+    }
+
+    fn outcome(
+        &self,
+        site: &Site,
+        submitted: &[Submitted],
+        submissions: &[Submission],
+        choice_cpus: &[f64],
+        replayed: &Replayed,
+    ) -> Outcome {
+        let mut starts = vec![None; self.jobs.len()];
+        for ((one, submission), own) in submitted.iter().zip(submissions).zip(&replayed.starts) {
+            // A perturbed submission is later, and its wait counts from then.
+            let delay = submission.ready - one.submission.ready;
+            for (job, start) in one.tasks.iter().zip(own) {
+                starts[job.index] = starts[job.index].or(start.map(|(time, _)| time - delay));
+            }
+        }
+        let held =
+            replayed.runs.iter().map(|&(choice, span)| choice_cpus[choice] * span.clip(self.window).seconds() as f64);
+        Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(site) }
+    }
+
+    /// In CPU-seconds.
+    fn capacity(&self, site: &Site) -> f64 {
+        site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>() * self.window.seconds() as f64
+    }
+}
+
+/// One seed perturbs a job in the same way under every policy.
+fn perturbed(submissions: &[Submission], submitted: &[Submitted], seed: u64) -> Vec<Submission> {
+    let mut submissions = submissions.to_vec();
+    for (submission, one) in submissions.iter_mut().zip(submitted) {
+        let Some(first) = one.tasks.first() else { continue };
+        let mut rng = Rng::with_seed(seed << 40 | first.index as u64);
+        let delay = rng.i64(0..=MOST_DELAY);
+        (submission.ready, submission.aged_from) = (submission.ready + delay, submission.aged_from + delay);
+        for task in &mut submission.tasks {
+            task.run_time = (task.run_time as f64 * (1.0 + MOST_STRETCH * (2.0 * rng.f64() - 1.0))) as i64;
+        }
+    }
+    submissions
+}

@@ -1,0 +1,136 @@
+use std::path::Path;
+
+use clap::Args;
+
+use super::args::{At, Filters};
+use super::conf_lines::ConfLines;
+use super::{Context, Outcome, terminal};
+use crate::analysis::queue::estimate::Estimator;
+use crate::analysis::queue::{self, priority_audit};
+use crate::analysis::usage::Key;
+use crate::engine::data::ClusterData;
+use crate::engine::queue::jobs::Job;
+use crate::model::error::{Error, Result};
+use crate::model::time::Time;
+use crate::render::queue::Row;
+use crate::render::table::Format;
+use crate::source::input::Input;
+use crate::source::sprio;
+use crate::{render, slurm};
+
+/// List the waiting jobs in the scheduler's order, with each term of their priority and a likely start
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  sfair queue --partition gpu
+  sfair queue --at 2026-03-03T12:00 --no-estimates
+  sfair queue --set PriorityWeightAge=50000")]
+pub struct Queue {
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    filters: Filters,
+    /// Leave out the estimated starts, which take most of the time
+    #[arg(long)]
+    no_estimates: bool,
+    #[command(flatten)]
+    set: ConfLines,
+}
+
+impl Queue {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let real = context.data()?;
+        let (at, zone) = (self.at.resolve(&real.cluster)?, real.cluster.zone);
+        let data = self.set.applied(&real)?;
+        let (estimator, plain);
+        let (queue, estimates) = if self.no_estimates {
+            plain = queue::Queue::under(&real, &data, at, 0)?;
+            (&plain, Ok(Default::default()))
+        } else {
+            estimator = Estimator::under(&real, &data, at)?;
+            (
+                &estimator.queue,
+                estimator.of_each(|job| job.ask.partitions.split(',').any(|partition| self.keeps(job, partition))),
+            )
+        };
+        let (entries, mut rows) = (queue.entries(), Vec::new());
+        for (reason, entry) in queue.reasons(&entries)?.into_iter().zip(entries) {
+            if self.keeps(entry.job(), entry.partition) {
+                let estimate =
+                    estimates.as_ref().ok().and_then(|all| all.get(&entry.job().id).copied()).unwrap_or_default();
+                rows.push(Row { entry, reason, estimate });
+            }
+        }
+        if rows.is_empty() {
+            self.filters.check_names([&data].into_iter(), true)?;
+        }
+        terminal::notes(&queue.notes);
+        terminal::notes(render::queue::inferred_note(&rows));
+        terminal::notes(
+            estimates.err().map(|error| {
+                format!("no start is estimated, since {}; {}", error.cause, error.hint.unwrap_or_default())
+            }),
+        );
+        let heading = format!("{} at {}", data.cluster.name, at.spoken(zone));
+        if rows.is_empty() && context.format == Format::Table {
+            let such = if self.filters.given().is_empty() { "" } else { "such " };
+            return terminal::print_text(&format!("No {such}job waits on {heading}.")).map(|()| Outcome::Done);
+        }
+        let caption = self.set.under(&format!("The queue of {heading}"));
+        context.print(&caption, render::queue::table(rows, at, zone).of_cluster(&data.cluster.name))?;
+        Ok(Outcome::Done)
+    }
+
+    fn keeps(&self, job: &Job, partition: &str) -> bool {
+        self.filters.given().iter().all(|(key, names)| {
+            let own = match key {
+                Key::Account => &job.ask.account,
+                Key::User => &job.ask.user,
+                Key::Qos => &job.ask.qos,
+                _ => partition,
+            };
+            names.iter().any(|name| name.eq_ignore_ascii_case(own))
+        })
+    }
+}
+
+/// `audit --priorities`, against the listing in `file` or else a live one.
+pub fn audit(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time) -> Result<Outcome> {
+    let (cluster, queue) = (&data.cluster, queue::Queue::new(data, at, 0)?);
+    if !queue.pricer.is_multifactor() {
+        return Err(Error::new(format!(
+            "there is nothing to compare: {}",
+            queue.notes.last().cloned().unwrap_or_default()
+        )));
+    }
+    let listing = match file {
+        Some(path) => Input::open(path).and_then(|input| sprio::parse(&input.name.clone(), &input.into_text()?))?,
+        None if slurm::is_installed("sprio") => {
+            sprio::parse("sprio's output", &slurm::output("sprio", &["-M", &cluster.name, "-o", sprio::FORMAT])?)?
+        }
+        None => {
+            terminal::notes([
+                "sprio is not installed, so only stored priorities are checked; --sprio takes a saved listing",
+            ]);
+            Vec::new()
+        }
+    };
+    let mut compared = priority_audit::against_sprio(&queue, &listing)?;
+    // A stored priority can differ for a reason that the database does not show, so it decides nothing.
+    let is_mismatch = compared.iter().any(|one| one.differs());
+    compared.extend(priority_audit::against_stored(data, at)?);
+    terminal::notes(&queue.notes);
+    let (caption, is_for_people) =
+        (format!("Priorities on {} at {}", cluster.name, at.spoken(cluster.zone)), context.format == Format::Table);
+    if is_for_people && !compared.iter().any(|one| one.differs()) {
+        terminal::print_text(&caption)?;
+    } else {
+        context.print(&caption, render::queue::audit_table(&compared, is_for_people).of_cluster(&cluster.name))?;
+    }
+    context.comment(&if compared.is_empty() {
+        "No job waits, and none was submitted lately.".into()
+    } else {
+        render::queue::audit_summary(&compared)
+    })?;
+    Ok(Outcome::finding_if(is_mismatch))
+}

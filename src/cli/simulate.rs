@@ -1,0 +1,123 @@
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use clap::builder::PossibleValue;
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::args::{Span, create_folder};
+use super::budget_args::BudgetArgs;
+use super::changes::Changes;
+use super::{Context, Outcome, terminal};
+use crate::analysis::simulate::groups::By;
+use crate::analysis::simulate::{Progress, Simulation};
+use crate::analysis::usage::Key;
+use crate::engine::data::ClusterData;
+use crate::model::error::{Context as _, Error, Result};
+use crate::model::time::{DAY, Window};
+use crate::render::{prose, report, simulate};
+
+const DEFAULT_DAYS: i64 = 31;
+
+/// Replay the stored jobs through a model of Slurm's scheduler, to see who would wait longer under another policy
+#[derive(Args)]
+#[command(after_help = "\
+The window is by default the last 31 days.
+
+Examples:
+  sfair simulate --month 2026-09 --set-shares astro=150
+  sfair simulate --set PriorityWeightAge=1000,10000,100000 --by size
+  sfair simulate --formula budget --budgets budgets.csv --out committee.html")]
+pub struct Simulate {
+    #[command(flatten)]
+    span: Span,
+    /// What to group by. `size` is the CPUs asked for, and `job` gives each run's start
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
+    by: Vec<By>,
+    /// Also write a page with charts: a file that ends in .html, or else a folder to hold index.html
+    #[arg(long, value_name = "PATH")]
+    out: Option<PathBuf>,
+    /// How many perturbed replays give the range of a difference [default: from 3 to 12, by the number of jobs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
+    repeats: Option<u8>,
+    #[command(flatten)]
+    budgets: BudgetArgs,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+impl ValueEnum for By {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<By>> =
+            LazyLock::new(|| Key::value_variants().iter().copied().map(By::Usage).chain([By::Size, By::Job]).collect());
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+impl Progress for ProgressBar {
+    fn expect(&self, replays: usize) {
+        self.set_length(replays as u64);
+        self.set_style(
+            ProgressStyle::with_template("{spinner} {msg}: {pos} of {len}, {elapsed}").expect("a valid template"),
+        );
+    }
+
+    fn advance(&self) {
+        self.inc(1);
+    }
+}
+
+impl Simulate {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let (mut data, mut by) = (context.data()?, Vec::new());
+        self.budgets.apply(context, &mut data)?;
+        for key in &self.by {
+            by.extend(Some(*key).filter(|key| !by.contains(key)));
+        }
+        let is_by_job = by.contains(&By::Job);
+        if is_by_job && by.len() > 1 {
+            return Err(
+                Error::new("--by job goes with no other key").hint("its rows have the user, account and partition")
+            );
+        }
+        let (window, policies) = (self.window(&data)?, self.changes.policies(context, &data)?);
+        let repeats = self.repeats.map(usize::from).or((is_by_job && self.out.is_none()).then_some(0));
+        let simulation = Simulation::new(&data, window, &policies, repeats, &terminal::progress("Replaying"))?;
+        terminal::notes(&simulation.notes);
+        let grouped = if is_by_job { vec![By::Usage(Key::Account)] } else { by };
+        if let Some(out) = &self.out {
+            let path = write_page(&simulation, &grouped, out)?;
+            terminal::notes([format!("the page is {}", path.display())]);
+        }
+        let verdicts =
+            simulation.changed.iter().map(|changed| prose::wrap(&simulate::verdict(&simulation, &grouped, changed)));
+        let lead = verdicts.chain([simulate::caption(&simulation)]).collect::<Vec<_>>().join("\n\n");
+        let table = if is_by_job { simulate::jobs_table(&simulation) } else { simulate::table(&simulation, &grouped) };
+        context.print(&lead, table)?;
+        context.comment(&simulate::commentary(&simulation)).map(|()| Outcome::Done)
+    }
+
+    /// The part of the given window that the store has.
+    fn window(&self, data: &ClusterData) -> Result<Window> {
+        let stored = Window::new(data.extent().from, data.cluster.as_of);
+        let mut window = self.span.resolve(data.cluster.zone, stored)?;
+        if self.span.from.is_none() && self.span.month.is_none() {
+            window.from = window.to.min(stored.to) - DEFAULT_DAYS * DAY;
+        }
+        data.outside_note(window).map_or(Ok(window.clip(stored)), |why| Err(Error::new(why)))
+    }
+}
+
+/// Gives the page's path.
+pub fn write_page(simulation: &Simulation, by: &[By], out: &Path) -> Result<PathBuf> {
+    let is_file = out.extension().is_some_and(|extension| extension == "html" || extension == "htm");
+    let path = if is_file { out.to_owned() } else { out.join(report::INDEX) };
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
+    std::fs::write(&path, report::simulation::page(simulation, by)?)
+        .context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}

@@ -1,0 +1,75 @@
+//! Backfill's plan, which it builds from nothing in each cycle. It promises whole nodes to waiting jobs, and a job
+//! further back may use such a node only if its time limit ends before the promise begins.
+
+use super::input::Choice;
+use super::nodes::{Allocation, NodeSet};
+use super::state::State;
+use crate::model::time::{Time, Window};
+
+#[derive(Default)]
+pub struct Plan {
+    promises: Vec<(Window, NodeSet)>,
+}
+
+pub enum Outcome {
+    StartsNow(Allocation),
+    Promised,
+    /// It fits nowhere within the window.
+    Unplanned,
+}
+
+impl Plan {
+    /// The nodes that are neither closed nor promised from `start` to the job's time limit.
+    pub fn usable(&self, state: &State, choice: &Choice, start: Time) -> NodeSet {
+        let mut nodes = state.open_nodes(choice, start);
+        for (window, promised) in &self.promises {
+            if start < window.to && window.from <= start + choice.time_limit {
+                nodes.remove_all(promised);
+            }
+        }
+        nodes
+    }
+
+    /// The first time after `start` at which a promise or a reservation ends on a node that the job may use.
+    fn next_opening(&self, state: &State, choice: &Choice, start: Time) -> Option<Time> {
+        let reservations = state.site.closures.iter().filter(|closure| closure.reservation.is_some());
+        let all = self
+            .promises
+            .iter()
+            .map(|(window, nodes)| (window, nodes))
+            .chain(reservations.map(|closure| (&closure.window, &closure.nodes)));
+        let allowed = &state.shape(choice).allowed;
+        all.filter(|(window, nodes)| window.to > start && nodes.meets(allowed)).map(|(window, _)| window.to).min()
+    }
+
+    /// Finds the job its earliest start, and promises it the nodes if that is not now.
+    pub fn add(&mut self, state: &State, choice: &Choice) -> Outcome {
+        let (parameters, mut from) = (&state.site.parameters, state.now);
+        let rounded = |time: Time| time - time.0 % parameters.resolution;
+        while from <= state.now + parameters.window {
+            let opening = self.next_opening(state, choice, from).unwrap_or(Time::NEVER);
+            let found = state.earliest(choice, &self.usable(state, choice, from));
+            let Some((start, allocation)) =
+                found.map(|(start, allocation)| (start.max(from), allocation)).filter(|(start, _)| *start <= opening)
+            else {
+                from = opening;
+                continue;
+            };
+            if start == state.now {
+                return Outcome::StartsNow(allocation);
+            }
+            // The job's time limit may reach into promises that an earlier start would have missed.
+            let usable = self.usable(state, choice, start);
+            if !allocation.iter().all(|&(node, _)| usable.contains(node)) {
+                from = start;
+            } else if start <= state.now + parameters.window {
+                let window = Window::new(rounded(start), rounded(start + choice.time_limit));
+                self.promises.push((window, allocation.into_iter().map(|(node, _)| node).collect()));
+                return Outcome::Promised;
+            } else {
+                break;
+            }
+        }
+        Outcome::Unplanned
+    }
+}

@@ -1,0 +1,388 @@
+//! A model of Slurm's two schedulers, as a pure function from submissions to start times.
+//!
+//! The main scheduler starts jobs in order of priority until one does not fit, which blocks its partition. Backfill
+//! starts later jobs that delay no job ahead of them.
+
+mod backfill;
+pub mod input;
+pub mod nodes;
+pub mod state;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::backfill::{Outcome, Plan};
+use self::input::{Choice, Fairshare, Site, Submission};
+use self::nodes::{Allocation, NodeSet};
+use self::state::{RunKey, Running, State};
+use super::multifactor;
+use crate::model::settings::PreemptMode;
+use crate::model::time::{Time, Window};
+
+/// When a task first started, and by which of its submission's choices.
+pub type Start = (Time, usize);
+
+/// How a replay is to run.
+pub struct Course {
+    pub window: Window,
+    /// It can stop once the tasks of this many submissions, from the first on, have all started.
+    pub watched: usize,
+    /// It stops when it has looked at this many nodes and jobs.
+    pub most_work: u64,
+    /// The seconds by which backfill's cycles are shifted. Slurm does not record when they fell.
+    pub backfill_phase: i64,
+}
+
+pub struct Replayed {
+    /// By submission, then by task.
+    pub starts: Vec<Vec<Option<Start>>>,
+    /// The time up to which it ran.
+    pub reached: Time,
+    pub work: u64,
+    /// The number of each run's choice, and its span, in order of start.
+    pub runs: Vec<(usize, Window)>,
+    pub preemptions: usize,
+}
+
+/// One of a waiting submission's choices.
+#[derive(Clone, Copy)]
+struct Entry {
+    submission: usize,
+    choice: usize,
+    priority: i64,
+}
+
+struct Replay<'a, F> {
+    state: State<'a>,
+    submissions: &'a [Submission],
+    fairshare: F,
+    /// In the scheduler's order.
+    queue: Vec<Entry>,
+    ends: BinaryHeap<Reverse<(Time, RunKey)>>,
+    /// By submission. A task that was cancelled has `None`, and those that still wait have nothing yet.
+    starts: Vec<Vec<Option<Start>>>,
+    running_tasks: Vec<i64>,
+    /// By submission: from when it gains age.
+    aged_from: Vec<Time>,
+    /// By submission: the run times of its tasks that were preempted, and wait to run again.
+    reruns: Vec<Vec<i64>>,
+    /// The submissions that a preemption has sent back to the queue in this pass.
+    requeued: Vec<usize>,
+    runs: Vec<(usize, Window)>,
+    preemptions: usize,
+}
+
+/// `submissions` are in order of submission, which decides between equal priorities.
+pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare, course: &Course) -> Replayed {
+    let mut replay = Replay {
+        state: State::new(site, course.window.from),
+        submissions,
+        fairshare,
+        queue: Vec::new(),
+        ends: BinaryHeap::new(),
+        starts: vec![Vec::new(); submissions.len()],
+        running_tasks: vec![0; submissions.len()],
+        aged_from: submissions.iter().map(|submission| submission.aged_from).collect(),
+        reruns: vec![Vec::new(); submissions.len()],
+        requeued: Vec::new(),
+        runs: Vec::new(),
+        preemptions: 0,
+    };
+    for (index, submission) in submissions.iter().enumerate() {
+        for begun in &submission.running {
+            replay.run(index, &begun.choice, begun.span, begun.allocation.clone());
+        }
+    }
+    let reached = replay.play(course);
+    replay
+        .starts
+        .iter_mut()
+        .zip(submissions)
+        .for_each(|(starts, submission)| starts.resize(submission.tasks.len(), None));
+    Replayed {
+        starts: replay.starts,
+        reached,
+        work: replay.state.work.get(),
+        runs: replay.runs,
+        preemptions: replay.preemptions,
+    }
+}
+
+/// The first of the times `origin`, `origin + step` and so on that is after `now`.
+fn next_after(now: Time, origin: Time, step: i64) -> Time {
+    now + step - (now - origin).rem_euclid(step)
+}
+
+impl<'a, F: Fairshare> Replay<'a, F> {
+    /// Goes from event to event, and gives the time that it reached.
+    fn play(&mut self, course: &Course) -> Time {
+        let (site, Window { from, to }) = (self.state.site, course.window);
+        let mut arrivals: Vec<usize> = (0..self.submissions.len()).collect();
+        arrivals.sort_by_key(|&index| Reverse((self.submissions[index].ready, index)));
+        let edges = site.closures.iter().flat_map(|closure| [closure.window.from, closure.window.to]);
+        let mut edges: Vec<Time> = edges.filter(|&edge| edge > from).collect();
+        edges.sort_by_key(|&edge| Reverse(edge));
+        let (mut calculated, mut backfill_due, mut unfinished) = (from - site.period, Time::NEVER, 0);
+        loop {
+            let now = self.state.now;
+            let mut is_changed = self.end_runs();
+            while edges.pop_if(|edge| *edge <= now).is_some() {
+                is_changed = true;
+            }
+            // While nothing waits, the periods are skipped. The last of them is made up for when a job arrives.
+            let period_end = next_after(now, from, site.period) - site.period;
+            let is_due = |index: &usize| self.submissions[*index].ready <= now;
+            let is_recalculated =
+                calculated < period_end && (!self.queue.is_empty() || arrivals.last().is_some_and(is_due));
+            if is_recalculated {
+                calculated = period_end;
+                is_changed |= self.recalculate(period_end);
+            }
+            while let Some(index) = arrivals.pop_if(|index| self.submissions[*index].ready <= now) {
+                self.enqueue(index);
+                is_changed = true;
+            }
+            if is_changed || is_recalculated {
+                is_changed |= self.main_pass(if is_recalculated { usize::MAX } else { site.parameters.queue_depth });
+            }
+            if now >= backfill_due {
+                (is_changed, backfill_due) = (self.backfill_cycle(), Time::NEVER);
+            }
+            // Time alone changes a plan only through the window's far end and the limits on run minutes.
+            if let Some(interval) =
+                site.parameters.backfill_interval.filter(|_| (is_changed || is_recalculated) && !self.queue.is_empty())
+            {
+                backfill_due = backfill_due.min(next_after(now, from + course.backfill_phase, interval));
+            }
+            while unfinished < course.watched
+                && (self.waiting_tasks(unfinished) == 0 || self.submissions[unfinished].choices.is_empty())
+            {
+                unfinished += 1;
+            }
+            let next_arrival = arrivals.last().map(|&index| self.submissions[index].ready);
+            let events = [self.ends.peek().map(|end| end.0.0), next_arrival, edges.last().copied()];
+            let Some(event) = events.into_iter().flatten().min().or(Some(backfill_due).filter(|_| is_changed)) else {
+                return to;
+            };
+            let next_period = if self.queue.is_empty() { Time::NEVER } else { period_end + site.period };
+            self.state.now = event.min(next_period).min(backfill_due);
+            if self.state.now >= to || unfinished == course.watched || self.state.work.get() > course.most_work {
+                return self.state.now.min(to);
+            }
+        }
+    }
+
+    fn choice(&self, entry: Entry) -> &'a Arc<Choice> {
+        &self.submissions[entry.submission].choices[entry.choice]
+    }
+
+    fn waiting_tasks(&self, submission: usize) -> usize {
+        self.submissions[submission].tasks.len() - self.starts[submission].len() + self.reruns[submission].len()
+    }
+
+    fn end_runs(&mut self) -> bool {
+        let before = self.ends.len();
+        while let Some(&Reverse((end, key))) = self.ends.peek()
+            && end <= self.state.now
+        {
+            self.ends.pop();
+            self.state.end(key).into_iter().for_each(|run| self.running_tasks[run.submission] -= 1);
+        }
+        self.ends.len() < before
+    }
+
+    fn priced(&self, submission: usize, choice: usize, at: Time) -> Entry {
+        let (aged_from, choices) = (self.aged_from[submission], &self.submissions[submission].choices);
+        let fairshare = choices[choice].assoc.map_or(0.0, |assoc| self.fairshare.points(assoc));
+        let points = choices[choice].fixed_points + self.state.site.ageing.points(at - aged_from) + fairshare;
+        Entry { submission, choice, priority: multifactor::priority(points) }
+    }
+
+    fn rank(&self, entry: Entry) -> impl Ord + use<F> {
+        let choice = self.choice(entry);
+        (choice.reservation.is_none(), -choice.tier, -entry.priority, entry.submission, entry.choice)
+    }
+
+    fn enqueue(&mut self, submission: usize) {
+        if self.waiting_tasks(submission) == 0 {
+            return;
+        }
+        for choice in 0..self.submissions[submission].choices.len() {
+            let entry = self.priced(submission, choice, self.state.now);
+            let place = self.queue.partition_point(|&other| self.rank(other) < self.rank(entry));
+            self.queue.insert(place, entry);
+        }
+    }
+
+    /// Whether the order has changed.
+    fn recalculate(&mut self, at: Time) -> bool {
+        self.fairshare.recalculate(at);
+        let mut queue: Vec<Entry> =
+            self.queue.iter().map(|entry| self.priced(entry.submission, entry.choice, at)).collect();
+        let is_changed = !queue.is_sorted_by_key(|&entry| self.rank(entry));
+        queue.sort_by_key(|&entry| self.rank(entry));
+        self.state.work.set(self.state.work.get() + 20 * queue.len() as u64);
+        self.queue = queue;
+        is_changed
+    }
+
+    /// How many more of the entry's tasks may run, as far as their array's throttle and limits go. It drops those that
+    /// have been cancelled.
+    fn room(&mut self, entry: Entry) -> i64 {
+        let (Submission { tasks, throttle, .. }, starts) =
+            (&self.submissions[entry.submission], &mut self.starts[entry.submission]);
+        while tasks.get(starts.len()).is_some_and(|task| task.cancelled <= self.state.now) {
+            starts.push(None);
+        }
+        self.state.work.set(self.state.work.get() + 4);
+        let room = (self.waiting_tasks(entry.submission) as i64).min(throttle - self.running_tasks[entry.submission]);
+        if room > 0 && self.state.is_within_limits(self.choice(entry)) { room } else { 0 }
+    }
+
+    fn start(&mut self, entry: Entry, allocation: Allocation) {
+        let (now, starts) = (self.state.now, &mut self.starts[entry.submission]);
+        let run_time = self.reruns[entry.submission].pop().unwrap_or_else(|| {
+            starts.push(Some((now, entry.choice)));
+            self.submissions[entry.submission].tasks[starts.len() - 1].run_time
+        });
+        self.run(entry.submission, self.choice(entry), Window::new(now, now + run_time.max(1)), allocation);
+    }
+
+    /// Makes room for the job, if it may preempt others.
+    fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<Allocation> {
+        let ((allocation, victims), now) = (self.state.place_over_victims(choice, usable)?, self.state.now);
+        for key in victims {
+            let Some(Running { submission, choice, span, .. }) = self.state.end(key) else { continue };
+            self.running_tasks[submission] -= 1;
+            (self.runs[key.1].1.to, self.preemptions) = (now, self.preemptions + 1);
+            self.fairshare.cut_short(&choice, span, now);
+            let run_time = match choice.class.map(|class| self.state.site.classes[class].mode) {
+                Some(PreemptMode::Requeue) => span.seconds(),
+                Some(PreemptMode::Suspend) => span.to - now,
+                _ => continue,
+            };
+            if self.waiting_tasks(submission) == 0 {
+                self.aged_from[submission] = now;
+                self.requeued.push(submission);
+            }
+            self.reruns[submission].push(run_time);
+        }
+        Some(allocation)
+    }
+
+    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Allocation) {
+        self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
+        self.running_tasks[submission] += 1;
+        self.runs.push((choice.number, span));
+        self.fairshare.charge(choice, span);
+    }
+
+    /// Takes the submissions without a waiting task out of the queue, and puts those that were requeued in.
+    fn tidy(&mut self) {
+        let mut queue = std::mem::take(&mut self.queue);
+        queue.retain(|entry| self.waiting_tasks(entry.submission) > 0 && !self.requeued.contains(&entry.submission));
+        self.state.work.set(self.state.work.get() + queue.len() as u64);
+        self.queue = queue;
+        while let Some(submission) = self.requeued.pop() {
+            self.enqueue(submission);
+        }
+    }
+
+    /// Whether it started anything.
+    fn main_pass(&mut self, depth: usize) -> bool {
+        let (site, running_before) = (self.state.site, self.ends.len());
+        let (mut blocked, mut blocked_reservations) = (Vec::<usize>::new(), Vec::new());
+        for place in 0..self.queue.len().min(depth) {
+            let (entry, choice) = (self.queue[place], self.choice(self.queue[place]));
+            let is_blocked =
+                choice.reservation.map_or(blocked.contains(&choice.partition), |id| blocked_reservations.contains(&id));
+            while !is_blocked && self.room(entry) > 0 {
+                let mut usable = self.state.open_nodes(choice, self.state.now);
+                blocked.iter().for_each(|&partition| usable.remove_all(&site.partitions[partition]));
+                let Some(allocation) =
+                    self.state.place_now(choice, &usable).or_else(|| self.preempt_for(choice, &usable))
+                else {
+                    match choice.reservation {
+                        Some(id) => blocked_reservations.push(id),
+                        None => blocked.extend(self.may_reserve(entry).then_some(choice.partition)),
+                    }
+                    break;
+                };
+                self.start(entry, allocation);
+            }
+            if blocked.len() == site.partitions.len() {
+                break;
+            }
+        }
+        self.tidy();
+        self.ends.len() > running_before
+    }
+
+    fn may_reserve(&self, entry: Entry) -> bool {
+        let parameters = &self.state.site.parameters;
+        let age = self.state.now - self.submissions[entry.submission].ready;
+        entry.priority >= parameters.least_priority_to_reserve && age >= parameters.least_age_to_reserve
+    }
+
+    /// The entries that backfill gets as far as.
+    fn tested(&mut self) -> Vec<Entry> {
+        let parameters = &self.state.site.parameters;
+        let (mut tested, mut by_user, mut by_partition) =
+            (Vec::new(), HashMap::default(), vec![0; self.state.site.partitions.len()]);
+        for place in 0..self.queue.len() {
+            let (entry, choice) = (self.queue[place], self.choice(self.queue[place]));
+            let (of_user, of_partition) =
+                (by_user.entry(choice.assoc).or_insert(0), &mut by_partition[choice.partition]);
+            if *of_user < parameters.most_for_a_user
+                && *of_partition < parameters.most_for_a_partition
+                && self.room(entry) > 0
+            {
+                (*of_user, *of_partition) = (*of_user + 1, *of_partition + 1);
+                tested.push(entry);
+            }
+            if tested.len() == parameters.most_tested {
+                break;
+            }
+        }
+        tested
+    }
+
+    /// Whether it started anything.
+    fn backfill_cycle(&mut self) -> bool {
+        let (tested, mut plan, running_before) = (self.tested(), Plan::default(), self.ends.len());
+        // Only starts outlive a cycle, so it ends with the last entry that could still start now.
+        let mut end = tested.len();
+        for (place, &entry) in tested.iter().enumerate() {
+            let can_start =
+                |choice: &Choice| self.state.fits_now(choice, &plan.usable(&self.state, choice, self.state.now));
+            while end > place && !can_start(self.choice(tested[end - 1])) {
+                end -= 1;
+            }
+            if end <= place {
+                break;
+            }
+            let (choice, mut promised) = (self.choice(entry), 0);
+            while promised < self.room(entry).min(self.state.site.parameters.most_for_an_array) {
+                let outcome = match self.may_reserve(entry) {
+                    true => plan.add(&self.state, choice),
+                    false => self
+                        .state
+                        .place_now(choice, &plan.usable(&self.state, choice, self.state.now))
+                        .map_or(Outcome::Unplanned, Outcome::StartsNow),
+                };
+                match outcome {
+                    Outcome::StartsNow(allocation) => self.start(entry, allocation),
+                    Outcome::Promised => promised += 1,
+                    Outcome::Unplanned => break,
+                }
+            }
+        }
+        self.tidy();
+        self.ends.len() > running_before
+    }
+}
