@@ -1,4 +1,5 @@
 """Times commands, and keeps each figure beside its peer's and its target."""
+import resource
 import shutil
 import statistics
 import subprocess
@@ -7,8 +8,24 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 Command = Sequence[str | Path]
+
+
+class Clock:
+    """Wall time or, for a machine that is busy with other work, processor time."""
+    counts_cpu = False
+    # The database servers that are running. What they do for a command is part of its cost.
+    servers: ClassVar[set[int]] = set()
+
+    @classmethod
+    def now(cls) -> float:
+        if not cls.counts_cpu:
+            return time.perf_counter()
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        # Python lacks clock_getcpuclockid, so this is the id that Linux gives to a process's clock.
+        return children.ru_utime + children.ru_stime + sum(time.clock_gettime(~pid << 3 | 2) for pid in cls.servers)
 
 
 @dataclass(frozen=True)
@@ -18,12 +35,12 @@ class Cost:
 
 
 def once(command: Command, env: dict[str, str] | None = None, out: Path = Path("/dev/null")) -> Cost:
-    """The whole process's wall time and peak resident memory. Exit 1 is one of sfair's answers."""
+    """The whole process's time and peak resident memory. Exit 1 is one of sfair's answers."""
     with tempfile.NamedTemporaryFile("r") as memory, out.open("wb") as file:
-        began = time.perf_counter()
+        began = Clock.now()
         done = subprocess.run(["time", "-q", "-f", "%M", "-o", memory.name, *command], env=env, stdout=file,
                               stderr=subprocess.PIPE, text=True, check=False)
-        seconds = time.perf_counter() - began
+        seconds = Clock.now() - began
         if done.returncode > 1 or (done.returncode and "sfair" not in Path(command[0]).name):
             raise RuntimeError(f"{command} failed: {done.stderr}")
         return Cost(seconds, int(memory.read()) * 1024 / 1e6)
@@ -64,5 +81,8 @@ class Table:
         else:
             self._row([*cells, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
 
-    def size(self, what: str, megabytes: float, at_most: float) -> None:
-        self._row([what, f"{megabytes:.0f} MB", "", "", "", f"≤ {at_most:.0f} MB"], megabytes <= at_most)
+    def size(self, what: str, megabytes: float, at_most: float | None) -> None:
+        if at_most is None:
+            self._row([what, f"{megabytes:.0f} MB", "", "", "", ""], None)
+        else:
+            self._row([what, f"{megabytes:.0f} MB", "", "", "", f"≤ {at_most:.0f} MB"], megabytes <= at_most)

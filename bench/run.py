@@ -14,23 +14,24 @@ from collections.abc import Callable
 from pathlib import Path
 
 sys.dont_write_bytecode = True
-from measure import Command, Cost, Table, disk_megabytes, fresh, in_turn, once
-from workload import FIRST_GROWN, NAME, PROJECT, RECORDING, Database
+import saved_queries
+from aged import Aged
+from measure import Clock, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
+from workload import FIRST_GROWN, NAME, PROJECT, Database
 
-AS_OF = "2026-04-07T12:00:00"
 YEAR = ("2025-03-20", "2026-03-20")
-SITE: Command = ["--timezone", "Europe/Berlin", "--slurm-conf", RECORDING / "slurm.conf", "--as-of", AS_OF]
 SACCT_FIELDS = ("JobID,JobIDRaw,Cluster,Account,User,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ExitCode,"
                 "NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,JobName")
 # Python's start and the import of DuckDB are left out of its time.
 DECAYED_SUM = """
 import duckdb, sys, time
-began = time.perf_counter()
+clock = time.process_time if sys.argv[2] == "True" else time.perf_counter
+began = clock()
 duckdb.sql(f'''
     select assoc_id, sum(billing * (pow(0.5, (1775556000 - coalesce(epoch("end"), 1775556000)) / 604800)
                                   - pow(0.5, (1775556000 - epoch(start)) / 604800))) * 604800 / ln(2)
     from read_parquet('{sys.argv[1]}/current/jobs/**/*.parquet') where start is not null group by assoc_id''').fetchall()
-print(time.perf_counter() - began)
+print(clock() - began)
 """
 
 
@@ -44,18 +45,13 @@ class Bench:
         return [self.binary, "--store", store or self.store, *arguments]
 
     def pull(self, url: str, store: Path) -> Command:
-        return self.sfair("pull", "--db", url, *SITE, store=store)
+        return self.sfair("pull", "--db", url, *self.database.site, store=store)
 
     def shares(self, store: Path | None = None) -> Cost:
         return once(self.sfair("shares", store=store))
 
     def duckdb(self, store: Path) -> Cost:
-        return Cost(float(subprocess.check_output([self.python, "-c", DECAYED_SUM, store]).split()[-1]))
-
-    def copy_jobs(self, target: str, first: int, count: int, changes: str = "deleted = 0") -> None:
-        self.database.sql(f"""create temporary table copies select * from {NAME}.alpine_job_table
-                                  where job_db_inx between {first} and {first + count - 1};
-                              update copies set {changes}; insert into alpine_job_table select * from copies""", target)
+        return Cost(float(subprocess.check_output([self.python, "-c", DECAYED_SUM, store, str(Clock.counts_cpu)]).split()[-1]))
 
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
@@ -80,10 +76,7 @@ class Bench:
         firsts = itertools.count(FIRST_GROWN + self.jobs, 3000)
 
         def busy_night() -> Cost:
-            first = next(firsts)
-            times = f"time_submit = {1775000000 + first % 100_000 * 20} + id_job % 3000 * 20, time_start = time_submit"
-            keys = f"job_db_inx = job_db_inx + {first - FIRST_GROWN}, id_job = job_db_inx"
-            self.copy_jobs(NAME, FIRST_GROWN, 3000, f"{keys}, {times}, time_eligible = time_submit, time_end = time_start + 600")
+            self.database.add_a_days_jobs(next(firsts))
             return once(self.pull(self.database.url(), nightly))
         try:
             [busy] = in_turn(busy_night, rounds=5)
@@ -123,6 +116,23 @@ class Bench:
             if times == 20:
                 self.table.size(f"Memory of `{arguments[0]}`", ours.megabytes, 500)
 
+    def queries(self) -> None:
+        saved_queries.measure(self.binary, self.python, self.store, self.table)
+
+    def old(self) -> None:
+        Aged(self.binary, self.work, self.jobs, self.table).all_shapes()
+
+    def shapes(self) -> None:
+        # Fewer jobs hide less of what a shape costs.
+        aged = Aged(self.binary, self.work, self.jobs // 5, self.table)
+        aged.each_shape()
+        aged.runs_of_one_job()
+
+    def wide(self) -> None:
+        aged = Aged(self.binary, self.work, self.jobs // 5, self.table)
+        aged.many_accounts()
+        aged.many_clusters()
+
     def runner(self, arguments: Command) -> Callable[[], Cost]:
         return lambda: once(self.sfair(*arguments))
 
@@ -140,12 +150,13 @@ class Bench:
             csv.writer(file).writerows(row.rstrip("\n").split("|") for row in itertools.islice(rows, self.jobs // 10 + 1))
         (self.work / "slurm2sql.db").unlink(missing_ok=True)
         theirs = once([self.python.with_name("slurm2sql"), "--csv-input", sample, self.work / "slurm2sql.db"])
-        [ours] = in_turn(lambda: fresh(store, self.sfair("import", "sacct", listing, *SITE, store=store)), rounds=3)
+        [ours] = in_turn(lambda: fresh(store, self.sfair("import", "sacct", listing, *self.database.site, store=store)), rounds=3)
         self.table.ratio("`import sacct`", ours.seconds, "slurm2sql, from a tenth of the rows", 10 * theirs.seconds, 1 / 100)
         self.table.size("Memory of `import sacct`", ours.megabytes, 300)
 
         once(["mariadb-dump", *self.database.client[1:], NAME], out=dump)
-        self.table.size("Memory of `import dump`", fresh(store, self.sfair("import", "dump", dump, *SITE, store=store)).megabytes, 300)
+        imported = fresh(store, self.sfair("import", "dump", dump, *self.database.site, store=store))
+        self.table.size("Memory of `import dump`", imported.megabytes, 300)
 
     def nights(self) -> None:
         store, each = self.work / "store-nights", -(-self.jobs // 365)
@@ -154,7 +165,7 @@ class Bench:
         self.database.sql(f"insert ignore into alpine_assoc_table select * from {NAME}.alpine_assoc_table; delete from alpine_job_table",
                           "nights")
         for night in range(365):
-            self.copy_jobs("nights", FIRST_GROWN + night * each, each)
+            self.database.copy_jobs("nights", FIRST_GROWN + night * each, each)
             once(self.pull(self.database.url("nights"), store))
         self.database.sql("drop database nights")
         aged, new = in_turn(lambda: self.shares(store), self.shares, rounds=15)
@@ -198,13 +209,15 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "imports", "nights", "tenfold", "spark", "apply"]
+    parts = ["pulls", "questions", "queries", "old", "shapes", "wide", "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--work", type=Path, default=PROJECT / "target/bench", help="where the workload is kept between runs")
     parser.add_argument("--sfair", type=Path, help="a binary to measure, instead of a new release build")
+    parser.add_argument("--cpu", action="store_true", help="compare processor time, the server's included: for a busy machine")
     args = parser.parse_args()
+    Clock.counts_cpu = args.cpu
     if unknown := set(args.only) - set(parts):
         parser.error(f"--only has no part called {', '.join(unknown)}")
     if not args.sfair:

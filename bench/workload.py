@@ -3,17 +3,21 @@ import contextlib
 import getpass
 import gzip
 import os
+import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from measure import Clock, Command
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Debian's slurmdbd is 22.05, and must be able to serve the database.
 RECORDING = PROJECT / "tests/data/recordings/fairtree-22.05"
 NAME = "slurm_acct_db"
 FIRST_GROWN = 1_000_001
+AS_OF = "2026-04-07T12:00:00"
 os.environ["PATH"] += ":/usr/sbin"
 
 
@@ -33,15 +37,18 @@ def wait_for(command: list[str], env: dict[str, str] | None = None) -> None:
 @contextlib.contextmanager
 def daemon(command: list[str], log: Path, env: dict[str, str] | None = None) -> Iterator[None]:
     with log.open("w") as file, subprocess.Popen(command, env=env, stdout=file, stderr=file) as process:
+        Clock.servers.add(process.pid)
         try:
             yield
         finally:
+            Clock.servers.remove(process.pid)
             process.terminate()
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder: Path, recording: Path = RECORDING) -> None:
+        self.folder, self.recording, self.port = folder, recording, free_port()
+        self.site: Command = ["--timezone", "Europe/Berlin", "--slurm-conf", recording / "slurm.conf", "--as-of", AS_OF]
         self.client = ["mariadb", "--no-defaults", "--user=root", f"--socket={folder}/socket"]
 
     def url(self, name: str = NAME) -> str:
@@ -52,25 +59,59 @@ class Database:
 
     def load(self, name: str) -> None:
         self.sql(f"drop database if exists {name}; create database {name}", "mysql")
-        self.sql(gzip.decompress((RECORDING / "3-final/slurm_acct_db.sql.gz").read_bytes()).decode(), name)
+        self.sql(gzip.decompress((self.recording / "3-final/slurm_acct_db.sql.gz").read_bytes()).decode(), name)
+
+    def lab(self, script: str, *arguments: str) -> None:
+        subprocess.run([PROJECT / "tests/lab" / script, self.folder / "socket", *arguments], stdout=subprocess.DEVNULL, check=True)
+
+    def copy_jobs(self, target: str, first: int, count: int, changes: str = "deleted = 0") -> None:
+        self.sql(f"""create temporary table copies select * from {NAME}.alpine_job_table
+                         where job_db_inx between {first} and {first + count - 1};
+                     update copies set {changes}; insert into alpine_job_table select * from copies""", target)
+
+    def add_a_days_jobs(self, first: int) -> None:
+        """3,000 short jobs, with keys and ids from `first` on."""
+        times = f"time_submit = {1775000000 + first % 100_000 * 20} + id_job % 3000 * 20, time_start = time_submit"
+        keys = f"job_db_inx = job_db_inx + {first - FIRST_GROWN}, id_job = job_db_inx"
+        self.copy_jobs(NAME, FIRST_GROWN, 3000, f"{keys}, {times}, time_eligible = time_submit, time_end = time_start + 600")
 
     @contextlib.contextmanager
-    def running(self, jobs: int) -> Iterator[None]:
-        """Serves the workload, which is grown on first use and then kept."""
+    def serving(self) -> Iterator[None]:
         options = ["--no-defaults", f"--datadir={self.folder}/data", f"--user={getpass.getuser()}"]
         if not (self.folder / "data").exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             subprocess.run(["mariadb-install-db", *options, "--auth-root-authentication-method=normal"], capture_output=True, check=True)
         options += [f"--socket={self.folder}/socket", "--bind-address=127.0.0.1", f"--port={self.port}", "--innodb-buffer-pool-size=8G"]
-        with daemon(["mariadbd", *options, "--innodb-log-file-size=2G", "--innodb-flush-log-at-trx-commit=0"], self.folder / "log"):
+        options += ["--innodb-log-file-size=512M", "--innodb-flush-log-at-trx-commit=0", "--innodb-buffer-pool-load-at-startup=0"]
+        with daemon(["mariadbd", *options], self.folder / "log"):
             wait_for([*self.client, "-e", "select 1"])
+            yield
+
+    @contextlib.contextmanager
+    def running(self, jobs: int, faculties: int = 20) -> Iterator[None]:
+        """Serves the workload, which is grown on first use and then kept."""
+        with self.serving():
             if not (self.folder / "grown").exists():
                 self.load(NAME)
-                subprocess.run([PROJECT / "tests/lab/grow", self.folder / "socket", str(jobs)], stdout=subprocess.DEVNULL, check=True)
+                self.lab("grow", str(jobs), str(faculties))
+                # Without a limit, `limits` and `fits` would have no runs to count.
+                self.sql("update alpine_assoc_table set grp_tres_mins = '1=900000000' where acct like 'proj%' and user = ''")
                 (self.folder / "grown").touch()
-            # Without a limit, `limits` and `fits` would have no runs to count.
-            self.sql("update alpine_assoc_table set grp_tres_mins = '1=900000000' where acct like 'proj%' and user = ''")
             yield
+
+    @contextlib.contextmanager
+    def variant(self, name: str, change: Callable[["Database"], None]) -> Iterator["Database"]:
+        """Serves a changed copy, which is made on first use and then kept. This database must be grown, and not running."""
+        copy = Database(self.folder.with_name(f"{self.folder.name}-{name}"), self.recording)
+        is_made = (copy.folder / "grown").exists()
+        if not is_made:
+            shutil.rmtree(copy.folder, ignore_errors=True)
+            shutil.copytree(self.folder / "data", copy.folder / "data")
+        with copy.serving():
+            if not is_made:
+                change(copy)
+                (copy.folder / "grown").touch()
+            yield copy
 
     @contextlib.contextmanager
     def slurmdbd(self) -> Iterator[dict[str, str]]:
