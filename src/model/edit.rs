@@ -64,12 +64,17 @@ pub enum Subject {
 /// Gives the edits that an entry makes to a subject.
 pub type Decoder = dyn Fn(&Change, Subject) -> Vec<Edit> + Send;
 
+/// Entries of the change log, which can be too many to hold as structs.
+pub trait LogEntries: Send {
+    /// All of them in order of id, some thousands at a time.
+    fn batches(&self) -> Box<dyn Iterator<Item = Vec<Change>> + '_>;
+}
+
 /// One cluster's part of the change log. One entry can edit thousands of associations, so entries are decoded as needed.
 pub struct ChangeLog {
     /// What Slurm creates before the first entry.
     pub unlogged: Vec<Edit>,
-    /// In order of id.
-    pub entries: Vec<Change>,
+    pub entries: Box<dyn LogEntries>,
     pub decode: Box<Decoder>,
 }
 
@@ -77,8 +82,8 @@ impl ChangeLog {
     /// The edits in order, from the entry after the one with the id `after`.
     pub fn edits(&self, subject: Subject, after: Option<i64>) -> impl Iterator<Item = Edit> {
         let unlogged = self.unlogged.iter().filter(move |_| after.is_none()).cloned();
-        let entries = self.entries.iter().filter(move |entry| Some(entry.id) > after);
-        unlogged.chain(entries.flat_map(move |entry| (self.decode)(entry, subject)))
+        let entries = self.entries.batches().flatten().filter(move |entry| Some(entry.id) > after);
+        unlogged.chain(entries.flat_map(move |entry| (self.decode)(&entry, subject)))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::model::delivery::Facts;
 use crate::model::edit::Subject;
 use crate::model::error::Result;
 use crate::model::history::Dated;
+use crate::model::records::{Change, Event, Reservation};
 use crate::model::time::{Time, Window};
 
 impl FactMerge<'_, '_> {
@@ -45,12 +46,16 @@ impl FactMerge<'_, '_> {
             self.date(seen, || edits(Subject::Qos), afresh)?;
         }
         self.upsert(facts.events, |event| (event.start, event.node.clone()), |_| false)?;
-        let changes = facts.log.map(|log| log.entries).unwrap_or_default();
-        self.upsert(changes, |change| (change.time, change.id), |_| false)?;
+        for changes in facts.log.iter().flat_map(|log| log.entries.batches()) {
+            self.upsert(changes, |change| (change.time, change.id), |_| false)?;
+        }
         // A reservation that has not begun can be moved, which changes its key.
         let (stored_until, from_database) =
             (self.before.map_or(Time::NEVER, |state| state.as_of), facts.position.is_some());
-        self.upsert(facts.reservations, |row| (row.start, row.id), |row| from_database && row.start > stored_until)
+        self.upsert(facts.reservations, |row| (row.start, row.id), |row| from_database && row.start > stored_until)?;
+        self.transaction.compact::<Event>(self.cluster)?;
+        self.transaction.compact::<Change>(self.cluster)?;
+        self.transaction.compact::<Reservation>(self.cluster)
     }
 
     /// Makes up a flat tree for `members` if the cluster has no real one, or adds them to the one that was made up.
@@ -94,7 +99,6 @@ impl FactMerge<'_, '_> {
             }
         }
         let wanted = rows.iter().zip(is_wanted).filter_map(|(row, is_wanted)| is_wanted.then_some(row));
-        self.transaction.add(self.cluster, wanted)?;
-        self.transaction.compact::<T>(self.cluster)
+        self.transaction.add(self.cluster, wanted)
     }
 }

@@ -5,6 +5,7 @@ mod changes;
 pub mod dump;
 mod incremental;
 pub(super) mod jobs;
+mod packed_log;
 mod query;
 mod rollups;
 pub mod server;
@@ -18,6 +19,7 @@ use foldhash::HashSet;
 
 use self::catalogue::Catalogue;
 use self::jobs::{JobDecoder, Suspensions};
+use self::packed_log::PackedLog;
 pub use self::query::Database;
 use self::query::{Decode, Query};
 use crate::model::Text;
@@ -79,11 +81,12 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         request.resume.get(name.as_str()).filter(|resume| resume.position.cluster_created == *created)
     };
     let catalogue = Arc::new(Catalogue::read(database)?);
-    let known_change =
-        clusters.iter().map(|cluster| resume(cluster).map(|resume| resume.position.last_change)).min().flatten();
-    let mut changes = read_changes(database, known_change)?;
-    let last_change = changes.values().flatten().map(|change| change.id).max().unwrap_or(0);
-    for cluster in &clusters {
+    let known_changes: Vec<_> = clusters
+        .iter()
+        .map(|cluster| (&cluster.name, resume(cluster).map(|resume| resume.position.last_change)))
+        .collect();
+    let (logs, last_change) = read_changes(database, &known_changes)?;
+    for (cluster, log) in clusters.iter().zip(logs) {
         let Registered { name, created, release } = cluster;
         if let Some(taken_at) = request.taken_at {
             sink(name, SourceBatch::TakenAt(taken_at))?;
@@ -91,13 +94,9 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         let resume = resume(cluster);
         let mut position = resume
             .map_or(Position { cluster_created: *created, ..Position::default() }, |resume| resume.position.clone());
-        let mut own = changes.remove(name).unwrap_or_default();
-        own.extend(changes.get("").into_iter().flatten().cloned());
-        own.retain(|change| change.id > position.last_change);
-        own.sort_unstable_by_key(|change| change.id);
         position.last_change = position.last_change.max(last_change);
         let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, now: request.now };
-        let facts = reader.small_tables(own)?;
+        let facts = reader.small_tables(log.in_order())?;
         reader.jobs(&facts, sink)?;
         let mut position = reader.position;
         rollups::read(database, &catalogue, name, &mut position, sink)?;
@@ -106,20 +105,29 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
     Ok(())
 }
 
-/// The change log's entries by their cluster, which is empty where they concern all.
-fn read_changes(database: &mut dyn Database, after: Option<i64>) -> Result<BTreeMap<Text, Vec<Change>>> {
-    let (all, mut changes) = (Query::named("changes", ""), BTreeMap::<Text, Vec<Change>>::new());
+/// Each cluster's entries in the change log after the id that is given for it, and the last id that was read.
+fn read_changes(database: &mut dyn Database, known: &[(&Text, Option<i64>)]) -> Result<(Vec<PackedLog>, i64)> {
+    let (all, after) = (Query::named("changes", ""), known.iter().map(|(_, id)| *id).min().flatten());
+    let (mut logs, mut last_id) = (known.iter().map(|_| PackedLog::default()).collect::<Vec<_>>(), 0);
     after.map(|id| all.only("changes_after", &[&id])).unwrap_or(all).collect(database, |row| {
-        changes.entry(row["cluster"].text()).or_default().push(Change {
+        let change = Change {
             id: row["id"].int().unwrap_or_default(),
             time: row["timestamp"].time().unwrap_or_default(),
             action: row["action"].int().unwrap_or_default(),
             actor: row["actor"].text(),
             subject: row["name"].text(),
             info: row["info"].text(),
-        });
+        };
+        last_id = last_id.max(change.id);
+        // An entry that names no cluster concerns all.
+        let cluster = row["cluster"].text();
+        for ((name, known_id), log) in known.iter().zip(&mut logs) {
+            if (cluster.is_empty() || cluster == **name) && change.id > known_id.unwrap_or(0) {
+                log.push(&change);
+            }
+        }
     })?;
-    Ok(changes)
+    Ok((logs, last_id))
 }
 
 struct ClusterReader<'a> {
@@ -132,7 +140,7 @@ struct ClusterReader<'a> {
 }
 
 impl ClusterReader<'_> {
-    fn small_tables(&mut self, entries: Vec<Change>) -> Result<Facts> {
+    fn small_tables(&mut self, entries: PackedLog) -> Result<Facts> {
         let associations = self.catalogue.associations(self.database, self.name)?;
         // The root and the first QOS come into being with Slurm's defaults, and without an entry in the log.
         let root = associations.iter().find(|row| row.value.account == ROOT && !row.value.is_user());
@@ -144,7 +152,11 @@ impl ClusterReader<'_> {
         let added = |(target, time)| Edit { time, actor: Text::default(), verb: Verb::Add, target, fields: Vec::new() };
         let catalogue = Arc::clone(self.catalogue);
         let decode = Box::new(move |change: &Change, subject| changes::edits(change, subject, &catalogue));
-        let log = ChangeLog { unlogged: unlogged.into_iter().flatten().map(added).collect(), entries, decode };
+        let log = ChangeLog {
+            unlogged: unlogged.into_iter().flatten().map(added).collect(),
+            entries: Box::new(entries),
+            decode,
+        };
         let events = self.events()?;
         let reservations = Query::named("reservations", self.name).collect(self.database, |row| {
             let stored = row["tres"].text();
@@ -229,7 +241,8 @@ impl ClusterReader<'_> {
             let closed: Vec<i64> =
                 resume.open_runs.iter().filter(|key| !seen.contains(key)).map(|(job_id, _)| *job_id).collect();
             fetch(incremental::listed(&jobs, "job_ids", &closed), &mut seen)?;
-            let modified: Vec<u64> = facts.log.iter().flat_map(|log| changes::modified_jobs(&log.entries)).collect();
+            let logged = facts.log.iter().flat_map(|log| log.entries.batches());
+            let modified: Vec<u64> = logged.flat_map(|entries| changes::modified_jobs(&entries)).collect();
             fetch(incremental::listed(&jobs, "keys", &modified), &mut seen)?;
         } else {
             fetch(vec![jobs], &mut seen)?;
