@@ -79,6 +79,7 @@ impl Fits {
         let state = LimitState::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(&request.user))?;
         let controller = &state.controller;
         script.check_release(controller.settings.release)?;
+        script.check_size(controller.settings)?;
         check_reservations(&data, &request, controller.at)?;
         let answer = state.fits(request)?;
         let unchecked = [script.unchecked, obstacles::unchecked(controller, &answer)].concat();

@@ -5,6 +5,8 @@ pub mod obstacles;
 pub mod pending;
 mod words;
 
+use foldhash::HashMap;
+
 use self::words::{Naming, shown, unit};
 use super::prose::{grid, wrap};
 use super::table::{Cell, Column, Style, Table};
@@ -35,9 +37,12 @@ pub fn rows<'a>(controller: &'a Controller, listings: &'a [Listing]) -> Table<'a
                 text(&|line| naming.replaced(&line.rule)),
             ]
         };
+        let mut lines_of = HashMap::<&Text, Vec<&Line>>::default();
+        for line in &listing.lines {
+            line.qos.iter().for_each(|qos| lines_of.entry(qos).or_default().push(line));
+        }
         listing.qos.iter().flat_map(move |qos| {
-            let lines = listing.lines.iter().filter(|line| line.qos.contains(qos));
-            let rows: Vec<_> = lines.map(|line| row(qos, Some(line))).collect();
+            let rows: Vec<_> = lines_of.get(qos).into_iter().flatten().map(|line| row(qos, Some(line))).collect();
             if rows.is_empty() { vec![row(qos, None)] } else { rows }
         })
     });

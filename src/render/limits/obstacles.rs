@@ -53,15 +53,19 @@ pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal
 
 /// The ways in which sbatch or slurmctld could still refuse a job that sfair finds no fault with.
 pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
-    const DECISIVE: [&str; 9] = [
+    const DECISIVE: [&str; 13] = [
         "AllocNodes",
         "AllowGroups",
         "BurstBufferType",
         "CR_ONE_TASK_PER_CORE",
         "CliFilterPlugins",
+        "ENFORCE_BINDING_GRES",
         "JobSubmitPlugins",
         "MCSPlugin",
         "MaxCPUsPerSocket",
+        "ONE_TASK_PER_SHARING_GRES",
+        "RestrictedCoresPerGPU",
+        "State=FUTURE",
         "TopologyPlugin",
     ];
     let (request, Assessment { job, partition: name, verdict, .. }) = (&answer.request, &answer.assessment);

@@ -12,7 +12,7 @@ use self::request::Asked;
 use super::lines::quoted;
 use crate::model::error::{Context, Error, Result};
 use crate::model::request::Request;
-use crate::model::settings::Release;
+use crate::model::settings::{Release, Settings};
 
 const DIRECTIVE: &str = "#SBATCH";
 /// Slurm's default for `max_script_size`.
@@ -23,6 +23,7 @@ const MOST_FAULTS_TOLD: usize = 20;
 pub struct Script {
     pub request: Request,
     pub cluster: Option<String>,
+    bytes: usize,
     /// Lines that look like directives, and that sbatch passes over.
     pub notes: Vec<String>,
     /// What the script asks for, and the request lacks.
@@ -53,6 +54,7 @@ pub fn read(path: &Path, site_options: &[String]) -> Result<Script> {
     }
     check_form(&text).map_err(|error| refused(vec![error.at(&name)]))?;
     let (mut asked, mut faults) = (Asked::default(), Vec::new());
+    asked.script.bytes = bytes.len();
     let mut words = header(&name, &text, &mut asked.script, &mut faults)?.into_iter().peekable();
     while let Some(word) = words.next() {
         let own = word.text.strip_prefix("--").and_then(|option| option.split('=').next());
@@ -177,6 +179,18 @@ fn take(word: &Word, next: &mut dyn FnMut() -> Option<String>, asked: &mut Asked
 }
 
 impl Script {
+    /// Fails if the site has set a `max_script_size` that the script exceeds.
+    pub fn check_size(&self, settings: &Settings) -> Result<()> {
+        let largest = settings.rules.scheduler_parameters.get("max_script_size").and_then(|size| size.parse().ok());
+        match largest.filter(|&largest: &usize| self.bytes > largest) {
+            Some(largest) => {
+                let cause = format!("it has {} bytes, and the cluster's max_script_size is {largest}", self.bytes);
+                Err(refused(vec![Error::new(cause).hint("keep its data in a file of its own")]))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Fails on what the cluster's release refuses. Where that is not known, such things are left unchecked.
     pub fn check_release(&mut self, release: Option<Release>) -> Result<()> {
         let mut faults = Vec::new();

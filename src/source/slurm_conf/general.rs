@@ -26,6 +26,8 @@ const NOT_APPLIED: &NotApplied = &[
     ("PrioritySiteFactorPlugin", "site_factor/none"),
     ("TopologyPlugin", "topology/none topology/default topology/flat topology/tree"),
 ];
+/// The same among the words of `SelectTypeParameters`.
+const SELECTION_NOT_APPLIED: [&str; 3] = ["CR_ONE_TASK_PER_CORE", "ENFORCE_BINDING_GRES", "ONE_TASK_PER_SHARING_GRES"];
 
 pub fn read(pairs: &[&Pair]) -> Settings {
     let rules =
@@ -100,7 +102,8 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
         "selecttypeparameters" => {
             let words = words(value);
             rules.is_lln = words.contains("cr_lln");
-            rules.not_applied.extend(words.get("cr_one_task_per_core").map(|word| word.to_uppercase()));
+            let not_applied = SELECTION_NOT_APPLIED.into_iter().filter(|word| words.contains(&word.to_lowercase()));
+            rules.not_applied.extend(not_applied.map(String::from));
         }
         "licenses" => {
             for entry in value.split([',', ';']).filter(|entry| !is_unset(entry)) {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::syntax::{Line, value, with_defaults};
 use super::values::{count, is_unset};
 use crate::model::hostlist;
-use crate::model::settings::NodeKind;
+use crate::model::settings::{NodeKind, Partition};
 use crate::model::tres::{CPU, MEM, NODE, Tres};
 use crate::source::amounts;
 
@@ -29,6 +29,7 @@ struct Definition {
     /// As `scontrol` counts it, with only the GRES that accounting tracks.
     size: Tres,
     kind: NodeKind,
+    not_applied: Vec<String>,
 }
 
 impl Nodes {
@@ -72,8 +73,8 @@ impl Nodes {
         Some(hostlist::expand(list)?.into_iter().flat_map(members).collect())
     }
 
-    /// The size and the kinds of the nodes in `list`, under the keys of the `partition`; or else why they are not known.
-    pub fn of_partition(&self, list: &str, partition: &Line) -> Result<(Tres, Vec<NodeKind>), String> {
+    /// Gives `partition` the nodes in `list`, under the keys of its `line`; or else says why they are not known.
+    pub fn fill(&self, partition: &mut Partition, list: &str, line: &Line) -> Result<(), String> {
         if list.split(',').any(|name| self.open_sets.iter().any(|set| set.eq_ignore_ascii_case(name))) {
             return Err("MaxNodeCount lets nodes join it that slurm.conf does not define".into());
         }
@@ -86,8 +87,8 @@ impl Nodes {
             let index = self.by_name.get(name).ok_or_else(|| format!("no NodeName line defines {name}"))?;
             by_line.entry(*index).or_default().push(name);
         }
-        let most_cpus = value(partition, &["maxcpuspernode"]).and_then(|text| count(text).ok()?).unwrap_or(i64::MAX);
-        let own = value(partition, &["selecttypeparameters"]).filter(|own| !is_unset(own)).map(str::to_lowercase);
+        let most_cpus = value(line, &["maxcpuspernode"]).and_then(|text| count(text).ok()?).unwrap_or(i64::MAX);
+        let own = value(line, &["selecttypeparameters"]).filter(|own| !is_unset(own)).map(str::to_lowercase);
         let by_socket = own.as_ref().unwrap_or(&self.selection).contains("cr_socket");
 
         let mut size = Tres([(CPU.into(), 0), (NODE.into(), 0)].into());
@@ -95,6 +96,7 @@ impl Nodes {
         for (index, names) in by_line {
             let definition = self.definitions[index].as_ref()?;
             definition.size.iter().for_each(|(tres, each)| size.add(tres, each.saturating_mul(names.len() as i64)));
+            partition.rules.not_applied.extend(definition.not_applied.iter().cloned());
             let mut kind = definition.kind.clone();
             kind.tres.0.insert(CPU.into(), kind.tres.count(CPU).min(most_cpus));
             kind.cpus_per_unit = kind.cpus_per_core.saturating_mul(if by_socket { kind.cores_per_socket } else { 1 });
@@ -108,7 +110,8 @@ impl Nodes {
             names: hostlist::compress(names),
             ..kind
         };
-        Ok((size, kinds.into_iter().map(named).collect()))
+        (partition.size, partition.nodes) = (size, kinds.into_iter().map(named).collect());
+        Ok(())
     }
 }
 
@@ -166,6 +169,13 @@ impl Definition {
             cpus_per_core,
             ..NodeKind::default()
         };
-        Ok(Self { size, kind })
+        let mut not_applied = Vec::new();
+        if value(line, &["state"]).is_some_and(|state| state.eq_ignore_ascii_case("future")) {
+            not_applied.push("State=FUTURE".into());
+        }
+        if number("restrictedcorespergpu")? > Some(0) {
+            not_applied.push("RestrictedCoresPerGPU".into());
+        }
+        Ok(Self { size, kind, not_applied })
     }
 }

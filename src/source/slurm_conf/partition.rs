@@ -32,10 +32,7 @@ pub fn read(line: &Line, nodes: &Nodes) -> Partition {
     if let Some(size) = shown_size(line) {
         partition.size = size;
     } else if let Some(list) = value(line, &["nodes"]).or(nodes.has_any().then_some("")) {
-        match nodes.of_partition(if list == "(null)" { "" } else { list }, line) {
-            Ok(found) => (partition.size, partition.nodes) = found,
-            Err(why) => partition.rules.unknown_size = Some(why),
-        }
+        partition.rules.unknown_size = nodes.fill(&mut partition, if list == "(null)" { "" } else { list }, line).err();
     }
     partition
 }

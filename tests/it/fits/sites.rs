@@ -111,6 +111,24 @@ fn what_is_not_known_or_not_applied_is_said() {
 }
 
 #[test]
+fn a_nodes_key_that_is_not_applied_is_said_only_in_its_partitions() {
+    let sandbox = extended("NodeName=f1 CPUs=8 State=FUTURE RestrictedCoresPerGPU=2\nPartitionName=soon Nodes=f1\n");
+    sandbox.run(IMPORT).ok().notes(&["sets RestrictedCoresPerGPU, State=FUTURE, which"]);
+    sandbox.run("fits -u ann -p soon --cpus 1 -t 6").ok().notes(&["State=FUTURE"]).says(&["may still refuse"]);
+    assert!(!sandbox.run("fits -u ann --cpus 1 -t 6").ok().stderr.contains("FUTURE"));
+}
+
+#[test]
+fn a_script_beyond_the_sites_largest_size_is_refused() {
+    let sandbox = extended("SchedulerParameters=defer,max_script_size=100\n");
+    sandbox.run(IMPORT).ok();
+    sandbox.write("job.sh", format!("{:100}", "#!/bin/sh\ntrue"));
+    sandbox.run(FITS).ok();
+    sandbox.write("job.sh", format!("{:101}", "#!/bin/sh\ntrue"));
+    sandbox.run(FITS).refused(&["sbatch refuses", "101 bytes", "max_script_size is 100"]);
+}
+
+#[test]
 fn a_key_that_cannot_be_read_stops_only_the_answers_that_need_it_until_it_is_corrected() {
     let sandbox = extended("PartitionName=odd Nodes=c1 MaxTime=a-week\n");
     sandbox.run(IMPORT).ok().notes(&["slurm.conf:11: 'a-week' is not a duration"]);
