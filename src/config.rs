@@ -148,6 +148,8 @@ pub struct Database {
     pub tls_ca: Option<PathBuf>,
     /// Seconds.
     pub timeout: Option<u64>,
+    /// `false` leaves out the steps, as `--no-steps` does.
+    pub steps: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -11,6 +11,9 @@
 -- name: keys_between
 `job_db_inx` BETWEEN ? AND ? AND `time_end` + 0 <> 0;
 
+-- name: steps_between
+`job_db_inx` BETWEEN ? AND ?;
+
 -- name: keys
 `job_db_inx` IN (?);
 

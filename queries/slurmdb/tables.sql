@@ -34,6 +34,11 @@ SELECT `job_db_inx`, `id_job`, `id_assoc`, `id_qos`, `id_resv`, `id_user`, `id_g
        `wckey`, `tres_alloc`, `tres_req`, `qos_req`, `constraints`, `array_max_tasks`, `submit_line`
 FROM `{cluster}_job_table`;
 
+-- name: steps
+SELECT `job_db_inx`, `id_step`, `time_start`, `time_end`, `nodes_alloc`, `task_cnt`, `user_sec`, `user_usec`, `sys_sec`,
+       `sys_usec`, `tres_usage_in_tot`, `tres_usage_in_max`
+FROM `{cluster}_step_table`;
+
 -- name: suspensions
 SELECT `job_db_inx`, `time_start`, `time_end` FROM `{cluster}_suspend_table`;
 

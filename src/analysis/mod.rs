@@ -5,6 +5,7 @@ pub mod backtest;
 pub mod budget_draft;
 pub mod budgets;
 pub mod conf_change;
+pub mod efficiency;
 pub mod explain;
 pub mod exported;
 pub mod filters;

@@ -76,7 +76,7 @@ impl Demo {
                 .hint("give the demo a folder of its own"));
         }
         ingest.confs = vec![slurm_conf::parse("slurm.conf", SLURM_CONF)?];
-        import::dump::import(context, &ingest, &lock, Input::new("the demo's dump", DUMP)?).map(drop)
+        import::dump::import(context, &ingest, &lock, Input::new("the demo's dump", DUMP)?, true).map(drop)
     }
 
     fn next_steps(&self) -> String {

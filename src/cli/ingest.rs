@@ -38,6 +38,13 @@ pub struct IngestArgs {
     pub settings_from: Option<String>,
 }
 
+#[derive(Args, Default)]
+pub struct StepArgs {
+    /// Leave out job steps: quicker, but `sfair efficiency` then knows nothing of these jobs
+    #[arg(long)]
+    pub no_steps: bool,
+}
+
 /// One write to the store, with its flags checked before any data is read.
 pub struct Ingest<'a> {
     context: &'a Context,

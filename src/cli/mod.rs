@@ -13,6 +13,7 @@ mod compare;
 mod conf_lines;
 mod context;
 mod demo;
+mod efficiency;
 mod explain;
 mod fits;
 mod guarantees;
@@ -75,6 +76,7 @@ enum Command {
     Queue(queue::Queue),
     Simulate(simulate::Simulate),
     Usage(usage::Usage),
+    Efficiency(efficiency::Efficiency),
     Budgets(budgets::Budgets),
     Capacity(capacity::Capacity),
     Guarantees(guarantees::Guarantees),
@@ -117,6 +119,7 @@ impl Command {
             Self::Queue(command) => command.run(context),
             Self::Simulate(command) => command.run(context),
             Self::Usage(command) => command.run(context),
+            Self::Efficiency(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
             Self::Capacity(command) => command.run(context),
             Self::Guarantees(command) => command.run(context),

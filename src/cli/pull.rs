@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::ingest::{self, Ingest, IngestArgs, Pulled, Written};
+use super::ingest::{self, Ingest, IngestArgs, Pulled, StepArgs, Written};
 use super::{Context, Outcome};
 use crate::config::Database;
 use crate::model::error::{Error, Result};
@@ -41,6 +41,8 @@ pub struct Pull {
     /// Give up when the server is silent for this long [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..1_000_000))]
     pub timeout: Option<u64>,
+    #[command(flatten)]
+    pub steps: StepArgs,
     #[command(flatten)]
     pub ingest: IngestArgs,
 }
@@ -142,7 +144,14 @@ impl Pull {
                 resume.extend(store.resume(&name.to_lowercase())?.map(|found| (name.to_string(), found)));
             }
         }
-        let request = Request { cluster: context.cluster.as_deref(), resume: &resume, taken_at, now: context.now };
+        let request = Request {
+            cluster: context.cluster.as_deref(),
+            resume: &resume,
+            taken_at,
+            now: context.now,
+            with_steps: !self.steps.no_steps && database.steps != Some(false),
+            scratch: lock.root(),
+        };
         let written =
             ingest.run("Pulling", move |sink| slurmdb::read(&mut server, &request, sink).map(|()| server.close()))?;
         Ok(Some(written))

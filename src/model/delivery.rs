@@ -86,6 +86,8 @@ pub struct Facts {
     pub reservations: Vec<Reservation>,
     pub position: Option<Position>,
     pub release: Option<Release>,
+    /// What the source would say again at each reading.
+    pub reminders: Vec<String>,
 }
 
 /// How far slurmdbd's tables have been read. Every mark comes from the data, none from a clock.
@@ -100,6 +102,12 @@ pub struct Position {
     pub last_change: i64,
     /// For each grain, when a rollup row was last written, and the latest row's start.
     pub rollups: BTreeMap<Grain, (Time, Time)>,
+    /// The keys of the latest jobs that have ended while a step of theirs has not.
+    #[serde(default)]
+    pub awaiting_steps: Vec<u64>,
+    /// Some jobs were read without their steps.
+    #[serde(default)]
+    pub lacks_steps: bool,
 }
 
 /// Where a pull can resume for one cluster.

@@ -23,6 +23,7 @@ pub mod run;
 pub mod run_fields;
 pub mod settings;
 pub mod spread;
+pub mod steps;
 pub mod time;
 #[cfg(test)]
 pub mod tiny;

@@ -1,6 +1,7 @@
 //! A run: one allocation of one job, or its wait for one.
 
 use super::Text;
+use super::steps::StepSums;
 use super::time::{Time, Window};
 use super::tres::{self, Tres};
 
@@ -43,6 +44,7 @@ macro_rules! with_run_fields {
             suspended_seconds suspensions assoc_id qos_id reservation_id reservation array_job_id array_task_id
             array_pending het_job_id het_offset exit_code exit_signal reason priority backfilled wckey uid gid
             group project node_list job_db_inx source qos_req constraints array_throttle submit_options
+            steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib
         }
     };
 }
@@ -106,6 +108,18 @@ pub struct Run {
     pub array_throttle: Option<i64>,
     /// The options on the command line that bear on scheduling, such as `cpus-per-task=4 hold nice=100`.
     pub submit_options: Text,
+    /// How many steps the fields below were summed from. All are blank until the run has ended.
+    pub steps: Option<i64>,
+    /// The most nodes of any step that srun started; 0 if the job ran only its script.
+    pub step_nodes: Option<i64>,
+    pub used_cpu_ms: Option<i64>,
+    /// That of the largest step, over all its tasks.
+    pub peak_mem_kib: Option<i64>,
+    /// The most that the steps can have held on one node at one time.
+    pub node_mem_kib: Option<i64>,
+    /// The highest sample of any step, added up over its GPUs.
+    pub peak_gpu_percent: Option<i64>,
+    pub peak_gpu_mem_kib: Option<i64>,
 }
 
 /// A run's allocation, worked out once for the many runs that share it.
@@ -131,6 +145,28 @@ impl Run {
     pub fn allocate(&mut self, allocation: &Allocation) {
         self.tres_alloc = allocation.text.clone();
         [self.cpus, self.gpus, self.nodes, self.mem_mib, self.billing] = allocation.counts;
+    }
+
+    fn step_sums(&self) -> StepSums {
+        let Self {
+            steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib, peak_gpu_percent, peak_gpu_mem_kib, ..
+        } = *self;
+        [steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib, peak_gpu_percent, peak_gpu_mem_kib]
+    }
+
+    /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
+    pub fn set_step_sums(&mut self, sums: StepSums) {
+        if self.end.is_some() {
+            [
+                self.steps,
+                self.step_nodes,
+                self.used_cpu_ms,
+                self.peak_mem_kib,
+                self.node_mem_kib,
+                self.peak_gpu_percent,
+                self.peak_gpu_mem_kib,
+            ] = sums;
+        }
     }
 
     /// The time that decides the run's folder in the store.
@@ -187,6 +223,10 @@ impl Run {
             (run.end.is_some() && run.state != VANISHED, run.start.is_some(), is_timed, run.source)
         };
         let (mut winner, loser) = if rank(&self) >= rank(other) { (self, other) } else { (other.clone(), &self) };
+        // Slurm purges steps before their jobs, and sacct can leave them out. So the fuller sums stay, and stay together.
+        let fullness = |run: &Self| (run.used_cpu_ms.is_some(), run.peak_mem_kib.is_some(), run.steps);
+        let sums = if fullness(loser) > fullness(&winner) { loser.step_sums() } else { winner.step_sums() };
+        winner.set_step_sums(sums);
         if winner.source == Source::Slurmdbd && loser.source == Source::Slurmdbd {
             // A blank in slurmdbd's own row is a fact; only what is joined from other tables can be purged.
             winner.user.fill(&loser.user);
@@ -205,6 +245,7 @@ impl Run {
             ($_:ident: $($field:ident)*) => { $(winner.$field.fill(&loser.$field);)* };
         }
         with_run_fields!(fill);
+        winner.set_step_sums(sums);
         if rank(&winner).1 != rank(loser).1 {
             // These describe the wait, which is over.
             (winner.reason, winner.array_pending) = (reason, array_pending);

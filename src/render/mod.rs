@@ -5,6 +5,7 @@ pub mod backtest;
 pub mod budget_sheet;
 pub mod budgets;
 pub mod capacity;
+pub mod efficiency;
 pub mod explain;
 pub mod exported;
 pub mod findings;

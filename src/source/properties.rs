@@ -45,7 +45,11 @@ fn runs(text: String, read: Reader) -> Vec<Run> {
 
 fn read_sacct(input: Input, outlet: &mut Outlet) -> Result<()> {
     let columns = sacct::columns(&["JobID", "Start", "End", "NCPUS", "JobName"].map(String::from))?;
-    sacct::read(input, &sacct::Options { columns: &columns, delimiter: None, zones: &|_| Ok(ZONE) }, outlet)
+    sacct::read(
+        input,
+        &sacct::Options { columns: &columns, delimiter: None, zones: &|_| Ok(ZONE), with_steps: true },
+        outlet,
+    )
 }
 
 fn read_sacctmgr(input: Input, outlet: &mut Outlet) -> Result<()> {
@@ -59,8 +63,16 @@ fn read_pbs(input: Input, outlet: &mut Outlet) -> Result<()> {
 }
 
 fn read_dump(input: Input, outlet: &mut Outlet) -> Result<()> {
-    let mut dump = Dump::read(input, &std::env::temp_dir())?;
-    let request = slurmdb::Request { cluster: None, resume: &BTreeMap::new(), taken_at: None, now: Time::DAWN };
+    let scratch = &std::env::temp_dir();
+    let mut dump = Dump::read(input, scratch, true)?;
+    let request = slurmdb::Request {
+        cluster: None,
+        resume: &BTreeMap::new(),
+        taken_at: None,
+        now: Time::DAWN,
+        with_steps: true,
+        scratch,
+    };
     slurmdb::read(&mut dump, &request, &mut |cluster, batch| match batch {
         SourceBatch::Runs(runs) => runs.into_iter().try_for_each(|run| outlet.run(cluster, run)),
         _ => Ok(()),

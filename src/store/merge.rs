@@ -184,6 +184,7 @@ impl<'a> Merge<'a> {
             is_old: incoming.is_old,
             imported: &mut imported,
         };
+        let reminders = incoming.facts.iter().flat_map(|facts| facts.reminders.clone()).collect();
         incoming.facts.into_iter().try_for_each(|facts| merge.merge(facts))?;
         merge.add_to_flat_tree(members)?;
         let was_undated = before.as_ref().is_none_or(|state| state.imported.is_undated);
@@ -215,14 +216,7 @@ impl<'a> Merge<'a> {
             |manifest: &super::Manifest| manifest.files_of(Table::Jobs, cluster).map(|entry| entry.rows).sum::<usize>();
         let runs_stored = count(&self.transaction.manifest);
         let runs_added = runs_stored.saturating_sub(self.base.map_or(0, |store| count(&store.manifest)));
-        Ok(Merged {
-            cluster: cluster.to_owned(),
-            rows_read,
-            runs_added,
-            runs_stored,
-            notes: incoming.notes,
-            reminders: Vec::new(),
-        })
+        Ok(Merged { cluster: cluster.to_owned(), rows_read, runs_added, runs_stored, notes: incoming.notes, reminders })
     }
 }
 

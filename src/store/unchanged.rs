@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
-use foldhash::HashSet;
+use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
 use super::column_batch::{ColumnBatch, rows_of};
@@ -17,6 +17,7 @@ use super::record::OPEN;
 use super::transaction::Transaction;
 use crate::model::error::{Context, Error, Result};
 use crate::model::run::Run;
+use crate::model::steps::STEP_COLUMNS;
 
 /// The input never shows the rows that Slurm has purged, so without a bound their digests would pile up.
 const MOST_AWAITED: usize = 12 * MAX_ROWS;
@@ -25,8 +26,8 @@ const MOST_AWAITED: usize = 12 * MAX_ROWS;
 pub struct Unchanged {
     /// The stored files that no batch has met yet.
     unread: Vec<Entry>,
-    /// The job id and digest of each row of the other files, until the input shows it.
-    awaited: HashSet<(i64, u64)>,
+    /// The job id and digest of each row of the other files, until the input shows it, with the digest of its steps' sums.
+    awaited: HashMap<(i64, u64), u64>,
     /// Seeded anew in each process, so that no one can craft two rows with one hash, and a chance match is not repeated.
     hasher: RandomState,
 }
@@ -54,20 +55,28 @@ impl Unchanged {
                 self.awaited.extend(digests(&stored?, &self.hasher)?);
             }
         }
-        let is_other = digests(&batch.columns, &self.hasher)?.map(|digest| !self.awaited.remove(&digest));
+        // A run whose steps are purged or left out keeps their sums, so it too changes nothing.
+        let steps = &batch.columns["steps"];
+        let is_other = digests(&batch.columns, &self.hasher)?.enumerate().map(|(row, (digest, of_steps))| {
+            !self.awaited.remove(&digest).is_some_and(|stored| stored == of_steps || steps.is_null(row))
+        });
         let others = filter_record_batch(&batch.columns, &BooleanArray::from_iter(is_other.map(Some)));
         rows_of(&others.context(|| "cannot compare runs")?)
     }
 }
 
-/// Each run's job id, with a hash of all its cells.
-fn digests<'a>(runs: &'a RecordBatch, hasher: &RandomState) -> Result<impl Iterator<Item = (i64, u64)> + use<'a>> {
-    let mut hashes = vec![0; runs.num_rows()];
+/// Each run's job id with a hash of its own cells, and a hash of its steps' sums.
+fn digests<'a>(
+    runs: &'a RecordBatch,
+    hasher: &RandomState,
+) -> Result<impl Iterator<Item = ((i64, u64), u64)> + use<'a>> {
+    let (mut own, mut of_steps) = (vec![0; runs.num_rows()], vec![0; runs.num_rows()]);
     for (field, column) in runs.schema_ref().fields().iter().zip(runs.columns()) {
-        absorb(&mut hashes, column, hasher).ok_or_else(|| unexpected(field.name()))?;
+        let hashes = if STEP_COLUMNS.contains(&field.name().as_str()) { &mut of_steps } else { &mut own };
+        absorb(hashes, column, hasher).ok_or_else(|| unexpected(field.name()))?;
     }
     let ids = runs.column_by_name("job_id").and_then(|ids| ids.as_primitive_opt::<Int64Type>());
-    Ok(ids.ok_or_else(|| unexpected("job_id"))?.values().iter().copied().zip(hashes))
+    Ok(ids.ok_or_else(|| unexpected("job_id"))?.values().iter().copied().zip(own).zip(of_steps))
 }
 
 fn absorb(hashes: &mut [u64], column: &dyn Array, hasher: &RandomState) -> Option<()> {

@@ -5,6 +5,7 @@
 pub mod budget;
 pub mod forecast;
 pub mod heaviest;
+pub mod idle;
 pub mod levels;
 pub mod overtaking;
 pub mod versus;
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 use self::budget::Budget;
 use self::forecast::{Forecast, Pace, PaceTally};
 use self::heaviest::{HeaviestTally, Job};
+use self::idle::{Idle, IdleTally};
 use self::levels::Level;
 use super::exported::{self, InForce};
 use super::site_formula;
@@ -56,6 +58,7 @@ pub struct Explainer<'a> {
     /// By the account that holds each.
     budgets: HashMap<AssocIndex, Budget>,
     heaviest: Vec<Vec<Job>>,
+    idle: Vec<Idle>,
 }
 
 pub struct Explanation<'a> {
@@ -73,6 +76,8 @@ pub struct Explanation<'a> {
     pub payer: AssocIndex,
     /// The payer's ten heaviest jobs.
     pub jobs: &'a [Job],
+    /// What the payer's jobs held and did not use.
+    pub idle: &'a Idle,
     /// That of the nearest account that has one, going up.
     pub budget: Option<&'a Budget>,
     pub forecast: Forecast,
@@ -111,7 +116,8 @@ impl<'a> Explainer<'a> {
         let scheduler = Scheduler::at(&data.cluster, at);
         let (pace, heaviest) =
             (PaceTally::new(data, at, &scheduler), HeaviestTally { scheduler: &scheduler, wanted, at });
-        let (timeline, (pace, candidates)) = Timeline::with_tally(data, &[at], &formulas, &(&pace, &heaviest))?;
+        let of_jobs = (&heaviest, &IdleTally { scheduler: &scheduler, wanted });
+        let (timeline, (pace, (candidates, idle))) = Timeline::with_tally(data, &[at], &formulas, &(&pace, &of_jobs))?;
         let snapshot = timeline.snapshot(at);
         let has_weights = settings.partitions.values().any(|partition| !partition.billing_weights.0.is_empty());
         let (users, user_ranges) = users_in_order(&snapshot.tree);
@@ -132,6 +138,7 @@ impl<'a> Explainer<'a> {
             user_ranges,
             pace,
             heaviest: heaviest::by_assoc(candidates, &snapshot.tree),
+            idle: idle::by_assoc(idle, &snapshot.tree),
             formula,
             snapshot,
         })
@@ -157,6 +164,7 @@ impl<'a> Explainer<'a> {
             deciding,
             payer,
             jobs: &self.heaviest[payer],
+            idle: &self.idle[payer],
             budget,
             inputs: match &self.formula {
                 Formula::Site(site) => site_formula::inputs(&self.snapshot, site, account)?,
@@ -195,6 +203,11 @@ impl<'a> Explainer<'a> {
 impl Explanation<'_> {
     pub fn association(&self) -> &Association {
         self.explainer.tree().association(self.assoc)
+    }
+
+    /// The least part of the payer's raw usage that was allocated and left idle, if any was measured.
+    pub fn idle_part(&self) -> Option<f64> {
+        self.idle.part_of(self.explainer.snapshot.raw_usage[self.payer])
     }
 
     /// The level that bears most on the factor. The root has none.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use crate::cli::Context;
-use crate::cli::ingest::{Ingest, IngestArgs, Written};
+use crate::cli::ingest::{Ingest, IngestArgs, StepArgs, Written};
 use crate::model::error::Result;
 use crate::source::input::Input;
 use crate::source::kind::Kind;
@@ -21,21 +21,35 @@ pub struct ImportDump {
     /// The dump; - is stdin
     file: PathBuf,
     #[command(flatten)]
+    steps: StepArgs,
+    #[command(flatten)]
     ingest: IngestArgs,
 }
 
 impl ImportDump {
     pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
-        import(context, &Ingest::new(context, &self.ingest, lock)?, lock, Kind::Dump.open(&self.file)?)
+        import(
+            context,
+            &Ingest::new(context, &self.ingest, lock)?,
+            lock,
+            Kind::Dump.open(&self.file)?,
+            !self.steps.no_steps,
+        )
     }
 }
 
-pub fn import(context: &Context, ingest: &Ingest, lock: &Lock, input: Input) -> Result<Written> {
+pub fn import(context: &Context, ingest: &Ingest, lock: &Lock, input: Input, with_steps: bool) -> Result<Written> {
     let cluster = context.cluster.as_deref();
     ingest.run("Importing", |sink| {
-        let mut dump = Dump::read(input, lock.root())?;
-        let request =
-            Request { cluster, resume: &BTreeMap::new(), taken_at: dump.latest, now: dump.latest.unwrap_or_default() };
+        let mut dump = Dump::read(input, lock.root(), with_steps)?;
+        let request = Request {
+            cluster,
+            resume: &BTreeMap::new(),
+            taken_at: dump.latest,
+            now: dump.latest.unwrap_or_default(),
+            with_steps,
+            scratch: lock.root(),
+        };
         slurmdb::read(&mut dump, &request, sink)
     })
 }

@@ -11,7 +11,7 @@ use clap::{Args, Subcommand};
 
 use super::{Context, Outcome, ingest, terminal};
 use crate::model::error::Result;
-use crate::source::sacct::BEST_COMMAND;
+use crate::source::sacct::best_command;
 use crate::store::lock::Lock;
 
 /// Read files into the store, with no database server
@@ -37,8 +37,10 @@ enum Kind {
 
 impl Import {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        if matches!(&self.kind, Kind::Sacct(command) if command.best_command) {
-            return terminal::print_text(BEST_COMMAND).map(|()| Outcome::Done);
+        if let Kind::Sacct(command) = &self.kind
+            && command.best_command
+        {
+            return terminal::print_text(&best_command(!command.steps.no_steps)).map(|()| Outcome::Done);
         }
         let lock = Lock::acquire(&context.store_path)?;
         let written = match self.kind {

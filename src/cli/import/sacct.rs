@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::text::{Scheduler, TextArgs, note_flat_trees, note_pbs_clusters};
 use crate::cli::Context;
-use crate::cli::ingest::{Ingest, Written};
+use crate::cli::ingest::{Ingest, StepArgs, Written};
 use crate::model::error::Result;
 use crate::source::kind::Kind;
 use crate::source::sacct::{self, Options};
@@ -19,7 +19,7 @@ use crate::store::manifest::Table;
   sfair import sacct old.log --fields JobID,Account,User,Start,End,NCPUS
 
 This gives the best input; --best-command prints it on one line:
-  {}", sacct::BEST_COMMAND))]
+  {}", sacct::best_command(true)))]
 pub struct ImportSacct {
     /// The files; - is stdin
     #[arg(required_unless_present = "best_command")]
@@ -34,6 +34,8 @@ pub struct ImportSacct {
     #[arg(long)]
     pub best_command: bool,
     #[command(flatten)]
+    pub steps: StepArgs,
+    #[command(flatten)]
     text: TextArgs,
 }
 
@@ -46,7 +48,12 @@ impl ImportSacct {
             let zones = |named: &str| {
                 ingest.zone(&if named.is_empty() { clusters.default.clone() } else { named.to_lowercase() })
             };
-            let options = Options { columns: &columns, delimiter: self.delimiter.as_deref(), zones: &zones };
+            let options = Options {
+                columns: &columns,
+                delimiter: self.delimiter.as_deref(),
+                zones: &zones,
+                with_steps: !self.steps.no_steps,
+            };
             self.files.iter().try_for_each(|file| sacct::read(Kind::Sacct.open(file)?, &options, outlet))
         })?;
         note_pbs_clusters(&ingest, &mut written);

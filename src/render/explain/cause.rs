@@ -249,7 +249,18 @@ pub(super) fn jobs(words: &Words) -> String {
         [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
         _ => format!("Of that, {}.", listed(&named.map(from).collect::<Vec<_>>())),
     };
-    sentences([none, has, heaviest, reading.unwrap_or_default()])
+    sentences([none, has, heaviest, idle(words), reading.unwrap_or_default()])
+}
+
+/// Idle allocation is the one cause of a low factor that users can remove without running less.
+fn idle(words: &Words) -> String {
+    let Some(idle) = words.it.idle_part().filter(|&idle| idle > 0.5) else { return String::new() };
+    format!(
+        "Most of the usage, at least {}%, was allocated and left idle. A job is charged for what it holds, so asking \
+         for less would lower it: `sfair efficiency --job {}` shows how much is enough.",
+        (100.0 * idle).floor(),
+        words.it.idle.job
+    )
 }
 
 /// `job 78 (u01, 40 CPUs for 45 hours)`

@@ -122,6 +122,7 @@ fn association(it: &Explanation) -> Value {
         "lowest_fairshare": it.places.map(|[_, worst]| worst.fairshare),
         "levels": it.levels.iter().map(|one| level(explainer, one)).collect::<Vec<_>>(),
         "jobs": it.jobs.iter().map(|one| job(explainer, one)).collect::<Vec<_>>(),
+        "idle_part": it.idle_part(),
         "budget": budget,
         "forecast": forecast(it),
         "paragraphs": paragraphs(it, Voice::Open),

@@ -46,6 +46,13 @@ pub enum Field {
     Reservation,
     WCKey,
     NodeList,
+    NTasks,
+    TotalCPU,
+    UserCPU,
+    SystemCPU,
+    AveRSS,
+    MaxRSS,
+    TRESUsageInTot,
     JobName,
 }
 
@@ -81,7 +88,8 @@ pub const KEPT: [(Field, Shape); Field::JobName as usize + 1] = {
         (TimelimitRaw, Count), (State, Shape::State), (ExitCode, Shape::Exit), (Reason, Other), (Priority, Count),
         (Flags, Other), (NNodes, Count), (AllocNodes, Count), (NCPUS, Count), (AllocCPUS, Count), (ReqCPUS, Count),
         (CPUTime, Duration), (CPUTimeRAW, Count), (ReqMem, Other), (ReqTRES, Tres), (AllocTRES, Tres),
-        (AllocGRES, Other), (Reservation, Name), (WCKey, Other), (NodeList, Nodes), (JobName, Free),
+        (AllocGRES, Other), (Reservation, Name), (WCKey, Other), (NodeList, Nodes), (NTasks, Other), (TotalCPU, Other),
+        (UserCPU, Other), (SystemCPU, Other), (AveRSS, Other), (MaxRSS, Other), (TRESUsageInTot, Other), (JobName, Free),
     ]
 };
 
@@ -89,8 +97,8 @@ const FREE: &str = "admincomment comment constraints container extra licenses st
                     systemcomment";
 /// How the names of the remaining fields begin.
 const OTHER: &str = "ave blockid consumedenergy dbindex derivedexitcode exclusive failednode layout max mcslabel min \
-                     ntasks originalsluid oversubscribe planned qosr req reservationid reserved restarts resv \
-                     segmentsize sluid systemcpu totalcpu tresusage usercpu wckeyid";
+                     originalsluid oversubscribe planned qosr req reservationid reserved restarts resv \
+                     segmentsize sluid tresusage wckeyid";
 
 #[derive(Debug, Clone)]
 pub struct Column {

@@ -7,8 +7,9 @@ use super::values::pending_tasks;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::{RESIZING, Run, Source};
+use crate::model::steps::{GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINISHED};
 use crate::model::time::{MINUTE, Time};
-use crate::model::tres::Tres;
+use crate::model::tres::{CPU, MEM, Tres};
 use crate::source::allocations::Resources;
 use crate::source::amounts::NO_VALUE;
 use crate::source::lines::not_a;
@@ -126,4 +127,30 @@ pub fn decode(job: &Value) -> Result<(Text, Run)> {
     run.array_pending = pending_tasks(&run.job_label).and_then(|tasks| tasks.ok()).filter(|_| start.or(end).is_none());
     Resources::new(job.tres("tres.allocated")?).give_to(&mut run);
     Ok((of_association("cluster"), run))
+}
+
+/// One item of a job's `steps`. What Slurm calls `requested` there is `TRESUsageIn`, which is what the step used.
+pub fn step(step: &Value) -> Result<Step> {
+    let step = Job(step);
+    let micros = |kind: &str| {
+        let [seconds, micros] = ["seconds", "microseconds"].map(|unit| step.number(&format!("time.{kind}.{unit}")));
+        let micros = micros?.unwrap_or(0);
+        Ok::<_, Error>(seconds?.map(|seconds| seconds * 1_000_000 + micros))
+    };
+    // Releases differ: `123.batch`, `batch`, or an object that holds it.
+    let id = step.get("step.id").as_str().or(step.get("step.id.step_id").as_str()).unwrap_or_default();
+    let totals = step.tres("tres.requested.total")?;
+    let [cpu_ms, mem, gpu_percent, gpu_mem] = [CPU, MEM, GPU_UTIL, GPU_MEM].map(|name| totals.get(name));
+    let end = step.id("time.end")?.map(Time);
+    Ok(Step {
+        kind: StepKind::named(id.rsplit('.').next().unwrap_or_default()),
+        start: step.id("time.start")?.map(Time),
+        end,
+        is_incomplete: end.is_none() || step.words("state").iter().any(|state| UNFINISHED.contains(state)),
+        nodes: step.id("nodes.count")?,
+        tasks: step.id("tasks.count")?,
+        cpu_micros: micros("user")?.zip(micros("system")?).map(|(user, system)| user + system),
+        totals: TaskTotals { cpu_ms, mem, gpu_percent, gpu_mem },
+        largest_task: step.tres("tres.requested.max")?.get(MEM),
+    })
 }

@@ -4,14 +4,16 @@ use std::io::BufRead;
 
 use super::{advice, job};
 use crate::model::error::{Error, Result};
+use crate::model::steps::{self, Step};
 use crate::source::input::{Input, unreadable};
-use crate::source::lines::{LONGEST_LINE, quoted, too_long};
+use crate::source::lines::{LONGEST_LINE, Tally, quoted, too_long};
 use crate::source::outlet::Outlet;
 
 /// Slurm's own output goes ten deep.
 const DEEPEST: usize = 64;
 /// Within the document, its list and an item of that.
 const ITEM_DEPTH: usize = 3;
+const STEP_DEPTH: usize = ITEM_DEPTH + 2;
 
 #[derive(Default)]
 struct Cutter {
@@ -24,16 +26,20 @@ struct Cutter {
     last_string: Vec<u8>,
     /// The key of the document's member that is being read.
     member: Vec<u8>,
-    /// Within a job's steps, which can be most of the file and are not needed.
+    /// Within a job's steps. They can be most of the file, so they too are read one at a time.
     in_steps: bool,
+    with_steps: bool,
+    step: Vec<u8>,
+    steps: Vec<Step>,
+    unreadable: Tally,
     item: Vec<u8>,
     item_line: usize,
     lines: usize,
     has_jobs: bool,
 }
 
-pub fn read(mut input: Input, outlet: &mut Outlet) -> Result<()> {
-    let mut cutter = Cutter::default();
+pub fn read(mut input: Input, with_steps: bool, outlet: &mut Outlet) -> Result<()> {
+    let mut cutter = Cutter { with_steps, ..Cutter::default() };
     let place = |line: usize| format!("{}:{}", input.name, line + 1);
     loop {
         let bytes = input.reader.fill_buf().map_err(|error| unreadable(&error).at(place(cutter.lines)))?;
@@ -54,6 +60,7 @@ pub fn read(mut input: Input, outlet: &mut Outlet) -> Result<()> {
     if !cutter.has_jobs {
         return Err(Error::new(format!("{} has no list of jobs, so it is not from sacct", input.name)).hint(advice()));
     }
+    outlet.notes.extend(cutter.unreadable.note("a step cannot be read", "what its job used is unknown"));
     Ok(())
 }
 
@@ -62,11 +69,31 @@ impl Cutter {
         self.open.len() >= ITEM_DEPTH && (self.member == b"jobs" || self.member == b"errors")
     }
 
+    fn is_in_step(&self) -> bool {
+        self.with_steps && self.in_steps && self.open.len() >= STEP_DEPTH
+    }
+
+    fn end_step(&mut self) {
+        let step =
+            serde_json::from_str(&String::from_utf8_lossy(&self.step)).ok().and_then(|step| job::step(&step).ok());
+        if step.is_none() {
+            self.unreadable.add(format_args!("line {}", self.lines + 1));
+        }
+        self.steps.push(step.unwrap_or(Step { is_incomplete: true, ..Step::default() }));
+        self.step.clear();
+    }
+
     fn keep(&mut self, byte: u8) -> Result<()> {
         if self.is_in_item() && !self.in_steps {
             self.item.push(byte);
+        } else if self.is_in_step() {
+            self.step.push(byte);
         }
-        if self.item.len().max(self.string_length) > LONGEST_LINE { Err(too_long("value")) } else { Ok(()) }
+        if self.item.len().max(self.step.len()).max(self.string_length) > LONGEST_LINE {
+            Err(too_long("value"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether this byte ends an item.
@@ -120,6 +147,9 @@ impl Cutter {
     fn leave(&mut self, bracket: u8) -> Result<bool> {
         self.in_steps &= self.open.len() > ITEM_DEPTH + 1;
         self.keep(bracket)?;
+        if self.is_in_step() && self.open.len() == STEP_DEPTH {
+            self.end_step();
+        }
         let ends_item = self.is_in_item() && self.open.len() == ITEM_DEPTH;
         match (self.open.pop(), bracket) {
             (Some(b'{'), b'}') | (Some(b'['), b']') => Ok(ends_item),
@@ -140,8 +170,14 @@ impl Cutter {
                 Err(Error::new(format!("sacct reports the error {}, so jobs may be missing", quoted(said))))
             }
         });
+        let own = std::mem::take(&mut self.steps);
         match read {
-            Ok((cluster, run)) => outlet.run(&cluster, run),
+            Ok((cluster, mut run)) => {
+                if !own.is_empty() {
+                    run.set_step_sums(steps::sum_up(&own));
+                }
+                outlet.run(&cluster, run)
+            }
             Err(error) => (outlet.bad_row)(error.at(place)),
         }
     }

@@ -5,10 +5,8 @@ use std::ops::Range;
 use super::align::{Aligner, Misfit};
 use super::fields::Field::{self, *};
 use super::fields::{Column, KEPT, Shape};
-use super::row::{Decoder, Places, Row};
-use crate::model::Text;
+use super::row::{Decoded, Decoder, Places, Row};
 use crate::model::error::{Error, Result};
-use crate::model::run::Run;
 use crate::source::table::{Dialect, Header};
 
 pub struct Layout {
@@ -71,7 +69,7 @@ impl Layout {
                 let has_more = line.ends_with(mark) && line.matches(mark).count() >= columns.len();
                 let trailing = usize::from(has_more && lines[..lines.len() - 1].iter().all(is_closed));
                 let mut layout = Self::new(columns.to_vec(), Dialect::new(mark, trailing))?;
-                if layout.read(line, &mut Decoder::new(&zones)).is_ok() {
+                if layout.read(line, &mut Decoder::new(&zones, false)).is_ok() {
                     return Ok(layout);
                 }
             }
@@ -83,8 +81,8 @@ impl Layout {
         any_of.iter().any(|&field| self.places[field as usize].is_some())
     }
 
-    /// The run in a whole row, with the cluster that it names; `None` for a step.
-    pub fn read(&mut self, row: &str, decoder: &mut Decoder) -> Result<Option<(Text, Run)>> {
+    /// Reads a whole row.
+    pub fn read(&mut self, row: &str, decoder: &mut Decoder) -> Result<Decoded> {
         let unquoted = self.dialect.unquote(row, self.columns.len()).map(|fields| {
             self.pieces.clear();
             fields.iter().fold(String::new(), |text, field| {
@@ -97,9 +95,11 @@ impl Layout {
         }
         let text = unquoted.as_deref().unwrap_or(row);
         let row = Row { places: &self.places, text, fields: &self.pieces };
-        let Some(run) = decoder.decode(&row)? else { return Ok(None) };
-        self.aligner.learn(&self.columns, text, &self.pieces);
-        Ok(Some((row.get(Cluster).into(), run)))
+        let decoded = decoder.decode(&row)?;
+        if decoded.run.is_some() {
+            self.aligner.learn(&self.columns, text, &self.pieces);
+        }
+        Ok(decoded)
     }
 
     fn cut(&mut self, row: &str) -> Result<()> {

@@ -7,6 +7,7 @@ mod job;
 mod json;
 mod layout;
 mod row;
+mod steps;
 mod text;
 mod values;
 
@@ -19,11 +20,16 @@ use super::outlet::Outlet;
 use crate::model::error::Result;
 
 /// The command that gives the best input: every run of every job, with exact times and sizes, and free text last.
-pub const BEST_COMMAND: &str = "SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 sacct --allusers --allocations --duplicates \
-    --parsable2 --noconvert --starttime 2000-01-01 --endtime now \
-    --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
-    AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,ExitCode,Reason,Priority,Flags,NNodes,NCPUS,\
-    ReqCPUS,ReqTRES,AllocTRES,Reservation,NodeList,JobName";
+pub fn best_command(with_steps: bool) -> String {
+    let (rows, measures) =
+        if with_steps { ("", "NTasks,TotalCPU,MaxRSS,TRESUsageInTot,") } else { ("--allocations ", "") };
+    format!(
+        "SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 sacct --allusers {rows}--duplicates --parsable2 --noconvert \
+         --starttime 2000-01-01 --endtime now --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
+         AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,ExitCode,Reason,Priority,Flags,NNodes,NCPUS,\
+         ReqCPUS,ReqTRES,AllocTRES,{measures}Reservation,NodeList,JobName"
+    )
+}
 
 /// The zone of the local times of the cluster that a row names, or of the default one if it names none.
 pub type Zones<'a> = dyn Fn(&str) -> Result<Tz> + 'a;
@@ -33,14 +39,15 @@ pub struct Options<'a> {
     pub columns: &'a [Column],
     pub delimiter: Option<&'a str>,
     pub zones: &'a Zones<'a>,
+    pub with_steps: bool,
 }
 
 pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<()> {
     let head = input.head()?;
     let is_json = head.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
-    if is_json { json::read(input, outlet) } else { text::read(input, options, outlet) }
+    if is_json { json::read(input, options.with_steps, outlet) } else { text::read(input, options, outlet) }
 }
 
 fn advice() -> String {
-    format!("make the file with: {BEST_COMMAND}")
+    format!("make the file with: {}", best_command(true))
 }

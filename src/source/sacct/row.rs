@@ -8,6 +8,7 @@ use super::Zones;
 use super::clock::{self, Clock, Readings, Stamp};
 use super::fields::Field::{self, *};
 use super::fields::KEPT;
+use super::steps::{MEASURES, Measured};
 use super::values::{self, JobId, Part};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
@@ -77,8 +78,16 @@ impl Row<'_> {
     }
 }
 
+/// What one row holds. Nothing is measured where steps are left out, or the row has no field for it.
+pub struct Decoded {
+    /// With the cluster that it names. `None` for a step.
+    pub run: Option<(Text, Run)>,
+    pub measured: Option<Measured>,
+}
+
 pub struct Decoder<'a> {
     zones: &'a Zones<'a>,
+    with_steps: bool,
     clocks: Vec<(Text, Clock)>,
     allocations: Allocations,
     unsure_hour: Tally,
@@ -88,9 +97,10 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(zones: &'a Zones<'a>) -> Self {
+    pub fn new(zones: &'a Zones<'a>, with_steps: bool) -> Self {
         Self {
             zones,
+            with_steps,
             clocks: Vec::new(),
             allocations: Allocations::default(),
             unsure_hour: Tally::default(),
@@ -100,8 +110,22 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// `None` for a step, which only repeats resources of its job.
-    pub fn decode(&mut self, row: &Row) -> Result<Option<Run>> {
+    pub fn decode(&mut self, row: &Row) -> Result<Decoded> {
+        let run = self.run(row)?.map(|run| (row.get(Cluster).into(), run));
+        if !self.with_steps || !MEASURES.iter().any(|&field| row.has(field)) {
+            return Ok(Decoded { run, measured: None });
+        }
+        let mut times = [None; 2];
+        if run.is_none() {
+            // A step's times only tell which steps overlap, so one that cannot be read is no fault.
+            let clock = self.clock_of(row.get(Cluster))?;
+            times = [Start, End].map(|field| row.time(field, clock).ok().flatten());
+        }
+        Ok(Decoded { run, measured: Some(Measured::read(|field| row.get(field), times)) })
+    }
+
+    /// `None` for a step.
+    fn run(&mut self, row: &Row) -> Result<Option<Run>> {
         let (shown, raw) = (row.id(JobID)?, row.id(JobIDRaw)?);
         let Some(id) = shown.or(raw).filter(|id| id.part != Part::Step) else { return Ok(None) };
         let limit = row.count(TimelimitRaw)?.map(|minutes| minutes.saturating_mul(MINUTE));

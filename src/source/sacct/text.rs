@@ -2,7 +2,8 @@
 
 use super::fields::Field::{self, Account, AllocTRES, JobID, JobIDRaw, JobName, Submit, User};
 use super::layout::Layout;
-use super::row::Decoder;
+use super::row::{Decoded, Decoder};
+use super::steps::Gatherer;
 use super::{Options, advice};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
@@ -50,9 +51,11 @@ struct Reader<'r, 'a, 's> {
     outlet: &'r mut Outlet<'a, 's>,
     decoder: Decoder<'r>,
     layout: Layout,
-    /// The last row, which the next line may continue.
+    /// The last job, which the next lines may continue or give steps.
     held: Option<(Text, Run)>,
+    steps: Gatherer,
     follows_row: bool,
+    follows_step: bool,
     has_jobs: bool,
     has_steps: bool,
     fragment: Option<Fragment>,
@@ -65,10 +68,12 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
     let mut reader = Reader {
         options,
         outlet,
-        decoder: Decoder::new(options.zones),
+        decoder: Decoder::new(options.zones, options.with_steps),
         layout,
         held: None,
+        steps: Gatherer::default(),
         follows_row: false,
+        follows_step: false,
         has_jobs: false,
         has_steps: false,
         fragment: None,
@@ -136,7 +141,8 @@ impl Reader<'_, '_, '_> {
         {
             return Ok(());
         }
-        self.hold(None)?;
+        // It can be the first line of a step, so the job before it stays held.
+        self.drop_fragment()?;
         self.fragment = Some(Fragment { text: line.text.into(), lines: 1, resembles_row, fault: fault.at(line) });
         // Only free text can hold a line break.
         let may_go_on = self.layout.columns.iter().any(|column| column.shape.is_typed_by_users());
@@ -158,6 +164,7 @@ impl Reader<'_, '_, '_> {
         let Some(last) = last else { return false };
         if let Some((_, run)) = self.held.as_mut().filter(|(_, run)| run.job_name.len() < LONGEST_LINE)
             && last.field == Some(JobName)
+            && !self.follows_step
         {
             run.job_name.extend(["\n", line.text]);
         }
@@ -165,20 +172,35 @@ impl Reader<'_, '_, '_> {
         true
     }
 
-    /// Takes a row that was read; `None` is a step.
-    fn accept(&mut self, row: Option<(Text, Run)>) -> Result<()> {
-        self.has_jobs |= row.is_some();
-        self.has_steps |= row.is_none();
-        self.hold(row)
+    /// Takes a row that was read.
+    fn accept(&mut self, Decoded { run, measured }: Decoded) -> Result<()> {
+        self.follows_step = run.is_none();
+        self.has_jobs |= !self.follows_step;
+        self.has_steps |= self.follows_step;
+        if !self.follows_step {
+            return self.hold(run).map(|()| self.steps.begin(measured));
+        }
+        self.drop_fragment()?;
+        if let Some(measured) = measured {
+            self.steps.add(self.held.as_ref().map(|(_, run)| run), measured);
+        }
+        Ok(())
     }
 
     /// Passes on what came before `row`.
     fn hold(&mut self, row: Option<(Text, Run)>) -> Result<()> {
+        self.drop_fragment()?;
+        let Some((cluster, mut run)) = std::mem::replace(&mut self.held, row) else { return Ok(()) };
+        self.steps.end(&mut run);
+        self.outlet.run(&cluster, run)
+    }
+
+    /// Reports the lines that never became a row.
+    fn drop_fragment(&mut self) -> Result<()> {
         self.follows_row = true;
-        if let Some(fragment) = self.fragment.take() {
-            (self.outlet.bad_row)(fragment.fault)?;
-        }
-        std::mem::replace(&mut self.held, row).map_or(Ok(()), |(cluster, run)| self.outlet.run(&cluster, run))
+        let Some(fragment) = self.fragment.take() else { return Ok(()) };
+        self.steps.miss_a_row();
+        (self.outlet.bad_row)(fragment.fault)
     }
 
     fn note_missing_fields(&mut self) {
@@ -195,7 +217,7 @@ impl Reader<'_, '_, '_> {
         self.hold(None)?;
         self.note_missing_fields();
         let continued = self.continued.note("a line is not a row", "it is read as the rest of the field before it");
-        self.outlet.notes.extend(continued.into_iter().chain(self.decoder.notes()));
+        self.outlet.notes.extend(continued.into_iter().chain(self.decoder.notes()).chain(self.steps.notes()));
         Ok(())
     }
 }

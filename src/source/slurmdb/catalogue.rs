@@ -86,6 +86,10 @@ impl Catalogue {
         self.tres_names.get(&id).cloned().unwrap_or_else(|| format!("tres/{id}").into())
     }
 
+    pub fn tres_id(&self, name: &str) -> Option<i64> {
+        self.tres_names.iter().filter(|(_, known)| *known == name).map(|(id, _)| *id).min()
+    }
+
     pub fn qos_name(&self, id: Option<i64>) -> Text {
         id.and_then(|id| self.qos_names.get(&id)).cloned().unwrap_or_default()
     }

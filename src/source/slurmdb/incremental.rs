@@ -13,14 +13,16 @@ const SERIES_SHIFT: u32 = 52;
 const SLUID_OVERLAP: u64 = 1_024_000 * HOUR as u64;
 const COUNTER_OVERLAP: u64 = 500;
 const IDS_PER_QUERY: usize = 2000;
+/// Some steps stay open for ever, and each costs every pull a little.
+const MOST_AWAITING_STEPS: usize = 1000;
 
-/// The open rows, the lately ended and the newly inserted.
-pub fn recent(jobs: &Query, position: &Position) -> Vec<Query> {
-    let ended_since = (position.latest_end.0 - ENDED_OVERLAP).max(1);
-    let mut queries = vec![jobs.only("open", &[]), jobs.only("ended_since", &[&ended_since])];
-    queries
-        .extend(unread_keys(&position.highest_keys).iter().map(|(low, high)| jobs.only("keys_between", &[low, high])));
-    queries
+pub fn lately_ended(jobs: &Query, position: &Position) -> Query {
+    jobs.only("ended_since", &[&(position.latest_end.0 - ENDED_OVERLAP).max(1)])
+}
+
+/// The new jobs or their steps, by a `condition` that takes a range of keys.
+pub fn newly_inserted(table: &Query, condition: &str, position: &Position) -> Vec<Query> {
+    unread_keys(&position.highest_keys).iter().map(|(low, high)| table.only(condition, &[low, high])).collect()
 }
 
 /// Every key above what has been read in its series, and every key of another series.
@@ -41,6 +43,13 @@ fn unread_keys(highest: &[u64]) -> Vec<(u64, u64)> {
 pub fn listed<T: ToString>(jobs: &Query, condition: &str, ids: &[T]) -> Vec<Query> {
     let list = |ids: &[T]| ids.iter().map(T::to_string).collect::<Vec<_>>().join(",");
     ids.chunks(IDS_PER_QUERY).map(|ids| jobs.only(condition, &[&list(ids)])).collect()
+}
+
+/// Keeps the latest of the jobs that wait for a step's end, each once.
+pub fn trim_awaiting(keys: &mut Vec<u64>) {
+    keys.sort_unstable();
+    keys.dedup();
+    keys.drain(..keys.len().saturating_sub(MOST_AWAITING_STEPS));
 }
 
 /// Moves `position` past `run`. A time beyond `now` is a faulty clock's, and would hide later rows.

@@ -10,9 +10,11 @@ mod query;
 mod rollups;
 pub mod server;
 pub mod silence;
+mod steps;
 mod submit_line;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -22,6 +24,7 @@ use self::jobs::{JobDecoder, Suspensions};
 use self::packed_log::PackedLog;
 pub use self::query::Database;
 use self::query::{Decode, Query};
+use self::steps::SumsByJob;
 use crate::model::Text;
 use crate::model::association::ROOT;
 use crate::model::delivery::{Batcher, Facts, Position, Resume, Sink, SourceBatch};
@@ -39,6 +42,9 @@ pub struct Request<'a> {
     /// When the data was taken, if that may be before what the store has seen.
     pub taken_at: Option<Time>,
     pub now: Time,
+    pub with_steps: bool,
+    /// A folder for what is too large for memory.
+    pub scratch: &'a Path,
 }
 
 /// A cluster as the database lists it.
@@ -78,7 +84,10 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         clusters = vec![clusters.into_iter().find(|cluster| cluster.name.eq_ignore_ascii_case(wanted)).ok_or(unknown)?];
     }
     let resume = |Registered { name, created, .. }: &Registered| {
-        request.resume.get(name.as_str()).filter(|resume| resume.position.cluster_created == *created)
+        // The steps that earlier pulls left out are only found by reading everything.
+        let can_go_on =
+            |position: &Position| position.cluster_created == *created && !(position.lacks_steps && request.with_steps);
+        request.resume.get(name.as_str()).filter(|resume| can_go_on(&resume.position))
     };
     let catalogue = Arc::new(Catalogue::read(database)?);
     let known_changes: Vec<_> = clusters
@@ -95,9 +104,9 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
         let mut position = resume
             .map_or(Position { cluster_created: *created, ..Position::default() }, |resume| resume.position.clone());
         position.last_change = position.last_change.max(last_change);
-        let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, now: request.now };
-        let facts = reader.small_tables(log.in_order())?;
-        reader.jobs(&facts, sink)?;
+        let mut reader = ClusterReader { database, catalogue: &catalogue, name, resume, position, request };
+        let mut facts = reader.small_tables(log.in_order())?;
+        reader.jobs(&mut facts, sink)?;
         let mut position = reader.position;
         rollups::read(database, &catalogue, name, &mut position, sink)?;
         sink(name, SourceBatch::Facts(Box::new(Facts { position: Some(position), release: *release, ..facts })))?;
@@ -136,7 +145,7 @@ struct ClusterReader<'a> {
     name: &'a str,
     resume: Option<&'a Resume>,
     position: Position,
-    now: Time,
+    request: &'a Request<'a>,
 }
 
 impl ClusterReader<'_> {
@@ -192,7 +201,7 @@ impl ClusterReader<'_> {
             cluster_nodes: row["cluster_nodes"].text(),
             tres: self.catalogue.tres(&row["tres"].text()),
         })?;
-        let ends = events.iter().filter_map(|event| event.end).filter(|&end| end <= self.now);
+        let ends = events.iter().filter_map(|event| event.end).filter(|&end| end <= self.request.now);
         self.position.latest_event = ends.fold(self.position.latest_event, Time::max);
         Ok(events)
     }
@@ -211,7 +220,7 @@ impl ClusterReader<'_> {
         Ok(rows.chunk_by(|a, b| a.0 == b.0).map(of_job).collect())
     }
 
-    fn jobs(&mut self, facts: &Facts, sink: &mut Sink) -> Result<()> {
+    fn jobs(&mut self, facts: &mut Facts, sink: &mut Sink) -> Result<()> {
         let reservations = facts.reservations.iter().map(|row| (row.id, row.name.clone())).collect();
         let associations = facts.associations.iter().flatten().map(|row| &row.value);
         let mut decoder = JobDecoder::new(self.catalogue, associations, reservations, self.suspensions()?);
@@ -220,14 +229,29 @@ impl ClusterReader<'_> {
         }
         let mut batcher = Batcher::new(self.name, SourceBatch::Runs, sink);
         let jobs = Query::named("jobs", self.name);
+        let steps = Query::named("steps", self.name);
+        let steps = if self.request.with_steps && self.database.can_read(&steps)? { Some(steps) } else { None };
+        if self.request.with_steps && steps.is_none() {
+            facts.reminders.push(format!(
+                "{0}: the table {0}_step_table is missing or may not be read, so what jobs really used is unknown; \
+                 --no-steps leaves it out without this note",
+                self.name
+            ));
+        }
+        self.position.lacks_steps |= !self.request.with_steps;
         // The queries of an incremental pull overlap.
         let mut seen = HashSet::default();
-        let mut fetch = |queries: Vec<Query>, seen: &mut HashSet<(i64, Option<Time>)>| {
+        let mut fetch = |reader: &mut Self, queries: Vec<Query>, steps: Vec<Query>, seen: &mut HashSet<_>| {
+            let mut sums = reader.step_sums(&steps)?;
             queries.iter().try_for_each(|query| {
-                self.database.read(query, &mut |values| {
-                    let run = decoder.decode(values)?;
-                    incremental::advance(&mut self.position, &run, self.now);
-                    if self.resume.is_none() || seen.insert((run.job_id, run.submit)) {
+                reader.database.read(query, &mut |values| {
+                    let mut run = decoder.decode(values)?;
+                    incremental::advance(&mut reader.position, &run, reader.request.now);
+                    if let Some(key) = run.job_db_inx.filter(|_| run.end.is_some()) {
+                        run.set_step_sums(sums.get(key)?.unwrap_or_default());
+                        reader.position.awaiting_steps.extend(sums.unfinished.get(&key));
+                    }
+                    if reader.resume.is_none() || seen.insert((run.job_id, run.submit)) {
                         batcher.push(run)
                     } else {
                         Ok(())
@@ -235,18 +259,51 @@ impl ClusterReader<'_> {
                 })
             })
         };
+        let steps = steps.as_ref();
         if let Some(resume) = self.resume {
-            fetch(incremental::recent(&jobs, &resume.position), &mut seen)?;
+            let mut changed = self.jobs_whose_steps_ended(steps)?;
+            fetch(self, vec![jobs.only("open", &[])], Vec::new(), &mut seen)?;
+            let ended = vec![incremental::lately_ended(&jobs, &resume.position)];
+            let own = self.steps_of(&ended, steps)?;
+            fetch(self, ended, own, &mut seen)?;
+            let new = |table, condition| incremental::newly_inserted(table, condition, &resume.position);
+            let own = steps.map(|steps| new(steps, "steps_between")).unwrap_or_default();
+            fetch(self, new(&jobs, "keys_between"), own, &mut seen)?;
             // A runaway fix or a cold start closes rows with an end long ago.
             let closed: Vec<i64> =
                 resume.open_runs.iter().filter(|key| !seen.contains(key)).map(|(job_id, _)| *job_id).collect();
-            fetch(incremental::listed(&jobs, "job_ids", &closed), &mut seen)?;
             let logged = facts.log.iter().flat_map(|log| log.entries.batches());
-            let modified: Vec<u64> = logged.flat_map(|entries| changes::modified_jobs(&entries)).collect();
-            fetch(incremental::listed(&jobs, "keys", &modified), &mut seen)?;
+            changed.extend(logged.flat_map(|entries| changes::modified_jobs(&entries)));
+            let late =
+                [incremental::listed(&jobs, "job_ids", &closed), incremental::listed(&jobs, "keys", &changed)].concat();
+            let own = self.steps_of(&late, steps)?;
+            fetch(self, late, own, &mut seen)?;
         } else {
-            fetch(vec![jobs], &mut seen)?;
+            fetch(self, vec![jobs], steps.into_iter().cloned().collect(), &mut seen)?;
         }
+        incremental::trim_awaiting(&mut self.position.awaiting_steps);
         batcher.finish()
+    }
+
+    fn step_sums(&mut self, steps: &[Query]) -> Result<SumsByJob> {
+        SumsByJob::read(self.database, steps, self.catalogue, self.request.scratch)
+    }
+
+    /// The queries for the steps of `jobs`. A step has no time of change, so it is found by its job's key.
+    fn steps_of(&mut self, jobs: &[Query], steps: Option<&Query>) -> Result<Vec<Query>> {
+        let Some(steps) = steps else { return Ok(Vec::new()) };
+        let mut keys = BTreeSet::new();
+        for query in jobs {
+            let query = Query { columns: vec!["job_db_inx"], ..query.clone() };
+            query.collect(self.database, |row| keys.extend(row["job_db_inx"].unsigned()))?;
+        }
+        Ok(incremental::listed(steps, "keys", &Vec::from_iter(keys)))
+    }
+
+    /// A step can end long after its job. This takes the jobs that no longer wait for one off the position's list.
+    fn jobs_whose_steps_ended(&mut self, steps: Option<&Query>) -> Result<Vec<u64>> {
+        let Some(steps) = steps else { return Ok(Vec::new()) };
+        let sums = self.step_sums(&incremental::listed(steps, "keys", &self.position.awaiting_steps))?;
+        Ok(self.position.awaiting_steps.extract_if(.., |key| !sums.unfinished.contains(key)).collect())
     }
 }

@@ -35,6 +35,8 @@ pub type Field = Option<Value>;
 pub trait Database {
     /// Whether the table is there at all.
     fn has(&mut self, query: &Query) -> Result<bool>;
+    /// Whether the table is there, has the query's columns, and is ours to read.
+    fn can_read(&mut self, query: &Query) -> Result<bool>;
     /// Calls `each` with the values of every row, in the order of the query's columns.
     fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()>;
 }
@@ -117,6 +119,7 @@ impl std::ops::Index<&str> for Row<'_> {
 /// Reads values, turning Slurm's ways of saying "none" into `None`.
 pub trait Decode {
     fn unsigned(&self) -> Option<u64>;
+    fn signed(&self) -> Option<i64>;
     fn float(&self) -> Option<f64>;
     fn bytes(&self) -> &[u8];
 
@@ -158,6 +161,15 @@ impl Decode for Field {
             Value::Int(number) => (*number).try_into().ok(),
             Value::UInt(number) => Some(*number),
             _ => None,
+        }
+    }
+
+    fn signed(&self) -> Option<i64> {
+        match self.as_ref()? {
+            Value::Int(number) => Some(*number),
+            // A dump's negative numbers are read as floats.
+            Value::Double(number) => Some(*number as i64),
+            _ => self.int(),
         }
     }
 

@@ -153,6 +153,13 @@ impl Database for Server {
         Ok(self.columns(&query.table)?.is_some())
     }
 
+    fn can_read(&mut self, query: &Query) -> Result<bool> {
+        let is_open_to_us = self
+            .number(&format!("SELECT COUNT(*) FROM (SELECT * FROM {} LIMIT 0) nothing", quoted(&query.table)))?
+            .is_some();
+        Ok(is_open_to_us && self.columns(&query.table)?.is_some_and(|present| query.locate(&present).is_ok()))
+    }
+
     fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
         let present =
             self.columns(&query.table)?.ok_or_else(|| self.peer.foreign(&format!("table {}", query.table)))?;

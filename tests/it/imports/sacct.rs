@@ -158,7 +158,7 @@ fn a_flat_tree_grows_with_each_import() {
 }
 
 #[test]
-fn json_of_later_releases_is_read_without_its_steps() {
+fn json_of_later_releases_is_read() {
     let number = |number: i64| json!({"set": true, "infinite": false, "number": number});
     let job = |id: i64, state: &[&str], task| {
         json!({"job_id": id, "cluster": "c", "account": "a", "user": "u", "name": "a \"}] b", "state": {"current": state},

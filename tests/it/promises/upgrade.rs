@@ -8,7 +8,19 @@ use super::{copy_in, version_1};
 use crate::support::{Database, Ran, Recording, Sandbox, skipped};
 
 /// The columns of `jobs` that version 2 added.
-pub const ADDED: [&str; 4] = ["qos_req", "constraints", "array_throttle", "submit_options"];
+pub const ADDED: [&str; 11] = [
+    "qos_req",
+    "constraints",
+    "array_throttle",
+    "submit_options",
+    "steps",
+    "step_nodes",
+    "used_cpu_ms",
+    "peak_mem_kib",
+    "node_mem_kib",
+    "peak_gpu_percent",
+    "peak_gpu_mem_kib",
+];
 
 /// The version 1 store, with a journal and a reading beside it.
 fn old_store() -> Sandbox {
@@ -93,7 +105,9 @@ fn the_next_pull_fills_the_new_columns_and_keeps_the_runs_that_slurm_has_purged(
     let mut expected = recording.imported_at(february).all_runs();
     for run in expected.iter_mut().filter(|run| run["job_id"].as_i64() <= Some(20)) {
         assert_ne!(std::mem::replace(&mut run["submit_options"], "".into()), "");
-        run["array_throttle"] = Value::Null;
+        for column in ["array_throttle", "steps", "step_nodes"] {
+            run[column] = Value::Null;
+        }
     }
     for is_upgraded_before in [false, true] {
         let sandbox = old_store();

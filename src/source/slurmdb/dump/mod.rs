@@ -33,7 +33,9 @@ const STATEMENTS: [&str; 15] = [
     "CHANGE",
     "FLUSH",
 ];
-/// Columns that date the dump, except in reservations, which can lie in the future.
+/// Reservations can lie in the future, and a dump has the same date with its steps as without.
+const UNDATED: [&str; 2] = ["reservations", "steps"];
+/// Columns that date the dump, in the other tables.
 const PAST_TIMES: [&str; 6] = ["creation_time", "mod_time", "timestamp", "time_submit", "time_start", "time_end"];
 const WHOLE_DUMP: &str = "make it with: mysqldump --single-transaction slurm_acct_db | gzip > slurm_acct_db.sql.gz";
 
@@ -41,6 +43,7 @@ pub struct Dump {
     name: String,
     spool: Spool,
     tables: BTreeMap<String, Table>,
+    with_steps: bool,
     /// The latest time in any row.
     pub latest: Option<Time>,
 }
@@ -62,9 +65,9 @@ struct Stretch {
 
 impl Dump {
     /// Reads the whole dump, keeping the rows in a nameless file in `scratch`.
-    pub fn read(input: Input, scratch: &Path) -> Result<Self> {
+    pub fn read(input: Input, scratch: &Path, with_steps: bool) -> Result<Self> {
         let spool = Spool::new(scratch).context(|| format!("cannot write in {}", scratch.display()))?;
-        let mut dump = Self { name: input.name.clone(), spool, tables: BTreeMap::new(), latest: None };
+        let mut dump = Self { name: input.name.clone(), spool, tables: BTreeMap::new(), with_steps, latest: None };
         let mut scanner = Scanner::new(input);
         let mut last_table = None;
         loop {
@@ -139,8 +142,9 @@ impl Dump {
         let reads = |query: &Query| {
             query.table.strip_prefix("{cluster}").map_or(query.table == name, |ending| name.ends_with(ending))
         };
+        let wanted = Query::all().filter(|query| self.with_steps || query.name != "steps");
         let candidates: Vec<Query> =
-            Query::all().flat_map(|query| Grain::ALL.map(|grain| query.clone().by(grain))).filter(reads).collect();
+            wanted.flat_map(|query| Grain::ALL.map(|grain| query.clone().by(grain))).filter(reads).collect();
         let fitting = candidates.iter().find(|query| query.locate(&columns).is_ok() && query.name != "rollup_dates");
         // QOS and wckey rollups end as the cluster's do; any other misfit is kept, to say which column it lacks.
         if let Some(query) = fitting.or(candidates.first().filter(|query| query.name != "cluster_rollups")) {
@@ -170,7 +174,7 @@ impl Dump {
             |(index, name)| places.iter().position(|&place| place == Some(index)).map(|slot| (slot, is_numeric(name)));
         let slots: Vec<Option<(usize, bool)>> = listed.iter().enumerate().map(slot).collect();
         let is_past =
-            |slot: &usize| table.query.name != "reservations" && PAST_TIMES.contains(&table.query.columns[*slot]);
+            |slot: &usize| !UNDATED.contains(&table.query.name) && PAST_TIMES.contains(&table.query.columns[*slot]);
         let dating: Vec<usize> = (0..places.len()).filter(is_past).collect();
         let (start, mut rows) = (self.spool.position(), 0);
         let mut row = vec![None; places.len()];
@@ -206,6 +210,10 @@ impl Dump {
 impl Database for Dump {
     fn has(&mut self, query: &Query) -> Result<bool> {
         Ok(self.tables.contains_key(&query.table))
+    }
+
+    fn can_read(&mut self, query: &Query) -> Result<bool> {
+        Ok(self.tables.get(&query.table).is_some_and(|table| query.locate(&table.columns).is_ok()))
     }
 
     fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
