@@ -26,6 +26,7 @@ pub struct Config {
     pub formulas: BTreeMap<String, String>,
     pub nightly: Nightly,
     pub export: Export,
+    pub statements: Statements,
     #[serde(rename = "database")]
     pub databases: BTreeMap<String, Database>,
     #[serde(rename = "cluster")]
@@ -119,6 +120,27 @@ impl Default for Export {
             connections: const { NonZeroU8::new(8).unwrap() },
         }
     }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Statements {
+    /// The rate sheet.
+    pub rates: Option<PathBuf>,
+    pub currency: String,
+    /// The decimals to which an amount is rounded, where not two.
+    pub decimals: Option<u8>,
+    /// Budgets and statements give back what a run was charged, if a node failure ended it.
+    pub refund_node_failures: bool,
+    /// The nightly job closes a month once the data reaches this many days past its end.
+    pub close_after_days: Option<u16>,
+    /// Where the nightly job writes a closed month's pages, in a folder named for the month.
+    pub out: Option<PathBuf>,
+    /// The sheet of each account's addresses.
+    pub contacts: Option<PathBuf>,
+    /// A program and its arguments.
+    #[serde(deserialize_with = "one_or_more")]
+    pub on_statement: Vec<String>,
 }
 
 pub fn check_range(name: &str, number: f64, most: f64) -> std::result::Result<f64, String> {
@@ -239,11 +261,15 @@ impl Config {
             &mut config.me_dir,
             &mut config.nightly.out,
             &mut config.export.values,
+            &mut config.statements.rates,
+            &mut config.statements.out,
+            &mut config.statements.contacts,
         ];
         for path in own.into_iter().flatten().chain(secrets).chain(confs) {
             *path = folder.join(&path);
         }
-        if let Some(program) = config.nightly.on_threshold.first_mut().filter(|program| program.contains('/')) {
+        let programs = [&mut config.nightly.on_threshold, &mut config.statements.on_statement];
+        for program in programs.into_iter().filter_map(|words| words.first_mut()).filter(|word| word.contains('/')) {
             *program = folder.join(&program).to_string_lossy().into_owned();
         }
         Ok(config)

@@ -55,6 +55,23 @@ pub struct Statement {
     pub notes: Vec<String>,
 }
 
+impl Statement {
+    /// Keeps the budgets that bear on any of `users` within any of `accounts`. An empty list stands for all.
+    pub fn narrow(&mut self, tree: &Tree, accounts: &[String], users: &[String]) {
+        let is_among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
+        let mut is_kept = vec![false; tree.size()];
+        for assoc in tree.walk() {
+            let is_within = tree.path_up(assoc).any(|up| is_among(accounts, &tree.association(up).account));
+            if (accounts.is_empty() || is_within)
+                && (users.is_empty() || is_among(users, &tree.association(assoc).user))
+            {
+                tree.path_up(assoc).for_each(|up| is_kept[up] = true);
+            }
+        }
+        self.balances.retain(|balance| is_kept[balance.assoc]);
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Ok,
@@ -102,6 +119,8 @@ pub struct Balance {
     pub remaining_hours: Option<Hours>,
     /// How many of `remaining_hours` were granted `once`.
     pub once_hours: Hours,
+    /// How many of those were bought.
+    pub bought_hours: Hours,
     /// The least `remaining_hours` of this TRES along the path to the root.
     pub available_hours: Option<Hours>,
     /// The account above that has less left, if there is one.
@@ -135,7 +154,7 @@ impl Balance {
     }
 
     pub fn used_fraction(&self) -> Option<f64> {
-        Some(self.used_hours? / self.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
+        Some(self.used_hours?.max(Hours::ZERO) / self.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
     }
 }
 
@@ -261,7 +280,8 @@ fn current(usage: &BudgetUsage, tree: &Tree, states: Vec<BudgetState>, at: Time,
         let used = |window| usage_at.used(&state.budget, window, state.current.is_physical());
         let Some(used_hours) = balance.used_hours else { return balance };
         let window = pace_window(state, at.min(usage.budgets.data.cluster.as_of));
-        let per_second = (window.seconds() > 0).then(|| used(window) / window.seconds() as f64);
+        let recent = || usage_at.new_use(&state.budget, window, state.current.is_physical()).max(Hours::ZERO);
+        let per_second = (window.seconds() > 0).then(|| recent() / window.seconds() as f64);
         balance.pace = per_second.map(|per_second| Pace { hours_per_day: per_second * DAY as f64, window });
         balance.runs_out =
             state.runs_out(state.funds(at, &usage_at), per_second.unwrap_or_default()).filter(|&time| time > at);
@@ -304,6 +324,7 @@ fn balance(usage: &BudgetUsage, usage_at: &UsageAt, state: &BudgetState, end: Ti
         used_hours: known(funds.used),
         remaining_hours: known(funds.remaining()),
         once_hours: known(funds.once_hours()).unwrap_or_default(),
+        bought_hours: known(funds.bought_hours()).unwrap_or_default(),
         available_hours: known(funds.remaining()),
         limited_by: None,
         counted_hours: funds.used,

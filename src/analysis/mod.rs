@@ -19,4 +19,5 @@ pub mod reconcile;
 pub mod report;
 pub mod simulate;
 pub mod site_formula;
+pub mod statement;
 pub mod usage;

@@ -1,5 +1,6 @@
 //! The flags that say where budgets come from.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,9 +8,12 @@ use clap::Args;
 
 use super::Context;
 use crate::engine::data::{BudgetSheet, BudgetSource, ClusterData};
+use crate::engine::refunds;
 use crate::model::budget::{Cycle, Renewal};
 use crate::model::error::Result;
+use crate::model::refund::JobRun;
 use crate::model::time::Period;
+use crate::model::units::Hours;
 use crate::source::budgets;
 use crate::source::sheet::Sheet;
 
@@ -38,7 +42,7 @@ impl BudgetArgs {
         for data in clusters.iter_mut().filter(|_| sheet.is_some() || renewal.is_some()) {
             let renewal = renewal.or(data.budgets.renewal);
             data.budgets = match &sheet {
-                Some(sheet) => BudgetSource { sheet: Some(Ok(resolve(context, data, sheet, renewal)?)), renewal },
+                Some(sheet) => source(context, Some(Ok(resolve(context, data, sheet, renewal)?)), renewal),
                 None => with_configured_sheet(context, data, renewal),
             };
         }
@@ -55,19 +59,43 @@ pub fn configured(context: &Context, data: &ClusterData) -> Result<BudgetSource>
 
 fn with_configured_sheet(context: &Context, data: &ClusterData, renewal: Option<Renewal>) -> BudgetSource {
     let read = |path: &Path| resolve(context, data, &budgets::open(path)?, renewal);
-    BudgetSource { sheet: context.config.budgets.as_deref().map(read), renewal }
+    source(context, context.config.budgets.as_deref().map(read), renewal)
+}
+
+fn source(context: &Context, sheet: Option<Result<Arc<BudgetSheet>>>, renewal: Option<Renewal>) -> BudgetSource {
+    BudgetSource { sheet, renewal, refunds_node_failures: context.config.statements.refund_node_failures }
 }
 
 fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option<Renewal>) -> Result<Arc<BudgetSheet>> {
     let renewal = renewal.unwrap_or(Renewal::Every(Cycle::Calendar(Period::Month)));
-    let mut peers = Vec::new();
-    // The store's other clusters are loaded only for a sheet that makes no sense without them.
-    let (budgets, notes) = budgets::read(sheet, &[&data.cluster], renewal).or_else(|_| {
-        let others = data.store.cluster_names().filter(|name| *name != data.cluster.name);
-        peers = others.map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<ClusterData>>>()?;
-        let clusters: Vec<_> = [data].into_iter().chain(&peers).map(|data| &data.cluster).collect();
-        budgets::read(sheet, &clusters, renewal)
-    })?;
+    let read = |peers: &[ClusterData]| {
+        let all: Vec<&ClusterData> = [data].into_iter().chain(peers).collect();
+        let clusters: Vec<_> = all.iter().map(|data| &data.cluster).collect();
+        budgets::read(sheet, &clusters, renewal, &StoredJobs(&all))
+    };
+    let others = || data.store.cluster_names().filter(|name| *name != data.cluster.name);
+    let load = || others().map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<ClusterData>>>();
+    // The store's other clusters are loaded only for a sheet that makes no sense without them, or that names jobs.
+    let mut peers = if budgets::has_refunds(sheet) { load()? } else { Vec::new() };
+    let budgets::Content { budgets, refunds, row_notes, notes } = match read(&peers) {
+        Err(_) if peers.len() < others().count() => {
+            peers = load()?;
+            read(&peers)?
+        }
+        content => content?,
+    };
     peers.retain(|peer| budgets.iter().any(|budget| budget.shared_with.contains(&peer.cluster.name)));
-    Ok(Arc::new(BudgetSheet { name: sheet.name.clone(), budgets, peers, notes }))
+    Ok(Arc::new(BudgetSheet { name: sheet.name.clone(), budgets, refunds, row_notes, peers, notes }))
+}
+
+struct StoredJobs<'a>(&'a [&'a ClusterData]);
+
+impl budgets::Jobs for StoredJobs<'_> {
+    fn runs(&self, cluster: usize, ids: &BTreeSet<i64>) -> Result<Vec<JobRun>> {
+        refunds::runs_of(self.0[cluster], ids)
+    }
+
+    fn charged(&self, cluster: usize, runs: &[JobRun], tres: &str) -> Result<Hours> {
+        refunds::charged(self.0[cluster], runs, tres)
+    }
 }

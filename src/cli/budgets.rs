@@ -7,6 +7,8 @@ use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::analysis::budget_draft;
 use crate::analysis::budgets::{self, Detail, Statement};
+use crate::analysis::filters::unknown_names;
+use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::render::number::counted;
@@ -29,11 +31,17 @@ pub struct Budgets {
     at: At,
     #[command(flatten)]
     budgets: BudgetArgs,
+    /// Only the budgets of these accounts, and of those above and below them
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    account: Vec<String>,
+    /// Only the budgets that these users draw on
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    user: Vec<String>,
     /// Add a row for each past period, and flag those that went over
     #[arg(long, visible_alias = "periods")]
     history: bool,
     /// Draft a sheet, CSV or xlsx, from each account's GrpTRESMins
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history", "account", "user"])]
     write_sheet: Option<PathBuf>,
 }
 
@@ -51,7 +59,10 @@ impl Budgets {
     fn print(&self, context: &Context, clusters: &[ClusterData]) -> Result<()> {
         let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
         let statement = |data: &ClusterData| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
-        let statements: Vec<Statement> = clusters.iter().map(statement).collect::<Result<_>>()?;
+        let mut statements: Vec<Statement> = clusters.iter().map(statement).collect::<Result<_>>()?;
+        if !self.account.is_empty() || !self.user.is_empty() {
+            self.narrow(clusters, &mut statements)?;
+        }
         let mut told = std::collections::BTreeSet::new();
         for statement in &statements {
             let reasons = statement.balances.iter().filter_map(|row| render::budgets::why_unknown(statement, row));
@@ -65,6 +76,19 @@ impl Budgets {
                 terminal::print_text(&format!("\n{}", render::prose::wrap(&format!("{place}{line}"))))?;
             }
         }
+        Ok(())
+    }
+
+    fn narrow(&self, clusters: &[ClusterData], statements: &mut [Statement]) -> Result<()> {
+        let all: Vec<&ClusterData> = clusters.iter().collect();
+        for (key, names) in [(Key::Account, &self.account), (Key::User, &self.user)] {
+            unknown_names(&all, key, names)?.into_iter().next().map_or(Ok(()), Err)?;
+        }
+        for (data, statement) in clusters.iter().zip(&mut *statements) {
+            statement.narrow(&data.cluster.roster.tree_at(statement.at), &self.account, &self.user);
+        }
+        let is_empty = statements.iter().all(|statement| statement.balances.is_empty());
+        terminal::notes(is_empty.then_some("no budget covers what --account and --user name"));
         Ok(())
     }
 
@@ -87,7 +111,10 @@ impl Budgets {
             return terminal::print(|out| table.write(Format::Csv, out));
         }
         let is_workbook = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xlsx"));
-        safe_write::replace(path, &if is_workbook { budget_sheet::xlsx(table) } else { budget_sheet::csv(table) }?)?;
+        safe_write::replace(
+            path,
+            &if is_workbook { budget_sheet::xlsx(table, "budgets") } else { budget_sheet::csv(table) }?,
+        )?;
         let (rows, path) = (counted(drafts.len(), "row"), path.display());
         let next = if has_limits { "Edit it" } else { "No account has a GrpTRESMins: fill in the hours" };
         terminal::print_text(&format!("Wrote {rows} to {path}. {next}, then run: sfair budgets --budgets {path}"))

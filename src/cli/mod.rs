@@ -35,6 +35,7 @@ mod relay;
 mod report;
 mod shares;
 mod simulate;
+mod statement;
 mod terminal;
 mod usage;
 mod what_if;
@@ -78,6 +79,7 @@ enum Command {
     Usage(usage::Usage),
     Efficiency(efficiency::Efficiency),
     Budgets(budgets::Budgets),
+    Statement(statement::Statement),
     Capacity(capacity::Capacity),
     Guarantees(guarantees::Guarantees),
     Report(report::Report),
@@ -121,6 +123,7 @@ impl Command {
             Self::Usage(command) => command.run(context),
             Self::Efficiency(command) => command.run(context),
             Self::Budgets(command) => command.run(context),
+            Self::Statement(command) => command.run(context),
             Self::Capacity(command) => command.run(context),
             Self::Guarantees(command) => command.run(context),
             Self::Report(command) => command.run(context),

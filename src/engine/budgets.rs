@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::data::{BudgetSheet, ClusterData};
+use super::refunds::Refunds;
 use super::stored_history::StoredHistory;
 use super::tally::{ScanWarnings, Tally};
 use super::undecayed::{Metric, UndecayedUsage};
@@ -45,12 +46,7 @@ impl ClusterData {
     pub fn without_faulty_sheet(&self) -> Cow<'_, Self> {
         let mut data = Cow::Borrowed(self);
         if self.sheet_fault().is_some() {
-            data.to_mut().budgets.sheet = Some(Ok(Arc::new(BudgetSheet {
-                name: String::new(),
-                budgets: Vec::new(),
-                peers: Vec::new(),
-                notes: Vec::new(),
-            })));
+            data.to_mut().budgets.sheet = Some(Ok(Arc::default()));
         }
         data
     }
@@ -74,15 +70,21 @@ struct SharingCluster<'a> {
     history: StoredHistory,
     /// From when its size is known.
     sized_from: Time,
+    refunds: Refunds<'a>,
 }
 
 impl<'a> SharingCluster<'a> {
-    fn new(data: &'a ClusterData) -> Result<Self> {
+    fn new(data: &'a ClusterData, refunds: Refunds<'a>) -> Result<Self> {
         // A size that is not from slurmdbd is from a trace's header. That has no date, though it is stored with one.
         let is_dated = data.store.state(&data.cluster.name)?.position.is_some();
         let first = data.cluster.sizes.first();
         let sized_from = first.map_or(Time::NEVER, |first| if is_dated { first.start } else { Time::DAWN });
-        Ok(Self { data, history: StoredHistory::of(data)?, sized_from })
+        Ok(Self { data, history: StoredHistory::of(data)?, sized_from, refunds })
+    }
+
+    /// Whether slurmdbd first heard of the cluster within `period`, and every run since is stored.
+    fn began_in(&self, period: Window) -> bool {
+        !self.history.is_purged && (period.from..period.to).contains(&self.sized_from)
     }
 
     fn capacity_seconds(&self, tres: &str, window: Window) -> f64 {
@@ -107,7 +109,8 @@ impl<'a> Budgets<'a> {
     pub fn new(data: &'a ClusterData) -> Result<Self> {
         let sheet = data.budgets.sheet.as_ref().map(|sheet| sheet.as_deref().map_err(Error::clone)).transpose()?;
         let clusters = [data].into_iter().chain(sheet.iter().flat_map(|sheet| &sheet.peers));
-        let clusters = clusters.map(SharingCluster::new).collect::<Result<_>>()?;
+        let sharer = |sharer| SharingCluster::new(sharer, Refunds::new(data, &sharer.cluster.name));
+        let clusters = clusters.map(sharer).collect::<Result<_>>()?;
         let accounts = data.cluster.roster.accounts().collect();
         Ok(Self { data, sheet, clusters, accounts, metrics: BTreeSet::new(), instants: HashSet::default() })
     }
@@ -128,15 +131,27 @@ impl<'a> Budgets<'a> {
 
     /// The budgets that have begun by `at`, those of deleted accounts included.
     pub fn states(&self, at: Time) -> Vec<BudgetState<'a>> {
-        let state = |budget: Cow<'a, Budget>| {
-            let assoc = self.data.cluster.roster.find(&AssocKey::of_account(&budget.account))?;
-            let dawn = self.sharers(&budget).map(|sharer| self.clusters[sharer].history.start).min()?;
-            BudgetState::new(assoc, budget, at, dawn)
-        };
+        self.all(at).into_iter().filter_map(|budget| self.state(budget, at)).collect()
+    }
+
+    /// The budgets as they are known at `at`, begun or not.
+    pub fn all(&self, at: Time) -> Vec<Cow<'a, Budget>> {
         match self.sheet {
-            Some(sheet) => sheet.budgets.iter().map(Cow::Borrowed).filter_map(state).collect(),
-            None => self.limits(at).into_iter().map(Cow::Owned).filter_map(state).collect(),
+            Some(sheet) => sheet.budgets.iter().map(Cow::Borrowed).collect(),
+            None => self.limits(at).into_iter().map(Cow::Owned).collect(),
         }
+    }
+
+    /// `None` before the budget's first date.
+    pub fn state(&self, budget: Cow<'a, Budget>, at: Time) -> Option<BudgetState<'a>> {
+        let assoc = self.data.cluster.roster.find(&AssocKey::of_account(&budget.account))?;
+        let dawn = self.dawn(&budget);
+        BudgetState::new(assoc, budget, at, dawn)
+    }
+
+    /// Where the stored history of the first cluster that draws on `budget` starts.
+    pub fn dawn(&self, budget: &Budget) -> Time {
+        self.sharers(budget).map(|sharer| self.clusters[sharer].history.start).fold(Time::NEVER, Time::min)
     }
 
     /// Each account's `GrpTRESMins`, as budgets.
@@ -150,7 +165,7 @@ impl<'a> Budgets<'a> {
                     tres,
                     shared_with: Vec::new(),
                     zone: cluster.zone,
-                    grants: vec![Grant { amount, renewal, from: None, until: None }],
+                    grants: vec![Grant::new(amount, renewal)],
                 }
             })
         };
@@ -176,7 +191,10 @@ impl<'a> Budgets<'a> {
             true => state.current.allowance.is_some() && state.current.window.from < history.start,
             false => state.counted_from() < history.start,
         };
-        let short = clusters().map(|sharer| sharer.history).filter(is_short).map(|history| history.start).max();
+        // Otherwise a cluster's first month would leave every later carry-over unknown.
+        let is_new = |sharer: &SharingCluster| state.first_carrying().is_some_and(|first| sharer.began_in(first));
+        let histories = clusters().filter(|sharer| !is_new(sharer)).map(|sharer| sharer.history);
+        let short = histories.filter(is_short).map(|history| history.start).max();
         state.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size).or(short.map(Gap::History))
     }
 
@@ -228,14 +246,15 @@ impl<'a> Budgets<'a> {
 
     /// Reads each cluster once. It adds up `extra` in the scan of its own.
     pub fn scan<T: Tally>(self, extra: &T) -> Result<(BudgetUsage<'a>, T::Sum, ScanWarnings)> {
-        let tally_of = |data: &ClusterData| {
-            UndecayedUsage::new(&data.cluster.roster, &self.metrics, self.instants.iter().copied())
+        let tally_of = |sharer: &SharingCluster<'a>| {
+            let instants = self.instants.iter().copied();
+            UndecayedUsage::new(&sharer.data.cluster.roster, &self.metrics, instants, sharer.refunds.clone())
         };
-        let own = tally_of(self.data);
+        let own = tally_of(&self.clusters[0]);
         let ((sums, extra), warnings) = self.data.tally(&(&own, extra))?;
         let mut usages = vec![own.finish(sums)];
         for peer in &self.clusters[1..] {
-            let tally = tally_of(peer.data);
+            let tally = tally_of(peer);
             let (sums, _) = peer.data.tally(&tally)?;
             usages.push(tally.finish(sums));
         }
@@ -267,6 +286,18 @@ impl<'a> Budgets<'a> {
                 )
             }),
         });
+        let is_new = |state: &BudgetState| {
+            state
+                .first_carrying()
+                .is_some_and(|first| first.from < self.history().start && self.clusters[0].began_in(first))
+        };
+        notes.extend(states.iter().any(is_new).then(|| {
+            let start = self.history().start.spoken(cluster.zone);
+            format!(
+                "hours are carried over as if nothing had run before {start}, when slurmdbd first heard of {}",
+                cluster.name
+            )
+        }));
         let behind = self.clusters[1..].iter().map(|peer| &peer.data.cluster).filter(|peer| peer.as_of < at);
         notes.extend(behind.map(|peer| {
             format!(
@@ -283,7 +314,7 @@ impl<'a> Budgets<'a> {
 pub struct BudgetUsage<'a> {
     pub budgets: Budgets<'a>,
     /// One for each of its clusters.
-    usages: Vec<UndecayedUsage>,
+    usages: Vec<UndecayedUsage<'a>>,
 }
 
 /// The budgets' use under the trees of one instant.
@@ -295,7 +326,7 @@ pub struct UsageAt<'a> {
 
 impl<'a> BudgetUsage<'a> {
     /// The use on the cluster itself, without its peers'.
-    pub fn own_use(&mut self) -> &mut UndecayedUsage {
+    pub fn own_use(&mut self) -> &mut UndecayedUsage<'a> {
         &mut self.usages[0]
     }
 
@@ -355,15 +386,37 @@ impl<'a> BudgetUsage<'a> {
     }
 }
 
-impl Usage for UsageAt<'_> {
-    fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
+impl UsageAt<'_> {
+    /// The use without the refunds for earlier use, which say nothing about the pace.
+    pub fn new_use(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
+        self.by_cluster(budget, window, is_physical).map(|(_, [used, _])| used).sum()
+    }
+
+    /// The part of `used` that is on the other clusters that share the budget.
+    pub fn used_elsewhere(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
+        let peers = self.by_cluster(budget, window, is_physical).filter(|(sharer, _)| *sharer > 0);
+        peers.map(|(_, [used, refunded])| used - refunded).sum()
+    }
+
+    fn by_cluster(
+        &self,
+        budget: &Budget,
+        window: Window,
+        is_physical: bool,
+    ) -> impl Iterator<Item = (usize, [Hours; 2])> {
         let BudgetUsage { budgets, usages } = self.usage;
         let (metric, account) = ((budget.tres.clone(), is_physical), AssocKey::of_account(&budget.account));
-        let hours = |sharer: usize| {
+        let hours = move |sharer: usize| {
             let assoc = budgets.clusters[sharer].data.cluster.roster.find(&account)?;
-            Some(usages[sharer].hours(&metric, &self.covered[sharer][assoc], window))
+            Some((sharer, usages[sharer].hours(&metric, &self.covered[sharer][assoc], window)))
         };
-        budgets.sharers(budget).filter_map(hours).sum()
+        budgets.sharers(budget).filter_map(hours)
+    }
+}
+
+impl Usage for UsageAt<'_> {
+    fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
+        self.by_cluster(budget, window, is_physical).map(|(_, [used, refunded])| used - refunded).sum()
     }
 
     fn capacity(&self, budget: &Budget, window: Window) -> Hours {

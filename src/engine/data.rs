@@ -1,5 +1,6 @@
 //! A cluster together with its stored runs, and the scan over them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::charged::{ChargedRun, Charger, Overrides};
@@ -9,6 +10,7 @@ use crate::model::Text;
 use crate::model::budget::{Budget, Renewal};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
+use crate::model::refund::Refund;
 use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
@@ -33,12 +35,17 @@ pub struct BudgetSource {
     pub sheet: Option<Result<Arc<BudgetSheet>>>,
     /// How often a `GrpTRESMins` is granted, where not by `PriorityUsageResetPeriod`.
     pub renewal: Option<Renewal>,
+    /// Every run that a node failure ended is refunded.
+    pub refunds_node_failures: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct BudgetSheet {
     pub name: String,
     pub budgets: Vec<Budget>,
+    pub refunds: Vec<Refund>,
+    /// Each row's own note, by line.
+    pub row_notes: BTreeMap<usize, Text>,
     /// The other clusters that draw on any of them.
     pub peers: Vec<ClusterData>,
     pub notes: Vec<String>,

@@ -176,11 +176,11 @@ fn true_use_has_usage_factors_and_physical_use_leaves_out_suspension() {
     cluster.qos.insert("high".into(), History::constant(Qos { usage_factor: 3.0, ..Qos::default() }));
     let runs = [Run { qos: "high".into(), suspensions: "3600-7200".into(), ..run("ann@a", 2, 0, Some(5 * HOUR)) }];
     let metrics = BTreeSet::from([false, true].map(|is_physical| ("cpu".into(), is_physical)));
-    let tally = UndecayedUsage::new(&cluster.roster, &metrics, [Time(0), Time(4 * HOUR)]);
+    let tally = UndecayedUsage::new(&cluster.roster, &metrics, [Time(0), Time(4 * HOUR)], Default::default());
     let sums = sum(&cluster, &runs, &tally);
     let (covered, usage) = (tally.covered(&cluster.roster.tree_at(Time(0))), tally.finish(sums));
     let hours =
-        metrics.iter().map(|metric| usage.hours(metric, &covered[Tree::ROOT], Window::new(Time(0), Time(4 * HOUR))));
+        metrics.iter().map(|metric| usage.hours(metric, &covered[Tree::ROOT], Window::new(Time(0), Time(4 * HOUR)))[0]);
     assert_eq!(hours.collect::<Vec<_>>(), [Hours(24.0), Hours(6.0)]);
 }
 

@@ -136,7 +136,7 @@ pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &Request) -
     for balance in &statement.balances {
         let is_fund = tree.path_up(balance.assoc).any(|up| funds.contains(&up));
         let can_spend =
-            balance.once_hours > Hours::ZERO && balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);
+            balance.bought_hours > Hours::ZERO && balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);
         *has_bought[balance.assoc].get_or_insert(false) |= can_spend && !is_fund;
     }
     let buyers: Vec<AssocIndex> = tree.accounts().filter(|&assoc| has_bought[assoc] == Some(true)).collect();

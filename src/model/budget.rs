@@ -2,6 +2,7 @@
 
 use chrono::{Datelike, Months, NaiveDate, TimeDelta};
 use chrono_tz::Tz;
+use serde::Serialize;
 
 use super::Text;
 use super::error::{Error, Result};
@@ -9,7 +10,7 @@ use super::time::{Period, Time, Window};
 use super::units::Hours;
 
 /// One account's hours of one TRES. It covers the account's descendants.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Budget {
     pub account: Text,
     pub tres: Text,
@@ -21,7 +22,7 @@ pub struct Budget {
     pub grants: Vec<Grant>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Grant {
     pub amount: Amount,
     pub renewal: Renewal,
@@ -29,16 +30,36 @@ pub struct Grant {
     pub from: Option<Time>,
     /// When what is left of it expires.
     pub until: Option<Time>,
+    /// It was paid for, and not merely granted.
+    pub is_bought: bool,
+    pub carry: Carry,
+    /// Its row in the sheet, if it is from one.
+    pub line: Option<usize>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// The most that passes from a period to the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Carry {
+    pub unspent: Option<Cap>,
+    pub overspent: Option<Cap>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Cap {
+    Hours(Hours),
+    /// A fraction of the period's own hours.
+    Part(f64),
+    All,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub enum Amount {
     Hours(Hours),
     /// A fraction of what the cluster can deliver in each period.
     OfCapacity(f64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum Renewal {
     Once,
     /// Not a grant, but what was left on its date, which stands for all use before then.
@@ -46,7 +67,7 @@ pub enum Renewal {
     Every(Cycle),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum Cycle {
     Calendar(Period),
     /// Counted from a date.
@@ -144,6 +165,29 @@ impl Amount {
     }
 }
 
+impl Carry {
+    pub fn is_set(self) -> bool {
+        self != Self::default()
+    }
+
+    /// The caps for one of `parts` equal parts of the grant.
+    pub fn divided(self, parts: usize) -> Self {
+        let part = |cap| if let Cap::Hours(hours) = cap { Cap::Hours(hours / parts as f64) } else { cap };
+        Self { unspent: self.unspent.map(part), overspent: self.overspent.map(part) }
+    }
+}
+
+impl Cap {
+    /// How many of `hours` pass on from a period that had `allowance` of its own.
+    pub fn of(self, hours: Hours, allowance: Hours) -> Hours {
+        match self {
+            Self::Hours(most) => hours.min(most),
+            Self::Part(fraction) => hours.min(allowance * fraction),
+            Self::All => hours,
+        }
+    }
+}
+
 /// How much of an account's budget is gone.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Spending {
@@ -152,13 +196,19 @@ pub struct Spending {
 }
 
 impl Spending {
-    /// The part of the budget that is used; infinite for a budget of 0.
+    /// The part of the budget that is used; infinite for a budget of 0. A refund can leave the use below 0.
     pub fn fraction(self) -> f64 {
-        if self.budget_hours > Hours::ZERO { self.used_hours / self.budget_hours } else { f64::INFINITY }
+        let used = self.used_hours.max(Hours::ZERO);
+        if self.budget_hours > Hours::ZERO { used / self.budget_hours } else { f64::INFINITY }
     }
 }
 
 impl Grant {
+    /// One that always holds, and of which nothing is carried over.
+    pub fn new(amount: Amount, renewal: Renewal) -> Self {
+        Self { amount, renewal, from: None, until: None, is_bought: false, carry: Carry::default(), line: None }
+    }
+
     pub fn start(&self) -> Time {
         self.from.unwrap_or(Time::DAWN)
     }

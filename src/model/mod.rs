@@ -16,8 +16,11 @@ pub mod listing;
 pub mod pbs;
 pub mod plan;
 pub mod qos;
+#[cfg(feature = "cli")]
+pub mod rates;
 pub mod reading;
 pub mod records;
+pub mod refund;
 pub mod request;
 pub mod run;
 pub mod run_fields;

@@ -78,3 +78,8 @@ pub fn canonical_name(name: &str) -> Text {
         _ => name.into(),
     }
 }
+
+/// `gres/gpu` for `gres/gpu:a100`, and any other name as it is.
+pub fn untyped(name: &str) -> &str {
+    name.split_once(':').map_or(name, |(untyped, _)| untyped)
+}

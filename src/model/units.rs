@@ -14,7 +14,7 @@ pub struct Seconds(pub f64);
 pub struct Minutes(pub i64);
 
 /// The unit of budgets, and of what people read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, serde::Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize)]
 pub struct Hours(pub f64);
 
 impl Seconds {

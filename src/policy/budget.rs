@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::model::budget::{Amount, Budget, Cycle, Grant, Renewal};
+use crate::model::budget::{Amount, Budget, Cap, Cycle, Grant, Renewal};
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::units::Hours;
 
 /// What the arithmetic needs to know of the clusters, in hours of the budget's TRES.
 pub trait Usage {
-    /// `is_physical` leaves out usage factors and suspension.
+    /// Less what was refunded in `window`. `is_physical` leaves out usage factors and suspension.
     fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours;
     fn capacity(&self, budget: &Budget, window: Window) -> Hours;
 }
@@ -31,13 +31,34 @@ impl BudgetPeriod {
     pub fn is_physical(&self) -> bool {
         self.capacity_share().is_some()
     }
+
+    fn carries(&self) -> bool {
+        self.allowance.is_some_and(|grant| grant.carry.is_set())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Event {
     Expiry,
-    Granted { hours: Hours, until: Time },
-    Opening(Hours),
+    Granted(Hours, Grant),
+    Opening(Hours, Grant),
+}
+
+/// A change to a balance that is not use.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Movement {
+    pub time: Time,
+    pub cause: Cause,
+    pub hours: Hours,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cause {
+    Granted(Grant),
+    /// From the period before; below zero for an overspend.
+    Carried,
+    /// The hours had reached their `until`.
+    Expired,
 }
 
 /// All that bears on a budget's balance at one instant.
@@ -47,7 +68,7 @@ pub struct BudgetState<'a> {
     pub assoc: AssocIndex,
     pub budget: Cow<'a, Budget>,
     now: Time,
-    /// Earlier periods, which matter only if they can have spent `once` hours.
+    /// Earlier periods, which matter only if they can have spent `once` hours, or can pass hours on.
     earlier: Vec<BudgetPeriod>,
     pub current: BudgetPeriod,
     /// In order of time, the future included.
@@ -69,15 +90,24 @@ impl<'a> BudgetState<'a> {
         let open = |to| once_since.map(|from| BudgetPeriod { window: Window::new(from, to), allowance: None });
         let period = recurring_period(&budget, &recurring, now).or_else(|| open(Time::NEVER))?;
         let carries = begun().any(|grant| grant.renewal.cycle().is_none() && grant.end() > period.window.from);
+        let opening = begun().rfind(|grant| grant.renewal == Renewal::Opening).map(Grant::start);
+        let carries_over = recurring.iter().any(|(grant, _)| grant.carry.is_set());
+        // An opening balance has in it whatever was carried over, and a row without a date begins with stored history.
+        let passes_on = |period: &BudgetPeriod| {
+            let floor = opening.or(period.allowance.and_then(|grant| grant.from)).unwrap_or(dawn);
+            period.carries() && floor < period.window.to
+        };
         let before = |later: &BudgetPeriod| {
             let start = later.window.from;
-            once_since.filter(|&since| carries && since < start)?;
-            recurring_period(&budget, &recurring, start - 1).or_else(|| open(start))
+            let previous = || recurring_period(&budget, &recurring, start - 1);
+            if carries && once_since.is_some_and(|since| since < start) {
+                return previous().or_else(|| open(start));
+            }
+            carries_over.then(previous).flatten().filter(passes_on)
         };
         let mut earlier: Vec<BudgetPeriod> = std::iter::successors(before(&period), before).collect();
         earlier.reverse();
         let start = earlier.first().unwrap_or(&period).window.from;
-        let opening = begun().rfind(|grant| grant.renewal == Renewal::Opening).map(Grant::start);
         let opening = opening.filter(|&opening| opening >= start);
         let is_undated = carries && opening.is_none() && first_once.is_some_and(|grant| grant.from.is_none());
         let events = events(&budget, start, opening);
@@ -93,6 +123,15 @@ impl<'a> BudgetState<'a> {
         self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.current).window.from)
     }
 
+    pub fn opening(&self) -> Option<Time> {
+        self.opening
+    }
+
+    /// For a budget that carries hours over: the period with which that begins.
+    pub fn first_carrying(&self) -> Option<Window> {
+        self.periods().next().filter(|first| first.carries() && self.opening.is_none()).map(|first| first.window)
+    }
+
     /// The earliest time at which the clusters' size must be known, if any.
     pub fn sized_from(&self) -> Option<Time> {
         self.periods().find(|period| period.is_physical()).map(|period| period.window.from)
@@ -100,7 +139,7 @@ impl<'a> BudgetState<'a> {
 
     /// Whether earlier use decides how many hours the period has in all, and not only how many are left.
     pub fn depends_on_use(&self) -> bool {
-        let is_settled = |(time, event): &(Time, Event)| *time > self.now || matches!(event, Event::Granted { .. });
+        let is_settled = |(time, event): &(Time, Event)| *time > self.now || matches!(event, Event::Granted(..));
         !self.earlier.is_empty() || !self.events.iter().all(is_settled)
     }
 
@@ -181,30 +220,41 @@ fn events(budget: &Budget, start: Time, opening: Option<Time>) -> Vec<(Time, Eve
     let grants = || budget.grants.iter().filter(|grant| grant.end() > start);
     let of = |renewal| {
         grants().filter_map(move |grant| match grant.amount {
-            Amount::Hours(hours) if grant.renewal == renewal => Some((grant.start().max(start), hours, grant.end())),
+            Amount::Hours(hours) if grant.renewal == renewal => Some((grant.start().max(start), hours, *grant)),
             _ => None,
         })
     };
     let expiries = grants().filter_map(|grant| Some((grant.until?, Event::Expiry)));
-    let granted = of(Renewal::Once).map(|(time, hours, until)| (time, Event::Granted { hours, until }));
+    let granted = of(Renewal::Once).map(|(time, hours, grant)| (time, Event::Granted(hours, grant)));
     let opened = of(Renewal::Opening).rfind(|(time, ..)| Some(*time) == opening);
-    let mut events: Vec<_> =
-        expiries.chain(granted).chain(opened.map(|(time, hours, _)| (time, Event::Opening(hours)))).collect();
+    let mut events: Vec<_> = expiries
+        .chain(granted)
+        .chain(opened.map(|(time, hours, grant)| (time, Event::Opening(hours, grant))))
+        .collect();
     events.sort_by_key(|(time, _)| *time);
     events
 }
+
+/// `once` hours that are alike: when they expire, and whether they were bought. They are spent in this order.
+type Pool = (Time, bool);
 
 /// A budget's hours within one period.
 #[derive(Debug, Clone, Default)]
 pub struct Funds {
     /// All that the period has had to spend, less what expired unspent.
     pub granted: Hours,
+    /// Less what was refunded.
     pub used: Hours,
+    /// What has changed `granted` in this period, apart from an opening balance.
+    pub movements: Vec<Movement>,
+    /// The period's grant, and its hours.
+    allowance: Option<(Grant, Hours)>,
     recurring: Hours,
-    recurring_until: Option<Time>,
-    /// The `once` hours that are left, by when they expire. A correction can leave one below zero.
-    once: BTreeMap<Time, Hours>,
-    /// Use that no hours have paid for. A top-up pays for it; a new period forgives it.
+    /// The `once` hours that are left. A correction can leave a pool below zero.
+    once: BTreeMap<Pool, Hours>,
+    /// What this period's use has taken from those, in order, so that a refund can put it back.
+    taken: Vec<(Pool, Hours)>,
+    /// Use that no hours have paid for. A top-up pays for it; a new period forgives what it does not carry.
     overdraft: Hours,
 }
 
@@ -218,56 +268,109 @@ impl Funds {
         self.once.values().copied().sum::<Hours>().min(self.remaining()).max(Hours::ZERO)
     }
 
+    /// How many of those were bought.
+    pub fn bought_hours(&self) -> Hours {
+        let bought = self.once.iter().filter(|((_, is_bought), _)| *is_bought).map(|(_, hours)| *hours);
+        bought.sum::<Hours>().min(self.once_hours()).max(Hours::ZERO)
+    }
+
     fn begin(&mut self, period: &BudgetPeriod, capacity: impl Fn(Window) -> Hours) {
+        let start = period.window.from;
         // Recurring hours that went unspent settle a correction before they lapse.
         for hours in self.once.values_mut().filter(|hours| **hours < Hours::ZERO) {
             *hours += take(&mut self.recurring, -*hours);
         }
-        let allowance = period.allowance.filter(|grant| grant.end() > period.window.from);
-        self.recurring = allowance.map_or(Hours::ZERO, |grant| match grant.amount {
-            Amount::Hours(hours) => hours,
-            Amount::OfCapacity(fraction) => capacity(period.window) * fraction,
+        let carried = self.carried(start);
+        self.allowance = period.allowance.map(|grant| match grant.amount {
+            _ if grant.end() <= start => (grant, Hours::ZERO),
+            Amount::Hours(hours) => (grant, hours),
+            Amount::OfCapacity(fraction) => (grant, capacity(period.window) * fraction),
         });
-        self.recurring_until = allowance.and_then(|grant| grant.until);
-        self.granted = self.once.values().fold(self.recurring, |sum, hours| sum + *hours);
-        (self.used, self.overdraft) = (Hours::ZERO, Hours::ZERO);
+        self.movements.clear();
+        self.taken.clear();
+        (self.granted, self.used) = (self.once.values().copied().sum(), Hours::ZERO);
+        (self.recurring, self.overdraft) = (Hours::ZERO, Hours::ZERO);
+        if let Some((grant, hours)) = self.allowance.filter(|(grant, _)| grant.end() > start) {
+            self.record(start, Cause::Granted(grant), hours);
+            self.recurring = hours;
+        }
+        if let Some(hours) = carried {
+            self.record(start, Cause::Carried, hours);
+            self.recurring += hours.max(Hours::ZERO);
+            self.overdraft = (-hours).max(Hours::ZERO);
+            self.spend(Hours::ZERO);
+        }
     }
 
+    /// What the period that is over passes to the one from `next`, if it passes anything on.
+    fn carried(&self, next: Time) -> Option<Hours> {
+        let (grant, allowance) = self.allowance.filter(|(grant, _)| grant.carry.is_set())?;
+        let part = |cap: Option<Cap>, hours| cap.map_or(Hours::ZERO, |cap| cap.of(hours, allowance));
+        let unspent = part(grant.carry.unspent.filter(|_| grant.end() > next), self.recurring);
+        Some(unspent - part(grant.carry.overspent, self.overdraft))
+    }
+
+    fn record(&mut self, time: Time, cause: Cause, hours: Hours) {
+        self.granted += hours;
+        self.movements.push(Movement { time, cause, hours });
+    }
+
+    /// Below zero, it is a refund, which undoes the latest use first.
     fn spend(&mut self, hours: Hours) {
         self.used += hours;
         self.overdraft += hours;
-        for pool in [&mut self.recurring].into_iter().chain(self.once.values_mut()) {
-            self.overdraft -= take(pool, self.overdraft);
+        if self.overdraft < Hours::ZERO {
+            let mut refund = -std::mem::take(&mut self.overdraft);
+            for (pool, taken) in self.taken.iter_mut().rev() {
+                if let Some(pool) = self.once.get_mut(pool) {
+                    let back = take(taken, refund);
+                    *pool += back;
+                    refund -= back;
+                }
+            }
+            self.recurring += refund;
+        }
+        self.overdraft -= take(&mut self.recurring, self.overdraft);
+        for (&pool, hours) in &mut self.once {
+            let taken = take(hours, self.overdraft);
+            if taken > Hours::ZERO {
+                self.overdraft -= taken;
+                self.taken.push((pool, taken));
+            }
         }
     }
 
     fn apply(&mut self, time: Time, event: Event) {
         match event {
             Event::Expiry => {
-                self.granted -= self.once.remove(&time).unwrap_or(Hours::ZERO);
-                if self.recurring_until == Some(time) {
-                    self.granted -= std::mem::take(&mut self.recurring);
+                let mut expired: Hours =
+                    [false, true].iter().filter_map(|&is_bought| self.once.remove(&(time, is_bought))).sum();
+                if self.allowance.is_some_and(|(grant, hours)| grant.until == Some(time) && hours > Hours::ZERO) {
+                    expired += std::mem::take(&mut self.recurring);
                 }
+                self.record(time, Cause::Expired, -expired);
             }
-            Event::Granted { hours, until } => self.grant(hours, until),
-            Event::Opening(left) if left > self.remaining() => self.grant(left - self.remaining(), Time::NEVER),
-            Event::Opening(left) => self.spend(self.remaining() - left),
+            Event::Granted(hours, grant) => {
+                self.record(time, Cause::Granted(grant), hours);
+                self.fill((grant.end(), grant.is_bought), hours);
+            }
+            Event::Opening(left, grant) if left > self.remaining() => {
+                let lacking = left - self.remaining();
+                self.granted += lacking;
+                self.fill((Time::NEVER, grant.is_bought), lacking);
+            }
+            Event::Opening(left, _) => self.spend(self.remaining() - left),
         }
     }
 
-    fn grant(&mut self, hours: Hours, until: Time) {
-        self.granted += hours;
-        *self.once.entry(until).or_default() += hours;
+    fn fill(&mut self, pool: Pool, hours: Hours) {
+        *self.once.entry(pool).or_default() += hours;
         // A correction comes out of the other `once` hours, those that expire soonest first.
-        let debts: Vec<(Time, Hours)> = self
-            .once
-            .iter()
-            .filter(|(_, hours)| **hours < Hours::ZERO)
-            .map(|(until, hours)| (*until, -*hours))
-            .collect();
-        for (until, debt) in debts {
+        let debts: Vec<(Pool, Hours)> =
+            self.once.iter().filter(|(_, hours)| **hours < Hours::ZERO).map(|(pool, hours)| (*pool, -*hours)).collect();
+        for (pool, debt) in debts {
             let unpaid = self.once.values_mut().fold(debt, |debt, pool| debt - take(pool, debt));
-            self.once.insert(until, -unpaid);
+            self.once.insert(pool, -unpaid);
         }
         self.spend(Hours::ZERO);
     }
@@ -283,6 +386,7 @@ fn take(pool: &mut Hours, wanted: Hours) -> Hours {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::budget::Carry;
     use crate::model::time::{DAY, Period};
     use crate::model::tree::Tree;
 
@@ -305,7 +409,7 @@ mod tests {
     }
 
     fn grant(hours: f64, renewal: Renewal, from: i64) -> Grant {
-        Grant { amount: Amount::Hours(Hours(hours)), renewal, from: Some(day(from)), until: None }
+        Grant { from: Some(day(from)), ..Grant::new(Amount::Hours(Hours(hours)), renewal) }
     }
 
     fn state(grants: &[Grant], today: i64) -> BudgetState<'static> {
@@ -332,6 +436,26 @@ mod tests {
     fn bought_hours_are_spent_last_and_carry_on() {
         // The first period uses 120 hours, so 20 of the 50 are gone.
         assert_eq!(funds(&[grant(100.0, TEN_DAYS, 0), grant(50.0, Renewal::Once, 0)], 12, 12.0), [130.0, 24.0, 30.0]);
+    }
+
+    #[test]
+    fn unspent_hours_and_an_overspend_pass_on_up_to_their_caps() {
+        let carry = Carry { unspent: Some(Cap::Part(0.5)), overspent: Some(Cap::Hours(Hours(30.0))) };
+        let grants = [Grant { carry, ..grant(100.0, TEN_DAYS, 0) }];
+        // At 8 hours a day, each period leaves 20 more than the last.
+        assert_eq!([10, 20, 30, 40].map(|today| funds(&grants, today, 8.0)[0]), [120.0, 140.0, 150.0, 150.0]);
+        assert_eq!([10, 20, 30].map(|today| funds(&grants, today, 12.0)[0]), [80.0, 70.0, 70.0]);
+    }
+
+    #[test]
+    fn a_refund_goes_back_where_the_hours_came_from_and_is_never_bought() {
+        let bought = Grant { is_bought: true, ..grant(50.0, Renewal::Once, 0) };
+        let mut funds = state(&[grant(100.0, TEN_DAYS, 0), bought], 8).funds(day(8), &Steady(20.0));
+        let left = [-5.0, -25.0, -200.0].map(|refund| {
+            funds.spend(Hours(refund));
+            [funds.remaining().0, funds.bought_hours().0]
+        });
+        assert_eq!(left, [[-5.0, 0.0], [20.0, 20.0], [220.0, 50.0]]);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //! nothing here steps through periods.
 
 use std::ops::{AddAssign, Mul};
+use std::sync::LazyLock;
 
 use crate::model::time::{Time, Window};
 
@@ -165,6 +166,19 @@ impl Clock {
         }
         sum += self.charge(rest, at) * factor;
         sum
+    }
+}
+
+/// The seconds of `span`, each times the usage factor that held then.
+#[inline]
+pub fn weighted_seconds(factors: &UsageFactors, span: Window) -> f64 {
+    static EXACT: LazyLock<Clock> = LazyLock::new(Clock::exact);
+    // Few usage factors ever change, and the others need no clock.
+    match factors {
+        [] => span.seconds() as f64,
+        [(_, factor)] => span.seconds() as f64 * factor,
+        _ if span.seconds() == 0 => 0.0,
+        factors => EXACT.charge_with(factors, span, span.to).total(),
     }
 }
 

@@ -7,8 +7,11 @@ pub mod expression;
 pub mod formula;
 pub mod history;
 pub mod layout;
+pub mod ledger;
 pub mod limits;
 pub mod multifactor;
 pub mod priority;
+#[cfg(feature = "cli")]
+pub mod rates;
 pub mod scheduler;
 pub mod solve;

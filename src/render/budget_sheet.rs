@@ -35,10 +35,11 @@ pub fn csv(table: Table) -> Result<Vec<u8>> {
 }
 
 /// Names are written as text, so that none becomes a formula.
-pub fn xlsx(table: Table) -> Result<Vec<u8>> {
+pub fn xlsx(table: Table, name: &str) -> Result<Vec<u8>> {
+    let table = table.named_columns();
     let write = || -> std::result::Result<Vec<u8>, XlsxError> {
         let mut book = Workbook::new();
-        let sheet = book.add_worksheet().set_name("budgets")?;
+        let sheet = book.add_worksheet().set_name(name)?;
         sheet.write_row(0, 0, table.columns.iter().map(|column| &column.name))?.set_freeze_panes(1, 0)?;
         for (row, cells) in (1..).zip(table.rows) {
             for (column, cell) in (0..).zip(cells) {

@@ -1,5 +1,7 @@
 //! Budgets as a table, and as findings.
 
+use std::collections::BTreeMap;
+
 use chrono_tz::Tz;
 
 use super::number::amount;
@@ -7,10 +9,12 @@ use super::prose::{Voice, duration};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::budgets::{Balance, PACE_DAYS, Pace, Statement, Status};
 use crate::engine::budgets::Gap;
+use crate::export::some_of;
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Time;
 use crate::model::tres;
+use crate::model::units::Hours;
 
 /// `CPU-hours`
 pub fn unit(name: &str) -> String {
@@ -37,7 +41,7 @@ pub fn caption(statements: &[Statement]) -> String {
     let line = |statement: &Statement| {
         let source = statement.sheet.as_deref().unwrap_or("GrpTRESMins");
         format!(
-            "Budgets on {} as of {}, in hours, from {source}",
+            "Budgets on {} as of {}, in hours charged, from {source}",
             statement.cluster,
             statement.at.spoken(statement.zone)
         )
@@ -130,7 +134,12 @@ fn remark(row: &Balance) -> String {
             "overspent, not stopped by Slurm".into()
         }
         _ if row.is_overspent() => "overspent".into(),
-        (_, Some(above)) if !row.is_past => format!("capped by {above}"),
+        (_, Some(above)) if !row.is_past => match row.available_hours {
+            Some(hours) if hours < Hours::ZERO => format!("capped by {above}, which is {} over", amount(-hours)),
+            Some(hours) => format!("capped by {above}, which has {} left", amount(hours)),
+            None => format!("capped by {above}"),
+        },
+        _ if row.status > row.own_status && !row.is_past => "a budget above it is running out".into(),
         _ => String::new(),
     };
     let shared = (!row.shared_with.is_empty()).then(|| format!("shared with {}", row.shared_with.join(", ")));
@@ -163,7 +172,23 @@ pub fn footer(statement: &Statement, has_history: bool) -> Vec<String> {
     let (findings, rows) = (findings(statement), || statement.balances.iter());
     let mut paragraphs: Vec<String> =
         findings.iter().take(MOST).map(|finding| format!("{} {}", finding.summary, finding.evidence)).collect();
+    let is_blocked = |row: &&Balance| row.status == Status::Exhausted && row.own_status != Status::Exhausted;
+    let mut blocked = BTreeMap::<&Text, Vec<String>>::new();
+    for row in rows().filter(is_blocked) {
+        row.limited_by.iter().for_each(|above| blocked.entry(above).or_default().push(row.account.to_string()));
+    }
+    for (above, mut accounts) in blocked.into_iter().take(MOST) {
+        accounts.dedup();
+        paragraphs.push(format!(
+            "Exhausted only because the budget of {above}, above them, is used up: {}. `Left` is what each has of its own, \
+             and `Available` what {above} has.",
+            some_of(&accounts, ", ")
+        ));
+    }
     let closing = [
+        rows()
+            .any(|row| row.of_capacity.is_some())
+            .then(|| "A percentage counts hours held, not hours charged.".into()),
         (findings.len() > MOST).then(|| format!("The table shows {} more like these.", findings.len() - MOST)),
         findings.iter().find(|finding| finding.severity == Severity::Critical).map(|finding| finding.remedy.clone()),
         rows()

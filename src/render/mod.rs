@@ -25,5 +25,6 @@ pub mod report;
 pub mod setup;
 pub mod shares;
 pub mod simulate;
+pub mod statement;
 pub mod table;
 pub mod usage;

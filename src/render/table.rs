@@ -229,7 +229,8 @@ impl<'a> Table<'a> {
         rows.map(|row| serde_json::Value::Object(columns.iter().zip(row).map(field).collect())).collect()
     }
 
-    fn named_columns(mut self) -> Self {
+    /// Without the columns that are for people alone.
+    pub fn named_columns(mut self) -> Self {
         let is_named: Vec<bool> = self.columns.iter().map(|column| !column.name.is_empty()).collect();
         if !is_named.contains(&false) {
             return self;

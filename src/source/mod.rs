@@ -3,6 +3,7 @@
 mod allocations;
 pub mod amounts;
 pub mod budgets;
+pub mod contacts;
 pub mod input;
 pub mod kind;
 pub mod lines;
@@ -10,6 +11,7 @@ pub mod outlet;
 pub mod pbs;
 #[cfg(test)]
 mod properties;
+pub mod rates;
 pub mod sacct;
 pub mod sacctmgr;
 pub mod sbatch;

@@ -10,7 +10,7 @@ use super::past::PAST;
 use super::record::Stored;
 use super::transaction::Transaction;
 use super::version::refuse_newer;
-use super::{GENERATIONS, Store, current_folder, generations, journal, readings, upgrade};
+use super::{GENERATIONS, Store, current_folder, generations, journal, readings, statements, upgrade};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
@@ -68,6 +68,10 @@ pub fn check(root: &Path) -> Result<Verdict> {
         let error = store.verify_journal(cluster).err()?;
         Some(Fault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
     }));
+    for cluster in store.cluster_names() {
+        let fault = |error| Fault::of(cluster, format!("../{}/{cluster}", statements::STATEMENTS), error);
+        faults.extend(store.verify_statements(cluster).into_iter().map(fault));
+    }
     let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();
     Ok(Verdict { files: store.manifest.files.len(), runs, faults })
 }

@@ -35,6 +35,7 @@ mod runs;
 pub mod safe_write;
 pub mod scan;
 mod settings;
+pub mod statements;
 mod states;
 mod transaction;
 mod unchanged;

@@ -29,6 +29,7 @@ mod reconcile;
 mod report;
 mod shares;
 mod spark;
+mod statement;
 mod steps;
 mod store;
 mod support;

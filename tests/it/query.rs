@@ -72,15 +72,17 @@ const EXPECTED: [(&str, &str); 17] = [
             100 * sum(cpu_h) / sum(sum(cpu_h)) over (partition by cluster), median(wait) from r group by 1, 2 order by 1, 2",
     ),
     (
-        // The one suspension lies within a month.
+        // The one suspension lies within a month. The usage factors are the scenarios' own; that of rush rose to 3.
         "monthly-charges --param rate=0.03 --param gpu_rate=1.5",
         ", months as (select cluster, strftime(m, '%Y-%m') as month, epoch(timezone(zone, m)) as m0,
             epoch(timezone(zone, m + interval 1 month)) as m1
             from c, range(timestamp '2026-01-01', timestamp '2027-01-01', interval 1 month) t(m)),
-        parts as (select *, (least(t1, m1) - greatest(t0, m0) - suspended_seconds) / 3600 as h
+        parts as (select *, least(t1, m1) - greatest(t0, m0) as wall, (wall - suspended_seconds) / 3600 as h,
+            (case qos when 'free' then 0 when 'low' then 0.5 when 'high' then 2 when 'rush' then 2 else 1 end * wall
+                + if(qos = 'rush', greatest(0, t1 - greatest(t0, epoch(timestamp '2026-06-06 09:01:30'))), 0)) / 3600 as charged
             from r join months using (cluster) where t0 < m1 and t1 > m0)
         select cluster, month, account, sum(cpus * h), sum(gpus * h), sum(billing * h),
-            sum((0.03 * billing + 1.5 * gpus) * h) from parts group by 1, 2, 3 order by 1, 2, 3",
+            sum((0.03 * billing + 1.5 * gpus) * charged), sum(billing * charged), sum(gpus * charged) from parts group by 1, 2, 3 order by 1, 2, 3",
     ),
     // The recording's admin drained g1 on 11 June at 09:01:30, and resumed it on the 12th at 15:31:30.
     ("node-outages", "select 'tundra', 'g1', 'disk', 1, 30.5"),

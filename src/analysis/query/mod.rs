@@ -75,8 +75,11 @@ fn answer(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<
             context.register(name, params(&values).map_err(explained)?.lazy());
         } else if let Ok(source) = Source::named(name) {
             let mut frame = source.frame(scope)?;
-            if has_jobs(source) && !scope.subtrees.is_empty() {
+            if (has_jobs(source) || source == Source::Budgets) && !scope.subtrees.is_empty() {
                 frame = frame.filter(filters::is_in_subtrees(scope));
+            }
+            for (_, names) in scope.only.iter().filter(|(key, _)| source == Source::Budgets && *key == Key::Account) {
+                frame = frame.filter(filters::is_among("account", names));
             }
             context.register(name, frame);
             sources.push(source);

@@ -11,9 +11,10 @@ use crate::model::error::Result;
 use crate::model::run::{Resizes, Run, Source};
 use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
+use crate::policy::charge::weighted_seconds;
 
-/// The columns that `RunView` reads for a run's span and wait.
-const TEXTS: [&str; 3] = ["suspensions", "partition", "source"];
+/// The columns that `RunView` reads for a run's span and wait, and the one that gives its usage factor.
+const TEXTS: [&str; 4] = ["suspensions", "partition", "source", "qos"];
 const NUMBERS: [&str; 7] = ["job_id", "suspended_seconds", "time_limit_seconds", "submit", "eligible", "start", "end"];
 
 /// A number for a run that has started, given its span and the query's window.
@@ -23,24 +24,35 @@ fn active_seconds(run: &Run, span: Window, window: Window) -> Option<f64> {
     (span.clip(window).seconds() > 0).then(|| run.active_seconds(span, window))
 }
 
+fn charged_seconds(view: &RunView, run: &Run, span: Window, window: Window) -> Option<f64> {
+    let states = view.cluster.qos.get(&run.qos).into_iter().flat_map(|history| history.rows());
+    let factors: Vec<(Time, f64)> = states.map(|state| (state.valid_from, state.value.usage_factor)).collect();
+    Some(weighted_seconds(&factors, span.clip(window)))
+}
+
 pub fn frame(jobs: LazyFrame, data: &ClusterData, window: Window) -> Result<LazyFrame> {
     let known = Arc::new((data.cluster.clone(), data.store.resizes(&data.cluster.name)?));
     let derive = |name, value: Derivation| derived(Arc::clone(&known), window, value).alias(name);
     // These are seconds, since a sum of whole numbers is the same in whichever order the threads finish.
-    let held = |count| col(count).fill_null(0).cast(DataType::Float64) * col("seconds");
+    let times = |count, seconds| col(count).fill_null(0).cast(DataType::Float64) * col(seconds);
     let time = DataType::Datetime(TimeUnit::Milliseconds, Some(TimeZone::UTC));
     Ok(jobs
         .with_column(derive("seconds", |_, run, span, window| active_seconds(run, span, window)))
         .filter(col("seconds").is_not_null().and(col("cpus").is_not_null()))
         .with_columns([
-            held("cpus").alias("cpu_seconds"),
-            held("gpus").alias("gpu_seconds"),
+            times("cpus", "seconds").alias("cpu_seconds"),
+            times("gpus", "seconds").alias("gpu_seconds"),
             derive("elapsed_seconds", |_, run, span, _| active_seconds(run, span, Window::ALWAYS)),
             derive("wait_seconds", |view, run, span, window| {
                 view.wait(run).filter(|_| span.from >= window.from).map(|wait| wait.seconds() as f64)
             }),
             derive("counted_end", |_, _, span, _| Some(1000.0 * span.to.0 as f64)).cast(DataType::Int64).cast(time),
             derive("is_runaway", |view, run, _, _| view.lost_end(run).map(|_| 1.0)).is_not_null(),
+            derive("charged_seconds", charged_seconds),
+        ])
+        .with_columns([
+            times("cpus", "charged_seconds").alias("charged_cpu_seconds"),
+            times("gpus", "charged_seconds").alias("charged_gpu_seconds"),
         ]))
 }
 
@@ -53,14 +65,14 @@ fn derived(known: Arc<(Cluster, Resizes)>, window: Window, value: Derivation) ->
         let (texts, numbers) = (texts.collect::<PolarsResult<Vec<_>>>()?, numbers.collect::<PolarsResult<Vec<_>>>()?);
         let (view, mut run) = (RunView::new(&known.0, known.1.clone()), Run::default());
         let values = (0..columns[0].len()).map(|row| {
-            let [suspensions, partition, source] =
+            let [suspensions, partition, source, qos] =
                 std::array::from_fn(|column| texts[column].get(row).unwrap_or_default());
             let [job_id, suspended, limit, times @ ..]: [_; NUMBERS.len()] =
                 std::array::from_fn(|column| numbers[column].get(row));
             [run.submit, run.eligible, run.start, run.end] =
                 times.map(|millis| millis.map(|millis| Time(millis / 1000)));
             (run.job_id, run.suspended_seconds, run.time_limit_seconds) = (job_id?, suspended, limit);
-            (run.suspensions, run.partition) = (suspensions.into(), partition.into());
+            (run.suspensions, run.partition, run.qos) = (suspensions.into(), partition.into(), qos.into());
             run.source = Source::ALL.into_iter().find(|known| known.name() == source)?;
             value(&view, &run, view.span(&run)?, window)
         });

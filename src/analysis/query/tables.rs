@@ -3,10 +3,13 @@
 use polars::prelude::*;
 
 use super::{Scope, explain, filters, runs};
+use crate::analysis::budgets::{self, Balance, Detail};
 use crate::analysis::usage::{self, Key, Question};
 use crate::engine::data::ClusterData;
+use crate::engine::undecayed::charged_seconds;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
+use crate::model::units::Hours;
 use crate::store::manifest::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,16 +17,18 @@ pub enum Source {
     Stored(Table),
     Runs,
     Usage,
+    Budgets,
     Tree,
     Ancestors,
     Clusters,
 }
 
 /// Each table's name, where it comes from, and what it has one row for.
-pub const TABLES: [(&str, Source, &str); 12] = [
+pub const TABLES: [(&str, Source, &str); 13] = [
     ("jobs", Source::Stored(Table::Jobs), "run as stored, waiting ones included"),
     ("runs", Source::Runs, "run that held resources in the window, with its time there and its wait"),
     ("usage", Source::Usage, "month, account, user, partition and QOS, as `sfair usage` counts"),
+    ("budgets", Source::Budgets, "budget and period, as `sfair budgets --history` has it at the window's end"),
     ("associations", Source::Stored(Table::Associations), "state of an association, from valid_from on"),
     ("tree", Source::Tree, "association that exists at the window's end"),
     ("ancestors", Source::Ancestors, "account, and itself or an account above it, at the window's end"),
@@ -76,7 +81,10 @@ impl Source {
             Self::Stored(Table::Jobs) => part.jobs(),
             Self::Stored(table) => part.scan(table, Window::ALWAYS),
             Self::Runs => runs::frame(part.jobs()?, part.data, part.window()),
-            Self::Usage => own(usage_frame(&usage::usage(part.data, &part.question())?)),
+            Self::Usage => own(usage_frame(&part.usage()?)),
+            Self::Budgets => {
+                own(budgets_frame(&budgets::statement(part.data, part.end(), Detail::PastPeriods)?.balances))
+            }
             Self::Tree => own(part.tree()),
             Self::Ancestors => own(part.ancestors()),
             Self::Clusters => own(part.cluster()),
@@ -85,6 +93,14 @@ impl Source {
 }
 
 const USAGE_KEYS: [Key; 5] = [Key::Month, Key::Account, Key::User, Key::Partition, Key::Qos];
+const USAGE_SECONDS: [&str; 6] = [
+    "cpu_seconds",
+    "gpu_seconds",
+    "billing_seconds",
+    "charged_cpu_seconds",
+    "charged_gpu_seconds",
+    "charged_billing_seconds",
+];
 
 impl Part<'_> {
     fn window(&self) -> Window {
@@ -139,6 +155,24 @@ impl Part<'_> {
         }
     }
 
+    /// Each group has the sums of `USAGE_SECONDS`.
+    fn usage(&self) -> Result<Vec<usage::Group>> {
+        usage::sums_in_tree_at(
+            self.data,
+            &self.question(),
+            self.window().to,
+            USAGE_SECONDS.len(),
+            |sums, run, stretch| {
+                let (held, charged) = (run.active_seconds(stretch), charged_seconds(run, stretch));
+                for (place, tres) in usage::ALWAYS_SUMMED.into_iter().enumerate() {
+                    let count = usage::count(run, tres);
+                    sums[place] += count * held;
+                    sums[place + usage::ALWAYS_SUMMED.len()] += count * charged;
+                }
+            },
+        )
+    }
+
     fn tree(&self) -> PolarsResult<DataFrame> {
         let tree = self.data.cluster.roster.tree_at(self.end());
         let rows = || tree.walk().map(|node| tree.association(node));
@@ -182,12 +216,40 @@ fn with_blank_columns(mut frame: LazyFrame, schema: &Schema) -> Result<LazyFrame
     Ok(frame.with_columns(blanks.collect::<Vec<_>>()))
 }
 
+fn budgets_frame(rows: &[Balance]) -> PolarsResult<DataFrame> {
+    let utc = DataType::Datetime(TimeUnit::Milliseconds, Some(TimeZone::UTC));
+    let text = |name: &str, of: fn(&Balance) -> String| Column::new(name.into(), Vec::from_iter(rows.iter().map(of)));
+    let hours = |name: &str, of: fn(&Balance) -> Option<Hours>| {
+        Column::new(name.into(), Vec::from_iter(rows.iter().map(|row| of(row).map(f64::from))))
+    };
+    let time = |name: &str, of: fn(&Balance) -> Option<Time>| {
+        Column::new(name.into(), Vec::from_iter(rows.iter().map(|row| of(row).map(|time| time.0 * 1000)))).cast(&utc)
+    };
+    let columns = vec![
+        text("account", |row| row.account.to_string()),
+        text("tres", |row| row.tres.to_string()),
+        text("period", |row| row.renewal.name()),
+        time("period_start", |row| Some(row.period_start))?,
+        time("period_end", |row| row.period_end)?,
+        Column::new("is_current".into(), Vec::from_iter(rows.iter().map(|row| !row.is_past))),
+        hours("budget_hours", |row| row.budget_hours),
+        hours("used_hours", |row| row.used_hours),
+        hours("remaining_hours", |row| row.remaining_hours),
+        hours("available_hours", |row| row.available_hours),
+        text("limited_by", |row| row.limited_by.clone().unwrap_or_default().into()),
+        time("runs_out", |row| row.runs_out)?,
+        text("status", |row| row.status.name().into()),
+        text("shared_with", |row| row.shared_with.join(",")),
+    ];
+    DataFrame::new(rows.len(), columns)
+}
+
 fn usage_frame(groups: &[usage::Group]) -> PolarsResult<DataFrame> {
     let keys = USAGE_KEYS.iter().enumerate().map(|(index, key)| {
         Column::new(key.name().into(), groups.iter().map(|group| group.names[index].as_str()).collect::<Vec<_>>())
     });
     let runs = Column::new("runs".into(), groups.iter().map(|group| group.runs as i64).collect::<Vec<_>>());
-    let seconds = ["cpu_seconds", "gpu_seconds", "billing_seconds"].into_iter().enumerate().map(|(index, name)| {
+    let seconds = USAGE_SECONDS.into_iter().enumerate().map(|(index, name)| {
         Column::new(name.into(), groups.iter().map(|group| group.seconds[index]).collect::<Vec<_>>())
     });
     DataFrame::new(groups.len(), keys.chain([runs]).chain(seconds).collect())

@@ -21,6 +21,7 @@ use super::explain::Explainer;
 use super::guarantees::{Shortfalls, shortfalls};
 use super::limits::{CountersFor, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
+use super::statement::{self, document::Statements};
 use super::usage::{self, Group, Key, Question};
 use crate::engine::data::{ClusterData, Runaway};
 use crate::engine::timeline::Timeline;
@@ -56,6 +57,7 @@ pub struct Report<'a> {
     pub changes: Vec<Change>,
     pub explainer: Explainer<'a>,
     pub statement: Statement,
+    pub ledgers: Statements,
     /// Why the config file's budget sheet cannot be used. `statement` then has no balances.
     pub sheet_fault: Option<&'a Error>,
     /// Those whose time limit had passed by the report's instant.
@@ -144,6 +146,7 @@ impl<'a> Report<'a> {
             changes: changes::changes(cluster, window),
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
             statement: budgets::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?,
+            ledgers: statement::month_so_far(&data.without_faulty_sheet(), at)?,
             sheet_fault: data.sheet_fault(),
             runaways: data.runaways()?.into_iter().filter(|run| run.span.to < at).collect(),
             limits: LimitState::new(data, at, CountersFor::Limited)?,

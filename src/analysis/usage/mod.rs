@@ -102,7 +102,8 @@ pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
 /// As `usage`, with each account where it stood in the tree at `at`.
 pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Result<Vec<Group>> {
     let tres = question.tres();
-    sums_in_tree_at(data, question, at, tres.len(), |sums, run, seconds| {
+    sums_in_tree_at(data, question, at, tres.len(), |sums, run, stretch| {
+        let seconds = run.active_seconds(stretch);
         sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += count(run, tres) * seconds);
     })
 }
@@ -115,15 +116,18 @@ pub fn sums(
     width: usize,
     add: impl Fn(&mut [f64], &ChargedRun, f64) + Sync,
 ) -> Result<Vec<Group>> {
-    sums_in_tree_at(data, question, question.window.to, width, add)
+    sums_in_tree_at(data, question, question.window.to, width, |sums, run, stretch| {
+        add(sums, run, run.active_seconds(stretch))
+    })
 }
 
-fn sums_in_tree_at(
+/// As `sums`, but `add` gets the group's time itself.
+pub fn sums_in_tree_at(
     data: &ClusterData,
     question: &Question,
     at: Time,
     width: usize,
-    add: impl Fn(&mut [f64], &ChargedRun, f64) + Sync,
+    add: impl Fn(&mut [f64], &ChargedRun, Window) + Sync,
 ) -> Result<Vec<Group>> {
     let stretches = stretches(data, question);
     let follows_tree = question.tree || question.depth.is_some();
@@ -161,7 +165,7 @@ fn sums_in_tree_at(
                 (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
             let group = groups.entry(slot).or_insert_with(|| Group::new(*stretch, width));
             group.runs += 1;
-            add(&mut group.seconds, run, run.active_seconds(*stretch));
+            add(&mut group.seconds, run, *stretch);
         }
     })?;
 

@@ -2,6 +2,7 @@
 
 mod exports;
 mod report_archive;
+mod statements;
 mod steps;
 mod thresholds;
 

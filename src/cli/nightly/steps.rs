@@ -1,17 +1,18 @@
-//! The steps of a night, in their order: pull, audit and export, report, tell.
+//! The steps of a night, in their order: pull, audit and export, close, report, tell.
 
 use std::collections::BTreeMap;
 
 use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
 use super::thresholds::{Flags, Memory};
-use super::{Nightly, Progress};
+use super::{Nightly, Progress, statements};
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Summary;
 use crate::analysis::report::origin::Origin;
 use crate::cli::args::time_flag;
 use crate::cli::audit::live_listing;
 use crate::cli::report::{Report, folder_of};
+use crate::cli::statement::delivery;
 use crate::cli::{Context, me, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Context as _, Error, Result};
@@ -46,7 +47,7 @@ impl Nightly {
         // sshare is asked before the pull, so that it counts no job that the store will lack.
         let ask = |store: &Store| store.cluster_names().map(|name| (name.to_owned(), listing(store, name))).collect();
         let mut listings: Listings = before.as_ref().map(ask).unwrap_or_default();
-        let events = self.pull(context, lock, before.as_ref())?;
+        let mut events = self.pull(context, lock, before.as_ref())?;
         let mut clusters = self.clusters(context)?;
         for data in &clusters {
             let name = &data.cluster.name;
@@ -64,6 +65,10 @@ impl Nightly {
         failures.extend(exports.failures);
         if exports.has_applied {
             clusters = self.clusters(context).unwrap_or(clusters);
+        }
+        for data in &clusters {
+            let events = events.entry(data.cluster.name.clone()).or_default();
+            failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
         let reported = self.gather(context, &clusters, listings, archive).and_then(|dossiers| {
             self.publish(context, &dossiers, archive, progress)?;
@@ -138,15 +143,17 @@ impl Nightly {
         // Nothing may fail between telling an owner and remembering it, or they would be told every night.
         let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
         let flags = Flags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
+        let contacts = delivery::contacts(context, clusters).map(|found| found.unwrap_or_default().0);
         let mut memory = Memory::new(nights, &context.config.nightly, flags);
         for (data, dossier) in clusters.iter().zip(dossiers).filter(|(data, _)| data.sheet_fault().is_none()) {
-            let name = &data.cluster.name;
-            let told = memory.tell(&dossier.report.statement, &folder_of(&latest, name, clusters.len()));
+            // Without their addresses, owners are told on a later night.
+            let (name, Ok(contacts)) = (&data.cluster.name, &contacts) else { break };
+            let told = memory.tell(&dossier.report.statement, &folder_of(&latest, name, clusters.len()), contacts);
             events.entry(name.clone()).or_default().extend(told);
         }
         memory.finish();
 
-        let mut written = Ok(());
+        let mut written = contacts.map(drop);
         for (data, dossier) in clusters.iter().zip(dossiers) {
             let name = &data.cluster.name;
             let mut events = events.remove(name).unwrap_or_default();

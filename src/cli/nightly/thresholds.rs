@@ -12,6 +12,7 @@ use crate::model::error::{Error, Result};
 use crate::render::mail::Event;
 use crate::render::report::account_path;
 use crate::slurm;
+use crate::source::contacts::Contacts;
 use crate::store::nights::Nights;
 
 /// What is remembered of one budget's period; one that several clusters share has one key.
@@ -49,7 +50,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Tells the owners of the budgets that are past a higher threshold than before, and gives the events to mail.
-    pub fn tell(&mut self, statement: &Statement, report: &Path) -> Vec<Event> {
+    pub fn tell(&mut self, statement: &Statement, report: &Path, contacts: &Contacts) -> Vec<Event> {
         let (config, cluster) = (self.config, &statement.cluster);
         if config.on_threshold.is_empty() {
             return Vec::new();
@@ -71,16 +72,18 @@ impl<'a> Memory<'a> {
             });
             if let Some(threshold) = reached.filter(|_| reached > known) {
                 let what = format!("{}'s {} budget has reached {threshold}%", balance.account, balance.tres);
+                let addresses = contacts.of(&balance.account);
+                let owner = if addresses.is_empty() { "its owner".into() } else { format!("its owner ({addresses})") };
                 if is_silent {
                     untold.push(format!("{} ({threshold}%)", balance.account));
                 } else if self.flags.is_dry_run {
-                    events.push(Event { tag: "WOULD", text: format!("{what}; its owner would be told.") });
-                } else if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report) {
+                    events.push(Event { tag: "WOULD", text: format!("{what}; {owner} would be told.") });
+                } else if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report, addresses) {
                     reached = known;
                     let text = format!("{what}, but {}. It will be tried again.", error.cause);
                     events.push(Event { tag: "FAILED", text });
                 } else {
-                    events.push(Event { tag: "TOLD", text: format!("{what}; its owner has been told.") });
+                    events.push(Event { tag: "TOLD", text: format!("{what}; {owner} has been told.") });
                 }
             }
             self.tonight.insert(key, reached);
@@ -104,7 +107,14 @@ impl<'a> Memory<'a> {
 }
 
 /// Names and numbers go in the environment, where no shell reads them.
-fn run(words: &[String], statement: &Statement, balance: &Balance, threshold: f64, report: &Path) -> Result<()> {
+fn run(
+    words: &[String],
+    statement: &Statement,
+    balance: &Balance,
+    threshold: f64,
+    report: &Path,
+    addresses: String,
+) -> Result<()> {
     let hours = |hours: Option<f64>| format!("{:.0}", hours.unwrap_or(0.0));
     // The site's own arguments are not logged, since they may hold a password.
     log::debug!("running {} for {} at {threshold}%", words[0], balance.account);
@@ -112,6 +122,7 @@ fn run(words: &[String], statement: &Statement, balance: &Balance, threshold: f6
     command.args(&words[1..]).env("SFAIR_PAGE", report.join(account_path(&balance.account))).envs([
         ("SFAIR_CLUSTER", statement.cluster.clone()),
         ("SFAIR_ACCOUNT", balance.account.to_string()),
+        ("SFAIR_CONTACTS", addresses),
         ("SFAIR_TRES", balance.tres.to_string()),
         ("SFAIR_THRESHOLD", threshold.to_string()),
         ("SFAIR_USED_HOURS", hours(balance.used_hours.map(f64::from))),

@@ -27,6 +27,7 @@ pub fn sections(report: &Report, assoc: AssocIndex) -> Result<Vec<Section>> {
     for balance in balances() {
         sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
     }
+    sections.extend(super::ledger::section(&report.ledgers, report.name(assoc)));
     sections.extend(
         [
             factor(report, assoc)?,

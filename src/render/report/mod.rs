@@ -8,6 +8,7 @@ mod chart;
 mod datasets;
 mod formulas;
 mod front;
+mod ledger;
 mod page;
 pub mod simulation;
 mod usage;
@@ -20,6 +21,7 @@ use askama::Template;
 
 pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
+pub use self::ledger::statement_page;
 use self::page::{Link, Page, Section};
 use super::number;
 use crate::analysis::report::{Dossier, Report};

@@ -58,7 +58,10 @@ pub fn hand_down(entries: &[Entry], is_whole: bool, clusters: &Clusters, drafts:
         }
         for (split, grant) in once_parts(&splits, &grants).into_iter().chain(recurring_parts(&splits, &grants)) {
             let until = [grant.until, split.entry.until].into_iter().flatten().min();
-            let part = Grant { amount: grant.amount.divided(split.children.len().max(1)), until, ..grant };
+            let (parts, own) = (split.children.len().max(1), split.entry.carry);
+            let carry = if own.is_set() { own } else { grant.carry.divided(parts) };
+            let part =
+                Grant { amount: grant.amount.divided(parts), until, carry, line: Some(split.entry.line), ..grant };
             split.children.iter().for_each(|child| drafts.add(split.entry, child, part, faults));
         }
     }

@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use crate::model::Text;
-use crate::model::budget::{Amount, Grant, Renewal};
+use crate::model::budget::{Amount, Cap, Carry, Grant, Renewal};
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
@@ -16,6 +16,7 @@ use crate::source::sheet::{Faults, Row};
 
 /// Far above any real budget, and low enough that its minutes fit Slurm's integers.
 const MOST_HOURS: f64 = 1e15;
+pub const CARRY: [&str; 2] = ["carry_over", "carry_overspend"];
 
 pub struct Entry {
     pub line: usize,
@@ -31,6 +32,27 @@ pub struct Entry {
     pub names_period: bool,
     pub from: Option<Time>,
     pub until: Option<Time>,
+    kind: Option<Kind>,
+    pub carry: Carry,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Grant,
+    Purchase,
+    Refund,
+}
+
+impl Kind {
+    pub fn of(row: &Row) -> Result<Option<Self>> {
+        match row.word("kind").as_str() {
+            "" => Ok(None),
+            "grant" => Ok(Some(Self::Grant)),
+            "purchase" => Ok(Some(Self::Purchase)),
+            "refund" => Ok(Some(Self::Refund)),
+            _ => Err(Error::new(format!("kind: '{}' is none of grant, purchase and refund", row.text("kind")))),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +63,9 @@ pub enum HoursCell {
 
 impl Entry {
     pub fn grant(&self, amount: Amount) -> Grant {
-        Grant { amount, renewal: self.renewal, from: self.from, until: self.until }
+        let Self { line, renewal, from, until, kind, carry, .. } = *self;
+        let is_bought = kind.map_or(renewal.cycle().is_none(), |kind| kind == Kind::Purchase);
+        Grant { amount, renewal, from, until, is_bought, carry, line: Some(line) }
     }
 
     fn checked(self) -> Result<Self> {
@@ -51,6 +75,9 @@ impl Entry {
                 format!("the period {} needs a date in `from`", self.renewal.name())
             }
             _ if self.until.is_some() && self.until <= self.from => "`until` is not after `from`".into(),
+            HoursCell::Amount(_) if self.carry.is_set() && !recurs => {
+                "only a period that recurs can carry hours over; `once` hours stay until they expire".into()
+            }
             HoursCell::Equal if !self.for_children => format!("equal is for an account's children: {}/*", self.account),
             HoursCell::Equal if self.renewal == Renewal::Opening => "an opening balance cannot be equal".into(),
             HoursCell::Amount(Amount::OfCapacity(_)) if !recurs => "a percentage needs a period that recurs".into(),
@@ -106,14 +133,12 @@ impl<'a> Clusters<'a> {
         let account = faults.check(line, self.account(parent.unwrap_or(row.text("account")), &scope));
         let tres = faults.check(line, self.tres(&row.word("tres"), &scope));
         let hours = faults.check(line, hours(row));
+        let kind = faults.check(line, Kind::of(row));
+        let [unspent, overspent] = CARRY.map(|column| faults.check(line, cap(row, column)));
+        let default = if kind == Some(Some(Kind::Purchase)) { Renewal::Once } else { default };
         let period = row.word("period");
         let renewal = faults.check(line, if period.is_empty() { Ok(default) } else { Renewal::parse(&period) });
-        let [from, until] = ["from", "until"].map(|column| match row.word(column).as_str() {
-            "always" | "never" => Some(None),
-            // How databases and spreadsheets say never.
-            date if date.contains("9999") => Some(None),
-            _ => faults.check(line, row.time(column, self.zone(&members))),
-        });
+        let [from, until] = ["from", "until"].map(|column| faults.check(line, date(row, column, self.zone(&members))));
         let entry = Entry {
             line,
             account: account?,
@@ -125,11 +150,14 @@ impl<'a> Clusters<'a> {
             names_period: !period.is_empty(),
             from: from?,
             until: until?,
+            kind: kind?,
+            carry: Carry { unspent: unspent?, overspent: overspent? },
         };
         faults.check(line, entry.checked())
     }
 
-    fn named(&self, text: &str) -> Result<Vec<usize>> {
+    /// The clusters that a cell lists.
+    pub fn named(&self, text: &str) -> Result<Vec<usize>> {
         let find = |name: &str| {
             let found = self.all.iter().position(|cluster| cluster.name.eq_ignore_ascii_case(name));
             found.ok_or_else(|| Error::unknown("cluster", name, self.all.iter().map(|cluster| &cluster.name)))
@@ -141,7 +169,7 @@ impl<'a> Clusters<'a> {
         Ok(members)
     }
 
-    fn account(&self, name: &str, scope: &[usize]) -> Result<Text> {
+    pub fn account(&self, name: &str, scope: &[usize]) -> Result<Text> {
         if name.is_empty() {
             return Err(Error::new("the account is empty"));
         }
@@ -151,7 +179,7 @@ impl<'a> Clusters<'a> {
     }
 
     /// A misspelt TRES would count no use at all, so it is checked against what the clusters have.
-    fn tres(&self, word: &str, scope: &[usize]) -> Result<Text> {
+    pub fn tres(&self, word: &str, scope: &[usize]) -> Result<Text> {
         let name = tres::canonical_name(if word.is_empty() { tres::CPU } else { word });
         let sizes = || scope.iter().flat_map(|&member| &self[member].sizes);
         let usual = [tres::CPU, tres::GPU, tres::BILLING, tres::MEM, tres::NODE];
@@ -170,6 +198,32 @@ impl std::ops::Index<usize> for Clusters<'_> {
     }
 }
 
+pub fn date(row: &Row, column: &str, zone: Tz) -> Result<Option<Time>> {
+    match row.word(column).as_str() {
+        "always" | "never" => Ok(None),
+        // How databases and spreadsheets say never.
+        date if date.contains("9999") => Ok(None),
+        _ => row.time(column, zone),
+    }
+}
+
+fn cap(row: &Row, column: &str) -> Result<Option<Cap>> {
+    match row.word(column).as_str() {
+        "" | "no" | "none" => return Ok(None),
+        "all" | "yes" => return Ok(Some(Cap::All)),
+        _ => {}
+    }
+    let hours = || row.number(column).map_err(|error| error.hint("write hours, a percentage or `all`"));
+    let (number, cap) = match row.fraction(column)? {
+        Some(fraction) => (fraction, Cap::Part(fraction)),
+        None => hours()?.map_or((0.0, Cap::All), |hours| (hours, Cap::Hours(Hours(hours)))),
+    };
+    if number < 0.0 {
+        return Err(Error::new(format!("{column} cannot be negative")));
+    }
+    Ok((number > 0.0).then_some(cap))
+}
+
 fn hours(row: &Row) -> Result<HoursCell> {
     if row.word("hours") == "equal" {
         return Ok(HoursCell::Equal);
@@ -180,6 +234,9 @@ fn hours(row: &Row) -> Result<HoursCell> {
         None => match row.number("hours")? {
             Some(hours) if hours.abs() <= MOST_HOURS => Amount::Hours(Hours(hours)),
             Some(_) => return Err(Error::new(format!("hours: '{}' is too large", row.text("hours")))),
+            None if !row.text("job").is_empty() => {
+                return Err(Error::new("hours is empty").hint("a row that gives a job back needs the kind refund"));
+            }
             None => return Err(Error::new("hours is empty").hint("write a number, or remove the row")),
         },
     };

@@ -1,25 +1,46 @@
 //! Budget sheets.
 
 mod children;
-mod entry;
+pub(super) mod entry;
+mod refunds;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use self::entry::{Clusters, Entry, HoursCell};
+use self::entry::{CARRY, Clusters, Entry, HoursCell, Kind};
+pub use self::refunds::Jobs;
 use super::sheet::{Faults, Row, Sheet, first_notes};
 use crate::model::Text;
 use crate::model::budget::{Budget, Grant, Renewal};
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
+use crate::model::refund::Refund;
 
 pub fn open(path: &Path) -> Result<Sheet> {
-    Sheet::read(path, &["account", "hours"], &["tres", "period", "from", "until", "cluster"])
+    let optional = [&["tres", "period", "from", "until", "cluster", "kind", "job"][..], &CARRY].concat();
+    Sheet::read(path, &["account", "hours"], &optional)
 }
 
-/// The budgets that the first of `clusters` draws on, and what the reader should know. Rows that are about the
-/// others are checked as well. `renewal` is for rows without a period.
-pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(Vec<Budget>, Vec<String>)> {
+pub struct Content {
+    pub budgets: Vec<Budget>,
+    pub refunds: Vec<Refund>,
+    /// Each row's own note, by line.
+    pub row_notes: BTreeMap<usize, Text>,
+    /// What the reader should know.
+    pub notes: Vec<String>,
+}
+
+pub fn has_refunds(sheet: &Sheet) -> bool {
+    sheet.rows().any(|row| is_refund(&row))
+}
+
+fn is_refund(row: &Row) -> bool {
+    Kind::of(row) == Ok(Some(Kind::Refund))
+}
+
+/// The budgets that the first of `clusters` draws on. Rows that are about the others are checked as well.
+/// `renewal` is for rows without a period.
+pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl Jobs) -> Result<Content> {
     let clusters = Clusters::new(clusters);
     let (mut faults, mut notes) = (sheet.faults(), sheet.notes.clone());
     let is_total = |row: &Row| {
@@ -32,10 +53,18 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(V
     if rows.is_empty() {
         return Err(Error::new("there is no row below the header").at(&sheet.name));
     }
+    let noted = rows.iter().filter(|row| !row.note().is_empty());
+    let row_notes = noted.map(|row| (row.line, row.note().into())).collect();
+    let (refunds, rows): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(is_refund);
+    let refunds = refunds::read(&refunds, &clusters, jobs, &mut faults)?;
     let mut entries = Vec::new();
     for row in &rows {
         if faults.is_full() {
             break;
+        }
+        // In a sheet without kinds, a column of this name is the site's own.
+        if sheet.has("kind") && !row.text("job").is_empty() && !row.text("hours").is_empty() {
+            faults.add(row.line, Error::new("only a refund names a job").hint("give the row the kind refund"));
         }
         entries.extend(clusters.entry(row, renewal, &mut faults));
     }
@@ -47,7 +76,7 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal) -> Result<(V
     }
     children::hand_down(&entries, entries.len() == rows.len(), &clusters, &mut drafts, &mut faults);
     faults.finish()?;
-    Ok((drafts.into_budgets(&clusters), notes))
+    Ok(Content { budgets: drafts.into_budgets(&clusters), refunds, row_notes, notes })
 }
 
 /// An account, a TRES and the clusters that share them, as places in `Clusters`.

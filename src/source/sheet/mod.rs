@@ -71,20 +71,28 @@ impl Sheet {
         let mut lines = grid.lines.split_off(header);
         let header = lines.remove(0);
         let place = format!("{name}:{}", header.number);
-        let (columns, notes) = match_columns(&header, wanted).map_err(|error| error.at(&place))?;
+        let (mut columns, notes) = match_columns(&header, wanted).map_err(|error| error.at(&place))?;
         if let Some(line) = grid.open_quote {
             return Err(Error::new("a quotation mark opens here and is never closed").at(format!("{name}:{line}")));
         }
         lines.retain(|line| !line.is_comment() && line.cells != header.cells);
         let texts = lines.iter().flat_map(|line| columns.values().filter_map(|index| line.cells.get(index)));
+        let habits = Habits::of(texts.filter(|cell| cell.number.is_none()).map(|cell| &*cell.text), grid.separator);
+        // A note can hold anything, and so has no say in how numbers and dates are read.
+        let note = header.cells.iter().find(|(_, cell)| is_heading(&cell.text, NOTE));
+        columns.extend(note.map(|(&index, _)| (NOTE.to_owned(), index)));
         Ok(Self {
-            habits: Habits::of(texts.filter(|cell| cell.number.is_none()).map(|cell| &*cell.text), grid.separator),
+            habits,
             notes: first_notes(notes.iter().map(|note| format!("{place}: {note}")).collect()),
             width: grid.separator.and(header.cells.keys().last().map(|last| last + 1)),
             name,
             columns,
             lines,
         })
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.columns.contains_key(column)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
@@ -109,6 +117,10 @@ impl<'a> Row<'a> {
     /// Trimmed, and empty for an empty cell.
     pub fn text(&self, column: &str) -> &'a str {
         self.cell(column).map_or("", |cell| &cell.text)
+    }
+
+    pub fn note(&self) -> &'a str {
+        self.text(NOTE)
     }
 
     /// A keyword, in lower case and without a full stop.

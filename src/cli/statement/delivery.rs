@@ -1,0 +1,145 @@
+//! Each account's page and CSV file, and the site's command that sends them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::analysis::statement::document::{AccountStatement, Statements};
+use crate::cli::args::create_folder;
+use crate::cli::{Context, terminal};
+use crate::engine::data::ClusterData;
+use crate::export::some_of;
+use crate::model::error::{Context as _, Error, Result};
+use crate::render::number::counted;
+use crate::render::report::{file_name, statement_page};
+use crate::render::{budget_sheet, statement};
+use crate::source::contacts::Contacts;
+use crate::store::lock::Lock;
+use crate::store::statements::{Event, Log};
+use crate::{parallel, slurm};
+
+fn path(folder: &Path, own: &AccountStatement, extension: &str) -> PathBuf {
+    folder.join(format!("{}.{extension}", file_name(&own.account)))
+}
+
+pub fn write_pages(statements: &Statements, closing: Option<&Event>, folder: &Path) -> Result<()> {
+    create_folder(folder)?;
+    let write = |own: &AccountStatement| {
+        let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
+        let csv = budget_sheet::csv(statement::table_of(statements, own))?;
+        for (path, bytes) in [(path(folder, own, "html"), page.into_bytes()), (path(folder, own, "csv"), csv)] {
+            std::fs::write(&path, bytes).context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    };
+    parallel::map(&statements.accounts, write).map(drop)
+}
+
+/// The config file's contacts, if it names any, and what the reader should know of their sheet.
+pub fn contacts(context: &Context, clusters: &[ClusterData]) -> Result<Option<(Contacts, Vec<String>)>> {
+    let (Some(path), Some(first)) = (&context.config.statements.contacts, clusters.first()) else { return Ok(None) };
+    // The sheet may name accounts of clusters that the command is not about.
+    let others = first.store.cluster_names().filter(|name| clusters.iter().all(|data| data.cluster.name != *name));
+    let others = others.map(|name| first.store.cluster(name)).collect::<Result<Vec<_>>>()?;
+    Contacts::read(path, &clusters.iter().map(|data| &data.cluster).chain(&others).collect::<Vec<_>>()).map(Some)
+}
+
+pub struct Sender<'a> {
+    words: &'a [String],
+    contacts: Contacts,
+}
+
+#[derive(Default)]
+pub struct Sending {
+    /// What was done, or would be.
+    pub report: Vec<String>,
+    /// How many statements went out, or would.
+    pub count: usize,
+    pub failures: Vec<String>,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(context: &'a Context, clusters: &[ClusterData]) -> Result<Self> {
+        let words = &context.config.statements.on_statement;
+        let Some((contacts, notes)) = contacts(context, clusters)?.filter(|_| !words.is_empty()) else {
+            return Err(Error::new(
+                "sending statements needs `on_statement` and `contacts` under [statements] in the config file",
+            )
+            .hint("docs/statements.md has an example"));
+        };
+        terminal::notes(notes);
+        Ok(Self { words, contacts })
+    }
+
+    /// Each account gets a closing once. Without the lock, it is a dry run.
+    pub fn send(
+        &self,
+        lock: Option<&Lock>,
+        log: &Log,
+        statements: &Statements,
+        closing: Option<&Event>,
+        folder: &Path,
+    ) -> Result<Sending> {
+        if lock.is_some() && closing.is_none() {
+            return Err(Error::new("only a closed month is sent, since any other can still change")
+                .hint("add --close, or --dry-run to see who would get it"));
+        }
+        let folder = std::path::absolute(folder).context(|| "cannot find the working folder")?;
+        let mut sent = closing.map(|closing| log.sent(closing)).transpose()?.unwrap_or_default();
+        let (mut sending, mut unknown, mut earlier) = (Sending::default(), Vec::new(), 0);
+        for own in &statements.accounts {
+            let (account, addresses) = (&own.account, self.contacts.of(&own.account));
+            if sent.contains(account) {
+                earlier += 1;
+            } else if addresses.is_empty() {
+                unknown.push(account.to_string());
+            } else if let Some((lock, closing)) = lock.zip(closing) {
+                if let Err(error) = self.run(statements, own, closing, &addresses, &folder) {
+                    sending.failures.push(format!("{account}'s statement was not sent: {}", error.cause));
+                    continue;
+                }
+                sent.insert(account.clone());
+                log.set_sent(lock, closing, &sent)?;
+                sending.count += 1;
+            } else {
+                sending.report.push(format!("Would send {} to {addresses}", path(&folder, own, "html").display()));
+                sending.count += 1;
+            }
+        }
+        let lines = [
+            lock.map(|_| format!("Sent {}.", counted(sending.count, "statement"))),
+            (earlier > 0).then(|| format!("{} had been sent before.", counted(earlier, "statement"))),
+            (!unknown.is_empty()).then(|| format!("The contacts have no address for {}.", some_of(&unknown, ", "))),
+        ];
+        sending.report.extend(lines.into_iter().flatten());
+        Ok(sending)
+    }
+
+    /// Names and numbers go in the environment, where no shell reads them.
+    fn run(
+        &self,
+        statements: &Statements,
+        own: &AccountStatement,
+        closing: &Event,
+        to: &str,
+        folder: &Path,
+    ) -> Result<()> {
+        let (program, money) = (&self.words[0], &statements.money);
+        log::debug!("running {program} for {}", own.account);
+        let amount = own.owed().map(|owed| format!("{owed:.*}", usize::from(money.decimals))).unwrap_or_default();
+        let mut command = Command::new(program);
+        command
+            .args(&self.words[1..])
+            .env("SFAIR_PAGE", path(folder, own, "html"))
+            .env("SFAIR_CSV", path(folder, own, "csv"));
+        command.envs([
+            ("SFAIR_CLUSTER", statements.cluster.as_str()),
+            ("SFAIR_ACCOUNT", &own.account),
+            ("SFAIR_MONTH", &closing.month),
+            ("SFAIR_CONTACTS", to),
+            ("SFAIR_AMOUNT", &amount),
+            ("SFAIR_CURRENCY", &money.currency),
+        ]);
+        let reply = slurm::finish(command, program)?;
+        if reply.succeeded { Ok(()) } else { Err(Error::new(format!("{program} failed: {}", reply.stderr.trim()))) }
+    }
+}
