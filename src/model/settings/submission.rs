@@ -19,6 +19,8 @@ pub struct ClusterRules {
     /// The lower of `max_array_tasks` and `MaxJobCount`.
     pub max_array_tasks: Option<i64>,
     pub per_gpu: PerGpu,
+    /// The nodes that slurm.conf defines and no partition has, as a host list.
+    pub spare_nodes: String,
     /// `Licenses`, by TRES name.
     pub licenses: BTreeMap<Text, i64>,
     /// `SelectType` is `select/linear`. `None` where it is left to the release's default.

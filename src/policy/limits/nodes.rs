@@ -73,7 +73,11 @@ impl Controller<'_> {
         if !self.has_changing_features() && !named.filter(|name| !name.is_empty()).all(is_feature) {
             return Err(Refusal::UnknownFeature);
         }
-        let nodes: BTreeSet<String> = kinds().filter(|_| !needs.excluded.is_empty()).flat_map(names).collect();
+        if needs.excluded.is_empty() {
+            return Ok(());
+        }
+        let spare = hostlist::expand(&self.settings.rules.spare_nodes).unwrap_or_default();
+        let nodes: BTreeSet<String> = kinds().flat_map(names).chain(spare).collect();
         if needs.excluded.is_subset(&nodes) { Ok(()) } else { Err(Refusal::UnknownNode) }
     }
 

@@ -2,14 +2,16 @@
 
 use super::words::{clock, quantity};
 use crate::analysis::limits::pending::Answer;
-use crate::model::request::{NodeNeeds, Per};
-use crate::model::settings::Partition;
+use crate::model::limits::Limit;
+use crate::model::request::{NodeNeeds, Per, Request};
+use crate::model::settings::{NodeKind, Partition};
 use crate::model::tres::{CPU, GPU, MEM, NODE};
-use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
 use crate::policy::limits::nodes::are_named;
+use crate::policy::limits::rules::Bound;
 use crate::policy::limits::shape::node_share;
 use crate::policy::limits::verdict::{Assessment, Verdict};
+use crate::policy::limits::{Controller, Route};
 use crate::render::number::grouped;
 
 pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal) -> String {
@@ -39,7 +41,7 @@ pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal
             (name, 0) => format!("slurm.conf has no licence {name}. Write a server's licence as NAME@SERVER."),
             (name, count) => format!("It asks for more licences of {name} than the {count} that slurm.conf has."),
         },
-        Refusal::UnknownNode => "--exclude names a node that no partition has.".into(),
+        Refusal::UnknownNode => "--exclude names a node that the cluster does not have.".into(),
         Refusal::UnknownFeature => {
             format!("--constraint={} names a feature that no node has.", request.node_needs.constraint)
         }
@@ -75,23 +77,44 @@ pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
     for key in keys.filter(|key| DECISIVE.contains(&key.as_str())) {
         notes.push(format!("slurm.conf sets {key}, which sfair does not apply"));
     }
+    let needs = &request.node_needs;
+    let named = || request.partition.split(',').filter_map(|name| controller.partition(name));
+    let is_kept_from_mincpus = |kind: &NodeKind| {
+        let all = kind.sockets.saturating_mul(kind.cores_per_socket).saturating_mul(kind.cpus_per_core);
+        needs.cpus.is_some_and(|cpus| kind.tres.count(CPU) < cpus && cpus <= all)
+    };
+    if named().flat_map(|own| &own.nodes).any(is_kept_from_mincpus) {
+        notes
+            .push("--mincpus is above what MaxCPUsPerNode leaves of a node, and Slurm may start the job anyway".into());
+    }
     if *verdict == Verdict::Never {
         return notes;
     }
-    let needs = &request.node_needs;
     let has_remote_license = request.amounts.keys().any(|tres| tres.starts_with("license/") && tres.contains('@'));
     let is_unsure_of_memory = partition.is_some_and(|partition| {
-        let asked = request.amounts.get(MEM).filter(|asked| asked.per != Per::Gpu);
         let differ = partition.nodes.windows(2).any(|pair| pair[0].tres.get(MEM) != pair[1].tres.get(MEM));
-        let takes_all = asked.copied().unwrap_or(controller.default_memory(partition)).count == 0;
-        takes_all && differ && partition.max_memory.or(settings.max_memory).is_some()
+        takes_all(controller, request, partition, MEM)
+            && differ
+            && partition.max_memory.or(settings.max_memory).is_some()
     });
     let is_odd = |own: &Partition| own.rules.needs_reservation || own.rules.is_root_only || own.min_nodes.is_some();
-    let mut named = request.partition.split(',').filter_map(|name| controller.partition(name));
+    let is_barred_from = |name: &str| {
+        let assoc = controller.association(&request.user, &request.account, name);
+        let route = assoc.map(|assoc| Route { assoc, partition: name.into(), qos: answer.assessment.qos.clone() });
+        route.is_some_and(|route| controller.partition_refusal(&route).is_some())
+    };
     let doubts = [
         (
-            request.partition.contains(',') && named.any(is_odd),
+            request.partition.contains(',') && named().any(is_odd),
             "one of its partitions has MinNodes, ReqResv or RootOnly, and Slurm may hold that against it in the others",
+        ),
+        (
+            settings.rules.is_builtin && request.partition.split(',').any(is_barred_from),
+            "one of its partitions does not admit it, and without backfill Slurm may keep it from that one's nodes",
+        ),
+        (
+            partition.is_some_and(|partition| larger_nodes_break_a_limit(controller, answer, partition)),
+            "it takes all of a node's CPUs or memory, and Slurm may pick larger nodes, on which it is over a limit",
         ),
         (
             is_unsure_of_memory,
@@ -126,4 +149,29 @@ pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
         }
     }
     notes
+}
+
+/// Whether the job is given all that its nodes have of `tres`.
+fn takes_all(controller: &Controller, request: &Request, partition: &Partition, tres: &str) -> bool {
+    if tres != MEM {
+        return request.whole_nodes || controller.settings.gives_whole_nodes(partition);
+    }
+    let asked = request.amounts.get(MEM).filter(|asked| asked.per != Per::Gpu);
+    asked.copied().unwrap_or(controller.default_memory(partition)).count == 0
+}
+
+/// A verdict counts the smallest nodes that the job can use. This tries the limits that it passes with the largest.
+fn larger_nodes_break_a_limit(controller: &Controller, answer: &Answer, partition: &Partition) -> bool {
+    let nodes = answer.assessment.job.tres.count(NODE);
+    answer.assessment.checks.iter().any(|check| {
+        let Bound::Accounting(limit) = check.rule.bound else { return false };
+        let tres = check.rule.tres.as_str();
+        let Some(largest) = partition.nodes.iter().filter_map(|kind| kind.tres.get(tres)).max() else { return false };
+        // A limit can be on a node's part of the job, or on its minutes, so the request is scaled.
+        let growth = largest.saturating_mul(nodes) as f64 / answer.assessment.job.tres.count(tres).max(1) as f64;
+        check.verdict == Verdict::Fits
+            && limit != Limit::MinTRESPerJob
+            && takes_all(controller, &answer.request, partition, tres)
+            && check.requested as f64 * growth + check.used.unwrap_or(0) as f64 > check.rule.value as f64
+    })
 }

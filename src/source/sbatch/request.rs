@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Script, options};
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
-use crate::model::request::{Per, is_gpu};
+use crate::model::request::{Amount, Per, is_gpu};
 use crate::model::settings::Release;
 use crate::model::tres::{CPU, GPU, MEM};
 use crate::source::amounts::{array_tasks, counted, parse_count, parse_memory, parse_time_limit, whole};
@@ -252,6 +252,8 @@ impl Asked {
         }
         agree(&mut request.tasks_per_node, node, task, "the GPUs of a node and of a task", "tasks on a node")?;
         if let Some(each) = self.tasks_per_gpu {
+            // The tasks then decide the CPUs, and `DefCpuPerGPU` does not.
+            request.amounts.entry(CPU.into()).or_insert(Amount { count: 1, per: Per::Task });
             let of_nodes = node.map(|node| node.saturating_mul(request.nodes.unwrap_or(1)));
             match (quotient(request.tasks, Some(each), "--ntasks and --ntasks-per-gpu")?, job.or(of_nodes)) {
                 (None, None) => return Err(Error::new("--ntasks-per-gpu needs --ntasks or GPUs")),

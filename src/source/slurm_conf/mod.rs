@@ -80,12 +80,15 @@ fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
     let pairs: Vec<&Pair> = lines.iter().filter(is_general).flatten().collect();
     let given = |key: &str| pairs.iter().rfind(|pair| pair.key.eq_ignore_ascii_case(key));
     let mut conf = Conf { cluster: given("ClusterName").map(|pair| pair.value.to_lowercase()), ..Conf::default() };
-    conf.partitions = Some(partitions(&lines)).filter(|partitions| !partitions.is_empty());
+    let nodes = Nodes::new(&lines);
+    conf.partitions = Some(partitions(&lines, &nodes)).filter(|partitions| !partitions.is_empty());
     if conf.cluster.is_some() || pairs.iter().any(|pair| pair.key.starts_with("priority")) {
         let defaults = ["PriorityDecayHalfLife=7-0", "PriorityCalcPeriod=5", "PriorityUsageResetPeriod=NONE"];
         conf.defaulted =
             defaults.into_iter().filter(|default| default.split('=').next().and_then(given).is_none()).collect();
         let mut settings = general::read(&pairs);
+        settings.rules.spare_nodes =
+            conf.partitions.as_ref().map(|partitions| nodes.outside(partitions)).unwrap_or_default();
         // What was left out could have set any key.
         let stops = vec![Need::Fairshare, Need::Priority, Need::Requests];
         settings.faults.extend(faults.into_iter().map(|error| Fault { cause: error.cause, stops: stops.clone() }));
@@ -104,10 +107,10 @@ fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
     Ok(conf)
 }
 
-fn partitions(lines: &[Line]) -> BTreeMap<Text, Partition> {
-    let (nodes, mut partitions) = (Nodes::new(lines), BTreeMap::<Text, Partition>::new());
+fn partitions(lines: &[Line], nodes: &Nodes) -> BTreeMap<Text, Partition> {
+    let mut partitions = BTreeMap::<Text, Partition>::new();
     for (name, line) in with_defaults(lines, "partitionname") {
-        let partition = partition::read(&line, &nodes);
+        let partition = partition::read(&line, nodes);
         // Of several default partitions, Slurm takes the last.
         if partition.is_default {
             partitions.values_mut().for_each(|earlier| earlier.is_default = false);

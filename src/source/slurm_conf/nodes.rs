@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::syntax::{Line, value, with_defaults};
 use super::values::{count, is_unset};
-use crate::model::hostlist;
 use crate::model::settings::{NodeKind, Partition};
 use crate::model::tres::{CPU, MEM, NODE, Tres};
+use crate::model::{Text, hostlist};
 use crate::source::amounts;
 
 /// The nodes and node sets that one configuration defines.
@@ -63,6 +63,17 @@ impl Nodes {
 
     pub fn has_any(&self) -> bool {
         !self.by_name.is_empty()
+    }
+
+    /// The nodes that none of `partitions` has, as a host list.
+    pub fn outside(&self, partitions: &BTreeMap<Text, Partition>) -> String {
+        let mut spare: BTreeSet<&str> = self.by_name.keys().map(String::as_str).collect();
+        for kind in partitions.values().flat_map(|partition| &partition.nodes) {
+            for name in hostlist::expand(&kind.names).unwrap_or_default() {
+                spare.remove(name.as_str());
+            }
+        }
+        hostlist::compress(spare)
     }
 
     fn names(&self, list: &str) -> Option<BTreeSet<String>> {

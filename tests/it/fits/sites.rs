@@ -119,6 +119,26 @@ fn a_nodes_key_that_is_not_applied_is_said_only_in_its_partitions() {
 }
 
 #[test]
+fn a_limit_that_only_the_larger_nodes_would_break_is_a_doubt() {
+    let nodes = "NodeName=s1 CPUs=16 RealMemory=64000\nNodeName=l1 CPUs=32 RealMemory=64000\n";
+    let sandbox = extended(&format!("{nodes}PartitionName=both Nodes=s1,l1\nPartitionName=small Nodes=s1\n"));
+    sandbox.run(IMPORT).ok();
+    sandbox.write("job.sh", "#!/bin/sh\n#SBATCH --exclusive -t 5\n");
+    sandbox.run(&format!("{FITS} -p both")).ok().notes(&["Slurm may pick larger nodes"]);
+    sandbox.run(&format!("{FITS} -p small")).ok().says(&["This job fits: "]);
+}
+
+#[test]
+fn tasks_for_each_gpu_replace_its_default_cpus_and_a_node_in_no_partition_can_be_excluded() {
+    let sandbox = extended("NodeName=s[1-2] CPUs=4\n");
+    sandbox.run(IMPORT).ok();
+    sandbox.write("job.sh", "#!/bin/sh\n#SBATCH -p gpu -G 4 --ntasks-per-gpu=2 -x s2\n");
+    sandbox.run(FITS).ok().says(&["8 CPUs, 4 GPUs"]);
+    sandbox.write("job.sh", "#!/bin/sh\n#SBATCH -x s3\n");
+    sandbox.run(FITS).exits(1).says(&["a node that the cluster does not have"]);
+}
+
+#[test]
 fn a_script_beyond_the_sites_largest_size_is_refused() {
     let sandbox = extended("SchedulerParameters=defer,max_script_size=100\n");
     sandbox.run(IMPORT).ok();

@@ -38,5 +38,5 @@ fn a_trace_becomes_runs_a_flat_tree_and_a_capacity() {
     let pages = report_pages(&sandbox).to_lowercase();
     let mut others = pages.lines().filter(|line| !line.contains("assuming slurm"));
     assert_eq!(others.find(|line| line.contains("slurm") || line.contains("sshare")), None);
-    assert!(pages.contains("from fair-tree"));
+    assert!(pages.contains("fair-tree, lowest user"));
 }

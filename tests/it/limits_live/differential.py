@@ -124,6 +124,8 @@ def script() -> str:
 def sfair() -> tuple[str, str]:
     done = run("sfair", "fits", "job.sh", "--user", "u01")
     assert "a fault in sfair" not in done.stderr, done.stderr
+    if "Slurm may start the job anyway" in done.stderr:
+        return "unsure", done.stderr
     if done.returncode == 2 or "would refuse" in done.stdout:
         return "refused", done.stdout + done.stderr
     if "may still refuse" in " ".join(done.stdout.split()):
