@@ -60,10 +60,11 @@ impl Efficiency {
             let window = self.span.resolve(zone, data.extent())?;
             let question = Question { window, by: by.clone(), only: only.clone(), tree, depth, extra_tres: Vec::new() };
             let groups = efficiency(data, &question)?;
-            // A run can be in several groups: an account's and its parent's, or those of two months.
-            let is_counted_once = !tree && by.iter().all(|key| key.period().is_none());
-            let whole =
-                if is_counted_once { None } else { Some(efficiency(data, &Question { by: Vec::new(), ..question })?) };
+            // A run's time counts for an account and for its parent, and the run itself in each month that it touches.
+            let counts_runs = groups.iter().any(|group| group.sums.implausible_runs() > 0);
+            let counts_twice =
+                (tree && by.contains(&Key::Account)) || (counts_runs && by.iter().any(|key| key.period().is_some()));
+            let whole = counts_twice.then(|| efficiency(data, &Question { by: Vec::new(), ..question })).transpose()?;
             whole.as_ref().unwrap_or(&groups).iter().for_each(|group| total.merge(&group.sums));
             rows.extend(groups.into_iter().map(|group| Row { cluster: name.clone(), group }));
             captions.push(format!(
