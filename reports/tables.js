@@ -20,17 +20,21 @@ for (const grid of document.querySelectorAll(".grid")) {
         const [x, y] = [a.cells[column], b.cells[column]];
         const blanks = isBlank(x) - isBlank(y);
         if (blanks) return blanks;
-        return sign * (numeric ? x.dataset.value - y.dataset.value || 0 : collator.compare(x.textContent, y.textContent));
+        return sign * (x.dataset.value && y.dataset.value ? x.dataset.value - y.dataset.value || 0 : collator.compare(x.textContent, y.textContent));
       });
     }
     body.classList.toggle("sorted", Boolean(order));
     body.append(...sorted);
   }));
-  grid.querySelector("input")?.addEventListener("input", event => {
-    const words = event.target.value.toLowerCase().split(/\s+/);
+  const box = grid.querySelector("input");
+  const filter = () => {
+    const words = box.value.toLowerCase().split(/\s+/);
     for (const row of rows) {
       const text = [...row.cells].map(cell => cell.textContent).join(" ").toLowerCase();
       row.hidden = !words.every(word => text.includes(word));
     }
-  });
+  };
+  box?.addEventListener("input", filter);
+  // After Back, the browser puts the text into the box again, and says nothing.
+  addEventListener("pageshow", () => setTimeout(() => box?.value && filter()));
 }

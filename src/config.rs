@@ -24,6 +24,10 @@ pub struct Config {
     pub me_dir: Option<PathBuf>,
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
+    /// Accounts' pages and `explain` do not say what a formula that the cluster does not use would give.
+    pub hide_other_formulas: bool,
+    /// The keys of findings that are no longer to be shown.
+    pub accepted_findings: Vec<String>,
     pub nightly: Nightly,
     pub export: Export,
     pub statements: Statements,
@@ -182,6 +186,7 @@ pub struct Cluster {
     pub timezone: Option<String>,
     pub usage_resets: Vec<UsageReset>,
     pub outages: Vec<Outage>,
+    pub accepted_findings: Vec<String>,
     /// Nodes, by account.
     pub guarantees: BTreeMap<String, u32>,
 }

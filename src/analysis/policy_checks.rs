@@ -1,5 +1,6 @@
 //! Settings, limits and shares that do not do what they seem to.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::exported;
@@ -10,6 +11,7 @@ use crate::model::association::Shares;
 use crate::model::budget::{Amount, Grant};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
+use crate::model::names::natural_order;
 use crate::model::plan::Kind;
 use crate::model::request::is_gpu;
 use crate::model::settings::Settings;
@@ -33,11 +35,28 @@ const SLIGHT_WEIGHT: f64 = 0.01;
 const LETHAL: [Limit; 3] = [Limit::GrpTRESMins, Limit::GrpWall, Limit::MaxTRESMinsPerJob];
 
 /// What a limit is set on.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Holder {
     /// The account itself, or its users.
     Account(Text),
     Qos(Text),
+}
+
+/// Accounts before QOS, and each by name.
+impl Ord for Holder {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Account(a), Self::Account(b)) | (Self::Qos(a), Self::Qos(b)) => natural_order(a, b),
+            (Self::Account(_), Self::Qos(_)) => Ordering::Less,
+            (Self::Qos(_), Self::Account(_)) => Ordering::Greater,
+        }
+    }
+}
+
+impl PartialOrd for Holder {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// A kind of limit that a holder has.
@@ -48,24 +67,27 @@ pub struct HeldLimit {
     pub limit: Limit,
 }
 
+/// Each holder that a setting affects, with its limits. Never empty.
+pub type Holdings = Vec<(Holder, BTreeSet<HeldLimit>)>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DecayingLimit {
+    pub holder: Holder,
+    /// Empty where `minutes` is the holder's own.
+    pub user: Text,
+    pub minutes: Tres,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Flaw {
-    /// A `GrpTRESMins` whose counter decays. `minutes` is the holder's own, or else that of `user`.
-    DecayingLimit {
-        holder: Holder,
-        user: Text,
-        minutes: Tres,
+    /// The `GrpTRESMins` whose counters decay: those of all accounts together, or that of one QOS. Never empty.
+    DecayingLimits {
+        limits: Vec<DecayingLimit>,
         half_life: i64,
     },
-    UnenforcedLimits {
-        holder: Holder,
-        limits: BTreeSet<HeldLimit>,
-    },
+    UnenforcedLimits(Holdings),
     /// Limits that end running jobs, for want of `safe`.
-    LethalLimits {
-        holder: Holder,
-        limits: BTreeSet<HeldLimit>,
-    },
+    LethalLimits(Holdings),
     /// `weight` is `None` under `priority/basic`.
     WeightlessFairshare {
         weight: Option<f64>,
@@ -135,18 +157,16 @@ fn runaways(data: &ClusterData, at: Time) -> Result<Vec<Flaw>> {
 fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
     let Snapshot { cluster, tree, settings, at, .. } = snapshot;
     let mut held = BTreeMap::<Holder, BTreeSet<HeldLimit>>::new();
-    let mut decaying = BTreeMap::<Holder, Flaw>::new();
+    let mut decaying = BTreeMap::<Holder, DecayingLimit>::new();
     let mut note = |holder: Holder, user: &Text, limits: &Limits, decays: bool| {
         // A limit of 0 holds however the counter falls.
         let minutes = limits.per_tres(Limit::GrpTRESMins).filter(|minutes| minutes.iter().any(|(_, count)| count > 0));
         if let Some(minutes) = minutes.filter(|_| decays && settings.half_life > 0).cloned() {
-            let flaw = Flaw::DecayingLimit {
+            decaying.entry(holder.clone()).or_insert(DecayingLimit {
                 holder: holder.clone(),
                 user: user.clone(),
                 minutes,
-                half_life: settings.half_life,
-            };
-            decaying.entry(holder.clone()).or_insert(flaw);
+            });
         }
         held.entry(holder)
             .or_default()
@@ -161,18 +181,22 @@ fn limits(snapshot: &Snapshot) -> Vec<Flaw> {
     {
         note(Holder::Qos(qos.name.clone()), &Text::default(), &qos.limits, !qos.has_flag("NoDecay"));
     }
-    held.into_iter()
-        .filter_map(|(holder, limits)| enforcement(settings, holder, limits))
-        .chain(decaying.into_values())
-        .collect()
+    // A QOS has a flag of its own against decay. For accounts there is only the cluster's half-life.
+    let (of_qos, of_accounts): (Vec<_>, Vec<_>) =
+        decaying.into_values().partition(|limit| matches!(limit.holder, Holder::Qos(_)));
+    let groups =
+        [of_accounts].into_iter().chain(of_qos.into_iter().map(|limit| vec![limit])).filter(|group| !group.is_empty());
+    let decaying = groups.map(|limits| Flaw::DecayingLimits { limits, half_life: settings.half_life });
+    enforcement(settings, held.into_iter().collect()).into_iter().chain(decaying).collect()
 }
 
-fn enforcement(settings: &Settings, holder: Holder, mut limits: BTreeSet<HeldLimit>) -> Option<Flaw> {
+fn enforcement(settings: &Settings, mut holdings: Holdings) -> Option<Flaw> {
     if !settings.enforces("limits") {
-        return Some(Flaw::UnenforcedLimits { holder, limits });
+        return (!holdings.is_empty()).then_some(Flaw::UnenforcedLimits(holdings));
     }
-    limits.retain(|held| LETHAL.contains(&held.limit));
-    (!limits.is_empty() && !settings.enforces("safe")).then_some(Flaw::LethalLimits { holder, limits })
+    holdings.iter_mut().for_each(|(_, limits)| limits.retain(|held| LETHAL.contains(&held.limit)));
+    holdings.retain(|(_, limits)| !limits.is_empty());
+    (!holdings.is_empty() && !settings.enforces("safe")).then_some(Flaw::LethalLimits(holdings))
 }
 
 fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {

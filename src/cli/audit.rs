@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::args::{At, time_flag};
 use super::budget_args::BudgetArgs;
+use super::findings::open_and_accepted;
 use super::{Context, Outcome, terminal};
 use crate::analysis::audit::{self, Verdict, adopt};
 use crate::analysis::{exported, policy_checks};
@@ -117,7 +118,7 @@ impl Audit {
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
         let audit = audit::audit(data, &snapshot, &listing)?;
-        let findings = policy_findings(data, &snapshot)?;
+        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot)?);
         terminal::notes(&timeline.notes);
         let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
         context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
@@ -140,7 +141,7 @@ impl Audit {
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
-        let findings = policy_findings(data, &snapshot)?;
+        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot)?);
         terminal::notes(&timeline.notes);
         terminal::notes(
             snapshot.settings.assumed.then_some("limits and weights were not checked, for want of those settings"),

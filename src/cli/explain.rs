@@ -90,7 +90,10 @@ impl Explain {
         let assocs = name.find(cluster, &tree, at)?;
         let others = self.vs.as_deref().map(|other| Name::of_user(cluster, other).find(cluster, &tree, at)).transpose();
         let others = others.map_err(|error| error.at("--vs"))?.unwrap_or_default();
-        let explainer = Explainer::of(data, at, &question.formula, &tree, &assocs)?;
+        let mut explainer = Explainer::of(data, at, &question.formula, &tree, &assocs)?;
+        if question.context.config.hide_other_formulas {
+            explainer.omit_other_formulas();
+        }
         let all = assocs.iter().map(|&assoc| explainer.explain(assoc)).collect::<Result<Vec<_>>>()?;
         let versus = question.versus(&all[0], &assocs, &others)?;
         let title = |assoc| explain::title(&explainer, assoc);
@@ -117,7 +120,10 @@ impl Explain {
         let view = data.view()?;
         let payer = runs.last().and_then(|run| view.payer(run));
         let payer: Option<AssocIndex> = payer.filter(|&assoc| tree[assoc].live);
-        let explainer = Explainer::of(data, at, &question.formula, &tree, payer.as_slice())?;
+        let mut explainer = Explainer::of(data, at, &question.formula, &tree, payer.as_slice())?;
+        if question.context.config.hide_other_formulas {
+            explainer.omit_other_formulas();
+        }
         let payer = payer.map(|assoc| explainer.explain(assoc)).transpose()?;
         let charged =
             Charged { id, explainer: &explainer, runs: &runs, view: &view, bills: &bills, payer: payer.as_ref() };

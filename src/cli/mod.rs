@@ -15,6 +15,7 @@ mod context;
 mod demo;
 mod efficiency;
 mod explain;
+mod findings;
 mod fits;
 mod guarantees;
 mod import;

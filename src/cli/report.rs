@@ -1,22 +1,24 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::args::{At, create_folder};
+use super::args::{At, Span, create_folder};
 use super::audit::{listing, policy_findings};
 use super::budget_args::BudgetArgs;
+use super::findings::open_and_accepted;
 use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
 use crate::analysis::audit;
 use crate::analysis::report::news::{self, Summary};
-use crate::analysis::report::{self as content, Dossier};
+use crate::analysis::report::{self as content, Dossier, Scope};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
-use crate::model::error::{Context as _, Result};
+use crate::model::error::{Context as _, Error, Result};
 use crate::model::listing::Sshare;
-use crate::model::time::Time;
+use crate::model::time::{Period, Time, Window};
 use crate::render;
 use crate::render::report::{self, Content, INDEX, SUMMARY};
 use crate::render::table::{Column, Format, Table};
@@ -26,6 +28,7 @@ use crate::store::version::refuse_newer;
 #[derive(Args, Default)]
 #[command(after_help = "Examples:
   sfair report --out /var/www/sfair
+  sfair report --out 2025 --from 2025-01-01 --to 2026-01-01 --depth 2
   sfair report --out march --at 2026-03-31T23:55 --formulas budget,capacity-to-date")]
 pub struct Report {
     /// The folder to write to; index.html is its front page
@@ -33,6 +36,14 @@ pub struct Report {
     pub out: PathBuf,
     #[command(flatten)]
     pub at: At,
+    #[command(flatten)]
+    pub span: Span,
+    /// The steps in which the period is shown [default: as fits its length]
+    #[arg(long, value_enum, value_name = "STEP", ignore_case = true)]
+    pub by: Option<Step>,
+    /// How many levels of the tree the period's usage is divided by [default: the first with several accounts]
+    #[arg(long, value_name = "N")]
+    pub depth: Option<NonZeroUsize>,
     /// The formulas to set beside Slurm's [default: budget, budget-exp, capacity and the config file's]
     #[arg(long, value_delimiter = ',', value_name = "F,G")]
     pub formulas: Vec<String>,
@@ -43,19 +54,37 @@ pub struct Report {
     pub budgets: BudgetArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Step {
+    Day,
+    Week,
+    Month,
+    Year,
+}
+
 impl Report {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut clusters =
             if self.sshare.is_some() { vec![context.data()?] } else { context.all_data(&context.store()?)? };
         self.budgets.apply_to_all(context, &mut clusters)?;
+        let stored = clusters.len();
+        let outside: Vec<Option<String>> =
+            clusters.iter().map(|data| self.outside_note(data)).collect::<Result<_>>()?;
+        if !outside.is_empty() && outside.iter().all(Option::is_some) {
+            return Err(Error::new(outside.into_iter().flatten().collect::<Vec<_>>().join("\n"))
+                .hint("choose a period with --from and --to, or --month, that meets them"));
+        }
+        terminal::notes(outside.iter().flatten());
+        let mut is_covered = outside.iter().map(Option::is_none);
+        clusters.retain(|_| is_covered.next() == Some(true));
         // One cluster at a time, so that memory does not grow with their number.
         for data in &clusters {
             let listing = self.sshare.as_deref().map(|path| listing(data, Some(path), &self.at)).transpose()?;
-            let folder = folder_of(&self.out, &data.cluster.name, clusters.len());
+            let folder = folder_of(&self.out, &data.cluster.name, stored);
             write_cluster(&self.gather(context, data, listing.map(Ok), &folder)?, &folder, context.now)?;
             terminal::notes(data.sheet_fault_note());
         }
-        self.write_index(&clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>())?;
+        self.write_index(&clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>(), stored)?;
         let index = self.out.join(INDEX).display().to_string();
         if context.format == Format::Table {
             terminal::print_text(&index)?;
@@ -64,6 +93,29 @@ impl Report {
             context.print("", Table::new(vec![Column::data("cluster"), Column::data("index")], rows))?;
         }
         Ok(Outcome::Done)
+    }
+
+    fn scope(&self, data: &ClusterData) -> Result<Scope> {
+        let (cluster, mut at) = (&data.cluster, self.at.resolve(&data.cluster)?);
+        if self.at.at.is_some() && (self.span.to.is_some() || self.span.month.is_some()) {
+            return Err(Error::new("--at and the period both say when the report ends").hint("leave out --at"));
+        }
+        let first_day = Period::Day.around(data.extent().from, cluster.zone).from;
+        let period =
+            self.span.is_given().then(|| self.span.resolve(cluster.zone, Window::new(first_day, at))).transpose()?;
+        if let Some(period) = period.filter(|period| self.at.at.is_none() && period.to <= at) {
+            // At the end of a month, usage is reset and budgets are renewed. Its report shows how it closed.
+            let is_midnight = Period::Day.around(period.to, cluster.zone).from == period.to;
+            at = period.to - i64::from(is_midnight);
+        }
+        let grain = self.by.map(|step| [Period::Day, Period::IsoWeek, Period::Month, Period::Year][step as usize]);
+        Ok(Scope { at, period, grain, depth: self.depth.map(NonZeroUsize::get) })
+    }
+
+    /// Says so if the store has nothing on the period.
+    fn outside_note(&self, data: &ClusterData) -> Result<Option<String>> {
+        let stored = Window::new(Time::DAWN, data.cluster.as_of);
+        Ok(self.scope(data)?.period.and_then(|period| data.outside_note(period.clip(stored))))
     }
 
     /// Works out one cluster's report. `previous` is the folder of the report to compare with.
@@ -77,13 +129,11 @@ impl Report {
     ) -> Result<Dossier<'a>> {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
         let guarantees = GuaranteeArgs::default().resolve(context, &data.cluster.name)?;
-        let report = content::Report::new(
-            data,
-            self.at.resolve(&data.cluster)?,
-            &context.formulas(&self.formulas)?,
-            &site,
-            &guarantees,
-        )?;
+        let mut report =
+            content::Report::new(data, self.scope(data)?, &context.formulas(&self.formulas)?, &site, &guarantees)?;
+        if context.config.hide_other_formulas {
+            report.explainer.omit_other_formulas();
+        }
         let audited = listing.map(|listing| {
             let listing = listing?;
             let at = audit::instant(data, &listing);
@@ -99,20 +149,25 @@ impl Report {
         findings.extend(privacy::finding(&data.store, &data.cluster.name));
         findings.extend(policy_findings(data, &report.snapshot)?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        let (findings, accepted) = open_and_accepted(context, data, findings);
         let before = read_summary(previous)?
             .filter(|before| before.cluster == data.cluster.name && before.at <= report.snapshot.at);
-        Ok(Dossier::new(report, audited.and_then(Result::ok), findings, before))
+        Ok(Dossier::new(report, audited.and_then(Result::ok), findings, accepted, before))
     }
 
     pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
         for dossier in dossiers {
             write_cluster(dossier, &folder_of(&self.out, &dossier.summary.cluster, dossiers.len()), context.now)?;
         }
-        self.write_index(&dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect::<Vec<_>>())
+        self.write_index(
+            &dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect::<Vec<_>>(),
+            dossiers.len(),
+        )
     }
 
-    fn write_index(&self, clusters: &[String]) -> Result<()> {
-        if clusters.len() > 1 {
+    /// `stored` is the number of clusters in the store, which can be more than have a report.
+    fn write_index(&self, clusters: &[String], stored: usize) -> Result<()> {
+        if stored > 1 {
             report::render_index(clusters, &|path, content| save(&self.out, path, content))?;
         }
         Ok(())

@@ -70,7 +70,7 @@ impl<'a> RunView<'a> {
 
     /// The time of the resize from which the run carries on, if it does.
     #[inline]
-    pub fn resumed_at(&self, run: &impl RunFields) -> Option<Time> {
+    pub fn resumed_at(&self, run: &(impl RunFields + ?Sized)) -> Option<Time> {
         // Reading the id and the submit time decodes their columns, which a store without resizes can skip.
         if self.resizes.is_empty() {
             return None;
@@ -132,7 +132,7 @@ impl<'a> RunView<'a> {
 
     /// The time in which only the queue kept the run from starting: not a hold, a dependency or a begin time.
     /// It ends at `Time::NEVER` while the run still waits. A run that carries on from a resize did not wait.
-    pub fn wait(&self, run: &impl RunFields) -> Option<Window> {
+    pub fn wait(&self, run: &(impl RunFields + ?Sized)) -> Option<Window> {
         let has_run = run.start().is_some() && run.start() != run.end();
         // In slurmdbd's own rows, a job without an eligible time was held. A requeue also wipes that time.
         let since = run.eligible().or_else(|| run.submit().filter(|_| has_run || !run.is_from(Source::Slurmdbd)))?;

@@ -25,7 +25,7 @@ impl Severity {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    /// `kind` or `kind/subject`, such as `decaying-limit/team-a`: the same from night to night.
+    /// `kind` or `kind/subject`, such as `runaway-jobs/team-a`: the same from night to night.
     pub key: String,
     pub severity: Severity,
     pub account: Option<Text>,
@@ -41,5 +41,10 @@ impl Finding {
     /// What findings about different subjects have in common: the key up to its first `/`.
     pub fn kind(&self) -> &str {
         self.key.split_once('/').map_or(&self.key, |(kind, _)| kind)
+    }
+
+    /// Whether `key` is its own, or the start of its own up to a `/`.
+    pub fn is_under(&self, key: &str) -> bool {
+        self.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }

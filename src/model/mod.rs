@@ -13,6 +13,7 @@ pub mod hostlist;
 pub mod journal;
 pub mod limits;
 pub mod listing;
+pub mod names;
 pub mod pbs;
 pub mod plan;
 pub mod qos;

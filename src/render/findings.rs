@@ -1,5 +1,7 @@
 //! A list of findings: as rows, or summed up for people.
 
+use foldhash::HashMap;
+
 use super::number::grouped;
 use super::prose::{listed, wrap};
 use super::table::{Cell, Column, Table};
@@ -32,14 +34,13 @@ pub fn table<'a>(findings: &'a [Finding], cluster: &str) -> Table<'a> {
 /// The findings that share a kind, a severity and a remedy, the gravest group first.
 pub fn groups(findings: &[Finding]) -> Vec<Vec<&Finding>> {
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    let mut places = HashMap::default();
     for finding in findings {
-        let is_like = |other: &Finding| {
-            (other.kind(), other.severity, &other.remedy) == (finding.kind(), finding.severity, &finding.remedy)
-        };
-        match groups.iter_mut().find(|group| is_like(group[0])) {
-            Some(group) => group.push(finding),
-            None => groups.push(vec![finding]),
+        let place = *places.entry((finding.kind(), finding.severity, &finding.remedy)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push(Vec::new());
         }
+        groups[place].push(finding);
     }
     groups.sort_by_key(|group| std::cmp::Reverse(group[0].severity));
     groups
@@ -49,11 +50,8 @@ pub fn groups(findings: &[Finding]) -> Vec<Vec<&Finding>> {
 pub fn digest(findings: &[Finding]) -> String {
     let paragraph = |group: Vec<&Finding>| {
         let (first, others) = (group[0], &group[1..]);
-        let mut names: Vec<String> = others.iter().take(MOST_NAMED).map(|other| subject(other)).collect();
-        names.extend(
-            (others.len() > MOST_NAMED).then(|| format!("{} more", grouped((others.len() - MOST_NAMED) as f64, 0))),
-        );
-        let likewise = if others.is_empty() { String::new() } else { format!(" Likewise {}.", listed(&names)) };
+        let names = some_of(others.iter().map(|other| subject(other)));
+        let likewise = if others.is_empty() { String::new() } else { format!(" Likewise {names}.") };
         let body =
             [format!("{}{likewise}", first.evidence), format!("Remedy: {}", first.remedy)].map(|text| wrap(&text));
         let command = first.command.iter().map(|command| format!("$ {command}"));
@@ -61,6 +59,13 @@ pub fn digest(findings: &[Finding]) -> String {
         format!("{}\n{body}", wrap(&format!("{}: {}", first.severity.name().to_uppercase(), first.summary)))
     };
     groups(findings).into_iter().map(paragraph).collect::<Vec<_>>().join("\n\n")
+}
+
+/// `a, b and c`, or the first few and `494 more`.
+pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = names.len().checked_sub(MOST_NAMED).filter(|&more| more > 0);
+    let more = more.map(|more| format!("{} more", grouped(more as f64, 0)));
+    listed(&names.take(MOST_NAMED).chain(more).collect::<Vec<_>>())
 }
 
 fn subject(finding: &Finding) -> String {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use super::findings::some_of;
 use super::number::{amount, counted, percent};
 use super::prose::{duration, listed};
-use crate::analysis::policy_checks::{Flaw, GPU_DAYS, HeldLimit, Holder, Overdue};
+use crate::analysis::policy_checks::{DecayingLimit, Flaw, GPU_DAYS, HeldLimit, Holder, Holdings, Overdue};
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
 use crate::model::settings::Settings;
 use crate::model::time::DAY;
-use crate::model::tres::Tres;
 use crate::model::units::{Minutes, Seconds};
 
 /// What a finding is about.
@@ -20,14 +20,8 @@ enum Subject<'a> {
     Partition(&'a Text),
 }
 
-impl<'a> From<&'a Holder> for Subject<'a> {
-    fn from(holder: &'a Holder) -> Self {
-        match holder {
-            Holder::Account(name) => Self::Account(name),
-            Holder::Qos(name) => Self::Qos(name),
-        }
-    }
-}
+/// It shows the setting, and the file that holds it.
+const SHOW_ENFORCE: &str = "scontrol show config | grep -E 'AccountingStorageEnforce|SLURM_CONF'";
 
 /// The remedy is the same for all findings of a kind that share a sort of subject, so that they can be summed up.
 pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
@@ -35,25 +29,35 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
         let words: Vec<&str> = settings.enforce.iter().map(String::as_str).collect();
         format!("AccountingStorageEnforce is {}", if words.is_empty() { "not set".into() } else { words.join(",") })
     };
+    let enforce_with = |more: &[&str]| {
+        let words: BTreeSet<&str> = settings.enforce.iter().map(String::as_str).chain(more.iter().copied()).collect();
+        let line = format!("AccountingStorageEnforce={}", Vec::from_iter(words).join(","));
+        format!("Add {} in slurm.conf, so that it reads {line}, and restart slurmctld", more.join(","))
+    };
     match flaw {
-        Flaw::DecayingLimit { holder, user, minutes, half_life } => decaying_limit(holder, user, minutes, *half_life),
-        Flaw::UnenforcedLimits { holder, limits } => Finding {
-            summary: format!("The limits of {} are set but not enforced.", name(holder)),
-            evidence: format!("It has {}, but {}.", names(limits), enforce()),
-            remedy: "Add limits,safe to AccountingStorageEnforce in slurm.conf, and restart slurmctld.".into(),
-            ..blank("unenforced-limits", holder.into(), Severity::Warning)
+        Flaw::DecayingLimits { limits, half_life } => decaying_limits(limits, *half_life),
+        Flaw::UnenforcedLimits(holdings) => Finding {
+            summary: format!("The limits of {} are set but not enforced.", whose(&holders(holdings))),
+            evidence: format!("{}, but {}.", have(holdings), enforce()),
+            remedy: format!("{}.", enforce_with(&["limits", "safe"])),
+            command: Some(SHOW_ENFORCE.into()),
+            ..of_setting("unenforced-limits", &holders(holdings))
         },
-        Flaw::LethalLimits { holder, limits } => Finding {
-            summary: format!("When {} reaches its limit, Slurm kills its running jobs.", name(holder)),
-            evidence: format!("It has {}, and {}, without safe.", names(limits), enforce()),
-            remedy: "Add safe to AccountingStorageEnforce in slurm.conf, and restart slurmctld: a job that could \
-                     not finish within the limit then waits."
-                .into(),
-            ..blank("limits-kill-jobs", holder.into(), Severity::Warning)
+        Flaw::LethalLimits(holdings) => Finding {
+            summary: format!(
+                "When {}{} reaches its limit, Slurm kills its running jobs.",
+                if holdings.len() > 1 { "any of " } else { "" },
+                whose(&holders(holdings))
+            ),
+            evidence: format!("{}, and {}, without safe.", have(holdings), enforce()),
+            remedy: format!("{}: a job that could not finish within the limit then waits.", enforce_with(&["safe"])),
+            command: Some(SHOW_ENFORCE.into()),
+            ..of_setting("limits-kill-jobs", &holders(holdings))
         },
         Flaw::WeightlessFairshare { .. } if settings.pbs.is_some() => Finding {
             evidence: "fair_share is off.".into(),
             remedy: "In sched_config, set fair_share to true ALL.".into(),
+            command: None,
             ..weightless_fairshare(None, 0.0)
         },
         Flaw::WeightlessFairshare { weight, all_weights } => weightless_fairshare(*weight, *all_weights),
@@ -90,7 +94,7 @@ pub fn finding(flaw: &Flaw, settings: &Settings) -> Finding {
         Flaw::UsageWithoutShares { account, of_usage } => Finding {
             summary: format!("{account} has usage but no shares, so its jobs always rank last among its siblings'."),
             evidence: format!("Its RawShares is 0, and it has {} of the cluster's recent usage.", percent(*of_usage)),
-            remedy: "Unless it is meant to run only on spare capacity, give it shares with sacctmgr.".into(),
+            remedy: "Unless it is meant to run only on spare capacity, give it shares: sacctmgr modify account NAME set FairShare=1.".into(),
             command: Some(format!("sfair shares --set-shares {}", quoted(&format!("{account}=1")))),
             ..blank("usage-without-shares", Subject::Account(account), Severity::Notice)
         },
@@ -121,31 +125,78 @@ fn blank(kind: &str, subject: Subject, severity: Severity) -> Finding {
     }
 }
 
-fn decaying_limit(holder: &Holder, user: &Text, minutes: &Tres, half_life: i64) -> Finding {
+/// One setting is one finding, however many it affects. It has an account only if it affects no other.
+fn of_setting(kind: &str, holders: &[&Holder]) -> Finding {
+    let account = if let [Holder::Account(name)] = holders { Some(name.clone()) } else { None };
+    Finding { account, ..blank(kind, Subject::Cluster, Severity::Warning) }
+}
+
+fn holders(holdings: &Holdings) -> Vec<&Holder> {
+    holdings.iter().map(|(holder, _)| holder).collect()
+}
+
+/// `team-a`, or `500 accounts and 2 QOS`.
+fn whose(holders: &[&Holder]) -> String {
+    if let [only] = holders {
+        return name(only);
+    }
+    let qos = holders.iter().filter(|holder| matches!(holder, Holder::Qos(_))).count();
+    let counts = [
+        (holders.len() > qos).then(|| counted(holders.len() - qos, "account")),
+        (qos > 0).then(|| format!("{qos} QOS")),
+    ];
+    listed(&counts.into_iter().flatten().collect::<Vec<_>>())
+}
+
+/// `team-a and team-b have GrpTRESMins`
+fn have(holdings: &Holdings) -> String {
+    let limits: BTreeSet<HeldLimit> = holdings.iter().flat_map(|(_, limits)| limits).copied().collect();
+    let is_alike = holdings.iter().all(|(_, own)| *own == limits);
+    match holdings.len() {
+        1 => format!("It has {}", names(&limits)),
+        _ => {
+            let who = some_of(holdings.iter().map(|(holder, _)| name(holder)));
+            format!("{who} have {}{}", if is_alike { "" } else { "between them " }, names(&limits))
+        }
+    }
+}
+
+fn decaying_limits(limits: &[DecayingLimit], half_life: i64) -> Finding {
+    let DecayingLimit { holder, user, minutes } = &limits[0];
+    let holders: Vec<&Holder> = limits.iter().map(|limit| &limit.holder).collect();
     let (tres, count) = minutes.iter().find(|(_, count)| *count > 0).unwrap_or_default();
     let hours = Minutes(count).hours();
     // At the limit, the counter loses as much as is added to it.
     let monthly = hours * std::f64::consts::LN_2 * (30 * DAY) as f64 / half_life as f64;
     let owner = if user.is_empty() { name(holder) } else { format!("{user} in {}", name(holder)) };
-    let (remedy, command) = match holder {
-        Holder::Qos(_) => ("Give the QOS the flag NoDecay with sacctmgr.", None),
+    let (remedy, command, blank) = match holder {
+        Holder::Qos(qos) => (
+            "Give the QOS the flag NoDecay.",
+            format!("sacctmgr modify qos {} set Flags+=NoDecay", quoted(qos)),
+            blank("decaying-limit", Subject::Qos(qos), Severity::Warning),
+        ),
         Holder::Account(_) => (
             "Keep the budgets in a sheet and have `sfair plan limits` enforce them, or set PriorityDecayHalfLife=0 \
              with a PriorityUsageResetPeriod.",
-            Some("sfair budgets".into()),
+            "sfair budgets --write-sheet draft-budgets.csv".into(),
+            of_setting("decaying-limit", &holders),
         ),
     };
+    let (whose, likewise) = match &holders[1..] {
+        [] => (owner.clone(), String::new()),
+        others => (whose(&holders), format!(" Likewise {}.", some_of(others.iter().map(|other| name(other))))),
+    };
     Finding {
-        summary: format!("The GrpTRESMins of {owner} decays, so it is no budget."),
+        summary: format!("The GrpTRESMins of {whose} decays, so it is no budget."),
         evidence: format!(
-            "Slurm's counter halves every {}, so a limit of {} hours ({tres}) lets another {} through every 30 days.",
+            "Slurm's counter halves every {}, so the limit of {owner}, {} hours ({tres}), lets another {} through every 30 days.{likewise}",
             duration(half_life.into()),
             amount(hours),
             amount(monthly)
         ),
         remedy: remedy.into(),
-        command,
-        ..blank("decaying-limit", holder.into(), Severity::Warning)
+        command: Some(command),
+        ..blank
     }
 }
 
@@ -163,6 +214,7 @@ fn weightless_fairshare(weight: Option<f64>, all_weights: f64) -> Finding {
         remedy: "In slurm.conf, set PriorityType=priority/multifactor and a PriorityWeightFairshare as large as \
                  the other weights."
             .into(),
+        command: Some("scontrol show config | grep -E '^Priority(Type|Weight)|SLURM_CONF'".into()),
         ..blank("no-fairshare-weight", Subject::Cluster, severity)
     }
 }
@@ -198,7 +250,7 @@ fn names(limits: &BTreeSet<HeldLimit>) -> String {
 }
 
 /// For a shell. `shlex` alone would also quote every `=`.
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:=,/".contains(c));
     if is_plain { word.into() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }
 }

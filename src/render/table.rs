@@ -100,6 +100,9 @@ impl Cell {
             (_, Some(number), Style::Money) => number::grouped(number, 2),
             (_, Some(seconds), Style::SecondsAsHours) => number::amount(Seconds(seconds).hours()),
             (_, Some(percent), Style::Percent) => number::percent(percent / 100.0),
+            (_, Some(percent), Style::PercentChange) => {
+                format!("{}{}", if percent >= 0.05 { "+" } else { "" }, number::percent(percent / 100.0))
+            }
             // A job's name could otherwise move the cursor or break the line.
             (Self::Text(text) | Self::Nested(_, text), ..) if text.contains(char::is_control) => {
                 text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
@@ -156,6 +159,8 @@ pub enum Style {
     SecondsAsHours,
     /// The number is a percentage already.
     Percent,
+    /// The same, with a sign.
+    PercentChange,
 }
 
 #[derive(Debug, Clone)]

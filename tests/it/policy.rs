@@ -33,15 +33,17 @@ fn subjects(findings: &[Value], kind: &str) -> Vec<String> {
 fn limits_that_decay_kill_or_are_not_enforced() {
     let found = findings(&with_conf("budgets-26.05", |conf| conf), "");
     // The QOS `bought` and `priority` have NoDecay.
-    assert_eq!(subjects(&found, "decaying-limit"), ["students", "team-a", "team-b", "team-c", "qos:gpu-part"]);
-    // 2,000 hours x ln 2 x 30 days / 3 days.
-    assert!(row(&found, &[("key", "decaying-limit/team-a")])["evidence"].as_str().unwrap().contains("13,863"));
-    assert_eq!(subjects(&found, "limits-kill-jobs").len(), 7);
+    assert_eq!(subjects(&found, "decaying-limit"), ["", "qos:gpu-part"]);
+    // 5,000 hours x ln 2 x 30 days / 3 days.
+    let evidence = row(&found, &[("key", "decaying-limit")])["evidence"].as_str().unwrap();
+    assert!(evidence.contains("34,657") && evidence.ends_with("Likewise team-a, team-b and team-c."), "{evidence}");
+    assert_eq!(subjects(&found, "limits-kill-jobs"), [""]);
     assert!(subjects(&found, "unenforced-limits").is_empty());
 
     let found =
         findings(&with_conf("monthly-26.05", |conf| conf.replace("associations,limits,qos", "associations")), "");
-    assert_eq!((subjects(&found, "unenforced-limits").len(), found.len()), (6, 6));
+    assert_eq!((subjects(&found, "unenforced-limits").len(), found.len()), (1, 1));
+    assert_eq!(found[0]["summary"], "The limits of 6 accounts are set but not enforced.");
 
     let sound = with_conf("monthly-26.05", |conf| conf.replace("limits,qos", "safe,qos"));
     assert!(findings(&sound, "").is_empty());

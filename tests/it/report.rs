@@ -1,5 +1,9 @@
 //! The report, in a real browser.
 
+mod agreement;
+mod period;
+mod reading;
+
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -15,12 +19,13 @@ for (const path of pages) {
   frame.onload = () => {
     const page = frame.contentDocument, all = selector => [...page.querySelectorAll(selector)];
     const found = seen[path] = {
-      links: all("a, [src]").map(link => link.href || link.src),
+      links: all("a:not(.save), [src]").map(link => link.href || link.src),
       fits: page.documentElement.scrollWidth <= 360,
       stamp: page.querySelector(".stamp").textContent,
+      ids: all("[id]").map(part => part.id),
       text: page.querySelector("main").textContent,
       foreign: all("main b, main script, main img").length,
-      charts: all("svg").length,
+      charts: all("figure").length,
     };
     const grid = page.querySelector(".grid"), heading = [...grid?.querySelectorAll("th.n") ?? []].pop();
     if (heading) {
@@ -39,8 +44,10 @@ for (const path of pages) {
 }
 </script>"#;
 
-fn browse(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
-    let pages = ["", "accounts/"].into_iter().flat_map(|folder| {
+type Pages = serde_json::Map<String, Value>;
+
+fn browse(sandbox: &Sandbox, folders: &[&str]) -> Pages {
+    let pages = folders.iter().flat_map(|folder| {
         let names = sandbox
             .path("report")
             .join(folder)
@@ -49,7 +56,13 @@ fn browse(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
             .map(|entry| entry.unwrap().file_name().into_string().unwrap());
         names.filter(|name| name.ends_with(".html")).map(move |name| format!("{folder}{name}"))
     });
-    let driver = sandbox.write("driver.html", DRIVER.replace("PAGES", &json!(pages.collect::<Vec<_>>()).to_string()));
+    serde_json::from_value(in_browser(sandbox, &DRIVER.replace("PAGES", &json!(pages.collect::<Vec<_>>()).to_string())))
+        .unwrap()
+}
+
+/// Opens a page that drives the report, and gives what that page writes into its title.
+fn in_browser(sandbox: &Sandbox, driver: &str) -> Value {
+    let driver = sandbox.write("driver.html", driver);
     let mut chromium = Command::new("chromium");
     chromium.args([
         "--headless",
@@ -61,7 +74,12 @@ fn browse(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
         "--disable-sync",
     ]);
     chromium
-        .args(["--allow-file-access-from-files", "--enable-logging=stderr", "--dump-dom"])
+        .args([
+            "--allow-file-access-from-files",
+            "--enable-logging=stderr",
+            "--virtual-time-budget=600000",
+            "--dump-dom",
+        ])
         .args((uzers::get_effective_uid() == 0).then_some("--no-sandbox"));
     let ran = Ran::from(
         chromium
@@ -74,6 +92,25 @@ fn browse(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
     assert!(!ran.stderr.contains(":CONSOLE"), "{}", ran.stderr);
     let seen = percent_encoding::percent_decode_str(ran.stdout.split("SEEN").nth(1).unwrap()).decode_utf8().unwrap();
     serde_json::from_str(&seen).unwrap()
+}
+
+/// Every page fits a phone, holds no one's markup, and links only to what is in the report.
+fn assert_sound(sandbox: &Sandbox, pages: &Pages) {
+    for (path, page) in pages {
+        assert!(page["fits"] == true && page["foreign"] == 0, "{path}");
+        for link in page["links"].as_array().unwrap() {
+            let url = url::Url::parse(link.as_str().unwrap()).unwrap();
+            let file = url.to_file_path().unwrap_or_else(|()| panic!("{path} needs the network for {link}"));
+            let target = file.strip_prefix(sandbox.path("report")).ok().filter(|_| file.is_file());
+            let target = target.unwrap_or_else(|| panic!("{path} links to {link}")).to_str().unwrap();
+            let has_id = |id| pages[target]["ids"].as_array().unwrap().contains(&json!(id));
+            assert!(url.fragment().is_none_or(has_id), "{path} links to {link}");
+        }
+    }
+}
+
+fn data(sandbox: &Sandbox, name: &str) -> Vec<Value> {
+    serde_json::from_str(&sandbox.read(&format!("report/data/{name}.json"))).unwrap()
 }
 
 #[test]
@@ -92,25 +129,18 @@ fn pages_work_in_a_browser_and_names_stay_text() {
     Ran::from(Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output().unwrap()).ok();
     sandbox.run("report --out report").ok();
 
-    let pages = browse(&sandbox);
+    let pages = browse(&sandbox, &["", "accounts/"]);
+    assert_sound(&sandbox, &pages);
     assert_eq!(pages.keys().filter(|path| path.starts_with("accounts/")).count(), 14);
-    for (path, page) in &pages {
-        assert!(page["fits"] == true && page["foreign"] == 0, "{path}");
+    for page in pages.values() {
         assert!(
             ["7 April 2026 12:00 CEST", "fair-tree", "days old"]
                 .iter()
                 .all(|word| page["stamp"].as_str().unwrap().contains(word))
         );
-        for link in page["links"].as_array().unwrap() {
-            let file = url::Url::parse(link.as_str().unwrap())
-                .unwrap()
-                .to_file_path()
-                .unwrap_or_else(|()| panic!("{path} needs the network for {link}"));
-            assert!(file.is_file() && file.starts_with(sandbox.path("report")), "{path} links to {link}");
-        }
     }
     let front = &pages["index.html"];
-    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 4);
+    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 5);
     assert_eq!(front["filtered"], json!(["idle-a", "idle-b"]));
     let [falling, rising]: [Vec<f64>; 2] = serde_json::from_value(pages["usage.html"]["orders"].clone()).unwrap();
     assert!(
@@ -131,7 +161,16 @@ fn pages_work_in_a_browser_and_names_stay_text() {
     ];
     for own in names {
         let page = sandbox.read(&format!("report/accounts/{own}.html"));
-        assert!(names.iter().all(|name| page.contains(name) == (*name == own)), "{own}'s page names another account");
+        let below: &[&str] = match own {
+            "science" => &["physics", "biology"],
+            "biology" => &["genomics"],
+            "engineering" => &["cfd", "passthrough"],
+            "passthrough" => &["robotics"],
+            _ => &[],
+        };
+        for name in names {
+            assert_eq!(page.contains(name), name == own || below.contains(&name), "{name} on the page of {own}");
+        }
     }
     let robotics = pages["accounts/robotics.html"]["text"].as_str().unwrap();
     assert!(
@@ -164,9 +203,7 @@ fn a_page_does_not_name_the_account_whose_budget_caps_it() {
 fn the_reports_numbers_are_those_of_the_commands() {
     let sandbox = Recording::named("monthly-26.05").imported();
     sandbox.run("report --out report").ok();
-    let data = |name: &str| -> Vec<Value> {
-        serde_json::from_str(&sandbox.read(&format!("report/data/{name}.json"))).unwrap()
-    };
+    let data = |name: &str| data(&sandbox, name);
     let on_the_third = |formula| {
         row(
             &data("factors_by_day"),

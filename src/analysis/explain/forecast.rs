@@ -4,7 +4,7 @@
 //! association runs nothing more, while the others keep their recent pace.
 
 use super::levels::Level;
-use super::{Basis, Explainer};
+use super::{Basis, Explainer, Explanation};
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::engine::scheduler::Scheduler;
@@ -110,26 +110,26 @@ pub struct Milestone {
 }
 
 impl Forecast {
-    pub(super) fn new(
-        explainer: &Explainer,
-        assoc: AssocIndex,
-        idle: AssocIndex,
-        levels: &[Level],
-        deciding: Option<usize>,
-    ) -> Result<Self> {
+    /// It foresees nothing but the next reset.
+    pub(super) fn blank(explainer: &Explainer, idle: AssocIndex) -> Self {
         let snapshot = &explainer.snapshot;
-        let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
-        let pace = explainer.pace.without(explainer.tree(), idle);
-        let mut forecast = Self {
-            reset,
+        Self {
+            reset: snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to),
             idle,
             recent: explainer.pace.window,
-            others_run: pace[Tree::ROOT] > 0.0,
+            others_run: true,
             steps: Vec::new(),
             within_share: None,
             milestones: Vec::new(),
-        };
-        let Some(level) = deciding.map(|index| &levels[index]).filter(|_| explainer.basis.weighs_shares()) else {
+        }
+    }
+
+    /// Fills in the explanation's blank forecast.
+    pub(super) fn new(explanation: &Explanation) -> Result<Self> {
+        let Explanation { explainer, assoc, forecast: Self { idle, reset, .. }, .. } = *explanation;
+        let (snapshot, pace) = (&explainer.snapshot, explainer.pace.without(explainer.tree(), idle));
+        let mut forecast = Self { others_run: pace[Tree::ROOT] > 0.0, ..explanation.forecast.clone() };
+        let Some(level) = explanation.deciding().filter(|_| explainer.basis.weighs_shares()) else {
             return Ok(forecast);
         };
         let is_in_sight = |time: &Time| *time < reset.unwrap_or(Time::NEVER).min(snapshot.at + FURTHEST);

@@ -3,8 +3,8 @@
 use super::budget::Budget;
 use super::{Basis, Explainer, account_of};
 use crate::model::tree::{AssocIndex, Tree};
+use crate::policy::formula::Formula;
 use crate::policy::formula::levels::ratio;
-use crate::policy::formula::{Formula, fair_tree};
 
 /// One association among the siblings that it competes with.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,8 +33,7 @@ impl Explainer<'_> {
     /// From a child of the root down to `subject`.
     pub(super) fn levels_of(&self, subject: AssocIndex) -> Vec<Level> {
         let best = self.users_spread(&self.results, subject).map(|spread| spread.highest);
-        let is_ahead = |user: &&AssocIndex| best.is_some() && self.results[**user].fairshare > best;
-        let ahead = |assoc| self.users_of(assoc).iter().filter(is_ahead).count();
+        let ahead = |assoc| best.map_or(0, |best| self.ranking(assoc).ahead_of(best));
         let level = |assoc: AssocIndex| {
             let (within, usage) = (self.levels.parent[assoc]?, &self.snapshot.raw_usage);
             let of_capacity =
@@ -45,21 +44,12 @@ impl Explainer<'_> {
                 share: self.levels.part[assoc],
                 usage: of_capacity.unwrap_or(ratio(usage[assoc], usage[within])),
                 ahead: ahead(within) - ahead(assoc),
-                is_tied: self.is_tied(assoc, within),
+                is_tied: self.ranking(within).is_tied(assoc),
             })
         };
         let mut levels: Vec<Level> = std::iter::successors(level(subject), |below| level(below.within)).collect();
         levels.reverse();
         levels
-    }
-
-    fn is_tied(&self, assoc: AssocIndex, within: AssocIndex) -> bool {
-        let level_fs = |assoc: AssocIndex| {
-            self.results[assoc].level_fs.filter(|value| value.is_finite() && !self.tree().association(assoc).is_user())
-        };
-        let mut others =
-            self.levels.members[within].iter().filter(|&&other| other != assoc).filter_map(|&other| level_fs(other));
-        level_fs(assoc).is_some_and(|own| others.any(|other| fair_tree::is_tie(own, other)))
     }
 
     /// Effective usage over shares: the number of times that a classic factor is halved, before dampening.

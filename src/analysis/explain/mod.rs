@@ -8,9 +8,11 @@ pub mod heaviest;
 pub mod idle;
 pub mod levels;
 pub mod overtaking;
+mod ranking;
 pub mod versus;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
@@ -19,6 +21,7 @@ use self::forecast::{Forecast, Pace, PaceTally};
 use self::heaviest::{HeaviestTally, Job};
 use self::idle::{Idle, IdleTally};
 use self::levels::Level;
+use self::ranking::Ranking;
 use super::exported::{self, InForce};
 use super::site_formula;
 use crate::engine::data::ClusterData;
@@ -54,6 +57,8 @@ pub struct Explainer<'a> {
     /// The live users in the tree's order, and where each association's lie among them.
     users: Vec<AssocIndex>,
     user_ranges: Vec<Range<usize>>,
+    /// By account, made when it is first needed.
+    rankings: Vec<OnceLock<Ranking>>,
     pace: Pace,
     /// By the account that holds each.
     budgets: HashMap<AssocIndex, Budget>,
@@ -136,6 +141,7 @@ impl<'a> Explainer<'a> {
             levels: Levels::new(&snapshot.tree),
             users,
             user_ranges,
+            rankings: snapshot.tree.indexes().map(|_| OnceLock::new()).collect(),
             pace,
             heaviest: heaviest::by_assoc(candidates, &snapshot.tree),
             idle: idle::by_assoc(idle, &snapshot.tree),
@@ -146,6 +152,16 @@ impl<'a> Explainer<'a> {
 
     /// `assoc` is a user or an account that is live in the explainer's tree.
     pub fn explain(&'a self, assoc: AssocIndex) -> Result<Explanation<'a>> {
+        let mut explanation = self.explain_present(assoc);
+        explanation.forecast = Forecast::new(&explanation)?;
+        if let Formula::Site(site) = &self.formula {
+            explanation.inputs = site_formula::inputs(&self.snapshot, site, account_of(self.tree(), assoc))?;
+        }
+        Ok(explanation)
+    }
+
+    /// As `explain`, without what takes a pass over the whole tree: the forecast, and a site formula's inputs.
+    pub fn explain_present(&'a self, assoc: AssocIndex) -> Explanation<'a> {
         let (tree, association) = (self.tree(), self.tree().association(assoc));
         let shares_a_factor = association.is_user() && association.shares == Shares::Parent;
         let account = account_of(tree, assoc);
@@ -154,23 +170,25 @@ impl<'a> Explainer<'a> {
         let (levels, budget) = (self.levels_of(assoc), tree.path_up(assoc).find_map(|up| self.budgets.get(&up)));
         let deciding = levels::deciding(self, assoc, &levels, budget).filter(|_| !self.lacks_capacity);
         let idle = if shares_a_factor { payer } else { assoc };
-        Ok(Explanation {
+        Explanation {
             explainer: self,
             assoc,
             fairshare: self.results[assoc].fairshare,
             places: self.users_spread(&self.results, assoc).map(|it| [self.place(it.highest), self.place(it.lowest)]),
-            forecast: Forecast::new(self, assoc, idle, &levels, deciding)?,
+            forecast: Forecast::blank(self, idle),
             levels,
             deciding,
             payer,
             jobs: &self.heaviest[payer],
             idle: &self.idle[payer],
             budget,
-            inputs: match &self.formula {
-                Formula::Site(site) => site_formula::inputs(&self.snapshot, site, account)?,
-                _ => Vec::new(),
-            },
-        })
+            inputs: Vec::new(),
+        }
+    }
+
+    /// Leaves out what a formula that the cluster does not use would give.
+    pub fn omit_other_formulas(&mut self) {
+        self.budgets.values_mut().for_each(|budget| budget.fairshare = None);
     }
 
     pub fn tree(&self) -> &Tree {
@@ -194,9 +212,8 @@ impl<'a> Explainer<'a> {
     }
 
     fn place(&self, fairshare: f64) -> Place {
-        let factors = || self.users.iter().filter_map(|&user| self.results[user].fairshare);
-        let equals = factors().filter(|&other| other == fairshare).count() - 1;
-        Place { fairshare, place: 1 + factors().filter(|&other| other > fairshare).count(), equals }
+        let everyone = self.ranking(Tree::ROOT);
+        Place { fairshare, place: 1 + everyone.ahead_of(fairshare), equals: everyone.level_with(fairshare) - 1 }
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod news;
 pub mod origin;
+pub mod review;
 pub mod trend;
 pub mod waiting;
 
@@ -13,16 +14,17 @@ use foldhash::HashMap;
 use self::changes::Change;
 use self::news::Summary;
 use self::origin::Origin;
+use self::review::{Held, Review};
 use self::trend::{IN_FORCE, Trend};
 use self::waiting::Waits;
 use super::audit::Audit;
-use super::budgets::{self, Detail, Statement};
+use super::budgets::{self, Balance, Detail, Statement};
 use super::explain::Explainer;
 use super::guarantees::{Shortfalls, shortfalls};
 use super::limits::{CountersFor, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
 use super::statement::{self, document::Statements};
-use super::usage::{self, Group, Key, Question};
+use super::usage::{self, Key, Question};
 use crate::engine::data::{ClusterData, Runaway};
 use crate::engine::timeline::Timeline;
 use crate::model::Text;
@@ -30,6 +32,7 @@ use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::guarantee::Guarantee;
+use crate::model::names::natural_order;
 use crate::model::time::{DAY, HOUR, Period, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
@@ -41,13 +44,27 @@ const DAYS_SHOWN: i64 = 31;
 /// How the keys of the findings that rest on budgets begin.
 const ON_BUDGETS: [&str; 2] = ["budget/", "shares-out-of-line/"];
 
+/// What a report is asked to cover.
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    /// The instant of the factors, the balances and the findings.
+    pub at: Time,
+    /// Without one, charts cover the last month, and the review the last twelve.
+    pub period: Option<Window>,
+    /// Of the review. Each has a default that suits the cluster and the period.
+    pub grain: Option<Period>,
+    pub depth: Option<usize>,
+}
+
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
     pub origin: Origin,
     /// Each association's part of the whole cluster's shares.
     pub targets: Vec<f64>,
-    /// What the charts cover; it ends at the report's instant.
+    /// What the charts cover: the period, or else the month up to the report's instant.
     pub window: Window,
+    pub has_period: bool,
+    pub review: Review,
     pub trend: Trend,
     /// Each account's usage by day, descendants included.
     pub daily: BTreeMap<Text, Vec<DayOfUsage>>,
@@ -68,13 +85,16 @@ pub struct Report<'a> {
     /// Only where the store has slurmdbd's rollups for the window.
     pub reconciliation: Option<Reconciliation>,
     pub notes: Vec<String>,
+    /// The live accounts below the root: parents before children, and siblings by name.
+    in_order: Vec<AssocIndex>,
+    /// Indexes in `statement.balances`, by account.
+    balance_places: HashMap<AssocIndex, Vec<usize>>,
 }
 
 pub struct DayOfUsage {
     pub start: Time,
     pub runs: u64,
-    /// CPU, GPU and billing seconds.
-    pub seconds: [f64; 3],
+    pub seconds: Held,
 }
 
 /// A report with what was found in it, and what the last one said.
@@ -83,12 +103,20 @@ pub struct Dossier<'a> {
     pub audit: Option<Audit>,
     /// The gravest first.
     pub findings: Vec<Finding>,
+    /// Those that the config file accepts, which are not among `findings`.
+    pub accepted: Vec<Finding>,
     pub summary: Summary,
     pub before: Option<Summary>,
 }
 
 impl<'a> Dossier<'a> {
-    pub fn new(report: Report<'a>, audit: Option<Audit>, findings: Vec<Finding>, before: Option<Summary>) -> Self {
+    pub fn new(
+        report: Report<'a>,
+        audit: Option<Audit>,
+        findings: Vec<Finding>,
+        accepted: Vec<Finding>,
+        before: Option<Summary>,
+    ) -> Self {
         let factors = report
             .accounts()
             .filter_map(|assoc| Some((report.name(assoc).clone(), report.trend.now(IN_FORCE, assoc)?.middle())));
@@ -99,13 +127,14 @@ impl<'a> Dossier<'a> {
             factors.collect(),
             before.as_ref(),
         );
+        summary.accepted = accepted.iter().map(|finding| finding.key.clone()).collect();
         if let Some(before) = before.as_ref().filter(|_| report.sheet_fault.is_some()) {
             // Nothing has shown these to be cleared.
             let on_budgets =
                 before.findings.iter().filter(|(key, _)| ON_BUDGETS.iter().any(|kind| key.starts_with(kind)));
             summary.findings.extend(on_budgets.map(|(key, open)| (key.clone(), open.clone())));
         }
-        Self { report, audit, findings, summary, before }
+        Self { report, audit, findings, accepted, summary, before }
     }
 }
 
@@ -113,15 +142,26 @@ impl<'a> Report<'a> {
     /// Compares the formula in force with `wanted` or, if that is empty, with those that suit the cluster.
     pub fn new(
         data: &'a ClusterData,
-        at: Time,
+        scope: Scope,
         wanted: &[Formula],
         site: &[Formula],
         guarantees: &[Guarantee],
     ) -> Result<Self> {
-        let cluster = &data.cluster;
+        let (cluster, at) = (&data.cluster, scope.at);
+        let depth = scope.depth.unwrap_or_else(|| {
+            let tree = cluster.roster.tree_at(at);
+            first_division(&tree).first().map_or(1, |&assoc| tree[assoc].depth)
+        });
+        let review = match scope.period {
+            Some(period) => Review::new(data, period, period.to, scope.grain, depth)?,
+            None => {
+                Review::new(data, review::twelve_months(at.min(cluster.as_of), cluster.zone), at, scope.grain, depth)?
+            }
+        };
         let first = (at - DAYS_SHOWN * DAY).max(data.extent().from).min(at - 1);
-        let window = Window::new(Period::Day.around(first, cluster.zone).from, at);
-        let instants = Trend::instants(window, cluster.zone);
+        let last_month = Window::new(Period::Day.around(first, cluster.zone).from, at);
+        let window = if scope.period.is_some() { review.window } else { last_month };
+        let instants = Trend::instants(Window::new(window.from, at), cluster.zone);
         let mut formulas = formulas(cluster, wanted, site);
         formulas.retain(|formula| data.sheet_fault().is_none() || !formula.needs().budgets);
         let timeline = Timeline::new(data, &instants, &formulas)?;
@@ -135,18 +175,28 @@ impl<'a> Report<'a> {
             let on_budgets = usage.formula_notes(at);
             notes.retain(|note| !on_budgets.contains(note));
         }
+        let in_order = accounts_in_order(&snapshot.tree);
+        let mut statement = budgets::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
+        let places: HashMap<AssocIndex, usize> = in_order.iter().copied().zip(0..).collect();
+        statement.balances.sort_by_key(|balance| places.get(&balance.assoc).copied());
+        let mut balance_places = HashMap::<AssocIndex, Vec<usize>>::default();
+        for (place, balance) in statement.balances.iter().enumerate() {
+            balance_places.entry(balance.assoc).or_default().push(place);
+        }
         Ok(Self {
             origin: Origin::of(&data.store, &cluster.name)?,
             targets: targets(&snapshot.tree),
             window,
+            has_period: scope.period.is_some(),
+            review,
             trend: Trend::new(&timeline, &cluster.roster, instants, formulas)?,
             daily: daily(data, window)?,
             users: users(data, window)?,
             waits: waiting::waits(data, window)?,
             changes: changes::changes(cluster, window),
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
-            statement: budgets::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?,
             ledgers: statement::month_so_far(&data.without_faulty_sheet(), at)?,
+            statement,
             sheet_fault: data.sheet_fault(),
             runaways: data.runaways()?.into_iter().filter(|run| run.span.to < at).collect(),
             limits: LimitState::new(data, at, CountersFor::Limited)?,
@@ -154,6 +204,8 @@ impl<'a> Report<'a> {
             reconciliation: reconciliation(data, window)?,
             notes,
             snapshot,
+            in_order,
+            balance_places,
         })
     }
 
@@ -161,21 +213,24 @@ impl<'a> Report<'a> {
         &self.snapshot.tree.association(assoc).account
     }
 
-    /// The live accounts below the root, in the tree's order.
+    /// The live accounts below the root: parents before children, and siblings by name.
     pub fn accounts(&self) -> impl Iterator<Item = AssocIndex> {
-        self.snapshot.tree.accounts().skip(1)
+        self.in_order.iter().copied()
+    }
+
+    /// The live users and accounts directly below an account, by name.
+    pub fn children(&self, account: AssocIndex) -> Vec<AssocIndex> {
+        children_in_order(&self.snapshot.tree, account)
+    }
+
+    /// The account's own budgets.
+    pub fn balances(&self, account: AssocIndex) -> impl Iterator<Item = &Balance> {
+        self.balance_places.get(&account).into_iter().flatten().map(|&place| &self.statement.balances[place])
     }
 
     /// The accounts among which the cluster is first divided, the heaviest first.
     pub fn top_accounts(&self) -> Vec<AssocIndex> {
-        let tree = &self.snapshot.tree;
-        let below = |assoc: AssocIndex| -> Vec<AssocIndex> {
-            tree[assoc].children.iter().copied().filter(|&child| !tree.association(child).is_user()).collect()
-        };
-        let mut level = below(Tree::ROOT);
-        while level.len() == 1 && !below(level[0]).is_empty() {
-            level = below(level[0]);
-        }
+        let mut level = first_division(&self.snapshot.tree);
         level.sort_by(|&a, &b| self.snapshot.raw_usage[b].total_cmp(&self.snapshot.raw_usage[a]));
         level
     }
@@ -191,6 +246,34 @@ impl<'a> Report<'a> {
     }
 }
 
+fn children_in_order(tree: &Tree, account: AssocIndex) -> Vec<AssocIndex> {
+    let mut children = tree[account].children.clone();
+    children.sort_by(|&a, &b| natural_order(tree.association(a).name(), tree.association(b).name()));
+    children
+}
+
+fn accounts_below(tree: &Tree, account: AssocIndex) -> Vec<AssocIndex> {
+    children_in_order(tree, account).into_iter().filter(|&child| !tree.association(child).is_user()).collect()
+}
+
+fn accounts_in_order(tree: &Tree) -> Vec<AssocIndex> {
+    let (mut in_order, mut waiting) = (Vec::new(), vec![Tree::ROOT]);
+    while let Some(account) = waiting.pop() {
+        in_order.extend(Some(account).filter(|&account| account != Tree::ROOT));
+        waiting.extend(accounts_below(tree, account).into_iter().rev());
+    }
+    in_order
+}
+
+/// The highest level of the tree that has more than one account.
+fn first_division(tree: &Tree) -> Vec<AssocIndex> {
+    let mut level = accounts_below(tree, Tree::ROOT);
+    while level.len() == 1 && !accounts_below(tree, level[0]).is_empty() {
+        level = accounts_below(tree, level[0]);
+    }
+    level
+}
+
 /// The formula in force, then the others.
 fn formulas(cluster: &Cluster, wanted: &[Formula], site: &[Formula]) -> Vec<Formula> {
     let usual = Formula::usual().chain(site.iter().cloned());
@@ -199,27 +282,29 @@ fn formulas(cluster: &Cluster, wanted: &[Formula], site: &[Formula]) -> Vec<Form
     [Formula::Slurm].into_iter().chain(others.into_iter().filter(|formula| *formula != Formula::Slurm)).collect()
 }
 
-fn by_account_and(key: Key, data: &ClusterData, window: Window) -> Result<Vec<Group>> {
-    let by = vec![Key::Account, key];
-    usage::usage(data, &Question { window, by, only: Vec::new(), tree: true, depth: None, extra_tres: Vec::new() })
+fn by_account_and(key: Key, window: Window) -> Question {
+    Question { window, by: vec![Key::Account, key], only: Vec::new(), tree: true, depth: None, extra_tres: Vec::new() }
 }
 
 fn daily(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<DayOfUsage>>> {
     let mut daily = BTreeMap::<Text, Vec<_>>::new();
-    for group in by_account_and(Key::Day, data, window)? {
-        let day = DayOfUsage {
-            start: group.window.from,
-            runs: group.runs,
-            seconds: std::array::from_fn(|tres| group.seconds[tres]),
-        };
-        daily.entry(group.names[0].clone()).or_default().push(day);
+    // A month at a time, since a year's groups would take ten times the room of what is kept.
+    for month in Period::Month.covering(window, data.cluster.zone) {
+        for group in usage::usage_in_tree_at(data, &by_account_and(Key::Day, month.clip(window)), window.to)? {
+            let day = DayOfUsage {
+                start: group.window.from,
+                runs: group.runs,
+                seconds: std::array::from_fn(|tres| group.seconds[tres]),
+            };
+            daily.entry(group.names[0].clone()).or_default().push(day);
+        }
     }
     Ok(daily)
 }
 
 fn users(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<(Text, f64)>>> {
     let mut users = BTreeMap::<Text, Vec<_>>::new();
-    for group in by_account_and(Key::User, data, window)? {
+    for group in usage::usage(data, &by_account_and(Key::User, window))? {
         users.entry(group.names[0].clone()).or_default().push((group.names[1].clone(), group.seconds[0]));
     }
     users.values_mut().for_each(|users| users.sort_by(|a, b| b.1.total_cmp(&a.1)));

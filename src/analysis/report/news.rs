@@ -1,8 +1,8 @@
 //! What has changed between one report, or night, and the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::Text;
 use crate::model::finding::{Finding, Severity};
@@ -18,7 +18,11 @@ pub struct Summary {
     pub cluster: String,
     pub at: Time,
     /// By key.
+    #[serde(deserialize_with = "by_current_keys")]
     pub findings: BTreeMap<String, Open>,
+    /// The keys of the findings that still hold, but that the site has accepted.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub accepted: BTreeSet<String>,
     /// Each account's factor under the formula in force.
     pub factors: BTreeMap<Text, f64>,
 }
@@ -35,6 +39,17 @@ pub enum Turn {
     New,
     Worse,
     Cleared,
+}
+
+/// Version 0.1 had a finding for each account that a setting affects. They are read as the one finding that there now
+/// is, so that it is no news.
+fn by_current_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Open>, D::Error> {
+    let current = |key: String| match key.split_once('/') {
+        Some((kind @ ("unenforced-limits" | "limits-kill-jobs"), _)) => kind.to_owned(),
+        Some((kind @ "decaying-limit", subject)) if !subject.starts_with("qos:") => kind.to_owned(),
+        _ => key,
+    };
+    Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(key, open)| (current(key), open)).collect())
 }
 
 impl Summary {
@@ -55,6 +70,7 @@ impl Summary {
             cluster: cluster.into(),
             at,
             findings: findings.iter().map(open).collect(),
+            accepted: BTreeSet::new(),
             factors,
         }
     }
@@ -65,8 +81,10 @@ impl Summary {
             None => Some((Turn::New, key.as_str(), open)),
             Some(earlier) => (open.severity > earlier.severity).then_some((Turn::Worse, key.as_str(), open)),
         };
-        let gone =
-            before.into_iter().flat_map(|before| &before.findings).filter(|(key, _)| !self.findings.contains_key(*key));
+        let gone = before
+            .into_iter()
+            .flat_map(|before| &before.findings)
+            .filter(|(key, _)| !self.findings.contains_key(*key) && !self.accepted.contains(*key));
         let mut turns: Vec<_> = self
             .findings
             .iter()

@@ -6,13 +6,15 @@ use crate::analysis::backtest::places::traded_places;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
-use crate::model::time::{HOUR, Time, Window};
+use crate::model::time::{DAY, HOUR, Time, Window};
 use crate::model::tree::{AssocIndex, Roster, Tree};
 use crate::parallel;
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
 
 const SHORTEST_DAY: i64 = 23 * HOUR;
+/// A window of more days than this has a point for each week, or for every few weeks.
+const MOST_POINTS: u64 = 65;
 
 /// By `AssocIndex`: each one's factor or, where a formula gives accounts none, the spread of its users'.
 fn spreads(tree: &Tree, results: &[FairshareResult]) -> Vec<Option<Spread>> {
@@ -53,7 +55,7 @@ struct Point {
 pub const IN_FORCE: usize = 0;
 
 pub struct Trend {
-    /// One for each day, at the report's time of day; the last is the report's instant.
+    /// One for each day or week, at the report's time of day; the last is the report's instant.
     pub instants: Vec<Time>,
     pub formulas: Vec<Formula>,
     /// Every account, in order. Users are many more, and no page shows their factors.
@@ -66,8 +68,9 @@ impl Trend {
     pub fn instants(window: Window, zone: chrono_tz::Tz) -> Vec<Time> {
         let end = window.to.local(zone);
         let most_days = (window.seconds() / SHORTEST_DAY) as u64;
+        let step = if most_days <= MOST_POINTS { 1 } else { 7 * most_days.div_ceil(7 * MOST_POINTS) };
         // A day on which the clocks skip that time is left out.
-        let days = (0..=most_days).rev().filter_map(|back| end.checked_sub_days(Days::new(back)));
+        let days = (0..=most_days / step).rev().filter_map(|back| end.checked_sub_days(Days::new(back * step)));
         days.map(|time| Time(time.timestamp()))
             .filter(|&time| window.from < time && time < window.to)
             .chain([window.to])
@@ -123,7 +126,9 @@ impl Trend {
 
     /// How far the factor in force has moved in seven days.
     pub fn change_in_a_week(&self, account: AssocIndex) -> Option<f64> {
-        let before = self.factor(self.today().checked_sub(7)?, IN_FORCE, account)?;
+        // The week may have a change of the clocks in it.
+        let is_a_week_ago = |&time: &Time| (self.instants[self.today()] - time - 7 * DAY).abs() <= HOUR;
+        let before = self.factor(self.instants.iter().position(is_a_week_ago)?, IN_FORCE, account)?;
         Some(self.now(IN_FORCE, account)?.middle() - before.middle())
     }
 }

@@ -17,24 +17,29 @@ pub struct Waits {
     pub ninetieth: i64,
 }
 
+impl Waits {
+    /// `None` without any wait.
+    pub fn of(mut seconds: Vec<u32>) -> Option<Self> {
+        let runs = Some(seconds.len()).filter(|&runs| runs > 0)?;
+        let mut percentile =
+            |percent: usize| i64::from(*seconds.select_nth_unstable((runs * percent).div_ceil(100) - 1).1);
+        Some(Self { runs, median: percentile(50), ninetieth: percentile(90) })
+    }
+}
+
 pub fn waits(data: &ClusterData, window: Window) -> Result<HashMap<Text, Waits>> {
     let view = data.view()?;
-    let gather = |waits: &mut HashMap<Text, Vec<i64>>, run: &StoredRun| {
+    let gather = |waits: &mut HashMap<Text, Vec<u32>>, run: &StoredRun| {
         let has_started =
             run.start().is_some_and(|start| (window.from..window.to).contains(&start) && run.end() != Some(start));
         if let Some(wait) = view.wait(run).filter(|wait| has_started && wait.from <= wait.to) {
-            waits.entry(view.account(run).into()).or_default().push(wait.seconds());
+            waits.entry(view.account(run).into()).or_default().extend(u32::try_from(wait.seconds()));
         }
     };
     let parts = data.fold_rows(window, HashMap::default, gather)?;
-    let mut all = HashMap::<Text, Vec<i64>>::default();
+    let mut all = HashMap::<Text, Vec<u32>>::default();
     parts.into_iter().flatten().for_each(|(account, waits)| all.entry(account).or_default().extend(waits));
-    let summary = |(account, mut waits): (Text, Vec<i64>)| {
-        waits.sort_unstable();
-        let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];
-        (account, Waits { runs: waits.len(), median: percentile(50), ninetieth: percentile(90) })
-    };
-    Ok(all.into_iter().map(summary).collect())
+    Ok(all.into_iter().filter_map(|(account, seconds)| Some((account, Waits::of(seconds)?))).collect())
 }
 
 /// Spearman's rank correlation, from -1 to 1; `None` where one side does not vary.

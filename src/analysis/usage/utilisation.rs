@@ -76,7 +76,7 @@ pub fn notes(cluster: &Cluster, question: &Question, groups: &[(Group, Utilisati
 }
 
 /// The TRES-seconds that a partition's nodes could deliver within `window`, down nodes included.
-fn partition_seconds(cluster: &Cluster, partition: &str, tres: &str, window: Window) -> Option<f64> {
+pub fn partition_seconds(cluster: &Cluster, partition: &str, tres: &str, window: Window) -> Option<f64> {
     cluster.known_capacity_seconds(CPU, window)?;
     let eras = cluster.settings.rows();
     let mut seconds = 0.0;

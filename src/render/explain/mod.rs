@@ -30,6 +30,13 @@ pub fn paragraphs(explanation: &Explanation, voice: Voice) -> Vec<String> {
     opening(&words).into_iter().chain(closing(&words)).filter(|paragraph| !paragraph.is_empty()).collect()
 }
 
+/// The factor and what decides it, without the jobs or the outlook.
+pub fn in_brief(explanation: &Explanation, voice: Voice) -> Vec<String> {
+    let words = Words::new(explanation, voice);
+    let paragraphs = [headline::in_force(&words), headline::factor(&words), cause::paragraph(&words)];
+    paragraphs.map(|paragraph| words::sentences([paragraph])).into_iter().filter(|text| !text.is_empty()).collect()
+}
+
 /// The paragraphs above the table of levels. Any of them can be empty.
 fn opening(words: &Words) -> [String; 3] {
     [headline::in_force(words), headline::paragraph(words), cause::paragraph(words)]

@@ -1,38 +1,75 @@
-//! An account's own page. It is sent to the account's leader, so it names no other account.
+//! An account's own page. It is sent to the account's leader, so it names no account but those below it.
+
+use foldhash::{HashMap, HashSet};
 
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::page::{Block, Grid, Section};
-use super::{budgets, factor_text, since, usage};
+use super::{budgets, factor_text, members, since, usage};
 use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
 use crate::analysis::report::Report;
 use crate::analysis::report::trend::IN_FORCE;
+use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
+use crate::model::time::{DAY, HOUR, Time};
 use crate::model::tree::AssocIndex;
-use crate::model::units::Seconds;
-use crate::render::budgets::unit;
+use crate::model::units::{Hours, Seconds};
+use crate::policy::formula::definition::Basis;
+use crate::render::budgets::{day, unit};
 use crate::render::number::{amount, counted, percent};
 use crate::render::prose::Voice;
 use crate::render::table::{Cell, Column, Style};
 use crate::render::{explain, me};
 
 const MOST_USERS: usize = 10;
+/// Each forecast runs the formula over the whole tree, so only this many pages have one.
+const MOST_FORECASTS: usize = 600;
 
-pub fn sections(report: &Report, assoc: AssocIndex) -> Result<Vec<Section>> {
-    let explanation = report.explainer.explain(assoc)?;
-    let balances = || report.statement.balances.iter().filter(|balance| balance.assoc == assoc);
-    let mut sections = vec![headline(report, &explanation, balances())];
+/// What is looked up once for all the pages.
+pub struct Shared {
+    /// The accounts furthest over their share.
+    with_forecast: HashSet<AssocIndex>,
+    share_changes: HashMap<Text, Vec<Time>>,
+    runaways: HashMap<Text, Vec<i64>>,
+}
+
+impl Shared {
+    pub fn new(report: &Report) -> Self {
+        let mut accounts: Vec<AssocIndex> = report.accounts().collect();
+        let excess = |assoc: AssocIndex| report.usage_part(assoc) - report.targets[assoc];
+        accounts.sort_by(|&a, &b| excess(b).total_cmp(&excess(a)));
+        let with_forecast = accounts.into_iter().take(MOST_FORECASTS).collect();
+        let mut shared = Self { with_forecast, share_changes: HashMap::default(), runaways: HashMap::default() };
+        for change in report.changes.iter().filter(|change| change.field == "Shares") {
+            shared.share_changes.entry(change.association.account.clone()).or_default().push(change.time);
+        }
+        for run in &report.runaways {
+            shared.runaways.entry(run.account.clone()).or_default().push(run.job_id);
+        }
+        shared
+    }
+}
+
+pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Vec<Section>> {
+    let explanation = match shared.with_forecast.contains(&assoc) {
+        true => report.explainer.explain(assoc)?,
+        false => report.explainer.explain_present(assoc),
+    };
+    let balances = || report.balances(assoc);
+    let mut sections = vec![headline(report, shared, &explanation)];
     for balance in balances() {
         sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
     }
     sections.extend(super::ledger::section(&report.ledgers, report.name(assoc)));
     sections.extend(
         [
-            factor(report, assoc)?,
+            factor(report, shared, assoc)?,
             levels(&explanation)?,
             users(report, assoc)?,
+            members::projects(report, assoc),
+            members::members(report, assoc),
             jobs(report, &explanation),
             limits(report, assoc),
         ]
@@ -42,48 +79,61 @@ pub fn sections(report: &Report, assoc: AssocIndex) -> Result<Vec<Section>> {
     Ok(sections)
 }
 
-fn headline<'a>(report: &Report, explanation: &Explanation, balances: impl Iterator<Item = &'a Balance>) -> Section {
+fn headline(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
     let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.assoc).map(factor_text));
-    let mut figures: Vec<(String, String)> = Vec::new();
-    figures
-        .extend(balances.filter_map(|row| Some((format!("{} left", unit(&row.tres)), amount(row.available_hours?)))));
-    figures
-        .push((format!("CPU-hours {}", since(report)), amount(Seconds(report.cpu_seconds(explanation.assoc)).hours())));
+    let mut figures: Vec<_> = report.balances(explanation.assoc).filter_map(hours_left).collect();
+    figures.push((
+        format!("CPU-hours {}", since(report)),
+        amount(Seconds(report.cpu_seconds(explanation.assoc)).hours()),
+        String::new(),
+    ));
     let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
-    figures.extend(
-        reset.map(|reset| ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string())),
-    );
+    figures.extend(reset.map(|reset| {
+        ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string(), String::new())
+    }));
     let answer = factor.map_or("This account has no users, and so no fairshare".into(), |factor| {
         format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
     });
     let paragraphs = explain::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
-    let own = report.runaways.iter().filter(|run| run.account == report.name(explanation.assoc));
-    let lost: Vec<i64> = own.map(|run| run.job_id).collect();
-    let asides = [(!lost.is_empty()).then(|| me::runaways(&lost)), report.sheet_fault.map(|_| me::FAULTY_SHEET.into())];
+    let asides = [
+        shared.runaways.get(report.name(explanation.assoc)).map(|lost| me::runaways(lost)),
+        report.sheet_fault.map(|_| me::FAULTY_SHEET.into()),
+        (!shared.with_forecast.contains(&explanation.assoc)).then(|| "For a forecast, ask for sfair explain.".into()),
+    ];
     Section::new("Where do we stand?", answer)
-        .with([Block::Figures(figures)])
+        .with([Block::Compared(figures)])
         .with(paragraphs)
         .with(asides.into_iter().flatten().map(Block::Aside))
 }
 
-/// Left out on a flat tree, where the text says it all.
-fn levels(explanation: &Explanation) -> Result<Option<Section>> {
-    let named = explain::level_names(explanation, Voice::Private).into_iter().zip(&explanation.levels);
-    let (names, parts): (Vec<String>, Vec<(f64, f64)>) =
-        named.filter_map(|(name, level)| Some((name, (level.share?, level.usage)))).unzip();
-    let excess = |index: &usize| if parts[*index].1 > 0.0 { parts[*index].1 / parts[*index].0 } else { 0.0 };
-    let Some(worst) = (0..parts.len()).max_by(|a, b| excess(a).total_cmp(&excess(b))).filter(|_| parts.len() > 1)
-    else {
-        return Ok(None);
+/// What can still be spent, which is never less than nothing, with what lies behind that.
+fn hours_left(row: &Balance) -> Option<(String, String, String)> {
+    let own = match row.remaining_hours? {
+        hours if hours < Hours::ZERO => Some(format!("{} over its own budget", amount(-hours.0))),
+        hours => row.limited_by.as_ref().map(|_| format!("{} left of its own budget", amount(hours))),
     };
-    let answer = match parts[worst] {
-        (share, usage) if usage > share => format!(
-            "Most over its share is {}: {} of its level's usage on {}",
-            names[worst],
-            percent(usage),
-            percent(share)
-        ),
-        _ => "None: each is within its share".into(),
+    let why: Vec<String> = own.into_iter().chain(budgets::cap(row, Voice::Private)).collect();
+    Some((format!("{} available", unit(&row.tres)), amount(row.available_hours?.max(Hours::ZERO)), why.join("; ")))
+}
+
+/// It names the level that the text above it does. Left out on a flat tree, where the text says it all, and under a
+/// formula that does not weigh shares.
+fn levels(explanation: &Explanation) -> Result<Option<Section>> {
+    let named: Vec<_> =
+        explain::level_names(explanation, Voice::Private).into_iter().zip(&explanation.levels).collect();
+    let (names, parts): (Vec<String>, Vec<(f64, f64)>) =
+        named.iter().filter_map(|(name, level)| Some((name.clone(), (level.share?, level.usage)))).unzip();
+    let basis = explanation.explainer.basis;
+    let deciding = named.iter().find(|(_, level)| Some(*level) == explanation.deciding());
+    let Some((name, level)) = deciding.filter(|_| parts.len() > 1 && basis.weighs_shares()) else { return Ok(None) };
+    let share = level.share.map(|share| format!(" on a share of {}", percent(share))).unwrap_or_default();
+    let standing = format!("{} of its level's usage{share}", percent(level.usage));
+    let answer = match basis {
+        Basis::Rank if explanation.places.is_none() => "None: the account has no users to rank".into(),
+        Basis::Rank if level.ahead == 0 => "None: no one is ahead".into(),
+        Basis::Rank => format!("Most of all {name}, which costs {}: {standing}", counted(level.ahead, "place")),
+        _ if level.multiple().is_some_and(|multiple| multiple > 1.0) => format!("Most of all {name}: {standing}"),
+        _ => format!("What counts most is {name}, which is within its share: {standing}"),
     };
     Ok(Some(Section::new("Which level holds us back?", answer).half().with([usage::paired_bars(
         &names,
@@ -138,16 +188,17 @@ fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
     Some(Section::new("What can stop a job?", counted(grid.rows.len(), "limit")).with([Block::Grid(grid)]))
 }
 
-fn factor(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
+fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<Section>> {
     let Some(now) = report.trend.now(IN_FORCE, assoc) else { return Ok(None) };
     let (zone, name) = (report.snapshot.cluster.zone, report.name(assoc));
     let days: Vec<_> = report.trend.series(IN_FORCE, assoc).collect();
     let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
     let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
         Some(pair) => format!(
-            "By {} it had lost {:.2} in a day; it is now {}",
-            pair[1].0.local(zone).format("%-d %B"),
+            "By {} it had lost {:.2} in {}; it is now {}",
+            day(pair[1].0, zone),
             fall(pair),
+            counted(((pair[1].0 - pair[0].0 + HOUR) / DAY).max(1) as usize, "day"),
             factor_text(now)
         ),
         None => format!("It has not fallen much {}, and is now {}", since(report), factor_text(now)),
@@ -155,7 +206,7 @@ fn factor(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
     let periods =
         report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
     let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);
-    let changes = report.changes.iter().filter(|change| change.field == "Shares" && change.association.account == name);
+    let changes = shared.share_changes.get(name).into_iter().flatten();
     let line = |label, shape, end: fn(Spread) -> f64| {
         Series::new(label, PALETTE[0], shape, days.iter().map(|&(day, factor)| (day, end(factor))))
     };
@@ -166,7 +217,7 @@ fn factor(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
     };
     series.extend([
         Series::new("usage reset", GREY, Shape::Mark, resets),
-        Series::new("shares changed", INK, Shape::Mark, changes.map(|change| (change.time, 0.0))),
+        Series::new("shares changed", INK, Shape::Mark, changes.map(|&time| (time, 0.0))),
     ]);
     let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
     Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)])))

@@ -2,7 +2,7 @@
 
 use super::datasets::Datasets;
 use super::page::{Block, Item, Link, Section};
-use super::{AUDIT, since};
+use super::{AUDIT, file_name, since};
 use crate::analysis::audit::Audit;
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Turn;
@@ -62,12 +62,17 @@ pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
     let line = |group: &Vec<&Finding>| {
         let first = group[0];
         let likewise = (group.len() > 1).then(|| format!("Likewise {} more.", group.len() - 1));
-        let page = first.account.as_deref().and_then(|account| datasets.page_of(account));
-        Item { href: page.or(Some(AUDIT.into())), detail: likewise.unwrap_or_default(), ..item(first) }
+        Item {
+            href: Some(format!("{AUDIT}#{}", anchor(&first.key))),
+            detail: likewise.unwrap_or_default(),
+            ..item(first)
+        }
     };
+    let kinds = (groups.len() < dossier.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
+    let count = counted(dossier.findings.len(), "finding") + &kinds.unwrap_or_default();
     let attention = match groups.len() {
         0 => Section::new("What needs me today?", "Nothing: there are no findings"),
-        _ => Section::new("What needs me today?", counted(dossier.findings.len(), "finding")).with([
+        _ => Section::new("What needs me today?", count).with([
             Block::Items(groups.iter().take(MOST_LINES).map(line).collect()),
             Block::Links(vec![Link::new("Every finding, with its evidence and remedy", AUDIT)]),
         ]),
@@ -76,6 +81,11 @@ pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
         .into_iter()
         .chain(news(dossier, datasets))
         .collect()
+}
+
+/// Where on the audit page a group of findings stands, given the key of its first.
+fn anchor(key: &str) -> String {
+    format!("finding-{}", file_name(key))
 }
 
 fn item(finding: &Finding) -> Item {
@@ -121,8 +131,12 @@ fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
 
 /// The page with every finding, the audit and the reconciliation.
 pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
-    let sections =
-        [all_findings(dossier, datasets), Some(agreement(dossier, datasets)), reconciliation(dossier, datasets)];
+    let sections = [
+        all_findings(dossier, datasets),
+        accepted(dossier),
+        Some(agreement(dossier, datasets)),
+        reconciliation(dossier, datasets),
+    ];
     sections.into_iter().flatten().collect()
 }
 
@@ -133,17 +147,36 @@ fn all_findings(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
     let in_full = |group: Vec<&Finding>| {
         let likewise =
             if group.len() > 1 { format!(" Likewise {} more, listed below.", group.len() - 1) } else { String::new() };
-        Item { detail: format!("{}{likewise} Remedy: {}", group[0].evidence, group[0].remedy), ..item(group[0]) }
+        let first = group[0];
+        Item {
+            id: anchor(&first.key),
+            href: first
+                .account
+                .as_deref()
+                .and_then(|account| datasets.page_of(account))
+                .filter(|_| first.kind() == "budget"),
+            detail: format!("{}{likewise} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
+            ..item(first)
+        }
     };
     let groups = findings::groups(&dossier.findings);
+    let items: Vec<Item> = groups.into_iter().map(in_full).collect();
     let table = findings::table(&dossier.findings, &dossier.summary.cluster);
-    let all = if groups.len() < dossier.findings.len() {
+    let all = if items.len() < dossier.findings.len() {
         datasets.show("findings", table)
     } else {
         vec![datasets.keep("findings", table)]
     };
     let section = Section::new("What needs attention?", counted(dossier.findings.len(), "finding"));
-    Some(section.with([Block::Items(groups.into_iter().map(in_full).collect())]).with(all))
+    let hint = "To stop showing a finding, add its key to accepted_findings in the config file.";
+    Some(section.with([Block::Items(items)]).with(all).with([Block::Aside(hint.into())]))
+}
+
+/// Only their keys, so that what was accepted long ago can still be found.
+fn accepted(dossier: &Dossier) -> Option<Section> {
+    let keys = findings::some_of(dossier.accepted.iter().map(|finding| finding.key.clone()));
+    let answer = format!("The config file accepts {}", counted(dossier.accepted.len(), "finding"));
+    (!dossier.accepted.is_empty()).then(|| Section::new("What is left out?", answer).with([Block::Aside(keys)]))
 }
 
 fn agreement(dossier: &Dossier, datasets: &mut Datasets) -> Section {

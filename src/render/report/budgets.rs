@@ -3,7 +3,7 @@
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
-use crate::analysis::budgets::{Balance, Statement};
+use crate::analysis::budgets::{Balance, Statement, Status};
 use crate::analysis::report::Report;
 use crate::analysis::report::origin::Origin;
 use crate::model::error::Result;
@@ -11,11 +11,15 @@ use crate::model::time::{DAY, Window};
 use crate::model::tres::CPU;
 use crate::model::units::Hours;
 use crate::render::budgets::{self, unit};
-use crate::render::number::{amount, counted, percent};
+use crate::render::number::{amount, counted, grouped, percent};
 use crate::render::prose::Voice;
 
 const MOST_BARS: usize = 10;
+/// Room is kept for this many budgets that have run out.
+const FEWEST_SPENT: usize = 3;
 const MOST_BURN_DOWNS: usize = 8;
+/// A longer burn-down leaves out days.
+const MOST_POINTS: usize = 62;
 /// A bar is cut here, so that one account far over does not flatten the rest.
 const LONGEST_BAR: f64 = 300.0;
 
@@ -26,21 +30,65 @@ fn worst_first(statement: &Statement) -> Vec<(&Balance, f64)> {
     rows
 }
 
+/// `capped by students, which has nothing left`, where an account above has less left than this one.
+pub fn cap(row: &Balance, voice: Voice) -> Option<String> {
+    let above = row.limited_by.as_deref()?;
+    let left = match row.available_hours? {
+        hours if hours > Hours::ZERO => format!("{} {}", amount(hours), unit(&row.tres)),
+        _ => "nothing".into(),
+    };
+    Some(format!("capped by {}, which has {left} left", if voice == Voice::Open { above } else { "an account above" }))
+}
+
+/// `2 will run out, team-c first, on 6 March 2026; 3 have already, and team-a is furthest over`
+fn outlook(statement: &Statement, coming: &[(&Balance, f64)], spent: &[(&Balance, f64)]) -> Option<String> {
+    let will = coming.first().and_then(|(row, _)| {
+        let day = budgets::day(row.runs_out?, statement.zone);
+        Some(match coming.len() {
+            1 => format!("At the recent pace, {} runs out on {day}", row.account),
+            count => {
+                format!("At the recent pace {} run out, {} first, on {day}", counted(count, "budget"), row.account)
+            }
+        })
+    });
+    let have = spent.first().map(|(row, _)| match spent.len() {
+        1 => format!("{} has run out already", row.account),
+        count => format!("{} have run out already", counted(count, "budget")),
+    });
+    match (will, have) {
+        (Some(will), Some(have)) => Some(format!("{will}; {have}")),
+        (None, Some(have)) => Some(format!("{have}; at the recent pace no other will")),
+        (will, None) => will,
+    }
+}
+
+/// The budgets that will run out, the soonest first; some that have; and the most used of the rest.
+fn most_pressing(statement: &Statement) -> (Vec<(&Balance, f64)>, Option<String>) {
+    let (spent, rest): (Vec<_>, Vec<_>) =
+        worst_first(statement).into_iter().partition(|(row, _)| row.status == Status::Exhausted);
+    let (mut rows, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|(row, _)| row.runs_out.is_some());
+    rows.sort_by_key(|(row, _)| row.runs_out);
+    let answer = outlook(statement, &rows, &spent);
+    rows.truncate(MOST_BARS - spent.len().min(FEWEST_SPENT));
+    rows.extend(spent.into_iter().chain(rest));
+    rows.truncate(MOST_BARS);
+    (rows, answer)
+}
+
 pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
     let statement = &report.statement;
-    let mut rows = worst_first(statement);
+    let (rows, answer) = most_pressing(statement);
     let Some(&(first, most)) = rows.first() else { return Ok(None) };
-    let overspent = rows.iter().filter(|(row, _)| row.is_overspent()).count();
-    let soonest = rows.iter().filter_map(|(row, _)| Some((row.runs_out?, *row))).min_by_key(|(time, _)| *time);
-    let answer = match soonest {
-        _ if overspent > 0 => format!("{} overspent; {} is furthest over", counted(overspent, "budget"), first.account),
-        Some((time, row)) => {
-            format!("At its recent pace, {} runs out on {}", row.account, time.local(statement.zone).format("%-d %B"))
-        }
-        None if most == 0.0 => "No one: no budget has been touched".into(),
-        None => format!("No one, at the recent pace; {} has used most, {}", first.account, percent(most)),
+    let answer = answer.unwrap_or_else(|| match most {
+        0.0 => "No one: no budget has been touched".into(),
+        _ => format!("No one, at the recent pace; {} has used most, {}", first.account, percent(most)),
+    });
+    let remark = |&(row, used): &(&Balance, f64)| match row.runs_out {
+        Some(time) => time.local(statement.zone).format("%-d %b %Y").to_string(),
+        None if row.status == Status::Exhausted && used < 1.0 => "capped".into(),
+        None if row.status == Status::Exhausted => format!("{}% used", grouped(100.0 * used, 0)),
+        None => String::new(),
     };
-    rows.truncate(MOST_BARS);
     let name = |(row, _): &(&Balance, f64)| {
         if row.tres == CPU { row.account.to_string() } else { format!("{} ({})", row.account, row.tres) }
     };
@@ -49,9 +97,7 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<S
             label,
             colour,
             shape,
-            rows.iter()
-                .enumerate()
-                .filter_map(|(place, (row, _))| Some((place, (100.0 * part(row)?).min(LONGEST_BAR)))),
+            rows.iter().enumerate().filter_map(|(place, (row, _))| Some((place, 100.0 * part(row)?))),
         )
     };
     let gone =
@@ -64,13 +110,22 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<S
             Some(counter / row.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
         }),
     ];
-    let chart = chart::by_name(
-        &rows.iter().map(name).collect::<Vec<_>>(),
-        Axis { title: "Percent of the budget", at_least: 100.0 },
-        &series,
-    )?;
+    let (names, remarks): (Vec<String>, Vec<String>) = rows.iter().map(|row| (name(row), remark(row))).unzip();
+    let chart =
+        chart::by_name_with_remarks(&names, &remarks, Axis::percent("Percent of the budget"), LONGEST_BAR, &series)?;
+    let mut legend = Vec::new();
+    if rows.iter().any(|(row, _)| row.runs_out.is_some()) {
+        legend.push("A date is when nothing will be left.".to_owned());
+    }
+    if rows.iter().any(|(_, used)| 100.0 * used > LONGEST_BAR) {
+        legend.push(format!("A broken bar is cut off at {LONGEST_BAR}%."));
+    }
+    for (row, _) in rows.iter().filter(|(row, _)| row.status > row.own_status).take(FEWEST_SPENT) {
+        legend.extend(cap(row, Voice::Open).map(|cap| format!("{} is {cap}.", row.account)));
+    }
+    let legend = (!legend.is_empty()).then(|| Block::Aside(legend.join(" ")));
     let links = datasets.keep("budgets", budgets::table(std::slice::from_ref(statement)));
-    Ok(Some(Section::new("Who will run out?", answer).half().with([Block::Chart(chart), links])))
+    Ok(Some(Section::new("Who will run out?", answer).half().with([Block::Chart(chart)]).with(legend).with([links])))
 }
 
 pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Section>> {
@@ -82,7 +137,7 @@ pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Se
     let table = datasets.show("budgets", budgets::table(std::slice::from_ref(statement)));
     let answer = format!("{}, in hours that never decay", counted(statement.balances.len(), "budget"));
     let mut sections = vec![Section::new("What is left?", answer).with(table).with(notes)];
-    for (row, _) in worst_first(statement).into_iter().take(MOST_BURN_DOWNS) {
+    for (row, _) in most_pressing(statement).0.into_iter().take(MOST_BURN_DOWNS) {
         let page = datasets.page_of(&row.account).map(|page| Block::Links(vec![Link::new("The account's page", page)]));
         sections.extend(burn_down(statement, row, Voice::Open)?.map(|section| section.with(page)));
     }
@@ -100,8 +155,10 @@ pub fn burn_down(statement: &Statement, row: &Balance, voice: Voice) -> Result<O
         let until = row.runs_out.unwrap_or(end).min(end);
         [(at, used), (until, used + pace.hours_per_day.0 * (until - at) as f64 / DAY as f64)]
     });
+    let (last, step) = (row.burn_down.len().saturating_sub(1), row.burn_down.len().div_ceil(MOST_POINTS).max(1));
+    let days = row.burn_down.iter().enumerate().filter(|(index, _)| index.is_multiple_of(step) || *index == last);
     let series = [
-        Series::new("used", PALETTE[0], Shape::Line, row.burn_down.iter().map(|&(day, used)| (day, used.0))),
+        Series::new("used", PALETTE[0], Shape::Line, days.map(|(_, &(day, used))| (day, used.0))),
         Series::new("forecast", PALETTE[0], Shape::Dashed, ahead.into_iter().flatten()),
         Series::new("budget", PALETTE[5], Shape::Line, [(start, budget), (end, budget)]),
         Series::new(

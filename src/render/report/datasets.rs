@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use rust_xlsxwriter::{Format as CellFormat, Workbook, XlsxError};
 
 use super::page::{Block, Grid, Link};
+use super::workbook::{self, Sheet};
 use super::{Save, account_path};
 use crate::model::error::{Context, Result};
 use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Format, Table};
 
+/// It has the cells of the CSV files.
 const WORKBOOK: &str = "data/report.xlsx";
-/// Every table that a report can have.
-const NAMES: [&str; 13] = [
+const WORKBOOK_FOR_PEOPLE: &str = "data/readable.xlsx";
+/// Every table that a report can have. Its sheet for people has its name, in words.
+const NAMES: [&str; 18] = [
     "accounts",
     "audit",
     "budgets",
@@ -22,6 +25,11 @@ const NAMES: [&str; 13] = [
     "formulas",
     "guarantee_episodes",
     "guarantees",
+    "period",
+    "period_accounts",
+    "period_over_time",
+    "period_partitions",
+    "period_sizes",
     "reconciliation",
     "shares_and_usage",
     "usage_by_day",
@@ -32,8 +40,6 @@ const FORMATS: [(Format, &str); 2] = [(Format::Csv, "csv"), (Format::Json, "json
 const MOST_IN_WORKBOOK: usize = 100_000;
 /// A browser is slow to lay out a longer table.
 const MOST_ON_A_PAGE: usize = 10_000;
-/// What a worksheet's cell can hold.
-const LONGEST_TEXT: usize = 32_000;
 
 /// A table with a row for each account and day, by name. It is too long to keep, so it is made anew for each file.
 pub type LongTable<'a> = (&'static str, &'a dyn Fn() -> Table<'a>);
@@ -82,7 +88,7 @@ impl Datasets {
         Block::Links(vec![
             Link::new("CSV", format!("data/{name}.csv")),
             Link::new("JSON", format!("data/{name}.json")),
-            Link::new("Workbook", WORKBOOK),
+            Link::new("Workbook", WORKBOOK_FOR_PEOPLE),
         ])
     }
 
@@ -100,8 +106,9 @@ impl Datasets {
         blocks
     }
 
-    /// Saves each table that a page links to, and the workbook.
-    pub fn save(&self, long: &[LongTable], save: Save) -> Result<()> {
+    /// Saves each table that a page links to, and the workbooks. `about` opens the one for people.
+    pub fn save(&self, long: &[LongTable], about: &[String], save: Save) -> Result<()> {
+        self.save_for_people(about, save)?;
         let mut workbook = Workbook::new();
         for set in &self.sets {
             save_table(set.name, &|| Table::new(set.columns.clone(), set.rows.iter().cloned()), &mut workbook, save)?;
@@ -111,6 +118,21 @@ impl Datasets {
         }
         let bytes = workbook.save_to_buffer().context(|| "cannot make the workbook")?;
         save(WORKBOOK, &|out| out.write_all(&bytes))
+    }
+
+    fn save_for_people(&self, about: &[String], save: Save) -> Result<()> {
+        let (mut about, mut sheets) = (about.to_vec(), Vec::new());
+        for Dataset { name, columns, rows } in &self.sets {
+            let title = name[..1].to_uppercase() + &name[1..].replace('_', " ");
+            if rows.len() > MOST_IN_WORKBOOK {
+                about.push(format!("{title} has {}, and is only in {name}.csv.", counted(rows.len(), "row")));
+            } else {
+                sheets.push(Sheet { title, columns, rows });
+            }
+        }
+        sheets.sort_by_key(|sheet| !sheet.title.starts_with("Period"));
+        let bytes = workbook::for_people(&about, &sheets).context(|| "cannot make the workbook")?;
+        save(WORKBOOK_FOR_PEOPLE, &|out| out.write_all(&bytes))
     }
 
     /// The paths of the tables that this report does not have.
@@ -130,7 +152,7 @@ fn save_table<'a>(name: &str, table: &dyn Fn() -> Table<'a>, workbook: &mut Work
     } else {
         table()
     };
-    add_worksheet(workbook, name, table).context(|| "cannot make the workbook")
+    add_worksheet(workbook, name, table.named_columns()).context(|| "cannot make the workbook")
 }
 
 fn add_worksheet(workbook: &mut Workbook, name: &str, table: Table) -> std::result::Result<(), XlsxError> {
@@ -142,10 +164,9 @@ fn add_worksheet(workbook: &mut Workbook, name: &str, table: Table) -> std::resu
     }
     for (row, cells) in (1..).zip(table.rows) {
         for (column, cell) in (0..).zip(cells) {
-            // A string cell is never evaluated, whatever it begins with.
             match cell.number().filter(|number| number.is_finite()) {
                 Some(number) => sheet.write_number(row, column, number)?,
-                None => sheet.write_string(row, column, cell.exact().chars().take(LONGEST_TEXT).collect::<String>())?,
+                None => sheet.write_string(row, column, workbook::text(&cell))?,
             };
         }
     }

@@ -44,9 +44,9 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
             Axis { title: "Place (1 is first)", ..PLACE },
             &place_lines(report, assoc),
         )?;
-        sections.push(Section::new("Day by day", verdict(report, assoc)).half().with([Block::Chart(chart)]));
+        sections.push(Section::new("Over time", verdict(report, assoc)).half().with([Block::Chart(chart)]));
     }
-    sections.push(Section::new("", "Every account's factors and places, day by day").with([links]));
+    sections.push(Section::new("", "Every account's factors and places over time").with([links]));
     Ok(sections)
 }
 

@@ -38,7 +38,7 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
     };
     let title = format!("Statement of {} {}", own.account, statement::period(statements));
     let stamp = format!("On {}. {state}", statements.cluster);
-    let page = Page { path: String::new(), title, stamp, menu: Vec::new(), sections };
+    let page = Page { title, stamp, sections, ..Page::default() };
     page.render().context(|| format!("cannot lay out the statement of {}", own.account))
 }
 

@@ -9,15 +9,19 @@ mod datasets;
 mod formulas;
 mod front;
 mod ledger;
+mod members;
 mod page;
+mod period;
 pub mod simulation;
 mod usage;
+mod workbook;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
 use askama::Template;
+use chrono_tz::Tz;
 
 pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
@@ -27,12 +31,18 @@ use super::number;
 use crate::analysis::report::{Dossier, Report};
 use crate::model::error::{Context, Result};
 use crate::model::spread::Spread;
-use crate::model::time::{DAY, HOUR, MINUTE, Time};
+use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
+use crate::model::tree::Tree;
 use crate::policy::formula::Formula;
 
 pub const INDEX: &str = "index.html";
 const AUDIT: &str = "audit.html";
 const CHANGES: &str = "changes.html";
+const PERIOD: &str = "period.html";
+/// The users who belong to no account.
+const ROOTS_USERS: &str = "users.html";
+/// What the search box reads.
+const NAMES: &str = "names.js";
 /// What the next report compares itself with.
 pub const SUMMARY: &str = "data/summary.json";
 
@@ -47,6 +57,11 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     let mut datasets = Datasets::new(cluster, report.accounts().map(|assoc| report.name(assoc).to_string()));
     let mut pages = vec![
         (INDEX, "Overview", front::sections(dossier, &mut datasets)?),
+        (
+            PERIOD,
+            if report.has_period { "The period" } else { "Twelve months" },
+            period::sections(report, &mut datasets)?,
+        ),
         ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)?),
         ("budgets.html", "Budgets", budgets::sections(&report.statement, &mut datasets)?),
         ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)?),
@@ -57,20 +72,32 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     let left_out = empty.chain(datasets.left_out()).chain(former_pages(dossier, &datasets)).collect();
     let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
     let stamp = stamp(report, now);
-    let write = |path: String, title: String, menu: Vec<Link>, sections: Vec<Section>| {
-        save_page(&Page { path, title, stamp: stamp.clone(), menu, sections }, save)
-    };
+    let page =
+        |path: String, title: String, sections| Page { path, title, stamp: stamp.clone(), sections, ..Page::default() };
+    let with_menu = |page: Page| Page { menu: menu.clone(), search: Some(Vec::new()), ..page };
     for (path, name, sections) in pages {
-        let title = if path == INDEX { format!("Fairshare on {cluster}") } else { format!("{name} on {cluster}") };
-        write(path.into(), title, menu.clone(), sections)?;
+        let title = match path {
+            INDEX => format!("Fairshare on {cluster}"),
+            PERIOD => format!("{cluster} {}", during(report.review.window, report.snapshot.cluster.zone)),
+            _ => format!("{name} on {cluster}"),
+        };
+        save_page(&with_menu(page(path.into(), title, sections)), save)?;
     }
+    let roots_users = members::members(report, Tree::ROOT).into_iter().collect();
+    let roots_users =
+        with_menu(page(ROOTS_USERS.into(), format!("Users directly under root on {cluster}"), roots_users));
+    save_page(&Page { members: members::explained(report, Tree::ROOT), ..roots_users }, save)?;
+    save(NAMES, &|out| members::write_names(report, out))?;
+    let shared = account::Shared::new(report);
     save(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &dossier.summary)?))?;
     let accounts = Mutex::new(report.accounts().collect::<Vec<_>>());
     let write_accounts = || {
         while let Some(assoc) = accounts.lock().ok().and_then(|mut left| left.pop()) {
             let name = report.name(assoc);
-            // No menu: the page is sent on its own, and the others name every account.
-            write(account_path(name), format!("{name} on {cluster}"), Vec::new(), account::sections(report, assoc)?)?;
+            // No menu and no search: the page is sent on its own, and they lead to every account.
+            let own =
+                page(account_path(name), format!("{name} on {cluster}"), account::sections(report, &shared, assoc)?);
+            save_page(&Page { members: members::explained(report, assoc), ..own }, save)?;
         }
         Ok(())
     };
@@ -80,7 +107,7 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
                 (formulas::BY_DAY, &|| formulas::by_day(report)),
                 (usage::BY_DAY, &|| usage::by_day(report).of_cluster(cluster)),
             ];
-            datasets.save(&long, save).and_then(|()| write_accounts())
+            datasets.save(&long, &about(dossier, &stamp), save).and_then(|()| write_accounts())
         });
         write_accounts().and(data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
@@ -108,9 +135,9 @@ pub fn render_index(clusters: &[String], save: Save) -> Result<()> {
     let page = Page {
         path: INDEX.into(),
         title: "Fairshare".into(),
-        stamp: String::new(),
-        menu: Vec::new(),
+        search: Some(clusters.iter().map(|name| file_name(name)).collect()),
         sections: vec![section],
+        ..Page::default()
     };
     save_page(&page, save)
 }
@@ -129,6 +156,18 @@ fn stamp(report: &Report, now: Time) -> String {
         if at == cluster.as_of { "then".into() } else { cluster.as_of.spoken(cluster.zone) },
         age(now - cluster.as_of)
     )
+}
+
+/// What a reader of the workbook needs to know, who has none of the pages.
+fn about(dossier: &Dossier, stamp: &str) -> Vec<String> {
+    let (report, zone) = (&dossier.report, dossier.report.snapshot.cluster.zone);
+    vec![
+        format!("Usage and fairshare on {}", dossier.summary.cluster),
+        stamp.replace("this page", "this file"),
+        trust(dossier),
+        format!("The sheets whose names begin with Period cover the time {}.", during(report.review.window, zone)),
+        format!("Times are those of {zone}. An empty cell is a figure that is unknown, or that does not apply."),
+    ]
 }
 
 /// `3 hours`, `12 days`.
@@ -163,7 +202,26 @@ fn factor_text(factor: Spread) -> String {
     if low == high { low } else { format!("{low} to {high}") }
 }
 
-/// `since 20 February`
+/// `since 20 February` or, in the report on a period, `in March 2026`.
 fn since(report: &Report) -> String {
-    report.window.from.local(report.snapshot.cluster.zone).format("since %-d %B").to_string()
+    let zone = report.snapshot.cluster.zone;
+    match report.has_period {
+        true => during(report.window, zone),
+        false => report.window.from.local(zone).format("since %-d %B").to_string(),
+    }
+}
+
+/// `in 2025`, `in March 2026`, or `from 1 April 2025 to 31 March 2026`, where the last day is part of it.
+fn during(window: Window, zone: Tz) -> String {
+    let written = |time: Time, form: &str| time.local(zone).format(form).to_string();
+    let is_midnight = |time: Time| Period::Day.around(time, zone).from == time;
+    for (period, form) in [(Period::Year, "in %Y"), (Period::Month, "in %B %Y"), (Period::Day, "on %-d %B %Y")] {
+        if period.around(window.from, zone) == window {
+            return written(window.from, form);
+        }
+    }
+    let end = |time: Time, day: Time| {
+        if is_midnight(time) { written(day, "%-d %B %Y") } else { written(time, "%-d %B %Y %H:%M") }
+    };
+    format!("from {} to {}", end(window.from, window.from), end(window.to, window.from.max(window.to - 1)))
 }

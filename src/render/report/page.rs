@@ -3,9 +3,11 @@
 use askama::Template;
 
 use super::chart::Chart;
+use crate::analysis::budgets::Status;
+use crate::model::finding::Severity;
 use crate::render::table::{Cell, Column, Style};
 
-#[derive(Template)]
+#[derive(Template, Default)]
 #[template(path = "page.html")]
 pub struct Page {
     /// Relative to the report's folder.
@@ -14,7 +16,17 @@ pub struct Page {
     /// The instant, the formula and the age of the data.
     pub stamp: String,
     pub menu: Vec<Link>,
+    /// The folders of the clusters whose names the search box finds; none of them, for the page's own folder.
+    pub search: Option<Vec<String>>,
+    pub members: Vec<Member>,
     pub sections: Vec<Section>,
+}
+
+/// A user's own explanation, which is out of sight until a link leads to it.
+pub struct Member {
+    pub id: String,
+    pub name: String,
+    pub paragraphs: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +71,8 @@ pub enum Block {
     Aside(String),
     /// Headline numbers, each after its label.
     Figures(Vec<(String, String)>),
+    /// The same, each with a few words under it.
+    Compared(Vec<(String, String, String)>),
     Items(Vec<Item>),
     Chart(Chart),
     Grid(Grid),
@@ -75,6 +89,8 @@ impl Block {
 /// One line of a list, behind a coloured tag.
 #[derive(Debug, Clone, Default)]
 pub struct Item {
+    /// For a link to lead to; it may be empty.
+    pub id: String,
     pub tag: String,
     /// `critical`, `warning`, `good` or anything else for grey.
     pub tone: &'static str,
@@ -117,11 +133,21 @@ impl Grid {
         };
         let field = |cell: &Cell, column: &Column| Field {
             text: cell.shown(column.style),
-            value: cell.number().map(|number| number.clamp(-1e18, 1e18)),
+            value: cell.number().map(|number| number.clamp(-1e18, 1e18)).or_else(|| gravity(cell, column)),
             depth: if let Cell::Nested(depth, _) = cell { *depth } else { 0 },
             href: (column.name == "account").then(|| account_link(&cell.exact())).flatten(),
         };
         let row = |row: &Vec<Cell>| shown.iter().map(|&(index, column)| field(&row[index], column)).collect();
         Self { headings: shown.iter().map(heading).collect(), rows: rows.iter().map(row).collect() }
     }
+}
+
+/// Sorts words that rate something by what they mean, the gravest first.
+fn gravity(cell: &Cell, column: &Column) -> Option<f64> {
+    let order: &[&str] = match column.name.as_str() {
+        "severity" => &[Severity::Critical, Severity::Warning, Severity::Notice].map(Severity::name),
+        "status" => &[Status::Exhausted, Status::Warning, Status::Unknown, Status::Ok].map(Status::name),
+        _ => return None,
+    };
+    order.iter().position(|word| *word == cell.exact()).map(|place| place as f64)
 }

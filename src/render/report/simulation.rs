@@ -46,9 +46,7 @@ pub fn page(simulation: &Simulation, by: &[By]) -> Result<String> {
     }
     let (title, stamp) =
         (format!("Who would wait on {}", simulation.data.cluster.name), simulate::caption(simulation) + ".");
-    Page { path: String::new(), title, stamp, menu: Vec::new(), sections }
-        .render()
-        .context(|| "cannot lay out the page")
+    Page { title, stamp, sections, ..Page::default() }.render().context(|| "cannot lay out the page")
 }
 
 /// The replay with no change, beside the one with `changed` or else beside what happened.

@@ -1,28 +1,33 @@
 //! Usage against shares, utilisation, and waiting.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
 use super::datasets::Datasets;
 use super::formulas::account_cell;
 use super::page::{Block, Section};
-use super::since;
+use super::{members, since};
 use crate::analysis::guarantees::Shortfalls;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::analysis::report::{DayOfUsage, Report, waiting};
+use crate::analysis::usage::ALWAYS_SUMMED;
 use crate::model::Text;
 use crate::model::association::ROOT;
+use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::time::{DAY, Period, Time, Window};
+use crate::model::time::{Period, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
-use crate::model::tres::CPU;
 use crate::model::units::Seconds;
+use crate::render::budgets::unit;
 use crate::render::guarantees;
 use crate::render::number::{amount, percent};
 use crate::render::prose::duration;
 use crate::render::table::{Cell, Column, Style, Table};
 
 pub const BY_DAY: &str = "usage_by_day";
+pub const WAIT: &str =
+    "A wait runs from when a job became eligible to its start. Job size, limits and partitions decide it too.";
 const MOST_BARS: usize = 10;
 /// Fewer accounts than this say nothing about a trend.
 const FEWEST_FOR_A_TREND: usize = 5;
@@ -84,7 +89,7 @@ fn tree_table<'a>(report: &'a Report) -> Table<'a> {
     ];
     let row = |assoc| {
         let (target, part) = (report.targets[assoc], report.usage_part(assoc));
-        let shares = report.snapshot.tree.association(assoc).shares.count().map_or("parent".into(), Cell::from);
+        let shares = members::shares(report, assoc);
         let numbers = [
             Some(100.0 * target),
             Some(100.0 * part),
@@ -96,50 +101,97 @@ fn tree_table<'a>(report: &'a Report) -> Table<'a> {
     Table::new(columns, report.accounts().map(row))
 }
 
-pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
-    let cluster = report.snapshot.cluster;
-    let cpu_hours = |account: &str| {
-        report.daily.get(account).into_iter().flatten().map(|day| (day.start, Seconds(day.seconds[0]).hours().0))
-    };
-    let mut rest: BTreeMap<Time, f64> = cpu_hours(ROOT).collect();
-    if rest.is_empty() {
-        return Ok(None);
-    }
-    let mut top = report.top_accounts();
-    top.sort_by(|&a, &b| report.cpu_seconds(b).total_cmp(&report.cpu_seconds(a)));
-    let mut series = Vec::new();
-    for (&assoc, colour) in top.iter().zip(PALETTE) {
-        cpu_hours(report.name(assoc)).for_each(|(day, used)| *rest.entry(day).or_default() -= used);
-        series.push(Series::new(report.name(assoc).as_str(), colour, Shape::Bar, cpu_hours(report.name(assoc))));
-    }
-    series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().filter(|(_, used)| *used > 1e-6)));
-    let days: Vec<Window> = Period::Day.covering(report.window, cluster.zone).collect();
-    let mut capacity = Vec::new();
-    for &day in &days {
-        if let Some(seconds) = cluster.known_capacity_seconds(CPU, day) {
-            let level = Seconds(seconds).hours().0 * DAY as f64 / day.seconds() as f64;
-            capacity.extend([(day.from, level), (day.to, level)]);
-        }
-    }
-    series.push(Series::new("capacity", INK, Shape::Line, capacity));
-    let whole_days = Window::new(report.window.from, days.last().map_or(report.window.to, |day| day.to));
-    let chart = chart::over_time(whole_days, cluster.zone, Axis::of("CPU-hours a day"), &series)?;
+/// One account's seconds of a TRES, by the start of each stretch of time.
+pub struct Stack {
+    pub name: String,
+    pub seconds: Vec<(Time, f64)>,
+}
 
-    let used = report.cpu_seconds(Tree::ROOT);
-    let possible = cluster.known_capacity_seconds(CPU, report.window.clip(Window::new(Time::DAWN, cluster.as_of)));
-    let of_capacity = possible.map(|possible| format!(", {} of capacity", percent(used / possible)));
-    let answer =
-        format!("{} CPU-hours {}{}", amount(Seconds(used).hours()), since(report), of_capacity.unwrap_or_default());
-    let unknown = possible
-        .is_none()
-        .then(|| Block::note(format!("utilisation is unknown, since {}", cluster.why_unsized(report.window.to))));
-    Ok(Some(
-        Section::new("Was the cluster busy?", answer)
-            .half()
-            .with([Block::Chart(chart)])
-            .with(unknown)
-            .with([datasets.link(BY_DAY)]),
-    ))
+impl Stack {
+    pub fn total(&self) -> f64 {
+        self.seconds.iter().map(|(_, seconds)| seconds).sum()
+    }
+}
+
+/// The heaviest of `stacks` as bars, with the rest as one, under a line for the capacity. `tres` is 0 for CPUs and 1
+/// for GPUs. A stack without a name goes with the rest. Their order decides their colours.
+pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mut stacks: Vec<Stack>) -> Result<Block> {
+    let in_hours = |(time, seconds): (Time, f64)| (time, Seconds(seconds).hours().0);
+    let mut ranks: Vec<usize> =
+        (0..stacks.len()).filter(|&rank| stacks[rank].total() > 0.0 && !stacks[rank].name.is_empty()).collect();
+    ranks.sort_by_cached_key(|&rank| Reverse(stacks[rank].total() as u64));
+    ranks.truncate(PALETTE.len());
+    ranks.sort();
+    let (mut series, mut rest) = (Vec::new(), BTreeMap::<Time, f64>::new());
+    for (&rank, colour) in ranks.iter().zip(chart::colours(&ranks)) {
+        let seconds = std::mem::take(&mut stacks[rank].seconds);
+        series.push(Series::new(&stacks[rank].name, colour, Shape::Bar, seconds.into_iter().map(in_hours)));
+    }
+    for (time, seconds) in stacks.into_iter().flat_map(|stack| stack.seconds).filter(|(_, seconds)| *seconds > 0.0) {
+        *rest.entry(time).or_default() += seconds;
+    }
+    series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().map(in_hours)));
+    let capacity = grain
+        .covering(window, cluster.zone)
+        .map(|stretch| stretch.clip(window))
+        .filter_map(|stretch| Some((stretch.from, cluster.known_capacity_seconds(ALWAYS_SUMMED[tres], stretch)?)));
+    series.push(Series::new("capacity", INK, Shape::Step, capacity.map(in_hours)));
+    let title = format!("{} a {}", unit(ALWAYS_SUMMED[tres]), grain_name(grain));
+    chart::by_period(grain, window, cluster.zone, Axis::of(&title), &series).map(Block::Chart)
+}
+
+pub fn grain_name(grain: Period) -> &'static str {
+    match grain {
+        Period::Day => "day",
+        Period::Week | Period::IsoWeek => "week",
+        Period::Month => "month",
+        Period::Quarter => "quarter",
+        Period::Year => "year",
+    }
+}
+
+/// A section on the CPUs and, if any was held, one on the GPUs.
+pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+    let (cluster, mut sections) = (report.snapshot.cluster, Vec::new());
+    let grain = if report.has_period { report.review.grain } else { Period::Day };
+    let mut top = report.top_accounts();
+    top.sort_by_cached_key(|&assoc| Reverse(report.cpu_seconds(assoc) as u64));
+    for (tres, question) in ["Was the cluster busy?", "Were the GPUs busy?"].into_iter().enumerate() {
+        let seconds = |account: &str| {
+            let mut sums = BTreeMap::<Time, f64>::new();
+            for day in report.daily.get(account).into_iter().flatten() {
+                *sums.entry(grain.around(day.start, cluster.zone).from).or_default() += day.seconds[tres];
+            }
+            sums
+        };
+        let (mut rest, mut stacks) = (seconds(ROOT), Vec::new());
+        let used: f64 = rest.values().sum();
+        if used == 0.0 {
+            continue;
+        }
+        for name in top.iter().map(|&assoc| report.name(assoc)) {
+            let own = seconds(name);
+            own.iter().for_each(|(time, seconds)| *rest.entry(*time).or_default() -= seconds);
+            stacks.push(Stack { name: name.to_string(), seconds: own.into_iter().collect() });
+        }
+        stacks.push(Stack {
+            name: String::new(),
+            seconds: rest.into_iter().filter(|(_, seconds)| *seconds > 1e-3).collect(),
+        });
+        let known = report.window.clip(Window::new(Time::DAWN, cluster.as_of));
+        let part = report.review.utilisation(cluster, None, tres, [used; 3], known);
+        let of_capacity = part.map(|part| format!(", {} of capacity", percent(part))).unwrap_or_default();
+        let answer =
+            format!("{} {} {}{of_capacity}", amount(Seconds(used).hours()), unit(ALWAYS_SUMMED[tres]), since(report));
+        sections.push(
+            Section::new(question, answer)
+                .half()
+                .with([stacked(cluster, known, grain, tres, stacks)?])
+                .with(report.review.why_unknown(cluster, known).map(Block::note))
+                .with([datasets.link(BY_DAY)]),
+        );
+    }
+    Ok(sections)
 }
 
 pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
@@ -206,7 +258,8 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         Axis { title: "Mean fairshare factor", at_least: 1.0 },
         Axis { title: "Median wait (minutes)", at_least: 1.0 },
     );
-    let chart = chart::scatter(x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
+    let names: Vec<String> = accounts.iter().map(|&(assoc, ..)| report.name(assoc).to_string()).collect();
+    let chart = chart::scatter_of(&names, x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
     let columns = vec![
         Column::text("account", "Account"),
         Column::new("mean_fairshare", "Mean factor", Style::ShortFactor),
@@ -223,12 +276,8 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
             waits.ninetieth.into(),
         ]
     });
-    let caveat =
-        "A wait runs from when a job became eligible to its start. Job size, limits and partitions decide it too.";
     Ok(vec![
-        Section::new("Does fairshare work here?", answer)
-            .half()
-            .with([Block::Chart(chart), Block::Aside(caveat.into())]),
+        Section::new("Does fairshare work here?", answer).half().with([Block::Chart(chart), Block::Aside(WAIT.into())]),
         Section::new("Who waited?", format!("Each account's own jobs that started {}", since(report)))
             .half()
             .with(datasets.show("waiting", Table::new(columns, rows))),

@@ -1,0 +1,86 @@
+// Reads a chart's values off its table of numbers, by pointer, touch or arrow keys, and saves it as SVG.
+function make(tag, parent, properties) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+function readOff(figure) {
+  const plot = figure.querySelector(".plot"), svg = plot.firstChild;
+  const [head, ...rows] = figure.querySelector("table").rows;
+  const cursor = make("div", plot, { className: "cursor", hidden: true });
+  const output = make("output", plot, { hidden: true });
+  let current = -1;
+  const show = index => {
+    current = index;
+    cursor.hidden = output.hidden = !rows[index];
+    if (!rows[index]) return;
+    const { cells, dataset: { x, y } } = rows[index];
+    output.replaceChildren();
+    make("strong", output, { textContent: cells[0].textContent });
+    for (const cell of [...cells].slice(1).filter(cell => cell.textContent)) {
+      make("span", output, { textContent: `${head.cells[cell.cellIndex].textContent}: ${cell.textContent}` });
+    }
+    const box = svg.getBoundingClientRect(), outer = plot.getBoundingClientRect();
+    const left = box.left - outer.left + (x ?? 0) * box.width / 100, top = box.top - outer.top + (y ?? 0) * box.height / 100;
+    cursor.style.cssText = `left:${left}px;top:${top}px;width:${x ? 0 : box.width}px;height:${y ? 0 : box.height}px`;
+    const beside = x > 50 ? left - output.offsetWidth - 12 : x ? left + 12 : outer.width;
+    output.style.cssText = `left:${Math.max(0, Math.min(beside, outer.width - output.offsetWidth))}px;top:${y ? top + 16 : 0}px`;
+  };
+  const point = event => {
+    const box = svg.getBoundingClientRect();
+    const away = (percent, start, size, at) => percent ? start + percent * size / 100 - at : 0;
+    const distances = rows.map(({ dataset: { x, y } }) =>
+      Math.hypot(away(x, box.left, box.width, event.clientX), away(y, box.top, box.height, event.clientY)));
+    show(distances.indexOf(Math.min(...distances)));
+  };
+  plot.onpointermove = plot.onpointerdown = point;
+  // After a touch the values stay, until the reader touches something else.
+  plot.onpointerleave = event => event.pointerType === "touch" || show(-1);
+  figure.onblur = () => show(-1);
+  figure.onkeydown = event => {
+    const last = rows.length - 1, next = Math.min(current + 1, last), previous = Math.max(current - 1, 0);
+    const index = { ArrowRight: next, ArrowDown: next, ArrowLeft: previous, ArrowUp: previous, Home: 0, End: last, Escape: -1 }[event.key];
+    if (index === undefined || event.target !== figure) return;
+    event.preventDefault();
+    show(index);
+  };
+}
+
+// The chart as a file of its own, with the heading, the title and the legend that the page gives it.
+function asFile(figure) {
+  const add = (parent, tag, attributes, text = "") => {
+    const element = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
+    for (const name in attributes) element.setAttribute(name, attributes[name]);
+    element.textContent = text;
+    return element;
+  };
+  const plot = figure.querySelector(".plot"), room = side => parseFloat(plot.style["padding" + side]);
+  const { width, height } = plot.querySelector("[viewBox]").viewBox.baseVal, whole = room("Left") + width + room("Right") + 20;
+  const file = add(new DocumentFragment(), "svg", { "font-family": "sans-serif", "font-size": 13 });
+  add(file, "rect", { width: "100%", height: "100%", fill: "#fff" });
+  let x = 10, y = 4;
+  for (const line of figure.closest("section").querySelector("h2").textContent.match(/\S.{0,70}(?=\s|$)|\S+/g)) {
+    add(file, "text", { x, y: y += 18, "font-weight": "bold" }, line);
+  }
+  add(file, "text", { x, y: y += 20 }, `${figure.querySelector(".axis").textContent} (${document.title})`);
+  add(file, "svg", { x: x + room("Left"), y: y += 16, width, height, overflow: "visible" }).append(...plot.firstChild.cloneNode(true).childNodes);
+  y += height + room("Bottom") + 18;
+  for (const key of figure.querySelectorAll("figcaption i")) {
+    const text = key.nextSibling.data, size = 36 + 7.5 * text.length, isLine = key.matches(".line, .dashed");
+    if (x + size > whole) [x, y] = [10, y + 18];
+    const pen = { stroke: key.style.color, "stroke-width": isLine ? 2 : 10, "stroke-dasharray": key.matches(".dashed") ? 4 : "none" };
+    add(file, "path", { d: `M${x} ${y - 4}h${isLine ? 14 : key.matches(".mark") ? 3 : 10}`, ...pen });
+    add(file, "text", { x: x + 18, y }, text);
+    x += size;
+  }
+  file.setAttribute("viewBox", `0 0 ${whole} ${y + 10}`);
+  file.setAttribute("width", whole);
+  file.setAttribute("height", y + 10);
+  return new Blob([new XMLSerializer().serializeToString(file)], { type: "image/svg+xml" });
+}
+
+for (const figure of document.querySelectorAll("figure")) {
+  readOff(figure);
+  const name = `${document.title} ${figure.querySelector(".axis").textContent}`.replace(/[^\p{L}\d]+/gu, "-");
+  const save = make("a", figure, { className: "save", textContent: "Save as SVG", href: "#", download: name + ".svg" });
+  save.onclick = save.oncontextmenu = () => { save.href = URL.createObjectURL(asFile(figure)); };
+}

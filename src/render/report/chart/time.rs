@@ -1,0 +1,176 @@
+//! Charts over time.
+
+use std::collections::BTreeMap;
+
+use chrono::Datelike;
+use chrono_tz::Tz;
+
+use super::drawing::{Drawing, Pen, percent};
+use super::scale::Scale;
+use super::{Axis, Chart, Reading, Series, Shape, with_points};
+use crate::model::error::Result;
+use crate::model::time::{DAY, Period, Time, Window};
+
+/// A phone has room for this many dates.
+const MOST_TICKS: usize = 6;
+
+/// Lines through instants, marked instants and stacked daily bars.
+pub fn over_time(window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+    let has_days = series.iter().any(|series| matches!(series.shape, Shape::Bar | Shape::Step));
+    draw(&TimeAxis::new(window, zone, has_days.then_some(Period::Day)), y, series)
+}
+
+/// Each point stands for the whole day, week or month in which it lies.
+pub fn by_period(period: Period, window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+    draw(&TimeAxis::new(window, zone, Some(period)), y, series)
+}
+
+struct TimeAxis {
+    /// What the data covers.
+    window: Window,
+    /// What the axis covers: whole periods, where there are any.
+    whole: Window,
+    zone: Tz,
+    period: Option<Period>,
+}
+
+impl TimeAxis {
+    fn new(window: Window, zone: Tz, period: Option<Period>) -> Self {
+        let whole = match period {
+            Some(period) => {
+                period.around(window.from, zone).joined(period.around(window.from.max(window.to - 1), zone))
+            }
+            None => Window::new(window.from, window.to.max(window.from + DAY)),
+        };
+        Self { window, whole, zone, period }
+    }
+
+    fn x(&self, time: Time) -> f64 {
+        ((time - self.whole.from) as f64 / self.whole.seconds() as f64).clamp(0.0, 1.0)
+    }
+
+    /// The time that a point stands for.
+    fn stretch(&self, time: Time) -> Window {
+        self.period.map_or(Window::new(time, time), |period| period.around(time, self.zone))
+    }
+
+    fn middle(&self, stretch: Window) -> f64 {
+        self.x(stretch.from + stretch.seconds() / 2)
+    }
+
+    fn name(&self, stretch: Window) -> String {
+        let form = match self.period {
+            None => "%-d %b %Y %H:%M",
+            Some(Period::Day) => "%-d %b %Y",
+            Some(Period::Week | Period::IsoWeek) => "Week of %-d %b %Y",
+            Some(Period::Month | Period::Quarter) => "%b %Y",
+            Some(Period::Year) => "%Y",
+        };
+        let is_part = self.period.is_some() && stretch.clip(self.window) != stretch;
+        format!("{}{}", stretch.from.local(self.zone).format(form), if is_part { " (part)" } else { "" })
+    }
+
+    /// Round dates, each with its year under it.
+    fn ticks(&self) -> Vec<(f64, Vec<String>)> {
+        let (period, forms) = match (self.whole.seconds() / DAY, self.period) {
+            (1500.., _) | (_, Some(Period::Year)) => (Period::Year, &["%Y"][..]),
+            (100.., _) | (_, Some(Period::Month)) => (Period::Month, &["%b", "%Y"][..]),
+            _ => (Period::Day, &["%-d %b", "%Y"][..]),
+        };
+        let mut stretches: Vec<Window> = period.covering(self.whole, self.zone).collect();
+        stretches.retain(|stretch| stretch.from >= self.whole.from);
+        let least = stretches.len().div_ceil(MOST_TICKS).max(1);
+        let round = if period == Period::Month { [1, 2, 3, 6, 12] } else { [1, 2, 7, 14, 21] };
+        let step = round.into_iter().find(|&step| step >= least && period != Period::Year).unwrap_or(least);
+        let is_off_beat = |stretch: &Window| !(stretch.from.date(self.zone).month0() as usize).is_multiple_of(step);
+        let skipped = stretches.iter().take_while(|stretch| period == Period::Month && is_off_beat(stretch)).count();
+        let tick = |stretch: &Window| {
+            let x = if self.period == Some(period) { self.middle(*stretch) } else { self.x(stretch.from) };
+            (x, forms.iter().map(|form| stretch.from.local(self.zone).format(form).to_string()).collect())
+        };
+        stretches.iter().skip(skipped).step_by(step).map(tick).collect()
+    }
+}
+
+fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+    let series = with_points(series);
+    let mut stacks = BTreeMap::<Time, f64>::new();
+    for (time, amount) in series.iter().filter(|series| series.shape == Shape::Bar).flat_map(|series| &series.points) {
+        *stacks.entry(axis.stretch(*time).from).or_default() += amount;
+    }
+    let heights = series.iter().flat_map(|series| &series.points).map(|(_, height)| *height);
+    let scale = Scale::new(y, heights.chain(stacks.values().copied()));
+    let mut drawing = Drawing::upright(&scale);
+    for (x, lines) in axis.ticks() {
+        drawing.tick(x, &lines, false);
+    }
+    let mut stacked = BTreeMap::new();
+    let mut rows = BTreeMap::<Time, Vec<String>>::new();
+    for (column, own) in series.iter().enumerate() {
+        add_series(&mut drawing, axis, &scale, own, &mut stacked);
+        for &(time, value) in &own.points {
+            let row = rows.entry(axis.stretch(time).from).or_insert_with(|| vec![String::new(); series.len()]);
+            row[column] = if own.shape == Shape::Mark { "yes".into() } else { scale.shown(value) };
+        }
+    }
+    let mut chart = Chart::new(&drawing, y.title, &format!("Date ({})", axis.zone), &series)?;
+    let has_total = series.iter().filter(|series| series.shape == Shape::Bar).count() > 1;
+    chart.headings.extend(has_total.then(|| "all together".into()));
+    for (time, mut values) in rows {
+        values.extend(has_total.then(|| scale.shown(stacks.get(&time).copied().unwrap_or(0.0))));
+        let stretch = axis.stretch(time);
+        chart.readings.push(Reading {
+            x: Some(percent(axis.middle(stretch))),
+            y: None,
+            label: axis.name(stretch),
+            values,
+        });
+    }
+    Ok(chart)
+}
+
+/// `stacked` has the height of the bars so far, by the start of their stretch.
+fn add_series(
+    drawing: &mut Drawing,
+    axis: &TimeAxis,
+    scale: &Scale,
+    series: &Series<Time>,
+    stacked: &mut BTreeMap<Time, f64>,
+) {
+    let down = |value: f64| 1.0 - scale.part(value);
+    let points: Vec<(Window, f64)> = series.points.iter().map(|&(time, value)| (axis.stretch(time), value)).collect();
+    // A period without a value breaks the line.
+    let unbroken = points.chunk_by(|a, b| axis.period.is_none() || a.0.to == b.0.from);
+    match series.shape {
+        Shape::Bar => {
+            for &(stretch, amount) in points.iter().filter(|(_, amount)| *amount > 0.0) {
+                let (left, right, below) =
+                    (axis.x(stretch.from), axis.x(stretch.to), stacked.entry(stretch.from).or_default());
+                let gap = 0.08 * (right - left);
+                drawing.bar((left + gap, down(*below + amount)), (right - gap, down(*below)), series.colour);
+                *below += amount;
+            }
+        }
+        Shape::Mark => {
+            for x in points.iter().map(|(stretch, _)| axis.middle(*stretch)) {
+                drawing.line([(x, 0.0), (x, 1.0)], series.colour, Pen::Solid);
+            }
+        }
+        Shape::Step => {
+            let ends =
+                |&(stretch, level): &(Window, f64)| [stretch.from, stretch.to].map(|end| (axis.x(end), down(level)));
+            unbroken.for_each(|piece| drawing.line(piece.iter().flat_map(ends), series.colour, Pen::Solid));
+        }
+        Shape::Line | Shape::Dashed | Shape::Dot => {
+            let spot = |&(stretch, value): &(Window, f64)| (axis.middle(stretch), down(value));
+            let pen = if series.shape == Shape::Dashed { Pen::Dashed } else { Pen::Solid };
+            for piece in unbroken {
+                if piece.len() == 1 || series.shape == Shape::Dot {
+                    piece.iter().for_each(|point| drawing.dot(spot(point), series.colour));
+                } else {
+                    drawing.line(piece.iter().map(spot), series.colour, pen);
+                }
+            }
+        }
+    }
+}
