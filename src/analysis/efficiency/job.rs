@@ -61,7 +61,11 @@ pub struct Change {
 
 impl JobEfficiency {
     pub fn new(data: &ClusterData, id: &str) -> Result<Self> {
-        let all = job::find(data, id)?;
+        let mut all = job::find(data, id)?;
+        let last = all[all.len() - 1].clone();
+        // Once ids have wrapped around, someone else's job can have had this one.
+        all.retain(|run| run.user == last.user);
+        all.sort_by_key(|run| run.array_task_id);
         let charger = Charger::new(data.view()?, &data.overrides);
         let (mut runs, mut sums) = (Vec::new(), Sums::default());
         for run in &all {
@@ -73,8 +77,7 @@ impl JobEfficiency {
                 runs.push(MeasuredRun { run: run.clone(), used, seconds, is_resized, cpu_seconds, peak_kib });
             });
         }
-        let (id, last) = (id.trim().to_owned(), all[all.len() - 1].clone());
-        let job = Self { id, last, runs, sums, advice: Advice::default() };
+        let job = Self { id: id.trim().to_owned(), last, runs, sums, advice: Advice::default() };
         Ok(if job.is_mixed() { job } else { Self { advice: advise(&job.runs), ..job } })
     }
 

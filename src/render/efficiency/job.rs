@@ -17,6 +17,7 @@ use crate::render::table::{Cell, Column, Style, Table};
 const SHOWN: usize = 12;
 /// A run shorter than this has had only a few samples.
 const BRIEF_SECONDS: f64 = 120.0;
+const GUESS: &str = "so this is only a first guess; `sfair fits` tells whether it is allowed";
 
 /// One row, for CSV and JSON.
 pub fn table(job: &JobEfficiency, text: &str) -> Table<'static> {
@@ -247,15 +248,11 @@ fn advice(job: &JobEfficiency) -> String {
     changes.extend(memory.map(|Change { from, to }| {
         let flag = option(if to % 1024 == 0 { format!("--mem={}G", to / 1024) } else { format!("--mem={to}M") });
         let each = if job.runs.iter().any(|one| one.nodes() > 1) { " on each node" } else { "" };
-        let why = if to > from { ". It ran out of memory, so this is only a first guess" } else { "" };
+        let why = if to > from { format!(". It ran out of memory, {GUESS}") } else { String::new() };
         format!("{}{each} in place of {}{flag}{why}.", size(to as f64 * 1024.0), size(from as f64 * 1024.0))
     }));
     changes.extend(time.map(|Change { from, to }| {
-        let why = if to > from {
-            "It ran out of time, so this is only a first guess"
-        } else {
-            "A shorter job can start sooner"
-        };
+        let why = if to > from { &format!("It ran out of time, {GUESS}") } else { "A shorter job can start sooner" };
         let flag = option(format!("--time={}", clock(to)));
         format!("{} in place of {}{flag}. {why}.", duration(to.into()), duration(from.into()))
     }));
