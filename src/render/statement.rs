@@ -8,6 +8,7 @@ use super::prose::{grid, listed, wrap};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::statement::document::{AccountStatement, Consumer, Kind, Ledger, Line, Money, Statements};
 use crate::engine::itemised::Counted;
+use crate::model::Text;
 use crate::model::time::{Period, Time};
 use crate::model::units::Seconds;
 
@@ -122,11 +123,15 @@ fn columns<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> Vec<Column> {
     ]
 }
 
-fn rows<'a>(statements: &'a Statements, account: &'a AccountStatement) -> impl Iterator<Item = Vec<Cell>> + 'a {
+fn rows<'a>(
+    statements: &'a Statements,
+    account: &'a Text,
+    ledgers: &'a [Ledger],
+) -> impl Iterator<Item = Vec<Cell>> + 'a {
     let row = move |ledger: &Ledger, line: &Line| {
         let hours = |seconds: fn(Counted) -> f64| Cell::from(line.counted.map(|it| Seconds(seconds(it)).hours()));
         vec![
-            (&account.account).into(),
+            account.into(),
             line.date.date(statements.zone).to_string().into(),
             line.kind.name().into(),
             (&line.tres).into(),
@@ -150,17 +155,20 @@ fn rows<'a>(statements: &'a Statements, account: &'a AccountStatement) -> impl I
             statements.cluster.as_str().into(),
         ]
     };
-    account.ledgers.iter().flat_map(move |ledger| ledger.lines.iter().map(move |line| row(ledger, line)))
+    ledgers.iter().flat_map(move |ledger| ledger.lines.iter().map(move |line| row(ledger, line)))
 }
 
 /// Every line, for CSV, JSON and the workbook.
 pub fn table(all: &[Statements]) -> Table<'_> {
-    let rows = all.iter().flat_map(|statements| statements.accounts.iter().flat_map(move |own| rows(statements, own)));
+    let rows = all.iter().flat_map(|statements| {
+        statements.accounts.iter().flat_map(move |own| rows(statements, &own.account, &own.ledgers))
+    });
     Table::new(columns([].into_iter()), rows)
 }
 
-pub fn table_of<'a>(statements: &'a Statements, account: &'a AccountStatement) -> Table<'a> {
-    Table::new(columns(account.lines()), rows(statements, account))
+/// Some of an account's ledgers.
+pub fn table_of<'a>(statements: &'a Statements, account: &'a Text, ledgers: &'a [Ledger]) -> Table<'a> {
+    Table::new(columns(ledgers.iter().flat_map(|ledger| &ledger.lines)), rows(statements, account, ledgers))
 }
 
 fn consumer_columns<'a>(by: By, consumers: impl Iterator<Item = &'a Consumer> + Clone) -> Vec<Column> {
@@ -252,7 +260,10 @@ pub fn bridges(account: &AccountStatement) -> Vec<String> {
 
 /// One account's statement, for a terminal.
 pub fn text(statements: &Statements, account: &AccountStatement) -> String {
-    let mut parts = vec![wrap(&format!("{}.", headline(statements, account))), grid(table_of(statements, account))];
+    let mut parts = vec![
+        wrap(&format!("{}.", headline(statements, account))),
+        grid(table_of(statements, &account.account, &account.ledgers)),
+    ];
     parts.extend(bridges(account).iter().map(|bridge| wrap(bridge)));
     for (by, title) in [(By::User, "Who used it"), (By::Job, "The heaviest jobs")] {
         let (shown, rest) = by.of(account).split_at(by.of(account).len().min(MOST_IN_TEXT));

@@ -8,7 +8,7 @@ use chrono::NaiveDateTime;
 use chrono_tz::Europe::Berlin;
 use serde_json::Value;
 
-use crate::support::{Recording, assert_near, number, psv, row};
+use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
 
 const HEADER: &str = "account,tres,hours,period,from,until,kind,job,carry_over,carry_overspend,note\n";
 const MARCH: (&str, &str) = ("2026-03-01T00:00:00", "2026-04-01T00:00:00");
@@ -170,6 +170,28 @@ fn a_run_that_a_node_failure_ended_is_refunded_by_rule_and_only_once() {
     let rows = sandbox.rows("statement --month 2026-07 --account ice --budgets sheet.csv");
     assert_near(&row(&rows, &[("job_label", "10"), ("note", "a node failed")])["hours"], lost, 1e-9);
     assert_close(used("ice,,,,,,refund,10\n"), whole - lost, 1e-9);
+}
+
+#[test]
+fn a_refund_is_of_every_run_of_its_job_and_of_no_other_job_with_that_id() {
+    let sandbox = Sandbox::new();
+    let run = |day: &str, state: &str, cpus: u32| {
+        format!("7|c|lab|ann|batch|{day}T01:00:00|{day}T01:00:00|{day}T02:00:00|{state}|cpu={cpus}\n")
+    };
+    let runs = [run("2026-01-05", "REQUEUED", 1), run("2026-01-08", "COMPLETED", 2), run("2026-03-02", "COMPLETED", 4)];
+    sandbox.write(
+        "jobs.psv",
+        format!("JobID|Cluster|Account|User|Partition|Submit|Start|End|State|AllocTRES\n{}", runs.concat()),
+    );
+    sandbox.run("import sacct jobs.psv --timezone UTC --as-of 2026-04-01").ok();
+    let statement = |from: &str| {
+        sandbox.write("sheet.csv", format!("account,hours,from,kind,job\nlab,,{from},refund,7.0\n"));
+        sandbox.run("statement --from 2026-01-01 --budgets sheet.csv --format json")
+    };
+    statement("").refused(&["sheet.csv:2: several jobs have had the id 7"]);
+    for (from, hours) in [("2026-02-01", 3.0), ("2026-03-02", 4.0)] {
+        assert_eq!(cpu(&statement(from).ok().rows(), "refund")["hours"], hours);
+    }
 }
 
 #[test]

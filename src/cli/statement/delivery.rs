@@ -25,7 +25,7 @@ pub fn write_pages(statements: &Statements, closing: Option<&Event>, folder: &Pa
     create_folder(folder)?;
     let write = |own: &AccountStatement| {
         let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
-        let csv = budget_sheet::csv(statement::table_of(statements, own))?;
+        let csv = budget_sheet::csv(statement::table_of(statements, &own.account, &own.ledgers))?;
         for (path, bytes) in [(path(folder, own, "html"), page.into_bytes()), (path(folder, own, "csv"), csv)] {
             std::fs::write(&path, bytes).context(|| format!("cannot write {}", path.display()))?;
         }

@@ -44,7 +44,8 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
 
 fn blocks(statements: &Statements, own: &AccountStatement) -> Vec<Block> {
     let bridges = statement::bridges(own).into_iter().map(Block::Paragraph);
-    [grid(statement::table_of(statements, own))].into_iter().chain(bridges).collect()
+    let grids = own.ledgers.chunks(1).map(|ledger| grid(statement::table_of(statements, &own.account, ledger)));
+    grids.chain(bridges).collect()
 }
 
 fn grid(table: Table) -> Block {

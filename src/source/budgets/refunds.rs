@@ -83,6 +83,8 @@ impl<'a> Claim<'a> {
     /// Notes every fault of the row, not only its first.
     fn of(row: &Row<'a>, clusters: &Clusters, faults: &mut Faults) -> Option<Self> {
         let (line, job, word) = (row.line, row.text("job"), row.word("tres"));
+        // Some programs save a column of ids with gaps as floats, and `123[]` is PBS's name for a whole array.
+        let job = job.strip_suffix(".0").or(job.split_once("[]").map(|(array, _)| array)).unwrap_or(job);
         let named = faults.check(line, clusters.named(row.text("cluster")));
         let scope = named.clone().filter(|named| !named.is_empty()).unwrap_or_else(|| clusters.everyone());
         let account = faults.check(line, clusters.account(row.text("account"), &scope));
