@@ -106,7 +106,7 @@ fn groups_weigh_runs_by_size_and_leave_out_what_is_unknown_or_impossible() {
     assert_eq!(hours(a, "unused_mem_seconds"), 1024.0 * (9.0 * 48.0 + 3.0 * 20.0));
     assert_eq!([&a["runs"], &a["measured_runs"], &b["implausible_runs"]], [3, 2, 1]);
     assert_eq!(hours(row(&sandbox.rows("efficiency --by month"), &[("month", "2026-05")]), "used_cpu_seconds"), 60.0);
-    assert_eq!(sandbox.rows("efficiency --top 1"), [a.clone()]);
+    assert_eq!(json!(sandbox.rows("efficiency --top 1")), json!([a]));
     sandbox
         .run("efficiency --by day")
         .ok()
