@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::budgets::{self, Balance, Detail, Statement};
 use super::exported::{self, InForce};
 use super::limits::{CountersFor, LimitState, Unscanned};
+use super::waits::own_jobs::OwnJobs;
 use crate::engine::data::ClusterData;
 use crate::engine::decayed::DecayedTally;
 use crate::engine::timeline::Timeline;
@@ -15,6 +16,7 @@ use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
+use crate::policy::limits::counters::{Quantity, Scope};
 
 pub struct Overview<'a> {
     pub limits: LimitState<'a>,
@@ -29,6 +31,8 @@ pub struct Overview<'a> {
     pub results: Vec<FairshareResult>,
     /// What jobs really get, where that is more than `results` tells.
     pub in_force: Option<InForce<'a>>,
+    /// Empty until `list_waiting` fills it.
+    pub waiting: OwnJobs,
     /// The factors of all user associations, falling.
     factors: Vec<f64>,
 }
@@ -57,8 +61,25 @@ impl<'a> Overview<'a> {
             runaway_note: data.runaway_note(at)?,
             results,
             in_force: exported::in_force(&snapshot)?,
+            waiting: OwnJobs::default(),
             factors,
         })
+    }
+
+    /// Lists the waiting jobs of the user who has `assocs`, or of all users. If none waits, it reads nothing.
+    pub fn list_waiting(&mut self, data: &ClusterData, assocs: Option<&[AssocIndex]>, with_estimates: bool) {
+        let waits = |assoc: AssocIndex| self.jobs(assoc)[1] > 0;
+        if assocs.map_or_else(|| self.tree().walk().any(waits), |assocs| assocs.iter().copied().any(waits)) {
+            let user = assocs.map(|assocs| self.tree().association(assocs[0]).user.as_str());
+            self.waiting = OwnJobs::new(data, self.limits.controller.at, user, with_estimates);
+        }
+    }
+
+    /// The running and the pending jobs of an association.
+    pub fn jobs(&self, assoc: AssocIndex) -> [i64; 2] {
+        let count =
+            |quantity| self.limits.controller.counters.read(&Scope::Association(assoc), quantity, "").unwrap_or(0);
+        [count(Quantity::RunningJobs), count(Quantity::SubmittedJobs) - count(Quantity::RunningJobs)]
     }
 
     /// Those that any user may read.

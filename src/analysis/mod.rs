@@ -21,3 +21,4 @@ pub mod simulate;
 pub mod site_formula;
 pub mod statement;
 pub mod usage;
+pub mod waits;

@@ -7,6 +7,7 @@ use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::{Context, Outcome, terminal};
 use crate::analysis::audit::{self, Verdict, adopt};
+use crate::analysis::waits::weights::Influences;
 use crate::analysis::{exported, policy_checks};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
@@ -83,7 +84,11 @@ pub fn listing(data: &ClusterData, file: Option<&Path>, at: &At) -> Result<Sshar
 }
 
 /// Every policy finding at the snapshot's instant.
-pub fn policy_findings(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Finding>> {
+pub fn policy_findings(
+    data: &ClusterData,
+    snapshot: &Snapshot,
+    influences: Option<&Influences>,
+) -> Result<Vec<Finding>> {
     let mut findings: Vec<Finding> = policy_checks::flaws(data, snapshot)?
         .iter()
         .map(|flaw| render::policy_checks::finding(flaw, snapshot.settings))
@@ -91,6 +96,7 @@ pub fn policy_findings(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Fi
     findings.extend(
         exported::stale(&data.cluster, snapshot.at, data.max_export_hours).iter().map(render::exported::finding),
     );
+    findings.extend(influences.into_iter().flat_map(render::waits::weights::findings));
     findings.sort_by(|a, b| b.severity.cmp(&a.severity).then_with(|| a.kind().cmp(b.kind())));
     Ok(findings)
 }
@@ -118,7 +124,8 @@ impl Audit {
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
         let audit = audit::audit(data, &snapshot, &listing)?;
-        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot)?);
+        let influences = Influences::new(data, at)?;
+        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
         let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
         context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
@@ -141,7 +148,8 @@ impl Audit {
         let at = self.at.resolve(&data.cluster)?;
         let timeline = Timeline::new(data, &[at], &[])?;
         let snapshot = timeline.snapshot(at);
-        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot)?);
+        let influences = Influences::new(data, at)?;
+        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
         terminal::notes(
             snapshot.settings.assumed.then_some("limits and weights were not checked, for want of those settings"),

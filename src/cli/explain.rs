@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::pending::Found;
+use super::waits::{self, Teller};
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::analysis::explain::versus::Versus;
@@ -20,8 +21,11 @@ use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
 use crate::render::explain::job::Charged;
 use crate::render::explain::{self, json};
+use crate::render::limits::pending::interruptions;
 use crate::render::prose::{Voice, wrap};
 use crate::render::table::{Format, Table};
+use crate::render::waits::job::Story;
+use crate::render::waits::json::of_wait;
 
 /// Say why a user or an account has its fairshare, in text fit to paste into a ticket
 #[derive(Args)]
@@ -32,6 +36,7 @@ use crate::render::table::{Format, Table};
   sfair explain --account p-climate --at 2026-03-03T12:00
   sfair explain u09 --vs u12
   sfair explain --job 214
+  sfair explain --job 214 --vs-job 220
   sfair explain u01 --without-job 78"
 )]
 pub struct Explain {
@@ -46,11 +51,18 @@ pub struct Explain {
     /// Say why this other user goes first, or does not
     #[arg(long, value_name = "USER[@ACCOUNT]", requires = "user")]
     vs: Option<String>,
-    /// Show what a job was charged, or why it is pending: 123, or 123_4 for an array's task
+    /// Say why a job waits or waited, and what it was charged: 123, or 123_4 for an array's task
     #[arg(long, value_name = "ID", conflicts_with_all = ["user", "account", "partition", "vs"])]
     job: Option<String>,
-    /// Name no other account in the text, for sites where users may not see each other's usage
-    #[arg(long, conflicts_with_all = ["vs", "job"])]
+    /// Say why this other job went first, or did not
+    #[arg(long, value_name = "ID", requires = "job")]
+    #[arg(conflicts_with_all = ["user", "account", "half_life", "set_shares", "weights", "without_job"])]
+    vs_job: Option<String>,
+    /// Leave out a waiting job's estimated start, which takes most of the time
+    #[arg(long, requires = "job")]
+    no_estimates: bool,
+    /// Name no other account, user or job in the text, for sites where users may not see each other's usage
+    #[arg(long, conflicts_with = "vs")]
     private: bool,
     #[command(flatten)]
     at: At,
@@ -71,9 +83,10 @@ impl Explain {
         let at = self.at.resolve(&actual.cluster)?;
         let changed = self.what_if.is_asked().then(|| self.what_if.apply(actual.clone())).transpose()?;
         let question = Question { context, actual: &actual, data: changed.as_ref().unwrap_or(&actual), at, formula };
-        match &self.job {
-            Some(id) => self.job(&question, id.trim()),
-            None => self.associations(&question),
+        match (&self.job, &self.vs_job) {
+            (Some(id), Some(other)) => waits::compare(context, &actual, [id.trim(), other.trim()], at, self.voice()),
+            (Some(id), None) => self.job(&question, id.trim()),
+            (None, _) => self.associations(&question),
         }
     }
 
@@ -97,7 +110,7 @@ impl Explain {
         let all = assocs.iter().map(|&assoc| explainer.explain(assoc)).collect::<Result<Vec<_>>>()?;
         let versus = question.versus(&all[0], &assocs, &others)?;
         let title = |assoc| explain::title(&explainer, assoc);
-        let voice = if self.private { Voice::Private } else { Voice::Open };
+        let voice = self.voice();
         let (subject, body) = match &versus {
             Some(versus) => {
                 let unused = assocs.iter().chain(&others).filter(|assoc| ![assocs[0], versus.other].contains(assoc));
@@ -113,10 +126,10 @@ impl Explain {
     }
 
     fn job(&self, question: &Question, id: &str) -> Result<Outcome> {
-        let Question { data, at, .. } = *question;
+        let (data, at, voice) = (question.data, question.at, self.voice());
         let found = Found::new(data, id, at)?;
-        let (why, runs) = (found.why_pending(data, at)?, found.runs);
-        let (bills, tree) = (job::bills(data, &runs, at)?, data.cluster.roster.tree_at(at));
+        let runs = &found.runs;
+        let (bills, tree) = (job::bills(data, runs, at)?, data.cluster.roster.tree_at(at));
         let view = data.view()?;
         let payer = runs.last().and_then(|run| view.payer(run));
         let payer: Option<AssocIndex> = payer.filter(|&assoc| tree[assoc].live);
@@ -125,22 +138,41 @@ impl Explain {
             explainer.omit_other_formulas();
         }
         let payer = payer.map(|assoc| explainer.explain(assoc)).transpose()?;
-        let charged =
-            Charged { id, explainer: &explainer, runs: &runs, view: &view, bills: &bills, payer: payer.as_ref() };
-        let text = self.text(question, &explainer, &charged.title(), &charged.text(), payer.as_ref())?;
+        let charged = Charged { id, explainer: &explainer, runs, view: &view, bills: &bills, payer: payer.as_ref() };
+        // A what-if does not schedule the jobs anew, so it has nothing to say of their waits.
+        let teller = (!self.what_if.is_asked()).then_some(Teller {
+            data,
+            at: at.min(data.cluster.as_of),
+            payer: payer.as_ref(),
+            voice,
+            with_estimates: !self.no_estimates,
+        });
+        let why = found.why_pending(data, at, voice, teller)?;
+        let story = teller.filter(|_| why.is_none()).map(|teller| teller.of_past(runs)).transpose()?.flatten();
+        let untold = runs.iter().filter(|run| why.as_ref().is_none_or(|why| why.label != run.job_label));
+        let cut_short = wrap(&interruptions(untold, at, data.cluster.zone));
+        let mut blocks = vec![cut_short, story.as_ref().map(Story::in_the_past).unwrap_or_default(), charged.text()];
+        blocks.retain(|block| !block.is_empty());
+        let text = self.text(question, &explainer, &charged.title(), &blocks.join("\n\n"), payer.as_ref())?;
+        let object = |text: &str, more: Value| {
+            let mut object = json::merged([json::of_job(&charged, text), more]);
+            if self.private {
+                object["decided_at"] = Value::Null;
+            }
+            object
+        };
         let Some(why) = why else {
-            return question.print(
-                &explainer,
-                &text,
-                &json::of_job(&charged, &text),
-                charged.table(bills.iter().collect()),
-            );
+            let object = object(&text, serde_json::json!({ "wait": story.as_ref().map(of_wait) }));
+            return question.print(&explainer, &text, &object, charged.table(bills.iter().collect()));
         };
         // A requeued job, or an array, can have been charged already.
         let has_run = runs.iter().any(|run| run.start.is_some_and(|start| start <= at));
         let text = if has_run { format!("{}\n\n{text}", why.text) } else { why.text };
-        let object = json::merged([json::of_job(&charged, &text), why.object]);
-        question.print(&explainer, &text, &object, why.table).map(|_| why.outcome)
+        question.print(&explainer, &text, &object(&text, why.object), why.table).map(|_| why.outcome)
+    }
+
+    fn voice(&self) -> Voice {
+        if self.private { Voice::Private } else { Voice::Open }
     }
 
     /// `body` under its heading. A what-if is set against things as they are, which takes a second scan.

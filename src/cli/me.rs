@@ -19,7 +19,7 @@ use crate::render::table::Format;
 use crate::store::Store;
 use crate::store::user_summaries;
 
-/// Show your own fairshare, budgets and limits on one screen
+/// Show your own fairshare, waiting jobs, budgets and limits on one screen
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair me\n  sfair me --user alice --format json\n  \
                         sfair me --write --me-dir /var/lib/sfair-me")]
@@ -34,6 +34,9 @@ pub struct Me {
     /// Write every user's file there instead
     #[arg(long, conflicts_with = "user")]
     write: bool,
+    /// Leave out the waiting jobs' estimated starts, which take most of the time
+    #[arg(long)]
+    no_estimates: bool,
     #[command(flatten)]
     at: At,
 }
@@ -68,10 +71,11 @@ impl Me {
     fn make_summaries(&self, context: &Context, store: &Store, user: &str) -> Result<Vec<UserSummary>> {
         let (mut summaries, mut missing) = (Vec::new(), None);
         for data in context.all_data(store)? {
-            let overview = Overview::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(user))?;
+            let mut overview = Overview::new(&data, self.at.resolve(&data.cluster)?, CountersFor::User(user))?;
             match overview.limits.controller.associations_of(user) {
                 Ok(assocs) => {
                     terminal::notes(data.sheet_fault_note());
+                    overview.list_waiting(&data, Some(&assocs), !self.no_estimates);
                     let stuck = overview.limits.stuck_of(Some(&overview.tree().association(assocs[0]).user));
                     summaries.push(render::me::summary(&overview, &assocs, &stuck));
                 }
@@ -92,7 +96,7 @@ impl Me {
         })?;
         let store = context.store()?;
         for data in context.all_data(&store)? {
-            let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?)?;
+            let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?, !self.no_estimates)?;
             terminal::notes(strangers(&data, &written).into_iter().chain(privacy::warning(&store, &data.cluster.name)));
             terminal::notes(data.sheet_fault_note());
             let place = folder.join(&data.cluster.name);
@@ -105,11 +109,17 @@ impl Me {
 /// Writes one cluster's files if the config file has `me_dir`. Gives a note on any user who got none.
 pub fn write_configured(context: &Context, data: &ClusterData) -> Result<Option<String>> {
     let Some(folder) = &context.config.me_dir else { return Ok(None) };
-    Ok(strangers(data, &write_summaries(folder, data, data.cluster.as_of)?))
+    Ok(strangers(data, &write_summaries(folder, data, data.cluster.as_of, true)?))
 }
 
-fn write_summaries(folder: &Path, data: &ClusterData, at: Time) -> Result<user_summaries::Written> {
-    let overview = Overview::new(data, at, CountersFor::Limited)?;
+fn write_summaries(
+    folder: &Path,
+    data: &ClusterData,
+    at: Time,
+    with_estimates: bool,
+) -> Result<user_summaries::Written> {
+    let mut overview = Overview::new(data, at, CountersFor::Limited)?;
+    overview.list_waiting(data, None, with_estimates);
     let mut stuck = BTreeMap::<_, Vec<_>>::new();
     for jobs in overview.limits.stuck() {
         stuck.entry(jobs.answer.request.user.clone()).or_default().push(jobs);

@@ -39,6 +39,7 @@ mod simulate;
 mod statement;
 mod terminal;
 mod usage;
+mod waits;
 mod what_if;
 
 use std::process::ExitCode;

@@ -1,18 +1,25 @@
 //! The part of `explain --job` that is about a job which has yet to start.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::waits::Teller;
 use super::{Outcome, terminal};
 use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
 use crate::engine::view::Phase;
+use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
 use crate::policy::limits::verdict::Verdict;
-use crate::render::limits::{fits, pending};
+use crate::render::limits::fits;
+use crate::render::limits::pending::Pending;
+use crate::render::limits::words::Naming;
+use crate::render::prose::Voice;
 use crate::render::table::Table;
+use crate::render::waits::job::Story;
+use crate::render::{explain, waits};
 use crate::slurm;
 use crate::source::scontrol_job;
 
@@ -24,6 +31,7 @@ pub struct Found {
 
 /// The verdict on a pending job, in each format.
 pub struct Why {
+    pub label: Text,
     pub text: String,
     pub object: Value,
     pub table: Table<'static>,
@@ -49,8 +57,14 @@ impl Found {
         Ok(Self { runs, is_live: true })
     }
 
-    /// `None` if no run was pending at `at`.
-    pub fn why_pending(&self, data: &ClusterData, at: Time) -> Result<Option<Why>> {
+    /// `None` if no run was pending at `at`. Without a `teller`, only limits are looked at.
+    pub fn why_pending(
+        &self,
+        data: &ClusterData,
+        at: Time,
+        voice: Voice,
+        teller: Option<Teller>,
+    ) -> Result<Option<Why>> {
         let (view, known) = (data.view()?, at.min(data.cluster.as_of));
         let is_pending = |run: &Run| self.is_live || view.phase_at(run, known) == Some(Phase::Pending);
         let Some(run) = self.runs.iter().find(|run| is_pending(run)) else { return Ok(None) };
@@ -71,12 +85,25 @@ impl Found {
         };
         state.require_settings(&answer)?;
         terminal::notes(state.notes());
-        let controller = &state.controller;
+        let (controller, verdict) = (&state.controller, answer.assessment.verdict);
+        let story = match teller.filter(|_| !self.is_live) {
+            Some(teller) => teller.of_pending(&self.runs, run, &state, verdict)?,
+            None => None,
+        };
+        let naming = match voice {
+            Voice::Open => Naming::all(controller),
+            Voice::Private => Naming::only(controller, controller.account(&answer.request.account)?),
+        };
+        let pending = Pending { naming, job: run, runs: &runs, answer: &answer, is_live: self.is_live };
         Ok(Some(Why {
-            text: pending::text(controller, run, &runs, &answer, self.is_live),
-            object: pending::json(controller, run, &runs, &answer),
-            table: fits::rows(controller, &answer, &[]),
-            outcome: Outcome::finding_if(answer.assessment.verdict == Verdict::Never),
+            label: run.job_label.clone(),
+            text: pending.text(story.as_ref().map(Story::so_far)),
+            object: explain::json::merged([
+                pending.json(),
+                json!({ "wait": story.as_ref().map(waits::json::of_wait) }),
+            ]),
+            table: fits::named_rows(naming, &answer, &[]),
+            outcome: Outcome::finding_if(verdict == Verdict::Never),
         }))
     }
 }

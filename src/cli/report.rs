@@ -147,7 +147,7 @@ impl Report {
         findings.extend(render::budgets::findings(&report.statement));
         findings.extend(render::limits::pending::findings(&report.limits.controller, &report.limits.stuck()));
         findings.extend(privacy::finding(&data.store, &data.cluster.name));
-        findings.extend(policy_findings(data, &report.snapshot)?);
+        findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let (findings, accepted) = open_and_accepted(context, data, findings);
         let before = read_summary(previous)?

@@ -32,6 +32,7 @@ pub trait RunFields {
     with_scanned_fields!(declare);
 
     fn job_id(&self) -> i64;
+    fn backfilled(&self) -> Option<bool>;
     fn is_from(&self, source: Source) -> bool;
 
     /// A number that is the same for rows of one batch exactly if their partition, QOS and allocation are.
@@ -70,6 +71,10 @@ impl RunFields for Run {
 
     fn job_id(&self) -> i64 {
         self.job_id
+    }
+
+    fn backfilled(&self) -> Option<bool> {
+        self.backfilled
     }
 
     fn is_from(&self, source: Source) -> bool {

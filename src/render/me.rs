@@ -6,6 +6,7 @@ use super::limits::pending;
 use super::number::{amount, grouped};
 use super::prose::{Voice, duration, ordinal, wrap};
 use super::table::{Cell, Column, Table};
+use super::waits::own_jobs;
 use super::{budgets, exported, limits};
 use crate::analysis::budgets::{Balance, Status};
 use crate::analysis::limits::listing::Listing;
@@ -16,7 +17,6 @@ use crate::model::time::{DAY, HOUR, MINUTE, Time};
 use crate::model::tree::AssocIndex;
 use crate::model::units::Hours;
 use crate::model::user_summary::UserSummary;
-use crate::policy::limits::counters::{Quantity, Scope};
 
 /// The fault itself is left out, since it can name any account.
 pub const FAULTY_SHEET: &str =
@@ -29,21 +29,15 @@ pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> U
     let listings: Vec<Listing> = assocs.iter().map(|&assoc| Listing::new(controller, assoc)).collect();
     let alerts = stuck.iter().map(|stuck| wrap(&pending::alert(&overview.limits, stuck)) + "\n");
     let sections = listings.iter().map(|listing| section(overview, listing));
+    let waits = assocs.iter().any(|&assoc| overview.jobs(assoc)[1] > 0);
     UserSummary {
         user: user.clone(),
         as_of: controller.at.min(cluster.as_of),
         heading: format!("{user} on {}, as of {}", cluster.name, controller.at.spoken(cluster.zone)),
         text: alerts.chain(sections).collect::<Vec<_>>().join("\n"),
         rows: listings.iter().map(|listing| row(overview, listing)).collect(),
-        notes: overview.notes(),
+        notes: overview.notes().into_iter().chain(overview.waiting.note.clone().filter(|_| waits)).collect(),
     }
-}
-
-/// The running and the pending jobs of an association.
-fn jobs(overview: &Overview, assoc: AssocIndex) -> [i64; 2] {
-    let count =
-        |quantity| overview.limits.controller.counters.read(&Scope::Association(assoc), quantity, "").unwrap_or(0);
-    [count(Quantity::RunningJobs), count(Quantity::SubmittedJobs) - count(Quantity::RunningJobs)]
 }
 
 fn section(overview: &Overview, listing: &Listing) -> String {
@@ -51,7 +45,7 @@ fn section(overview: &Overview, listing: &Listing) -> String {
     let factor = overview.results[assoc].fairshare.zip(overview.place(assoc)).map(|(factor, (place, of))| {
         format!("Fairshare {factor:.6}, {} of {}. ", ordinal(place), grouped(of as f64, 0))
     });
-    let [running, pending] = jobs(overview, assoc).map(|count| grouped(count as f64, 0));
+    let [running, pending] = overview.jobs(assoc).map(|count| grouped(count as f64, 0));
     let mut lines = vec![
         limits::title(controller, assoc),
         format!("{}Jobs: {running} running, {pending} pending.", factor.unwrap_or_default()),
@@ -59,6 +53,7 @@ fn section(overview: &Overview, listing: &Listing) -> String {
     if let Some(in_force) = &overview.in_force {
         lines.insert(1, wrap(&exported::in_force(in_force, assoc, controller.cluster.zone)));
     }
+    lines.extend(overview.waiting.by_assoc.get(&assoc).map(|jobs| own_jobs::text(jobs, controller.cluster.zone)));
     lines.extend(overview.runaways.get(&assoc).map(|ids| wrap(&runaways(ids))));
     let balances = overview.balances(assoc);
     lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
@@ -111,7 +106,7 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
 fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
     let (controller, assoc) = (&overview.limits.controller, listing.assoc);
     let (association, cluster) = (controller.tree.association(assoc), controller.cluster);
-    let [running, pending] = jobs(overview, assoc);
+    let [running, pending] = overview.jobs(assoc);
     let balances = overview.balances(assoc);
     let status =
         balances.iter().map(|balance| balance.status).max().or(overview.lacks_budgets.then_some(Status::Unknown));
@@ -133,6 +128,8 @@ fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
         cells.into_iter().map(|(name, cell)| (name.into(), serde_json::json!(cell))).collect();
     row.insert("budgets".into(), budgets::table_of(&overview.budgets, balances).into_objects().into());
     row.insert("limits".into(), limits::rows(controller, std::slice::from_ref(listing)).into_objects().into());
+    let waiting = overview.waiting.by_assoc.get(&assoc).map_or(&[][..], Vec::as_slice);
+    row.insert("waiting_jobs".into(), own_jobs::table(waiting, cluster.zone).into_objects().into());
     row
 }
 
@@ -158,7 +155,7 @@ pub fn objects(summaries: &[UserSummary], now: Time) -> Vec<Map<String, Value>> 
     summaries.iter().flat_map(|summary| summary.rows.iter().map(move |row| aged(summary, row))).collect()
 }
 
-/// The same without the lists of budgets and limits.
+/// The same without the lists of budgets, limits and waiting jobs.
 pub fn table(summaries: &[UserSummary], now: Time) -> Table<'static> {
     let mut objects = objects(summaries, now);
     objects.iter_mut().for_each(|object| object.retain(|_, value| !value.is_array()));

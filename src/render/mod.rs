@@ -28,3 +28,4 @@ pub mod simulate;
 pub mod statement;
 pub mod table;
 pub mod usage;
+pub mod waits;

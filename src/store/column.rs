@@ -53,6 +53,7 @@ pub struct Column<T> {
 
 pub type Numbers = Column<Int64Array>;
 pub type Times = Column<TimestampMillisecondArray>;
+pub type Flags = Column<BooleanArray>;
 /// Text in which equal codes mean equal text.
 pub type Coded = Column<Dictionary>;
 
@@ -76,6 +77,13 @@ impl Times {
     pub fn get(&self, row: usize) -> Option<Time> {
         let values = self.values();
         values.is_valid(row).then(|| Time(values.value(row) / 1000))
+    }
+}
+
+impl Flags {
+    pub fn get(&self, row: usize) -> Option<bool> {
+        let values = self.values();
+        values.is_valid(row).then(|| values.value(row))
     }
 }
 

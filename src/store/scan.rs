@@ -1,7 +1,7 @@
 //! Reads runs quickly: a few columns of each file, on every core.
 
 use super::Store;
-use super::column::{Coded, Columns, Numbers, Times};
+use super::column::{Coded, Columns, Flags, Numbers, Times};
 use super::file::Loaded;
 use super::manifest::{Entry, Table};
 use super::record::OPEN;
@@ -21,6 +21,7 @@ macro_rules! columns {
             rows: usize,
             job_id: Numbers,
             source: Coded,
+            backfilled: Flags,
             $($number: Numbers,)*
             $($time: Times,)*
             $($text: Coded,)*
@@ -34,6 +35,7 @@ macro_rules! columns {
                     rows: file.row_count(),
                     job_id: columns.get("job_id"),
                     source: columns.get("source"),
+                    backfilled: columns.get("backfilled"),
                     $($number: columns.get(stringify!($number)),)*
                     $($time: columns.get(stringify!($time)),)*
                     $($text: columns.get(stringify!($text)),)*
@@ -78,6 +80,10 @@ impl RunFields for StoredRun<'_> {
     #[inline]
     fn job_id(&self) -> i64 {
         self.batch.job_id.get(self.row).unwrap_or_default()
+    }
+
+    fn backfilled(&self) -> Option<bool> {
+        self.batch.backfilled.get(self.row)
     }
 
     fn is_from(&self, source: Source) -> bool {

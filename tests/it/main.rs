@@ -34,6 +34,7 @@ mod steps;
 mod store;
 mod support;
 mod usage;
+mod waits;
 mod what_if;
 
 #[test]

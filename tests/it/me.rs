@@ -10,7 +10,7 @@ use crate::support::{Ran, Recording, Sandbox, assert_near, psv, row, skipped};
 
 /// Without the data's age, which depends on the clock.
 fn screen(sandbox: &Sandbox, flags: &str) -> String {
-    let text = sandbox.run(&format!("me {flags}")).ok().stdout;
+    let text = sandbox.run(&format!("me {flags} --no-estimates")).ok().stdout;
     let (heading, body) = text.split_once('\n').unwrap();
     format!("{}\n{body}", heading.split(" (").next().unwrap())
 }

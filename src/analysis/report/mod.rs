@@ -25,6 +25,7 @@ use super::limits::{CountersFor, LimitState};
 use super::reconcile::{self, Reconciliation, rollups};
 use super::statement::{self, document::Statements};
 use super::usage::{self, Key, Question};
+use super::waits::weights::Influences;
 use crate::engine::data::{ClusterData, Runaway};
 use crate::engine::timeline::Timeline;
 use crate::model::Text;
@@ -71,6 +72,8 @@ pub struct Report<'a> {
     /// The CPU-seconds of each account's users, descendants included, the largest first.
     pub users: BTreeMap<Text, Vec<(Text, f64)>>,
     pub waits: HashMap<Text, Waits>,
+    /// Only where jobs competed under known weights.
+    pub influences: Option<Influences>,
     pub changes: Vec<Change>,
     pub explainer: Explainer<'a>,
     pub statement: Statement,
@@ -193,6 +196,7 @@ impl<'a> Report<'a> {
             daily: daily(data, window)?,
             users: users(data, window)?,
             waits: waiting::waits(data, window)?,
+            influences: Influences::new(data, window.to)?,
             changes: changes::changes(cluster, window),
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
             ledgers: statement::month_so_far(&data.without_faulty_sheet(), at)?,

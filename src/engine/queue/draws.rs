@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::jobs::{Ask, Job};
+use super::jobs::Ask;
 use crate::model::Text;
-use crate::model::time::{MINUTE, Window};
+use crate::model::time::MINUTE;
 use crate::model::tres::Tres;
 use crate::policy::limits::counters::{Quantity, Scope};
 use crate::policy::limits::rules::{Bound, Rule};
@@ -67,36 +67,5 @@ impl<'a> Draws<'a> {
             self.reasons.push(reason());
             self.reasons.len() - 1
         })
-    }
-
-    /// The times within `window` at which the runs among `jobs` left no room for `job` under a limit on jobs or TRES,
-    /// each with squeue's word for that limit.
-    pub fn full_times(&mut self, job: &Job, partition: &str, jobs: &[Job], window: Window) -> Vec<(Window, String)> {
-        let mut own = self.of(&job.ask, partition, &Tres::from_stored(&job.ask.tres));
-        own.retain(|draw| !draw.is_timed);
-        let mut changes = vec![Vec::new(); own.len()];
-        for other in jobs.iter().filter(|_| !own.is_empty()) {
-            let Some(span) = other.span.map(|span| span.clip(window)).filter(|span| span.seconds() > 0) else {
-                continue;
-            };
-            for draw in self.of(&other.ask, &other.ask.partitions, &Tres::from_stored(&other.held)) {
-                if let Some(place) = own.iter().position(|own| own.counter == draw.counter) {
-                    changes[place].extend([(span.from, draw.amount), (span.to, -draw.amount)]);
-                }
-            }
-        }
-        let mut full = Vec::new();
-        for (draw, mut changes) in own.iter().zip(changes) {
-            changes.extend([(window.from, 0.0), (window.to, 0.0)]);
-            changes.sort_by_key(|(time, _)| *time);
-            let mut used = 0.0;
-            for pair in changes.windows(2) {
-                used += pair[0].1;
-                if used + draw.amount > draw.most && pair[0].0 < pair[1].0 {
-                    full.push((Window::new(pair[0].0, pair[1].0), self.reasons[draw.counter].clone()));
-                }
-            }
-        }
-        full
     }
 }

@@ -95,6 +95,8 @@ pub struct Job {
     /// Its run is over, and its end was recorded.
     pub has_ended: bool,
     pub oddity: Option<Oddity>,
+    /// Whether backfill started it, if that is known.
+    pub is_backfilled: Option<bool>,
     pub held: Text,
     pub node_list: Text,
     /// The last reason for which it waited, other than Priority and Resources.
@@ -142,6 +144,7 @@ impl Job {
             span: span.filter(|span| span.seconds() > 0 && !run.tres_alloc().is_empty()),
             has_ended: run.end().is_some(),
             oddity: oddities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
+            is_backfilled: run.backfilled(),
             held: run.tres_alloc().into(),
             node_list: run.node_list().into(),
             reason: run.reason().into(),

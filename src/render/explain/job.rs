@@ -10,7 +10,6 @@ use crate::model::settings::Settings;
 use crate::model::tres::{BILLING, MEM};
 use crate::model::units::Seconds;
 use crate::policy::formula::levels::ratio;
-use crate::render::limits::pending;
 use crate::render::number::{amount, counted};
 use crate::render::prose::{Voice, duration, grid, short, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
@@ -137,8 +136,7 @@ impl Charged<'_> {
             String::new()
         };
         let intro = format!("It has {}, and each one is charged.{cut}", counted(self.bills.len(), "run"));
-        let requeues = pending::requeues(self.runs, self.explainer.snapshot.cluster.zone);
-        vec![wrap(&sentences([intro, requeues])), grid(self.table(bills))]
+        vec![wrap(&intro), grid(self.table(bills))]
     }
 
     /// One row for each of `bills`.

@@ -22,6 +22,10 @@ const MOST_JOBS_NAMED: usize = 3;
 
 /// The limits that stop the job, the deciding one first; if none does, all that it passes, the tightest first.
 pub fn rows(controller: &Controller, answer: &Answer, unchecked: &[String]) -> Table<'static> {
+    named_rows(Naming::all(controller), answer, unchecked)
+}
+
+pub fn named_rows(naming: Naming, answer: &Answer, unchecked: &[String]) -> Table<'static> {
     let (assessment, request) = (&answer.assessment, &answer.request);
     let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
     let row = |verdict: Verdict, reason: String, source: String, check: Option<&Check>| -> Vec<Cell> {
@@ -44,7 +48,7 @@ pub fn rows(controller: &Controller, answer: &Answer, unchecked: &[String]) -> T
     };
     let of_check = |check: &Check| {
         let reason = if check.verdict == Verdict::Fits { String::new() } else { check.rule.reason() };
-        row(check.verdict, reason, Naming::all(controller).source(&check.rule.source), Some(check))
+        row(check.verdict, reason, naming.source(&check.rule.source), Some(check))
     };
     let of_refusal = |refusal: Refusal| {
         let source = match refusal {
@@ -61,7 +65,7 @@ pub fn rows(controller: &Controller, answer: &Answer, unchecked: &[String]) -> T
     }
     let names =
         "verdict reason requested limit used source limit_name tres user account partition qos remedies unchecked";
-    Table::new(names.split(' ').map(Column::data).collect(), rows).of_cluster(&controller.cluster.name)
+    Table::new(names.split(' ').map(Column::data).collect(), rows).of_cluster(&naming.controller.cluster.name)
 }
 
 /// The whole answer for a job that has yet to be submitted.
@@ -78,27 +82,26 @@ pub fn text(controller: &Controller, answer: &Answer, unchecked: &[String]) -> S
         (Verdict::Never, true) => format!("This job can never start: sbatch would refuse it ({reason})."),
         (Verdict::Never, false) => format!("This job can never start as written ({reason})."),
     };
-    format!("{}\n{}\n{}", wrap(&headline), body(controller, answer), judged(controller, answer))
+    format!("{}\n{}\n{}", wrap(&headline), body(Naming::all(controller), answer), judged(controller, answer))
 }
 
 /// The arithmetic, then the remedies.
-pub(super) fn body(controller: &Controller, answer: &Answer) -> String {
+pub(super) fn body(naming: Naming, answer: &Answer) -> String {
     let assessment = &answer.assessment;
     let mut paragraphs: Vec<String> =
-        assessment.refusal.map(|refusal| refused(controller, answer, refusal)).into_iter().collect();
-    paragraphs.extend(
-        assessment.failed().map(|check| arithmetic(controller, &assessment.job, check) + &outlook(controller, check)),
-    );
+        assessment.refusal.map(|refusal| refused(naming.controller, answer, refusal)).into_iter().collect();
+    paragraphs
+        .extend(assessment.failed().map(|check| arithmetic(naming, &assessment.job, check) + &outlook(naming, check)));
     paragraphs.extend(assessment.shown_first.iter().map(|word| format!("For now, Slurm gives {word} as the reason.")));
     if assessment.verdict == Verdict::Fits {
         // Without `safe`, a job starts even if it asks for more minutes than are left.
-        let within = assessment.checks.iter().find(|check| cut_short(controller, check).is_none());
-        let tightest = within.map(|check| arithmetic(controller, &assessment.job, check));
+        let within = assessment.checks.iter().find(|check| cut_short(naming, check).is_none());
+        let tightest = within.map(|check| arithmetic(naming, &assessment.job, check));
         paragraphs.extend(tightest.map(|sum| format!("Within its limit: {}", sum.replacen("It ", "it ", 1))));
-        paragraphs.extend(assessment.checks.iter().find_map(|check| cut_short(controller, check)));
+        paragraphs.extend(assessment.checks.iter().find_map(|check| cut_short(naming, check)));
     }
     let lines: Vec<String> =
-        paragraphs.iter().map(|paragraph| wrap(paragraph)).chain(remedies(controller, answer)).collect();
+        paragraphs.iter().map(|paragraph| wrap(paragraph)).chain(remedies(naming, answer)).collect();
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
@@ -123,7 +126,7 @@ pub(super) fn judged(controller: &Controller, answer: &Answer) -> String {
 }
 
 /// What the job asks, what the limit is and where it is set, and what is used of it.
-pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> String {
+pub(super) fn arithmetic(naming: Naming, job: &Job, check: &Check) -> String {
     let (rule, count) = (&check.rule, job.tres.count(&check.rule.tres));
     let asked = match rule.bound.quantity() {
         Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => {
@@ -135,7 +138,7 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
         Quantity::RunningJobs | Quantity::SubmittedJobs => format!("It adds {}.", measured(rule, check.requested)),
         _ => format!("It asks for {}.", measured(rule, check.requested)),
     };
-    let (value, source) = (plain(rule, rule.value), Naming::all(controller).source(&rule.source));
+    let (value, source) = (plain(rule, rule.value), naming.source(&rule.source));
     let limit = match (rule.bound, rule.bound.quantity()) {
         (Bound::Size, _) => return format!("{asked} The whole of {source} has {value}."),
         (Bound::NodeSize, _) => return format!("{asked} No node of {source} has more than {value}."),
@@ -160,11 +163,13 @@ pub(super) fn arithmetic(controller: &Controller, job: &Job, check: &Check) -> S
 }
 
 /// `job 171`, `jobs 3 and 4`, `12 running jobs`; `None` if no running job counts against the limit.
-fn holders(controller: &Controller, check: &Check) -> Option<String> {
+fn holders(naming: Naming, check: &Check) -> Option<String> {
     let is_held = matches!(check.rule.bound.quantity(), Quantity::RunningJobs | Quantity::Held | Quantity::RunMinutes);
-    let jobs = controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
+    let jobs =
+        naming.controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
     match jobs.as_slice() {
         [] => None,
+        jobs if naming.is_private() => Some(counted(jobs.len(), "running job")),
         [only] => Some(format!("job {only}")),
         few if few.len() <= MOST_JOBS_NAMED => {
             Some(format!("jobs {}", listed(&few.iter().map(|&id| id.into()).collect::<Vec<_>>())))
@@ -174,9 +179,9 @@ fn holders(controller: &Controller, check: &Check) -> Option<String> {
 }
 
 /// Whether waiting helps, and for what.
-fn outlook(controller: &Controller, check: &Check) -> String {
+fn outlook(naming: Naming, check: &Check) -> String {
     let quantity = check.rule.bound.quantity();
-    match (check.verdict, holders(controller, check)) {
+    match (check.verdict, holders(naming, check)) {
         (Verdict::Never, Some(jobs)) => format!(" Waiting for {jobs} will not help."),
         (Verdict::Never, None) if quantity.is_cumulative() => " Only a higher limit or a usage reset will help.".into(),
         (Verdict::Never, None) => String::new(),
@@ -187,18 +192,18 @@ fn outlook(controller: &Controller, check: &Check) -> String {
             format!(" It waits for {jobs}, unless it is put on the same nodes.")
         }
         (_, Some(jobs)) => format!(" It waits for {jobs}."),
-        (_, None) => controller.relief(check).map_or(String::new(), |time| {
-            let day = time.local(controller.cluster.zone).format("%-d %B at %H:%M");
+        (_, None) => naming.controller.relief(check).map_or(String::new(), |time| {
+            let day = time.local(naming.controller.cluster.zone).format("%-d %B at %H:%M");
             format!(" If nothing more is charged, the counter is low enough by {day}.")
         }),
     }
 }
 
 /// Without `safe`, Slurm starts a job that a limit will later kill.
-fn cut_short(controller: &Controller, check: &Check) -> Option<String> {
+fn cut_short(naming: Naming, check: &Check) -> Option<String> {
     let (rule, left) = (&check.rule, check.rule.value - check.used?);
     (rule.bound.quantity().is_cumulative() && check.requested > left).then(|| {
-        let source = Naming::all(controller).source(&rule.source);
+        let source = naming.source(&rule.source);
         format!(
             "Beware: only {} are left to {source}, and Slurm kills running jobs when they run out.",
             measured(rule, left)
@@ -207,7 +212,7 @@ fn cut_short(controller: &Controller, check: &Check) -> Option<String> {
 }
 
 /// The change as sbatch's options, where it is one.
-pub(super) fn option(change: &Change) -> String {
+pub fn option(change: &Change) -> String {
     match change {
         Change::Route { account, partition, qos } => {
             let options = [("account", account), ("partition", partition), ("qos", qos)];
@@ -225,9 +230,9 @@ pub(super) fn option(change: &Change) -> String {
 }
 
 /// When the changed job would start.
-fn timing(controller: &Controller, now: &Assessment, remedy: &Remedy) -> String {
+fn timing(naming: Naming, now: &Assessment, remedy: &Remedy) -> String {
     if let Some(check) = remedy.outcome.failed().next() {
-        return match holders(controller, check) {
+        return match holders(naming, check) {
             Some(jobs) if check.rule.bound.quantity() == Quantity::RunMinutes => format!("later, after more of {jobs}"),
             Some(jobs) => format!("later, after {jobs}"),
             None => format!("later ({})", check.rule.reason()),
@@ -235,14 +240,14 @@ fn timing(controller: &Controller, now: &Assessment, remedy: &Remedy) -> String 
     }
     let Some(deciding) = now.failed().next() else { return "now".into() };
     let stands_in = |check: &&Check| check.rule.replaces.contains(&(deciding.rule.source.clone(), deciding.rule.value));
-    match (&remedy.change, remedy.outcome.checks.iter().find(stands_in), holders(controller, deciding)) {
+    match (&remedy.change, remedy.outcome.checks.iter().find(stands_in), holders(naming, deciding)) {
         (_, Some(new), _) => format!("now (its limit, {}, replaces that one)", plain(&new.rule, new.rule.value)),
         (Change::Size(..), _, Some(jobs)) => format!("now, beside {jobs}"),
         _ => "now".into(),
     }
 }
 
-fn remedies(controller: &Controller, answer: &Answer) -> Option<String> {
+fn remedies(naming: Naming, answer: &Answer) -> Option<String> {
     if answer.remedies.is_empty() {
         let is_hopeless = answer.assessment.verdict == Verdict::Never;
         return is_hopeless.then(|| "No single change to the job is enough.".into());
@@ -250,7 +255,7 @@ fn remedies(controller: &Controller, answer: &Answer) -> Option<String> {
     let shown = &answer.remedies[..answer.remedies.len().min(MOST_REMEDIES)];
     let width = shown.iter().map(|remedy| option(&remedy.change).len()).max().unwrap_or(0);
     let line = |remedy: &Remedy| {
-        format!("\n  {:width$}   {}", option(&remedy.change), timing(controller, &answer.assessment, remedy))
+        format!("\n  {:width$}   {}", option(&remedy.change), timing(naming, &answer.assessment, remedy))
     };
     Some(format!("Any one of these fits:{}", shown.iter().map(line).collect::<String>()))
 }

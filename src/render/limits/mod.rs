@@ -3,7 +3,7 @@
 pub mod fits;
 pub mod obstacles;
 pub mod pending;
-mod words;
+pub mod words;
 
 use foldhash::HashMap;
 

@@ -3,20 +3,21 @@
 use chrono_tz::Tz;
 use serde_json::{Value, json};
 
-use super::fits::{arithmetic, body, judged, option, rows};
+use super::fits::{arithmetic, body, judged, named_rows, option};
 use super::obstacles::refused;
-use super::words::{measured, plain};
+use super::words::{Naming, measured, plain};
 use crate::analysis::limits::LimitState;
 use crate::analysis::limits::pending::{Answer, Stuck};
 use crate::model::finding::{Finding, Severity};
 use crate::model::run::Run;
+use crate::model::time::Time;
 use crate::policy::limits::Controller;
 use crate::policy::limits::remedy::{Change, Dimension, Remedy};
 use crate::policy::limits::verdict::Verdict;
 use crate::render::number::grouped;
 use crate::render::prose::wrap;
 
-const MOST_REQUEUES_TOLD: usize = 3;
+const MOST_INTERRUPTIONS_TOLD: usize = 3;
 
 /// What squeue's commonest other words mean.
 fn meaning(reason: &str, was_requeued: bool) -> &'static str {
@@ -34,58 +35,117 @@ fn meaning(reason: &str, was_requeued: bool) -> &'static str {
     }
 }
 
-/// A sentence on each run of `runs` that ended with its job going back into the queue. Empty if none did.
-pub fn requeues(runs: &[Run], zone: Tz) -> String {
+/// A sentence on each of `runs` that was preempted, requeued or lost with its node by `at`. Empty if none was.
+pub fn interruptions<'r>(runs: impl Iterator<Item = &'r Run> + Clone, at: Time, zone: Tz) -> String {
     let mut sentences = Vec::new();
-    for run in runs {
-        let what = match run.state.as_str() {
-            "NODE_FAIL" => "was requeued when a node of its allocation failed,",
-            "BOOT_FAIL" => "was requeued when a node of its allocation failed to boot,",
-            "PREEMPTED" => "was preempted and requeued",
-            "REQUEUED" => "was requeued",
+    for run in runs.clone() {
+        let [requeued, ended] = match run.state.as_str() {
+            "NODE_FAIL" => ["was requeued when a node of its allocation failed,", "was lost when its node failed,"],
+            "BOOT_FAIL" => {
+                ["was requeued when a node of its allocation failed to boot,", "was lost when its node failed to boot,"]
+            }
+            "PREEMPTED" => ["was preempted and requeued", "was preempted"],
+            "REQUEUED" => ["was requeued"; 2],
             _ => continue,
         };
         // Without a later run, the job ended there.
         let is_next = |next: &Run| next.job_label == run.job_label && next.submit.or(next.start) >= run.end;
-        if let Some(end) = run.end.filter(|_| runs.iter().any(|next| next != run && is_next(next))) {
+        if let Some(end) = run.end.filter(|&end| end <= at) {
+            let what = if runs.clone().any(|next| next != run && is_next(next)) { requeued } else { ended };
             sentences.push(format!("Job {} {what} on {}.", run.job_label, end.spoken(zone)));
         }
     }
-    let earlier = sentences.len().saturating_sub(MOST_REQUEUES_TOLD);
-    let count = format!("There were {} requeues; these are the latest.", sentences.len());
+    let earlier = sentences.len().saturating_sub(MOST_INTERRUPTIONS_TOLD);
+    let count = format!("{} runs were cut short; these are the latest.", sentences.len());
     (earlier > 0).then_some(count).into_iter().chain(sentences.split_off(earlier)).collect::<Vec<_>>().join(" ")
 }
 
-/// `runs` are the job's up to now, `job` among them. `job.reason` is Slurm's own word: of this moment if `is_live`,
-/// or else the last that slurmdbd was told.
-pub fn text(controller: &Controller, job: &Run, runs: &[Run], answer: &Answer, is_live: bool) -> String {
-    let (label, assessment) = (&job.job_label, &answer.assessment);
-    let reason = assessment.reason().unwrap_or_default();
-    let headline = match assessment.verdict {
-        Verdict::Never => format!("Job {label} can never start as submitted ({reason})."),
-        Verdict::Waits => format!("Job {label} waits for room under a limit ({reason})."),
-        Verdict::Fits => format!("Job {label} is pending, but fits every limit."),
-    };
-    let is_told =
-        ["", "None", &reason].contains(&job.reason.as_str()) || assessment.shown_first.as_deref() == Some(&job.reason);
-    let zone = controller.cluster.zone;
-    let requeues = requeues(runs, zone);
-    let mut paragraphs = vec![headline, requeues.clone()];
-    if !is_told {
-        let lead = if is_live { "Slurm's reason now" } else { "Slurm's last recorded reason" };
+/// What is said of a pending job's wait, beside the verdict of the limits.
+pub struct WaitText {
+    /// Not yet wrapped. It is the headline for a job that fits.
+    pub opening: String,
+    pub details: Vec<String>,
+    pub is_eligible: bool,
+}
+
+/// A job that has yet to start, and the verdict on it.
+pub struct Pending<'a> {
+    pub naming: Naming<'a>,
+    /// Its reason is Slurm's own word: of this moment if `is_live`, or else the last that slurmdbd was told.
+    pub job: &'a Run,
+    /// The job's up to now, `job` among them.
+    pub runs: &'a [Run],
+    pub answer: &'a Answer,
+    pub is_live: bool,
+}
+
+impl Pending<'_> {
+    pub fn text(&self, wait: Option<WaitText>) -> String {
+        let Self { naming, job, answer, .. } = *self;
+        let (controller, label, verdict) = (naming.controller, &job.job_label, answer.assessment.verdict);
+        let reason = answer.assessment.reason().unwrap_or_default();
+        let headline = match (verdict, &wait) {
+            (Verdict::Never, _) => format!("Job {label} can never start as submitted ({reason})."),
+            (Verdict::Waits, _) => format!("Job {label} waits for room under a limit ({reason})."),
+            (Verdict::Fits, Some(wait)) => wait.opening.clone(),
+            (Verdict::Fits, None) => format!("Job {label} is pending, but fits every limit."),
+        };
+        let requeues = interruptions(self.runs.iter(), controller.at, controller.cluster.zone);
+        // Once a job is eligible, its last reason is told with the rest of its wait.
+        let is_queued = wait.as_ref().is_some_and(|wait| wait.is_eligible && verdict != Verdict::Never);
+        let recorded = if is_queued { String::new() } else { self.recorded_reason(!requeues.is_empty()) };
+        let opening = [headline, requeues, recorded].into_iter().filter(|text| !text.is_empty());
+        let opening: String = opening.map(|text| wrap(&text) + "\n").collect();
+        let update = answer.remedies.first().and_then(|remedy| update(job, &remedy.change));
+        let limits = body(naming, answer) + &update.map(|line| format!("For the first: {line}\n")).unwrap_or_default();
+        let mut blocks = match wait {
+            None => vec![opening + &limits],
+            Some(wait) if verdict == Verdict::Fits => [vec![opening], wait.details, vec![limits]].concat(),
+            Some(wait) if verdict == Verdict::Never => vec![opening + &limits, wrap(&wait.opening)],
+            Some(wait) => [vec![opening + &limits, wrap(&wait.opening)], wait.details].concat(),
+        };
+        let age = if self.is_live {
+            "\nThe job is newer than that; so may others be that count against its limits."
+        } else {
+            ""
+        };
+        blocks.push(judged(controller, answer) + age);
+        blocks.iter().map(|block| block.trim_end()).filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// Empty where Slurm's reason adds nothing to the verdict.
+    fn recorded_reason(&self, was_requeued: bool) -> String {
+        let (job, assessment, controller) = (self.job, &self.answer.assessment, self.naming.controller);
+        let told = ["", "None", &assessment.reason().unwrap_or_default()].map(String::from);
+        if told.iter().chain(&assessment.shown_first).any(|told| *told == job.reason) {
+            return String::new();
+        }
+        let lead = if self.is_live { "Slurm's reason now" } else { "Slurm's last recorded reason" };
         let until = match job.eligible.filter(|_| job.reason == "BeginTime") {
-            Some(time) if time > controller.at => format!(" It may start from {}.", time.spoken(zone)),
-            Some(time) => format!(" That wait ended on {}.", time.spoken(zone)),
+            Some(time) if time > controller.at => {
+                format!(" It may start from {}.", time.spoken(controller.cluster.zone))
+            }
+            Some(time) => format!(" That wait ended on {}.", time.spoken(controller.cluster.zone)),
             None => String::new(),
         };
-        paragraphs.push(format!("{lead} is {}{}.{until}", job.reason, meaning(&job.reason, !requeues.is_empty())));
+        format!("{lead} is {}{}.{until}", job.reason, meaning(&job.reason, was_requeued))
     }
-    let opening: String = paragraphs.iter().filter(|text| !text.is_empty()).map(|text| wrap(text) + "\n").collect();
-    let update = answer.remedies.first().and_then(|remedy| update(job, &remedy.change));
-    let update = update.map(|command| format!("For the first: {command}\n")).unwrap_or_default();
-    let age =
-        if is_live { "\nThe job is newer than that; so may others be that count against its limits." } else { "" };
-    format!("{opening}{}{update}\n{}{age}", body(controller, answer), judged(controller, answer))
+
+    /// The fields that it adds to `explain`'s object.
+    pub fn json(&self) -> Value {
+        let Self { naming, job, runs, answer, .. } = *self;
+        let remedy =
+            |remedy: &Remedy| json!({ "change": option(&remedy.change), "verdict": remedy.outcome.verdict.name() });
+        json!({
+            "state": "PENDING",
+            "verdict": answer.assessment.verdict.name(),
+            "reason": answer.assessment.reason().unwrap_or_default(),
+            "slurm_reason": job.reason,
+            "previous_state": runs.iter().rfind(|run| *run != job).map(|run| &run.state),
+            "limits": named_rows(naming, answer, &[]).into_objects(),
+            "remedies": answer.remedies.iter().map(remedy).collect::<Vec<_>>(),
+        })
+    }
 }
 
 /// The command that makes a change to a job in the queue.
@@ -101,21 +161,6 @@ fn update(job: &Run, change: &Change) -> Option<String> {
         Some(format!(" {name}={}", shlex::try_quote(value).ok()?))
     });
     Some(format!("scontrol update job={}{}", job.job_id, quoted.collect::<Option<String>>()?))
-}
-
-/// The fields that a pending job adds to `explain`'s object.
-pub fn json(controller: &Controller, job: &Run, runs: &[Run], answer: &Answer) -> Value {
-    let remedy =
-        |remedy: &Remedy| json!({ "change": option(&remedy.change), "verdict": remedy.outcome.verdict.name() });
-    json!({
-        "state": "PENDING",
-        "verdict": answer.assessment.verdict.name(),
-        "reason": answer.assessment.reason().unwrap_or_default(),
-        "slurm_reason": job.reason,
-        "previous_state": runs.iter().rfind(|run| *run != job).map(|run| &run.state),
-        "limits": rows(controller, answer, &[]).into_objects(),
-        "remedies": answer.remedies.iter().map(remedy).collect::<Vec<_>>(),
-    })
 }
 
 /// One for each user, account and reason, however many jobs it concerns.
@@ -144,7 +189,7 @@ fn finding(controller: &Controller, Stuck { jobs, first, answer }: &Stuck) -> Fi
                 Some(used) => format!("{} are used, of {limit}", measured(&check.rule, used)),
                 None => format!("it needs {asked}; its {kind} is {limit}"),
             };
-            (cause, arithmetic(controller, &assessment.job, check))
+            (cause, arithmetic(Naming::all(controller), &assessment.job, check))
         }
         (refusal, _) => {
             (reason.clone(), refusal.map(|refusal| refused(controller, answer, refusal)).unwrap_or_default())

@@ -13,18 +13,23 @@ use crate::render::table::Cell;
 /// Names the places where limits are set.
 #[derive(Clone, Copy)]
 pub struct Naming<'a> {
-    tree: &'a Tree,
+    pub controller: &'a Controller<'a>,
     /// The one account that may be named, if not all may.
     only: Option<AssocIndex>,
 }
 
 impl<'a> Naming<'a> {
-    pub fn all(controller: &'a Controller) -> Self {
-        Self { tree: &controller.tree, only: None }
+    pub fn all(controller: &'a Controller<'a>) -> Self {
+        Self { controller, only: None }
     }
 
-    pub fn only(controller: &'a Controller, account: AssocIndex) -> Self {
-        Self { tree: &controller.tree, only: Some(account) }
+    pub fn only(controller: &'a Controller<'a>, account: AssocIndex) -> Self {
+        Self { controller, only: Some(account) }
+    }
+
+    /// Whether other people's accounts and jobs are left unnamed.
+    pub fn is_private(self) -> bool {
+        self.only.is_some()
     }
 
     pub fn source(self, source: &Source) -> String {
@@ -34,14 +39,14 @@ impl<'a> Naming<'a> {
             Source::JobQos(name) => return format!("QOS {name}"),
             Source::Association(node) => *node,
         };
-        let row = self.tree.association(node);
+        let row = self.controller.tree.association(node);
         match self.only.filter(|&only| only != node) {
             _ if !row.partition.is_empty() => {
                 format!("user {} in {}, partition {}", row.user, row.account, row.partition)
             }
             _ if row.is_user() => format!("user {} in {}", row.user, row.account),
             Some(_) if node == Tree::ROOT => "the whole cluster".into(),
-            Some(only) if self.tree[only].parent == Some(node) => "the parent account".into(),
+            Some(only) if self.controller.tree[only].parent == Some(node) => "the parent account".into(),
             Some(_) => "an account further up".into(),
             None => format!("account {}", row.account),
         }

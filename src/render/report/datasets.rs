@@ -15,7 +15,7 @@ use crate::render::table::{Cell, Column, Format, Table};
 const WORKBOOK: &str = "data/report.xlsx";
 const WORKBOOK_FOR_PEOPLE: &str = "data/readable.xlsx";
 /// Every table that a report can have. Its sheet for people has its name, in words.
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "accounts",
     "audit",
     "budgets",
@@ -30,6 +30,7 @@ const NAMES: [&str; 18] = [
     "period_over_time",
     "period_partitions",
     "period_sizes",
+    "priority_terms",
     "reconciliation",
     "shares_and_usage",
     "usage_by_day",

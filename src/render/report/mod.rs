@@ -12,6 +12,7 @@ mod ledger;
 mod members;
 mod page;
 mod period;
+mod queue;
 pub mod simulation;
 mod usage;
 mod workbook;

@@ -45,6 +45,7 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
             .with(table),
         );
     }
+    sections.extend(super::queue::sections(report, datasets)?);
     sections.extend(waiting(report, datasets)?.into_iter().chain(guarantees(report, datasets)));
     Ok(sections)
 }

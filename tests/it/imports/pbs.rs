@@ -149,6 +149,8 @@ fn the_other_commands_serve_a_pbs_cluster() {
     assert!(!format!("{explained:?}").contains("Slurm"), "{explained:?}");
     sandbox.run("explain a1 --vs b1").ok().says(&["b1 is ahead of you", "PBS's own order"]);
     sandbox.run("explain --job 3").ok().says(&["b1", "charged 1.1 CPU-hours", "PBS charges cput"]);
+    sandbox.run("explain --job 1").ok().says(&["waited 10 minutes"]).notes(&["runs PBS"]);
+    sandbox.run("explain --job 1 --vs-job 3").refused(&["runs PBS", "only Slurm's"]);
     sandbox.run("report --out report").ok();
     assert!(sandbox.read("report/index.html").contains("0.39"));
 }
