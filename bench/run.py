@@ -15,6 +15,8 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 import saved_queries
+import statements
+import steps
 from aged import Aged
 from measure import Clock, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
 from workload import FIRST_GROWN, NAME, PROJECT, Database
@@ -56,7 +58,8 @@ class Bench:
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
         sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
-        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql])
+        # The workload's release has no qos_req.
+        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql.replace("`qos_req`", "NULL")])
         ours, theirs = in_turn(lambda: fresh(self.store, pull), peer, rounds=15)
         self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Memory of `pull`", ours.megabytes, 300)
@@ -107,17 +110,25 @@ class Bench:
             ("A year's `backtest` of three formulas", backtest, 20),
             ("The same as CSV, six million rows", [*backtest, "--format", "csv"], 20),
             ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], 20),
+            ("A year's `report`", ["report", "--out", self.work / "report-year", "--from", YEAR[0], "--to", YEAR[1]], 30),
             ("`budgets --history`, 1,500 of them over 14 months", ["budgets", "--budgets", by_tres, "--history"], None),
             ("`audit` that searches for Slurm's half-life", ["audit", "--sshare", slower_decay], None),
         ]
         for what, arguments, times in asked:
-            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=3 if times == 20 else 9)
+            is_long = (times or 0) >= 20
+            ours, shares = in_turn(self.runner(arguments), self.shares, rounds=3 if is_long else 9)
             self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
-            if times == 20:
+            if is_long:
                 self.table.size(f"Memory of `{arguments[0]}`", ours.megabytes, 500)
 
     def queries(self) -> None:
         saved_queries.measure(self.binary, self.python, self.store, self.table)
+
+    def statements(self) -> None:
+        statements.measure(self.binary, self.work, self.jobs, self.table)
+
+    def steps(self) -> None:
+        steps.measure(self.binary, self.work, self.jobs, self.table)
 
     def old(self) -> None:
         Aged(self.binary, self.work, self.jobs, self.table).all_shapes()
@@ -209,7 +220,8 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "queries", "old", "shapes", "wide", "imports", "nights", "tenfold", "spark", "apply"]
+    parts = ["pulls", "questions", "queries", "statements", "steps", "old", "shapes", "wide",
+             "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)
