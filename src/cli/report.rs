@@ -166,7 +166,7 @@ impl Report {
     }
 
     /// `stored` is the number of clusters in the store, which can be more than have a report.
-    fn write_index(&self, clusters: &[String], stored: usize) -> Result<()> {
+    pub fn write_index(&self, clusters: &[String], stored: usize) -> Result<()> {
         if stored > 1 {
             report::render_index(clusters, &|path, content| save(&self.out, path, content))?;
         }
@@ -174,7 +174,7 @@ impl Report {
     }
 }
 
-fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> {
+pub fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> {
     create_folder(folder)?;
     let replaces_one = folder.join(SUMMARY).exists();
     let left_out = report::render(dossier, now, &|path, content| save(folder, path, content))?;

@@ -6,16 +6,18 @@ use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
 use super::thresholds::{Flags, Memory};
 use super::{Nightly, Progress, statements};
+use crate::analysis::budgets::Statement;
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Summary;
 use crate::analysis::report::origin::Origin;
 use crate::cli::args::time_flag;
 use crate::cli::audit::live_listing;
-use crate::cli::report::{Report, folder_of};
+use crate::cli::report::{Report, folder_of, write_cluster};
 use crate::cli::statement::delivery;
 use crate::cli::{Context, me, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Context as _, Error, Result};
+use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
 use crate::model::time::{DAY, HOUR};
 use crate::render::mail::{self, Event, Night};
@@ -33,6 +35,24 @@ const MISMATCH: &str = "sshare-mismatch";
 type Listings = BTreeMap<String, Option<Result<Sshare>>>;
 /// By cluster.
 type Events = BTreeMap<String, Vec<Event>>;
+
+/// What the rest of the night needs of a cluster's report.
+struct Reported {
+    statement: Statement,
+    findings: Vec<Finding>,
+    summary: Summary,
+    is_audited: bool,
+    trust: String,
+}
+
+impl Reported {
+    fn of(dossier: Dossier) -> Self {
+        let (trust, mut statement) = (report::trust(&dossier), dossier.report.statement);
+        statement.balances.iter_mut().for_each(|balance| balance.burn_down = Vec::new());
+        let summary = Summary { factors: BTreeMap::new(), ..dossier.summary };
+        Self { statement, findings: dossier.findings, summary, is_audited: dossier.audit.is_some(), trust }
+    }
+}
 
 impl Nightly {
     pub(super) fn night(
@@ -70,11 +90,9 @@ impl Nightly {
             let events = events.entry(data.cluster.name.clone()).or_default();
             failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
-        let reported = self.gather(context, &clusters, listings, archive).and_then(|dossiers| {
-            self.publish(context, &dossiers, archive, progress)?;
-            self.tell(context, &clusters, &dossiers, events, archive, nights)
-        });
-        failures.extend(reported.err());
+        let reported = self.report(context, &clusters, listings, archive, progress);
+        let told = reported.and_then(|reported| self.tell(context, &clusters, &reported, events, archive, nights));
+        failures.extend(told.err());
         failures.extend(exports.texts.iter().try_for_each(|text| terminal::print_text(text)).err());
         if progress.metrics.is_some() && !archive.index().exists() {
             failures.push(archive.vanished());
@@ -95,39 +113,35 @@ impl Nightly {
         Ok(clusters)
     }
 
-    fn gather<'a>(
+    /// Makes and publishes the report. It takes one cluster at a time, so that memory does not grow with their number.
+    fn report(
         &self,
         context: &Context,
-        clusters: &'a [ClusterData],
+        clusters: &[ClusterData],
         mut listings: Listings,
         archive: &ReportArchive,
-    ) -> Result<Vec<Dossier<'a>>> {
-        let mut dossiers = Vec::new();
+        progress: &mut Progress,
+    ) -> Result<Vec<Reported>> {
+        let staging = (!self.dry_run).then(|| archive.stage()).transpose()?;
+        let (mut reported, mut metrics) = (Vec::new(), Metrics::default());
         for data in clusters {
             let name = &data.cluster.name;
             let previous = folder_of(&archive.latest(), name, clusters.len());
-            dossiers.push(Report::default().gather(context, data, listings.remove(name).flatten(), &previous)?);
+            let dossier = Report::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
+            if let Some(staging) = &staging {
+                write_cluster(&dossier, &folder_of(staging, name, clusters.len()), context.now)?;
+            }
+            metrics.add_cluster(&dossier, context.now);
+            reported.push(Reported::of(dossier));
         }
-        Ok(dossiers)
-    }
-
-    fn publish(
-        &self,
-        context: &Context,
-        dossiers: &[Dossier],
-        archive: &ReportArchive,
-        progress: &mut Progress,
-    ) -> Result<()> {
-        if self.dry_run {
-            return Ok(());
+        if let Some(staging) = staging {
+            let names: Vec<String> = clusters.iter().map(|data| data.cluster.name.clone()).collect();
+            Report { out: staging.clone(), ..Report::default() }.write_index(&names, names.len())?;
+            archive.publish(&staging, context.now)?;
+            archive.prune(&context.config.nightly, context.now);
+            progress.metrics = Some(metrics);
         }
-        let staging = archive.stage()?;
-        Report { out: staging.clone(), ..Report::default() }.write(context, dossiers)?;
-        archive.publish(&staging, context.now)?;
-        archive.prune(&context.config.nightly, context.now);
-        let metrics = progress.metrics.insert(Metrics::default());
-        dossiers.iter().for_each(|dossier| metrics.add_cluster(dossier, context.now));
-        Ok(())
+        Ok(reported)
     }
 
     /// Tells budgets' owners, writes the users' own files, and prints the mail.
@@ -135,7 +149,7 @@ impl Nightly {
         &self,
         context: &Context,
         clusters: &[ClusterData],
-        dossiers: &[Dossier],
+        reported: &[Reported],
         mut events: Events,
         archive: &ReportArchive,
         nights: &mut Nights<Summary>,
@@ -145,16 +159,16 @@ impl Nightly {
         let flags = Flags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
         let contacts = delivery::contacts(context, clusters).map(|found| found.unwrap_or_default().0);
         let mut memory = Memory::new(nights, &context.config.nightly, flags);
-        for (data, dossier) in clusters.iter().zip(dossiers).filter(|(data, _)| data.sheet_fault().is_none()) {
+        for (data, reported) in clusters.iter().zip(reported).filter(|(data, _)| data.sheet_fault().is_none()) {
             // Without their addresses, owners are told on a later night.
             let (name, Ok(contacts)) = (&data.cluster.name, &contacts) else { break };
-            let told = memory.tell(&dossier.report.statement, &folder_of(&latest, name, clusters.len()), contacts);
+            let told = memory.tell(&reported.statement, &folder_of(&latest, name, clusters.len()), contacts);
             events.entry(name.clone()).or_default().extend(told);
         }
         memory.finish();
 
         let mut written = contacts.map(drop);
-        for (data, dossier) in clusters.iter().zip(dossiers) {
+        for (data, reported) in clusters.iter().zip(reported) {
             let name = &data.cluster.name;
             let mut events = events.remove(name).unwrap_or_default();
             match if self.dry_run { Ok(None) } else { me::write_configured(context, data) } {
@@ -162,7 +176,7 @@ impl Nightly {
                 Ok(strangers) => events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(Event::note)),
                 Err(error) => written = Err(error),
             }
-            print_mail(context, archive, data, dossier, &events, nights)?;
+            print_mail(context, archive, data, reported, &events, nights)?;
         }
         written
     }
@@ -207,24 +221,24 @@ fn print_mail(
     context: &Context,
     archive: &ReportArchive,
     data: &ClusterData,
-    dossier: &Dossier,
+    reported: &Reported,
     events: &[Event],
     nights: &mut Nights<Summary>,
 ) -> Result<()> {
-    let mut summary = Summary { factors: BTreeMap::new(), ..dossier.summary.clone() };
+    let mut summary = reported.summary.clone();
     let told = nights.told.get(&summary.cluster);
     // A finding has not cleared merely because sshare or the budget sheet could not be read tonight.
-    let is_unchecked = |key: &str| if key == MISMATCH { dossier.audit.is_none() } else { data.sheet_fault().is_some() };
+    let is_unchecked = |key: &str| if key == MISMATCH { !reported.is_audited } else { data.sheet_fault().is_some() };
     for (key, open) in told.iter().flat_map(|told| &told.findings).filter(|(key, _)| is_unchecked(key)) {
         summary.findings.entry(key.clone()).or_insert_with(|| open.clone());
     }
     let night = Night {
-        cluster: dossier.report.snapshot.cluster,
-        findings: &dossier.findings,
+        cluster: &data.cluster,
+        findings: &reported.findings,
         summary: &summary,
         told,
         events,
-        trust: &report::trust(dossier),
+        trust: &reported.trust,
         address: &context.config.nightly.url.clone().unwrap_or_else(|| archive.index().display().to_string()),
     };
     mail::mail(&night).map_or(Ok(()), |mail| terminal::print_text(&mail))?;
