@@ -48,12 +48,12 @@ impl Limits {
         let Some(account) = &self.account else {
             return context.print(&caption("Counters", data, at), render::limits::counters(controller));
         };
-        let assoc = controller.account(account)?;
+        let listings = Listing::of_account(controller, controller.account(account)?, &|_| true);
         if context.format != Format::Table {
-            return context.print("", render::limits::rows(controller, &Listing::of_account(controller, assoc)));
+            return context.print("", render::limits::rows(controller, &listings));
         }
         let caption = caption(&format!("Limits of {account}"), data, at);
-        match render::limits::of_account(controller, assoc, false) {
+        match render::limits::of_account(controller, &listings, false) {
             Some(table) => context.print(&caption, table),
             None => terminal::print_text(&format!("{caption}\nNo limits.")),
         }

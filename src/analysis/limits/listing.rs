@@ -28,6 +28,11 @@ pub struct Listing {
 impl Listing {
     /// For an account, the lines are its `Grp` limits, those above it, and what its users inherit.
     pub fn new(controller: &Controller, assoc: AssocIndex) -> Self {
+        Self::under(controller, assoc, &|_| true)
+    }
+
+    /// As `new`, for those of its QOS that are `wanted`, and its default one.
+    fn under(controller: &Controller, assoc: AssocIndex, wanted: &dyn Fn(&Text) -> bool) -> Self {
         let association = controller.tree.association(assoc);
         let mut listing =
             Self { assoc, qos: Vec::new(), default_qos: controller.default_qos(assoc), lines: Vec::new() };
@@ -41,7 +46,9 @@ impl Listing {
             .filter(|_| association.partition.is_empty())
             .filter(is_served)
             .collect();
-        for qos in controller.granted_qos(assoc) {
+        let mut granted = controller.granted_qos(assoc);
+        granted.retain(|qos| wanted(qos) || *qos == listing.default_qos);
+        for qos in granted {
             let route = |partition: &Text| Route { assoc, partition: partition.clone(), qos: qos.clone() };
             let base = route(&association.partition);
             let open: Vec<Route> = further
@@ -68,18 +75,19 @@ impl Listing {
         listing
     }
 
-    /// An account's listing, then each of its own users' limits that are set on them alone.
-    pub fn of_account(controller: &Controller, account: AssocIndex) -> Vec<Self> {
+    /// An account's listing, then each of its own users' limits that are set on them alone. Of the QOS that are not
+    /// a default, only the `wanted` ones are listed.
+    pub fn of_account(controller: &Controller, account: AssocIndex, wanted: &dyn Fn(&Text) -> bool) -> Vec<Self> {
         let tree = &controller.tree;
         let has_own =
             |&user: &AssocIndex| tree.association(user).is_user() && !tree.association(user).limits.0.is_empty();
         let own = |user| {
-            let mut listing = Self::new(controller, user);
+            let mut listing = Self::under(controller, user, wanted);
             listing.lines.retain(|line| line.rule.source == Source::Association(user));
             listing
         };
         let users = tree[account].children.iter().copied().filter(has_own).map(own);
-        [Self::new(controller, account)].into_iter().chain(users).collect()
+        [Self::under(controller, account, wanted)].into_iter().chain(users).collect()
     }
 
     fn add(&mut self, controller: &Controller, route: &Route, rule: Rule) {

@@ -42,6 +42,8 @@ use crate::policy::formula::snapshot::Snapshot;
 
 /// Charts go back this far, which covers the whole of any month.
 const DAYS_SHOWN: i64 = 31;
+/// With more QOS than this, their limits would be most of every account's page.
+const MOST_QOS_SHOWN: usize = 20;
 /// How the keys of the findings that rest on budgets begin.
 const ON_BUDGETS: [&str; 2] = ["budget/", "shares-out-of-line/"];
 
@@ -71,6 +73,8 @@ pub struct Report<'a> {
     pub daily: BTreeMap<Text, Vec<DayOfUsage>>,
     /// The CPU-seconds of each account's users, descendants included, the largest first.
     pub users: BTreeMap<Text, Vec<(Text, f64)>>,
+    /// Where the cluster has too many QOS for a page: those that each account has used, descendants included.
+    pub used_qos: Option<HashMap<Text, Vec<Text>>>,
     pub waits: HashMap<Text, Waits>,
     /// Only where jobs competed under known weights.
     pub influences: Option<Influences>,
@@ -195,6 +199,7 @@ impl<'a> Report<'a> {
             trend: Trend::new(&timeline, &cluster.roster, instants, formulas)?,
             daily: daily(data, window)?,
             users: users(data, window)?,
+            used_qos: (cluster.qos.len() > MOST_QOS_SHOWN).then(|| used_qos(data, window)).transpose()?,
             waits: waiting::waits(data, window)?,
             influences: Influences::new(data, window.to)?,
             changes: changes::changes(cluster, window),
@@ -313,6 +318,14 @@ fn users(data: &ClusterData, window: Window) -> Result<BTreeMap<Text, Vec<(Text,
     }
     users.values_mut().for_each(|users| users.sort_by(|a, b| b.1.total_cmp(&a.1)));
     Ok(users)
+}
+
+fn used_qos(data: &ClusterData, window: Window) -> Result<HashMap<Text, Vec<Text>>> {
+    let mut used = HashMap::<Text, Vec<Text>>::default();
+    for group in usage::usage(data, &by_account_and(Key::Qos, window))? {
+        used.entry(group.names[0].clone()).or_default().push(group.names[1].clone());
+    }
+    Ok(used)
 }
 
 fn reconciliation(data: &ClusterData, window: Window) -> Result<Option<Reconciliation>> {

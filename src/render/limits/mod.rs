@@ -85,11 +85,11 @@ fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
 }
 
 /// What can stop a job of one account; `None` if nothing can. With `is_private`, it names no other account.
-pub fn of_account(controller: &Controller, account: AssocIndex, is_private: bool) -> Option<Table<'static>> {
-    let listings = Listing::of_account(controller, account);
+pub fn of_account(controller: &Controller, listings: &[Listing], is_private: bool) -> Option<Table<'static>> {
+    let account = listings.first()?.assoc;
     let naming = if is_private { Naming::only(controller, account) } else { Naming::all(controller) };
     let has_limits = listings.iter().any(|listing| !listing.lines.is_empty());
-    has_limits.then(|| condensed(&listings, naming).of_cluster(&controller.cluster.name))
+    has_limits.then(|| condensed(listings, naming).of_cluster(&controller.cluster.name))
 }
 
 /// `exploratory, partition batch (default account)`

@@ -8,6 +8,7 @@ use super::{budgets, factor_text, members, since, usage};
 use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
 use crate::analysis::explain::heaviest::Job;
+use crate::analysis::limits::listing::Listing;
 use crate::analysis::report::Report;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::model::Text;
@@ -183,9 +184,24 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
 }
 
 fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
-    let table = crate::render::limits::of_account(&report.limits.controller, assoc, true)?;
+    let (controller, name) = (&report.limits.controller, report.name(assoc));
+    let used = report.used_qos.as_ref().map(|used| used.get(name).map_or(&[][..], Vec::as_slice));
+    let listings = Listing::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
+    let table = crate::render::limits::of_account(controller, &listings, true)?;
     let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
-    Some(Section::new("What can stop a job?", counted(grid.rows.len(), "limit")).with([Block::Grid(grid)]))
+    let narrowed = used.map(|_| {
+        Block::Aside(format!(
+            "These hold under the default QOS and those that were used {}: {}. `sfair limits --account {name}` lists \
+             the limits under every QOS.",
+            since(report),
+            listings[0].qos.join(", ")
+        ))
+    });
+    Some(
+        Section::new("What can stop a job?", counted(grid.rows.len(), "limit"))
+            .with([Block::Grid(grid)])
+            .with(narrowed),
+    )
 }
 
 fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<Section>> {

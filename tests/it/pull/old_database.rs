@@ -88,6 +88,24 @@ fn the_report_lists_changes_from_the_files_of_past_states() {
 }
 
 #[test]
+fn among_many_qos_an_accounts_page_has_the_limits_of_those_that_it_used() {
+    let recording = Recording::named("fairtree-22.05");
+    let database = Database::of(&recording, recording.last());
+    database.sql(
+        "insert into qos_table (creation_time, id, name, max_jobs_per_user)
+             select 1, 100 + seq, concat('extra', seq), 7000 + seq from seq_1_to_30;
+         update alpine_assoc_table set qos = concat(',1,', (select group_concat(100 + seq) from seq_1_to_30), ',')
+             where id_assoc = 1;
+         update alpine_job_table set id_qos = 117 where account = 'physics'",
+    );
+    let sandbox = pulled(&database.url(), &recording.flags(recording.last()));
+    sandbox.run("report --out report").ok();
+    let page = sandbox.read("report/accounts/physics.html");
+    assert!(page.contains("7,017") && page.contains("extra17, normal.") && !page.contains("extra16"), "{page}");
+    sandbox.run("limits --account physics").ok().says(&["7,016", "7,017"]);
+}
+
+#[test]
 fn a_night_rewrites_waiting_jobs_only_if_one_has_changed() {
     let recording = Recording::named("fairtree-22.05");
     let (database, flags) = (Database::of(&recording, recording.last()), recording.flags(recording.last()));
