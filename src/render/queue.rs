@@ -114,7 +114,13 @@ pub fn audit_table(compared: &[Compared], is_for_people: bool) -> Table<'_> {
     let cells = |one: &Compared| {
         let terms: Vec<String> =
             one.terms.iter().map(|(term, slurm, ours)| format!("{} {slurm}, {ours}", term.name())).collect();
-        let verdict = one.ours.map_or("unknown", |_| if one.differs() { "differs" } else { "match" });
+        let verdict = if one.differs() {
+            "differs"
+        } else if one.agrees() {
+            "match"
+        } else {
+            "unknown"
+        };
         let source = if one.is_stored { "database" } else { "sprio" };
         vec![
             one.job_id.into(),
@@ -136,7 +142,8 @@ pub fn audit_summary(compared: &[Compared]) -> String {
         let own = || compared.iter().filter(|one| one.is_stored == is_stored);
         let (known, differing) =
             (own().filter(|one| one.ours.is_some()).count(), own().filter(|one| one.differs()).count());
-        let [agreeing, of] = [known - differing, known].map(|count| number::amount(count as f64));
+        let [agreeing, of] =
+            [own().filter(|one| one.agrees()).count(), known].map(|count| number::amount(count as f64));
         let mut text = match is_stored {
             true => format!(
                 "Of {of} priorities that Slurm stored at submission in the last {RECENT_DAYS} days, {agreeing} are ours."
@@ -148,6 +155,9 @@ pub fn audit_summary(compared: &[Compared]) -> String {
                 " It lists {} that the store does not have as waiting.",
                 counted(own().count() - known, "other job")
             );
+        }
+        if own().any(|one| one.ours.is_some() && !one.agrees() && !one.differs()) {
+            text += " Under the classic formulas, Slurm can price a new job from half-updated usage, so a difference within the weight of fairshare is no fault.";
         }
         if is_stored && differing > 0 {
             text += " The database has no nice value, site points or past weights, so any of those can be the cause.";

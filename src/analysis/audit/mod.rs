@@ -8,7 +8,7 @@ mod outage;
 mod pairing;
 mod renames;
 mod tolerance;
-mod walk;
+pub mod walk;
 
 use self::judge::Judge;
 use crate::engine::data::ClusterData;

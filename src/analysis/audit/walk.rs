@@ -1,18 +1,15 @@
-//! The factors that a user with a waiting job can have under the classic formula.
+//! The range of factors that a user with a waiting job can have under the classic formula.
 //!
-//! slurmctld charges the running jobs and prices the waiting ones in a single walk over its list of jobs. A user's
-//! factor is fixed when the walk meets the user's first waiting job, by which time only some jobs have been charged.
-//! The database does not give the list's order, so any of the period's charges may be missing.
+//! The order of slurmctld's walk over its jobs is not stored, so any of the period's charges may be missing from one.
 
 use std::ops::RangeInclusive;
 
 use crate::engine::data::ClusterData;
+use crate::engine::queue::walk;
 use crate::engine::view::Phase;
 use crate::model::error::Result;
 use crate::model::time::Window;
 use crate::model::tree::{AssocIndex, Tree};
-use crate::policy::formula::classic::{self, Blend};
-use crate::policy::formula::levels::ratio;
 use crate::policy::formula::snapshot::Snapshot;
 
 /// By association. `None` for those whose factor is not fixed during the walk.
@@ -32,18 +29,9 @@ pub fn factors(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Option<Ran
             }
         },
     )?;
-    let results = |is_charged_first: bool| {
-        let part = |assoc: AssocIndex| {
-            let own_charges = raw_usage[assoc] - settled_usage[assoc];
-            match (tree.association(assoc).is_user(), is_charged_first) {
-                (false, _) => ratio(settled_usage[assoc], settled_usage[Tree::ROOT]),
-                (true, true) => ratio(raw_usage[assoc], settled_usage[Tree::ROOT] + own_charges),
-                (true, false) => ratio(settled_usage[assoc], raw_usage[Tree::ROOT] - own_charges),
-            }
-        };
-        classic::results(tree, &tree.indexes().map(part).collect::<Vec<_>>(), Blend::of(settings), settings.dampening)
-    };
-    let (lowest, highest) = (results(true), results(false));
+    let fresh = |assoc: AssocIndex| raw_usage[assoc] - settled_usage[assoc];
+    let lowest = walk::results(snapshot, |assoc| (fresh(assoc), fresh(assoc)));
+    let highest = walk::results(snapshot, |assoc| (0.0, fresh(Tree::ROOT) - fresh(assoc)));
     let range = |assoc: AssocIndex| {
         let is_priced = parts.iter().any(|is_priced| is_priced[assoc]);
         Some(lowest[assoc].fairshare.filter(|_| is_priced)?..=highest[assoc].fairshare?)

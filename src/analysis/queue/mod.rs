@@ -49,11 +49,11 @@ impl<'a> Queue<'a> {
         let mut jobs = jobs::load(data, Window::new(at - past_seconds, at))?;
         let unchecked = infer_nice(data, &mut jobs, |job| job.is_waiting(at))?;
         let timeline = Timeline::new(changed, &[at], &[])?;
-        let (pricer, mut notes) = (Pricer::new(&timeline.snapshot(at))?, timeline.notes);
+        let (pricer, mut notes) = (Pricer::of_queue(&timeline.snapshot(at), &jobs)?, timeline.notes);
         notes.extend(gaps(changed, &pricer));
         if unchecked > 0 {
             notes.push(format!(
-                "for {unchecked} of the waiting jobs, a nice value that is set in the script would not be seen"
+                "for {unchecked} of the waiting jobs, sfair cannot tell whether the script sets a nice value, and assumes that it does not"
             ));
         }
         Ok(Self { data: changed, pricer, jobs, notes })

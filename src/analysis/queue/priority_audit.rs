@@ -3,10 +3,12 @@
 use foldhash::HashMap;
 
 use super::Queue;
+use crate::analysis::audit::walk;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Job};
 use crate::engine::queue::pricer::Pricer;
 use crate::engine::queue::stored_priority::{self, ROUNDING};
+use crate::engine::timeline::Timeline;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::listing::SprioRow;
@@ -25,13 +27,20 @@ pub struct Compared {
     pub slurm: i64,
     /// `None` if the store has no such waiting job.
     pub ours: Option<i64>,
+    /// A difference up to this says nothing.
+    pub doubt: i64,
     /// The terms that differ, with Slurm's points and ours.
     pub terms: Vec<(Term, i64, i64)>,
 }
 
 impl Compared {
+    pub fn agrees(&self) -> bool {
+        self.terms.is_empty() && self.ours.is_some_and(|ours| (ours - self.slurm).abs() <= ROUNDING)
+    }
+
+    /// A priority that neither agrees nor differs could not be checked.
     pub fn differs(&self) -> bool {
-        !self.terms.is_empty() || self.ours.is_some_and(|ours| (ours - self.slurm).abs() > ROUNDING)
+        !self.terms.is_empty() || self.ours.is_some_and(|ours| (ours - self.slurm).abs() > ROUNDING + self.doubt)
     }
 }
 
@@ -39,6 +48,12 @@ impl Compared {
 pub fn against_sprio(queue: &Queue, listing: &[SprioRow]) -> Result<Vec<Compared>> {
     let (now, mut waiting) = (&queue.pricer, HashMap::<i64, &Job>::default());
     let earlier = Pricer::each(queue.data, &[now.at - now.settings.calc_period])?;
+    let snapshot = now
+        .is_classic()
+        .then(|| Timeline::new(queue.data, &[now.at], &[]))
+        .transpose()?
+        .map(|timeline| timeline.snapshot(now.at));
+    let walked = snapshot.map_or(Ok(Vec::new()), |snapshot| walk::factors(queue.data, &snapshot))?;
     for job in queue.jobs.iter().filter(|job| job.is_waiting(now.at)) {
         waiting.entry(job.queue_id()).or_insert(job);
         waiting.entry(job.id).or_insert(job);
@@ -47,7 +62,19 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow]) -> Result<Vec<Compared
         let mut possible = Vec::<Points>::new();
         if let Some(job) = waiting.get(&row.job_id) {
             for partition in row.partition.as_ref().unwrap_or(&job.ask.partitions).split(',') {
-                possible.extend([now, &earlier[0]].map(|pricer| pricer.points(job, partition)));
+                let both = [now, &earlier[0]].map(|pricer| pricer.possible_points(job, partition)).concat();
+                for factor in job
+                    .ask
+                    .assoc
+                    .and_then(|assoc| walked.get(assoc.number())?.clone())
+                    .iter()
+                    .flat_map(|range| [*range.start(), *range.end()])
+                {
+                    let mut points = both[0];
+                    points[Term::Fairshare] = now.settings.weight("fairshare") * factor;
+                    possible.push(points);
+                }
+                possible.extend(both);
             }
         }
         let nearest = |slurm: i64, ours: &dyn Fn(&Points) -> i64| {
@@ -60,7 +87,7 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow]) -> Result<Vec<Compared
         };
         let terms = Term::ALL.into_iter().zip(row.terms).filter_map(differing).collect();
         let (job_id, partition, ours) = (row.job_id, row.partition.clone(), nearest(row.priority, &Points::priority));
-        Compared { job_id, partition, is_stored: false, slurm: row.priority, ours, terms }
+        Compared { job_id, partition, is_stored: false, slurm: row.priority, ours, doubt: 0, terms }
     };
     Ok(listing.iter().map(compare).collect())
 }
@@ -69,9 +96,9 @@ pub fn against_stored(data: &ClusterData, at: Time) -> Result<Vec<Compared>> {
     let recent = Window::new(at - RECENT_DAYS * DAY, at);
     let jobs = jobs::load(data, recent)?;
     let (comparisons, _) = stored_priority::compare(data, &jobs, |job| job.submit >= recent.from)?;
-    let compared = |stored_priority::Comparison { job, stored, ours }| {
+    let compared = |stored_priority::Comparison { job, stored, ours, doubt }| {
         let (job_id, partition) = (jobs[job].id, Some(jobs[job].ask.partitions.clone()));
-        Compared { job_id, partition, is_stored: true, slurm: stored, ours: Some(ours), terms: Vec::new() }
+        Compared { job_id, partition, is_stored: true, slurm: stored, ours: Some(ours), doubt, terms: Vec::new() }
     };
     Ok(comparisons.into_iter().map(compared).collect())
 }

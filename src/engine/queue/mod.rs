@@ -10,3 +10,4 @@ mod preemption;
 pub mod pricer;
 mod shapes;
 pub mod stored_priority;
+pub mod walk;

@@ -1,6 +1,7 @@
 //! Any job's priority at one instant, and at many.
 
 use super::jobs::{Ask, Job};
+use super::walk;
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
@@ -31,6 +32,15 @@ impl<'a> Pricer<'a> {
         Ok(Self { at: snapshot.at, settings: snapshot.settings, multifactor, fairshare })
     }
 
+    /// As `new`, for the waiting ones among `jobs`, which has the running ones too.
+    pub fn of_queue(snapshot: &Snapshot<'a>, jobs: &[Job]) -> Result<Self> {
+        let mut pricer = Self::new(snapshot)?;
+        if pricer.is_classic() {
+            walk::factors(snapshot, jobs).into_iter().for_each(|(assoc, factor)| pricer.fairshare[assoc] = factor);
+        }
+        Ok(pricer)
+    }
+
     /// One for each of `instants`, in their order, from one scan.
     pub fn each(data: &'a ClusterData, instants: &[Time]) -> Result<Vec<Self>> {
         if instants.is_empty() {
@@ -50,18 +60,29 @@ impl<'a> Pricer<'a> {
         !self.settings.assumed && !self.settings.basic_priority
     }
 
+    /// Whether fairshare has weight, and its factors depend on the moment at which slurmctld last worked each one out.
+    pub fn is_classic(&self) -> bool {
+        self.settings.has_flag("NO_FAIR_TREE") && self.settings.weight("fairshare") > 0.0
+    }
+
     pub fn tier(&self, partition: &str) -> i64 {
         self.settings.partitions.get(partition).and_then(|partition| partition.rules.tier).unwrap_or(1)
     }
 
     /// The terms that stay the same while the job waits, once the scheduler has tried to place it.
     pub fn fixed_points(&self, ask: &Ask, partition: &str, nice: i64) -> Points {
+        self.fixed_points_if(ask, partition, nice, true)
+    }
+
+    /// A job that takes whole nodes counts all their CPUs only once it `is_tried`.
+    fn fixed_points_if(&self, ask: &Ask, partition: &str, nice: i64, is_tried: bool) -> Points {
         let tres = Tres::from_stored(&ask.tres);
         let own = self.settings.partitions.get(partition);
         let is_whole =
             ask.option("exclusive") == Some("") || own.is_some_and(|own| self.settings.gives_whole_nodes(own));
-        let node_cpus =
-            own.filter(|_| is_whole).and_then(|own| own.nodes.iter().map(|kind| kind.tres.count(CPU)).min());
+        let node_cpus = own
+            .filter(|_| is_whole && is_tried)
+            .and_then(|own| own.nodes.iter().map(|kind| kind.tres.count(CPU)).min());
         let cpus = tres.count(CPU).max(node_cpus.unwrap_or(0) * tres.count(NODE).max(1));
         let (assoc, qos, time_limit) = (ask.assoc, ask.qos.as_str(), ask.time_limit);
         self.multifactor.fixed_points(&Asked { assoc, partition, qos, tres: &tres, cpus, time_limit, nice })
@@ -69,6 +90,14 @@ impl<'a> Pricer<'a> {
 
     pub fn aged_from(&self, job: &Job) -> Option<Time> {
         if self.settings.has_flag("ACCRUE_ALWAYS") { Some(job.submit) } else { job.ready }
+    }
+
+    /// As `points`, and as they are before the scheduler has first tried to place the job.
+    pub fn possible_points(&self, job: &Job, partition: &str) -> [Points; 2] {
+        let tried = self.points(job, partition);
+        let mut untried = tried;
+        untried[Term::Size] = self.fixed_points_if(&job.ask, partition, 0, false)[Term::Size];
+        [tried, untried]
     }
 
     pub fn points(&self, job: &Job, partition: &str) -> Points {

@@ -22,6 +22,8 @@ pub struct Comparison {
     pub stored: i64,
     /// The nearest to `stored` that the weights can have given.
     pub ours: i64,
+    /// How far ours can be out. Under the classic formulas, a new job can get a factor from half-updated figures.
+    pub doubt: i64,
 }
 
 impl Comparison {
@@ -78,8 +80,7 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
                 Ageing::of(pricer.settings)
                     .points(pricer.aged_from(job).map_or(0, |from| at.min(job.submit + delay) - from))
             };
-            for partition in job.ask.partitions.split(',') {
-                let points = pricer.points(job, partition);
+            for points in job.ask.partitions.split(',').flat_map(|partition| pricer.possible_points(job, partition)) {
                 let period = pricer.settings.calc_period;
                 let [least, most] =
                     [-period, period].map(|shift| priority(points.sum() - points[Term::Age] + age(pricer.at + shift)));
@@ -87,16 +88,28 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
             }
         }
         let ours = possible.into_iter().min_by_key(|ours| (ours - stored).abs()).unwrap_or(stored);
-        comparisons.push(Comparison { job: job.index, stored, ours });
+        let own = &pricers[instants.partition_point(|&at| at < job.submit).min(instants.len() - 1)];
+        let doubt = if own.is_classic() { own.settings.weight("fairshare") as i64 } else { 0 };
+        comparisons.push(Comparison { job: job.index, stored, ours, doubt });
     }
     Ok(comparisons)
 }
 
-/// Takes what the `wanted` jobs' stored priorities lack for their nice value. Gives the number of jobs that it had no time for.
+/// Takes what the `wanted` jobs' stored priorities lack for their nice value. Gives the number of jobs for which it cannot tell.
 pub fn infer_nice(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) -> bool) -> Result<usize> {
     let (comparisons, unchecked) = compare(data, jobs, |job| wanted(job) && job.ask.option("nice").is_none())?;
-    for Comparison { job, stored, ours } in comparisons.into_iter().filter(|comparison| !comparison.agrees()) {
+    let stands_out = |one: &&Comparison| (one.stored - one.ours).abs() > ROUNDING + one.doubt;
+    let odd: Vec<&Comparison> = comparisons.iter().filter(stands_out).collect();
+    let differing = comparisons.iter().filter(|one| !one.agrees()).count();
+    // If most jobs differ, it is more likely that the weights were others when they were submitted.
+    if 2 * odd.len() > comparisons.len() {
+        let others = compare(data, jobs, |job| !wanted(job))?.0;
+        if 2 * others.iter().filter(stands_out).count() >= others.len() {
+            return Ok(unchecked + differing);
+        }
+    }
+    for &&Comparison { job, stored, ours, .. } in &odd {
         (jobs[job].nice, jobs[job].is_nice_inferred) = (ours - stored, true);
     }
-    Ok(unchecked)
+    Ok(unchecked + differing - odd.len())
 }

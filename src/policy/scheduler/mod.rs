@@ -231,17 +231,18 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         is_changed
     }
 
-    /// How many more of the entry's tasks may run, as far as their array's throttle and limits go. It drops those that
+    /// Whether another of the entry's tasks may run, as far as their array's throttle and limits go. It drops those that
     /// have been cancelled.
-    fn room(&mut self, entry: Entry) -> i64 {
+    fn may_start(&mut self, entry: Entry) -> bool {
         let (Submission { tasks, throttle, .. }, starts) =
             (&self.submissions[entry.submission], &mut self.starts[entry.submission]);
         while tasks.get(starts.len()).is_some_and(|task| task.cancelled <= self.state.now) {
             starts.push(None);
         }
         self.state.work.set(self.state.work.get() + 4);
-        let room = (self.waiting_tasks(entry.submission) as i64).min(throttle - self.running_tasks[entry.submission]);
-        if room > 0 && self.state.is_within_limits(self.choice(entry)) { room } else { 0 }
+        self.waiting_tasks(entry.submission) > 0
+            && self.running_tasks[entry.submission] < *throttle
+            && self.state.is_within_limits(self.choice(entry))
     }
 
     fn start(&mut self, entry: Entry, allocation: Allocation) {
@@ -301,7 +302,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             let (entry, choice) = (self.queue[place], self.choice(self.queue[place]));
             let is_blocked =
                 choice.reservation.map_or(blocked.contains(&choice.partition), |id| blocked_reservations.contains(&id));
-            while !is_blocked && self.room(entry) > 0 {
+            while !is_blocked && self.may_start(entry) {
                 let mut usable = self.state.open_nodes(choice, self.state.now);
                 blocked.iter().for_each(|&partition| usable.remove_all(&site.partitions[partition]));
                 let Some(allocation) =
@@ -340,7 +341,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
                 (by_user.entry(choice.assoc).or_insert(0), &mut by_partition[choice.partition]);
             if *of_user < parameters.most_for_a_user
                 && *of_partition < parameters.most_for_a_partition
-                && self.room(entry) > 0
+                && self.may_start(entry)
             {
                 (*of_user, *of_partition) = (*of_user + 1, *of_partition + 1);
                 tested.push(entry);
@@ -367,7 +368,9 @@ impl<'a, F: Fairshare> Replay<'a, F> {
                 break;
             }
             let (choice, mut promised) = (self.choice(entry), 0);
-            while promised < self.room(entry).min(self.state.site.parameters.most_for_an_array) {
+            // Backfill plans for more of an array's tasks than its throttle lets run.
+            let most = self.state.site.parameters.most_for_an_array as usize;
+            while self.may_start(entry) && promised < self.waiting_tasks(entry.submission).min(most) {
                 let outcome = match self.may_reserve(entry) {
                     true => plan.add(&self.state, choice),
                     false => self

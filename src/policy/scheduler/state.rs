@@ -138,13 +138,18 @@ impl<'a> State<'a> {
         if let Some(allocation) = self.place_now(choice, usable) {
             return Some((self.now, allocation));
         }
-        let is_in_the_way = |(_, run): &(_, &Running)| run.allocation.iter().any(|&(node, _)| usable.contains(node));
-        let (mut ending, mut free) = (self.running.iter().filter(is_in_the_way).peekable(), self.free.clone());
-        let first = ending.peek()?.0.0;
-        let (origin, mut step) = (first + (FIRST_STEP - first.0 % FIRST_STEP), FIRST_STEP);
+        let is_in_the_way = |run: &Running| run.allocation.iter().any(|&(node, _)| usable.contains(node));
+        let last = *self.running.iter().rfind(|(_, run)| is_in_the_way(run))?.0;
+        let (mut ending, mut free) = (self.running.range(..=last).peekable(), self.free.clone());
+        let (mut origin, mut step) = (None, FIRST_STEP);
         while let Some((&(deadline, _), run)) = ending.next() {
+            self.work.set(self.work.get() + 2);
+            if !is_in_the_way(run) {
+                continue;
+            }
             run.allocation.iter().for_each(|&(node, held)| free[node].add(held, 1));
-            self.work.set(self.work.get() + 4);
+            let origin = *origin.get_or_insert(deadline + (FIRST_STEP - deadline.0 % FIRST_STEP));
+            // The next job to end sets the size of the step even if it runs on other nodes.
             let next = ending.peek().map(|((deadline, _), _)| *deadline);
             if next.is_some_and(|next| next <= origin + step) {
                 continue;
