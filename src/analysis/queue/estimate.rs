@@ -161,8 +161,8 @@ impl<'a> Estimator<'a> {
                 own.tasks.iter_mut().for_each(|task| task.run_time = task.run_time.min(longest));
                 own.choices = choices.clone();
             }
-            let (window, backfill_phase) = (Window::new(at, at + HORIZON_DAYS * DAY), rng.i64(0..DAY));
-            let course = Course { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, backfill_phase };
+            let window = Window::new(at, at + HORIZON_DAYS * DAY);
+            let course = Course { window, watched: last + 1, most_work: budget / FEWEST_FUTURES };
             let mut future = replay(&present.model.site, &submissions, origin.begin(), &course);
             future.starts.truncate(last + 1);
             future.starts.iter_mut().for_each(|starts| starts.truncate(1));

@@ -100,7 +100,7 @@ impl<'j> Stage<'j> {
                 perturbed(&submissions, &submitted, seed).into()
             };
             let window = Window::new(from, self.loaded.to + PATIENCE);
-            let course = Course { window, watched, most_work: u64::MAX, backfill_phase: 7 * seed as i64 };
+            let course = Course { window, watched, most_work: u64::MAX };
             let replayed = match &policy.export {
                 Some(export) => replay(
                     site,

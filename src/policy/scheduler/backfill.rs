@@ -6,6 +6,43 @@ use super::nodes::{Allocation, NodeSet};
 use super::state::State;
 use crate::model::time::{Time, Window};
 
+/// When backfill runs. While it has jobs to plan for, one cycle follows another at its interval. Otherwise it waits
+/// for a change, and then runs at once. A replay plays only the cycles that follow a change.
+pub struct Cycles {
+    interval: Option<i64>,
+    /// The time of one cycle of those that follow each other, or else of the last one.
+    last: Time,
+    is_steady: bool,
+    /// The next cycle that is to be played.
+    pub due: Time,
+}
+
+impl Cycles {
+    /// `interval` is `None` without backfill.
+    pub fn new(interval: Option<i64>) -> Self {
+        Self { interval, last: Time::DAWN, is_steady: false, due: Time::NEVER }
+    }
+
+    pub fn ran(&mut self, now: Time, had_jobs: bool) {
+        (self.last, self.is_steady, self.due) = (now, had_jobs, Time::NEVER);
+    }
+
+    /// Something has changed.
+    pub fn ask(&mut self, now: Time) {
+        let Some(interval) = self.interval else { return };
+        self.due = self.due.min((self.last_before(now) + interval).max(now + 1));
+    }
+
+    /// Nothing waits.
+    pub fn pause(&mut self, now: Time) {
+        (self.last, self.is_steady, self.due) = (self.last_before(now), false, Time::NEVER);
+    }
+
+    fn last_before(&self, now: Time) -> Time {
+        self.interval.filter(|_| self.is_steady).map_or(self.last, |interval| now - (now - self.last) % interval)
+    }
+}
+
 #[derive(Default)]
 pub struct Plan {
     promises: Vec<(Window, NodeSet)>,

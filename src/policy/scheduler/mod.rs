@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::backfill::{Outcome, Plan};
+use self::backfill::{Cycles, Outcome, Plan};
 use self::input::{Choice, Fairshare, Site, Submission};
 use self::nodes::{Allocation, NodeSet};
 use self::state::{RunKey, Running, State};
@@ -34,8 +34,6 @@ pub struct Course {
     pub watched: usize,
     /// It stops when it has looked at this many nodes and jobs.
     pub most_work: u64,
-    /// The seconds by which backfill's cycles are shifted. Slurm does not record when they fell.
-    pub backfill_phase: i64,
 }
 
 pub struct Replayed {
@@ -113,11 +111,6 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
     }
 }
 
-/// The first of the times `origin`, `origin + step` and so on that is after `now`.
-fn next_after(now: Time, origin: Time, step: i64) -> Time {
-    now + step - (now - origin).rem_euclid(step)
-}
-
 impl<'a, F: Fairshare> Replay<'a, F> {
     /// Goes from event to event, and gives the time that it reached.
     fn play(&mut self, course: &Course) -> Time {
@@ -127,7 +120,8 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         let edges = site.closures.iter().flat_map(|closure| [closure.window.from, closure.window.to]);
         let mut edges: Vec<Time> = edges.filter(|&edge| edge > from).collect();
         edges.sort_by_key(|&edge| Reverse(edge));
-        let (mut calculated, mut backfill_due, mut unfinished) = (from - site.period, Time::NEVER, 0);
+        let (mut calculated, mut cycles, mut unfinished) =
+            (from - site.period, Cycles::new(site.parameters.backfill_interval), 0);
         loop {
             let now = self.state.now;
             let mut is_changed = self.end_runs();
@@ -135,7 +129,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
                 is_changed = true;
             }
             // While nothing waits, the periods are skipped. The last of them is made up for when a job arrives.
-            let period_end = next_after(now, from, site.period) - site.period;
+            let period_end = now - (now - from) % site.period;
             let is_due = |index: &usize| self.submissions[*index].ready <= now;
             let is_recalculated =
                 calculated < period_end && (!self.queue.is_empty() || arrivals.last().is_some_and(is_due));
@@ -150,14 +144,16 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             if is_changed || is_recalculated {
                 is_changed |= self.main_pass(if is_recalculated { usize::MAX } else { site.parameters.queue_depth });
             }
-            if now >= backfill_due {
-                (is_changed, backfill_due) = (self.backfill_cycle(), Time::NEVER);
+            if now >= cycles.due {
+                let tested = self.tested();
+                is_changed = self.backfill_cycle(&tested);
+                cycles.ran(now, !tested.is_empty());
             }
             // Time alone changes a plan only through the window's far end and the limits on run minutes.
-            if let Some(interval) =
-                site.parameters.backfill_interval.filter(|_| (is_changed || is_recalculated) && !self.queue.is_empty())
-            {
-                backfill_due = backfill_due.min(next_after(now, from + course.backfill_phase, interval));
+            if self.queue.is_empty() {
+                cycles.pause(now);
+            } else if is_changed || is_recalculated {
+                cycles.ask(now);
             }
             while unfinished < course.watched
                 && (self.waiting_tasks(unfinished) == 0 || self.submissions[unfinished].choices.is_empty())
@@ -166,11 +162,16 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             }
             let next_arrival = arrivals.last().map(|&index| self.submissions[index].ready);
             let events = [self.ends.peek().map(|end| end.0.0), next_arrival, edges.last().copied()];
-            let Some(event) = events.into_iter().flatten().min().or(Some(backfill_due).filter(|_| is_changed)) else {
+            let Some(event) = events
+                .into_iter()
+                .flatten()
+                .min()
+                .or(Some(cycles.due).filter(|_| is_changed && cycles.due < Time::NEVER))
+            else {
                 return to;
             };
             let next_period = if self.queue.is_empty() { Time::NEVER } else { period_end + site.period };
-            self.state.now = event.min(next_period).min(backfill_due);
+            self.state.now = event.min(next_period).min(cycles.due);
             if self.state.now >= to || unfinished == course.watched || self.state.work.get() > course.most_work {
                 return self.state.now.min(to);
             }
@@ -354,8 +355,8 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     }
 
     /// Whether it started anything.
-    fn backfill_cycle(&mut self) -> bool {
-        let (tested, mut plan, running_before) = (self.tested(), Plan::default(), self.ends.len());
+    fn backfill_cycle(&mut self, tested: &[Entry]) -> bool {
+        let (mut plan, running_before) = (Plan::default(), self.ends.len());
         // Only starts outlive a cycle, so it ends with the last entry that could still start now.
         let mut end = tested.len();
         for (place, &entry) in tested.iter().enumerate() {

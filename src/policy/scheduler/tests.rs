@@ -61,7 +61,7 @@ fn with(mut job: Submission, edit: impl Fn(&mut Choice)) -> Submission {
 
 /// -1 stands for never.
 fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
-    let course = Course { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, backfill_phase: 0 };
+    let course = Course { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX };
     replay(site, jobs, (), &course)
         .starts
         .concat()
@@ -73,7 +73,7 @@ fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
 #[test]
 fn backfill_passes_a_waiting_job_only_with_one_whose_limit_ends_before_that_can_start() {
     let jobs = [job(0, 4, 50, 60), job(1, 8, 10, 10), job(2, 4, 5, 90), job(3, 4, 20, 30)];
-    assert_eq!(starts(&site(2, true), &jobs), [0, 50, 60, 4]);
+    assert_eq!(starts(&site(2, true), &jobs), [0, 50, 60, 3]);
     assert_eq!(starts(&site(2, false), &jobs), [0, 50, 60, 60]);
 }
 

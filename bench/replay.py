@@ -1,0 +1,72 @@
+"""A full cluster of 1,000 shared nodes, for the speed of `simulate` and `queue`."""
+import random
+import subprocess
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from measure import Command, Table, in_turn, once
+
+NODES, CPUS, LOAD, JOBS_A_MONTH = 1000, 64, 0.9, 100_000
+ACCOUNTS, USERS_EACH = 500, 10
+HOUR, DAY, MONTH = 3600, 86400, 30 * 86400
+START = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
+# CPUs, and how often a job has so many.
+SIZES = {1: 30, 2: 8, 4: 14, 8: 14, 16: 12, 32: 8, 64: 7, 128: 3, 256: 2, 512: 1.2, 1024: 0.6, 4096: 0.2}
+LIMITS = [1, 2, 4, 8, 12, 24, 48, 96]
+CONF = f"""ClusterName=wide
+SchedulerType=sched/backfill
+SchedulerParameters=bf_window=5760
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+AccountingStorageEnforce=limits
+PriorityType=priority/multifactor
+PriorityWeightFairshare=100000
+PriorityWeightAge=20000
+PriorityWeightJobSize=10000
+NodeName=n[0001-{NODES}] CPUs={CPUS} RealMemory=256000
+PartitionName=batch Nodes=ALL Default=YES DefMemPerCPU=2000 MaxTime=4-0
+"""
+
+
+def text(time: float) -> str:
+    return datetime.fromtimestamp(int(time), UTC).strftime("%FT%T")
+
+
+def submissions(pick: random.Random, months: int) -> Iterator[tuple[float, int, int, float]]:
+    """Each one's time, user, CPUs and relative length. They come mostly by day, in bursts, and from a few busy users."""
+    for _ in range(months * JOBS_A_MONTH // 2):
+        time = START + DAY * pick.randrange(30 * months) + HOUR * (pick.uniform(8, 18) if pick.random() < 0.4 else pick.uniform(0, 24))
+        user, cpus = int(ACCOUNTS * USERS_EACH * pick.random() ** 3), pick.choices(list(SIZES), list(SIZES.values()))[0]
+        for task in range(pick.choice([1, 1, 1, 2, 5])):
+            yield time + 5 * task, user, cpus, min(pick.lognormvariate(0, 1.1), 12)
+
+
+def make(binary: Path, folder: Path, months: int, waiting: int = 0) -> Path:
+    """A store. In its history each job starts at once, but for the last `waiting`, which have not started."""
+    if (folder / "store").exists():
+        return folder / "store"
+    folder.mkdir(parents=True, exist_ok=True)
+    pick, end = random.Random(1), START + months * MONTH
+    jobs = sorted(submissions(pick, months))
+    scale = LOAD * NODES * CPUS * months * MONTH / sum(cpus * length for _, _, cpus, length in jobs)
+    with open(folder / "sacct.psv", "w") as out:
+        out.write("JobID|Account|User|Partition|QOS|Submit|Eligible|Start|End|Timelimit|State|ReqTRES|AllocTRES|NodeList\n")
+        for number, (time, user, cpus, length) in enumerate(jobs, 1):
+            seconds, nodes = min(scale * length + 1, 95 * HOUR), -(-cpus // CPUS)
+            limit = min([hours for hours in LIMITS if hours * HOUR >= seconds * pick.uniform(1.1, 4)] + [LIMITS[-1]])
+            tres, first = f"billing={cpus},cpu={cpus},mem={2000 * cpus}M,node={nodes}", pick.randint(1, NODES + 1 - nodes)
+            if number > len(jobs) - waiting:
+                run = f"Unknown|Unknown|{limit}:00:00|PENDING|{tres}||None assigned"
+            else:
+                ended = f"{text(time + seconds)}|{limit}:00:00|COMPLETED" if time + seconds < end else f"Unknown|{limit}:00:00|RUNNING"
+                run = f"{text(time)}|{ended}|{tres}|{tres}|n[{first:04}-{first + nodes - 1:04}]"
+            out.write(f"{number}|a{user % ACCOUNTS}|u{user}|batch|normal|{text(time)}|{text(time)}|{run}\n")
+    tree = [f"Parent - 'root'\nAccount - 'a{account}':Fairshare={1 + account % 7}" for account in range(ACCOUNTS)]
+    tree += [f"Parent - 'a{user % ACCOUNTS}'\nUser - 'u{user}':Fairshare=1" for user in range(ACCOUNTS * USERS_EACH)]
+    (folder / "tree.cfg").write_text("Cluster - 'wide'\n" + "\n".join(tree) + "\n")
+    (folder / "slurm.conf").write_text(CONF)
+    site: Command = ["--cluster", "wide", "--timezone", "UTC", "--slurm-conf", folder / "slurm.conf", "--as-of", text(end)]
+    for kind, file in [("sacctmgr", "tree.cfg"), ("sacct", "sacct.psv")]:
+        subprocess.run([binary, "--store", folder / "store", "import", kind, folder / file, *site], check=True, capture_output=True)
+    return folder / "store"
