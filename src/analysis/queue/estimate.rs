@@ -30,6 +30,8 @@ const FEWEST_FUTURES: u64 = 10;
 const MOST_FUTURES: u64 = 60;
 /// For all futures together. It takes a second or two.
 const MOST_WORK: u64 = 400_000_000;
+/// The work that backfill's plans may take for each job that starts.
+const PLANNING_A_JOB: u64 = 8_000;
 /// The part of the futures that the range leaves out at each end.
 const TAIL: f64 = 0.1;
 
@@ -118,7 +120,7 @@ impl<'a> Estimator<'a> {
         }
         let choices = present.find(job).into_iter().flat_map(|index| &present.current[index].submission.choices);
         Ok(choices
-            .filter_map(|choice| state.earliest(choice, &state.open_nodes(choice, present.at)))
+            .filter_map(|choice| state.earliest(choice, &state.open_nodes(choice, present.at), Time::NEVER))
             .map(|(time, _)| time)
             .min())
     }
@@ -162,7 +164,8 @@ impl<'a> Estimator<'a> {
                 own.choices = choices.clone();
             }
             let window = Window::new(at, at + HORIZON_DAYS * DAY);
-            let course = Course { window, watched: last + 1, most_work: budget / FEWEST_FUTURES };
+            let course =
+                Course { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance: PLANNING_A_JOB };
             let mut future = replay(&present.model.site, &submissions, origin.begin(), &course);
             future.starts.truncate(last + 1);
             future.starts.iter_mut().for_each(|starts| starts.truncate(1));

@@ -47,6 +47,8 @@ pub struct Played {
     /// The counted jobs that fit nowhere, or that are beyond a limit.
     pub impossible: Vec<usize>,
     pub preemptions: usize,
+    /// The part of backfill's cycles that had no time for a whole new plan.
+    hurried: f64,
 }
 
 pub struct Simulation<'a> {
@@ -123,6 +125,12 @@ impl<'a> Simulation<'a> {
         let mut changed = parallel::map(&policies, |policy| stage.play(policy))?;
         if waiting > 0 {
             notes.push(format!("{waiting} of the window's jobs were still waiting when the data ends; they are replayed, but are in no mean"));
+        }
+        if changed[0].hurried >= 0.005 {
+            notes.push(format!(
+                "the queue is so long that in {:.0}% of backfill's cycles the replay keeps an earlier plan, or plans for the first jobs only",
+                100.0 * changed[0].hurried
+            ));
         }
         let longest_age = Ageing::of(cluster.settings.at(loaded.from)).longest;
         Ok(Self { data, window, baseline: changed.remove(0), changed, jobs, counted, actual, longest_age, gaps, notes })

@@ -28,6 +28,9 @@ const MOST_DELAY: i64 = 5 * MINUTE;
 const MOST_STRETCH: f64 = 0.02;
 /// A job that has not started this long after the last submission never does.
 const PATIENCE: i64 = 400 * DAY;
+/// The work that backfill's plans may take for each job, and in a whole replay however few the jobs are.
+const PLANNING_A_JOB: u64 = 15_000;
+const LEAST_PLANNING: u64 = 1_000_000_000;
 
 /// What the replays under all policies share.
 pub struct Stage<'j> {
@@ -92,6 +95,7 @@ impl<'j> Stage<'j> {
         let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
         let choice_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
+        let allowance = (LEAST_PLANNING / self.jobs.len() as u64).max(PLANNING_A_JOB);
         let (site, seeds) = (&model.site, Vec::from_iter(0..=self.repeats as u64));
         let outcomes = parallel::map(&seeds, |&seed| {
             let submissions = if seed == 0 {
@@ -100,7 +104,7 @@ impl<'j> Stage<'j> {
                 perturbed(&submissions, &submitted, seed).into()
             };
             let window = Window::new(from, self.loaded.to + PATIENCE);
-            let course = Course { window, watched, most_work: u64::MAX };
+            let course = Course { window, watched, most_work: u64::MAX, allowance };
             let replayed = match &policy.export {
                 Some(export) => replay(
                     site,
@@ -111,17 +115,22 @@ impl<'j> Stage<'j> {
                 None => replay(site, &submissions, origin.begin(), &course),
             };
             self.progress.advance();
-            Ok((self.outcome(site, &submitted, &submissions, &choice_cpus, &replayed), replayed.preemptions))
+            Ok((
+                self.outcome(site, &submitted, &submissions, &choice_cpus, &replayed),
+                replayed.preemptions,
+                replayed.hurried,
+            ))
         })?;
         let impossible = submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
         let impossible =
             impossible.map(|job| job.index).filter(|index| self.counted.binary_search(index).is_ok()).collect();
-        let preemptions = outcomes[0].1;
+        let (_, preemptions, hurried) = outcomes[0];
         Ok(Played {
             label: policy.label.clone(),
-            outcomes: outcomes.into_iter().map(|(outcome, _)| outcome).collect(),
+            outcomes: outcomes.into_iter().map(|(outcome, ..)| outcome).collect(),
             impossible,
             preemptions,
+            hurried,
         })
     }
 

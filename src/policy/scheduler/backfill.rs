@@ -43,69 +43,106 @@ impl Cycles {
     }
 }
 
-#[derive(Default)]
+/// Whole nodes that are kept for a waiting job.
+#[derive(Clone)]
+pub struct Promise {
+    window: Window,
+    nodes: Vec<usize>,
+}
+
 pub struct Plan {
-    promises: Vec<(Window, NodeSet)>,
+    promises: Vec<Promise>,
+    /// By shape: the shortest time limit with which a job could not start now. Within a cycle, that only falls.
+    too_long: Vec<i64>,
 }
 
 pub enum Outcome {
     StartsNow(Allocation),
-    Promised,
+    Promised(Promise),
     /// It fits nowhere within the window.
     Unplanned,
 }
 
 impl Plan {
+    pub fn new(state: &State) -> Self {
+        Self { promises: Vec::new(), too_long: vec![i64::MAX; state.site.shapes.len()] }
+    }
+
+    pub fn keep(&mut self, promise: Promise) {
+        self.promises.push(promise);
+    }
+
     /// The nodes that are neither closed nor promised from `start` to the job's time limit.
-    pub fn usable(&self, state: &State, choice: &Choice, start: Time) -> NodeSet {
-        let mut nodes = state.open_nodes(choice, start);
-        for (window, promised) in &self.promises {
+    fn usable(&self, state: &State, choice: &Choice, start: Time) -> NodeSet {
+        let mut usable = state.open_nodes(choice, start);
+        for Promise { window, nodes } in &self.promises {
             if start < window.to && window.from <= start + choice.time_limit {
-                nodes.remove_all(promised);
+                nodes.iter().for_each(|&node| usable.set(node, false));
+                state.spend(nodes.len());
             }
         }
-        nodes
+        state.spend(self.promises.len() + 20);
+        usable
+    }
+
+    /// The nodes on which the job may start now, if they are enough.
+    pub fn room_now(&mut self, state: &State, choice: &Choice) -> Option<NodeSet> {
+        let too_long = self.too_long[choice.shape];
+        if choice.time_limit >= too_long && choice.reservation.is_none() {
+            return None;
+        }
+        if too_long == i64::MAX && !state.fits_now(choice, &state.shape(choice).allowed) {
+            self.too_long[choice.shape] = 0;
+            return None;
+        }
+        let usable = Some(self.usable(state, choice, state.now)).filter(|usable| state.fits_now(choice, usable));
+        if usable.is_none() && choice.reservation.is_none() {
+            self.too_long[choice.shape] = choice.time_limit;
+        }
+        usable
     }
 
     /// The first time after `start` at which a promise or a reservation ends on a node that the job may use.
-    fn next_opening(&self, state: &State, choice: &Choice, start: Time) -> Option<Time> {
-        let reservations = state.site.closures.iter().filter(|closure| closure.reservation.is_some());
-        let all = self
-            .promises
-            .iter()
-            .map(|(window, nodes)| (window, nodes))
-            .chain(reservations.map(|closure| (&closure.window, &closure.nodes)));
-        let allowed = &state.shape(choice).allowed;
-        all.filter(|(window, nodes)| window.to > start && nodes.meets(allowed)).map(|(window, _)| window.to).min()
+    fn next_opening(&self, state: &State, choice: &Choice, start: Time) -> Time {
+        let (allowed, mut first) = (&state.shape(choice).allowed, Time::NEVER);
+        for Promise { window, nodes } in &self.promises {
+            if start < window.to && window.to < first && nodes.iter().any(|&node| allowed.contains(node)) {
+                first = window.to;
+            }
+        }
+        let reservations =
+            state.site.closures.iter().filter(|closure| closure.reservation.is_some() && closure.window.to > start);
+        reservations
+            .filter(|closure| closure.nodes.meets(allowed))
+            .fold(first, |first, closure| first.min(closure.window.to))
     }
 
-    /// Finds the job its earliest start, and promises it the nodes if that is not now.
-    pub fn add(&mut self, state: &State, choice: &Choice) -> Outcome {
+    /// The job's earliest start, and its nodes.
+    pub fn find(&self, state: &State, choice: &Choice) -> Outcome {
         let (parameters, mut from) = (&state.site.parameters, state.now);
-        let rounded = |time: Time| time - time.0 % parameters.resolution;
-        while from <= state.now + parameters.window {
-            let opening = self.next_opening(state, choice, from).unwrap_or(Time::NEVER);
-            let found = state.earliest(choice, &self.usable(state, choice, from));
+        let (rounded, last) = (|time: Time| time - time.0 % parameters.resolution, state.now + parameters.window);
+        while from <= last {
+            let opening = self.next_opening(state, choice, from);
             let Some((start, allocation)) =
-                found.map(|(start, allocation)| (start.max(from), allocation)).filter(|(start, _)| *start <= opening)
+                state.earliest(choice, &self.usable(state, choice, from), opening.min(last))
             else {
                 from = opening;
                 continue;
             };
+            let start = start.max(from);
             if start == state.now {
                 return Outcome::StartsNow(allocation);
             }
             // The job's time limit may reach into promises that an earlier start would have missed.
             let usable = self.usable(state, choice, start);
-            if !allocation.iter().all(|&(node, _)| usable.contains(node)) {
-                from = start;
-            } else if start <= state.now + parameters.window {
+            if allocation.iter().all(|&(node, _)| usable.contains(node)) {
                 let window = Window::new(rounded(start), rounded(start + choice.time_limit));
-                self.promises.push((window, allocation.into_iter().map(|(node, _)| node).collect()));
-                return Outcome::Promised;
-            } else {
-                break;
+                return Outcome::Promised(Promise {
+                    window,
+                    nodes: allocation.into_iter().map(|(node, _)| node).collect(),
+                });
             }
+            from = start;
         }
         Outcome::Unplanned
     }

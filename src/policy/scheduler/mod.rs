@@ -4,6 +4,7 @@
 //! starts later jobs that delay no job ahead of them.
 
 mod backfill;
+mod cycle;
 pub mod input;
 pub mod nodes;
 pub mod state;
@@ -14,9 +15,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use self::backfill::{Cycles, Outcome, Plan};
+use self::backfill::Cycles;
+use self::cycle::Planning;
 use self::input::{Choice, Fairshare, Site, Submission};
 use self::nodes::{Allocation, NodeSet};
 use self::state::{RunKey, Running, State};
@@ -32,8 +32,10 @@ pub struct Course {
     pub window: Window,
     /// It can stop once the tasks of this many submissions, from the first on, have all started.
     pub watched: usize,
-    /// It stops when it has looked at this many nodes and jobs.
+    /// It stops after this much work, in steps of a few nanoseconds.
     pub most_work: u64,
+    /// The work that backfill may spend on its plans for each job that starts.
+    pub allowance: u64,
 }
 
 pub struct Replayed {
@@ -45,14 +47,25 @@ pub struct Replayed {
     /// The number of each run's choice, and its span, in order of start.
     pub runs: Vec<(usize, Window)>,
     pub preemptions: usize,
+    /// The part of the cycles of backfill with a job that fitted in which the plan was not whole and new.
+    pub hurried: f64,
 }
 
 /// One of a waiting submission's choices.
 #[derive(Clone, Copy)]
-struct Entry {
+struct Entry<'a> {
     submission: usize,
-    choice: usize,
+    choice: &'a Arc<Choice>,
+    /// The choice's place among the submission's.
+    place: usize,
     priority: i64,
+}
+
+impl Entry<'_> {
+    /// The lower goes first.
+    fn rank(&self) -> impl Ord + use<> {
+        (self.choice.reservation.is_none(), -self.choice.tier, -self.priority, self.submission, self.place)
+    }
 }
 
 struct Replay<'a, F> {
@@ -60,7 +73,10 @@ struct Replay<'a, F> {
     submissions: &'a [Submission],
     fairshare: F,
     /// In the scheduler's order.
-    queue: Vec<Entry>,
+    queue: Vec<Entry<'a>>,
+    /// The submissions in the queue whose last task has left it.
+    finished: Vec<usize>,
+    planning: Planning,
     ends: BinaryHeap<Reverse<(Time, RunKey)>>,
     /// By submission. A task that was cancelled has `None`, and those that still wait have nothing yet.
     starts: Vec<Vec<Option<Start>>>,
@@ -82,6 +98,8 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
         submissions,
         fairshare,
         queue: Vec::new(),
+        finished: Vec::new(),
+        planning: Planning::default(),
         ends: BinaryHeap::new(),
         starts: vec![Vec::new(); submissions.len()],
         running_tasks: vec![0; submissions.len()],
@@ -108,6 +126,7 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
         work: replay.state.work.get(),
         runs: replay.runs,
         preemptions: replay.preemptions,
+        hurried: replay.planning.hurried as f64 / replay.planning.cycles.max(1) as f64,
     }
 }
 
@@ -146,7 +165,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             }
             if now >= cycles.due {
                 let tested = self.tested();
-                is_changed = self.backfill_cycle(&tested);
+                is_changed = self.backfill_cycle(&tested, course.allowance);
                 cycles.ran(now, !tested.is_empty());
             }
             // Time alone changes a plan only through the window's far end and the limits on run minutes.
@@ -178,10 +197,6 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         }
     }
 
-    fn choice(&self, entry: Entry) -> &'a Arc<Choice> {
-        &self.submissions[entry.submission].choices[entry.choice]
-    }
-
     fn waiting_tasks(&self, submission: usize) -> usize {
         self.submissions[submission].tasks.len() - self.starts[submission].len() + self.reruns[submission].len()
     }
@@ -197,62 +212,61 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         self.ends.len() < before
     }
 
-    fn priced(&self, submission: usize, choice: usize, at: Time) -> Entry {
-        let (aged_from, choices) = (self.aged_from[submission], &self.submissions[submission].choices);
-        let fairshare = choices[choice].assoc.map_or(0.0, |assoc| self.fairshare.points(assoc));
-        let points = choices[choice].fixed_points + self.state.site.ageing.points(at - aged_from) + fairshare;
-        Entry { submission, choice, priority: multifactor::priority(points) }
-    }
-
-    fn rank(&self, entry: Entry) -> impl Ord + use<F> {
-        let choice = self.choice(entry);
-        (choice.reservation.is_none(), -choice.tier, -entry.priority, entry.submission, entry.choice)
+    fn priced(&self, submission: usize, place: usize, at: Time) -> Entry<'a> {
+        let choice = &self.submissions[submission].choices[place];
+        let fairshare = choice.assoc.map_or(0.0, |assoc| self.fairshare.points(assoc));
+        let points = choice.fixed_points + self.state.site.ageing.points(at - self.aged_from[submission]) + fairshare;
+        Entry { submission, choice, place, priority: multifactor::priority(points) }
     }
 
     fn enqueue(&mut self, submission: usize) {
         if self.waiting_tasks(submission) == 0 {
             return;
         }
-        for choice in 0..self.submissions[submission].choices.len() {
-            let entry = self.priced(submission, choice, self.state.now);
-            let place = self.queue.partition_point(|&other| self.rank(other) < self.rank(entry));
-            self.queue.insert(place, entry);
+        for place in 0..self.submissions[submission].choices.len() {
+            let entry = self.priced(submission, place, self.state.now);
+            self.queue.insert(self.queue.partition_point(|other| other.rank() < entry.rank()), entry);
         }
     }
 
     /// Whether the order has changed.
     fn recalculate(&mut self, at: Time) -> bool {
         self.fairshare.recalculate(at);
-        let mut queue: Vec<Entry> =
-            self.queue.iter().map(|entry| self.priced(entry.submission, entry.choice, at)).collect();
-        let is_changed = !queue.is_sorted_by_key(|&entry| self.rank(entry));
-        queue.sort_by_key(|&entry| self.rank(entry));
-        self.state.work.set(self.state.work.get() + 20 * queue.len() as u64);
-        self.queue = queue;
+        self.queue = self.queue.iter().map(|entry| self.priced(entry.submission, entry.place, at)).collect();
+        let is_changed = !self.queue.is_sorted_by_key(Entry::rank);
+        self.queue.sort_by_key(Entry::rank);
+        self.state.spend(20 * self.queue.len());
         is_changed
     }
 
     /// Whether another of the entry's tasks may run, as far as their array's throttle and limits go. It drops those that
     /// have been cancelled.
-    fn may_start(&mut self, entry: Entry) -> bool {
-        let (Submission { tasks, throttle, .. }, starts) =
-            (&self.submissions[entry.submission], &mut self.starts[entry.submission]);
-        while tasks.get(starts.len()).is_some_and(|task| task.cancelled <= self.state.now) {
-            starts.push(None);
+    fn may_start(&mut self, Entry { submission, choice, .. }: Entry) -> bool {
+        let Submission { tasks, throttle, .. } = &self.submissions[submission];
+        while tasks.get(self.starts[submission].len()).is_some_and(|task| task.cancelled <= self.state.now) {
+            self.starts[submission].push(None);
+            self.note_if_finished(submission);
         }
-        self.state.work.set(self.state.work.get() + 4);
-        self.waiting_tasks(entry.submission) > 0
-            && self.running_tasks[entry.submission] < *throttle
-            && self.state.is_within_limits(self.choice(entry))
+        self.state.spend(6);
+        self.waiting_tasks(submission) > 0
+            && self.running_tasks[submission] < *throttle
+            && self.state.is_within_limits(choice)
     }
 
-    fn start(&mut self, entry: Entry, allocation: Allocation) {
-        let (now, starts) = (self.state.now, &mut self.starts[entry.submission]);
-        let run_time = self.reruns[entry.submission].pop().unwrap_or_else(|| {
-            starts.push(Some((now, entry.choice)));
-            self.submissions[entry.submission].tasks[starts.len() - 1].run_time
+    fn note_if_finished(&mut self, submission: usize) {
+        if self.waiting_tasks(submission) == 0 {
+            self.finished.push(submission);
+        }
+    }
+
+    fn start(&mut self, Entry { submission, choice, place, .. }: Entry, allocation: Allocation) {
+        let (now, starts) = (self.state.now, &mut self.starts[submission]);
+        let run_time = self.reruns[submission].pop().unwrap_or_else(|| {
+            starts.push(Some((now, place)));
+            self.submissions[submission].tasks[starts.len() - 1].run_time
         });
-        self.run(entry.submission, self.choice(entry), Window::new(now, now + run_time.max(1)), allocation);
+        self.note_if_finished(submission);
+        self.run(submission, choice, Window::new(now, now + run_time.max(1)), allocation);
     }
 
     /// Makes room for the job, if it may preempt others.
@@ -286,10 +300,11 @@ impl<'a, F: Fairshare> Replay<'a, F> {
 
     /// Takes the submissions without a waiting task out of the queue, and puts those that were requeued in.
     fn tidy(&mut self) {
-        let mut queue = std::mem::take(&mut self.queue);
-        queue.retain(|entry| self.waiting_tasks(entry.submission) > 0 && !self.requeued.contains(&entry.submission));
-        self.state.work.set(self.state.work.get() + queue.len() as u64);
-        self.queue = queue;
+        if !self.finished.is_empty() {
+            self.queue.retain(|entry| !self.finished.contains(&entry.submission));
+            self.state.spend(self.queue.len() / 2);
+            self.finished.clear();
+        }
         while let Some(submission) = self.requeued.pop() {
             self.enqueue(submission);
         }
@@ -300,7 +315,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         let (site, running_before) = (self.state.site, self.ends.len());
         let (mut blocked, mut blocked_reservations) = (Vec::<usize>::new(), Vec::new());
         for place in 0..self.queue.len().min(depth) {
-            let (entry, choice) = (self.queue[place], self.choice(self.queue[place]));
+            let (entry, choice) = (self.queue[place], self.queue[place].choice);
             let is_blocked =
                 choice.reservation.map_or(blocked.contains(&choice.partition), |id| blocked_reservations.contains(&id));
             while !is_blocked && self.may_start(entry) {
@@ -329,64 +344,5 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         let parameters = &self.state.site.parameters;
         let age = self.state.now - self.submissions[entry.submission].ready;
         entry.priority >= parameters.least_priority_to_reserve && age >= parameters.least_age_to_reserve
-    }
-
-    /// The entries that backfill gets as far as.
-    fn tested(&mut self) -> Vec<Entry> {
-        let parameters = &self.state.site.parameters;
-        let (mut tested, mut by_user, mut by_partition) =
-            (Vec::new(), HashMap::default(), vec![0; self.state.site.partitions.len()]);
-        for place in 0..self.queue.len() {
-            let (entry, choice) = (self.queue[place], self.choice(self.queue[place]));
-            let (of_user, of_partition) =
-                (by_user.entry(choice.assoc).or_insert(0), &mut by_partition[choice.partition]);
-            if *of_user < parameters.most_for_a_user
-                && *of_partition < parameters.most_for_a_partition
-                && self.may_start(entry)
-            {
-                (*of_user, *of_partition) = (*of_user + 1, *of_partition + 1);
-                tested.push(entry);
-            }
-            if tested.len() == parameters.most_tested {
-                break;
-            }
-        }
-        tested
-    }
-
-    /// Whether it started anything.
-    fn backfill_cycle(&mut self, tested: &[Entry]) -> bool {
-        let (mut plan, running_before) = (Plan::default(), self.ends.len());
-        // Only starts outlive a cycle, so it ends with the last entry that could still start now.
-        let mut end = tested.len();
-        for (place, &entry) in tested.iter().enumerate() {
-            let can_start =
-                |choice: &Choice| self.state.fits_now(choice, &plan.usable(&self.state, choice, self.state.now));
-            while end > place && !can_start(self.choice(tested[end - 1])) {
-                end -= 1;
-            }
-            if end <= place {
-                break;
-            }
-            let (choice, mut promised) = (self.choice(entry), 0);
-            // Backfill plans for more of an array's tasks than its throttle lets run.
-            let most = self.state.site.parameters.most_for_an_array as usize;
-            while self.may_start(entry) && promised < self.waiting_tasks(entry.submission).min(most) {
-                let outcome = match self.may_reserve(entry) {
-                    true => plan.add(&self.state, choice),
-                    false => self
-                        .state
-                        .place_now(choice, &plan.usable(&self.state, choice, self.state.now))
-                        .map_or(Outcome::Unplanned, Outcome::StartsNow),
-                };
-                match outcome {
-                    Outcome::StartsNow(allocation) => self.start(entry, allocation),
-                    Outcome::Promised => promised += 1,
-                    Outcome::Unplanned => break,
-                }
-            }
-        }
-        self.tidy();
-        self.ends.len() > running_before
     }
 }

@@ -52,6 +52,16 @@ impl NodeSet {
         self.0.get(node / 64).is_some_and(|word| word >> (node % 64) & 1 == 1)
     }
 
+    pub fn set(&mut self, node: usize, is_in: bool) {
+        if let Some(word) = self.0.get_mut(node / 64) {
+            *word = *word & !(1 << (node % 64)) | u64::from(is_in) << (node % 64);
+        }
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(own, other)| own & other).collect())
+    }
+
     pub fn add_all(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
@@ -70,9 +80,14 @@ impl NodeSet {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().flat_map(|(index, &word)| {
-            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
+        let (mut words, mut first, mut rest) = (self.0.iter().enumerate(), 0, 0_u64);
+        std::iter::from_fn(move || {
+            while rest == 0 {
+                (first, rest) = words.next().map(|(index, &word)| (64 * index, word))?;
+            }
+            let node = first + rest.trailing_zeros() as usize;
+            rest &= rest - 1;
+            Some(node)
         })
     }
 }
@@ -121,7 +136,7 @@ struct Stretch {
 impl Shape {
     /// The CPUs that a node with `free` resources has for this job.
     #[inline]
-    fn offer(&self, node: &Node, free: Resources) -> i64 {
+    pub fn offer(&self, node: &Node, free: Resources) -> i64 {
         let is_too_busy = self.takes_whole_nodes && free.cpus < node.capacity.cpus;
         if free.cpus < self.each_node.cpus
             || free.gpus < self.each_node.gpus
@@ -135,13 +150,18 @@ impl Shape {
         if self.cpus_per_task > 1 && !self.takes_whole_nodes { cpus - cpus % self.cpus_per_task } else { cpus }
     }
 
+    /// Whether so many `nodes`, which together offer `cpus`, are enough.
+    pub fn is_met_by(&self, nodes: i64, cpus: i64) -> bool {
+        nodes >= self.min_nodes && cpus >= self.cpus
+    }
+
     /// Whether the job could start on the `usable` nodes. It is quicker than `place`.
     pub fn fits(&self, nodes: &[Node], free: &[Resources], usable: &NodeSet) -> bool {
         let (mut count, mut cpus) = (0, 0);
         usable.iter().any(|node| {
             let offer = self.offer(&nodes[node], free[node]);
             (count, cpus) = (count + i64::from(offer > 0), cpus + offer);
-            count >= self.min_nodes && cpus >= self.cpus
+            self.is_met_by(count, cpus)
         })
     }
 

@@ -61,7 +61,7 @@ fn with(mut job: Submission, edit: impl Fn(&mut Choice)) -> Submission {
 
 /// -1 stands for never.
 fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
-    let course = Course { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX };
+    let course = Course { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
     replay(site, jobs, (), &course)
         .starts
         .concat()
