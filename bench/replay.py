@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from measure import Command, Table, in_turn, once
+from measure import Command, Cost, Table, in_turn, once
 
 NODES, CPUS, LOAD, JOBS_A_MONTH = 1000, 64, 0.9, 100_000
 ACCOUNTS, USERS_EACH = 500, 10
@@ -43,7 +43,7 @@ def submissions(pick: random.Random, months: int) -> Iterator[tuple[float, int, 
 
 
 def make(binary: Path, folder: Path, months: int, waiting: int = 0) -> Path:
-    """A store. In its history each job starts at once, but for the last `waiting`, which have not started."""
+    """A store. In its history each job starts at once, but for `waiting` of the latest, which have not started."""
     if (folder / "store").exists():
         return folder / "store"
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def make(binary: Path, folder: Path, months: int, waiting: int = 0) -> Path:
             seconds, nodes = min(scale * length + 1, 95 * HOUR), -(-cpus // CPUS)
             limit = min([hours for hours in LIMITS if hours * HOUR >= seconds * pick.uniform(1.1, 4)] + [LIMITS[-1]])
             tres, first = f"billing={cpus},cpu={cpus},mem={2000 * cpus}M,node={nodes}", pick.randint(1, NODES + 1 - nodes)
-            if number > len(jobs) - waiting:
+            if number > len(jobs) - 3 * waiting and number % 3 == 0:
                 run = f"Unknown|Unknown|{limit}:00:00|PENDING|{tres}||None assigned"
             else:
                 ended = f"{text(time + seconds)}|{limit}:00:00|COMPLETED" if time + seconds < end else f"Unknown|{limit}:00:00|RUNNING"
@@ -70,3 +70,21 @@ def make(binary: Path, folder: Path, months: int, waiting: int = 0) -> Path:
     for kind, file in [("sacctmgr", "tree.cfg"), ("sacct", "sacct.psv")]:
         subprocess.run([binary, "--store", folder / "store", "import", kind, folder / file, *site], check=True, capture_output=True)
     return folder / "store"
+
+
+def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
+    """The peer is `shares` on the same store, which has a year's 1.2 million jobs whatever `jobs` is."""
+    store = make(binary, work / "wide", 12, waiting=10_000)
+
+    def run(*arguments: str) -> Cost:
+        return once([binary, "--store", store, *arguments])
+
+    shares, plain, started = in_turn(lambda: run("shares"), lambda: run("queue", "--no-estimates"), lambda: run("explain", "--job", "600000"), rounds=5)
+    table.ratio("`queue --no-estimates`, 10,000 waiting", plain.seconds, "`shares`", shares.seconds, 3)
+    table.ratio("`explain --job`, for one that has started", started.seconds, "`shares`", shares.seconds, 3)
+    for what, cost, most in [("`queue` with estimates", run("queue"), 50), ("`simulate`, a month", month := run("simulate", "--month", "2026-01"), 250)]:
+        table.ratio(what, cost.seconds, "`shares`", shares.seconds, most)
+        table.size("Its memory", cost.megabytes, 500)
+    year = run("simulate", "--from", "2026-01-01")
+    table.ratio("`simulate`, a year", year.seconds, "a month", month.seconds, 15)
+    table.size("Its memory", year.megabytes, None)

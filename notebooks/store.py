@@ -32,7 +32,7 @@ class Store:
     """`SFAIR_STORE` and `SFAIR_CLUSTER` choose what is read; without them, it is the demo's."""
 
     def __init__(self, path: str | None = None, cluster: str | None = None) -> None:
-        root = Path(path or os.environ.get("SFAIR_STORE") or Path(__file__).parents[1] / "sfair-demo/store")
+        self.root = root = Path(path or os.environ.get("SFAIR_STORE") or Path(__file__).parents[1] / "sfair-demo/store")
         # Resolved once, so that a pull meanwhile cannot change what is read.
         self.folder = (root / "current").resolve()
         if not self.folder.is_dir():

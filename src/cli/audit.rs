@@ -5,7 +5,7 @@ use clap::Args;
 use super::args::{At, time_flag};
 use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
-use super::{Context, Outcome, terminal};
+use super::{Context, Outcome, priority_audit, terminal};
 use crate::analysis::audit::{self, Verdict, adopt};
 use crate::analysis::waits::weights::Influences;
 use crate::analysis::{exported, policy_checks};
@@ -108,7 +108,7 @@ impl Audit {
         if self.policy {
             self.list_findings(context, &data)
         } else if self.priorities || self.sprio.is_some() {
-            super::queue::audit(context, &data, self.sprio.as_deref(), self.at.resolve(&data.cluster)?)
+            priority_audit::run(context, &data, self.sprio.as_deref(), self.at.resolve(&data.cluster)?)
         } else if self.adopt {
             self.adopt(&data)
         } else if self.forget {
@@ -136,6 +136,12 @@ impl Audit {
                 listing.origin,
                 at.spoken(cluster.zone)
             )]);
+        }
+        if self.sshare.is_none() {
+            match priority_audit::summary(context, data) {
+                Ok(summary) => summary.map_or(Ok(()), |summary| context.comment(&summary))?,
+                Err(error) => terminal::notes([format!("jobs' priorities were not checked: {}", error.cause)]),
+            }
         }
         if !findings.is_empty() {
             let heading = "Policy findings (`sfair audit --policy` has a row for each)";

@@ -3,10 +3,14 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::args::{At, create_folder};
+use super::changes::Changes;
 use super::context::Globals;
 use super::ingest::{Ingest, IngestArgs};
 use super::report::Report;
-use super::{Context, Outcome, import, terminal};
+use super::{Context, Outcome, import, simulate, terminal};
+use crate::analysis::simulate::Simulation;
+use crate::analysis::simulate::groups::By;
+use crate::analysis::usage::Key;
 use crate::config::Config;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
@@ -17,11 +21,31 @@ use crate::source::input::Input;
 use crate::source::{slurm_conf, sshare};
 use crate::store::lock::Lock;
 
-const DUMP: &[u8] = include_bytes!("../../tests/data/recordings/monthly-26.05/3-final/slurm_acct_db.sql.gz");
-const SLURM_CONF: &str = include_str!("../../tests/data/recordings/monthly-26.05/slurm.conf");
+/// The end of a recording of a real cluster.
+struct Recording {
+    cluster: &'static str,
+    zone: &'static str,
+    dump: &'static [u8],
+    slurm_conf: &'static str,
+}
+
+const MONTHLY: Recording = Recording {
+    cluster: "elbe",
+    zone: "Europe/Berlin",
+    dump: include_bytes!("../../tests/data/recordings/monthly-26.05/3-final/slurm_acct_db.sql.gz"),
+    slurm_conf: include_str!("../../tests/data/recordings/monthly-26.05/slurm.conf"),
+};
+/// A full cluster, on which jobs wait.
+const BUSY: Recording = Recording {
+    cluster: "delta",
+    zone: "UTC",
+    dump: include_bytes!("../../tests/data/recordings/busy-22.05/3-final/slurm_acct_db.sql.gz"),
+    slurm_conf: include_str!("../../tests/data/recordings/busy-22.05/slurm.conf"),
+};
+const BUSY_STORE: &str = "busy-store";
+const OTHER_SHARES: &str = "astro=150";
+const SIMULATION: &str = "simulation.html";
 const SSHARE: &str = include_str!("../../tests/data/recordings/monthly-26.05/2-third-of-march/sshare.psv");
-const CLUSTER: &str = "elbe";
-const ZONE: &str = "Europe/Berlin";
 /// When p-climate has used exactly half of its budget.
 const AT: &str = "2026-03-03T12:00";
 
@@ -29,23 +53,21 @@ const AT: &str = "2026-03-03T12:00";
 #[derive(Args)]
 #[command(after_help = "Example:\n  sfair demo && xdg-open sfair-demo/report/index.html")]
 pub struct Demo {
-    /// Where to put `store` and `report`
+    /// Where to put the stores and the pages
     #[arg(default_value = "sfair-demo")]
     dir: PathBuf,
 }
 
 impl Demo {
     pub fn run(self, outer: &Context) -> Result<Outcome> {
-        // The site's own config file and store have nothing to do with this cluster.
-        let globals = Globals { store: Some(self.dir.join("store")), format: outer.format, ..Globals::default() };
-        let context = Context::with_config(globals, Config::default());
         create_folder(&self.dir)?;
-        self.fill(&context)?;
+        let context = self.filled("store", &MONTHLY, outer.format)?;
+        self.simulate()?;
         let data = context.data()?;
         let at = At { at: Some(AT.into()) };
         let instant = at.resolve(&data.cluster)?;
         let report = Report { out: self.dir.join("report"), at, ..Report::default() };
-        let listing = Sshare { taken: Some(instant), ..sshare::parse("the recorded sshare", SSHARE, CLUSTER)? };
+        let listing = Sshare { taken: Some(instant), ..sshare::parse("the recorded sshare", SSHARE, MONTHLY.cluster)? };
         report.write(&context, &[report.gather(&context, &data, Some(Ok(listing)), &report.out)?])?;
 
         let formulas = context.formulas(&["slurm", "budget", "budget-exp", "capacity"])?;
@@ -67,29 +89,46 @@ impl Demo {
         Ok(Outcome::Done)
     }
 
-    fn fill(&self, context: &Context) -> Result<()> {
+    fn simulate(&self) -> Result<()> {
+        let context = self.filled(BUSY_STORE, &BUSY, Format::Table)?;
+        let data = context.data()?;
+        let policies = Changes::of_shares(OTHER_SHARES).policies(&context, &data)?;
+        let simulation = Simulation::new(&data, data.extent(), &policies, Some(3), &terminal::progress("Replaying"))?;
+        simulate::write_page(&simulation, &[By::Usage(Key::Account)], &self.dir.join(SIMULATION)).map(drop)
+    }
+
+    fn filled(&self, store: &str, recording: &Recording, format: Format) -> Result<Context> {
+        // The site's own config file and store have nothing to do with this cluster.
+        let globals = Globals { store: Some(self.dir.join(store)), format, ..Globals::default() };
+        let context = Context::with_config(globals, Config::default());
         let lock = Lock::acquire(&context.store_path)?;
-        let args = IngestArgs { timezone: Some(ZONE.into()), ..IngestArgs::default() };
-        let mut ingest = Ingest::new(context, &args, &lock)?;
-        if ingest.base.as_ref().is_some_and(|store| store.cluster_names().any(|name| name != CLUSTER)) {
+        let args = IngestArgs { timezone: Some(recording.zone.into()), ..IngestArgs::default() };
+        let mut ingest = Ingest::new(&context, &args, &lock)?;
+        if ingest.base.as_ref().is_some_and(|store| store.cluster_names().any(|name| name != recording.cluster)) {
             return Err(Error::new(format!("{} is a store of real clusters", context.store_path.display()))
                 .hint("give the demo a folder of its own"));
         }
-        ingest.confs = vec![slurm_conf::parse("slurm.conf", SLURM_CONF)?];
-        import::dump::import(context, &ingest, &lock, Input::new("the demo's dump", DUMP)?, true).map(drop)
+        ingest.confs = vec![slurm_conf::parse("slurm.conf", recording.slurm_conf)?];
+        import::dump::import(&context, &ingest, &lock, Input::new("the demo's dump", recording.dump)?, true)?;
+        Ok(context)
     }
 
     fn next_steps(&self) -> String {
-        let store = self.dir.join("store").display().to_string();
+        let [store, busy_store] = ["store", BUSY_STORE].map(|name| self.dir.join(name).display().to_string());
         format!(
             "\nThe report: {}\n\nTry next:\n  export SFAIR_STORE={}\n  \
              sfair explain u01 --at {AT}\n  \
              sfair budgets --at {AT}\n  \
              sfair shares --at {AT}\n  \
              sfair compare --formulas slurm,budget,capacity-to-date --at {AT}\n  \
-             sfair usage --month 2026-03 --by account --percent",
+             sfair usage --month 2026-03 --by account --percent\n\n\
+             On a full cluster, where jobs wait ({} shows the second):\n  export SFAIR_STORE={}\n  \
+             sfair queue --at 2026-09-03T18:00\n  \
+             sfair simulate --set-shares {OTHER_SHARES}",
             self.dir.join("report").join(render::report::INDEX).display(),
             shlex::try_quote(&store).unwrap_or_default(),
+            self.dir.join(SIMULATION).display(),
+            shlex::try_quote(&busy_store).unwrap_or_default(),
         )
     }
 }

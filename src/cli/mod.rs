@@ -27,6 +27,7 @@ mod me;
 mod nightly;
 mod pending;
 mod plan;
+mod priority_audit;
 mod privacy;
 mod pull;
 mod query;

@@ -1,22 +1,16 @@
-use std::path::Path;
-
 use clap::Args;
 
 use super::args::{At, Filters};
 use super::conf_lines::ConfLines;
 use super::{Context, Outcome, terminal};
+use crate::analysis::queue;
 use crate::analysis::queue::estimate::Estimator;
-use crate::analysis::queue::{self, priority_audit};
 use crate::analysis::usage::Key;
-use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::Job;
-use crate::model::error::{Error, Result};
-use crate::model::time::Time;
+use crate::model::error::Result;
+use crate::render;
 use crate::render::queue::Row;
 use crate::render::table::Format;
-use crate::source::input::Input;
-use crate::source::sprio;
-use crate::{render, slurm};
 
 /// List the waiting jobs in the scheduler's order, with each term of their priority and a likely start
 #[derive(Args)]
@@ -92,45 +86,4 @@ impl Queue {
             names.iter().any(|name| name.eq_ignore_ascii_case(own))
         })
     }
-}
-
-/// `audit --priorities`, against the listing in `file` or else a live one.
-pub fn audit(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time) -> Result<Outcome> {
-    let (cluster, queue) = (&data.cluster, queue::Queue::new(data, at, 0)?);
-    if !queue.pricer.is_multifactor() {
-        return Err(Error::new(format!(
-            "there is nothing to compare: {}",
-            queue.notes.last().cloned().unwrap_or_default()
-        )));
-    }
-    let listing = match file {
-        Some(path) => Input::open(path).and_then(|input| sprio::parse(&input.name.clone(), &input.into_text()?))?,
-        None if slurm::is_installed("sprio") => {
-            sprio::parse("sprio's output", &slurm::output("sprio", &["-M", &cluster.name, "-o", sprio::FORMAT])?)?
-        }
-        None => {
-            terminal::notes([
-                "sprio is not installed, so only stored priorities are checked; --sprio takes a saved listing",
-            ]);
-            Vec::new()
-        }
-    };
-    let mut compared = priority_audit::against_sprio(&queue, &listing)?;
-    // A stored priority can differ for a reason that the database does not show, so it decides nothing.
-    let is_mismatch = compared.iter().any(|one| one.differs());
-    compared.extend(priority_audit::against_stored(data, at)?);
-    terminal::notes(&queue.notes);
-    let (caption, is_for_people) =
-        (format!("Priorities on {} at {}", cluster.name, at.spoken(cluster.zone)), context.format == Format::Table);
-    if is_for_people && !compared.iter().any(|one| one.differs()) {
-        terminal::print_text(&caption)?;
-    } else {
-        context.print(&caption, render::queue::audit_table(&compared, is_for_people).of_cluster(&cluster.name))?;
-    }
-    context.comment(&if compared.is_empty() {
-        "No job waits, and none was submitted lately.".into()
-    } else {
-        render::queue::audit_summary(&compared)
-    })?;
-    Ok(Outcome::finding_if(is_mismatch))
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::partition::{Admission, NodeKind, Partition, Weights, fill_nodes};
+pub use self::partition::{Admission, NodeKind, Partition, Weights, fill_nodes, named_nodes};
 pub use self::release::Release;
 pub use self::submission::{
     ClusterRules, Enforcement, Fault, Need, PartitionRules, PartitionState, PerGpu, PreemptMode, PreemptType,

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use super::formula::levels::{inherited, ratio};
 use crate::model::cluster::Cluster;
-use crate::model::settings::Settings;
+use crate::model::settings::{Settings, named_nodes};
 use crate::model::time::{DAY, MINUTE, Time};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{CPU, NODE, Tres};
@@ -195,7 +195,7 @@ pub fn cluster_size(cluster: &Cluster, at: Time) -> Option<(f64, f64)> {
     let event = cluster.sizes.iter().rfind(|event| event.start <= at).filter(|event| event.tres.count(NODE) > 0);
     let of_event = event.map(|event| (event.tres.count(NODE) as f64, event.tres.count(CPU) as f64));
     of_event.or_else(|| {
-        let nodes = super::scheduler::nodes::named(cluster.settings.at(at));
+        let nodes = named_nodes(&cluster.settings.at(at).partitions);
         (!nodes.is_empty())
             .then(|| (nodes.len() as f64, nodes.iter().map(|(_, kind)| kind.tres.count(CPU) as f64).sum()))
     })

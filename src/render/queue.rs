@@ -164,5 +164,5 @@ pub fn audit_summary(compared: &[Compared]) -> String {
         }
         paragraphs.extend((own().count() > 0).then(|| prose::wrap(&text)));
     }
-    paragraphs.join("\n")
+    if paragraphs.is_empty() { "No job waits, and none was submitted lately.".into() } else { paragraphs.join("\n") }
 }

@@ -200,6 +200,9 @@ pub fn verdict(simulation: &Simulation, by: &[By], changed: &Played) -> String {
 pub fn trust(simulation: &Simulation) -> String {
     match simulation.error() {
         None => "Jobs hardly waited, in reality or replayed with no change.".into(),
+        Some(error) if error > 1.0 => {
+            "Do not rely on these figures: replayed with no change, jobs wait far longer than they did.".into()
+        }
         Some(error) if error > POOR => format!(
             "Do not rely on these figures: replayed with no change, accounts' waits are {} off what happened.",
             number::percent(error)

@@ -19,11 +19,17 @@ for number, plot in enumerate(output.data['image/png'] for output in outputs if 
 print(outputs[-1].text)";
 
 fn executed(notebook: &str, frame: &str) -> (Sandbox, Vec<Value>) {
+    executed_on("store", notebook, frame)
+}
+
+fn executed_on(store: &str, notebook: &str, frame: &str) -> (Sandbox, Vec<Value>) {
     let sandbox = Sandbox::new();
     sandbox.run("demo .").ok();
     let mut python = sandbox.python();
     python.args(["-c", RUNNER]).arg(project(&format!("notebooks/{notebook}.ipynb"))).arg(frame);
-    python.env("SFAIR_STORE", sandbox.path("store")).env("IPYTHONDIR", sandbox.path("ipython"));
+    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_sfair")).parent().unwrap().display();
+    python.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    python.env("SFAIR_STORE", sandbox.path(store)).env("IPYTHONDIR", sandbox.path("ipython"));
     let rows = Ran::from(python.env_remove("SFAIR_CLUSTER").env_remove("MPLBACKEND").output().unwrap()).ok().rows();
     assert!(sandbox.path("plot-1.png").exists(), "{notebook} has fewer than two plots");
     (sandbox, rows)
@@ -66,5 +72,16 @@ fn usage_and_waiting_agrees_with_usage() {
         assert_eq!(theirs["runs"], ours["runs"]);
         assert_near(&theirs["cpu_hours"], number(&ours["cpu_seconds"]) / 3600.0, 1e-6);
         assert_near(&theirs["plotted"], number(&ours["cpu_seconds"]) / 3600.0, 1e-6);
+    }
+}
+
+#[test]
+fn who_would_wait_has_the_same_means_by_job_as_by_account() {
+    let frame = "waits.group_by('account').mean().join(sweep.filter(change=f'{ACCOUNT}={SHARES[-1]}'), on='account')";
+    let (_, rows) = executed_on("busy-store", "who-would-wait", frame);
+    assert_eq!(rows.len(), 5);
+    for row in &rows {
+        assert_near(&row["start"], number(&row["wait_seconds"]), 1e-6);
+        assert_near(&row["actual_start"], number(&row["actual_wait_seconds"]), 1e-6);
     }
 }

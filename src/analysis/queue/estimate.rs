@@ -27,13 +27,14 @@ pub const RECORD: i64 = 21 * DAY;
 const ARRIVAL_DAYS: i64 = 7;
 const HORIZON_DAYS: i64 = 21;
 const FEWEST_FUTURES: u64 = 10;
-const MOST_FUTURES: u64 = 60;
+const MOST_FUTURES: u64 = 40;
 /// For all futures together. It takes a second or two.
 const MOST_WORK: u64 = 400_000_000;
 /// The work that backfill's plans may take for each job that starts.
 const PLANNING_A_JOB: u64 = 8_000;
-/// The part of the futures that the range leaves out at each end.
-const TAIL: f64 = 0.1;
+/// The part of the futures that the range leaves out at each end. It is under a tenth, since the futures vary less than
+/// the real one does.
+const TAIL: f64 = 0.075;
 
 /// The median, and a range that holds the start eight times in ten. `None` is unknown, or later than the replays reached.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -53,7 +54,7 @@ impl Estimate {
         let unstarted = futures.iter().filter(|future| start(future).is_none());
         let known_until = unstarted.map(|future| future.reached).min().unwrap_or(Time::NEVER);
         let ranked = |rank: usize| starts.get(rank).copied().filter(|&start| start <= known_until);
-        let left_out = ((futures.len() + 1) as f64 * TAIL) as usize - 1;
+        let left_out = (((futures.len() + 1) as f64 * TAIL) as usize).saturating_sub(1);
         Self {
             start: ranked(futures.len() / 2),
             earliest: ranked(left_out),

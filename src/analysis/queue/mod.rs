@@ -59,6 +59,11 @@ impl<'a> Queue<'a> {
         Ok(Self { data: changed, pricer, jobs, notes })
     }
 
+    /// What is missing from the priorities, which `notes` say too.
+    pub fn gap(&self) -> Option<String> {
+        gaps(self.data, &self.pricer)
+    }
+
     pub fn entries(&self) -> Vec<Entry<'_>> {
         order(&self.jobs, &self.pricer)
     }

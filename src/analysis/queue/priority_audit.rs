@@ -45,9 +45,10 @@ impl Compared {
 }
 
 /// Slurm's figures can be from any moment of the last calculation period, so ours are the nearest within it.
-pub fn against_sprio(queue: &Queue, listing: &[SprioRow]) -> Result<Vec<Compared>> {
+/// The listing was `taken` at the queue's instant or soon after.
+pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result<Vec<Compared>> {
     let (now, mut waiting) = (&queue.pricer, HashMap::<i64, &Job>::default());
-    let earlier = Pricer::each(queue.data, &[now.at - now.settings.calc_period])?;
+    let others = Pricer::each(queue.data, &[now.at - now.settings.calc_period, taken])?;
     let snapshot = now
         .is_classic()
         .then(|| Timeline::new(queue.data, &[now.at], &[]))
@@ -62,7 +63,7 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow]) -> Result<Vec<Compared
         let mut possible = Vec::<Points>::new();
         if let Some(job) = waiting.get(&row.job_id) {
             for partition in row.partition.as_ref().unwrap_or(&job.ask.partitions).split(',') {
-                let both = [now, &earlier[0]].map(|pricer| pricer.possible_points(job, partition)).concat();
+                let both = [now, &others[0], &others[1]].map(|pricer| pricer.possible_points(job, partition)).concat();
                 for factor in job
                     .ask
                     .assoc

@@ -119,12 +119,14 @@ impl<'a> Simulation<'a> {
         let real = Policy { label: String::new(), data: data.clone(), export: None };
         let policies: Vec<&Policy> = [&real].into_iter().chain(changes).collect();
         progress.expect(policies.len() * (1 + repeats));
-        let stage = Stage { jobs: &jobs, counted: &counted, window, loaded, repeats, progress };
+        let stage = Stage { jobs: &jobs, counted: &counted, window, loaded, as_of: cluster.as_of, repeats, progress };
         let (actual, gaps, mut notes) = stage.survey(data)?;
         changes.iter().try_for_each(|policy| stage.check(policy).map(|more| notes.extend(more)))?;
         let mut changed = parallel::map(&policies, |policy| stage.play(policy))?;
         if waiting > 0 {
-            notes.push(format!("{waiting} of the window's jobs were still waiting when the data ends; they are replayed, but are in no mean"));
+            notes.push(format!(
+                "the jobs that still wait when the data ends ({waiting} here) are replayed, but no mean counts them"
+            ));
         }
         if changed[0].hurried >= 0.005 {
             notes.push(format!(

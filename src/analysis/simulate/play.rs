@@ -1,11 +1,9 @@
 //! The replays under one policy.
 
-use std::borrow::Cow;
-
 use fastrand::Rng;
 
 use super::gaps::{self, Gap};
-use super::{Outcome, Played, Policy, Progress};
+use super::{AFTERMATH, Outcome, Played, Policy, Progress};
 use crate::analysis::queue::run_times::RunTimes;
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
@@ -39,6 +37,7 @@ pub struct Stage<'j> {
     pub window: Window,
     /// From the replays' start to their last submission.
     pub loaded: Window,
+    pub as_of: Time,
     pub repeats: usize,
     pub progress: &'j dyn Progress,
 }
@@ -84,39 +83,35 @@ impl<'j> Stage<'j> {
     pub fn play(&self, policy: &Policy) -> Result<Played> {
         let (data, from) = (&policy.data, self.loaded.from);
         let (controller, pricer) = (idle_controller(data, from), Pricer::each(data, &[from])?.remove(0));
-        let mut model = Model::new(data, &controller, &pricer, self.jobs, data.cluster.as_of)?;
+        let mut model = Model::new(data, &controller, &pricer, self.jobs, self.as_of)?;
         let is_kept =
             |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
-        let submitted = model.submissions(self.jobs.iter().filter(is_kept), from, data.cluster.as_of);
-        let submissions = self.with_guesses(&submitted, data.cluster.as_of);
+        let submitted = model.submissions(self.jobs.iter().filter(is_kept), from, self.as_of);
+        let run_times = RunTimes::new(self.jobs, self.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
         let origin =
             Origin::new(&data.cluster, &charger, from, counts_at(data, from)?, &model.runs).knowing(self.loaded.to);
         let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
-        let choice_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
+        let run_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
         let allowance = (LEAST_PLANNING / self.jobs.len() as u64).max(PLANNING_A_JOB);
         let (site, seeds) = (&model.site, Vec::from_iter(0..=self.repeats as u64));
         let outcomes = parallel::map(&seeds, |&seed| {
-            let submissions = if seed == 0 {
-                Cow::Borrowed(&submissions[..])
-            } else {
-                perturbed(&submissions, &submitted, seed).into()
-            };
+            let submissions = self.submissions(&submitted, &run_times, seed);
             let window = Window::new(from, self.loaded.to + PATIENCE);
             let course = Course { window, watched, most_work: u64::MAX, allowance };
             let replayed = match &policy.export {
                 Some(export) => replay(
                     site,
                     &submissions,
-                    Exporting::new(data, export, origin.begin(), self.loaded.to + 14 * DAY)?,
+                    Exporting::new(data, export, origin.begin(), self.loaded.to + AFTERMATH)?,
                     &course,
                 ),
                 None => replay(site, &submissions, origin.begin(), &course),
             };
             self.progress.advance();
             Ok((
-                self.outcome(site, &submitted, &submissions, &choice_cpus, &replayed),
+                self.outcome(site, &submitted, &submissions, &run_cpus, &replayed),
                 replayed.preemptions,
                 replayed.hurried,
             ))
@@ -134,22 +129,30 @@ impl<'j> Stage<'j> {
         })
     }
 
-    /// A job that has not run to its end takes after those of its user that have.
-    fn with_guesses(&self, submitted: &[Submitted<'j>], as_of: Time) -> Vec<Submission> {
-        let run_times = RunTimes::new(self.jobs, as_of);
-        let guess = |job: &'j Job| {
-            let mut rng = Rng::with_seed(job.index as u64);
-            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < as_of);
-            (!is_over).then(|| run_times.draw(job, job.span.map_or(0, Window::seconds), rng.f64(), &mut rng))
+    /// A job that has not run to its end takes after those of its user that have: their median with the seed 0, and any
+    /// of them with another. Another seed also perturbs each job, in the same way under every policy.
+    fn submissions(&self, submitted: &[Submitted<'j>], run_times: &RunTimes<'j>, seed: u64) -> Vec<Submission> {
+        let random = |job: &Job| Rng::with_seed(seed << 40 | job.index as u64);
+        let run_time = |job: &'j Job| {
+            let (mut rng, elapsed) = (random(job), job.span.map_or(0, Window::seconds));
+            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < self.as_of);
+            let luck = if seed == 0 { 0.5 } else { rng.f64() };
+            if is_over {
+                (elapsed as f64 * (1.0 + MOST_STRETCH * (2.0 * luck - 1.0))) as i64
+            } else {
+                run_times.draw(job, elapsed, luck, &mut rng)
+            }
         };
         let mut submissions = Vec::new();
         for Submitted { submission, tasks, running } in submitted {
             let mut submission = submission.clone();
+            let delay = tasks.first().filter(|_| seed > 0).map_or(0, |first| random(first).fork().i64(0..=MOST_DELAY));
+            (submission.ready, submission.aged_from) = (submission.ready + delay, submission.aged_from + delay);
             for (task, job) in submission.tasks.iter_mut().zip(tasks) {
-                task.run_time = guess(job).unwrap_or(task.run_time);
+                task.run_time = run_time(job);
             }
             for (begun, job) in submission.running.iter_mut().zip(running) {
-                begun.span.to = guess(job).map_or(begun.span.to, |seconds| begun.span.from + seconds);
+                begun.span.to = (begun.span.from + run_time(job)).max(self.loaded.from + 1);
             }
             submissions.push(submission);
         }
@@ -161,7 +164,7 @@ impl<'j> Stage<'j> {
         site: &Site,
         submitted: &[Submitted],
         submissions: &[Submission],
-        choice_cpus: &[f64],
+        run_cpus: &[f64],
         replayed: &Replayed,
     ) -> Outcome {
         let mut starts = vec![None; self.jobs.len()];
@@ -172,8 +175,7 @@ impl<'j> Stage<'j> {
                 starts[job.index] = starts[job.index].or(start.map(|(time, _)| time - delay));
             }
         }
-        let held =
-            replayed.runs.iter().map(|&(choice, span)| choice_cpus[choice] * span.clip(self.window).seconds() as f64);
+        let held = replayed.runs.iter().map(|&(kind, span)| run_cpus[kind] * span.clip(self.window).seconds() as f64);
         Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(site) }
     }
 
@@ -181,19 +183,4 @@ impl<'j> Stage<'j> {
     fn capacity(&self, site: &Site) -> f64 {
         site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>() * self.window.seconds() as f64
     }
-}
-
-/// One seed perturbs a job in the same way under every policy.
-fn perturbed(submissions: &[Submission], submitted: &[Submitted], seed: u64) -> Vec<Submission> {
-    let mut submissions = submissions.to_vec();
-    for (submission, one) in submissions.iter_mut().zip(submitted) {
-        let Some(first) = one.tasks.first() else { continue };
-        let mut rng = Rng::with_seed(seed << 40 | first.index as u64);
-        let delay = rng.i64(0..=MOST_DELAY);
-        (submission.ready, submission.aged_from) = (submission.ready + delay, submission.aged_from + delay);
-        for task in &mut submission.tasks {
-            task.run_time = (task.run_time as f64 * (1.0 + MOST_STRETCH * (2.0 * rng.f64() - 1.0))) as i64;
-        }
-    }
-    submissions
 }

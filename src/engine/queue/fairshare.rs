@@ -31,7 +31,7 @@ pub struct Origin<'a> {
     cluster: &'a Cluster,
     at: Time,
     counts: Vec<Charge>,
-    /// By choice.
+    /// By kind of run.
     prices: Vec<(&'a Run, PricedAllocation<'a>)>,
     /// The seconds from one calculation of the factors to the next.
     stride: i64,
@@ -40,7 +40,7 @@ pub struct Origin<'a> {
 }
 
 impl<'a> Origin<'a> {
-    /// `runs` are the model's, one for each choice.
+    /// `runs` are the model's, one of each kind.
     pub fn new(cluster: &'a Cluster, charger: &'a Charger, at: Time, counts: Vec<Charge>, runs: &'a [Run]) -> Self {
         let stride = cluster.settings.at(at).calc_period * counts.len().div_ceil(ASSOCIATIONS_A_PERIOD) as i64;
         Self {
@@ -63,8 +63,8 @@ impl<'a> Origin<'a> {
         self
     }
 
-    pub fn charged(&self, choice: usize, assoc: Option<AssocIndex>, span: Window) -> ChargedRun<'_> {
-        let (fields, priced) = &self.prices[choice];
+    pub fn charged(&self, kind: usize, assoc: Option<AssocIndex>, span: Window) -> ChargedRun<'_> {
+        let (fields, priced) = &self.prices[kind];
         ChargedRun { assoc, span, is_resumed: false, priced, fields: *fields }
     }
 
@@ -145,12 +145,16 @@ impl Stepped<'_> {
 
 impl Fairshare for Stepped<'_> {
     fn charge(&mut self, choice: &Choice, span: Window) {
-        self.uncharged.push(self.origin.charged(choice.number, choice.assoc, span));
+        self.uncharged.push(self.origin.charged(choice.run, choice.assoc, span));
     }
 
     fn cut_short(&mut self, choice: &Choice, span: Window, at: Time) {
-        let priced = &self.origin.prices[choice.number].1;
-        if let Some(run) = self.uncharged.iter_mut().find(|run| run.span == span && std::ptr::eq(run.priced, priced)) {
+        let priced = &self.origin.prices[choice.run].1;
+        if let Some(run) = self
+            .uncharged
+            .iter_mut()
+            .find(|run| (run.span, run.assoc) == (span, choice.assoc) && std::ptr::eq(run.priced, priced))
+        {
             run.span.to = at;
         }
     }

@@ -10,6 +10,7 @@ use super::preemption;
 use super::pricer::Pricer;
 use super::shapes::Shaper;
 use crate::engine::data::ClusterData;
+use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::records::{Event, Reservation};
 use crate::model::run::Run;
@@ -48,8 +49,9 @@ pub struct Model<'a> {
     class_names: Vec<&'a str>,
     shapes: HashMap<Shape, usize>,
     choices: HashMap<(Arc<Ask>, i64, bool), Vec<Arc<Choice>>>,
-    /// For each choice, a run like those that it leads to.
+    /// A run for each partition, QOS and allocation that a choice leads to.
     pub runs: Vec<Run>,
+    run_places: HashMap<[Text; 3], usize>,
 }
 
 /// The limits at `at`, with nothing counted against them. A replay keeps the counters itself.
@@ -106,6 +108,7 @@ impl<'a> Model<'a> {
             shapes,
             choices,
             runs: Vec::new(),
+            run_places: HashMap::default(),
         })
     }
 
@@ -161,9 +164,13 @@ impl<'a> Model<'a> {
         let class = if self.pricer.settings.rules.preempt_type == Some(PreemptType::Qos) { &ask.qos } else { name };
         let points = self.pricer.fixed_points(ask, name, nice);
         self.site.counters = self.draws.reasons.len();
-        self.runs.push(ask.as_run(name, &tres.to_string()));
+        let key = [name.into(), ask.qos.clone(), tres.to_string().into()];
+        let run = *self.run_places.entry(key).or_insert_with_key(|[_, _, held]| {
+            self.runs.push(ask.as_run(name, held));
+            self.runs.len() - 1
+        });
         Choice {
-            number: self.runs.len() - 1,
+            run,
             partition: self.pricer.settings.partitions.keys().position(|known| known == name).unwrap_or(0),
             tier: self.pricer.tier(name),
             class: self.class_names.iter().position(|known| *known == class),

@@ -1,17 +1,15 @@
 //! What a job needs of the nodes. The database has no task layout, so that comes from the job's command line, or
 //! else from what like jobs were given.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::jobs::{Ask, Job};
-use crate::model::hostlist;
 use crate::model::request::Per;
-use crate::model::settings::{NodeKind, Partition, Settings};
+use crate::model::settings::{NodeKind, Partition, Settings, named_nodes};
 use crate::model::tres::{CPU, GPU, MEM, NODE, Tres};
+use crate::model::{Text, hostlist};
 use crate::policy::limits::nodes::meets;
-use crate::policy::scheduler::nodes::{self, Allocation, Node, NodeSet, Resources, Shape};
+use crate::policy::scheduler::nodes::{Allocation, Node, NodeSet, Resources, Shape};
 
 /// The memory of a node on which Slurm does not manage it.
 const PLENTY: i64 = 1 << 40;
@@ -31,7 +29,14 @@ pub struct Shaper<'a> {
     places: HashMap<String, usize>,
     /// By partition.
     kinds: HashMap<&'a str, Vec<(&'a NodeKind, NodeSet)>>,
-    layouts: HashMap<Arc<Ask>, Layout>,
+    layouts: HashMap<Likeness, Layout>,
+}
+
+/// Like jobs have the same user, partitions, TRES and options, whatever their time limits and QOS.
+type Likeness = [Text; 4];
+
+fn likeness(ask: &Ask) -> Likeness {
+    [&ask.user, &ask.partitions, &ask.tres, &ask.options].map(Text::clone)
 }
 
 fn resources(tres: &Tres) -> Resources {
@@ -45,7 +50,7 @@ fn each(total: i64, nodes: i64) -> i64 {
 impl<'a> Shaper<'a> {
     /// It learns from the runs of `started`.
     pub fn new<'j>(settings: &'a Settings, started: impl Iterator<Item = &'j Job>) -> Self {
-        let named = nodes::named(settings);
+        let named = named_nodes(&settings.partitions);
         let node = |(_, kind): &(_, &NodeKind)| Node {
             capacity: Resources { memory: kind.tres.get(MEM).unwrap_or(PLENTY), ..resources(&kind.tres) },
             weight: kind.weight,
@@ -60,7 +65,7 @@ impl<'a> Shaper<'a> {
         for job in started.filter(|job| job.held != job.ask.tres) {
             let [asked, held] = [&job.ask.tres, &job.held].map(|tres| Tres::from_stored(tres));
             let whole: i64 = shaper.set(&job.node_list).iter().map(|node| shaper.nodes[node].capacity.cpus).sum();
-            let layout = shaper.layouts.entry(Arc::clone(&job.ask)).or_default();
+            let layout = shaper.layouts.entry(likeness(&job.ask)).or_default();
             layout.spreads |= held.count(NODE) > asked.count(NODE).max(1);
             layout.takes_whole_nodes |= held.count(CPU) == whole && whole > 2 * asked.count(CPU);
         }
@@ -77,7 +82,8 @@ impl<'a> Shaper<'a> {
     }
 
     pub fn shape(&self, ask: &Ask, name: &str, partition: &Partition) -> Shape {
-        let (tres, layout) = (Tres::from_stored(&ask.tres), self.layouts.get(ask).copied().unwrap_or_default());
+        let (tres, layout) =
+            (Tres::from_stored(&ask.tres), self.layouts.get(&likeness(ask)).copied().unwrap_or_default());
         let (all, min_nodes) = (resources(&tres), tres.count(NODE).max(1));
         let (mut allowed, mut largest) = (NodeSet::default(), 0);
         for (kind, nodes) in self.kinds.get(name).into_iter().flatten() {

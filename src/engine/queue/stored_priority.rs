@@ -4,11 +4,13 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
+
 use super::jobs::Job;
 use super::pricer::{Pricer, last_calculation};
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
-use crate::model::time::{HOUR, Time};
+use crate::model::time::{HOUR, MINUTE, Time};
 use crate::policy::multifactor::{Ageing, Term, priority};
 
 /// Slurm cuts off the fraction, and sums in another order.
@@ -34,11 +36,15 @@ impl Comparison {
 
 /// One for as many of the `wanted` jobs as can be checked quickly, from the latest back. The count is of the others.
 pub fn compare(data: &ClusterData, jobs: &[Job], wanted: impl Fn(&Job) -> bool) -> Result<(Vec<Comparison>, usize)> {
+    // A requeued job's new row has the priority of an earlier time.
+    let rerun: HashSet<i64> = jobs.iter().filter(|job| job.oddity.is_some()).map(|job| job.id).collect();
     let is_telling = |job: &&Job| {
         let settings = data.cluster.settings.at(job.submit);
-        // A task's row is written when the task leaves its array, and a held job's has 0.
+        // A task's row is written when the task leaves its array, and a held job's has 0. One that became
+        // eligible later may be a rerun whose first row is not among `jobs`.
         job.array.is_none()
-            && job.oddity.is_none()
+            && !rerun.contains(&job.id)
+            && job.ready.is_none_or(|ready| ready - job.submit < MINUTE)
             && job.stored_priority > Some(0)
             && !settings.assumed
             && !settings.basic_priority

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fault, Overtime, PartitionRules, learn_memory};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
+use crate::model::hostlist;
 use crate::model::request::Amount;
 use crate::model::tres::{self, Tres};
 
@@ -74,6 +75,18 @@ pub struct NodeKind {
     pub cpus_per_core: i64,
     /// The CPUs that Slurm gives out together: those of a core, or of a socket.
     pub cpus_per_unit: i64,
+}
+
+/// Every node that some partition names, in Slurm's order: `n2` before `n10`.
+pub fn named_nodes(partitions: &BTreeMap<Text, Partition>) -> Vec<(String, &NodeKind)> {
+    let mut nodes = BTreeMap::new();
+    for kind in partitions.values().flat_map(|partition| &partition.nodes) {
+        for name in hostlist::expand(&kind.names).unwrap_or_default() {
+            let prefix = name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
+            nodes.insert((prefix, name.len(), name), kind);
+        }
+    }
+    nodes.into_iter().map(|((_, _, name), kind)| (name, kind)).collect()
 }
 
 /// Gives each partition whose nodes are not known those of its namesake in `others`, if that is of the same size.

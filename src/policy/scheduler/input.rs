@@ -100,8 +100,8 @@ impl Parameters {
 /// One partition in which a job may run, and what it comes to there. Like jobs share it.
 #[derive(Debug, Clone)]
 pub struct Choice {
-    /// Its place among all choices, by which the caller knows it.
-    pub number: usize,
+    /// The caller's number for the kind of run that it leads to.
+    pub run: usize,
     pub partition: usize,
     pub tier: i64,
     /// A place in `Site::classes`.

@@ -44,7 +44,7 @@ pub struct Replayed {
     /// The time up to which it ran.
     pub reached: Time,
     pub work: u64,
-    /// The number of each run's choice, and its span, in order of start.
+    /// Each run's kind and span, in order of start.
     pub runs: Vec<(usize, Window)>,
     pub preemptions: usize,
     /// The part of the cycles of backfill with a job that fitted in which the plan was not whole and new.
@@ -294,7 +294,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Allocation) {
         self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
         self.running_tasks[submission] += 1;
-        self.runs.push((choice.number, span));
+        self.runs.push((choice.run, span));
         self.fairshare.charge(choice, span);
     }
 

@@ -1,22 +1,5 @@
 //! Nodes, sets of them, and the choice of nodes for a job.
 
-use std::collections::BTreeMap;
-
-use crate::model::hostlist;
-use crate::model::settings::{NodeKind, Settings};
-
-/// Every node that some partition names, in Slurm's order: `n2` before `n10`.
-pub fn named(settings: &Settings) -> Vec<(String, &NodeKind)> {
-    let mut nodes = BTreeMap::new();
-    for kind in settings.partitions.values().flat_map(|partition| &partition.nodes) {
-        for name in hostlist::expand(&kind.names).unwrap_or_default() {
-            let prefix = name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
-            nodes.insert((prefix, name.len(), name), kind);
-        }
-    }
-    nodes.into_iter().map(|((_, _, name), kind)| (name, kind)).collect()
-}
-
 /// What is counted on each node. Memory is in MiB.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Resources {

@@ -39,7 +39,7 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
 
 fn job(ready: i64, cpus: usize, runs: i64, limit: i64) -> Submission {
     let choice = Choice {
-        number: 0,
+        run: 0,
         partition: 0,
         tier: 1,
         class: None,

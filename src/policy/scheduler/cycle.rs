@@ -1,0 +1,114 @@
+//! One cycle of backfill.
+//!
+//! Planning for a deep queue on a large cluster takes real Slurm seconds in every cycle. So a replay earns an
+//! allowance of work with each job that it starts. While that lasts, each cycle plans from nothing, as Slurm does.
+//! Otherwise a cycle keeps the promises of the last plan.
+
+use foldhash::HashMap;
+
+use super::backfill::{Outcome, Plan, Promise};
+use super::input::Fairshare;
+use super::{Entry, Replay};
+
+/// A cycle makes no more promises after this much work, as Slurm makes none after `bf_max_time`.
+const MOST_WORK: u64 = 1_000_000;
+
+#[derive(Default)]
+pub struct Planning {
+    /// The promises of the last plan, by submission and choice.
+    standing: HashMap<(usize, usize), Vec<Promise>>,
+    /// The work that planning has taken.
+    spent: u64,
+    pub cycles: usize,
+    /// The cycles that kept the last plan, or did not finish their own.
+    pub hurried: usize,
+}
+
+impl<'a, F: Fairshare> Replay<'a, F> {
+    /// The entries that backfill gets as far as.
+    pub(super) fn tested(&mut self) -> Vec<Entry<'a>> {
+        let parameters = &self.state.site.parameters;
+        let (mut tested, mut by_user) = (Vec::new(), HashMap::default());
+        let mut by_partition = vec![0; self.state.site.partitions.len()];
+        for place in 0..self.queue.len() {
+            let entry = self.queue[place];
+            let mut of_user =
+                (parameters.most_for_a_user < usize::MAX).then(|| by_user.entry(entry.choice.assoc).or_insert(0));
+            let is_over = of_user.as_ref().is_some_and(|count| **count >= parameters.most_for_a_user);
+            if !is_over
+                && by_partition[entry.choice.partition] < parameters.most_for_a_partition
+                && self.may_start(entry)
+            {
+                of_user.iter_mut().for_each(|count| **count += 1);
+                by_partition[entry.choice.partition] += 1;
+                tested.push(entry);
+            }
+            if tested.len() == parameters.most_tested {
+                break;
+            }
+        }
+        tested
+    }
+
+    /// Whether it started anything. `allowance` is the work that each start earns.
+    pub(super) fn backfill_cycle(&mut self, tested: &[Entry<'a>], allowance: u64) -> bool {
+        let (mut plan, started_before) = (Plan::new(&self.state), self.runs.len());
+        // Only starts outlive a cycle, so it ends with the last entry that could still start now.
+        let mut rest = self.up_to_last_that_fits(tested, &mut plan);
+        self.planning.cycles += usize::from(!rest.is_empty());
+        if !rest.is_empty() && self.planning.spent <= allowance.saturating_mul(started_before as u64 + 100) {
+            let work_before = self.state.work.get();
+            self.planning.standing.clear();
+            while let Some((&entry, later)) =
+                rest.split_first().filter(|_| self.state.work.get() - work_before < MOST_WORK)
+            {
+                self.plan_for(entry, &mut plan);
+                rest = self.up_to_last_that_fits(later, &mut plan);
+            }
+            self.planning.spent += self.state.work.get() - work_before;
+        }
+        self.planning.hurried += usize::from(!rest.is_empty());
+        for &entry in rest {
+            self.start_if_room(entry, &mut plan);
+            let (standing, waiting) =
+                (self.planning.standing.get(&(entry.submission, entry.place)), self.waiting_tasks(entry.submission));
+            standing.into_iter().flatten().take(waiting).for_each(|promise| plan.keep(promise.clone()));
+        }
+        self.tidy();
+        self.runs.len() > started_before
+    }
+
+    fn up_to_last_that_fits<'e>(&self, entries: &'e [Entry<'a>], plan: &mut Plan) -> &'e [Entry<'a>] {
+        let last = entries.iter().rposition(|entry| plan.room_now(&self.state, entry.choice).is_some());
+        &entries[..last.map_or(0, |last| last + 1)]
+    }
+
+    fn start_if_room(&mut self, entry: Entry<'a>, plan: &mut Plan) {
+        while let Some(usable) = plan.room_now(&self.state, entry.choice)
+            && self.may_start(entry)
+            && let Some(allocation) = self.state.place_now(entry.choice, &usable)
+        {
+            self.start(entry, allocation);
+        }
+    }
+
+    /// Starts those of the entry's tasks that can start, and promises nodes to the next ones. It plans for more
+    /// tasks than their array's throttle lets run.
+    fn plan_for(&mut self, entry: Entry<'a>, plan: &mut Plan) {
+        if !self.may_reserve(entry) {
+            return self.start_if_room(entry, plan);
+        }
+        let (most, mut promises) = (self.state.site.parameters.most_for_an_array as usize, Vec::new());
+        while self.may_start(entry) && promises.len() < self.waiting_tasks(entry.submission).min(most) {
+            match plan.find(&self.state, entry.choice) {
+                Outcome::StartsNow(allocation) => self.start(entry, allocation),
+                Outcome::Promised(promise) => {
+                    plan.keep(promise.clone());
+                    promises.push(promise);
+                }
+                Outcome::Unplanned => break,
+            }
+        }
+        self.planning.standing.insert((entry.submission, entry.place), promises);
+    }
+}
