@@ -150,7 +150,8 @@ fn jobs_that_the_changed_cluster_cannot_run_are_listed() {
     let recording = Recording::named("busy-22.05");
     let jobs = psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap());
     for own in &rows {
-        let is_wide = jobs.iter().any(|job| own["job_label"] == job["JobID"] && job["NCPUS"].parse::<i64>().unwrap() > 64);
+        let is_wide =
+            jobs.iter().any(|job| own["job_label"] == job["JobID"] && job["NCPUS"].parse::<i64>().unwrap() > 64);
         assert_eq!(own["start"].is_null(), is_wide, "{own}");
     }
 }

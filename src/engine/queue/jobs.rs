@@ -11,7 +11,7 @@ use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
 use crate::model::settings::Need;
-use crate::model::time::{Time, Window};
+use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
 
 /// squeue's word for a task that waits because its array runs as many as it may.
@@ -206,11 +206,14 @@ pub fn load(data: &ClusterData, window: Window) -> Result<Vec<Job>> {
 /// A task's eligible time is when its array's throttle let it go, but it has been gaining age with the first tasks.
 fn see_through_throttle(tasks: &mut [Job]) {
     let given = tasks.iter().find_map(|task| task.throttle);
-    if given.is_none() && tasks.iter().all(|task| task.reason != THROTTLED) {
+    let unthrottled = tasks.iter().filter(|task| task.reason != THROTTLED).filter_map(|task| task.eligible).min();
+    // sacct's text can lack the reason. A throttle then shows as tasks that became eligible after the first ones.
+    let is_later =
+        |task: &Job| task.reason.is_empty() && unthrottled.is_some_and(|first| task.eligible > Some(first + MINUTE));
+    let was_throttled = tasks.iter().any(|task| task.reason == THROTTLED || is_later(task));
+    if given.is_none() && !was_throttled {
         return;
     }
-    let unthrottled = tasks.iter().filter(|task| task.reason != THROTTLED).filter_map(|task| task.eligible).min();
-    let was_throttled = tasks.iter().any(|task| task.reason == THROTTLED);
     let ready = unthrottled.or(was_throttled.then_some(tasks[0].submit));
     let throttle = given.unwrap_or_else(|| most_at_once(tasks));
     tasks.iter_mut().for_each(|task| (task.ready, task.throttle) = (ready, Some(throttle)));
