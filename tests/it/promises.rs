@@ -121,6 +121,11 @@ fn no_released_command_flag_or_column_is_gone() {
         "fits --user u09 --cpus 30 --time 90:00:00",
         "capacity --nodes 100 --guarantee a=10 --job-nodes 6",
         "guarantees --guarantee students=1",
+        "queue --no-estimates",
+        "simulate --repeats 0",
+        "simulate --by job",
+        "statement --month 2026-10",
+        "efficiency",
         "check",
     ];
     for question in questions {
