@@ -204,7 +204,7 @@ impl<'a> Report<'a> {
             influences: Influences::new(data, window.to)?,
             changes: changes::changes(cluster, window),
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
-            ledgers: statement::month_so_far(&data.without_faulty_sheet(), at)?,
+            ledgers: statement::month_so_far(&data.without_faulty_sheet(), at, scope.period)?,
             statement,
             sheet_fault: data.sheet_fault(),
             runaways: data.runaways()?.into_iter().filter(|run| run.span.to < at).collect(),

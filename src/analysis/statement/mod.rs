@@ -37,6 +37,8 @@ pub struct Request<'a> {
     pub money: Money,
     /// The last closed month, if the window follows it.
     pub closed: Option<&'a ClosedMonth>,
+    /// With each account's users and heaviest jobs.
+    pub has_consumers: bool,
 }
 
 pub struct Answer {
@@ -49,11 +51,13 @@ pub struct Answer {
 /// A budget among those of one cluster: its account, its TRES and the clusters that share it.
 type BudgetKey = (Text, Text, Vec<String>);
 
-/// The hours alone, from the start of the month up to `at`.
-pub fn month_so_far(data: &ClusterData, at: Time) -> Result<Statements> {
+/// The ledgers alone, in hours, for the month of `at`. They count up to `at`, or to the end of a `period` that it closes.
+pub fn month_so_far(data: &ClusterData, at: Time, period: Option<Window>) -> Result<Statements> {
     let (window, rates) = (Period::Month.around(at, data.cluster.zone), &Rates::default());
-    let until = at.min(data.cluster.as_of).max(window.from);
-    Ok(statements(data, &Request { window, until, rates, money: Money::default(), closed: None })?.month.statements)
+    let end = period.map(|period| period.to).filter(|&end| end == at + 1).unwrap_or(at);
+    let until = end.min(data.cluster.as_of).max(window.from);
+    let request = Request { window, until, rates, money: Money::default(), closed: None, has_consumers: false };
+    Ok(statements(data, &request)?.month.statements)
 }
 
 pub fn statements(data: &ClusterData, request: &Request) -> Result<Answer> {
@@ -81,7 +85,8 @@ pub fn statements(data: &ClusterData, request: &Request) -> Result<Answer> {
     let cuts = outlines.values().flat_map(Outline::cuts).chain(all_rates().filter_map(|rate| rate.from));
     let cuts = cuts.chain(billed.iter().flat_map(|month| [month.window.from, month.window.to])).collect();
     let scanned = billed.iter().map(|month| month.window).fold(window, Window::joined);
-    let (usage, items, warnings) = budgets.scan(&Itemiser::new(data, &names, scanned, window, cuts))?;
+    let by_job = if request.has_consumers { window } else { Window::new(window.from, window.from) };
+    let (usage, items, warnings) = budgets.scan(&Itemiser::new(data, &names, scanned, by_job, cuts))?;
 
     let (postings, mut ties) = (postings::postings(&items, &names), Ties::new());
     let mut corrections = Corrections::new();

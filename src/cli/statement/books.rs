@@ -98,7 +98,14 @@ impl<'a> Books<'a> {
         let sheet = sheet.map_err(|error| errors.push(error)).ok().flatten().unwrap_or_default();
         let follows = self.first_open().is_some_and(|open| open.from == window.from);
         let closed = self.log.closed().last().filter(|_| follows).map(|last| self.log.month(last)).transpose()?;
-        let request = Request { window, until: cluster.as_of, rates: &sheet.rates, money, closed: closed.as_ref() };
+        let request = Request {
+            window,
+            until: cluster.as_of,
+            rates: &sheet.rates,
+            money,
+            closed: closed.as_ref(),
+            has_consumers: true,
+        };
         let Answer { mut month, ties } = statement::statements(&self.data.without_faulty_sheet(), &request)?;
         if let Some(mut faults) = sheet.faults {
             for ([first, second], example) in ties {

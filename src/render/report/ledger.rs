@@ -14,7 +14,8 @@ use crate::render::table::Table;
 /// The month so far. `None` for an account with neither a budget nor usage.
 pub fn section(statements: &Statements, account: &str) -> Option<Section> {
     let own = statements.accounts.iter().find(|own| own.account == account)?;
-    let answer = format!("The ledger {}, so far", statement::period(statements));
+    let answer =
+        format!("The ledger {}{}", statement::period(statements), statements.unfinished_at.map_or("", |_| ", so far"));
     Some(Section::new("Where did the hours go?", answer).with(blocks(statements, own)))
 }
 
