@@ -182,6 +182,9 @@ impl<'a> Report<'a> {
             let on_budgets = usage.formula_notes(at);
             notes.retain(|note| !on_budgets.contains(note));
         }
+        let trend = Trend::new(&timeline, &cluster.roster, instants, formulas)?;
+        // It holds every association's usage at every instant, and the scans below need the room.
+        drop(timeline);
         let in_order = accounts_in_order(&snapshot.tree);
         let mut statement = budgets::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
         let places: HashMap<AssocIndex, usize> = in_order.iter().copied().zip(0..).collect();
@@ -196,7 +199,7 @@ impl<'a> Report<'a> {
             window,
             has_period: scope.period.is_some(),
             review,
-            trend: Trend::new(&timeline, &cluster.roster, instants, formulas)?,
+            trend,
             daily: daily(data, window)?,
             users: users(data, window)?,
             used_qos: (cluster.qos.len() > MOST_QOS_SHOWN).then(|| used_qos(data, window)).transpose()?,

@@ -13,8 +13,9 @@ use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
 
 const SHORTEST_DAY: i64 = 23 * HOUR;
-/// A window of more days than this has a point for each week, or for every few weeks.
-const MOST_POINTS: u64 = 65;
+/// A window of more days than this has a point for each week, and one of more weeks than that for every few weeks.
+const MOST_DAYS: u64 = 62;
+const MOST_WEEKS: u64 = 32;
 
 /// By `AssocIndex`: each one's factor or, where a formula gives accounts none, the spread of its users'.
 fn spreads(tree: &Tree, results: &[FairshareResult]) -> Vec<Option<Spread>> {
@@ -68,9 +69,10 @@ impl Trend {
     pub fn instants(window: Window, zone: chrono_tz::Tz) -> Vec<Time> {
         let end = window.to.local(zone);
         let most_days = (window.seconds() / SHORTEST_DAY) as u64;
-        let step = if most_days <= MOST_POINTS { 1 } else { 7 * most_days.div_ceil(7 * MOST_POINTS) };
+        let step = if window.seconds() / DAY <= MOST_DAYS as i64 { 1 } else { 7 * most_days.div_ceil(7 * MOST_WEEKS) };
+        let backs = (0..=most_days).rev().filter(|back| back.is_multiple_of(step) || *back == 7);
         // A day on which the clocks skip that time is left out.
-        let days = (0..=most_days / step).rev().filter_map(|back| end.checked_sub_days(Days::new(back * step)));
+        let days = backs.filter_map(|back| end.checked_sub_days(Days::new(back)));
         days.map(|time| Time(time.timestamp()))
             .filter(|&time| window.from < time && time < window.to)
             .chain([window.to])

@@ -132,10 +132,13 @@ pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mu
         *rest.entry(time).or_default() += seconds;
     }
     series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().map(in_hours)));
-    let capacity = grain
-        .covering(window, cluster.zone)
-        .map(|stretch| stretch.clip(window))
-        .filter_map(|stretch| Some((stretch.from, cluster.known_capacity_seconds(ALWAYS_SUMMED[tres], stretch)?)));
+    // The capacity for half a day would look as if half the cluster had gone.
+    let mut stretches: Vec<Window> = grain.covering(window, cluster.zone).collect();
+    if stretches.iter().any(|stretch| stretch.clip(window) == *stretch) {
+        stretches.retain(|stretch| stretch.clip(window) == *stretch);
+    }
+    let known = |stretch: Window| cluster.known_capacity_seconds(ALWAYS_SUMMED[tres], stretch.clip(window));
+    let capacity = stretches.into_iter().filter_map(|stretch| Some((stretch.from, known(stretch)?)));
     series.push(Series::new("capacity", INK, Shape::Step, capacity.map(in_hours)));
     let title = format!("{} a {}", unit(ALWAYS_SUMMED[tres]), grain_name(grain));
     chart::by_period(grain, window, cluster.zone, Axis::of(&title), &series).map(Block::Chart)
