@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::discriminant;
 
 use super::exported;
 use crate::engine::budgets::Budgets;
@@ -116,6 +117,18 @@ pub enum Flaw {
     },
 }
 
+impl Flaw {
+    /// Empty unless it is about one account.
+    fn account(&self) -> &str {
+        match self {
+            Self::SharesOutOfLine { account, .. }
+            | Self::UsageWithoutShares { account, .. }
+            | Self::Runaways { account, .. } => account,
+            _ => "",
+        }
+    }
+}
+
 /// A run that is open past its time limit.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Overdue {
@@ -139,6 +152,9 @@ pub fn flaws(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
             &data.cluster.own_roster().tree_at(snapshot.at),
             allowances(data, snapshot.at)?,
         )),
+    }
+    for alike in flaws.chunk_by_mut(|a, b| discriminant(a) == discriminant(b)) {
+        alike.sort_by(|a, b| natural_order(a.account(), b.account()));
     }
     Ok(flaws)
 }

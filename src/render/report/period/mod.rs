@@ -28,6 +28,9 @@ const NAMES: [&str; 2] = ["CPU", "GPU"];
 
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let review = &report.review;
+    if review.window.seconds() == 0 && !report.has_period {
+        return Ok(Vec::new());
+    }
     let mut sections = vec![headline(report).with([datasets.keep("period", tables::summary(report))])];
     if review.whole.runs == 0 {
         return Ok(sections);
