@@ -102,7 +102,7 @@ fn headline(report: &Report, shared: &Shared, explanation: &Explanation) -> Sect
         (!shared.with_forecast.contains(&explanation.assoc)).then(|| "For a forecast, ask for sfair explain.".into()),
     ];
     Section::new("Where do we stand?", answer)
-        .with([Block::Compared(figures)])
+        .with([Block::Figures(figures)])
         .with(paragraphs)
         .with(asides.into_iter().flatten().map(Block::Aside))
 }

@@ -69,10 +69,8 @@ pub enum Block {
     Paragraph(String),
     /// Small print.
     Aside(String),
-    /// Headline numbers, each after its label.
-    Figures(Vec<(String, String)>),
-    /// The same, each with a few words under it.
-    Compared(Vec<(String, String, String)>),
+    /// Headline numbers: each with its label, and a few words under it.
+    Figures(Vec<(String, String, String)>),
     Items(Vec<Item>),
     Chart(Chart),
     Grid(Grid),

@@ -263,7 +263,7 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         Axis { title: "Median wait (minutes)", at_least: 1.0 },
     );
     let names: Vec<String> = accounts.iter().map(|&(assoc, ..)| report.name(assoc).to_string()).collect();
-    let chart = chart::scatter_of(&names, x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
+    let chart = chart::scatter(&names, x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
     let columns = vec![
         Column::text("account", "Account"),
         Column::new("mean_fairshare", "Mean factor", Style::ShortFactor),

@@ -132,12 +132,8 @@ fn with_points<X>(series: &[Series<X>]) -> Vec<&Series<X>> {
     series.iter().filter(|series| !series.points.is_empty()).collect()
 }
 
-pub fn scatter(x: Axis, y: Axis, series: &[Series<f64>]) -> Result<Chart> {
-    scatter_of(&[], x, y, series)
-}
-
 /// `names` are those of the points, in the order of each series.
-pub fn scatter_of(names: &[String], x: Axis, y: Axis, series: &[Series<f64>]) -> Result<Chart> {
+pub fn scatter(names: &[String], x: Axis, y: Axis, series: &[Series<f64>]) -> Result<Chart> {
     let points = || series.iter().flat_map(|series| &series.points);
     let across = Scale::new(x, points().map(|point| point.0));
     let up = Scale::new(y, points().map(|point| point.1));

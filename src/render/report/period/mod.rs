@@ -106,7 +106,7 @@ fn headline(report: &Report) -> Section {
         None => String::new(),
     };
     let answer = format!("{} CPU-hours {}{change}", hours(used), during(review.window, cluster.zone));
-    Section::new("How much was the cluster used?", answer).with([Block::Compared(figures)]).with(caveats(report))
+    Section::new("How much was the cluster used?", answer).with([Block::Figures(figures)]).with(caveats(report))
 }
 
 fn caveats(report: &Report) -> Vec<Block> {
