@@ -4,7 +4,7 @@ use super::charged::ChargedRun;
 use super::data::ClusterData;
 use super::scheduler::Scheduler;
 use crate::model::error::{Error, Result};
-use crate::model::run::Run;
+use crate::model::run::{Run, may_list};
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::Tres;
@@ -23,7 +23,13 @@ pub fn find(data: &ClusterData, id: &str) -> Result<Vec<Run>> {
     let mut runs = data.store.runs_of_job(&data.cluster.name, number)?;
     if digits != id {
         // PBS's labels end in the server's name, which people leave out.
-        runs.retain(|run| run.job_label.strip_prefix(id).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')));
+        let is_named =
+            |run: &Run| run.job_label.strip_prefix(id).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        // Until it starts, a task shares one row with the rest of its array.
+        let task = id.split_once('_').and_then(|(_, task)| task.parse().ok()).filter(|_| !runs.iter().any(is_named));
+        let has_task =
+            |run: &Run| task.is_some_and(|task| run.job_label.contains("_[") && may_list(&run.job_label, task));
+        runs.retain(|run| is_named(run) || has_task(run));
     }
     if runs.is_empty() {
         let (name, until) = (&data.cluster.name, data.cluster.as_of.spoken(data.cluster.zone));

@@ -272,7 +272,7 @@ impl Run {
 }
 
 /// Whether a label such as `12_[3-9:2%4]` can stand for the task `index`. One that lists none, or is cut short, can.
-fn may_list(label: &str, index: i64) -> bool {
+pub fn may_list(label: &str, index: i64) -> bool {
     let Some(list) = label.split_once('[').and_then(|(_, rest)| rest.strip_suffix(']')) else { return true };
     list.split('%').next().unwrap_or_default().split(',').any(|range| {
         let mut bounds = range.split(['-', ':']).map(|bound| bound.parse::<i64>().ok());

@@ -214,7 +214,7 @@ fn the_next_job_is_told_when_its_room_comes_free_and_when_it_starts() {
 }
 
 #[test]
-fn me_lists_ones_own_waiting_jobs() {
+fn waiting_jobs_are_found_by_their_owner_and_by_their_task() {
     let (recording, squeue) = (Recording::named(BUSY), listing(BUSY, "2-middle/squeue.psv"));
     let sandbox = recording.imported_at(&recording.snapshots[1]);
     let own: Vec<&Row> = squeue.iter().filter(|job| job["USER"] == "u09" && job["STATE"] == "PENDING").collect();
@@ -228,6 +228,9 @@ fn me_lists_ones_own_waiting_jobs() {
             json!([theirs["JOBID"], theirs["REASON"], place])
         );
     }
+    // squeue has 840_[4-8%4] first, and the store has one row for those tasks.
+    assert_eq!(wait(&sandbox, "840_6 --no-estimates")["place"], 1);
+    sandbox.run("explain --job 840_9").refused(&["no job 840_9"]);
     let screen = sandbox.run("me -u u03").ok().says(&["Likely start", "827 1 of 1 Resources 5 Sep"]).stdout;
     assert!(!screen.contains("790"), "{screen}");
 }

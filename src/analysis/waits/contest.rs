@@ -6,7 +6,7 @@ use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Job, THROTTLED};
 use crate::engine::queue::order::{Entry, precedence};
 use crate::engine::queue::pricer::{Pricer, last_calculation};
-use crate::engine::queue::stored_priority::{ROUNDING, infer_nice};
+use crate::engine::queue::stored_priority::{ROUNDING, doubt, infer_nice};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::hostlist;
@@ -150,9 +150,10 @@ impl<'a> Prices<'a> {
         let prices = Self(Pricer::each(data, &instants)?);
         let is_as_stored = |job: &Job| {
             let agrees = |at: Time| {
-                let ours = |partition| Contender::new(prices.nearest(at), job, partition, job.submit).priority();
+                let pricer = prices.nearest(at);
+                let ours = |partition| Contender::new(pricer, job, partition, job.submit).priority();
                 let mut both = job.ask.partitions.split(',').map(|partition| ours(partition).zip(job.stored_priority));
-                both.any(|both| both.is_none_or(|(ours, stored)| (ours - stored).abs() <= ROUNDING))
+                both.any(|both| both.is_none_or(|(ours, stored)| (ours - stored).abs() <= ROUNDING + doubt(pricer)))
             };
             around_submission(job).into_iter().any(agrees)
         };

@@ -109,11 +109,6 @@ impl<'r> Wait<'r> {
         obstacle_of(&self.run.reason).is_some()
     }
 
-    /// The row of a requeued run has a priority from another time than its submission, which shows no nice value.
-    fn is_requeued(&self) -> bool {
-        self.obstacles.contains(&Obstacle::Requeue)
-    }
-
     fn is_of(&self, job: &Job) -> bool {
         (job.id, &job.label, job.submit) == (self.run.job_id, &self.run.job_label, self.submit)
     }

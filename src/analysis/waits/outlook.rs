@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_change_helps_only_if_it_saves_a_good_part_of_the_wait() {
         let hours = |start: f64, latest: f64| {
-            let time = |hours: f64| hours.is_finite().then(|| Time((hours * HOUR as f64) as i64));
+            let time = |hours: f64| hours.is_finite().then_some(Time((hours * HOUR as f64) as i64));
             Estimate { start: time(start), earliest: None, latest: time(latest) }
         };
         let (judged, unknown) = (|before, after| helps(before, after, Time(0)), hours(f64::NAN, f64::NAN));

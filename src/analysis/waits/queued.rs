@@ -102,7 +102,7 @@ impl Queued {
         let is_rough = instants.len() > Pricer::most_instants(data);
         let mut instants = thinned(instants, Pricer::most_instants(data));
         instants.push(eligible);
-        let prices = Prices::new(data, instants, &mut jobs, (!wait.is_requeued()).then_some(own).as_slice())?;
+        let prices = Prices::new(data, instants, &mut jobs, &[own])?;
 
         let cause = |&(start, other): &(Time, usize)| {
             let (at, other) = (last_calculation(data, start), &jobs[other]);

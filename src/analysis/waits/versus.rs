@@ -82,9 +82,7 @@ impl<'r> Versus<'r> {
         let (at, settings, places) = (self.at, data.cluster.settings.at(self.at), self.places_in(&jobs)?);
         // Slurm does not record when it last worked priorities out, so there are other times to try.
         let instants = [last_calculation(data, at), at - settings.calc_period, at];
-        let subjects: Vec<usize> =
-            [0, 1].into_iter().filter(|&side| !self.waits[side].is_requeued()).map(|side| places[side]).collect();
-        let prices = Prices::new(data, instants.into(), &mut jobs, &subjects)?;
+        let prices = Prices::new(data, instants.into(), &mut jobs, &places)?;
         let limits = LimitTimes::new(data, &jobs[places[1]], partitions[1], &jobs, Window::new(at, at + 1));
         let is_together = self.waits[1].state == State::Started && self.waits[1].until == at;
         let contenders =

@@ -174,10 +174,9 @@ impl Influences {
             let points = |job, partition| Contender::new(pricer, job, partition, at).points.unwrap_or_default();
             let own_points = points(started, own);
             for other in waiting.into_iter().filter(|other| other.ask.reservation == started.ask.reservation) {
-                let is_rival = |partition: &_| {
-                    let shares = || share_nodes(settings, own, *partition) == Some(true);
-                    pricer.tier(own) == pricer.tier(*partition)
-                        && *shared.entry((own, *partition)).or_insert_with(shares)
+                let is_rival = |&partition: &_| {
+                    let shares = || share_nodes(settings, own, partition) == Some(true);
+                    pricer.tier(own) == pricer.tier(partition) && *shared.entry((own, partition)).or_insert_with(shares)
                 };
                 let Some(partition) = other.ask.partitions.split(',').find(is_rival) else { continue };
                 match started.index < other.index {

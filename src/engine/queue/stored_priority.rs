@@ -95,10 +95,14 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
         }
         let ours = possible.into_iter().min_by_key(|ours| (ours - stored).abs()).unwrap_or(stored);
         let own = &pricers[instants.partition_point(|&at| at < job.submit).min(instants.len() - 1)];
-        let doubt = if own.is_classic() { own.settings.weight("fairshare") as i64 } else { 0 };
-        comparisons.push(Comparison { job: job.index, stored, ours, doubt });
+        comparisons.push(Comparison { job: job.index, stored, ours, doubt: doubt(own) });
     }
     Ok(comparisons)
+}
+
+/// As `Comparison::doubt`.
+pub fn doubt(pricer: &Pricer) -> i64 {
+    if pricer.is_classic() { pricer.settings.weight("fairshare") as i64 } else { 0 }
 }
 
 /// Takes what the `wanted` jobs' stored priorities lack for their nice value. Gives the number of jobs for which it cannot tell.
