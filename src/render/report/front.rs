@@ -17,11 +17,11 @@ pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Result<Vec<Sectio
     sections.extend(budgets::who_runs_out(report, datasets)?);
     sections.extend(usage::against_shares(report, datasets)?);
     sections.extend(usage::utilisation(report, datasets)?);
-    sections.extend((!report.has_period && report.review.whole.runs > 0).then(|| period::in_brief(report)));
-    sections.extend(usage::guarantees(report, datasets));
     if report.trend.formulas.len() > 1 {
         sections.extend(formulas::differences(report, datasets)?);
     }
+    sections.extend((!report.has_period && report.review.whole.runs > 0).then(|| period::in_brief(report)));
+    sections.extend(usage::guarantees(report, datasets));
     sections.extend(accounts(report, datasets));
     Ok(sections)
 }
