@@ -6,7 +6,7 @@ use super::conf_lines::ConfLines;
 use super::{Context, terminal, what_if};
 use crate::analysis::simulate::Policy;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::nightly::Export;
+use crate::engine::queue::nightly::ExportedFormula;
 use crate::model::error::{Error, Result};
 use crate::model::time::parse_duration;
 use crate::policy::formula::Formula;
@@ -136,7 +136,7 @@ impl Changes {
         for formula in context.formulas(&self.formula)? {
             let label = format!("the {} formula", formula.name());
             let apply = move |policy: &mut Policy| {
-                put_in_force(policy, Export { formula: formula.clone(), default });
+                put_in_force(policy, ExportedFormula { formula: formula.clone(), default });
                 Ok(())
             };
             add("--formula", "formula".into(), label, Box::new(apply));
@@ -146,7 +146,7 @@ impl Changes {
 }
 
 /// Slurm's own formulas need only `PriorityFlags`.
-fn put_in_force(policy: &mut Policy, export: Export) {
+fn put_in_force(policy: &mut Policy, export: ExportedFormula) {
     const FLAGS: [&str; 2] = ["NO_FAIR_TREE", "DEPTH_OBLIVIOUS"];
     let own =
         [Formula::FAIR_TREE, Formula::CLASSIC, Formula::DEPTH_OBLIVIOUS].iter().position(|own| *own == export.formula);

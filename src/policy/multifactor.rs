@@ -72,7 +72,7 @@ pub fn priority(points: f64) -> i64 {
 }
 
 /// What a job brings to its priority in one partition.
-pub struct Asked<'a> {
+pub struct JobInPartition<'a> {
     pub assoc: Option<AssocIndex>,
     pub partition: &'a str,
     pub qos: &'a str,
@@ -132,7 +132,7 @@ impl<'a> Multifactor<'a> {
     }
 
     /// The terms that stay the same while the job waits: all but age and fairshare.
-    pub fn fixed_points(&self, job: &Asked) -> Points {
+    pub fn fixed_points(&self, job: &JobInPartition) -> Points {
         let (settings, partition) = (self.settings, self.settings.partitions.get(job.partition));
         let scaled =
             |kind, own: i64, top: i64| if is_raw(settings, kind) { own as f64 } else { ratio(own as f64, top as f64) };
@@ -155,7 +155,7 @@ impl<'a> Multifactor<'a> {
         points
     }
 
-    fn size_factor(&self, job: &Asked) -> f64 {
+    fn size_factor(&self, job: &JobInPartition) -> f64 {
         let (all_nodes, all_cpus) = self.size;
         let (nodes, cpus) = (job.tres.count(NODE).max(1) as f64, job.cpus as f64);
         let large = if self.settings.has_flag("SMALL_RELATIVE_TO_TIME") {
@@ -228,7 +228,8 @@ mod tests {
             edit(settings);
         }
         let tres = &Tres::from_stored("cpu=40,node=2");
-        let job = Asked { assoc: None, partition: "p", qos: "low", tres, cpus: 40, time_limit: Some(1200), nice: 7 };
+        let job =
+            JobInPartition { assoc: None, partition: "p", qos: "low", tres, cpus: 40, time_limit: Some(1200), nice: 7 };
         let points = Multifactor::new(&cluster, &cluster.roster.tree_at(Time(0)), Time(0)).fixed_points(&job);
         [Term::Size, Term::Partition, Term::Qos, Term::Tres, Term::Nice].map(|term| (points[term] * 1e6).round() / 1e6)
     }

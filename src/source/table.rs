@@ -68,11 +68,13 @@ impl Header {
     pub fn find(line: &str, next: &str, name: &str) -> Option<Rc<Self>> {
         line.as_bytes().windows(name.len()).find(|part| part.eq_ignore_ascii_case(name.as_bytes()))?;
         // Slurm's own delimiter, then those that a spreadsheet puts in its place.
-        let header = match ["|", "\t", ";", ","].into_iter().find(|delimiter| line.contains(delimiter)) {
+        let mut header = match ["|", "\t", ";", ","].into_iter().find(|delimiter| line.contains(delimiter)) {
             Some(delimiter) => Self::new(line, delimiter, Vec::new()),
             None if is_rule(next) => Self::new(line, " ", next.split_whitespace().map(str::len).collect()),
             None => return None,
         };
+        // These tables hold names and numbers, so a quote around a field is never part of it.
+        header.dialect.may_quote = true;
         header.has(name).then(|| Rc::new(header))
     }
 

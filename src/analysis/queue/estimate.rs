@@ -19,7 +19,7 @@ use crate::parallel;
 use crate::policy::limits::Controller;
 use crate::policy::scheduler::input::{Choice, Submission};
 use crate::policy::scheduler::state::State;
-use crate::policy::scheduler::{Course, Replayed, replay};
+use crate::policy::scheduler::{Bounds, Replayed, replay};
 
 /// Run times are learned from this many seconds before the instant.
 pub const RECORD: i64 = 21 * DAY;
@@ -165,9 +165,9 @@ impl<'a> Estimator<'a> {
                 own.choices = choices.clone();
             }
             let window = Window::new(at, at + HORIZON_DAYS * DAY);
-            let course =
-                Course { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance: PLANNING_A_JOB };
-            let mut future = replay(&present.model.site, &submissions, origin.begin(), &course);
+            let bounds =
+                Bounds { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance: PLANNING_A_JOB };
+            let mut future = replay(&present.model.site, &submissions, origin.begin(), &bounds);
             future.starts.truncate(last + 1);
             future.starts.iter_mut().for_each(|starts| starts.truncate(1));
             future.runs = Vec::new();

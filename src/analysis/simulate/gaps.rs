@@ -32,14 +32,14 @@ const HARMLESS: [&str; 14] = [
 ];
 const OPTIONS: [&str; 6] = ["contiguous", "deadline", "oversubscribe", "spread-job", "switches", "time-min"];
 
-pub struct Gap {
+pub struct NotModelled {
     /// A noun phrase, and what the replay does in its place.
     pub what: String,
     pub jobs: usize,
 }
 
 /// The largest first.
-pub fn find(data: &ClusterData, model: &mut Model, jobs: &[&Job], window: Window) -> Vec<Gap> {
+pub fn find(data: &ClusterData, model: &mut Model, jobs: &[&Job], window: Window) -> Vec<NotModelled> {
     let (mut counts, mut asks) = (HashMap::<String, usize>::default(), HashMap::<&Ask, usize>::default());
     for job in jobs {
         *asks.entry(&job.ask).or_default() += 1;
@@ -53,7 +53,7 @@ pub fn find(data: &ClusterData, model: &mut Model, jobs: &[&Job], window: Window
         }
     }
     counts.extend(of_site(data, model, window).into_iter().map(|what| (what, jobs.len())));
-    let mut gaps: Vec<Gap> = counts.into_iter().map(|(what, jobs)| Gap { what, jobs }).collect();
+    let mut gaps: Vec<NotModelled> = counts.into_iter().map(|(what, jobs)| NotModelled { what, jobs }).collect();
     gaps.sort_by(|a, b| b.jobs.cmp(&a.jobs).then_with(|| a.what.cmp(&b.what)));
     gaps
 }

@@ -4,11 +4,11 @@ pub mod gaps;
 pub mod groups;
 mod play;
 
-use self::gaps::Gap;
+use self::gaps::NotModelled;
 use self::play::Stage;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Job, Oddity};
-use crate::engine::queue::nightly::Export;
+use crate::engine::queue::nightly::ExportedFormula;
 use crate::engine::queue::pricer::last_calculation;
 use crate::engine::queue::stored_priority::infer_nice;
 use crate::model::error::{Error, Result};
@@ -28,7 +28,7 @@ pub struct Policy {
     pub label: String,
     pub data: ClusterData,
     /// It takes the place of Slurm's fairshare.
-    pub export: Option<Export>,
+    pub export: Option<ExportedFormula>,
 }
 
 /// What really happened, or what happened in one replay.
@@ -62,7 +62,7 @@ pub struct Simulation<'a> {
     pub changed: Vec<Played>,
     /// `PriorityMaxAge`. A job that waits longer gains nothing more by it, and is said to starve.
     pub longest_age: i64,
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<NotModelled>,
     pub notes: Vec<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::gaps::{self, Gap};
+use super::gaps::{self, NotModelled};
 use super::{AFTERMATH, Outcome, Played, Policy, Progress};
 use crate::analysis::queue::run_times::RunTimes;
 use crate::engine::charged::Charger;
@@ -18,7 +18,7 @@ use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tres::{CPU, Tres};
 use crate::parallel;
 use crate::policy::scheduler::input::{Site, Submission};
-use crate::policy::scheduler::{Course, Replayed, replay};
+use crate::policy::scheduler::{Bounds, Replayed, replay};
 
 /// A perturbed replay makes each submission up to this many seconds later,
 const MOST_DELAY: i64 = 5 * MINUTE;
@@ -48,7 +48,7 @@ fn cpus(tres: &str) -> f64 {
 
 impl<'j> Stage<'j> {
     /// What really happened, what the model leaves out of it, and notes on the usage that the replays start from.
-    pub fn survey(&self, data: &ClusterData) -> Result<(Outcome, Vec<Gap>, Vec<String>)> {
+    pub fn survey(&self, data: &ClusterData) -> Result<(Outcome, Vec<NotModelled>, Vec<String>)> {
         let from = self.loaded.from;
         let timeline = Timeline::new(data, &[from], &[])?;
         let (controller, pricer) = (idle_controller(data, from), Pricer::new(&timeline.snapshot(from))?);
@@ -99,15 +99,15 @@ impl<'j> Stage<'j> {
         let outcomes = parallel::map(&seeds, |&seed| {
             let submissions = self.submissions(&submitted, &run_times, seed);
             let window = Window::new(from, self.loaded.to + PATIENCE);
-            let course = Course { window, watched, most_work: u64::MAX, allowance };
+            let bounds = Bounds { window, watched, most_work: u64::MAX, allowance };
             let replayed = match &policy.export {
                 Some(export) => replay(
                     site,
                     &submissions,
                     Exporting::new(data, export, origin.begin(), self.loaded.to + AFTERMATH)?,
-                    &course,
+                    &bounds,
                 ),
-                None => replay(site, &submissions, origin.begin(), &course),
+                None => replay(site, &submissions, origin.begin(), &bounds),
             };
             self.progress.advance();
             Ok((

@@ -20,13 +20,13 @@ use crate::policy::scheduler::input::{Choice, Fairshare};
 const NIGHT: NaiveTime = NaiveTime::from_hms_opt(2, 15, 0).expect("a time of day");
 
 #[derive(Clone)]
-pub struct Export {
+pub struct ExportedFormula {
     pub formula: Formula,
     /// The factor for those who get none.
     pub default: Option<f64>,
 }
 
-impl Export {
+impl ExportedFormula {
     /// By association.
     pub fn factors(&self, snapshot: &Snapshot) -> Result<Vec<Option<f64>>> {
         let own: Vec<_> = self.formula.results(snapshot)?.iter().map(|result| result.fairshare).collect();
@@ -42,7 +42,7 @@ fn nights(window: Window, zone: Tz) -> Vec<Time> {
 }
 
 pub struct Exporting<'a> {
-    export: &'a Export,
+    export: &'a ExportedFormula,
     stepped: Stepped<'a>,
     /// Those that are yet to come, the next one last.
     nights: Vec<Time>,
@@ -53,7 +53,7 @@ pub struct Exporting<'a> {
 
 impl<'a> Exporting<'a> {
     /// The factors stay as they are after `until`.
-    pub fn new(data: &'a ClusterData, export: &'a Export, stepped: Stepped<'a>, until: Time) -> Result<Self> {
+    pub fn new(data: &'a ClusterData, export: &'a ExportedFormula, stepped: Stepped<'a>, until: Time) -> Result<Self> {
         let from = stepped.snapshot.at;
         let (mut nights, mut budgets) = (nights(Window::new(from, until), data.cluster.zone), None);
         if export.formula.needs().budgets {

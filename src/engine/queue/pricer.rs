@@ -11,7 +11,7 @@ use crate::model::tres::{CPU, NODE, Tres};
 use crate::parallel;
 use crate::policy::formula::Formula;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::policy::multifactor::{Ageing, Asked, Multifactor, Points, Term};
+use crate::policy::multifactor::{Ageing, JobInPartition, Multifactor, Points, Term};
 
 /// Each instant takes a tree's worth of time and memory. This many associations in all take a few hundredths of a second.
 const MOST_ASSOCIATION_STATES: usize = 100_000;
@@ -85,7 +85,7 @@ impl<'a> Pricer<'a> {
             .and_then(|own| own.nodes.iter().map(|kind| kind.tres.count(CPU)).min());
         let cpus = tres.count(CPU).max(node_cpus.unwrap_or(0) * tres.count(NODE).max(1));
         let (assoc, qos, time_limit) = (ask.assoc, ask.qos.as_str(), ask.time_limit);
-        self.multifactor.fixed_points(&Asked { assoc, partition, qos, tres: &tres, cpus, time_limit, nice })
+        self.multifactor.fixed_points(&JobInPartition { assoc, partition, qos, tres: &tres, cpus, time_limit, nice })
     }
 
     pub fn aged_from(&self, job: &Job) -> Option<Time> {

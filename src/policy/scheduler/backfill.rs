@@ -2,7 +2,7 @@
 //! further back may use such a node only if its time limit ends before the promise begins.
 
 use super::input::Choice;
-use super::nodes::{Allocation, NodeSet};
+use super::nodes::{NodeSet, Placement};
 use super::state::State;
 use crate::model::time::{Time, Window};
 
@@ -50,20 +50,20 @@ pub struct Promise {
     nodes: Vec<usize>,
 }
 
-pub struct Plan {
+pub struct BackfillPlan {
     promises: Vec<Promise>,
     /// By shape: the shortest time limit with which a job could not start now. Within a cycle, that only falls.
     too_long: Vec<i64>,
 }
 
-pub enum Outcome {
-    StartsNow(Allocation),
+pub enum Found {
+    StartsNow(Placement),
     Promised(Promise),
     /// It fits nowhere within the window.
     Unplanned,
 }
 
-impl Plan {
+impl BackfillPlan {
     pub fn new(state: &State) -> Self {
         Self { promises: Vec::new(), too_long: vec![i64::MAX; state.site.shapes.len()] }
     }
@@ -118,7 +118,7 @@ impl Plan {
     }
 
     /// The job's earliest start, and its nodes.
-    pub fn find(&self, state: &State, choice: &Choice) -> Outcome {
+    pub fn find(&self, state: &State, choice: &Choice) -> Found {
         let (parameters, mut from) = (&state.site.parameters, state.now);
         let (rounded, last) = (|time: Time| time - time.0 % parameters.resolution, state.now + parameters.window);
         while from <= last {
@@ -131,19 +131,19 @@ impl Plan {
             };
             let start = start.max(from);
             if start == state.now {
-                return Outcome::StartsNow(allocation);
+                return Found::StartsNow(allocation);
             }
             // The job's time limit may reach into promises that an earlier start would have missed.
             let usable = self.usable(state, choice, start);
             if allocation.iter().all(|&(node, _)| usable.contains(node)) {
                 let window = Window::new(rounded(start), rounded(start + choice.time_limit));
-                return Outcome::Promised(Promise {
+                return Found::Promised(Promise {
                     window,
                     nodes: allocation.into_iter().map(|(node, _)| node).collect(),
                 });
             }
             from = start;
         }
-        Outcome::Unplanned
+        Found::Unplanned
     }
 }

@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::backfill::{Outcome, Plan, Promise};
+use super::backfill::{BackfillPlan, Found, Promise};
 use super::input::Fairshare;
 use super::{Entry, Replay};
 
@@ -52,7 +52,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
 
     /// Whether it started anything. `allowance` is the work that each start earns.
     pub(super) fn backfill_cycle(&mut self, tested: &[Entry<'a>], allowance: u64) -> bool {
-        let (mut plan, started_before) = (Plan::new(&self.state), self.runs.len());
+        let (mut plan, started_before) = (BackfillPlan::new(&self.state), self.runs.len());
         // Only starts outlive a cycle, so it ends with the last entry that could still start now.
         let mut rest = self.up_to_last_that_fits(tested, &mut plan);
         self.planning.cycles += usize::from(!rest.is_empty());
@@ -78,12 +78,12 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         self.runs.len() > started_before
     }
 
-    fn up_to_last_that_fits<'e>(&self, entries: &'e [Entry<'a>], plan: &mut Plan) -> &'e [Entry<'a>] {
+    fn up_to_last_that_fits<'e>(&self, entries: &'e [Entry<'a>], plan: &mut BackfillPlan) -> &'e [Entry<'a>] {
         let last = entries.iter().rposition(|entry| plan.room_now(&self.state, entry.choice).is_some());
         &entries[..last.map_or(0, |last| last + 1)]
     }
 
-    fn start_if_room(&mut self, entry: Entry<'a>, plan: &mut Plan) {
+    fn start_if_room(&mut self, entry: Entry<'a>, plan: &mut BackfillPlan) {
         while let Some(usable) = plan.room_now(&self.state, entry.choice)
             && self.may_start(entry)
             && let Some(allocation) = self.state.place_now(entry.choice, &usable)
@@ -94,19 +94,19 @@ impl<'a, F: Fairshare> Replay<'a, F> {
 
     /// Starts those of the entry's tasks that can start, and promises nodes to the next ones. It plans for more
     /// tasks than their array's throttle lets run.
-    fn plan_for(&mut self, entry: Entry<'a>, plan: &mut Plan) {
+    fn plan_for(&mut self, entry: Entry<'a>, plan: &mut BackfillPlan) {
         if !self.may_reserve(entry) {
             return self.start_if_room(entry, plan);
         }
         let (most, mut promises) = (self.state.site.parameters.most_for_an_array as usize, Vec::new());
         while self.may_start(entry) && promises.len() < self.waiting_tasks(entry.submission).min(most) {
             match plan.find(&self.state, entry.choice) {
-                Outcome::StartsNow(allocation) => self.start(entry, allocation),
-                Outcome::Promised(promise) => {
+                Found::StartsNow(allocation) => self.start(entry, allocation),
+                Found::Promised(promise) => {
                     plan.keep(promise.clone());
                     promises.push(promise);
                 }
-                Outcome::Unplanned => break,
+                Found::Unplanned => break,
             }
         }
         self.planning.standing.insert((entry.submission, entry.place), promises);

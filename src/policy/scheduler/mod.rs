@@ -18,7 +18,7 @@ use std::sync::Arc;
 use self::backfill::Cycles;
 use self::cycle::Planning;
 use self::input::{Choice, Fairshare, Site, Submission};
-use self::nodes::{Allocation, NodeSet};
+use self::nodes::{NodeSet, Placement};
 use self::state::{RunKey, Running, State};
 use super::multifactor;
 use crate::model::settings::PreemptMode;
@@ -27,8 +27,8 @@ use crate::model::time::{Time, Window};
 /// When a task first started, and by which of its submission's choices.
 pub type Start = (Time, usize);
 
-/// How a replay is to run.
-pub struct Course {
+/// How far a replay goes, and how much work it may do.
+pub struct Bounds {
     pub window: Window,
     /// It can stop once the tasks of this many submissions, from the first on, have all started.
     pub watched: usize,
@@ -92,9 +92,9 @@ struct Replay<'a, F> {
 }
 
 /// `submissions` are in order of submission, which decides between equal priorities.
-pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare, course: &Course) -> Replayed {
+pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare, bounds: &Bounds) -> Replayed {
     let mut replay = Replay {
-        state: State::new(site, course.window.from),
+        state: State::new(site, bounds.window.from),
         submissions,
         fairshare,
         queue: Vec::new(),
@@ -114,7 +114,7 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
             replay.run(index, &begun.choice, begun.span, begun.allocation.clone());
         }
     }
-    let reached = replay.play(course);
+    let reached = replay.play(bounds);
     replay
         .starts
         .iter_mut()
@@ -132,8 +132,8 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
 
 impl<'a, F: Fairshare> Replay<'a, F> {
     /// Goes from event to event, and gives the time that it reached.
-    fn play(&mut self, course: &Course) -> Time {
-        let (site, Window { from, to }) = (self.state.site, course.window);
+    fn play(&mut self, bounds: &Bounds) -> Time {
+        let (site, Window { from, to }) = (self.state.site, bounds.window);
         let mut arrivals: Vec<usize> = (0..self.submissions.len()).collect();
         arrivals.sort_by_key(|&index| Reverse((self.submissions[index].ready, index)));
         let edges = site.closures.iter().flat_map(|closure| [closure.window.from, closure.window.to]);
@@ -165,7 +165,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             }
             if now >= cycles.due {
                 let tested = self.tested();
-                is_changed = self.backfill_cycle(&tested, course.allowance);
+                is_changed = self.backfill_cycle(&tested, bounds.allowance);
                 cycles.ran(now, !tested.is_empty());
             }
             // Time alone changes a plan only through the window's far end and the limits on run minutes.
@@ -174,7 +174,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             } else if is_changed || is_recalculated {
                 cycles.ask(now);
             }
-            while unfinished < course.watched
+            while unfinished < bounds.watched
                 && (self.waiting_tasks(unfinished) == 0 || self.submissions[unfinished].choices.is_empty())
             {
                 unfinished += 1;
@@ -191,7 +191,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
             };
             let next_period = if self.queue.is_empty() { Time::NEVER } else { period_end + site.period };
             self.state.now = event.min(next_period).min(cycles.due);
-            if self.state.now >= to || unfinished == course.watched || self.state.work.get() > course.most_work {
+            if self.state.now >= to || unfinished == bounds.watched || self.state.work.get() > bounds.most_work {
                 return self.state.now.min(to);
             }
         }
@@ -259,7 +259,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         }
     }
 
-    fn start(&mut self, Entry { submission, choice, place, .. }: Entry, allocation: Allocation) {
+    fn start(&mut self, Entry { submission, choice, place, .. }: Entry, allocation: Placement) {
         let (now, starts) = (self.state.now, &mut self.starts[submission]);
         let run_time = self.reruns[submission].pop().unwrap_or_else(|| {
             starts.push(Some((now, place)));
@@ -270,7 +270,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     }
 
     /// Makes room for the job, if it may preempt others.
-    fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<Allocation> {
+    fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<Placement> {
         let ((allocation, victims), now) = (self.state.place_over_victims(choice, usable)?, self.state.now);
         for key in victims {
             let Some(Running { submission, choice, span, .. }) = self.state.end(key) else { continue };
@@ -291,7 +291,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         Some(allocation)
     }
 
-    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Allocation) {
+    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Placement) {
         self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
         self.running_tasks[submission] += 1;
         self.runs.push((choice.run, span));

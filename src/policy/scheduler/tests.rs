@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::input::{Choice, Class, Closure, Draw, Fairshare, Parameters, Site, Submission, Task};
 use super::nodes::{Node, NodeSet, Resources, Shape};
-use super::{Course, replay};
+use super::{Bounds, replay};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
@@ -61,8 +61,8 @@ fn with(mut job: Submission, edit: impl Fn(&mut Choice)) -> Submission {
 
 /// -1 stands for never.
 fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
-    let course = Course { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
-    replay(site, jobs, (), &course)
+    let bounds = Bounds { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
+    replay(site, jobs, (), &bounds)
         .starts
         .concat()
         .into_iter()
