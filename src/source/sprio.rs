@@ -8,7 +8,8 @@ use crate::model::listing::SprioRow;
 pub const FORMAT: &str = "%i|%r|%Y|%S|%A|%B|%F|%J|%P|%Q|%N|%T";
 
 pub fn parse(origin: &str, text: &str) -> Result<Vec<SprioRow>> {
-    let mut lines = lines(text);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut lines = lines(&text);
     let heading =
         lines.find(|(_, line, _)| line.contains("JOBID") && line.contains("PRIORITY")).map(|(_, line, _)| line);
     let heading = heading.ok_or_else(|| {

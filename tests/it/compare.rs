@@ -87,9 +87,16 @@ fn the_demo_needs_no_server_and_its_suggestions_work() {
         .ok()
         .says(&["p-climate 0.000000 0.750000 0.707107 0.7145", "SFAIR_STORE='my demo/store'"]);
     assert!(sandbox.read("my demo/report/index.html").contains("<svg") && !sandbox.path("store").exists());
-    let suggestions: Vec<&str> = ran.stdout.lines().filter_map(|line| line.strip_prefix("  sfair ")).collect();
-    assert!(suggestions.len() >= 3);
-    suggestions.iter().for_each(|line| drop(sandbox.run(&format!("--store 'my demo/store' {line}")).ok()));
+    assert!(sandbox.read("my demo/simulation.html").contains("astro would wait"));
+    let (mut store, mut suggestions) = ("", 0);
+    for line in ran.stdout.lines() {
+        store = line.strip_prefix("  export SFAIR_STORE=").unwrap_or(store);
+        if let Some(command) = line.strip_prefix("  sfair ") {
+            sandbox.run(&format!("--store {store} {command}")).ok();
+            suggestions += 1;
+        }
+    }
+    assert!(suggestions >= 5);
 }
 
 /// A recording whose size is known only from `known_from` on, as after a purge of slurmdbd's events.

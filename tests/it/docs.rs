@@ -25,9 +25,10 @@ fn sandbox_for(request: &str) -> Sandbox {
 
 fn run_block(page: &Path, sandbox: &Sandbox, block: &str) -> usize {
     let flat = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let block = format!("\n{}", block.replace("\\\n", ""));
-    for example in block.split("\n$ ").skip(1) {
-        let (command, expected) = example.split_once('\n').unwrap_or((example, ""));
+    for example in format!("\n{block}").split("\n$ ").skip(1) {
+        let end = example.match_indices('\n').map(|(at, _)| at).find(|&at| !example[..at].ends_with('\\'));
+        let (command, expected) = example.split_at(end.unwrap_or(example.len()));
+        let command = command.replace("\\\n", "");
         let ran = sandbox.run(
             command.strip_prefix("sfair ").unwrap_or_else(|| panic!("{}: {command} is not sfair", page.display())),
         );

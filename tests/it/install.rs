@@ -13,7 +13,7 @@ fn bash_completes_commands_flags_and_values() {
             _sfair sfair "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
         Ran::from(Command::new("bash").args(["-c", ask]).arg(&script).args(words).output().unwrap()).ok().stdout
     };
-    assert_eq!(complete(&["que"]), "query\n");
+    assert_eq!(complete(&["que"]), "queue query\n");
     assert_eq!(complete(&["shares", "--formu"]), "--formula\n");
     assert_eq!(complete(&["usage", "--format", "j"]), "json\n");
     for shell in ["zsh", "fish"] {

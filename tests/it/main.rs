@@ -43,6 +43,9 @@ mod what_if;
 fn every_test_file_is_part_of_this_binary() {
     for entry in std::fs::read_dir(support::project("tests/it")).unwrap() {
         let name = entry.unwrap().path().file_stem().unwrap().to_string_lossy().into_owned();
-        assert!(name == "main" || include_str!("main.rs").contains(&format!("mod {name};")), "{name} is left out");
+        assert!(
+            ["main", "snapshots"].contains(&name.as_str()) || include_str!("main.rs").contains(&format!("mod {name};")),
+            "{name} is left out"
+        );
     }
 }

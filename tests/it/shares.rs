@@ -65,6 +65,13 @@ pub fn comparable(recording: &Recording, snapshot: &Snapshot, ours: &[Value]) ->
     for job in psv(&read("squeue.psv")).iter().filter(|job| job["STATE"] == "PENDING" && recording.is_classic()) {
         sshare = without_factor(&sshare, &job["ACCOUNT"], &job["USER"]);
     }
+    // Under depth-oblivious, sshare works a user out from the figures that later siblings had when they were last asked
+    // for. On a young, full cluster those are far out of date.
+    if recording.folder.ends_with("busy-flags-22.05") {
+        for pair in psv(&sshare).windows(2).filter(|pair| pair.iter().all(|row| !row["User"].is_empty())) {
+            sshare = without_factor(&sshare, pair[0]["Account"].trim(), &pair[0]["User"]);
+        }
+    }
     sshare
 }
 

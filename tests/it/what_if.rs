@@ -93,20 +93,12 @@ fn a_backtest_passes_through_every_snapshot_of_sshare() {
                 rows.iter().filter(|row| row["time"].as_str().unwrap().starts_with(&snapshot.time)).cloned().collect();
             let sshare = read(snapshot, "sshare.psv");
             assert_eq!(day.len(), sshare.len(), "{} {}", recording.folder.display(), snapshot.name);
-            for theirs in sshare.iter().filter(|row| !row["User"].is_empty()) {
-                // The store knows a renamed user only by the new name.
-                let rename = format!("sacctmgr -i modify user {} set newname=", theirs["User"]);
-                let renamed = recording.admin_actions.iter().find_map(|action| action["command"].strip_prefix(&rename));
-                let user = renamed.unwrap_or(&theirs["User"]);
+            let comparable = crate::support::psv(&crate::shares::comparable(&recording, snapshot, &day));
+            for theirs in comparable.iter().filter(|row| !row["User"].is_empty() && !row["FairShare"].is_empty()) {
+                let user = &theirs["User"];
                 let ours =
                     row(&day, &[("account", &theirs["Account"]), ("user", user), ("partition", &theirs["Partition"])]);
-                // Under classic, slurmctld works out the factor of a user with a waiting job before it has charged
-                // all running jobs for the period.
-                let waits = |job: &std::collections::BTreeMap<String, String>| {
-                    job["USER"] == theirs["User"] && job["STATE"] == "PENDING"
-                };
-                let is_early = conf.contains("NO_FAIR_TREE") && read(snapshot, "squeue.psv").iter().any(waits);
-                let tolerance = if is_early || conf.contains("DEPTH_OBLIVIOUS") { 2e-3 } else { 1e-6 };
+                let tolerance = if conf.contains("DEPTH_OBLIVIOUS") { 2e-3 } else { 1e-6 };
                 let difference = number(&ours["fairshare"]) - theirs["FairShare"].parse::<f64>().unwrap();
                 assert!(
                     difference.abs() <= tolerance,

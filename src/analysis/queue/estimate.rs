@@ -155,6 +155,8 @@ impl<'a> Estimator<'a> {
         let charger = Charger::new(data.view()?, &data.overrides);
         let origin = Origin::new(&data.cluster, &charger, at, counts_at(data, at)?, &present.model.runs);
         let budget = MOST_WORK / variants.len() as u64;
+        // On a long queue, most of the work must be left for getting through it.
+        let allowance = PLANNING_A_JOB.min(budget / FEWEST_FUTURES / 8 / present.current.len() as u64);
         let play = |variant: &Option<Vec<Arc<Choice>>>, seed: u64| {
             let mut rng = Rng::with_seed(seed);
             let mut submissions = present.future(&mut rng);
@@ -166,7 +168,7 @@ impl<'a> Estimator<'a> {
             }
             let window = Window::new(at, at + HORIZON_DAYS * DAY);
             let bounds =
-                Bounds { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance: PLANNING_A_JOB };
+                Bounds { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance };
             let mut future = replay(&present.model.site, &submissions, origin.begin(), &bounds);
             future.starts.truncate(last + 1);
             future.starts.iter_mut().for_each(|starts| starts.truncate(1));

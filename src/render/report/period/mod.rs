@@ -186,11 +186,10 @@ fn partitions(report: &Report, datasets: &mut Datasets) -> Section {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
     let is_unknown =
         |part: &Part| review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window).is_none();
-    let note = review.partitions.iter().any(is_unknown).then(|| {
-        Block::note(
-            "a partition's utilisation is left out unless its size, from slurm.conf, is known for all of the period",
-        )
-    });
+    let note =
+        review.partitions.iter().any(is_unknown).then(|| {
+            Block::note("a partition's utilisation is left out unless its size is known for all of the period")
+        });
     let used = review.partitions.iter().filter(|part| part.totals.runs > 0).count();
     Section::new("Where did jobs run?", format!("In {}", counted(used, "partition")))
         .with(datasets.show("period_partitions", tables::partitions(report)))
