@@ -23,7 +23,7 @@ fn sandbox_for(request: &str) -> Sandbox {
     sandbox
 }
 
-fn run_block(page: &Path, sandbox: &Sandbox, block: &str) -> usize {
+fn run_block(page: &Path, sandbox: &Sandbox, block: &str, faults: &mut Vec<String>) -> usize {
     let flat = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     for example in format!("\n{block}").split("\n$ ").skip(1) {
         let end = example.match_indices('\n').map(|(at, _)| at).find(|&at| !example[..at].ends_with('\\'));
@@ -38,19 +38,21 @@ fn run_block(page: &Path, sandbox: &Sandbox, block: &str) -> usize {
         let mut rest = streams.each_ref().map(String::as_str);
         for piece in expected.lines().flat_map(|line| line.split("...")).map(flat) {
             let found = rest.iter_mut().find_map(|rest| rest.split_once(&piece).map(|(_, after)| *rest = after));
-            assert!(
-                found.is_some(),
-                "{}: `{command}` does not print '{piece}' here:\n{}{}",
-                page.display(),
-                ran.stderr,
-                ran.stdout
-            );
+            if found.is_none() {
+                faults.push(format!(
+                    "{}: `{command}` does not print '{piece}' here:\n{}{}",
+                    page.display(),
+                    ran.stderr,
+                    ran.stdout
+                ));
+                break;
+            }
         }
     }
     block.matches("\n$ ").count()
 }
 
-fn run_page(page: &Path) -> usize {
+fn run_page(page: &Path, faults: &mut Vec<String>) -> usize {
     let (mut sandbox, mut file, mut examples) = (Sandbox::new(), None, 0);
     for (index, part) in format!("\n{}", std::fs::read_to_string(page).unwrap()).split("\n```").enumerate() {
         if index % 2 == 0 {
@@ -68,7 +70,7 @@ fn run_page(page: &Path) -> usize {
         let (language, block) = part.split_once('\n').unwrap_or_default();
         match file.take() {
             Some(name) => drop(sandbox.write(&name, format!("{block}\n"))),
-            None if language == "console" => examples += run_block(page, &sandbox, block),
+            None if language == "console" => examples += run_block(page, &sandbox, block, faults),
             None => {}
         }
     }
@@ -81,9 +83,11 @@ fn the_examples_in_the_docs_print_what_they_show() {
     let only = std::env::var("SFAIR_DOC").unwrap_or_default();
     let pages = project("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([project("README.md")]);
     let pages = pages.filter(|page| page.extension().is_some_and(|extension| extension == "md"));
+    let mut faults = Vec::new();
     let examples: usize = pages
         .filter(|page| page.file_stem().unwrap().to_string_lossy().contains(&only))
-        .map(|page| run_page(&page))
+        .map(|page| run_page(&page, &mut faults))
         .sum();
     assert!(examples > 0);
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

@@ -167,8 +167,7 @@ impl<'a> Estimator<'a> {
                 own.choices = choices.clone();
             }
             let window = Window::new(at, at + HORIZON_DAYS * DAY);
-            let bounds =
-                Bounds { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance };
+            let bounds = Bounds { window, watched: last + 1, most_work: budget / FEWEST_FUTURES, allowance };
             let mut future = replay(&present.model.site, &submissions, origin.begin(), &bounds);
             future.starts.truncate(last + 1);
             future.starts.iter_mut().for_each(|starts| starts.truncate(1));

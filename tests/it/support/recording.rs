@@ -116,7 +116,8 @@ impl Recording {
     }
 
     pub fn is_classic(&self) -> bool {
-        std::fs::read_to_string(self.folder.join("slurm.conf")).unwrap().contains("NO_FAIR_TREE")
+        let conf = std::fs::read_to_string(self.folder.join("slurm.conf")).unwrap();
+        conf.contains("NO_FAIR_TREE") || conf.contains("DEPTH_OBLIVIOUS")
     }
 
     /// A `-P` listing in which each user whom an admin renamed has the new name, if `rows` have it.

@@ -270,10 +270,12 @@ fn efficiency(report: &Report) -> Result<Section> {
         [(used.cpu_efficiency(), "of the CPU time"), (used.memory_efficiency(), "of the memory at their peaks")];
     let parts: Vec<String> =
         parts.into_iter().filter_map(|(part, what)| Some(format!("{} {what}", percent(part?)))).collect();
-    let (question, caveat) = ("Did jobs use what they held?", Block::Aside(summary(used)));
+    let question = "Did jobs use what they held?";
     if parts.is_empty() {
-        return Ok(Section::new(question, "That is unknown").half().with([caveat]));
+        let why = Block::Aside("No run was measured. `sfair efficiency` says what that takes.".into());
+        return Ok(Section::new(question, "That is unknown").half().with([why]));
     }
+    let caveat = Block::Aside(summary(used));
     let line = |label, colour, part: fn(&Sums) -> Option<f64>| {
         Series::new(label, colour, Shape::Line, over_stretches(review, |totals| Some(100.0 * part(&totals.used)?)))
     };
