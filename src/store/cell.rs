@@ -3,8 +3,7 @@
 use std::convert::identity;
 
 use arrow::array::{Array, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
 
 use super::builder::{Builder, Primitives, Texts};
 use crate::model::Text;
@@ -73,6 +72,14 @@ fn times(column: &dyn Array) -> Option<impl Iterator<Item = Option<Time>>> {
     Some(numbers::<TimestampMillisecondType>(column)?.map(|millis| millis.map(|millis| Time(millis / 1000))))
 }
 
+/// A file's texts are strings, and a batch's are dictionaries. Arrow's `cast` would add megabytes to the program.
+fn texts(column: &dyn Array) -> Option<impl Iterator<Item = &str>> {
+    let dictionary = column.as_dictionary_opt::<Int32Type>();
+    let values = dictionary.map_or(column, |dictionary| dictionary.values().as_ref()).as_string_opt::<i32>()?;
+    let place = move |row| dictionary.map_or(row, |dictionary| dictionary.keys().value(row) as usize);
+    Some((0..column.len()).map(move |row| if column.is_null(row) { "" } else { values.value(place(row)) }))
+}
+
 /// Implements `Cell` for a type that is stored as text.
 macro_rules! text {
     ($type:ty, $write:expr, $read:expr) => {
@@ -84,10 +91,7 @@ macro_rules! text {
             }
 
             fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()> {
-                // A batch's texts are dictionaries.
-                let column = cast(column, &DataType::Utf8).ok()?;
-                let values = column.as_string_opt::<i32>()?.iter().map(Option::unwrap_or_default).map($read);
-                cells.zip(values).try_for_each(|(cell, value)| Some(*cell = value?))
+                cells.zip(texts(column)?.map($read)).try_for_each(|(cell, value)| Some(*cell = value?))
             }
         }
     };
