@@ -19,7 +19,9 @@ create view runs as
           from jobs join clusters using (cluster))
     where seconds > 0;
 create view usage as
-    select cluster, strftime(start, '%Y-%m') as month, account, cpu_seconds, gpu_seconds, billing * seconds as billing_seconds from runs;
+    select cluster, strftime(start, '%Y-%m') as month, account, cpu_seconds, gpu_seconds, billing * seconds as billing_seconds,
+           billing_seconds as charged_billing_seconds, gpu_seconds as charged_gpu_seconds
+    from runs;
 """
 # Python's start and the import of DuckDB are left out of its time.
 RUN = """
