@@ -26,9 +26,12 @@ pub struct Change {
 
 type Fields = BTreeMap<String, String>;
 
-/// The changes within `window`, its end included, newest first.
-pub fn changes(cluster: &Cluster, window: Window) -> Vec<Change> {
-    let mut changes = Vec::new();
+/// A script that sets shares can make millions of changes in a year, and each takes over a kilobyte in a report.
+const MOST_LISTED: usize = 25_000;
+
+/// The latest changes within `window`, its end included, newest first; and how many earlier ones it has.
+pub fn changes(cluster: &Cluster, window: Window) -> (Vec<Change>, usize) {
+    let (mut changes, mut earlier) = (Vec::new(), 0);
     for history in cluster.roster.histories() {
         let key = || history.last().value.key();
         // A change at the window's very start is told from the state before it.
@@ -37,14 +40,23 @@ pub fn changes(cluster: &Cluster, window: Window) -> Vec<Change> {
             differences(&states, window, |row| association_fields(row))
                 .map(|change| Change { association: key(), ..change }),
         );
+        if changes.len() > 2 * MOST_LISTED {
+            earlier += keep_latest(&mut changes);
+        }
     }
     for (name, history) in &cluster.qos {
         changes.extend(
             differences(history.rows(), window, qos_fields).map(|change| Change { qos: name.clone(), ..change }),
         );
     }
+    earlier += keep_latest(&mut changes);
+    (changes, earlier)
+}
+
+/// Gives the number that were dropped.
+fn keep_latest(changes: &mut Vec<Change>) -> usize {
     changes.sort_by_key(|change| std::cmp::Reverse(change.time));
-    changes
+    changes.drain(MOST_LISTED.min(changes.len())..).count()
 }
 
 fn differences<T>(rows: &[Dated<T>], window: Window, fields: impl Fn(&T) -> Fields) -> impl Iterator<Item = Change> {

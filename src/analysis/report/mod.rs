@@ -79,6 +79,8 @@ pub struct Report<'a> {
     /// Only where jobs competed under known weights.
     pub influences: Option<Influences>,
     pub changes: Vec<Change>,
+    /// How many more lie in the window, before those.
+    pub earlier_changes: usize,
     pub explainer: Explainer<'a>,
     pub statement: Statement,
     pub ledgers: Statements,
@@ -193,6 +195,7 @@ impl<'a> Report<'a> {
         for (place, balance) in statement.balances.iter().enumerate() {
             balance_places.entry(balance.assoc).or_default().push(place);
         }
+        let (changes, earlier_changes) = changes::changes(cluster, window);
         Ok(Self {
             origin: Origin::of(&data.store, &cluster.name)?,
             targets: targets(&snapshot.tree),
@@ -205,7 +208,8 @@ impl<'a> Report<'a> {
             used_qos: (cluster.qos.len() > MOST_QOS_SHOWN).then(|| used_qos(data, window)).transpose()?,
             waits: waiting::waits(data, window)?,
             influences: Influences::new(data, window.to)?,
-            changes: changes::changes(cluster, window),
+            changes,
+            earlier_changes,
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
             ledgers: statement::month_so_far(&data.without_faulty_sheet(), at, scope.period)?,
             statement,

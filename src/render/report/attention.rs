@@ -114,7 +114,9 @@ fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
         ..Item::default()
     });
     let edits = dossier.report.changes.iter().filter(|change| change.time > before.at).count();
-    let text = format!("{} to shares, limits or QOS.", counted(edits, "change"));
+    let is_cut = dossier.report.earlier_changes > 0 && edits == dossier.report.changes.len();
+    let text =
+        format!("{}{} to shares, limits or QOS.", if is_cut { "At least " } else { "" }, counted(edits, "change"));
     let edits = (edits > 0).then(|| Item {
         tag: "settings".into(),
         text,

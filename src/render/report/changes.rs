@@ -42,12 +42,20 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     });
     let table =
         datasets.show("changes", Table::new(names.map(|(name, heading)| Column::text(name, heading)).into(), rows));
-    let answer = format!("{} to shares, limits and QOS {}", counted(report.changes.len(), "change"), since(report));
+    let all = counted(report.changes.len() + report.earlier_changes, "change");
+    let answer = format!("{all} to shares, limits and QOS {}", since(report));
+    let cut = (report.earlier_changes > 0).then(|| {
+        Block::Paragraph(format!(
+            "The table, its files and the marks in the accounts' charts have only the latest {}. \
+             `sfair query share-changes` lists every change of shares, and the table `associations` has every state.",
+            counted(report.changes.len(), "change")
+        ))
+    });
     let limit = match report.origin {
         Origin::Slurm => {
             "Slurm logs neither moves nor usage resets; a move is dated by when it was first seen, and has no author."
         }
         Origin::Pbs | Origin::Trace => "A change is dated by the import that first showed it, and has no author.",
     };
-    vec![Section::new("Who changed what?", answer).with(table).with([Block::Aside(limit.into())])]
+    vec![Section::new("Who changed what?", answer).with(cut).with(table).with([Block::Aside(limit.into())])]
 }

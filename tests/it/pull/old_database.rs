@@ -69,6 +69,14 @@ fn a_long_change_log_is_whole_and_a_night_only_adds_to_it() {
     for change in [100, 16_370, 16_384, 25_000, 32_765, 36_001, 36_150, 36_199, 40_000] {
         assert_shares_follow_the_log(&sandbox, &database, FIRST_CHANGE + 30 * change - change % 2);
     }
+    // Each entry changes the shares and the job limit, and the report has the latest 25,000 of those changes.
+    sandbox.run("report --out report").ok();
+    assert!(sandbox.read("report/changes.html").contains("only the latest 25,000 changes"));
+    let listed = "select count(*) as n, min(try_cast(after as int)) as first from read_csv('report/**/changes.csv') where actor = 'script'";
+    let listed = &sandbox.duckdb(listed)[0];
+    let (count, first) = (listed["n"].as_i64().unwrap(), listed["first"].as_i64().unwrap());
+    assert!(count > 24_900 && first == 36_200 - (count - 1) / 2, "{listed}");
+
     let what_if = sandbox.rows("shares --at 2026-03-25T12:00 --set-shares u02@physics=5");
     assert_eq!(row(&what_if, &[("account", "physics"), ("user", "u02")])["raw_shares"], 5);
 }
