@@ -27,6 +27,9 @@ use crate::render::table::{Format, Table};
 use crate::render::waits::job::Story;
 use crate::render::waits::json::of_wait;
 
+/// Each forecast runs the formula over the whole tree, and a user can have an association in each of many partitions.
+const MOST_FORECASTS: usize = 12;
+
 /// Say why a user or an account has its fairshare, in text fit to paste into a ticket
 #[derive(Args)]
 #[command(
@@ -107,7 +110,12 @@ impl Explain {
         if question.context.config.hide_other_formulas {
             explainer.omit_other_formulas();
         }
-        let all = assocs.iter().map(|&assoc| explainer.explain(assoc)).collect::<Result<Vec<_>>>()?;
+        let (first, rest) = assocs.split_at(assocs.len().min(MOST_FORECASTS));
+        let mut all = first.iter().map(|&assoc| explainer.explain(assoc)).collect::<Result<Vec<_>>>()?;
+        all.extend(rest.iter().map(|&assoc| explainer.explain_present(assoc)));
+        terminal::notes((!rest.is_empty()).then(|| {
+            format!("only the first {MOST_FORECASTS} associations have a forecast; name another with --account and --partition")
+        }));
         let versus = question.versus(&all[0], &assocs, &others)?;
         let title = |assoc| explain::title(&explainer, assoc);
         let voice = self.voice();
