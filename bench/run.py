@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 sys.dont_write_bytecode = True
+import replay
 import saved_queries
 import statements
 import steps
@@ -130,6 +131,9 @@ class Bench:
     def steps(self) -> None:
         steps.measure(self.binary, self.work, self.jobs, self.table)
 
+    def replay(self) -> None:
+        replay.measure(self.binary, self.work, self.jobs, self.table)
+
     def old(self) -> None:
         Aged(self.binary, self.work, self.jobs, self.table).all_shapes()
 
@@ -220,7 +224,7 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 
 def main() -> int:
-    parts = ["pulls", "questions", "queries", "statements", "steps", "old", "shapes", "wide",
+    parts = ["pulls", "questions", "queries", "statements", "steps", "replay", "old", "shapes", "wide",
              "imports", "nights", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
