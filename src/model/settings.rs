@@ -214,7 +214,8 @@ impl Settings {
         let all = self.faults.iter().chain(self.partitions.values().flat_map(|partition| &partition.faults));
         // A DEFAULT line gives its fault to many partitions.
         let causes: BTreeSet<&String> = all.map(|fault| &fault.cause).collect();
-        causes.into_iter().map(|cause| format!("{cluster}: {cause}; the answers that need this are refused")).collect()
+        let note = |cause| format!("{cluster}: {cause}; the answers that need this are refused");
+        at_most_a_screen(cluster, causes.into_iter().map(note).collect())
     }
 
     /// Notes on the keys that the site sets and sfair does not apply, and on partitions of unknown size.
@@ -236,6 +237,14 @@ impl Settings {
             let note = |why| format!("{cluster}: the size of partition {name} is not known, since {why}");
             notes.extend(partition.rules.unknown_size.as_ref().map(note));
         }
-        notes
+        at_most_a_screen(cluster, notes)
     }
+}
+
+/// A generated slurm.conf can repeat one fault on thousands of lines.
+fn at_most_a_screen(cluster: &str, mut notes: Vec<String>) -> Vec<String> {
+    const MOST_NOTES: usize = 20;
+    let more = notes.drain(MOST_NOTES.min(notes.len())..).count();
+    notes.extend((more > 0).then(|| format!("{cluster}: and {more} more like these")));
+    notes
 }

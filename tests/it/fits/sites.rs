@@ -139,6 +139,13 @@ fn tasks_for_each_gpu_replace_its_default_cpus_and_a_node_in_no_partition_can_be
 }
 
 #[test]
+fn thousands_of_faults_are_not_all_told() {
+    let lines = (0..2000).map(|number| format!("PartitionName=p{number} Nodes=z{number} MaxTime=x\n"));
+    let ran = extended(&lines.collect::<String>()).run(IMPORT).ok().notes(&["and 1980 more like these"]);
+    assert!(ran.stderr.lines().count() < 50, "{}", ran.stderr);
+}
+
+#[test]
 fn a_script_beyond_the_sites_largest_size_is_refused() {
     let sandbox = extended("SchedulerParameters=defer,max_script_size=100\n");
     sandbox.run(IMPORT).ok();
