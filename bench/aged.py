@@ -83,7 +83,10 @@ class Aged:
             # The first pull brings the tables into the server's memory.
             fresh(self.store_of(database), self.pull(database))
             costs = {PULL: fresh(self.store_of(database), self.pull(database)), NIGHT: once(self.pull(database))}
-        return costs | {what: once(command) for what, command in self.questions(database).items()}
+        costs |= {what: once(command) for what, command in self.questions(database).items()}
+        # All eighteen would take 20 GB.
+        shutil.rmtree(database.folder)
+        return costs
 
     def each_shape(self) -> None:
         tidy = self.tidy()
@@ -91,8 +94,7 @@ class Aged:
             one, ten = (self.with_shape(tidy, shape, times * size) for times in (1, 10))
             for what, cost in ten.items():
                 self.table.ratio(f"{what}, `{shape}={10 * size}`", cost.seconds, "a tenth of that", one[what].seconds, 12)
-                # The report lists a month's changes, so it does hold more of a log that is denser.
-                at_most = 1.5 if shape in LOG_SHAPES and what != REPORT else None
+                at_most = 1.5 if shape in LOG_SHAPES else None
                 self.table.ratio("Its memory", cost.megabytes, "a tenth of that", one[what].megabytes, at_most, "MB")
 
     def runs_of_one_job(self) -> None:

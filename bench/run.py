@@ -43,6 +43,8 @@ class Bench:
         self.binary, self.work, self.jobs, self.table = sfair, work, jobs, Table()
         self.database, self.store = Database(work / f"db-{jobs}"), work / f"store-{jobs}"
         self.python = work / "python/bin/python"
+        # Fewer jobs hide less of what the rest of a database costs.
+        self.aged = Aged(sfair, work, jobs // 5, self.table)
 
     def sfair(self, *arguments: str | Path, store: Path | None = None) -> Command:
         return [self.binary, "--store", store or self.store, *arguments]
@@ -135,18 +137,15 @@ class Bench:
         replay.measure(self.binary, self.work, self.jobs, self.table)
 
     def old(self) -> None:
-        Aged(self.binary, self.work, self.jobs, self.table).all_shapes()
+        self.aged.all_shapes()
 
     def shapes(self) -> None:
-        # Fewer jobs hide less of what a shape costs.
-        aged = Aged(self.binary, self.work, self.jobs // 5, self.table)
-        aged.each_shape()
-        aged.runs_of_one_job()
+        self.aged.each_shape()
+        self.aged.runs_of_one_job()
 
     def wide(self) -> None:
-        aged = Aged(self.binary, self.work, self.jobs // 5, self.table)
-        aged.many_accounts()
-        aged.many_clusters()
+        self.aged.many_accounts()
+        self.aged.many_clusters()
 
     def runner(self, arguments: Command) -> Callable[[], Cost]:
         return lambda: once(self.sfair(*arguments))
