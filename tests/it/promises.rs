@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use crate::shares::assert_equals_snapshot;
-use crate::support::{Recording, Sandbox, project, row};
+use crate::support::{Recording, Sandbox, assert_near, project, psv, row};
 
 /// A sandbox with what format version 1 wrote: a store of `monthly-22.05` in February, a config file and a plan.
 fn version_1() -> Sandbox {
@@ -49,6 +49,38 @@ fn a_store_config_file_and_plan_of_format_version_1_open_whole() {
     sandbox.run("apply march.plan --yes --force").refused(&["sacctmgr is not on PATH"]);
     recording.import_into(&sandbox, recording.last());
     assert_equals_snapshot(&sandbox, &recording, recording.last());
+}
+
+/// It holds `monthly-22.05`, with February closed and its last `sshare` adopted, and the cluster of `steps-22.05`.
+#[test]
+fn a_store_of_format_version_2_opens_whole() {
+    let (sandbox, recording) = (Sandbox::new(), Recording::named("monthly-22.05"));
+    copy_in(&sandbox, "2", "");
+    assert!(sandbox.read("store/current/manifest.json").contains("\"format_version\": 2"));
+    // A closed month prints as it was, whatever the rates have become.
+    sandbox.write("rates.csv", "tres,rate\ncpu,5\n");
+    let is_whole = || {
+        sandbox.run("check").ok();
+        for snapshot in &recording.snapshots {
+            let rows = sandbox.rows(&format!("shares --cluster elbe --at {}", snapshot.time));
+            let listing = psv(&std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap());
+            for slurms in listing {
+                let ours = row(&rows, &[("account", &slurms["Account"]), ("user", &slurms["User"])]);
+                assert_near(&ours["raw_usage"], slurms["RawUsage"].parse().unwrap(), 1.0);
+            }
+        }
+        sandbox.run("statement --cluster elbe --month 2026-02").ok().says(&["closed on", "p-fusion owes 30.64 EUR"]);
+        let busy = &sandbox.rows("efficiency --cluster kiln --job 1")[0];
+        assert_near(&busy["used_cpu_seconds"], 18.0, 0.1);
+        assert_near(&busy["peak_mem_mib"], 169_168_896.0 / 1_048_576.0, 0.0);
+    };
+    is_whole();
+    let columns = upgrade::ADDED.join(", ");
+    let stored = format!("select job_id, {columns} from jobs where cluster = 'elbe' order by job_id, submit");
+    assert_eq!(sandbox.duckdb(&stored), recording.imported().duckdb(&stored));
+    recording.import_into(&sandbox, recording.last());
+    is_whole();
+    sandbox.run("audit --cluster elbe --forget").ok().says(&["12 March 2026"]);
 }
 
 /// Each command with its help, parents first.

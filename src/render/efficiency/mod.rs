@@ -85,6 +85,7 @@ pub fn summary(total: &Sums) -> String {
         Some(_) if total.measured_runs() + total.implausible_runs() == 0 => format!("No run was measured. {WHY_NONE}"),
         Some(0.0) => "No run's CPU time was measured.".into(),
         Some(1.0) => "Every run's CPU time was measured.".into(),
+        Some(0.9995..) => "Nearly all of the CPU-hours were measured.".into(),
         Some(part) => format!(
             "The runs that were measured held {} of the CPU-hours, and the other figures are of those runs alone.",
             percent(part)
