@@ -167,6 +167,19 @@ fn tiers_and_the_order_of_submission_decide_where_they_are_set() {
 }
 
 #[test]
+fn a_nice_value_is_inferred_only_where_one_job_stands_out() {
+    let (recording, sandbox) = (Recording::named(BUSY), Sandbox::new());
+    let stored =
+        recording.imported().rows("query 'select priority from jobs where job_id = 790'")[0]["priority"].clone();
+    let lowered = format!("'batch',{},", stored.as_i64().unwrap() - 5000);
+    sandbox.write("dump.sql", recording.sql(recording.last()).replace(&format!("'batch',{stored},"), &lowered));
+    sandbox.run(&format!("import dump dump.sql {}", recording.flags(recording.last()))).ok();
+    assert_near(&wait(&sandbox, "790")["nice"], 5000.0, 20.0);
+    let reweighted = with_conf(BUSY, |conf| conf.replace("WeightQOS=20000", "WeightQOS=90000"));
+    assert_eq!(wait(&reweighted, "790")["nice"], 0);
+}
+
+#[test]
 fn without_slurm_conf_it_gives_what_can_be_known() {
     let (recording, sandbox) = (Recording::named(BUSY), Sandbox::new());
     let (dump, sacct) = (recording.file(recording.last(), "slurm_acct_db.sql.gz"), listing(BUSY, "3-final/sacct.psv"));

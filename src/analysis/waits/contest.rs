@@ -14,6 +14,9 @@ use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::policy::multifactor::{Ageing, Points, Term};
 
+/// How many other jobs show whether the stored priorities of some time fit the weights.
+const WITNESSES: usize = 3;
+
 /// What put one of two competing jobs first.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Cause {
@@ -144,7 +147,8 @@ impl<'a> Prices<'a> {
             let period = data.cluster.settings.at(job.submit).calc_period;
             [-period, 0, period].map(|shift| last_calculation(data, job.submit) + shift)
         };
-        instants.extend(subjects.iter().flat_map(|&subject| around_submission(&jobs[subject])));
+        let witnesses = subjects.first().map(|&subject| witnesses(jobs, subject)).unwrap_or_default();
+        instants.extend(subjects.iter().chain(&witnesses).flat_map(|&place| around_submission(&jobs[place])));
         instants.sort_unstable();
         instants.dedup();
         let prices = Self(Pricer::each(data, &instants)?);
@@ -157,7 +161,10 @@ impl<'a> Prices<'a> {
             };
             around_submission(job).into_iter().any(agrees)
         };
-        if !subjects.iter().all(|&subject| is_as_stored(&jobs[subject])) {
+        let is_odd = |&place: &usize| !is_as_stored(&jobs[place]);
+        // If other users' jobs of that time differ too, the weights were others then, and nice is not the cause.
+        let were_other_weights = witnesses.len() == WITNESSES && witnesses.iter().all(is_odd);
+        if subjects.iter().any(is_odd) && !were_other_weights {
             infer_nice(data, jobs, |job| subjects.contains(&job.index))?;
         }
         Ok(prices)
@@ -168,6 +175,15 @@ impl<'a> Prices<'a> {
         let (before, after) = (&self.0[after.saturating_sub(1)], &self.0[after]);
         if at - before.at < after.at - at { before } else { after }
     }
+}
+
+/// The places of a few jobs with a stored priority that were submitted at about the same time as the one at
+/// `subject`, each by another user.
+fn witnesses(jobs: &[Job], subject: usize) -> Vec<usize> {
+    let mut near: Vec<&Job> = jobs.iter().filter(|job| job.array.is_none() && job.stored_priority > Some(0)).collect();
+    near.sort_by_key(|job| job.index.abs_diff(subject));
+    let mut users = HashSet::from_iter([&jobs[subject].ask.user]);
+    near.into_iter().filter(|job| users.insert(&job.ask.user)).take(WITNESSES).map(|job| job.index).collect()
 }
 
 /// At most `most` of `all`, evenly spread.

@@ -99,8 +99,10 @@ impl Queued {
         let unlimited = passing.iter().filter(|(start, _)| limits.at(*start).is_none());
         let mut instants: Vec<Time> = unlimited.map(|&(start, _)| last_calculation(data, start)).collect();
         instants.dedup();
-        let is_rough = instants.len() > Pricer::most_instants(data);
-        let mut instants = thinned(instants, Pricer::most_instants(data));
+        // The other half is left for the check of its stored priority.
+        let most = Pricer::most_instants(data) / 2;
+        let is_rough = instants.len() > most;
+        let mut instants = thinned(instants, most);
         instants.push(eligible);
         let prices = Prices::new(data, instants, &mut jobs, &[own])?;
 
