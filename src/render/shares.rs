@@ -26,7 +26,7 @@ pub fn name_cells(tree: &Tree, assoc: AssocIndex) -> Vec<Cell> {
 }
 
 pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula, assocs: Vec<AssocIndex>) -> Result<Table<'a>> {
-    let (tree, results) = (&snapshot.tree, formula.results(&snapshot)?);
+    let (tree, results) = (&snapshot.tree, formula.results(snapshot)?);
     let mut columns = vec![Column::data("id")];
     columns.extend(name_columns(tree));
     columns.extend([
@@ -59,7 +59,7 @@ pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula, assocs: Vec<AssocIn
 /// Each formula's factor for `assocs`.
 pub fn comparison<'a>(snapshot: &'a Snapshot, formulas: &[Formula], assocs: Vec<AssocIndex>) -> Result<Table<'a>> {
     let tree = &snapshot.tree;
-    let results = formulas.iter().map(|formula| formula.results(&snapshot)).collect::<Result<Vec<_>>>()?;
+    let results = formulas.iter().map(|formula| formula.results(snapshot)).collect::<Result<Vec<_>>>()?;
     let mut columns = name_columns(tree);
     columns[1] = columns[1].clone().shown_if(assocs.iter().any(|&assoc| tree.association(assoc).is_user()));
     columns.extend(formulas.iter().map(|formula| Column::new(formula.name(), formula.name(), Style::Factor)));
