@@ -39,12 +39,14 @@ pub struct Changes {
     set: ConfLines,
 }
 
+type Edit<'a> = Box<dyn Fn(&mut Policy) -> Result<()> + 'a>;
+
 /// One value of one setting.
 struct Change<'a> {
     setting: String,
     label: String,
     flag: &'static str,
-    apply: Box<dyn Fn(&mut Policy) -> Result<()> + 'a>,
+    apply: Edit<'a>,
 }
 
 impl Changes {
@@ -93,7 +95,7 @@ impl Changes {
         for text in &self.set_shares {
             name = text.rsplit_once('=').map_or(name, |(name, _)| name);
             let text = if text.contains('=') || name.is_empty() { text.clone() } else { format!("{name}={text}") };
-            let apply: Box<dyn Fn(&mut Policy) -> Result<()>> = Box::new({
+            let apply: Edit = Box::new({
                 let text = text.clone();
                 move |policy| what_if::set_shares(&mut policy.data, &text)
             });

@@ -46,7 +46,7 @@ fn read(row: &Row) -> Result<SprioRow> {
             .map(|(_, field)| field.trim())
     };
     // A term can be there twice under one heading. The factor has a decimal point, and the points have none.
-    let points = |name| fields(name).filter_map(|field| field.parse::<i64>().ok()).last();
+    let points = |name| fields(name).filter_map(|field| field.parse::<i64>().ok()).next_back();
     let whole =
         |name| points(name).ok_or_else(|| Error::new(format!("{name} is '{}', not a whole number", row.text(name))));
     let each_tres = |field: &str| {
@@ -60,6 +60,15 @@ fn read(row: &Row) -> Result<SprioRow> {
         job_id: whole("JOBID")?,
         partition: fields("PARTITION").next().filter(|_| has_name).map(Into::into),
         priority: whole("PRIORITY")?,
-        terms: [age, association, fairshare, size, partition, qos, fields("TRES").filter_map(each_tres).last(), nice],
+        terms: [
+            age,
+            association,
+            fairshare,
+            size,
+            partition,
+            qos,
+            fields("TRES").filter_map(each_tres).next_back(),
+            nice,
+        ],
     })
 }

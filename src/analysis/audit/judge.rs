@@ -55,7 +55,7 @@ impl<'a> Judge<'a> {
         // sshare drops the fraction, as it did in any adopted reading. Long sums also drift in their last digits.
         let adopted = f64::from(data.cluster.reading_at(snapshot.at).is_some());
         let rounding = 1.0 + adopted + snapshot.raw_usage[Tree::ROOT] * 1e-11;
-        let (results, tolerance) = (formula.results(&snapshot)?, Tolerance::none(tree));
+        let (results, tolerance) = (formula.results(snapshot)?, Tolerance::none(tree));
         let mut judge = Self {
             snapshot,
             pairing,
@@ -177,7 +177,7 @@ impl<'a> Judge<'a> {
             tree.walk().all(|assoc| self.factor_is_equal(assoc, results, MOST_STALE_UNCHECKED))
         };
         for formula in [Formula::FAIR_TREE, Formula::CLASSIC, Formula::DEPTH_OBLIVIOUS] {
-            if !fits(&self.results) && fits(&formula.results(&self.snapshot)?) {
+            if !fits(&self.results) && fits(&formula.results(self.snapshot)?) {
                 return Ok(Some(Cause::Formula(formula)));
             }
         }

@@ -37,7 +37,7 @@ impl ExportedFormula {
 /// The start of `window`, and each night within it.
 fn nights(window: Window, zone: Tz) -> Vec<Time> {
     let after_midnight = (NIGHT - NaiveTime::MIN).num_seconds();
-    let each = Period::Day.covering(window, zone).into_iter().map(|day| day.from + after_midnight);
+    let each = Period::Day.covering(window, zone).map(|day| day.from + after_midnight);
     [window.from].into_iter().chain(each.filter(|&night| night > window.from)).collect()
 }
 
