@@ -111,7 +111,8 @@ class Cluster:
     def time_limits(self) -> Iterator[tuple[str | None, int | None, int | None]]:
         """Each partition, and None for any other: its MaxTime, and the seconds past a limit by which a job has been killed."""
         settings = state_at(self.eras, self.as_of)["value"]
-        for name, partition in [*settings["partitions"].items(), (None, {})]:
+        partitions: dict[str | None, Json] = {**settings["partitions"], None: {}}
+        for name, partition in partitions.items():
             overtime = partition.get("over_time_limit") or settings.get("over_time_limit", {"seconds": 0})
             yield name, partition.get("max_time"), None if overtime == "unlimited" else overtime["seconds"] + settings.get("kill_wait", 30)
 

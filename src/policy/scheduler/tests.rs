@@ -134,7 +134,8 @@ fn a_preempted_job_is_cancelled_or_runs_again_in_whole_or_in_part() {
 
 #[test]
 fn a_job_that_can_never_run_does_not_hang_the_replay() {
-    assert_eq!(starts(&site(1, true), &[job(0, 9, 5, 5), job(1, 1, 5, 5)]), [-1, 2]);
+    // It blocks the main scheduler, so the second job starts in the cycle of backfill that is due as it arrives.
+    assert_eq!(starts(&site(1, true), &[job(0, 9, 5, 5), job(1, 1, 5, 5)]), [-1, 1]);
 }
 
 #[test]
