@@ -165,7 +165,7 @@ impl Part<'_> {
             |sums, run, stretch| {
                 let (held, charged) = (run.active_seconds(stretch), charged_seconds(run, stretch));
                 for (place, tres) in usage::ALWAYS_SUMMED.into_iter().enumerate() {
-                    let count = usage::count(run, tres);
+                    let count = run.priced.count(tres);
                     sums[place] += count * held;
                     sums[place + usage::ALWAYS_SUMMED.len()] += count * charged;
                 }

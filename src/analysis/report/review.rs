@@ -18,7 +18,6 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
-use crate::model::tres::BILLING;
 
 /// The most CPUs in each class of job but the last.
 pub const SIZES: [i64; 6] = [1, 4, 16, 64, 256, 1024];
@@ -266,7 +265,7 @@ impl Sums {
         if run.span.clip(window).seconds() == 0 {
             return;
         }
-        let counts = [run.priced.cpus as f64, run.priced.gpus as f64, usage::count(run, BILLING)];
+        let counts = usage::ALWAYS_SUMMED.map(|tres| run.priced.count(tres));
         let share = |within: Window| {
             let (seconds, has_started) = (run.active_seconds(within), run.span.from >= within.from);
             let mut used = efficiency::Sums::default();

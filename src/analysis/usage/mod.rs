@@ -2,8 +2,6 @@
 
 pub mod utilisation;
 
-use std::collections::BTreeMap;
-
 use chrono::Datelike;
 use foldhash::HashMap;
 
@@ -104,7 +102,7 @@ pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Re
     let tres = question.tres();
     sums_in_tree_at(data, question, at, tres.len(), |sums, run, stretch| {
         let seconds = run.active_seconds(stretch);
-        sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += count(run, tres) * seconds);
+        sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += run.priced.count(tres) * seconds);
     })
 }
 
@@ -169,27 +167,31 @@ pub fn sums_in_tree_at(
         }
     })?;
 
-    let mut groups = BTreeMap::<Vec<Text>, Group>::new();
+    let labels: Vec<Vec<Text>> = stretches
+        .iter()
+        .map(|stretch| question.by.iter().map(|&key| label(data, key, stretch.from)).collect())
+        .collect();
+    let mut accounts_above = HashMap::<Text, Vec<Text>>::default();
+    let mut groups = HashMap::<Vec<Text>, Group>::default();
     for ((mut names, index), part) in parts.into_iter().flatten() {
-        let stretch = stretches[index];
-        let accounts = match grouped[0] {
+        let accounts = accounts_above.entry(names[0].clone()).or_insert_with(|| match grouped[0] {
             true => counted_under(question, lineage(&names[0]), |account| is_wanted(Key::Account, account)),
             false => vec![Text::default()],
-        };
-        for account in accounts {
-            names[0] = account;
-            let label = |key: &Key| {
-                NAMED
-                    .iter()
-                    .position(|named| named == key)
-                    .map_or_else(|| label(data, *key, stretch.from), |place| names[place].clone())
-            };
-            let group =
-                groups.entry(question.by.iter().map(label).collect()).or_insert_with(|| Group::new(stretch, width));
-            group.absorb(&part);
+        });
+        for account in accounts.iter() {
+            names[0].clone_from(account);
+            let mut row = labels[index].clone();
+            for (name, key) in row.iter_mut().zip(&question.by) {
+                if let Some(place) = NAMED.iter().position(|named| named == key) {
+                    name.clone_from(&names[place]);
+                }
+            }
+            groups.entry(row).or_insert_with(|| Group::new(stretches[index], width)).absorb(&part);
         }
     }
-    Ok(groups.into_iter().map(|(names, group)| Group { names, ..group }).collect())
+    let mut groups: Vec<Group> = groups.into_iter().map(|(names, group)| Group { names, ..group }).collect();
+    groups.sort_unstable_by(|a, b| a.names.cmp(&b.names));
+    Ok(groups)
 }
 
 /// The accounts in whose rows a run counts, given its own account and that account's ancestors.
@@ -208,14 +210,6 @@ fn counted_under(question: &Question, mut lineage: Vec<Text>, is_wanted: impl Fn
 fn names_a_group(data: &ClusterData, question: &Question) -> bool {
     let mut accounts = question.only.iter().filter(|(key, _)| *key == Key::Account).flat_map(|(_, names)| names);
     accounts.any(|name| data.cluster.roster.find(&AssocKey::of_account(name)).is_some())
-}
-
-/// `billing` is Slurm's integer, as in `sreport`; sources without it get what Slurm would have stored.
-pub fn count(run: &ChargedRun, tres: &str) -> f64 {
-    match run.priced.tres.count(tres) {
-        0 if tres == BILLING => run.priced.rate.per_second.floor(),
-        count => count as f64,
-    }
 }
 
 /// The window, cut wherever one of the calendar keys changes.
