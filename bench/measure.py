@@ -79,7 +79,7 @@ class Table:
         if at_most is None:
             self._row([*cells, ""], None)
         else:
-            self._row([*cells, f"≤ {at_most:.2g}"], ours / theirs <= at_most)
+            self._row([*cells, f"≤ {at_most:.3g}"], ours / theirs <= at_most)
 
     def size(self, what: str, megabytes: float, at_most: float | None) -> None:
         if at_most is None:
