@@ -272,7 +272,7 @@ fn efficiency(report: &Report) -> Result<Section> {
         parts.into_iter().filter_map(|(part, what)| Some(format!("{} {what}", percent(part?)))).collect();
     let question = "Did jobs use what they held?";
     if parts.is_empty() {
-        let why = Block::Aside("No run was measured. The command sfair efficiency says what Slurm must gather.".into());
+        let why = Block::Aside("No run was measured. The command sfair efficiency says what that takes.".into());
         return Ok(Section::new(question, "That is unknown").half().with([why]));
     }
     let caveat = Block::Aside(summary(used));
