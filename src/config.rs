@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer};
 
 use crate::model::error::{Error, Result};
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -28,18 +28,18 @@ pub struct Config {
     pub hide_other_formulas: bool,
     /// The keys of findings that are no longer to be shown.
     pub accepted_findings: Vec<String>,
-    pub nightly: Nightly,
+    pub nightly: NightlyConfig,
     pub export: Export,
-    pub statements: Statements,
+    pub statements: StatementsConfig,
     #[serde(rename = "database")]
-    pub databases: BTreeMap<String, Database>,
+    pub databases: BTreeMap<String, DatabaseConfig>,
     #[serde(rename = "cluster")]
-    clusters: BTreeMap<String, Cluster>,
+    clusters: BTreeMap<String, ClusterConfig>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Nightly {
+pub struct NightlyConfig {
     pub out: Option<PathBuf>,
     /// How long dated reports are kept.
     pub keep_days: u32,
@@ -57,7 +57,7 @@ pub struct Nightly {
     pub silent_first_night: bool,
 }
 
-impl Default for Nightly {
+impl Default for NightlyConfig {
     fn default() -> Self {
         Self {
             out: None,
@@ -76,7 +76,7 @@ impl Default for Nightly {
 #[serde(default, deny_unknown_fields)]
 pub struct Export {
     /// The plans that the nightly job makes and applies.
-    pub nightly: Vec<Kind>,
+    pub nightly: Vec<PlanKind>,
     /// The nightly job saves and mails its plans, and applies none.
     pub plan_only: bool,
     /// The clusters that the nightly job plans for; all, if empty.
@@ -128,7 +128,7 @@ impl Default for Export {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Statements {
+pub struct StatementsConfig {
     /// The rate sheet.
     pub rates: Option<PathBuf>,
     pub currency: String,
@@ -164,7 +164,7 @@ fn optional_factor<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::R
 /// It has no `Debug`, since the URL can hold a password.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Database {
+pub struct DatabaseConfig {
     pub url: String,
     pub password_file: Option<PathBuf>,
     /// slurmdbd's zone, which its rollups follow; the default for its clusters.
@@ -180,11 +180,11 @@ pub struct Database {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cluster {
+pub struct ClusterConfig {
     #[serde(deserialize_with = "one_or_more")]
     pub slurm_conf: Vec<PathBuf>,
     pub timezone: Option<String>,
-    pub usage_resets: Vec<UsageReset>,
+    pub usage_resets: Vec<UsageResetConfig>,
     pub outages: Vec<Outage>,
     pub accepted_findings: Vec<String>,
     /// Nodes, by account.
@@ -194,7 +194,7 @@ pub struct Cluster {
 /// A `RawUsage=0`, which leaves no trace in the database.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct UsageReset {
+pub struct UsageResetConfig {
     #[serde(deserialize_with = "time_text")]
     pub at: String,
     pub account: String,
@@ -284,7 +284,7 @@ impl Config {
         self.clusters.iter().filter(|(_, cluster)| !cluster.guarantees.is_empty()).map(|(name, _)| name.as_str())
     }
 
-    pub fn cluster(&self, name: &str) -> Option<&Cluster> {
+    pub fn cluster(&self, name: &str) -> Option<&ClusterConfig> {
         self.clusters.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, cluster)| cluster)
     }
 }

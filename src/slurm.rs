@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wait_timeout::ChildExt;
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 
 /// Slurm's commands retry a dead daemon for a long time, and a nightly job must end.
 const LONGEST_RUN: Duration = Duration::from_secs(300);

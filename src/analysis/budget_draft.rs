@@ -2,7 +2,7 @@
 
 use chrono_tz::Tz;
 
-use crate::engine::budgets::{Budgets, own_limit};
+use crate::engine::budgets::{BudgetScan, own_limit};
 use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::budget::Renewal;
@@ -14,7 +14,7 @@ use crate::model::units::{Hours, Minutes};
 
 /// A row for a new budget sheet.
 #[derive(Debug, Clone)]
-pub struct Draft {
+pub struct DraftBudget {
     pub cluster: String,
     pub zone: Tz,
     pub account: Text,
@@ -26,11 +26,11 @@ pub struct Draft {
 }
 
 /// Rows that give the same budgets as the accounts' limits at `at`.
-pub fn drafts(data: &ClusterData, at: Time) -> Result<Vec<Draft>> {
-    let (budgets, tree) = (Budgets::new(data)?, data.cluster.roster.tree_at(at));
+pub fn drafts(data: &ClusterData, at: Time) -> Result<Vec<DraftBudget>> {
+    let (budgets, tree) = (BudgetScan::new(data)?, data.cluster.roster.tree_at(at));
     let renewal = budgets.limit_renewal(at);
     let rows = |assoc: AssocIndex| {
-        let draft = |tres: Text, hours| Draft {
+        let draft = |tres: Text, hours| DraftBudget {
             cluster: data.cluster.name.clone(),
             zone: data.cluster.zone,
             account: tree.association(assoc).account.clone(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 
-use crate::engine::budgets::{BudgetUsage, Budgets, Gap, UsageAt};
+use crate::engine::budgets::{BudgetScan, BudgetUsage, Gap, UsageAt};
 use crate::engine::data::ClusterData;
 use crate::engine::decayed::{DecayedTally, DecayedUsage};
 use crate::engine::schedule::{Holders, Measure};
@@ -17,7 +17,7 @@ use crate::model::time::{DAY, Period, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::CPU;
 use crate::model::units::{Hours, Minutes, Seconds};
-use crate::policy::budget::{BudgetState, Usage};
+use crate::policy::budget::{BudgetState, UsageSource};
 use crate::policy::charge::Charge;
 
 /// The pace is the average over this many days, or over the period so far if that is shorter.
@@ -38,7 +38,7 @@ pub enum Detail {
 }
 
 #[derive(Debug, Clone)]
-pub struct Statement {
+pub struct Balances {
     pub cluster: String,
     pub zone: Tz,
     pub at: Time,
@@ -55,7 +55,7 @@ pub struct Statement {
     pub notes: Vec<String>,
 }
 
-impl Statement {
+impl Balances {
     /// Keeps the budgets that bear on any of `users` within any of `accounts`. An empty list stands for all.
     pub fn narrow(&mut self, tree: &Tree, accounts: &[String], users: &[String]) {
         let is_among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
@@ -159,7 +159,7 @@ impl Balance {
 }
 
 /// Every budget of a cluster at `at`.
-pub fn statement(data: &ClusterData, at: Time, detail: Detail) -> Result<Statement> {
+pub fn statement(data: &ClusterData, at: Time, detail: Detail) -> Result<Balances> {
     statement_with_tally(data, at, detail, &()).map(|(statement, ())| statement)
 }
 
@@ -169,8 +169,8 @@ pub fn statement_with_tally<T: Tally>(
     at: Time,
     detail: Detail,
     extra: &T,
-) -> Result<(Statement, T::Sum)> {
-    let (cluster, mut budgets) = (&data.cluster, Budgets::new(data)?);
+) -> Result<(Balances, T::Sum)> {
+    let (cluster, mut budgets) = (&data.cluster, BudgetScan::new(data)?);
     let (settings, states) = (cluster.settings.at(at), budgets.states(at));
     for state in &states {
         let pace = pace_window(state, at.min(cluster.as_of));
@@ -200,7 +200,7 @@ pub fn statement_with_tally<T: Tally>(
     notes.extend(data.runaway_note(at)?);
     notes.extend(usage.budgets.notes(at).into_iter().chain(cluster.export_note()));
     let sheet = usage.budgets.sheet.map(|sheet| sheet.name.clone());
-    let statement = Statement {
+    let statement = Balances {
         cluster: cluster.name.clone(),
         zone: cluster.zone,
         at,
@@ -236,7 +236,7 @@ struct Closing<'a> {
 }
 
 /// One for each end of a period within stored history that is over by `at`, in order.
-fn want_past_periods<'a>(budgets: &mut Budgets<'a>, at: Time) -> Vec<Closing<'a>> {
+fn want_past_periods<'a>(budgets: &mut BudgetScan<'a>, at: Time) -> Vec<Closing<'a>> {
     let dawn = budgets.history().start;
     let starts = |states: &[BudgetState]| -> BTreeSet<Time> {
         let recurring = states.iter().map(|state| state.current).filter(|period| period.allowance.is_some());

@@ -2,9 +2,9 @@
 
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::journal::Entry;
+use crate::model::journal::JournalEntry;
 use crate::model::limits::Limit;
-use crate::model::plan::{Kind, Plan, Setting};
+use crate::model::plan::{Plan, PlanKind, Setting};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
@@ -18,7 +18,7 @@ use crate::policy::priority;
 pub struct InForce<'a> {
     pub way: Way,
     /// The apply behind it; none for priorities that were set by hand.
-    pub export: Option<&'a Entry>,
+    pub export: Option<&'a JournalEntry>,
     /// By `AssocIndex`.
     pub factors: Vec<Option<f64>>,
 }
@@ -43,14 +43,14 @@ impl InForce<'_> {
 }
 
 /// The apply of this kind that held at `at`. One made since the last pull counts from the data's end.
-fn export_at(cluster: &Cluster, kind: Kind, at: Time) -> Option<&Entry> {
+fn export_at(cluster: &Cluster, kind: PlanKind, at: Time) -> Option<&JournalEntry> {
     cluster.journal.in_force(kind).filter(|entry| entry.at <= at || at >= cluster.as_of)
 }
 
 /// `None` where Slurm's own fairshare, from the administrators' shares, is all there is to tell.
 pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
     let (cluster, settings) = (snapshot.cluster, snapshot.settings);
-    let [priorities, shares] = [Kind::Priority, Kind::Shares].map(|kind| export_at(cluster, kind, snapshot.at));
+    let [priorities, shares] = [PlanKind::Priority, PlanKind::Shares].map(|kind| export_at(cluster, kind, snapshot.at));
     let is_weighted = settings.weight("assoc") > 0.0;
     if settings.basic_priority || !(is_weighted || priorities.is_some() || shares.is_some()) {
         return Ok(None);
@@ -75,7 +75,7 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
 /// The snapshot's tree and, from the data's end on, what each apply and rollback has written since.
 fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
     let (cluster, mut tree) = (snapshot.cluster, Tree::clone(&snapshot.tree));
-    let is_unseen = |entry: &&Entry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
+    let is_unseen = |entry: &&JournalEntry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
     for change in cluster.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
         if let Some(assoc) = cluster.roster.find(&change.key()) {
             change.setting.write(tree.association_mut(assoc), change.after);
@@ -105,7 +105,7 @@ pub fn has_exported_limits(cluster: &Cluster, tree: &Tree, assoc: AssocIndex) ->
 /// Exported values that no longer say what they were meant to.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stale {
-    pub kind: Kind,
+    pub kind: PlanKind,
     pub source: String,
     pub why: Staleness,
 }
@@ -122,15 +122,15 @@ pub enum Staleness {
 
 /// Hand-set values never go stale.
 pub fn stale(cluster: &Cluster, at: Time, max_age: Hours) -> Vec<Stale> {
-    let why = |entry: &Entry| {
+    let why = |entry: &JournalEntry| {
         let ended = entry.plan.period_end_time().filter(|&end| end <= at);
         let age = entry.plan.usage_time().map(|usage| at - usage).filter(|&age| Seconds::from(age) > max_age.seconds());
         let unfinished = (!entry.finished).then_some(Staleness::Unfinished);
         unfinished.or(ended.map(|end| Staleness::PeriodEnded(at - end))).or(age.map(Staleness::Old))
     };
-    let stale = |entry: &Entry| {
+    let stale = |entry: &JournalEntry| {
         let Plan { kind, source, .. } = &entry.plan;
         Some(Stale { kind: *kind, source: source.clone(), why: why(entry)? })
     };
-    Kind::ALL.into_iter().filter_map(|kind| export_at(cluster, kind, at)).filter_map(stale).collect()
+    PlanKind::ALL.into_iter().filter_map(|kind| export_at(cluster, kind, at)).filter_map(stale).collect()
 }

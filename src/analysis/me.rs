@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::budgets::{self, Balance, Detail, Statement};
+use super::budgets::{self, Balance, Balances, Detail};
 use super::exported::{self, InForce};
 use super::limits::{CountersFor, LimitState, Unscanned};
 use super::waits::own_jobs::OwnJobs;
@@ -20,7 +20,7 @@ use crate::policy::limits::counters::{Quantity, Scope};
 
 pub struct Overview<'a> {
     pub limits: LimitState<'a>,
-    pub budgets: Statement,
+    pub budgets: Balances,
     /// The config file's budget sheet has a fault, so `budgets` is empty.
     pub lacks_budgets: bool,
     /// The ids of the jobs whose end was lost, by the association that pays.

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
 use super::exported;
-use crate::engine::budgets::Budgets;
+use crate::engine::budgets::BudgetScan;
 use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::association::Shares;
-use crate::model::budget::{Amount, Grant};
+use crate::model::budget::{Grant, GrantAmount};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 use crate::model::names::natural_order;
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 use crate::model::request::is_gpu;
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, HOUR, Time, Window};
@@ -223,7 +223,7 @@ fn weightless_fairshare(snapshot: &Snapshot) -> Option<Flaw> {
         return Some(Flaw::WeightlessFairshare { weight: None, all_weights });
     }
     // Exported priorities take fairshare's place on purpose.
-    let exported = snapshot.cluster.journal.in_force(Kind::Priority).map_or(0.0, |_| settings.weight("assoc"));
+    let exported = snapshot.cluster.journal.in_force(PlanKind::Priority).map_or(0.0, |_| settings.weight("assoc"));
     (weight + exported <= SLIGHT_WEIGHT * all_weights)
         .then_some(Flaw::WeightlessFairshare { weight: Some(weight), all_weights })
 }
@@ -274,8 +274,8 @@ fn allowances(data: &ClusterData, at: Time) -> Result<Vec<Allowance>> {
     let allowance = |BudgetState { assoc, budget, current, .. }: BudgetState| {
         let period = current.window;
         let hours = |grant: &Grant| match grant.amount {
-            Amount::Hours(hours) => hours,
-            Amount::OfCapacity(fraction) => {
+            GrantAmount::Hours(hours) => hours,
+            GrantAmount::OfCapacity(fraction) => {
                 Seconds(data.cluster.capacity_seconds(&budget.tres, period)).hours() * fraction
             }
         };
@@ -287,7 +287,7 @@ fn allowances(data: &ClusterData, at: Time) -> Result<Vec<Allowance>> {
         let hours = recurring.unwrap_or_else(|| once.map(hours).sum());
         Allowance { assoc, tres: budget.tres.clone(), is_recurring: recurring.is_some(), hours }
     };
-    Ok(Budgets::new(data)?.states(at).into_iter().map(allowance).collect())
+    Ok(BudgetScan::new(data)?.states(at).into_iter().map(allowance).collect())
 }
 
 /// An account's part of the shares and of the budgets, among the siblings whose budget is like its own.

@@ -10,8 +10,8 @@ use super::{Context, Outcome, terminal};
 use crate::export::draft::ConfLine;
 use crate::export::writer::Writer;
 use crate::export::{apply, counters, guards, limits, live, plan_file, priority, rollback, shares};
-use crate::model::error::{Context as _, Error, Result};
-use crate::model::plan::{Change, Kind, Plan};
+use crate::model::error::{Error, ErrorContext, Result};
+use crate::model::plan::{Change, Plan, PlanKind};
 use crate::model::settings::Settings;
 use crate::render;
 use crate::render::number::counted;
@@ -22,7 +22,7 @@ use crate::store::lock::Lock;
 /// Run a plan through sacctmgr, if Slurm still has the values that it started from
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair apply march.plan\n  sfair apply march.plan --yes")]
-pub struct Apply {
+pub struct ApplyCommand {
     /// A file that `sfair plan --out` wrote
     plan: PathBuf,
     /// Do not ask; needed off a terminal
@@ -36,7 +36,7 @@ pub struct Apply {
 /// Put back what a plan replaced
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair rollback march.plan\n  sfair rollback --all --yes")]
-pub struct Rollback {
+pub struct RollbackCommand {
     /// The plan that was applied
     #[arg(required_unless_present = "all")]
     plan: Option<PathBuf>,
@@ -51,11 +51,11 @@ pub struct Rollback {
     keep_changed: bool,
 }
 
-impl Apply {
+impl ApplyCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let plan = plan_file::read(&self.plan)?;
         let (lock, store, cluster) = open(context, Some(&plan))?;
-        let checked = apply::Apply::check(writer(context, &lock, &store, &cluster)?, &plan)?;
+        let checked = apply::PreparedApply::check(writer(context, &lock, &store, &cluster)?, &plan)?;
         let is_guarded = !(self.force || checked.is_begun || checked.due.is_empty());
         let objections = if is_guarded { objections(context, &store, &plan)? } else { Vec::new() };
         if self.yes && !objections.is_empty() {
@@ -75,12 +75,12 @@ impl Apply {
     }
 }
 
-impl Rollback {
+impl RollbackCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let plan = self.plan.as_deref().map(plan_file::read).transpose()?;
         let (lock, store, cluster) = open(context, plan.as_ref())?;
         let writer = writer(context, &lock, &store, &cluster)?;
-        let Some(checked) = rollback::Rollback::check(writer, plan.as_ref(), self.keep_changed)? else {
+        let Some(checked) = rollback::PreparedRollback::check(writer, plan.as_ref(), self.keep_changed)? else {
             let what = if self.all { "no plan is in force" } else { "the plan is no longer in force" };
             conclude(context, &cluster, 0, &format!("Nothing to roll back: {what} on {cluster}."))?;
             return Ok(Outcome::Done);
@@ -152,11 +152,11 @@ fn settings(store: &Store, cluster: &str) -> Result<Settings> {
     live::settings(cluster).or_else(|_| Ok(store.state(cluster)?.settings.last().value.clone()))
 }
 
-fn conf_lines(kind: Kind, settings: &Settings) -> Vec<ConfLine> {
+fn conf_lines(kind: PlanKind, settings: &Settings) -> Vec<ConfLine> {
     match kind {
-        Kind::Priority => priority::conf_lines(settings),
-        Kind::Shares => shares::conf_lines(settings),
-        Kind::Limits => limits::conf_lines(settings),
+        PlanKind::Priority => priority::conf_lines(settings),
+        PlanKind::Shares => shares::conf_lines(settings),
+        PlanKind::Limits => limits::conf_lines(settings),
     }
 }
 

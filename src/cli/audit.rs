@@ -6,7 +6,7 @@ use super::args::{At, time_flag};
 use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::{Context, Outcome, priority_audit, terminal};
-use crate::analysis::audit::{self, Verdict, adopt};
+use crate::analysis::audit::{self, AuditVerdict, adopt};
 use crate::analysis::waits::weights::Influences;
 use crate::analysis::{exported, policy_checks};
 use crate::engine::data::ClusterData;
@@ -18,11 +18,11 @@ use crate::model::time::Time;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::render::table::Format;
 use crate::render::{self, prose};
-use crate::slurm;
 use crate::source::input::Input;
 use crate::source::sshare;
 use crate::store::lock::Lock;
 use crate::store::readings;
+use crate::{parallel, slurm};
 
 /// Check our figures against sshare, and the cluster's policy against its purpose
 #[derive(Args)]
@@ -35,7 +35,7 @@ Examples:
   sfair audit --policy --format csv
   sfair audit --priorities
   sfair audit --adopt")]
-pub struct Audit {
+pub struct AuditCommand {
     /// A saved listing, best of `sshare -a -l -m -P`, taken at --at [default: run sshare now]
     #[arg(long, value_name = "FILE")]
     sshare: Option<PathBuf>,
@@ -101,7 +101,13 @@ pub fn policy_findings(
     Ok(findings)
 }
 
-impl Audit {
+/// Each scans the runs for itself, and has long stretches on one thread, so the two run side by side.
+fn timeline_and_influences(data: &ClusterData, at: Time) -> Result<(Timeline<'_>, Option<Influences>)> {
+    let (timeline, influences) = parallel::both(|| Timeline::new(data, &[at], &[]), || Influences::new(data, at));
+    Ok((timeline?, influences?))
+}
+
+impl AuditCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut data = context.data()?;
         self.budgets.apply(context, &mut data)?;
@@ -121,16 +127,15 @@ impl Audit {
     fn compare(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = audit::instant(data, &listing);
-        let timeline = Timeline::new(data, &[at], &[])?;
+        let (timeline, influences) = timeline_and_influences(data, at)?;
         let snapshot = timeline.snapshot(at);
         let audit = audit::audit(data, &snapshot, &listing)?;
-        let influences = Influences::new(data, at)?;
         let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
         let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
         context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
         context.comment(&render::audit::commentary(&audit, cluster))?;
-        if listing.taken.is_none() && audit.verdict() == Verdict::Mismatch {
+        if listing.taken.is_none() && audit.verdict() == AuditVerdict::Mismatch {
             terminal::notes([format!(
                 "{} is taken to be from {}. If it is from another time, give that with --at before you trust any cause",
                 listing.origin,
@@ -147,14 +152,13 @@ impl Audit {
             let heading = "Policy findings (`sfair audit --policy` has a row for each)";
             context.comment(&format!("{heading}\n\n{}", render::findings::digest(&findings)))?;
         }
-        Ok(Outcome::finding_if(audit.verdict() == Verdict::Mismatch))
+        Ok(Outcome::finding_if(audit.verdict() == AuditVerdict::Mismatch))
     }
 
     fn list_findings(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let at = self.at.resolve(&data.cluster)?;
-        let timeline = Timeline::new(data, &[at], &[])?;
+        let (timeline, influences) = timeline_and_influences(data, at)?;
         let snapshot = timeline.snapshot(at);
-        let influences = Influences::new(data, at)?;
         let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
         terminal::notes(

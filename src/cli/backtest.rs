@@ -7,7 +7,7 @@ use super::args::Span;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::backtest::{self, Case, Level};
+use crate::analysis::backtest::{self, Case, GroupLevel};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period, Time, Window};
@@ -25,7 +25,7 @@ const DEFAULT_DAYS: i64 = 30;
   sfair backtest --month 2026-03 --formulas slurm,budget,capacity
   sfair backtest --from 2026-01-01 --to 2026-07-01 --formulas slurm --half-life 3-0,14-0,28-0 --level 1
   sfair backtest --from 2026-03-01 --to 2026-04-01 --format csv > factors.csv")]
-pub struct Backtest {
+pub struct BacktestCommand {
     #[command(flatten)]
     span: Span,
     /// The formulas, as `sfair shares --help` lists them; places are compared with those under the first
@@ -34,25 +34,25 @@ pub struct Backtest {
     /// Whose places the summary compares: user, account (each one's own users), or a depth in the tree, such as 1
     /// for the accounts below the root
     #[arg(long, default_value = "account", value_parser = level)]
-    level: Level,
+    level: GroupLevel,
     #[command(flatten)]
     budgets: BudgetArgs,
     #[command(flatten)]
     what_if: WhatIf,
 }
 
-fn level(text: &str) -> std::result::Result<Level, &'static str> {
+fn level(text: &str) -> std::result::Result<GroupLevel, &'static str> {
     match text.to_lowercase().as_str() {
-        "user" => Ok(Level::User),
-        "account" => Ok(Level::Account),
+        "user" => Ok(GroupLevel::User),
+        "account" => Ok(GroupLevel::Account),
         depth => {
             let depth = depth.parse().ok().filter(|&depth| depth > 0);
-            depth.map(Level::Depth).ok_or("write user, account, or a depth from 1 up")
+            depth.map(GroupLevel::Depth).ok_or("write user, account, or a depth from 1 up")
         }
     }
 }
 
-impl Backtest {
+impl BacktestCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formulas = context.formulas(&self.formulas)?;
         let mut actual = context.data()?;

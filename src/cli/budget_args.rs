@@ -77,7 +77,7 @@ fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option
     let load = || others().map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<ClusterData>>>();
     // The store's other clusters are loaded only for a sheet that makes no sense without them, or that names jobs.
     let mut peers = if budgets::has_refunds(sheet) { load()? } else { Vec::new() };
-    let budgets::Content { budgets, refunds, row_notes, notes } = match read(&peers) {
+    let budgets::BudgetRows { budgets, refunds, row_notes, notes } = match read(&peers) {
         Err(_) if peers.len() < others().count() => {
             peers = load()?;
             read(&peers)?

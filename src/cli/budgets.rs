@@ -6,7 +6,7 @@ use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::analysis::budget_draft;
-use crate::analysis::budgets::{self, Detail, Statement};
+use crate::analysis::budgets::{self, Balances, Detail};
 use crate::analysis::filters::unknown_names;
 use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
@@ -26,7 +26,7 @@ const MOST_REASONS: usize = 3;
   sfair budgets --budget-period month --at 2026-03-03T12:00
   sfair budgets --write-sheet budgets.csv
   sfair budgets --budgets budgets.csv --history")]
-pub struct Budgets {
+pub struct BudgetsCommand {
     #[command(flatten)]
     at: At,
     #[command(flatten)]
@@ -45,7 +45,7 @@ pub struct Budgets {
     write_sheet: Option<PathBuf>,
 }
 
-impl Budgets {
+impl BudgetsCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut clusters = context.all_data(&context.store()?)?;
         self.budgets.apply_to_all(context, &mut clusters)?;
@@ -59,7 +59,7 @@ impl Budgets {
     fn print(&self, context: &Context, clusters: &[ClusterData]) -> Result<()> {
         let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
         let statement = |data: &ClusterData| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
-        let mut statements: Vec<Statement> = clusters.iter().map(statement).collect::<Result<_>>()?;
+        let mut statements: Vec<Balances> = clusters.iter().map(statement).collect::<Result<_>>()?;
         if !self.account.is_empty() || !self.user.is_empty() {
             self.narrow(clusters, &mut statements)?;
         }
@@ -79,7 +79,7 @@ impl Budgets {
         Ok(())
     }
 
-    fn narrow(&self, clusters: &[ClusterData], statements: &mut [Statement]) -> Result<()> {
+    fn narrow(&self, clusters: &[ClusterData], statements: &mut [Balances]) -> Result<()> {
         let all: Vec<&ClusterData> = clusters.iter().collect();
         for (key, names) in [(Key::Account, &self.account), (Key::User, &self.user)] {
             unknown_names(&all, key, names)?.into_iter().next().map_or(Ok(()), Err)?;

@@ -10,7 +10,7 @@ use crate::render::table::Format;
 /// Compare fixed pools of guaranteed nodes with floating guarantees
 #[derive(Args)]
 #[command(after_help = "Example:\n  sfair capacity --nodes 100 --guarantee a=10 --guarantee b=10 --job-nodes 6")]
-pub struct Capacity {
+pub struct CapacityCommand {
     /// The nodes in the cluster
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     nodes: u32,
@@ -21,7 +21,7 @@ pub struct Capacity {
     job_nodes: u32,
 }
 
-impl Capacity {
+impl CapacityCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let cluster = self.cluster(context)?;
         let guarantees = self.guarantees.resolve(context, cluster)?;

@@ -6,23 +6,23 @@ use crate::render::number::counted;
 use crate::render::table::{Column, Format, Table};
 use crate::store::check;
 use crate::store::lock::Lock;
-use crate::store::manifest::Entry;
+use crate::store::manifest::FileEntry;
 
 /// Verify the store: every file's checksum and rows, and that no run is there twice
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair check\n  sfair check --repair && sfair pull --full")]
-pub struct Check {
+pub struct CheckCommand {
     /// Drop damaged and stray files, so that a pull or import can bring their rows back
     #[arg(long)]
     repair: bool,
 }
 
-impl Check {
+impl CheckCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut verdict = check::check(&context.store_path)?;
         if self.repair && !verdict.faults.is_empty() {
             let dropped = check::repair(&Lock::acquire(&context.store_path)?)?;
-            let note = |entry: &Entry| {
+            let note = |entry: &FileEntry| {
                 format!(
                     "dropped {} with {} of {}; pull or import them again",
                     entry.path,

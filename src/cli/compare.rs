@@ -11,7 +11,7 @@ use crate::render;
 /// Put fairshare formulas side by side
 #[derive(Args)]
 #[command(after_help = "Example:\n  sfair compare --formulas slurm,budget,capacity --at 2026-03-03T12:00")]
-pub struct Compare {
+pub struct CompareCommand {
     /// The formulas, as `sfair shares --help` lists them
     #[arg(long, value_delimiter = ',', default_value = "slurm,budget", value_name = "F,G")]
     formulas: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Compare {
     what_if: WhatIf,
 }
 
-impl Compare {
+impl CompareCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formulas = context.formulas(&self.formulas)?;
         let mut data = self.what_if.apply(context.data()?)?;

@@ -160,7 +160,7 @@ fn outages(given: &[config::Outage], zone: Tz) -> Result<Vec<Window>> {
     Ok(Window::union(outages))
 }
 
-fn usage_reset(cluster: &Cluster, reset: &config::UsageReset) -> Result<UsageReset> {
+fn usage_reset(cluster: &Cluster, reset: &config::UsageResetConfig) -> Result<UsageReset> {
     let keys = || cluster.roster.histories().iter().map(|history| history.last().value.key());
     let is_meant = |key: &AssocKey| {
         key.account.eq_ignore_ascii_case(&reset.account)

@@ -6,10 +6,10 @@ use super::args::{At, create_folder};
 use super::changes::Changes;
 use super::context::Globals;
 use super::ingest::{Ingest, IngestArgs};
-use super::report::Report;
+use super::report::ReportCommand;
 use super::{Context, Outcome, import, simulate, terminal};
 use crate::analysis::simulate::Simulation;
-use crate::analysis::simulate::groups::By;
+use crate::analysis::simulate::groups::GroupBy;
 use crate::analysis::usage::Key;
 use crate::config::Config;
 use crate::engine::timeline::Timeline;
@@ -52,13 +52,13 @@ const AT: &str = "2026-03-03T12:00";
 /// Build a store and a report from a recording of a real Slurm cluster; needs no server
 #[derive(Args)]
 #[command(after_help = "Example:\n  sfair demo && xdg-open sfair-demo/report/index.html")]
-pub struct Demo {
+pub struct DemoCommand {
     /// Where to put the stores and the pages
     #[arg(default_value = "sfair-demo")]
     dir: PathBuf,
 }
 
-impl Demo {
+impl DemoCommand {
     pub fn run(self, outer: &Context) -> Result<Outcome> {
         create_folder(&self.dir)?;
         let context = self.filled("store", &MONTHLY, outer.format)?;
@@ -66,7 +66,7 @@ impl Demo {
         let data = context.data()?;
         let at = At { at: Some(AT.into()) };
         let instant = at.resolve(&data.cluster)?;
-        let report = Report { out: self.dir.join("report"), at, ..Report::default() };
+        let report = ReportCommand { out: self.dir.join("report"), at, ..ReportCommand::default() };
         let listing = Sshare { taken: Some(instant), ..sshare::parse("the recorded sshare", SSHARE, MONTHLY.cluster)? };
         report.write(&context, &[report.gather(&context, &data, Some(Ok(listing)), &report.out)?])?;
 
@@ -94,7 +94,7 @@ impl Demo {
         let data = context.data()?;
         let policies = Changes::of_shares(OTHER_SHARES).policies(&context, &data)?;
         let simulation = Simulation::new(&data, data.extent(), &policies, Some(3), &terminal::progress("Replaying"))?;
-        simulate::write_page(&simulation, &[By::Usage(Key::Account)], &self.dir.join(SIMULATION)).map(drop)
+        simulate::write_page(&simulation, &[GroupBy::Usage(Key::Account)], &self.dir.join(SIMULATION)).map(drop)
     }
 
     fn filled(&self, store: &str, recording: &Recording, format: Format) -> Result<Context> {

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::args::At;
 use super::budget_args::BudgetArgs;
-use super::pending::Found;
+use super::pending::FoundJob;
 use super::waits::{self, Teller};
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::versus::UserVersus;
 use crate::analysis::explain::{Explainer, Explanation, overtaking};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
@@ -42,7 +42,7 @@ const MOST_FORECASTS: usize = 12;
   sfair explain --job 214 --vs-job 220
   sfair explain u01 --without-job 78"
 )]
-pub struct Explain {
+pub struct ExplainCommand {
     /// The user, or USER@ACCOUNT; one with several associations is shown all of them
     user: Option<String>,
     /// The user's account or, without a user, the account to explain
@@ -78,7 +78,7 @@ pub struct Explain {
     what_if: WhatIf,
 }
 
-impl Explain {
+impl ExplainCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formula = context.formula(&self.formula)?;
         let mut actual = context.data()?;
@@ -135,7 +135,7 @@ impl Explain {
 
     fn job(&self, question: &Question, id: &str) -> Result<Outcome> {
         let (data, at, voice) = (question.data, question.at, self.voice());
-        let found = Found::new(data, id, at)?;
+        let found = FoundJob::new(data, id, at)?;
         let runs = &found.runs;
         let (bills, tree) = (job::bills(data, runs, at)?, data.cluster.roster.tree_at(at));
         let view = data.view()?;
@@ -213,7 +213,7 @@ struct Question<'a> {
 
 impl Question<'_> {
     /// `asker` explains the first of `own`. The two lists overlap where a user's associations are set against each other.
-    fn versus(&self, asker: &Explanation, own: &[AssocIndex], others: &[AssocIndex]) -> Result<Option<Versus>> {
+    fn versus(&self, asker: &Explanation, own: &[AssocIndex], others: &[AssocIndex]) -> Result<Option<UserVersus>> {
         let Some(&other) = others.iter().find(|&&other| other != asker.assoc).or(others.first()) else {
             return Ok(None);
         };

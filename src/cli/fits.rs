@@ -11,12 +11,12 @@ use crate::model::records::Reservation;
 use crate::model::request::{Per, Request};
 use crate::model::time::Time;
 use crate::model::tres::{CPU, MEM};
-use crate::policy::limits::verdict::Verdict;
+use crate::policy::limits::verdict::LimitVerdict;
 use crate::render::limits::{fits, obstacles};
 use crate::render::table::Format;
 use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
 use crate::source::sbatch;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// Say whether a job would start as far as limits go, would wait, or could never start
 #[derive(Args)]
@@ -26,7 +26,7 @@ use crate::store::manifest::Table;
                         sfair fits --user alice --cpus 30 --time 3-18\n  \
                         sfair fits --partition gpu --cpus 8 --gpus a100:2 --mem 64G --time 12:00:00"
 )]
-pub struct Fits {
+pub struct FitsCommand {
     /// A job script, whose #SBATCH lines are the request; flags override them
     script: Option<PathBuf>,
     /// Who submits it [default: you]
@@ -68,7 +68,7 @@ fn flag<T>(name: &str, value: Option<&str>, read: impl FnOnce(&str) -> Result<T>
     value.map(read).transpose().map_err(|error| error.at(name))
 }
 
-impl Fits {
+impl FitsCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let script = self.script.as_deref().map(|path| sbatch::read(path, &self.site_option));
         let mut script = script.transpose()?.unwrap_or_default();
@@ -88,7 +88,7 @@ impl Fits {
             Format::Table => terminal::print_text(&fits::text(controller, &answer, &unchecked))?,
             _ => context.print("", fits::rows(controller, &answer, &unchecked))?,
         }
-        Ok(Outcome::finding_if(answer.assessment.verdict == Verdict::Never || answer.assessment.is_rejected()))
+        Ok(Outcome::finding_if(answer.assessment.verdict == LimitVerdict::Never || answer.assessment.is_rejected()))
     }
 
     fn over(&self, mut request: Request) -> Result<Request> {
@@ -111,7 +111,7 @@ impl Fits {
 /// Only slurmdbd's database lists reservations.
 fn check_reservations(data: &ClusterData, request: &Request, at: Time) -> Result<()> {
     let name = &data.cluster.name;
-    if request.reservation.is_empty() || data.store.files(Table::Events, name).next().is_none() {
+    if request.reservation.is_empty() || data.store.files(StoredTable::Events, name).next().is_none() {
         return Ok(());
     }
     let mut known: Vec<Reservation> = data.store.rows(name)?;

@@ -48,7 +48,7 @@ impl GuaranteeArgs {
 #[command(after_help = "Examples:
   sfair guarantees --guarantee physics=10 --guarantee chemistry=10
   sfair guarantees --month 2026-06 --episodes")]
-pub struct Guarantees {
+pub struct GuaranteesCommand {
     #[command(flatten)]
     span: Span,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub struct Guarantees {
     episodes: bool,
 }
 
-impl Guarantees {
+impl GuaranteesCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let clusters =
             if self.guarantees.are_given() { vec![context.data()?] } else { context.all_data(&context.store()?)? };

@@ -9,10 +9,10 @@ use super::args::create_folder;
 use super::context::Globals;
 use super::ingest::machine_zone;
 use super::{Context, Outcome, terminal};
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::parse_zone;
-use crate::render::setup::{self, Site};
-use crate::source::slurm_conf::{self, Line};
+use crate::render::setup::{self, Setup};
+use crate::source::slurm_conf::{self, ConfPairs};
 use crate::store::safe_write;
 
 const SLURM_CONFS: [&str; 4] =
@@ -26,7 +26,7 @@ sfair gets a database user of its own, which can only read.
 
 Example:
   sudo sfair init --config /etc/sfair/sfair.toml")]
-pub struct Init {
+pub struct InitCommand {
     /// [default: $SLURM_CONF, or slurm.conf in the usual places]
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Init {
     force: bool,
 }
 
-impl Init {
+impl InitCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let globals = &context.flags;
         let config = absolute(globals.config.as_deref().unwrap_or(Path::new("sfair.toml")))?;
@@ -59,7 +59,7 @@ impl Init {
         terminal::print_text(&setup::next_steps(&site)).map(|()| Outcome::Done)
     }
 
-    fn site(&self, globals: &Globals, config: &Path, folder: &Path) -> Result<Site> {
+    fn site(&self, globals: &Globals, config: &Path, folder: &Path) -> Result<Setup> {
         let usual = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(SLURM_CONFS.map(PathBuf::from));
         let slurm_conf = self.slurm_conf.clone().or_else(|| usual.into_iter().find(|path| is_readable(path)));
         let cluster = slurm_conf.as_deref().map(slurm_conf::read).transpose()?.and_then(|conf| conf.cluster);
@@ -74,7 +74,7 @@ impl Init {
                 "no slurmdbd.conf could be read, so the database's URL assumes Slurm's defaults; check it",
             ]);
         }
-        let mut lines: Vec<Line> = Vec::new();
+        let mut lines: Vec<ConfPairs> = Vec::new();
         for path in slurm_conf.iter().chain(&slurmdbd_conf) {
             lines.extend(slurm_conf::read_lines(path)?);
         }
@@ -82,7 +82,7 @@ impl Init {
         let host = database_host(&lines, &this_host);
         let is_system_wide = config.starts_with("/etc");
         let own = |system: &str, beside: &str| if is_system_wide { PathBuf::from(system) } else { folder.join(beside) };
-        Ok(Site {
+        Ok(Setup {
             program: std::env::current_exe().unwrap_or_else(|_| "sfair".into()),
             config: config.to_owned(),
             store: globals.store.as_deref().map_or_else(|| Ok(own("/var/lib/sfair", "sfair-store")), absolute)?,
@@ -99,7 +99,7 @@ impl Init {
     }
 }
 
-fn setting(lines: &[Line], key: &str) -> Option<String> {
+fn setting(lines: &[ConfPairs], key: &str) -> Option<String> {
     lines.iter().flatten().rfind(|pair| pair.key == key && !pair.value.is_empty()).map(|pair| pair.value.clone())
 }
 
@@ -108,7 +108,7 @@ fn is_local(host: &str) -> bool {
 }
 
 /// The database server, as this machine reaches it.
-fn database_host(lines: &[Line], this_host: &str) -> String {
+fn database_host(lines: &[ConfPairs], this_host: &str) -> String {
     let storage = setting(lines, "storagehost").unwrap_or_else(|| "localhost".into());
     let is_elsewhere = |host: &String| !is_local(host) && host.split('.').next() != this_host.split('.').next();
     // slurmdbd's "localhost" is its own host, which need not be this one.

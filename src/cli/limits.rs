@@ -2,7 +2,7 @@ use clap::Args;
 
 use super::args::At;
 use super::{Context, Outcome, terminal};
-use crate::analysis::limits::listing::Listing;
+use crate::analysis::limits::listing::UserLimits;
 use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::render::table::{Format, Table};
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair limits alice\n  sfair limits alice --account physics --format csv\n  \
                         sfair limits --account physics\n  sfair limits --counters --format json")]
-pub struct Limits {
+pub struct LimitsCommand {
     /// The user; without one, the limits of --account itself
     #[arg(required_unless_present_any = ["account", "counters"])]
     user: Option<String>,
@@ -29,7 +29,7 @@ pub struct Limits {
     at: At,
 }
 
-impl Limits {
+impl LimitsCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         match &self.user {
             Some(user) => self.of_user(context, user)?,
@@ -48,7 +48,7 @@ impl Limits {
         let Some(account) = &self.account else {
             return context.print(&caption("Counters", data, at), render::limits::counters(controller));
         };
-        let listings = Listing::of_account(controller, controller.account(account)?, &|_| true);
+        let listings = UserLimits::of_account(controller, controller.account(account)?, &|_| true);
         if context.format != Format::Table {
             return context.print("", render::limits::rows(controller, &listings));
         }
@@ -86,7 +86,7 @@ impl Limits {
         terminal::print_text(&texts.collect::<Vec<_>>().join("\n\n"))
     }
 
-    fn listings(&self, state: &LimitState, user: &str) -> Result<Vec<Listing>> {
+    fn listings(&self, state: &LimitState, user: &str) -> Result<Vec<UserLimits>> {
         let controller = &state.controller;
         let mut assocs = controller.associations_of(user)?;
         controller.settings.require(Need::Fairshare)?;
@@ -97,7 +97,7 @@ impl Limits {
                 return Err(Error::new(format!("{user} has no association in {name}")).hint("leave out --account"));
             }
         }
-        Ok(assocs.into_iter().map(|assoc| Listing::new(controller, assoc)).collect())
+        Ok(assocs.into_iter().map(|assoc| UserLimits::new(controller, assoc)).collect())
     }
 }
 

@@ -8,19 +8,19 @@ use clap_complete::Shell;
 
 use super::args::create_folder;
 use super::{Cli, Outcome, terminal};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 
 /// Print a script that completes sfair's commands and flags in a shell
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair completions bash > /etc/bash_completion.d/sfair
   sfair completions zsh > /usr/local/share/zsh/site-functions/_sfair")]
-pub struct Completions {
+pub struct CompletionsCommand {
     #[arg(value_enum, ignore_case = true)]
     shell: Shell,
 }
 
-impl Completions {
+impl CompletionsCommand {
     pub fn run(self) -> Result<Outcome> {
         // clap_complete panics on a closed pipe, so it never gets stdout.
         let mut script = Vec::new();
@@ -33,13 +33,13 @@ impl Completions {
 /// Print sfair's man page, or write one for every command into a folder
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair man | man -l -\n  sfair man --out /usr/local/share/man/man1")]
-pub struct Man {
+pub struct ManCommand {
     /// The folder for sfair.1, sfair-shares.1 and the rest
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
-impl Man {
+impl ManCommand {
     pub fn run(self) -> Result<Outcome> {
         let mut sfair = Cli::command().disable_help_subcommand(true);
         sfair.build();

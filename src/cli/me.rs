@@ -23,7 +23,7 @@ use crate::store::user_summaries;
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair me\n  sfair me --user alice --format json\n  \
                         sfair me --write --me-dir /var/lib/sfair-me")]
-pub struct Me {
+pub struct MeCommand {
     /// Show another user's, as far as file permissions let you
     #[arg(long, short)]
     user: Option<String>,
@@ -41,7 +41,7 @@ pub struct Me {
     at: At,
 }
 
-impl Me {
+impl MeCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let folder = self.me_dir.as_deref().or(context.config.me_dir.as_deref());
         if self.write {
@@ -117,7 +117,7 @@ fn write_summaries(
     data: &ClusterData,
     at: Time,
     with_estimates: bool,
-) -> Result<user_summaries::Written> {
+) -> Result<user_summaries::WrittenSummaries> {
     let mut overview = Overview::new(data, at, CountersFor::Limited)?;
     overview.list_waiting(data, None, with_estimates);
     let mut stuck = BTreeMap::<_, Vec<_>>::new();
@@ -131,7 +131,7 @@ fn write_summaries(
     user_summaries::write(folder, &data.cluster.name, overview.users().map(summary))
 }
 
-fn strangers(data: &ClusterData, written: &user_summaries::Written) -> Option<String> {
+fn strangers(data: &ClusterData, written: &user_summaries::WrittenSummaries) -> Option<String> {
     let (first, count) = (written.strangers.first()?, counted(written.strangers.len(), "user"));
     Some(format!("{}: no `me` file for {count} whom this machine does not know, such as {first}", data.cluster.name))
 }

@@ -17,6 +17,7 @@ mod efficiency;
 mod explain;
 mod findings;
 mod fits;
+mod grouping;
 mod guarantees;
 mod import;
 mod ingest;
@@ -69,36 +70,36 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Demo(demo::Demo),
-    Init(init::Init),
-    Pull(pull::Pull),
-    Import(import::Import),
-    Shares(shares::Shares),
-    Compare(compare::Compare),
-    Backtest(backtest::Backtest),
-    Explain(explain::Explain),
-    Queue(queue::Queue),
-    Simulate(simulate::Simulate),
-    Usage(usage::Usage),
-    Efficiency(efficiency::Efficiency),
-    Budgets(budgets::Budgets),
-    Statement(statement::Statement),
-    Capacity(capacity::Capacity),
-    Guarantees(guarantees::Guarantees),
-    Report(report::Report),
-    Audit(audit::Audit),
-    Reconcile(reconcile::Reconcile),
-    Me(me::Me),
-    Limits(limits::Limits),
-    Fits(fits::Fits),
-    Nightly(nightly::Nightly),
-    Plan(plan::Plan),
-    Apply(apply::Apply),
-    Rollback(apply::Rollback),
-    Query(query::Query),
-    Check(check::Check),
-    Completions(manual::Completions),
-    Man(manual::Man),
+    Demo(demo::DemoCommand),
+    Init(init::InitCommand),
+    Pull(pull::PullCommand),
+    Import(import::ImportCommand),
+    Shares(shares::SharesCommand),
+    Compare(compare::CompareCommand),
+    Backtest(backtest::BacktestCommand),
+    Explain(explain::ExplainCommand),
+    Queue(queue::QueueCommand),
+    Simulate(simulate::SimulateCommand),
+    Usage(usage::UsageCommand),
+    Efficiency(efficiency::EfficiencyCommand),
+    Budgets(budgets::BudgetsCommand),
+    Statement(statement::StatementCommand),
+    Capacity(capacity::CapacityCommand),
+    Guarantees(guarantees::GuaranteesCommand),
+    Report(report::ReportCommand),
+    Audit(audit::AuditCommand),
+    Reconcile(reconcile::ReconcileCommand),
+    Me(me::MeCommand),
+    Limits(limits::LimitsCommand),
+    Fits(fits::FitsCommand),
+    Nightly(nightly::NightlyCommand),
+    Plan(plan::PlanCommand),
+    Apply(apply::ApplyCommand),
+    Rollback(apply::RollbackCommand),
+    Query(query::QueryCommand),
+    Check(check::CheckCommand),
+    Completions(manual::CompletionsCommand),
+    Man(manual::ManCommand),
 }
 
 impl Command {

@@ -12,7 +12,7 @@ use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
-use crate::policy::limits::verdict::Verdict;
+use crate::policy::limits::verdict::LimitVerdict;
 use crate::render::limits::fits;
 use crate::render::limits::pending::Pending;
 use crate::render::limits::words::Naming;
@@ -24,7 +24,7 @@ use crate::slurm;
 use crate::source::scontrol_job;
 
 /// A job's runs, from the store or else from the controller.
-pub struct Found {
+pub struct FoundJob {
     pub runs: Vec<Run>,
     is_live: bool,
 }
@@ -38,7 +38,7 @@ pub struct Why {
     pub outcome: Outcome,
 }
 
-impl Found {
+impl FoundJob {
     pub fn new(data: &ClusterData, id: &str, at: Time) -> Result<Self> {
         let is_id = !id.is_empty() && id.split(['_', '+']).all(|part| part.parse::<u32>().is_ok());
         let missing = match job::find(data, id) {
@@ -103,7 +103,7 @@ impl Found {
                 json!({ "wait": story.as_ref().map(waits::json::of_wait) }),
             ]),
             table: fits::named_rows(naming, &answer, &[]),
-            outcome: Outcome::finding_if(verdict == Verdict::Never),
+            outcome: Outcome::finding_if(verdict == LimitVerdict::Never),
         }))
     }
 }

@@ -7,12 +7,12 @@ use super::audit::live_listing;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::config::check_range;
-use crate::export::draft::{Base, Draft};
+use crate::export::draft::{Base, DraftPlan};
 use crate::export::factors;
-use crate::export::wanted::{Request, Source};
+use crate::export::wanted::{ExportRequest, ValueSource};
 use crate::export::{commands, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 use crate::render;
 use crate::render::table::Format;
 
@@ -22,7 +22,7 @@ use crate::render::table::Format;
   sfair plan priority --formula budget --out march.plan
   sfair plan shares --values shares.csv --out shares.plan
   sfair plan limits --budgets budgets.csv --out limits.plan")]
-pub struct Plan {
+pub struct PlanCommand {
     #[command(subcommand)]
     what: What,
 }
@@ -77,12 +77,12 @@ struct Common {
     budgets: BudgetArgs,
 }
 
-impl Plan {
+impl PlanCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let (kind, common, request) = match &self.what {
-            What::Priority(factors) => (Kind::Priority, &factors.common, Some(factors.request(context)?)),
-            What::Shares(factors) => (Kind::Shares, &factors.common, Some(factors.request(context)?)),
-            What::Limits(common) => (Kind::Limits, common, None),
+            What::Priority(factors) => (PlanKind::Priority, &factors.common, Some(factors.request(context)?)),
+            What::Shares(factors) => (PlanKind::Shares, &factors.common, Some(factors.request(context)?)),
+            What::Limits(common) => (PlanKind::Limits, common, None),
         };
         let mut data = context.data()?;
         common.budgets.apply(context, &mut data)?;
@@ -102,11 +102,11 @@ impl Plan {
 }
 
 impl Factors {
-    fn request<'a>(&self, context: &'a Context) -> Result<Request<'a>> {
+    fn request<'a>(&self, context: &'a Context) -> Result<ExportRequest<'a>> {
         let config = &context.config.export;
         let source = match (&self.formula, &self.values) {
-            (Some(name), _) => Source::Formula(context.formula(name)?),
-            (_, Some(path)) => Source::Sheet(path.clone()),
+            (Some(name), _) => ValueSource::Formula(context.formula(name)?),
+            (_, Some(path)) => ValueSource::Sheet(path.clone()),
             _ => configured_source(context)?,
         };
         // Values that someone has set by hand are meant as they stand.
@@ -115,19 +115,19 @@ impl Factors {
         check_range("--default", default.unwrap_or(0.0), 1.0)
             .and(check_range("--boost", boost, 1000.0))
             .map_err(Error::new)?;
-        Ok(Request { source, default, boost, funds: &config.funds })
+        Ok(ExportRequest { source, default, boost, funds: &config.funds })
     }
 }
 
-pub(super) fn configured_source(context: &Context) -> Result<Source> {
+pub(super) fn configured_source(context: &Context) -> Result<ValueSource> {
     let config = &context.config.export;
     let formula =
         || context.formula(config.formula.as_deref().unwrap_or("slurm")).map_err(|error| error.at("export.formula"));
-    config.values.clone().map_or_else(|| formula().map(Source::Formula), |path| Ok(Source::Sheet(path)))
+    config.values.clone().map_or_else(|| formula().map(ValueSource::Formula), |path| Ok(ValueSource::Sheet(path)))
 }
 
 impl Common {
-    fn print(&self, context: &Context, draft: &Draft) -> Result<()> {
+    fn print(&self, context: &Context, draft: &DraftPlan) -> Result<()> {
         terminal::notes(&draft.doubts);
         let file = self.out.as_ref().map(|path| path.display().to_string());
         let (heading, advice) = (render::plan::heading(draft), render::plan::advice(draft, file.as_deref()));

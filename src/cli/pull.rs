@@ -6,13 +6,13 @@ use clap::Args;
 
 use super::ingest::{self, Ingest, IngestArgs, Pulled, StepArgs, Written};
 use super::{Context, Outcome};
-use crate::config::Database;
+use crate::config::DatabaseConfig;
 use crate::model::error::{Error, Result};
 use crate::model::time::parse_zone;
 use crate::source::input::Input;
 use crate::source::slurmdb::server::{Address, Server};
 use crate::source::slurmdb::silence::silent_since;
-use crate::source::slurmdb::{self, Registered, Request};
+use crate::source::slurmdb::{self, PullOptions, Registered};
 use crate::store::lock::Lock;
 
 const DEFAULT_TIMEOUT: u64 = 60;
@@ -22,7 +22,7 @@ const DEFAULT_TIMEOUT: u64 = 60;
 #[command(after_help = "Examples:
   sfair pull --db mysql://sfair@dbhost/slurm_acct_db --password-file db.password --slurm-conf /etc/slurm/slurm.conf
   sfair pull --db 'mysql://root@localhost/slurm_acct_db?socket=/run/mysqld/mysqld.sock' --full")]
-pub struct Pull {
+pub struct PullCommand {
     /// mysql://user@host:port/slurm_acct_db, or ...@localhost/slurm_acct_db?socket=PATH [default: every database in the config file]
     #[arg(long, value_name = "URL")]
     pub db: Option<String>,
@@ -47,7 +47,7 @@ pub struct Pull {
     pub ingest: IngestArgs,
 }
 
-impl Pull {
+impl PullCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let lock = Lock::acquire(&context.store_path)?;
         ingest::report(context, &self.pull(context, &lock)?)
@@ -68,14 +68,14 @@ impl Pull {
         }
     }
 
-    fn databases(&self, context: &Context) -> Result<Vec<Database>> {
+    fn databases(&self, context: &Context) -> Result<Vec<DatabaseConfig>> {
         let configured = || context.config.databases.values().cloned();
         match &self.db {
             // A configured password goes only to the server that it was configured for.
             Some(url) => Ok(vec![
                 configured()
                     .find(|database| database.url == *url)
-                    .unwrap_or(Database { url: url.clone(), ..Database::default() }),
+                    .unwrap_or(DatabaseConfig { url: url.clone(), ..DatabaseConfig::default() }),
             ]),
             None if context.config.databases.is_empty() => Err(Error::new("no database is named")
                 .hint("give --db mysql://user@host/slurm_acct_db, or a [database.NAME] in the config file")),
@@ -83,7 +83,7 @@ impl Pull {
         }
     }
 
-    fn address(&self, database: &Database) -> Result<Address> {
+    fn address(&self, database: &DatabaseConfig) -> Result<Address> {
         let read = |path: &PathBuf| -> Result<(String, String)> {
             Ok((
                 Input::open(path)?.into_text()?.lines().next().unwrap_or_default().to_owned(),
@@ -115,7 +115,7 @@ impl Pull {
         &self,
         context: &Context,
         lock: &Lock,
-        database: &Database,
+        database: &DatabaseConfig,
         has_others: bool,
     ) -> Result<Option<Written>> {
         let mut ingest = Ingest::new(context, &self.ingest, lock)?;
@@ -144,7 +144,7 @@ impl Pull {
                 resume.extend(store.resume(&name.to_lowercase())?.map(|found| (name.to_string(), found)));
             }
         }
-        let request = Request {
+        let request = PullOptions {
             cluster: context.cluster.as_deref(),
             resume: &resume,
             taken_at,

@@ -5,8 +5,8 @@ use clap::Args;
 
 use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
-use crate::analysis::query::script::Script;
-use crate::analysis::query::{self, Answer, Scope, Source};
+use crate::analysis::query::script::SqlScript;
+use crate::analysis::query::{self, QueryResult, QueryScope, SqlTable};
 use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
@@ -21,7 +21,7 @@ use crate::source::input::Input;
   sfair query monthly-charges --param rate=0.02 --format csv
   sfair query 'SELECT state, count(*) AS jobs FROM jobs GROUP BY state'
   sfair query gpu-hours --show > mine.sql; sfair query mine.sql")]
-pub struct Query {
+pub struct QueryCommand {
     /// A saved query's name, SQL, or a file of SQL (- is stdin); without one, the saved queries are listed
     #[arg(value_name = "NAME|SQL|FILE")]
     query: Option<String>,
@@ -51,18 +51,18 @@ fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static 
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-impl Query {
+impl QueryCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         match (&self.query, &self.tables) {
             (Some(query), _) if self.show => terminal::print_text(&script(query)?.sql),
             (Some(query), _) => self.answer(context, query),
             (None, Some(None)) => context.print("", render::query::tables()),
             (None, Some(Some(name))) => {
-                let source = Source::named(name)?;
+                let source = SqlTable::named(name)?;
                 context.print("", render::query::columns(query::columns(&self.scope(context)?, source)?))
             }
             (None, None) => {
-                let scripts = Script::saved_names().map(Script::saved).collect::<Result<Vec<_>>>()?;
+                let scripts = SqlScript::saved_names().map(SqlScript::saved).collect::<Result<Vec<_>>>()?;
                 context.print("", render::query::saved(&scripts))
             }
         }?;
@@ -83,7 +83,7 @@ impl Query {
         context.print(&caption, render::query::rows(&answer.frame, scope.zone(), hide_cluster))
     }
 
-    fn scope(&self, context: &Context) -> Result<Scope> {
+    fn scope(&self, context: &Context) -> Result<QueryScope> {
         let with_window = |data: ClusterData| {
             let window = self.span.resolve(data.cluster.zone, data.extent())?;
             Ok((data, self.span.is_given().then_some(window)))
@@ -94,7 +94,7 @@ impl Query {
         }
         let mut only = self.filters.given();
         let subtrees = only.extract_if(.., |(key, _)| self.tree && *key == Key::Account).flat_map(|(_, names)| names);
-        Ok(Scope {
+        Ok(QueryScope {
             subtrees: subtrees.collect(),
             clusters: clusters.into_iter().map(with_window).collect::<Result<_>>()?,
             only,
@@ -103,21 +103,21 @@ impl Query {
 }
 
 /// What the argument stands for. A file comes before a saved query of its name.
-fn script(query: &str) -> Result<Script> {
+fn script(query: &str) -> Result<SqlScript> {
     let path = Path::new(query);
     let is_one_word = !query.trim().contains([' ', '\t', '\n', '(']) && !query.trim().is_empty();
     if query == "-" || (path.exists() && !path.is_dir()) || (is_one_word && query.contains('/')) {
         let input = Input::open(path)?;
-        Script::new(&input.name.clone(), &input.into_text()?)
+        SqlScript::new(&input.name.clone(), &input.into_text()?)
     } else if is_one_word {
-        Script::saved(query)
+        SqlScript::saved(query)
     } else {
-        Script::new("the query", query)
+        SqlScript::new("the query", query)
     }
 }
 
 /// polars panics on some SQL that it does not support, which is no fault in the store or in sfair.
-fn without_panics(run: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
+fn without_panics(run: impl FnOnce() -> Result<QueryResult>) -> Result<QueryResult> {
     let ours = panic::take_hook();
     panic::set_hook(Box::new(|_| {}));
     let outcome = panic::catch_unwind(AssertUnwindSafe(run));

@@ -9,7 +9,7 @@ use crate::analysis::usage::Key;
 use crate::engine::queue::jobs::Job;
 use crate::model::error::Result;
 use crate::render;
-use crate::render::queue::Row;
+use crate::render::queue::QueueRow;
 use crate::render::table::Format;
 
 /// List the waiting jobs in the scheduler's order, with each term of their priority and a likely start
@@ -19,7 +19,7 @@ Examples:
   sfair queue --partition gpu
   sfair queue --at 2026-03-03T12:00 --no-estimates
   sfair queue --set PriorityWeightAge=50000")]
-pub struct Queue {
+pub struct QueueCommand {
     #[command(flatten)]
     at: At,
     #[command(flatten)]
@@ -31,7 +31,7 @@ pub struct Queue {
     set: ConfLines,
 }
 
-impl Queue {
+impl QueueCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let real = context.data()?;
         let (at, zone) = (self.at.resolve(&real.cluster)?, real.cluster.zone);
@@ -52,7 +52,7 @@ impl Queue {
             if self.keeps(entry.job(), entry.partition) {
                 let estimate =
                     estimates.as_ref().ok().and_then(|all| all.get(&entry.job().id).copied()).unwrap_or_default();
-                rows.push(Row { entry, reason, estimate });
+                rows.push(QueueRow { entry, reason, estimate });
             }
         }
         if rows.is_empty() {

@@ -22,7 +22,7 @@ Exits 1 if anything is left unexplained.
 Examples:
   sfair reconcile --month 2026-03
   sreport -P -t seconds cluster AccountUtilizationByUser | sfair reconcile --sreport -")]
-pub struct Reconcile {
+pub struct ReconcileCommand {
     #[command(flatten)]
     span: Span,
     /// Check against this output of `sreport cluster AccountUtilizationByUser` [default: the stored rollups]
@@ -30,7 +30,7 @@ pub struct Reconcile {
     sreport: Option<PathBuf>,
 }
 
-impl Reconcile {
+impl ReconcileCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let data = context.data()?;
         let (name, zone) = (&data.cluster.name, data.cluster.zone);

@@ -13,14 +13,14 @@ use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
 use crate::analysis::audit;
 use crate::analysis::report::news::{self, Summary};
-use crate::analysis::report::{self as content, Dossier, Scope};
+use crate::analysis::report::{self as content, Dossier, ReportScope};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::listing::Sshare;
 use crate::model::time::{Period, Time, Window};
 use crate::render;
-use crate::render::report::{self, Content, INDEX, SUMMARY};
+use crate::render::report::{self, INDEX, SUMMARY, WriteFile};
 use crate::render::table::{Column, Format, Table};
 use crate::store::version::refuse_newer;
 
@@ -30,7 +30,7 @@ use crate::store::version::refuse_newer;
   sfair report --out /var/www/sfair
   sfair report --out 2025 --from 2025-01-01 --to 2026-01-01 --depth 2
   sfair report --out march --at 2026-03-31T23:55 --formulas budget,capacity-to-date")]
-pub struct Report {
+pub struct ReportCommand {
     /// The folder to write to; index.html is its front page
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
@@ -40,7 +40,7 @@ pub struct Report {
     pub span: Span,
     /// The steps in which the period is shown [default: as fits its length]
     #[arg(long, value_enum, value_name = "STEP", ignore_case = true)]
-    pub by: Option<Step>,
+    pub by: Option<GrainFlag>,
     /// How many levels of the tree the period's usage is divided by [default: the first with several accounts]
     #[arg(long, value_name = "N")]
     pub depth: Option<NonZeroUsize>,
@@ -55,14 +55,14 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Step {
+pub enum GrainFlag {
     Day,
     Week,
     Month,
     Year,
 }
 
-impl Report {
+impl ReportCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut clusters =
             if self.sshare.is_some() { vec![context.data()?] } else { context.all_data(&context.store()?)? };
@@ -95,7 +95,7 @@ impl Report {
         Ok(Outcome::Done)
     }
 
-    fn scope(&self, data: &ClusterData) -> Result<Scope> {
+    fn scope(&self, data: &ClusterData) -> Result<ReportScope> {
         let (cluster, mut at) = (&data.cluster, self.at.resolve(&data.cluster)?);
         if self.at.at.is_some() && (self.span.to.is_some() || self.span.month.is_some()) {
             return Err(Error::new("--at and the period both say when the report ends").hint("leave out --at"));
@@ -109,7 +109,7 @@ impl Report {
             at = period.to - i64::from(is_midnight);
         }
         let grain = self.by.map(|step| [Period::Day, Period::IsoWeek, Period::Month, Period::Year][step as usize]);
-        Ok(Scope { at, period, grain, depth: self.depth.map(NonZeroUsize::get) })
+        Ok(ReportScope { at, period, grain, depth: self.depth.map(NonZeroUsize::get) })
     }
 
     /// Says so if the store has nothing on the period.
@@ -198,7 +198,7 @@ fn read_summary(folder: &Path) -> Result<Option<Summary>> {
     Ok(serde_json::from_slice(&bytes).ok())
 }
 
-fn save(folder: &Path, path: &str, content: Content) -> Result<()> {
+fn save(folder: &Path, path: &str, content: WriteFile) -> Result<()> {
     let path = folder.join(path);
     let write = || {
         // Only the last step is made, so that a folder that vanishes midway is an error and not half a report.

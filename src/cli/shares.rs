@@ -21,7 +21,7 @@ use crate::source::usage_file;
 #[command(
     after_help = "Examples:\n  sfair shares\n  sfair shares --user ada\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json\n  sfair shares --half-life 14-0 --set-shares physics=20"
 )]
-pub struct Shares {
+pub struct SharesCommand {
     #[command(flatten)]
     at: At,
     /// Only these accounts, with the users and accounts below them
@@ -46,7 +46,7 @@ fn formula_names() -> String {
     names + "or one from the config file"
 }
 
-impl Shares {
+impl SharesCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let formula = context.formula(&self.formula)?;
         let mut data = self.what_if.apply(context.data()?)?;

@@ -9,11 +9,11 @@ use super::args::{Span, create_folder};
 use super::budget_args::BudgetArgs;
 use super::changes::Changes;
 use super::{Context, Outcome, terminal};
-use crate::analysis::simulate::groups::By;
+use crate::analysis::simulate::groups::GroupBy;
 use crate::analysis::simulate::{Progress, Simulation};
 use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{DAY, Window};
 use crate::render::{prose, report, simulate};
 
@@ -28,12 +28,12 @@ Examples:
   sfair simulate --month 2026-09 --set-shares astro=150
   sfair simulate --set PriorityWeightAge=1000,10000,100000 --by size
   sfair simulate --formula budget --budgets budgets.csv --out committee.html")]
-pub struct Simulate {
+pub struct SimulateCommand {
     #[command(flatten)]
     span: Span,
     /// What to group by. `size` is the CPUs asked for, and `job` gives each run's start
     #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
-    by: Vec<By>,
+    by: Vec<GroupBy>,
     /// Also write a page with charts: a file that ends in .html, or else a folder to hold index.html
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
@@ -46,10 +46,11 @@ pub struct Simulate {
     changes: Changes,
 }
 
-impl ValueEnum for By {
+impl ValueEnum for GroupBy {
     fn value_variants<'a>() -> &'a [Self] {
-        static ALL: LazyLock<Vec<By>> =
-            LazyLock::new(|| Key::value_variants().iter().copied().map(By::Usage).chain([By::Size, By::Job]).collect());
+        static ALL: LazyLock<Vec<GroupBy>> = LazyLock::new(|| {
+            Key::value_variants().iter().copied().map(GroupBy::Usage).chain([GroupBy::Size, GroupBy::Job]).collect()
+        });
         &ALL
     }
 
@@ -71,14 +72,14 @@ impl Progress for ProgressBar {
     }
 }
 
-impl Simulate {
+impl SimulateCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let (mut data, mut by) = (context.data()?, Vec::new());
         self.budgets.apply(context, &mut data)?;
         for key in &self.by {
             by.extend(Some(*key).filter(|key| !by.contains(key)));
         }
-        let is_by_job = by.contains(&By::Job);
+        let is_by_job = by.contains(&GroupBy::Job);
         if is_by_job && by.len() > 1 {
             return Err(
                 Error::new("--by job goes with no other key").hint("its rows have the user, account and partition")
@@ -88,7 +89,7 @@ impl Simulate {
         let repeats = self.repeats.map(usize::from).or((is_by_job && self.out.is_none()).then_some(0));
         let simulation = Simulation::new(&data, window, &policies, repeats, &terminal::progress("Replaying"))?;
         terminal::notes(&simulation.notes);
-        let grouped = if is_by_job { vec![By::Usage(Key::Account)] } else { by };
+        let grouped = if is_by_job { vec![GroupBy::Usage(Key::Account)] } else { by };
         if let Some(out) = &self.out {
             let path = write_page(&simulation, &grouped, out)?;
             terminal::notes([format!("the page is {}", path.display())]);
@@ -113,7 +114,7 @@ impl Simulate {
 }
 
 /// Gives the page's path.
-pub fn write_page(simulation: &Simulation, by: &[By], out: &Path) -> Result<PathBuf> {
+pub fn write_page(simulation: &Simulation, by: &[GroupBy], out: &Path) -> Result<PathBuf> {
     let is_file = out.extension().is_some_and(|extension| extension == "html" || extension == "htm");
     let path = if is_file { out.to_owned() } else { out.join(report::INDEX) };
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use regex::Regex;
 
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 
 /// Writes a result. A reader that has seen enough and closed the pipe is no error.
 pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {

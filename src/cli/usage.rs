@@ -1,38 +1,29 @@
 use clap::Args;
 
-use super::args::{Filters, Span};
+use super::args::Span;
+use super::grouping::{Grouping, distinct};
 use super::{Context, Outcome, terminal};
 use crate::analysis::usage::utilisation::{self, Utilisation};
-use crate::analysis::usage::{self, ALWAYS_SUMMED, Key, Question};
+use crate::analysis::usage::{self, ALWAYS_SUMMED, Question};
 use crate::engine::data::ClusterData;
-use crate::model::error::{Error, Result};
-use crate::model::time::Window;
+use crate::model::error::Result;
 use crate::model::tres;
 use crate::render;
-use crate::render::usage::Row;
+use crate::render::usage::UsageRow;
 
 /// Add up CPU, GPU and billing time by account, user, partition, QOS or date
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  sfair usage --month 2026-03 --by account --tree --percent\n  sfair usage --by user --top 10 --tres mem,gpu:a100\n  sfair usage --by year,account --depth 1"
 )]
-pub struct Usage {
+pub struct UsageCommand {
     #[command(flatten)]
     span: Span,
-    /// What to group by
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
-    by: Vec<Key>,
     #[command(flatten)]
-    filters: Filters,
+    grouping: Grouping,
     /// Only the N groups with the most CPU time, largest first
     #[arg(long, value_name = "N")]
     top: Option<usize>,
-    /// Add each account's descendants to it, and to --account
-    #[arg(long)]
-    tree: bool,
-    /// Count each account below this level of the tree as its ancestor there; 1 is the top level
-    #[arg(long, value_name = "N")]
-    depth: Option<usize>,
     /// Add a column for each of these TRES: mem (in MiB), node, gpu:a100, license/NAME
     #[arg(long, value_delimiter = ',', value_name = "TRES")]
     tres: Vec<String>,
@@ -41,14 +32,13 @@ pub struct Usage {
     percent: bool,
 }
 
-impl Usage {
+impl UsageCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        if self.depth.is_some() && !self.by.contains(&Key::Account) {
-            return Err(Error::new("--depth groups accounts, but --by does not name them").hint("add account to --by"));
-        }
-        let mut question = self.question();
+        let mut question = self.grouping.question()?;
+        let tres = self.tres.iter().map(|name| tres::canonical_name(name));
+        question.extra_tres = distinct(tres.filter(|name| !ALWAYS_SUMMED.contains(&name.as_str())));
         let clusters = context.all_data(&context.store()?)?;
-        let (mut rows, mut captions): (Vec<Row>, Vec<String>) = Default::default();
+        let (mut rows, mut captions): (Vec<UsageRow>, Vec<String>) = Default::default();
         for data in &clusters {
             let (name, zone) = (&data.cluster.name, data.cluster.zone);
             question.window = self.span.resolve(zone, data.extent())?;
@@ -59,13 +49,7 @@ impl Usage {
             ));
             rows.extend(self.rows(data, &question)?);
         }
-        // Where each filter has one name, any row shows that all are right.
-        if rows.is_empty() || question.only.iter().any(|(_, names)| names.len() > 1) {
-            self.filters.check_names(clusters.iter(), rows.is_empty())?;
-        }
-        if !self.tree && self.depth.is_none() {
-            self.filters.note_parents(clusters.iter());
-        }
+        self.grouping.check_names(&clusters, rows.is_empty())?;
         for (place, tres) in (ALWAYS_SUMMED.len()..).zip(&question.extra_tres) {
             if !rows.is_empty() && rows.iter().all(|row| row.group.seconds[place] == 0.0) {
                 terminal::notes([format!("none of these runs held any '{tres}'")]);
@@ -80,7 +64,7 @@ impl Usage {
     }
 
     /// One cluster's rows. It prints the notes on them.
-    fn rows(&self, data: &ClusterData, question: &Question) -> Result<Vec<Row>> {
+    fn rows(&self, data: &ClusterData, question: &Question) -> Result<Vec<UsageRow>> {
         let (cluster, mut groups) = (&data.cluster, Vec::new());
         for group in usage::usage(data, question)? {
             let utilisation = self.percent.then(|| Utilisation::new(cluster, question, &group));
@@ -91,29 +75,7 @@ impl Usage {
         if self.percent {
             terminal::notes(utilisation::notes(cluster, question, &groups));
         }
-        let row = |(group, utilisation)| Row { cluster: cluster.name.clone(), group, utilisation };
+        let row = |(group, utilisation)| UsageRow { cluster: cluster.name.clone(), group, utilisation };
         Ok(groups.into_iter().map(row).collect())
     }
-
-    fn question(&self) -> Question {
-        let tres = self.tres.iter().map(|name| tres::canonical_name(name));
-        Question {
-            window: Window::ALWAYS,
-            by: distinct(self.by.iter().copied()),
-            only: self.filters.given(),
-            tree: self.tree,
-            depth: self.depth,
-            extra_tres: distinct(tres.filter(|name| !ALWAYS_SUMMED.contains(&name.as_str()))),
-        }
-    }
-}
-
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -9,14 +9,14 @@ use crate::analysis::queue::Queue;
 use crate::analysis::queue::estimate::Estimator;
 use crate::analysis::waits::outlook::Outlook;
 use crate::analysis::waits::queued::Queued;
-use crate::analysis::waits::versus::Versus;
+use crate::analysis::waits::versus::JobVersus;
 use crate::analysis::waits::{NOTICEABLE, Wait};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
-use crate::policy::limits::verdict::Verdict;
+use crate::policy::limits::verdict::LimitVerdict;
 use crate::render::limits::pending::interruptions;
 use crate::render::prose::Voice;
 use crate::render::table::Format;
@@ -52,12 +52,12 @@ impl<'a> Teller<'a> {
         runs: &'a [Run],
         run: &Run,
         limits: &LimitState,
-        verdict: Verdict,
+        verdict: LimitVerdict,
     ) -> Result<Option<Story<'a>>> {
         let waits = Wait::of_each(&self.data.view()?, runs, self.at);
         let Some(wait) = waits.into_iter().find(|wait| wait.run == run) else { return Ok(None) };
-        let mut story = Story { is_limited: verdict != Verdict::Fits, ..self.story(wait) };
-        if verdict != Verdict::Never {
+        let mut story = Story { is_limited: verdict != LimitVerdict::Fits, ..self.story(wait) };
+        if verdict != LimitVerdict::Never {
             or_note(self.add_queue(&mut story, limits), "the queue is left out");
         }
         Ok(Some(story))
@@ -113,7 +113,7 @@ pub fn compare(context: &Context, data: &ClusterData, ids: [&str; 2], at: Time, 
     if ids[0] == ids[1] {
         return Err(Error::new("--job and --vs-job name the same job").hint("give --vs-job another job's id"));
     }
-    let found = Versus::new(data, &waits[0], &waits[1], at.min(cluster.as_of))?;
+    let found = JobVersus::new(data, &waits[0], &waits[1], at.min(cluster.as_of))?;
     let only_user = (voice == Voice::Private).then_some(waits[0][0].run.user.as_str());
     let text = versus::text(&found, cluster, only_user, &interruptions(runs.iter().flatten(), at, cluster.zone));
     match context.format {

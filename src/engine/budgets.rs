@@ -13,14 +13,14 @@ use super::stored_history::StoredHistory;
 use super::tally::{ScanWarnings, Tally};
 use super::undecayed::{Metric, UndecayedUsage};
 use crate::model::association::AssocKey;
-use crate::model::budget::{Amount, Budget, Cycle, Grant, Renewal, Spending};
+use crate::model::budget::{Budget, Cycle, Grant, GrantAmount, Renewal, Spending};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::Tres;
 use crate::model::units::{Hours, Minutes, Seconds};
-use crate::policy::budget::{BudgetState, Usage};
+use crate::policy::budget::{BudgetState, UsageSource};
 
 /// The `GrpTRESMins` that stands for an account's budget at `at`. Budgets read the limit nowhere else.
 pub fn own_limit(data: &ClusterData, assoc: AssocIndex, at: Time) -> Option<Tres> {
@@ -53,7 +53,7 @@ impl ClusterData {
 }
 
 /// A cluster's budgets before any run is read: call `want` for each, then `scan`.
-pub struct Budgets<'a> {
+pub struct BudgetScan<'a> {
     pub data: &'a ClusterData,
     pub sheet: Option<&'a BudgetSheet>,
     /// The cluster itself, then its peers.
@@ -105,7 +105,7 @@ pub enum Gap {
     Size,
 }
 
-impl<'a> Budgets<'a> {
+impl<'a> BudgetScan<'a> {
     pub fn new(data: &'a ClusterData) -> Result<Self> {
         let sheet = data.budgets.sheet.as_ref().map(|sheet| sheet.as_deref().map_err(Error::clone)).transpose()?;
         let clusters = [data].into_iter().chain(sheet.iter().flat_map(|sheet| &sheet.peers));
@@ -159,7 +159,7 @@ impl<'a> Budgets<'a> {
         let (cluster, renewal) = (&self.data.cluster, self.limit_renewal(at));
         let budgets = |&assoc: &AssocIndex| {
             own_limit(self.data, assoc, at).unwrap_or_default().0.into_iter().map(move |(tres, minutes)| {
-                let amount = Amount::Hours(Minutes(minutes).hours());
+                let amount = GrantAmount::Hours(Minutes(minutes).hours());
                 Budget {
                     account: cluster.roster.latest(assoc).account.clone(),
                     tres,
@@ -312,7 +312,7 @@ impl<'a> Budgets<'a> {
 
 /// The budgets with their use, at the instants that were wanted.
 pub struct BudgetUsage<'a> {
-    pub budgets: Budgets<'a>,
+    pub budgets: BudgetScan<'a>,
     /// One for each of its clusters.
     usages: Vec<UndecayedUsage<'a>>,
 }
@@ -414,7 +414,7 @@ impl UsageAt<'_> {
     }
 }
 
-impl Usage for UsageAt<'_> {
+impl UsageSource for UsageAt<'_> {
     fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours {
         self.by_cluster(budget, window, is_physical).map(|(_, [used, refunded])| used - refunded).sum()
     }

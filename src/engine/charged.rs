@@ -11,7 +11,7 @@ use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::{self, Tres};
-use crate::policy::billing::{self, Rate};
+use crate::policy::billing::{self, BillingRate};
 use crate::policy::charge::UsageFactors;
 
 /// The what-ifs that an edited `Cluster` does not tell by itself.
@@ -33,7 +33,7 @@ pub struct PricedAllocation<'a> {
     mem_mib: i64,
     /// Slurm's integer, worked out where the source does not record it.
     billing: i64,
-    pub rate: Rate,
+    pub rate: BillingRate,
     pub usage_factors: &'a UsageFactors,
 }
 

@@ -49,7 +49,7 @@ impl Mul<f64> for Counted {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Item {
+pub struct ChargedItem {
     pub account: AssocIndex,
     pub partition: Text,
     pub qos: Text,
@@ -78,8 +78,8 @@ pub struct JobUse {
 /// Each list has a sum for each TRES.
 #[derive(Default)]
 pub struct Items {
-    pub used: HashMap<Item, Vec<Counted>>,
-    pub refunded: HashMap<(Item, Refunded), Vec<Counted>>,
+    pub used: HashMap<ChargedItem, Vec<Counted>>,
+    pub refunded: HashMap<(ChargedItem, Refunded), Vec<Counted>>,
     /// By account and id.
     pub jobs: HashMap<(AssocIndex, i64), JobUse>,
 }
@@ -114,8 +114,13 @@ impl<'a> Itemiser<'a> {
         stretches.take_while(move |stretch| stretch.clip(span).seconds() > 0)
     }
 
-    fn item(run: &ChargedRun, account: AssocIndex, stretch: Window) -> Item {
-        Item { account, partition: run.fields.partition().into(), qos: run.fields.qos().into(), used: stretch.from }
+    fn item(run: &ChargedRun, account: AssocIndex, stretch: Window) -> ChargedItem {
+        ChargedItem {
+            account,
+            partition: run.fields.partition().into(),
+            qos: run.fields.qos().into(),
+            used: stretch.from,
+        }
     }
 
     fn zeros(&self) -> Vec<Counted> {

@@ -8,8 +8,8 @@ use crate::model::run::{Run, may_list};
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::Tres;
-use crate::policy::billing::Rate;
-use crate::policy::charge::Clock;
+use crate::policy::billing::BillingRate;
+use crate::policy::charge::DecayClock;
 
 /// The runs of a job, in order of time; never empty. `id` is as `sacct` takes it: `123`, `123_4` or `123+0`.
 /// The id of an array or a heterogeneous job stands for all of its parts.
@@ -49,7 +49,7 @@ pub struct Bill<'a> {
     pub span: Window,
     pub suspended_seconds: f64,
     pub tres: Tres,
-    pub rate: Rate,
+    pub rate: BillingRate,
     /// The mean over the run, since an admin can change it meanwhile.
     pub usage_factor: f64,
     pub charged: f64,
@@ -61,7 +61,7 @@ pub struct Bill<'a> {
 pub fn bills<'a>(data: &ClusterData, runs: &'a [Run], at: Time) -> Result<Vec<Bill<'a>>> {
     let Some(first) = runs.iter().filter_map(|run| run.start).min() else { return Ok(Vec::new()) };
     let last = runs.iter().map(|run| run.end.unwrap_or(at)).max().unwrap_or(at).min(at);
-    let (scheduler, exact) = (Scheduler::at(&data.cluster, at), Clock::exact());
+    let (scheduler, exact) = (Scheduler::at(&data.cluster, at), DecayClock::exact());
     let wanted: foldhash::HashMap<_, _> = runs.iter().map(|run| ((run.job_id, run.submit, run.start), run)).collect();
     let bill = |held: &ChargedRun| {
         let ChargedRun { fields, priced, .. } = *held;
@@ -74,7 +74,7 @@ pub fn bills<'a>(data: &ClusterData, runs: &'a [Run], at: Time) -> Result<Vec<Bi
             span,
             suspended_seconds: span.seconds() as f64 - held.active_seconds(span),
             tres: priced.tres.clone(),
-            rate: Rate { per_second: scheduler.rate(held), ..priced.rate },
+            rate: BillingRate { per_second: scheduler.rate(held), ..priced.rate },
             usage_factor: weighted_seconds / span.seconds() as f64,
             charged: weighted_seconds * scheduler.rate(held),
             left: held.assoc.map_or(0.0, |assoc| scheduler.left_of(held, assoc)),

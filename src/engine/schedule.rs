@@ -12,7 +12,7 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
-use crate::policy::charge::{Charge, Clock, Reset};
+use crate::policy::charge::{Charge, DecayClock, Reset};
 
 /// What a counter adds up for each second of a run.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ pub struct Rules<'a> {
     pub cluster: &'a Cluster,
     holders: Holders,
     /// One for each era of the settings.
-    clocks: Vec<Arc<Clock>>,
+    clocks: Vec<Arc<DecayClock>>,
     /// In order of time.
     handovers: Vec<(AssocIndex, Handover)>,
 }
@@ -67,7 +67,7 @@ impl<'a> Rules<'a> {
     pub fn new(cluster: &'a Cluster, holders: Holders) -> Self {
         let decays = holders != Holders::Qos { decays: false };
         let eras = cluster.settings.rows().iter().map(|era| &era.value);
-        let clocks = eras.map(|era| Clock::new(if decays { era.half_life } else { 0 }, era.calc_period).into());
+        let clocks = eras.map(|era| DecayClock::new(if decays { era.half_life } else { 0 }, era.calc_period).into());
         let mut handovers = Vec::new();
         for assoc in cluster.roster.indexes().filter(|_| holders == Holders::Associations) {
             for pair in cluster.roster.histories()[assoc].rows().windows(2) {
@@ -135,7 +135,7 @@ pub struct Interval<'a> {
     cluster: &'a Cluster,
     holders: Holders,
     pub span: Window,
-    clock: Arc<Clock>,
+    clock: Arc<DecayClock>,
     /// What its decay leaves of 1.
     kept: f64,
     /// The last periodic reset within it.

@@ -7,7 +7,7 @@ use crate::model::error::Result;
 use crate::model::records::{Grain, Rollup};
 use crate::model::time::{DAY, HOUR, Time, Window};
 use crate::model::tres::CPU;
-use crate::store::manifest::{Entry, Table};
+use crate::store::manifest::{FileEntry, StoredTable};
 
 /// How far past the oldest run a whole day is looked for.
 const SEARCHED_DAYS: i64 = 45;
@@ -28,8 +28,9 @@ impl StoredHistory {
             return Ok(Self { start: data.extent().from, is_purged: false });
         };
         // A purge spares jobs that have not ended, however old.
-        let closed =
-            files(data, Table::Jobs).filter_map(|entry| entry.ranges.times).filter(|times| times.to < Time::NEVER);
+        let closed = files(data, StoredTable::Jobs)
+            .filter_map(|entry| entry.ranges.times)
+            .filter(|times| times.to < Time::NEVER);
         let oldest = closed.map(|times| times.from).min().unwrap_or(data.extent().from);
         Ok(match was_purged(data, Window::new(registered, oldest))? {
             true => Self { start: start_after_purge(data, oldest)?, is_purged: true },
@@ -38,13 +39,13 @@ impl StoredHistory {
     }
 }
 
-fn files(data: &ClusterData, table: Table) -> impl Iterator<Item = &Entry> {
+fn files(data: &ClusterData, table: StoredTable) -> impl Iterator<Item = &FileEntry> {
     data.store.files(table, &data.cluster.name)
 }
 
 /// The CPU-seconds that the whole cluster had allocated, by the start of each rolled-up period in `window`.
 fn allocated(data: &ClusterData, grain: Grain, window: Window) -> Result<BTreeMap<Time, i64>> {
-    let wanted = |entry: &Entry| entry.kind == grain.name() && entry.meets(window);
+    let wanted = |entry: &FileEntry| entry.kind == grain.name() && entry.meets(window);
     let rows: Vec<Rollup> = data.store.rows_of(&data.cluster.name, wanted)?;
     let own = rows.iter().filter(|row| row.assoc_id.is_none() && row.tres == CPU);
     Ok(own
@@ -55,7 +56,7 @@ fn allocated(data: &ClusterData, grain: Grain, window: Window) -> Result<BTreeMa
 
 /// Whether jobs ran in `gap`, between the cluster's first event and its oldest stored run.
 fn was_purged(data: &ClusterData, gap: Window) -> Result<bool> {
-    let first_id = files(data, Table::Jobs).filter_map(|entry| Some(entry.ranges.job_ids?.0)).min();
+    let first_id = files(data, StoredTable::Jobs).filter_map(|entry| Some(entry.ranges.job_ids?.0)).min();
     if first_id == Some(1) && gap.seconds() < DAY {
         return Ok(false);
     }

@@ -1,6 +1,6 @@
 //! Usage and budgets at any instants, as the snapshots that formulas read.
 
-use super::budgets::{BudgetUsage, Budgets};
+use super::budgets::{BudgetScan, BudgetUsage};
 use super::data::ClusterData;
 use super::decayed::{DecayedTally, DecayedUsage};
 use super::pbs;
@@ -51,7 +51,7 @@ impl<'a> Timeline<'a> {
         }
         let usage = DecayedTally::of_raw_usage(cluster, instants);
         let (budgets, (sum, extra), warnings) = if formulas.iter().any(|formula| formula.needs().budgets) {
-            let (budgets, sums, warnings) = Budgets::for_formulas(data, instants)?.scan(&(&usage, extra))?;
+            let (budgets, sums, warnings) = BudgetScan::for_formulas(data, instants)?.scan(&(&usage, extra))?;
             (Some(budgets), sums, warnings)
         } else {
             let (sums, warnings) = data.tally(&(&usage, extra))?;

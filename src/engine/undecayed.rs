@@ -30,7 +30,7 @@ pub fn accounts_of(roster: &Roster) -> Vec<AssocIndex> {
 
 /// TRES-seconds.
 #[derive(Default)]
-pub struct Sums {
+pub struct UndecayedSums {
     /// For each account, instant and metric: the use since the instant before, or after `finish` since the first.
     used: Vec<f64>,
     /// What dated refunds give back of earlier use, by date, account and metric.
@@ -44,7 +44,7 @@ pub struct UndecayedUsage<'a> {
     /// For each association, its account's place in `accounts`.
     slots: Vec<usize>,
     refunds: Refunds<'a>,
-    sums: Sums,
+    sums: UndecayedSums,
 }
 
 impl<'a> UndecayedUsage<'a> {
@@ -60,11 +60,11 @@ impl<'a> UndecayedUsage<'a> {
         let slot = |account| accounts.partition_point(|&other| other < account);
         let slots = accounts_of(roster).into_iter().map(slot).collect();
         let metrics = metrics.iter().cloned().collect();
-        Self { metrics, instants, accounts, slots, refunds, sums: Sums::default() }
+        Self { metrics, instants, accounts, slots, refunds, sums: UndecayedSums::default() }
     }
 
     /// Takes the use between each instant and the next, and keeps the running totals.
-    pub fn finish(self, sums: Sums) -> Self {
+    pub fn finish(self, sums: UndecayedSums) -> Self {
         Self { sums: self.running_totals(sums), ..self }
     }
 
@@ -86,7 +86,7 @@ impl<'a> UndecayedUsage<'a> {
         add_each(&mut self.sums.used, totals.used);
     }
 
-    fn running_totals(&self, mut sums: Sums) -> Sums {
+    fn running_totals(&self, mut sums: UndecayedSums) -> UndecayedSums {
         let metrics = self.metrics.len();
         for account in sums.used.chunks_mut((self.instants.len() * metrics).max(1)) {
             for index in metrics..account.len() {
@@ -137,7 +137,7 @@ impl<'a> UndecayedUsage<'a> {
     }
 
     #[cold]
-    fn refund(&self, sums: &mut Sums, run: &ChargedRun, slot: usize) {
+    fn refund(&self, sums: &mut UndecayedSums, run: &ChargedRun, slot: usize) {
         for (metric, (tres, is_physical)) in self.metrics.iter().enumerate() {
             let Some(refund) = self.refunds.of(run, tres) else { continue };
             let given_back = |window| {
@@ -156,14 +156,17 @@ impl<'a> UndecayedUsage<'a> {
 }
 
 impl Tally for UndecayedUsage<'_> {
-    type Sum = Sums;
+    type Sum = UndecayedSums;
 
     fn window(&self) -> Option<Window> {
         Some(self.refunds.widened(Window::new(*self.instants.first()?, *self.instants.last()?)))
     }
 
     fn begin(&self) -> Self::Sum {
-        Sums { used: vec![0.0; self.metrics.len() * self.accounts.len() * self.instants.len()], ..Sums::default() }
+        UndecayedSums {
+            used: vec![0.0; self.metrics.len() * self.accounts.len() * self.instants.len()],
+            ..UndecayedSums::default()
+        }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use crate::model::error::{Error, Result};
 use crate::model::plan::{Change, Plan, Setting};
 
 /// A plan that has been compared with Slurm.
-pub struct Apply<'a> {
+pub struct PreparedApply<'a> {
     pub writer: Writer<'a>,
     /// The changes that are still to be made.
     pub due: Vec<Change>,
@@ -18,7 +18,7 @@ pub struct Apply<'a> {
     live: Live,
 }
 
-impl<'a> Apply<'a> {
+impl<'a> PreparedApply<'a> {
     pub fn check(writer: Writer<'a>, plan: &Plan) -> Result<Self> {
         let (id, mut plan) = (plan.id(), plan.clone());
         let live = Live::read(&plan.cluster, &plan.changes)?;

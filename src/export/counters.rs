@@ -17,9 +17,9 @@ const ROUNDING_MINUTES: f64 = 2.0;
 
 /// The accounts' counters in a listing.
 #[derive(Default)]
-pub struct Counters<'a>(HashMap<&'a str, &'a Tres>);
+pub struct LiveCounters<'a>(HashMap<&'a str, &'a Tres>);
 
-impl<'a> Counters<'a> {
+impl<'a> LiveCounters<'a> {
     pub fn new(listing: &'a Sshare) -> Self {
         let accounts = listing.rows.iter().filter(|row| row.user.text.is_empty());
         Self(accounts.map(|row| (row.account.text.as_str(), &row.tres_minutes)).collect())
@@ -37,7 +37,7 @@ pub fn objection(plan: &Plan, listing: &Sshare, settings: &Settings, now: Time) 
     let since = plan.counters_read_at.or(plan.usage_at).map_or(now, |time| Time(time.timestamp()));
     let elapsed = (now - since).max(0) + settings.calc_period;
     let decay = if settings.half_life == 0 { 1.0 } else { (-elapsed as f64 / settings.half_life as f64).exp2() };
-    let (counters, mut differing) = (Counters::new(listing), Vec::new());
+    let (counters, mut differing) = (LiveCounters::new(listing), Vec::new());
     // A limit of 0 is right whatever the counter reads.
     for change in plan.changes.iter().filter(|change| change.after != Value::Number(0)) {
         let (Setting::Minutes(tres), Some(planned)) = (&change.setting, change.counter) else { continue };

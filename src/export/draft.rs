@@ -11,7 +11,7 @@ use crate::model::association::{AssocKey, Association, ROOT};
 use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::journal::{Journal, dampening_slot};
-use crate::model::plan::{Change, Effects, Kind, NOTABLE_MOVE, Plan, Setting, Slot, Value};
+use crate::model::plan::{Change, Effects, NOTABLE_MOVE, Plan, PlanKind, Setting, Slot, Value};
 use crate::model::settings::{Need, Settings};
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
@@ -20,13 +20,13 @@ use crate::policy::formula::definition::FairshareResult;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::solve::out_of_order;
 
-pub struct Draft {
+pub struct DraftPlan {
     pub plan: Plan,
     pub zone: Tz,
     /// The values depend on the usage that Slurm counts for fairshare, and not only on budgets or a sheet.
     pub reads_raw_usage: bool,
     /// Each change, and each value that is as wanted already.
-    pub rows: Vec<Row>,
+    pub rows: Vec<DraftRow>,
     /// What slurm.conf needs before the plan has its effect.
     pub conf: Vec<ConfLine>,
     /// What the reader should know before trusting the numbers.
@@ -56,7 +56,7 @@ pub struct Kill {
     pub at: Option<Time>,
 }
 
-impl Draft {
+impl DraftPlan {
     /// Keeps the moves that are notable.
     pub(super) fn set_moves(&mut self, moves: impl Iterator<Item = Move>) {
         let distance = |it: &Move| (it.after - it.before).abs();
@@ -79,7 +79,7 @@ impl Draft {
 }
 
 #[derive(Debug, Clone)]
-pub struct Row {
+pub struct DraftRow {
     pub change: Change,
     pub spending: Option<Spending>,
     /// Slurm's own count against a limit.
@@ -90,7 +90,7 @@ pub struct Row {
     pub fairshare: Option<f64>,
 }
 
-impl Row {
+impl DraftRow {
     pub fn new(change: Change) -> Self {
         Self { change, spending: None, counter_hours: None, fairshare_now: None, wanted: None, fairshare: None }
     }
@@ -154,7 +154,7 @@ impl<'a> Base<'a> {
 
     /// Whether priorities that sfair wrote are in Slurm.
     pub fn has_exported_priorities(&self) -> bool {
-        self.journal.in_force(Kind::Priority).is_some()
+        self.journal.in_force(PlanKind::Priority).is_some()
     }
 
     /// When Slurm next clears its usage, if it ever does.
@@ -185,7 +185,7 @@ impl<'a> Base<'a> {
     }
 
     /// The associations and settings of this kind that sfair has ever written to, in order.
-    pub fn written(&self, kind: Kind) -> Vec<(AssocIndex, Setting)> {
+    pub fn written(&self, kind: PlanKind) -> Vec<(AssocIndex, Setting)> {
         let slots = self.journal.slots().filter(|slot| slot.1.kind() == kind);
         let found = slots.filter_map(|(key, setting)| Some((self.data.cluster.roster.find(key)?, setting.clone())));
         let mut found: Vec<_> = found.filter(|&(assoc, _)| self.exists(assoc)).collect();
@@ -197,9 +197,9 @@ impl<'a> Base<'a> {
         self.latest.association(assoc).key()
     }
 
-    pub fn row(&self, assoc: AssocIndex, setting: Setting, after: Value) -> Row {
+    pub fn row(&self, assoc: AssocIndex, setting: Setting, after: Value) -> DraftRow {
         let before = self.current(assoc, &setting);
-        Row::new(Change::new((self.key(assoc), setting), before, after))
+        DraftRow::new(Change::new((self.key(assoc), setting), before, after))
     }
 
     /// The controller's, which may be an earlier plan's rather than slurm.conf's.
@@ -208,17 +208,17 @@ impl<'a> Base<'a> {
     }
 
     /// The row that gives the controller a dampening. It is a change whenever a reconfigure could have undone it.
-    pub fn dampening_row(&self, wanted: f64) -> Option<Row> {
+    pub fn dampening_row(&self, wanted: f64) -> Option<DraftRow> {
         let (running, configured) = (self.running_dampening(), self.settings().dampening);
         let before = [running, configured].into_iter().find(|&known| known != wanted)?;
         let [before, after] = [before, wanted].map(|factor| Value::Number(factor as i64));
-        Some(Row::new(Change::new(dampening_slot(), before, after)))
+        Some(DraftRow::new(Change::new(dampening_slot(), before, after)))
     }
 
     /// Slurm's own factors, with the shares that it really has.
     pub fn slurm_now(&self, snapshot: &Snapshot) -> Result<Vec<FairshareResult>> {
         let mut tree = self.data.cluster.roster.tree_at(self.at);
-        for (assoc, setting) in self.written(Kind::Shares) {
+        for (assoc, setting) in self.written(PlanKind::Shares) {
             if let Some(value) = self.unseen(&(self.key(assoc), setting.clone())) {
                 setting.write(tree.association_mut(assoc), value);
             }
@@ -226,7 +226,7 @@ impl<'a> Base<'a> {
         slurm_with(snapshot, tree, self.journal.dampening().unwrap_or(snapshot.settings.dampening))
     }
 
-    pub fn draft(&self, kind: Kind, source: String, reads_usage: bool, rows: Vec<Row>) -> Result<Draft> {
+    pub fn draft(&self, kind: PlanKind, source: String, reads_usage: bool, rows: Vec<DraftRow>) -> Result<DraftPlan> {
         let cluster = &self.data.cluster;
         let local = |time: Time| time.local(cluster.zone).fixed_offset();
         let is_user = |association: &&Association| association.is_user() && association.user != ROOT;
@@ -244,7 +244,7 @@ impl<'a> Base<'a> {
             changes: rows.iter().filter(|row| row.is_change()).map(|row| row.change.clone()).collect(),
         };
         plan.check()?;
-        Ok(Draft {
+        Ok(DraftPlan {
             plan,
             zone: cluster.zone,
             reads_raw_usage: false,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::counters::Counters;
-use super::draft::{Base, ConfLine, Draft, Row, plugin_line};
+use super::counters::LiveCounters;
+use super::draft::{Base, ConfLine, DraftPlan, DraftRow, plugin_line};
 use super::kills::{Headroom, kills, qos_limit};
 use super::some_of;
 use crate::analysis::budgets::{self, Balance, Detail};
@@ -11,13 +11,13 @@ use crate::model::Text;
 use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sshare;
-use crate::model::plan::{Kind, Setting, Value};
+use crate::model::plan::{PlanKind, Setting, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::units::{Hours, Minutes};
 
 /// `listing` is what `sshare` has just printed, or why it could not be asked.
-pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<Draft> {
+pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<DraftPlan> {
     if base.own.budgets.sheet.is_none() {
         return Err(Error::new("a plan of limits needs a budget sheet, since it overwrites the GrpTRESMins")
             .hint("draft one with `sfair budgets --write-sheet budgets.csv`, and name it with --budgets"));
@@ -29,7 +29,7 @@ pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<Draft> {
         Ok(listing) => Ok(listing),
         Err(error) => Err(error.cause.as_str()),
     };
-    let counters = listing.map(Counters::new).unwrap_or_default();
+    let counters = listing.map(LiveCounters::new).unwrap_or_default();
     let (mut rows, mut headrooms, mut unread) = (Vec::new(), Vec::new(), Vec::new());
     for balance in &balances {
         let live = counters.get(&balance.account, &balance.tres).map(Minutes::hours);
@@ -43,7 +43,7 @@ pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<Draft> {
     // A budget that has left the sheet must not leave its last limit behind.
     let planned: BTreeSet<_> = balances.iter().map(|balance| (balance.assoc, &balance.tres)).collect();
     let mut dropped = Vec::new();
-    for (assoc, setting) in base.written(Kind::Limits) {
+    for (assoc, setting) in base.written(PlanKind::Limits) {
         let (Setting::Minutes(tres), Some(original)) = (&setting, base.original(assoc, &setting)) else { continue };
         let row = base.row(assoc, setting.clone(), original);
         if row.is_change() && !planned.contains(&(assoc, tres)) {
@@ -57,7 +57,7 @@ pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<Draft> {
     dropped.dedup();
     unread.dedup();
 
-    let mut draft = base.draft(Kind::Limits, statement.sheet.clone().unwrap_or_default(), true, rows)?;
+    let mut draft = base.draft(PlanKind::Limits, statement.sheet.clone().unwrap_or_default(), true, rows)?;
     let local = |time: Time| time.local(base.own.cluster.zone).fixed_offset();
     let read_at = listing.ok().and_then(|listing| listing.taken);
     let period_end = balances.iter().filter_map(|balance| balance.period_end).chain(base.next_reset()).min();
@@ -125,7 +125,7 @@ fn limit(counter: Hours, remaining: Hours) -> Minutes {
     if remaining < Minutes(1).hours() { Minutes(0) } else { (counter + remaining).whole_minutes() }
 }
 
-fn row(base: &Base, balance: &Balance, counter: Hours) -> Row {
+fn row(base: &Base, balance: &Balance, counter: Hours) -> DraftRow {
     let Minutes(limit) = limit(counter, left(balance));
     let mut row = base.row(balance.assoc, Setting::Minutes(balance.tres.clone()), Value::Number(limit));
     let spending = balance.budget_hours.zip(balance.used_hours);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::plan::Plan;
 use crate::source::input::Input;
 use crate::store::safe_write;

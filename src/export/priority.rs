@@ -1,18 +1,18 @@
 //! Factors as association priorities, which Slurm never recalculates.
 
-use super::draft::{Base, ConfLine, Draft, Move, Row, plugin_line, same_order_note};
+use super::draft::{Base, ConfLine, DraftPlan, DraftRow, Move, plugin_line, same_order_note};
 use super::some_of;
 use super::wanted::Wanted;
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::Result;
-use crate::model::plan::{FULL_PRIORITY, Kind, Setting, Value, spoken};
+use crate::model::plan::{FULL_PRIORITY, PlanKind, Setting, Value, spoken};
 use crate::model::settings::Settings;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority;
 
-pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
+pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<DraftPlan> {
     let tree = &snapshot.tree;
     let pin = snapshot.cluster.roster.find(&AssocKey::new(ROOT, ROOT, "")).filter(|&assoc| base.exists(assoc));
     let current: Vec<_> = tree.indexes().map(|assoc| base.current(assoc, &Setting::Priority).number()).collect();
@@ -24,7 +24,7 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> 
     } else {
         base.slurm_now(snapshot)?.iter().map(|result| result.fairshare).collect()
     };
-    let row = |assoc: AssocIndex| Row {
+    let row = |assoc: AssocIndex| DraftRow {
         spending: snapshot.spending[assoc],
         fairshare_now: now[assoc].filter(|_| Some(assoc) != pin),
         wanted: wanted.factors[assoc].filter(|_| Some(assoc) != pin),
@@ -36,7 +36,7 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> 
         Some(assoc) != pin && base.exists(assoc) && (is_set || planned[assoc] != current[assoc])
     };
     let rows = tree.walk().filter(is_shown).chain(pin).map(row).collect();
-    let mut draft = base.draft(Kind::Priority, wanted.source.clone(), wanted.reads_usage, rows)?;
+    let mut draft = base.draft(PlanKind::Priority, wanted.source.clone(), wanted.reads_usage, rows)?;
     draft.conf = conf_lines(base.settings());
     let users: Vec<AssocIndex> =
         tree.walk().filter(|&assoc| tree.association(assoc).is_user() && Some(assoc) != pin).collect();

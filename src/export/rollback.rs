@@ -6,33 +6,33 @@ use super::apply::refuse_changed;
 use super::live::Live;
 use super::writer::Writer;
 use crate::model::error::{Error, Result};
-use crate::model::journal::{Entry, Journal};
-use crate::model::plan::{Change, Kind, Plan, Setting, Slot};
+use crate::model::journal::{Journal, JournalEntry};
+use crate::model::plan::{Change, Plan, PlanKind, Setting, Slot};
 
 /// A rollback that has been compared with Slurm.
-pub struct Rollback<'a> {
+pub struct PreparedRollback<'a> {
     writer: Writer<'a>,
     /// The changes that are still to be made.
     pub due: Vec<Change>,
     /// What stays as it is: the association is gone, or someone has set the value since.
     pub left: Vec<Change>,
     /// The applies to undo, newest first.
-    undone: Vec<Entry>,
+    undone: Vec<JournalEntry>,
     changes: Vec<Change>,
     live: Live,
 }
 
-impl<'a> Rollback<'a> {
+impl<'a> PreparedRollback<'a> {
     /// Of one plan, or else of all. `None` if there is nothing to roll back.
     pub fn check(writer: Writer<'a>, plan: Option<&Plan>, keep_changed: bool) -> Result<Option<Self>> {
         let (journal, id) = (&writer.journal, plan.map(Plan::id));
-        let is_meant = |entry: &&Entry| id.as_ref().is_none_or(|id| *id == entry.plan_id);
+        let is_meant = |entry: &&JournalEntry| id.as_ref().is_none_or(|id| *id == entry.plan_id);
         if plan.is_some() && !journal.entries().iter().any(|entry| is_meant(&entry)) {
             return Err(Error::new(format!("this plan was never applied to {} from this store", writer.cluster)).hint(
                 "`sfair rollback --all` needs no plan; if you ran its commands yourself, `sfair apply` records that",
             ));
         }
-        let undone: Vec<Entry> = journal.standing().filter(is_meant).cloned().collect();
+        let undone: Vec<JournalEntry> = journal.standing().filter(is_meant).cloned().collect();
         let Some(first) = undone.last() else { return Ok(None) };
         let reversed = |change: &Change| Change::new(change.slot(), change.after, change.before);
         let wanted = if plan.is_some() {
@@ -59,8 +59,11 @@ impl<'a> Rollback<'a> {
 
     /// Whether it takes away the last of the exported priorities.
     pub fn ends_priorities(&self) -> bool {
-        let count = |entries: Vec<&Entry>| {
-            entries.iter().filter(|entry| entry.plan.kind == Kind::Priority && !entry.plan.changes.is_empty()).count()
+        let count = |entries: Vec<&JournalEntry>| {
+            entries
+                .iter()
+                .filter(|entry| entry.plan.kind == PlanKind::Priority && !entry.plan.changes.is_empty())
+                .count()
         };
         let undone = count(self.undone.iter().collect());
         undone > 0 && undone == count(self.writer.journal.standing().collect())
@@ -69,7 +72,7 @@ impl<'a> Rollback<'a> {
     /// Says how many changes were made.
     pub fn run(mut self) -> Result<usize> {
         let mut made = 0;
-        for kind in Kind::ALL {
+        for kind in PlanKind::ALL {
             let entries = || self.undone.iter().filter(|entry| entry.plan.kind == kind);
             let Some(latest) = entries().next() else { continue };
             let changes = self.changes.iter().filter(|change| change.setting.kind() == kind).cloned().collect();
@@ -82,7 +85,7 @@ impl<'a> Rollback<'a> {
 }
 
 /// From the last value written to each slot, straight to what an administrator last had there.
-fn to_originals(journal: &Journal, undone: &[Entry]) -> Vec<Change> {
+fn to_originals(journal: &Journal, undone: &[JournalEntry]) -> Vec<Change> {
     let slots: BTreeSet<Slot> = undone.iter().flat_map(|entry| &entry.plan.changes).map(Change::slot).collect();
     slots.into_iter().filter_map(|slot| journal.reversal(slot)).collect()
 }

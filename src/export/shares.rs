@@ -1,11 +1,11 @@
 //! Shares: as given, or solved so that Slurm's own formula yields the wanted factors.
 
-use super::draft::{Base, ConfLine, Draft, Move, Row, plugin_line, same_order_note};
+use super::draft::{Base, ConfLine, DraftPlan, DraftRow, Move, plugin_line, same_order_note};
 use super::wanted::Wanted;
 use crate::analysis::exported::slurm_with;
 use crate::model::association::Shares;
 use crate::model::error::Result;
-use crate::model::plan::{Kind, Setting, spoken};
+use crate::model::plan::{PlanKind, Setting, spoken};
 use crate::model::settings::Settings;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
@@ -20,7 +20,7 @@ use crate::policy::solve;
 const NOTABLE_ERROR: f64 = 0.01;
 
 /// Shares that are not given stay as Slurm has them.
-pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(AssocIndex, Shares)]) -> Result<Draft> {
+pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(AssocIndex, Shares)]) -> Result<DraftPlan> {
     let (mut tree, mut shown) = (Tree::clone(&snapshot.tree), vec![false; snapshot.tree.size()]);
     for assoc in tree.indexes() {
         Setting::Shares.write(tree.association_mut(assoc), base.current(assoc, &Setting::Shares));
@@ -30,10 +30,10 @@ pub fn given(base: &Base, snapshot: &Snapshot, source: String, shares: &[(AssocI
     }
     let outcome = Outcome::new(base, snapshot, tree, base.running_dampening())?;
     let rows = outcome.rows(base, snapshot, &shown, &vec![None; shown.len()]);
-    Ok(outcome.describe(base, base.draft(Kind::Shares, source, false, rows)?))
+    Ok(outcome.describe(base, base.draft(PlanKind::Shares, source, false, rows)?))
 }
 
-pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft> {
+pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<DraftPlan> {
     let (tree, formula) = (&snapshot.tree, Formula::configured(snapshot.settings));
     let configured = base.settings().dampening;
     // Under the classic formulas a user's shares only divide the account's, so the account is what is solved for.
@@ -54,7 +54,7 @@ pub fn solved(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<Draft
     let shown: Vec<bool> = tree.indexes().map(is_shown).collect();
     let mut rows = outcome.rows(base, snapshot, &shown, &goals);
     rows.extend(base.dampening_row(dampening));
-    let mut draft = outcome.describe(base, base.draft(Kind::Shares, wanted.source.clone(), true, rows)?);
+    let mut draft = outcome.describe(base, base.draft(PlanKind::Shares, wanted.source.clone(), true, rows)?);
     let (verdict, is_good) =
         if formula == Formula::FAIR_TREE { outcome.order_left(&goals) } else { outcome.error_left(&goals) };
     let remarks = if is_good { &mut draft.notes } else { &mut draft.warnings };
@@ -83,9 +83,9 @@ impl Outcome {
         Ok(Self { tree, now, planned })
     }
 
-    fn rows(&self, base: &Base, snapshot: &Snapshot, shown: &[bool], wanted: &[Option<f64>]) -> Vec<Row> {
+    fn rows(&self, base: &Base, snapshot: &Snapshot, shown: &[bool], wanted: &[Option<f64>]) -> Vec<DraftRow> {
         let row = |assoc: AssocIndex| {
-            let row = Row {
+            let row = DraftRow {
                 spending: snapshot.spending[assoc],
                 fairshare_now: self.now[assoc],
                 wanted: wanted[assoc],
@@ -102,7 +102,7 @@ impl Outcome {
         self.tree.walk().filter(|&assoc| !["", "root"].contains(&self.tree.association(assoc).user.as_str()))
     }
 
-    fn describe(&self, base: &Base, mut draft: Draft) -> Draft {
+    fn describe(&self, base: &Base, mut draft: DraftPlan) -> DraftPlan {
         draft.conf = conf_lines(base.settings());
         let pairs = self.users().filter_map(|assoc| self.now[assoc].zip(self.planned[assoc])).collect();
         draft.notes.extend(same_order_note(pairs, base.settings()));

@@ -15,16 +15,16 @@ use crate::policy::formula::Formula;
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority::boosted;
-use crate::source::values::{self, Values};
+use crate::source::values::{self, GivenValues};
 
-pub enum Source {
+pub enum ValueSource {
     Formula(Formula),
     Sheet(PathBuf),
 }
 
 /// What to plan priorities or shares from.
-pub struct Request<'a> {
-    pub source: Source,
+pub struct ExportRequest<'a> {
+    pub source: ValueSource,
     /// The factor for those who get none.
     pub default: Option<f64>,
     pub boost: f64,
@@ -84,7 +84,7 @@ pub fn read_sheet(
     snapshot: &Snapshot,
     path: &Path,
     notes: &mut Vec<String>,
-) -> Result<Values<AssocIndex>> {
+) -> Result<GivenValues<AssocIndex>> {
     let (cluster, tree) = (snapshot.cluster, &snapshot.tree);
     let find = |key: &AssocKey| {
         let [account, user, partition] =
@@ -104,7 +104,7 @@ pub fn read_sheet(
     };
     let (values, sheet_notes) = values::read(path, find)?;
     notes.extend(sheet_notes);
-    if matches!(&values, Values::Factors(factors) if factors.iter().any(|&(assoc, _)| is_user_root(tree, assoc))) {
+    if matches!(&values, GivenValues::Factors(factors) if factors.iter().any(|&(assoc, _)| is_user_root(tree, assoc))) {
         return Err(
             Error::new("the user root can be given no factor: plans use it to fix the scale").at(path.display())
         );
@@ -123,7 +123,7 @@ pub fn of_sheet(tree: &Tree, given: &[(AssocIndex, f64)], default: Option<f64>, 
 }
 
 /// Lifts those whose nearest budget has bought hours left, and says who they are.
-pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &Request) -> Result<String> {
+pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequest) -> Result<String> {
     let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(&base.own.cluster, tree, base.at);
     let funds =
         request.funds.iter().map(fund).collect::<Result<Vec<_>>>().map_err(|error| error.at("export.funds"))?.concat();

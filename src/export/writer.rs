@@ -11,8 +11,8 @@ use std::sync::Mutex;
 use super::commands::{Command, commands};
 use super::live::Live;
 use super::{rights, some_of};
-use crate::model::error::{Context, Error, Result};
-use crate::model::journal::{Entry, Journal};
+use crate::model::error::{Error, ErrorContext, Result};
+use crate::model::journal::{Journal, JournalEntry};
 use crate::model::plan::{Change, Plan, Setting};
 use crate::model::time::Time;
 use crate::slurm;
@@ -40,15 +40,15 @@ impl<'a> Writer<'a> {
     }
 
     /// The journal's next entry.
-    pub(super) fn entry(&self, plan_id: String, plan: Plan, undoes: Vec<u32>) -> Entry {
+    pub(super) fn entry(&self, plan_id: String, plan: Plan, undoes: Vec<u32>) -> JournalEntry {
         let number = self.journal.entries().last().map_or(1, |last| last.number + 1);
         let plan = plan.without_evidence();
         let by = rights::user_name().unwrap_or_default();
-        Entry { number, at: self.now, by, generation: self.generation, finished: false, undoes, plan_id, plan }
+        JournalEntry { number, at: self.now, by, generation: self.generation, finished: false, undoes, plan_id, plan }
     }
 
     /// Makes those of the entry's changes that `live` lacks, and says how many. `way_out` is the hint after a failure half-way.
-    pub(super) fn write(&mut self, mut entry: Entry, live: &Live, way_out: &str) -> Result<usize> {
+    pub(super) fn write(&mut self, mut entry: JournalEntry, live: &Live, way_out: &str) -> Result<usize> {
         let due: Vec<Change> = entry.plan.changes.iter().filter(|change| !live.has(change)).cloned().collect();
         if !due.is_empty() {
             rights::check(live, &due)?;

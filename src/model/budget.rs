@@ -24,7 +24,7 @@ pub struct Budget {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Grant {
-    pub amount: Amount,
+    pub amount: GrantAmount,
     pub renewal: Renewal,
     /// `None` is always.
     pub from: Option<Time>,
@@ -53,7 +53,7 @@ pub enum Cap {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub enum Amount {
+pub enum GrantAmount {
     Hours(Hours),
     /// A fraction of what the cluster can deliver in each period.
     OfCapacity(f64),
@@ -156,7 +156,7 @@ impl Cycle {
     }
 }
 
-impl Amount {
+impl GrantAmount {
     pub fn divided(self, parts: usize) -> Self {
         match self {
             Self::Hours(hours) => Self::Hours(hours / parts as f64),
@@ -205,7 +205,7 @@ impl Spending {
 
 impl Grant {
     /// One that always holds, and of which nothing is carried over.
-    pub fn new(amount: Amount, renewal: Renewal) -> Self {
+    pub fn new(amount: GrantAmount, renewal: Renewal) -> Self {
         Self { amount, renewal, from: None, until: None, is_bought: false, carry: Carry::default(), line: None }
     }
 

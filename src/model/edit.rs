@@ -4,7 +4,7 @@ use super::Text;
 use super::association::{AssocKey, Association, Shares};
 use super::limits::{Limit, LimitValue, Limits};
 use super::qos::Qos;
-use super::records::Change;
+use super::records::LogEntry;
 use super::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Target {
 
 /// A new value. The log never has the old one.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Field {
+pub enum NewValue {
     Shares(Shares),
     Parent(Text),
     Priority(Option<i64>),
@@ -42,10 +42,10 @@ pub struct Edit {
     pub actor: Text,
     pub verb: Verb,
     pub target: Target,
-    pub fields: Vec<Field>,
+    pub fields: Vec<NewValue>,
 }
 
-impl Field {
+impl NewValue {
     /// Whether both set the same attribute.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
@@ -62,12 +62,12 @@ pub enum Subject {
 }
 
 /// Gives the edits that an entry makes to a subject.
-pub type Decoder = dyn Fn(&Change, Subject) -> Vec<Edit> + Send;
+pub type LogDecoder = dyn Fn(&LogEntry, Subject) -> Vec<Edit> + Send;
 
 /// Entries of the change log, which can be too many to hold as structs.
 pub trait LogEntries: Send {
     /// All of them in order of id, some thousands at a time.
-    fn batches(&self) -> Box<dyn Iterator<Item = Vec<Change>> + '_>;
+    fn batches(&self) -> Box<dyn Iterator<Item = Vec<LogEntry>> + '_>;
 }
 
 /// One cluster's part of the change log. One entry can edit thousands of associations, so entries are decoded as needed.
@@ -75,7 +75,7 @@ pub struct ChangeLog {
     /// What Slurm creates before the first entry.
     pub unlogged: Vec<Edit>,
     pub entries: Box<dyn LogEntries>,
-    pub decode: Box<Decoder>,
+    pub decode: Box<LogDecoder>,
 }
 
 impl ChangeLog {
@@ -92,7 +92,7 @@ pub trait Editable: Clone + PartialEq {
     type Key: Ord + std::hash::Hash + Clone;
     fn identity(&self) -> Self::Key;
     fn targets(&self) -> Vec<Target>;
-    fn apply(&mut self, field: &Field);
+    fn apply(&mut self, field: &NewValue);
     /// Returns the fields that the log can set to Slurm's defaults.
     fn clear(&mut self);
     fn is_deleted(&self) -> bool;
@@ -111,13 +111,13 @@ impl Editable for Association {
         self.id.map(Target::Association).into_iter().chain(names).collect()
     }
 
-    fn apply(&mut self, field: &Field) {
+    fn apply(&mut self, field: &NewValue) {
         match field {
-            Field::Shares(shares) => self.shares = *shares,
-            Field::Parent(parent) if !self.is_user() => self.parent = parent.clone(),
-            Field::Priority(priority) => self.priority = *priority,
-            Field::Limit(limit, value) => self.limits.set(*limit, value.clone()),
-            Field::Parent(_) | Field::UsageFactor(_) => {}
+            NewValue::Shares(shares) => self.shares = *shares,
+            NewValue::Parent(parent) if !self.is_user() => self.parent = parent.clone(),
+            NewValue::Priority(priority) => self.priority = *priority,
+            NewValue::Limit(limit, value) => self.limits.set(*limit, value.clone()),
+            NewValue::Parent(_) | NewValue::UsageFactor(_) => {}
         }
     }
 
@@ -145,12 +145,12 @@ impl Editable for Qos {
         self.id.map(Target::QosId).into_iter().chain([Target::QosName(self.name.clone())]).collect()
     }
 
-    fn apply(&mut self, field: &Field) {
+    fn apply(&mut self, field: &NewValue) {
         match field {
-            Field::Priority(priority) => self.priority = *priority,
-            Field::UsageFactor(factor) => self.usage_factor = *factor,
-            Field::Limit(limit, value) => self.limits.set(*limit, value.clone()),
-            Field::Shares(_) | Field::Parent(_) => {}
+            NewValue::Priority(priority) => self.priority = *priority,
+            NewValue::UsageFactor(factor) => self.usage_factor = *factor,
+            NewValue::Limit(limit, value) => self.limits.set(*limit, value.clone()),
+            NewValue::Shares(_) | NewValue::Parent(_) => {}
         }
     }
 

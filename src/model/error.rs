@@ -84,11 +84,11 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 /// Turns a library's error into ours, saying what was being done.
-pub trait Context<T> {
+pub trait ErrorContext<T> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+impl<T, E: Display> ErrorContext<T> for std::result::Result<T, E> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|error| Error::new(error).at(doing()))
     }

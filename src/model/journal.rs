@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::association::Association;
 use super::history::{Dated, History};
-use super::plan::{Change, Kind, Plan, Setting, Slot, Value};
+use super::plan::{Change, Plan, PlanKind, Setting, Slot, Value};
 use super::time::{MINUTE, Time};
 use super::tree::Roster;
 
@@ -16,7 +16,7 @@ const CLOCK_SLACK: i64 = 10 * MINUTE;
 
 /// One apply or rollback. It is recorded before the first write, so it lists all that may have been written.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalEntry {
     pub number: u32,
     pub at: Time,
     pub by: String,
@@ -33,7 +33,7 @@ pub struct Entry {
 /// One cluster's entries, oldest first.
 #[derive(Debug, Clone, Default)]
 pub struct Journal {
-    entries: Vec<Entry>,
+    entries: Vec<JournalEntry>,
     writes: HashMap<Slot, Vec<Write>>,
 }
 
@@ -48,7 +48,7 @@ struct Write {
 }
 
 impl Journal {
-    pub fn new(mut entries: Vec<Entry>) -> Self {
+    pub fn new(mut entries: Vec<JournalEntry>) -> Self {
         entries.sort_by_key(|entry| entry.number);
         let mut writes = HashMap::<Slot, Vec<Write>>::default();
         for (entry, change) in entries.iter().enumerate().flat_map(|(i, e)| e.plan.changes.iter().map(move |c| (i, c)))
@@ -63,12 +63,12 @@ impl Journal {
         Self { entries, writes }
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[JournalEntry] {
         &self.entries
     }
 
     /// The applies that have not been rolled back, newest first.
-    pub fn standing(&self) -> impl Iterator<Item = &Entry> {
+    pub fn standing(&self) -> impl Iterator<Item = &JournalEntry> {
         let mut undone = Vec::new();
         self.entries.iter().rev().filter(move |entry| {
             undone.extend(entry.undoes.iter().filter(|_| entry.finished));
@@ -77,7 +77,7 @@ impl Journal {
     }
 
     /// The apply whose values of this kind are in Slurm.
-    pub fn in_force(&self, kind: Kind) -> Option<&Entry> {
+    pub fn in_force(&self, kind: PlanKind) -> Option<&JournalEntry> {
         let of_kind = || self.standing().filter(move |entry| entry.plan.kind == kind);
         // A plan without changes only renews the values of an earlier one.
         of_kind().next().filter(|_| of_kind().any(|entry| !entry.plan.changes.is_empty()))
@@ -88,12 +88,12 @@ impl Journal {
         self.writes.keys()
     }
 
-    fn writes(&self, slot: &Slot) -> impl DoubleEndedIterator<Item = (&Entry, &Write)> {
+    fn writes(&self, slot: &Slot) -> impl DoubleEndedIterator<Item = (&JournalEntry, &Write)> {
         self.writes.get(slot).into_iter().flatten().map(|write| (&self.entries[write.entry], write))
     }
 
     /// The last value known to be written to `slot`, and by which entry.
-    pub fn last_written(&self, slot: &Slot) -> Option<(&Entry, Value)> {
+    pub fn last_written(&self, slot: &Slot) -> Option<(&JournalEntry, Value)> {
         self.writes(slot).rfind(|(entry, _)| entry.finished).map(|(entry, write)| (entry, write.after))
     }
 

@@ -20,13 +20,13 @@ pub const MOST_SHARES: i64 = Shares::PARENT_CODE - 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum PlanKind {
     Priority,
     Shares,
     Limits,
 }
 
-impl Kind {
+impl PlanKind {
     pub const ALL: [Self; 3] = [Self::Priority, Self::Shares, Self::Limits];
 
     pub fn name(self) -> &'static str {
@@ -50,11 +50,11 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> PlanKind {
         match self {
-            Self::Priority => Kind::Priority,
-            Self::Shares | Self::Dampening => Kind::Shares,
-            Self::Minutes(_) => Kind::Limits,
+            Self::Priority => PlanKind::Priority,
+            Self::Shares | Self::Dampening => PlanKind::Shares,
+            Self::Minutes(_) => PlanKind::Limits,
         }
     }
 
@@ -238,7 +238,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<()> {
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     pub cluster: String,
-    pub kind: Kind,
+    pub kind: PlanKind,
     /// What the values come from, in words: `the budget formula`.
     pub source: String,
     /// The instant of the usage behind the values; none where they were set by hand.

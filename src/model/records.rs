@@ -48,7 +48,7 @@ pub struct Reservation {
 
 /// A row of the change log as slurmdbd wrote it.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Change {
+pub struct LogEntry {
     pub id: i64,
     pub time: Time,
     pub action: i64,

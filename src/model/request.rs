@@ -23,7 +23,7 @@ pub enum Per {
 
 /// So much of one TRES. Memory is in MiB.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Amount {
+pub struct TresAmount {
     pub count: i64,
     pub per: Per,
 }
@@ -47,7 +47,7 @@ pub struct Request {
     pub tasks: Option<i64>,
     pub tasks_per_node: Option<i64>,
     /// By TRES name.
-    pub amounts: BTreeMap<Text, Amount>,
+    pub amounts: BTreeMap<Text, TresAmount>,
     pub whole_nodes: bool,
     pub node_needs: NodeNeeds,
     pub array_tasks: Option<i64>,
@@ -78,7 +78,7 @@ pub struct NodeNeeds {
 
 impl Request {
     pub fn set(&mut self, tres: &str, count: i64, per: Per) {
-        self.amounts.insert(tres.into(), Amount { count, per });
+        self.amounts.insert(tres.into(), TresAmount { count, per });
     }
 
     /// The tasks that are to be spread over the nodes. CPUs that are given for the whole job take their place.

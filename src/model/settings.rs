@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 pub use self::partition::{Admission, NodeKind, Partition, Weights, fill_nodes, named_nodes};
 pub use self::release::Release;
 pub use self::submission::{
-    ClusterRules, Enforcement, Fault, Need, PartitionRules, PartitionState, PerGpu, PreemptMode, PreemptType,
+    ClusterRules, Enforcement, Need, PartitionRules, PartitionState, PerGpu, PreemptMode, PreemptType, UnreadKey,
 };
 use super::Text;
 use super::error::{Error, Result};
 use super::pbs::PbsSettings;
-use super::request::{Amount, Per};
+use super::request::{Per, TresAmount};
 use super::time::{DAY, MINUTE, Period};
 
 /// From this release, the defaults are `priority/multifactor` and `select/cons_tres`, not `basic` and `linear`.
@@ -47,8 +47,8 @@ pub struct Settings {
     /// `PrivateData`, in lower case.
     pub private_data: BTreeSet<String>,
     /// `DefMemPerCPU` or `DefMemPerNode`, and their `Max` forms, for partitions without their own.
-    pub default_memory: Option<Amount>,
-    pub max_memory: Option<Amount>,
+    pub default_memory: Option<TresAmount>,
+    pub max_memory: Option<TresAmount>,
     pub over_time_limit: Overtime,
     /// `KillWait`, in seconds.
     pub kill_wait: i64,
@@ -56,7 +56,7 @@ pub struct Settings {
     /// The latest that the database or `scontrol` has named. Where it is not known, today's rules are applied.
     pub release: Option<Release>,
     /// The settings that these name are at their defaults, and must not be used: see `require`.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<UnreadKey>,
     pub partitions: BTreeMap<Text, Partition>,
     /// The cluster runs PBS. Of the other settings, only the half-life then means anything.
     pub pbs: Option<PbsSettings>,
@@ -106,7 +106,7 @@ pub fn assumption(cluster: &str) -> String {
 }
 
 /// Where a key for memory is given in both forms, sfair 0.1 could take that for a CPU. Slurm takes that for a node.
-fn learn_memory(known: &mut Option<Amount>, newer: Option<Amount>) {
+fn learn_memory(known: &mut Option<TresAmount>, newer: Option<TresAmount>) {
     if known.zip(newer).is_some_and(|(known, newer)| (known.per, newer.per) == (Per::Cpu, Per::Node)) {
         *known = newer;
     }

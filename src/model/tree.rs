@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Text;
-use super::association::history::{AssocHistory, PastStates, State};
+use super::association::history::{AssocHistory, AssocState, PastStates};
 use super::association::{AssocKey, Association, ROOT, Shares};
 use super::history::{Dated, History};
 use super::time::{Time, Window};
@@ -57,10 +57,10 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(rows: Vec<Dated<Association>>) -> Self {
-        fn order(state: &State) -> (bool, &str, &str, &str) {
+        fn order(state: &AssocState) -> (bool, &str, &str, &str) {
             (!state.value.is_user(), &state.value.user, &state.value.account, &state.value.partition)
         }
-        let mut states: Vec<State> = rows.into_iter().map(|row| row.map(Arc::new)).collect();
+        let mut states: Vec<AssocState> = rows.into_iter().map(|row| row.map(Arc::new)).collect();
         states.sort_by(|a, b| order(a).cmp(&order(b)).then(a.valid_from.cmp(&b.valid_from)));
         let mut histories =
             vec![AssocHistory::new(History::constant(Association::plain(AssocKey::of_account(ROOT)).into()))];

@@ -4,7 +4,7 @@ use crate::model::settings::{Settings, Weights};
 use crate::model::tres::{self, Tres};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Rate {
+pub struct BillingRate {
     /// With its fraction, which the `billing` TRES lacks.
     pub per_second: f64,
     /// The known weights do not give the billing that Slurm stored, so the stored integer stands in.
@@ -12,7 +12,7 @@ pub struct Rate {
 }
 
 /// The rate of a run on `partition`, checked against the `billing` count that Slurm stored for it.
-pub fn rate(allocated: &Tres, partition: &str, settings: &Settings) -> Rate {
+pub fn rate(allocated: &Tres, partition: &str, settings: &Settings) -> BillingRate {
     let computed = match settings.partitions.get(partition) {
         Some(partition) => weighted(allocated, &partition.billing_weights, settings),
         None => allocated.count(tres::CPU) as f64,
@@ -21,9 +21,9 @@ pub fn rate(allocated: &Tres, partition: &str, settings: &Settings) -> Rate {
     const SLACK: f64 = 1e-9;
     match allocated.get(tres::BILLING).map(|stored| stored as f64) {
         Some(stored) if !(stored - SLACK..stored + 1.0 + SLACK).contains(&computed) || computed == stored + 1.0 => {
-            Rate { per_second: stored, is_stored: true }
+            BillingRate { per_second: stored, is_stored: true }
         }
-        _ => Rate { per_second: computed, is_stored: false },
+        _ => BillingRate { per_second: computed, is_stored: false },
     }
 }
 
@@ -52,7 +52,7 @@ mod tests {
     use super::*;
     use crate::model::settings::Partition;
 
-    fn priced(allocated: &str, flag: &str) -> Rate {
+    fn priced(allocated: &str, flag: &str) -> BillingRate {
         let billing_weights = Weights::parse("CPU=1,Mem=0.25G,GRES/gpu=8,license/x=2").unwrap();
         let partitions = [("p".into(), Partition { billing_weights, ..Partition::default() })].into();
         let settings = Settings { flags: [flag.to_owned()].into(), partitions, ..Settings::default() };
@@ -68,8 +68,8 @@ mod tests {
 
     #[test]
     fn stored_billing_stands_in_once_the_weights_have_changed() {
-        assert_eq!(priced("cpu=4,mem=2048,billing=4", ""), Rate { per_second: 4.5, is_stored: false });
-        assert_eq!(priced("cpu=4,mem=2048,billing=9", ""), Rate { per_second: 9.0, is_stored: true });
-        assert_eq!(priced("cpu=4,mem=4096,billing=4", ""), Rate { per_second: 4.0, is_stored: true });
+        assert_eq!(priced("cpu=4,mem=2048,billing=4", ""), BillingRate { per_second: 4.5, is_stored: false });
+        assert_eq!(priced("cpu=4,mem=2048,billing=9", ""), BillingRate { per_second: 9.0, is_stored: true });
+        assert_eq!(priced("cpu=4,mem=4096,billing=4", ""), BillingRate { per_second: 4.0, is_stored: true });
     }
 }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::model::budget::{Amount, Budget, Cap, Cycle, Grant, Renewal};
+use crate::model::budget::{Budget, Cap, Cycle, Grant, GrantAmount, Renewal};
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::units::Hours;
 
 /// What the arithmetic needs to know of the clusters, in hours of the budget's TRES.
-pub trait Usage {
+pub trait UsageSource {
     /// Less what was refunded in `window`. `is_physical` leaves out usage factors and suspension.
     fn used(&self, budget: &Budget, window: Window, is_physical: bool) -> Hours;
     fn capacity(&self, budget: &Budget, window: Window) -> Hours;
@@ -25,7 +25,7 @@ pub struct BudgetPeriod {
 impl BudgetPeriod {
     /// The fraction of capacity that the allowance is, if it is given so.
     pub fn capacity_share(&self) -> Option<f64> {
-        if let Amount::OfCapacity(fraction) = self.allowance?.amount { Some(fraction) } else { None }
+        if let GrantAmount::OfCapacity(fraction) = self.allowance?.amount { Some(fraction) } else { None }
     }
 
     pub fn is_physical(&self) -> bool {
@@ -48,12 +48,12 @@ enum Event {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Movement {
     pub time: Time,
-    pub cause: Cause,
+    pub cause: MovementCause,
     pub hours: Hours,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cause {
+pub enum MovementCause {
     Granted(Grant),
     /// From the period before; below zero for an overspend.
     Carried,
@@ -155,7 +155,7 @@ impl<'a> BudgetState<'a> {
     }
 
     /// The current period's hours, with the use up to `end`: now, or the next second to close a period.
-    pub fn funds(&self, end: Time, usage: &impl Usage) -> Funds {
+    pub fn funds(&self, end: Time, usage: &impl UsageSource) -> Funds {
         let mut funds = Funds::default();
         let mut events = self.events.iter().take_while(|(time, _)| *time <= self.now).peekable();
         let counted_from = self.counted_from();
@@ -220,7 +220,7 @@ fn events(budget: &Budget, start: Time, opening: Option<Time>) -> Vec<(Time, Eve
     let grants = || budget.grants.iter().filter(|grant| grant.end() > start);
     let of = |renewal| {
         grants().filter_map(move |grant| match grant.amount {
-            Amount::Hours(hours) if grant.renewal == renewal => Some((grant.start().max(start), hours, *grant)),
+            GrantAmount::Hours(hours) if grant.renewal == renewal => Some((grant.start().max(start), hours, *grant)),
             _ => None,
         })
     };
@@ -283,19 +283,19 @@ impl Funds {
         let carried = self.carried(start);
         self.allowance = period.allowance.map(|grant| match grant.amount {
             _ if grant.end() <= start => (grant, Hours::ZERO),
-            Amount::Hours(hours) => (grant, hours),
-            Amount::OfCapacity(fraction) => (grant, capacity(period.window) * fraction),
+            GrantAmount::Hours(hours) => (grant, hours),
+            GrantAmount::OfCapacity(fraction) => (grant, capacity(period.window) * fraction),
         });
         self.movements.clear();
         self.taken.clear();
         (self.granted, self.used) = (self.once.values().copied().sum(), Hours::ZERO);
         (self.recurring, self.overdraft) = (Hours::ZERO, Hours::ZERO);
         if let Some((grant, hours)) = self.allowance.filter(|(grant, _)| grant.end() > start) {
-            self.record(start, Cause::Granted(grant), hours);
+            self.record(start, MovementCause::Granted(grant), hours);
             self.recurring = hours;
         }
         if let Some(hours) = carried {
-            self.record(start, Cause::Carried, hours);
+            self.record(start, MovementCause::Carried, hours);
             self.recurring += hours.max(Hours::ZERO);
             self.overdraft = (-hours).max(Hours::ZERO);
             self.spend(Hours::ZERO);
@@ -310,7 +310,7 @@ impl Funds {
         Some(unspent - part(grant.carry.overspent, self.overdraft))
     }
 
-    fn record(&mut self, time: Time, cause: Cause, hours: Hours) {
+    fn record(&mut self, time: Time, cause: MovementCause, hours: Hours) {
         self.granted += hours;
         self.movements.push(Movement { time, cause, hours });
     }
@@ -348,10 +348,10 @@ impl Funds {
                 if self.allowance.is_some_and(|(grant, hours)| grant.until == Some(time) && hours > Hours::ZERO) {
                     expired += std::mem::take(&mut self.recurring);
                 }
-                self.record(time, Cause::Expired, -expired);
+                self.record(time, MovementCause::Expired, -expired);
             }
             Event::Granted(hours, grant) => {
-                self.record(time, Cause::Granted(grant), hours);
+                self.record(time, MovementCause::Granted(grant), hours);
                 self.fill((grant.end(), grant.is_bought), hours);
             }
             Event::Opening(left, grant) if left > self.remaining() => {
@@ -393,7 +393,7 @@ mod tests {
     /// Uses this many hours a day, on a cluster that delivers 1,000.
     struct Steady(f64);
 
-    impl Usage for Steady {
+    impl UsageSource for Steady {
         fn used(&self, _: &Budget, window: Window, _: bool) -> Hours {
             Hours(self.0 * window.seconds() as f64 / DAY as f64)
         }
@@ -409,7 +409,7 @@ mod tests {
     }
 
     fn grant(hours: f64, renewal: Renewal, from: i64) -> Grant {
-        Grant { from: Some(day(from)), ..Grant::new(Amount::Hours(Hours(hours)), renewal) }
+        Grant { from: Some(day(from)), ..Grant::new(GrantAmount::Hours(Hours(hours)), renewal) }
     }
 
     fn state(grants: &[Grant], today: i64) -> BudgetState<'static> {
@@ -481,7 +481,7 @@ mod tests {
     #[test]
     fn a_percentage_is_of_the_whole_period() {
         let monthly = grant(0.0, Renewal::Every(Cycle::Calendar(Period::Month)), 0);
-        assert_eq!(funds(&[Grant { amount: Amount::OfCapacity(0.5), ..monthly }], 3, 0.0)[0], 15_500.0);
+        assert_eq!(funds(&[Grant { amount: GrantAmount::OfCapacity(0.5), ..monthly }], 3, 0.0)[0], 15_500.0);
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub type UsageFactors = [(Time, f64)];
 
 /// How a counter ticks and decays.
 #[derive(Debug, Clone)]
-pub struct Clock {
+pub struct DecayClock {
     period: i64,
     /// The logarithm of the decay in one second.
     log_decay: f64,
@@ -58,7 +58,7 @@ pub struct Clock {
 /// Two tables of this length cover ten years of five-minute periods.
 const STRIDE: i64 = 1024;
 
-impl Clock {
+impl DecayClock {
     pub fn new(half_life: i64, period: i64) -> Self {
         // slurmctld uses 0.693 here, not ln 2.
         let log_decay = if half_life > 0 { (1.0 - 0.693 / half_life as f64).ln() } else { 0.0 };
@@ -172,7 +172,7 @@ impl Clock {
 /// The seconds of `span`, each times the usage factor that held then.
 #[inline]
 pub fn weighted_seconds(factors: &UsageFactors, span: Window) -> f64 {
-    static EXACT: LazyLock<Clock> = LazyLock::new(Clock::exact);
+    static EXACT: LazyLock<DecayClock> = LazyLock::new(DecayClock::exact);
     // Few usage factors ever change, and the others need no clock.
     match factors {
         [] => span.seconds() as f64,
@@ -191,13 +191,13 @@ pub struct Reset {
 
 impl Reset {
     /// `PriorityUsageResetPeriod`, which takes effect at the first tick from `due` on, before its charges.
-    pub fn periodic(due: Time, clock: &Clock, tick: Time) -> Self {
+    pub fn periodic(due: Time, clock: &DecayClock, tick: Time) -> Self {
         let before = clock.last_tick(due - 1, tick);
         Self { first_surviving_end: before + clock.period, counted_from: before }
     }
 
     /// `RawUsage=0`, which takes effect at once.
-    pub fn manual(at: Time, clock: &Clock, tick: Time) -> Self {
+    pub fn manual(at: Time, clock: &DecayClock, tick: Time) -> Self {
         Self { first_surviving_end: at + 1, counted_from: clock.last_tick(at, tick) }
     }
 
@@ -243,7 +243,7 @@ mod tests {
             let [start, length, at, change] = [(); 4].map(|()| random.i64(0..60) * [50, 49][random.usize(..2)]);
             let factors = [(Time(0), 2.0), (Time(change), 3.0)];
             let span = Window::new(Time(start), Time(start + length));
-            let ours = Clock::new(half_life, period).charge_with(&factors, span, Time(at)).total();
+            let ours = DecayClock::new(half_life, period).charge_with(&factors, span, Time(at)).total();
             let expected = stepped(half_life, period, start, start + length, at, change);
             assert!((ours - expected).abs() < 1e-6, "{ours} != {expected}: {span:?} at {at}, period {period}");
         }

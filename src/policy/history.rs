@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use crate::model::delivery::Sighting;
-use crate::model::edit::{Edit, Editable, Field, Target, Verb};
+use crate::model::edit::{Edit, Editable, NewValue, Target, Verb};
 use crate::model::history::{Dated, History};
 use crate::model::time::Time;
 
@@ -32,7 +32,7 @@ struct Track<T> {
 struct Origin {
     first_edit: Option<Edit>,
     /// The first value that it gives for each attribute.
-    first_values: Vec<Field>,
+    first_values: Vec<NewValue>,
 }
 
 impl<T: Editable> Replay<T> {

@@ -1,11 +1,11 @@
 //! A budget's balance over any window, as what came in and what went out. Each balance in it is `BudgetState`'s own.
 
-use super::budget::{BudgetState, Movement, Usage};
+use super::budget::{BudgetState, Movement, UsageSource};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 
 /// A part of the window within one period of the budget, and on one side of its opening balances.
-pub struct Part<'a> {
+pub struct PeriodPart<'a> {
     pub window: Window,
     /// At the part's end. `None` before the budget's first date.
     pub state: Option<BudgetState<'a>>,
@@ -13,7 +13,7 @@ pub struct Part<'a> {
 
 /// Why a part can start from another balance than the one before it left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Start {
+pub enum PartStart {
     OpeningBalance,
     NewPeriod,
     WithinPeriod,
@@ -22,20 +22,24 @@ pub enum Start {
 /// `closing` is `brought_forward` and the movements, less the use in the part.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Turnover {
-    pub start: Start,
+    pub start: PartStart,
     pub brought_forward: Hours,
     pub movements: Vec<Movement>,
     pub closing: Hours,
 }
 
 /// In order of time. `last` is the last instant whose grants count.
-pub fn parts<'a>(window: Window, last: Time, state_at: impl Fn(Time) -> Option<BudgetState<'a>>) -> Vec<Part<'a>> {
+pub fn parts<'a>(
+    window: Window,
+    last: Time,
+    state_at: impl Fn(Time) -> Option<BudgetState<'a>>,
+) -> Vec<PeriodPart<'a>> {
     let (mut parts, mut to, mut now) = (Vec::new(), window.to, last);
     loop {
         let state = state_at(now);
         let start = state.as_ref().map(|state| state.current.window.from.max(state.opening().unwrap_or(Time::DAWN)));
         let from = start.map_or(window.from, |start| start.max(window.from));
-        parts.push(Part { window: Window::new(from, to), state });
+        parts.push(PeriodPart { window: Window::new(from, to), state });
         if from == window.from {
             parts.reverse();
             return parts;
@@ -45,7 +49,7 @@ pub fn parts<'a>(window: Window, last: Time, state_at: impl Fn(Time) -> Option<B
 }
 
 /// A budget's first row holds for the whole of its period, so the `is_first` part has that period's earlier grants too.
-pub fn turnover(state: &BudgetState, window: Window, is_first: bool, usage: &impl Usage) -> Turnover {
+pub fn turnover(state: &BudgetState, window: Window, is_first: bool, usage: &impl UsageSource) -> Turnover {
     let funds = state.funds(window.to, usage);
     let closing = funds.remaining();
     let scale = funds.granted.max(funds.used);
@@ -54,9 +58,9 @@ pub fn turnover(state: &BudgetState, window: Window, is_first: bool, usage: &imp
     let used = usage.used(&state.budget, window, state.current.is_physical());
     let brought = closing + used - movements.iter().map(|movement| movement.hours).sum();
     let start = match window.from {
-        from if state.opening() == Some(from) => Start::OpeningBalance,
-        from if state.current.window.from == from => Start::NewPeriod,
-        _ => Start::WithinPeriod,
+        from if state.opening() == Some(from) => PartStart::OpeningBalance,
+        from if state.current.window.from == from => PartStart::NewPeriod,
+        _ => PartStart::WithinPeriod,
     };
     Turnover {
         start,

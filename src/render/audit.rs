@@ -5,7 +5,7 @@ use chrono_tz::Tz;
 use super::number::{counted, grouped};
 use super::prose::{duration, half_life, short, wrap};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::audit::{Audit, Cause, Row, Verdict, name_of};
+use crate::analysis::audit::{Audit, AuditRow, AuditVerdict, UsageCause, name_of};
 use crate::model::association::{AssocKey, Shares};
 use crate::model::cluster::Cluster;
 use crate::model::time::{Time, Window};
@@ -16,11 +16,11 @@ const MOST_REMEDIES: usize = 10;
 /// The words that lead up to a line for the config file.
 const IN_CONFIG: &str = "in the config file:";
 
-pub fn verdict(verdict: Verdict) -> &'static str {
+pub fn verdict(verdict: AuditVerdict) -> &'static str {
     match verdict {
-        Verdict::Match => "match",
-        Verdict::Explained => "explained",
-        Verdict::Mismatch => "mismatch",
+        AuditVerdict::Match => "match",
+        AuditVerdict::Explained => "explained",
+        AuditVerdict::Mismatch => "mismatch",
     }
 }
 
@@ -38,9 +38,9 @@ pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Ta
         Column::text("verdict", "Verdict"),
         Column::text("cause", "Cause").shown_if(audit.rows.iter().any(|row| row.cause.is_some())),
     ];
-    let row = move |row: &Row| {
+    let row = move |row: &AuditRow| {
         let cause = row.cause.as_ref().map(|cause| match cause {
-            Cause::Unexplained => format!("unexplained: {}", difference(row)),
+            UsageCause::Unexplained => format!("unexplained: {}", difference(row)),
             _ if for_people => brief(cause),
             _ => in_full(cause, cluster),
         });
@@ -60,7 +60,7 @@ pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Ta
 }
 
 /// `Slurm's RawUsage is 1.5% lower`, or else the same of its factor.
-fn difference(row: &Row) -> String {
+fn difference(row: &AuditRow) -> String {
     let way = |difference: f64| if difference < 0.0 { "lower" } else { "higher" };
     match row.usage_difference() {
         usage if usage.abs() > 1.0 => format!("Slurm's RawUsage is {} {}", small_percent(row.usage_part()), way(usage)),
@@ -77,7 +77,7 @@ fn small_percent(part: f64) -> String {
 
 /// A sentence on the largest differences among the mismatches. Empty if they are all of another kind.
 fn worst(audit: &Audit) -> String {
-    let largest = |size: fn(&Row) -> f64| audit.mismatches().max_by(|a, b| size(a).total_cmp(&size(b)));
+    let largest = |size: fn(&AuditRow) -> f64| audit.mismatches().max_by(|a, b| size(a).total_cmp(&size(b)));
     let usage = largest(|row| if row.usage_difference().abs() > 1.0 { row.usage_part() } else { 0.0 });
     let usage = usage
         .filter(|row| row.usage_difference().abs() > 1.0)
@@ -96,14 +96,14 @@ fn worst(audit: &Audit) -> String {
 /// Whether the figures match `sshare` and, if not, by how much they differ.
 pub fn summary(audit: &Audit) -> String {
     let all = counted(audit.rows.len(), "association");
-    let [explained, mismatched] = [Verdict::Explained, Verdict::Mismatch].map(|verdict| audit.count(verdict));
+    let [explained, mismatched] = [AuditVerdict::Explained, AuditVerdict::Mismatch].map(|verdict| audit.count(verdict));
     let count = |count: usize| grouped(count as f64, 0);
     match audit.verdict() {
-        Verdict::Match => format!("Matches sshare on all {all}."),
-        Verdict::Explained => {
+        AuditVerdict::Match => format!("Matches sshare on all {all}."),
+        AuditVerdict::Explained => {
             format!("Matches sshare on all {all}, {} of them within what Slurm leaves open.", count(explained))
         }
-        Verdict::Mismatch => format!("Does not match sshare on {} of {all}.{}", count(mismatched), worst(audit)),
+        AuditVerdict::Mismatch => format!("Does not match sshare on {} of {all}.{}", count(mismatched), worst(audit)),
     }
 }
 
@@ -123,10 +123,11 @@ pub fn commentary(audit: &Audit, cluster: &Cluster) -> String {
 
 /// What each distinct cause means and what to do about it, those of mismatches first.
 pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
-    let mut rows: Vec<&Row> = audit.rows.iter().collect();
+    let mut rows: Vec<&AuditRow> = audit.rows.iter().collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.verdict));
     let mut seen = foldhash::HashSet::default();
-    let causes = rows.iter().filter_map(|row| row.cause.as_ref()).filter(|cause| !matches!(cause, Cause::Elsewhere(_)));
+    let causes =
+        rows.iter().filter_map(|row| row.cause.as_ref()).filter(|cause| !matches!(cause, UsageCause::Elsewhere(_)));
     let mut remedies: Vec<String> =
         causes.map(|cause| in_full(cause, cluster)).filter(|text| seen.insert(text.clone())).collect();
     if remedies.len() > MOST_REMEDIES {
@@ -136,46 +137,46 @@ pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
     remedies
 }
 
-fn brief(cause: &Cause) -> String {
+fn brief(cause: &UsageCause) -> String {
     match cause {
-        Cause::Phase { .. } => "phase of the calculation period".into(),
-        Cause::Tie => "Fair Tree tie".into(),
-        Cause::Staleness => "depth-oblivious staleness".into(),
-        Cause::Walk => "order of Slurm's walk".into(),
-        Cause::Outage(_) => "unrecorded outage of slurmctld".into(),
-        Cause::Unexplained => "unexplained".into(),
-        Cause::Reset { key, .. } => format!("unrecorded RawUsage=0 on {}", name_of(key)),
-        Cause::Weights => "changed billing weights".into(),
-        Cause::HalfLife { slurm, .. } => format!("Slurm has {}", half_life(*slurm)),
-        Cause::OlderHistory { .. } => "history older than the store".into(),
-        Cause::Runaway { jobs } => format!("runaway {}", self::jobs(jobs)),
-        Cause::StaleStore { .. } => "the store is older than the listing".into(),
-        Cause::AssumedSettings => "Slurm's settings are not known".into(),
-        Cause::Shares { slurm, ours } => {
+        UsageCause::Phase { .. } => "phase of the calculation period".into(),
+        UsageCause::Tie => "Fair Tree tie".into(),
+        UsageCause::Staleness => "depth-oblivious staleness".into(),
+        UsageCause::Walk => "order of Slurm's walk".into(),
+        UsageCause::Outage(_) => "unrecorded outage of slurmctld".into(),
+        UsageCause::Unexplained => "unexplained".into(),
+        UsageCause::Reset { key, .. } => format!("unrecorded RawUsage=0 on {}", name_of(key)),
+        UsageCause::Weights => "changed billing weights".into(),
+        UsageCause::HalfLife { slurm, .. } => format!("Slurm has {}", half_life(*slurm)),
+        UsageCause::OlderHistory { .. } => "history older than the store".into(),
+        UsageCause::Runaway { jobs } => format!("runaway {}", self::jobs(jobs)),
+        UsageCause::StaleStore { .. } => "the store is older than the listing".into(),
+        UsageCause::AssumedSettings => "Slurm's settings are not known".into(),
+        UsageCause::Shares { slurm, ours } => {
             format!("shares are {} in Slurm and {} in the store", shares(*slurm), shares(*ours))
         }
-        Cause::Formula(formula) => format!("Slurm uses the {} formula", formula.name()),
-        Cause::Elsewhere(key) => format!("follows from {}", name_of(key)),
-        Cause::NotListed => "not in the listing".into(),
-        Cause::NotStored => "not in the store".into(),
+        UsageCause::Formula(formula) => format!("Slurm uses the {} formula", formula.name()),
+        UsageCause::Elsewhere(key) => format!("follows from {}", name_of(key)),
+        UsageCause::NotListed => "not in the listing".into(),
+        UsageCause::NotStored => "not in the store".into(),
     }
 }
 
-fn in_full(cause: &Cause, cluster: &Cluster) -> String {
+fn in_full(cause: &UsageCause, cluster: &Cluster) -> String {
     let detail: &str = match cause {
-        Cause::Phase { period } => &format!(
+        UsageCause::Phase { period } => &format!(
             "Slurm recalculates every {}, and the database does not say when. Nothing to do",
             duration(Seconds::from(*period))
         ),
-        Cause::Tie => {
+        UsageCause::Tie => {
             "siblings have the same usage for their shares, and Slurm ranks them in no set order. Nothing to do"
         }
-        Cause::Staleness => "Slurm reads siblings' usage as of when it last needed it. Nothing to do",
-        Cause::Walk => {
+        UsageCause::Staleness => "Slurm reads siblings' usage as of when it last needed it. Nothing to do",
+        UsageCause::Walk => {
             "Slurm fixes the factor of a user with a waiting job before it has charged all running jobs for the last \
              period. Nothing to do"
         }
-        Cause::Outage(outage) => &format!(
+        UsageCause::Outage(outage) => &format!(
             "all usage agrees if slurmctld was down for {} up to {}, a time in which no job was submitted, started or \
              ended. Check that in its log. To record it, add under [cluster.{}] {IN_CONFIG} outages = [{{ from = \"{}\", \
              to = \"{}\" }}]",
@@ -185,41 +186,43 @@ fn in_full(cause: &Cause, cluster: &Cluster) -> String {
             stamp(outage.from, cluster.zone),
             stamp(outage.to, cluster.zone)
         ),
-        Cause::Unexplained => {
+        UsageCause::Unexplained => {
             "the evidence points to no one cause. Check that --at is when the listing was taken, and that the slurm.conf \
              given to pull, with its half-life, is the one in force. slurmctld's log shows its restarts, and any usage \
              that was reset. To start again from Slurm's figures: `sfair audit --adopt`"
         }
-        Cause::Reset { key, times } => &reset(key, *times, cluster),
-        Cause::Weights => {
+        UsageCause::Reset { key, times } => &reset(key, *times, cluster),
+        UsageCause::Weights => {
             "the known TRESBillingWeights do not give the billing that Slurm stored for some runs, which lacks its \
              fraction. Pull with the earlier slurm.conf and `--settings-from always`, then with today's and \
              `--settings-from TIME`; or run `sfair audit --adopt`"
         }
-        Cause::HalfLife { ours, .. } => &format!(
+        UsageCause::HalfLife { ours, .. } => &format!(
             "with that, all usage agrees, but the stored settings have {}. Pull with the slurm.conf that is in force \
              and `--settings-from always`",
             half_life(*ours)
         ),
-        Cause::OlderHistory { begins } => &format!(
+        UsageCause::OlderHistory { begins } => &format!(
             "Slurm counts more, probably from jobs that were purged; the store begins on {}. To start from Slurm's \
              figures: `sfair audit --adopt`",
             begins.spoken(cluster.zone)
         ),
-        Cause::Runaway { .. } => {
+        UsageCause::Runaway { .. } => {
             "its end was lost, so it is counted up to its time limit, and Slurm charged less. Run \
              `sacctmgr show runawayjobs`, then pull"
         }
-        Cause::StaleStore { seconds } => &format!(
+        UsageCause::StaleStore { seconds } => &format!(
             "sshare was read {} after the data ends. Run `sfair pull` first",
             duration(Seconds::from(*seconds))
         ),
-        Cause::AssumedSettings => "its defaults were assumed. Give the real ones to pull or import with --slurm-conf",
-        Cause::Shares { .. } => "pull again, or give the listing's time with --at",
-        Cause::Formula(_) => "the stored PriorityFlags say otherwise. Pull with the slurm.conf that is in force",
-        Cause::Elsewhere(_) => "this row's usage agrees, but its factor depends on that one's too",
-        Cause::NotListed => "removed since the last pull, or else sshare was run without -a or under PrivateData",
-        Cause::NotStored => "added since the last pull, or else --at is not the listing's time",
+        UsageCause::AssumedSettings => {
+            "its defaults were assumed. Give the real ones to pull or import with --slurm-conf"
+        }
+        UsageCause::Shares { .. } => "pull again, or give the listing's time with --at",
+        UsageCause::Formula(_) => "the stored PriorityFlags say otherwise. Pull with the slurm.conf that is in force",
+        UsageCause::Elsewhere(_) => "this row's usage agrees, but its factor depends on that one's too",
+        UsageCause::NotListed => "removed since the last pull, or else sshare was run without -a or under PrivateData",
+        UsageCause::NotStored => "added since the last pull, or else --at is not the listing's time",
     };
     format!("{}: {detail}", brief(cause))
 }

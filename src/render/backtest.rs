@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::number::{counted, grouped, percent};
 use super::prose::{duration, listed};
 use super::table::{Cell, Column, Format, Style, Table};
-use crate::analysis::backtest::{Backtest, Level, NEAR_ZERO, Shift};
+use crate::analysis::backtest::{Backtest, GroupLevel, NEAR_ZERO, Shift};
 use crate::model::association::Association;
 use crate::model::tree::AssocIndex;
 
@@ -88,10 +88,10 @@ pub fn shifts(
     backtest: &Backtest,
     what: &str,
     headings: [&str; 2],
-    level: Level,
+    level: GroupLevel,
     shifts: &[Shift],
 ) -> (String, Option<Table<'static>>) {
-    let (noun, heading) = if level == Level::User { ("user", "User") } else { ("account", "Account") };
+    let (noun, heading) = if level == GroupLevel::User { ("user", "User") } else { ("account", "Account") };
     let rises = &shifts[..shifts.partition_point(|shift| shift.rise() > 0.0)];
     let falls = &shifts[shifts.partition_point(|shift| shift.rise() >= 0.0)..];
     let stays = shifts.len() - rises.len() - falls.len();
@@ -106,7 +106,7 @@ pub fn shifts(
     };
     let mut counts = vec![count(rises.len(), noun, "rise"), count(falls.len(), "", "fall")];
     counts.extend((stays > 0).then(|| count(stays, "", "stay")));
-    let whose = if level == Level::User { "their mean place" } else { "the mean place of their users" };
+    let whose = if level == GroupLevel::User { "their mean place" } else { "the mean place of their users" };
     let most = if rises.len().max(falls.len()) > NAMED { " These move most." } else { "" };
     let sentence = format!("{what}: {}, by {whose} from 0 (last) to 1 (first).{most}", listed(&counts));
 

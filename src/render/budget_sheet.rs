@@ -3,13 +3,13 @@
 use rust_xlsxwriter::{Workbook, XlsxError};
 
 use super::table::{Cell, Column, Format, Table};
-use crate::analysis::budget_draft::Draft;
+use crate::analysis::budget_draft::DraftBudget;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 
-pub fn table<'a>(drafts: &'a [Draft], names_clusters: bool) -> Table<'a> {
+pub fn table<'a>(drafts: &'a [DraftBudget], names_clusters: bool) -> Table<'a> {
     let names = ["account", "tres", "hours", "period", "from", "until", "cluster", "note"];
-    let row = move |draft: &Draft| {
+    let row = move |draft: &DraftBudget| {
         let date = |time: Time| match time.date(draft.zone) {
             date if Time::midnight(date, draft.zone) == time => date.to_string().into(),
             _ => Cell::time(time, draft.zone),

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use super::number::amount;
 use super::prose::{Voice, duration};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::budgets::{Balance, PACE_DAYS, Pace, Statement, Status};
+use crate::analysis::budgets::{Balance, Balances, PACE_DAYS, Pace, Status};
 use crate::engine::budgets::Gap;
 use crate::export::some_of;
 use crate::model::Text;
@@ -37,8 +37,8 @@ pub fn pace(pace: Pace, tres: &str) -> String {
     format!("{} {} a day, the average of the last {span}", amount(pace.hours_per_day), unit(tres))
 }
 
-pub fn caption(statements: &[Statement]) -> String {
-    let line = |statement: &Statement| {
+pub fn caption(statements: &[Balances]) -> String {
+    let line = |statement: &Balances| {
         let source = statement.sheet.as_deref().unwrap_or("GrpTRESMins");
         format!(
             "Budgets on {} as of {}, in hours charged, from {source}",
@@ -50,7 +50,7 @@ pub fn caption(statements: &[Statement]) -> String {
 }
 
 /// People see only the columns that tell them something.
-fn columns(statements: &[Statement]) -> Vec<Column> {
+fn columns(statements: &[Balances]) -> Vec<Column> {
     let any = |has: fn(&Balance) -> bool| statements.iter().flat_map(|statement| &statement.balances).any(has);
     let hours = |name, heading| Column::new(name, heading, Style::Amount);
     let shown = |heading| Column::for_people(heading);
@@ -83,17 +83,17 @@ fn columns(statements: &[Statement]) -> Vec<Column> {
     ]
 }
 
-pub fn table(statements: &[Statement]) -> Table<'_> {
+pub fn table(statements: &[Balances]) -> Table<'_> {
     let rows = statements.iter().flat_map(|statement| statement.balances.iter().map(|row| cells(statement, row)));
     Table::new(columns(statements), rows)
 }
 
 /// Some of one statement's balances.
-pub fn table_of<'a>(statement: &'a Statement, balances: Vec<&'a Balance>) -> Table<'a> {
+pub fn table_of<'a>(statement: &'a Balances, balances: Vec<&'a Balance>) -> Table<'a> {
     Table::new(columns(std::slice::from_ref(statement)), balances.into_iter().map(|row| cells(statement, row)))
 }
 
-fn cells(statement: &Statement, row: &Balance) -> Vec<Cell> {
+fn cells(statement: &Balances, row: &Balance) -> Vec<Cell> {
     let time = |time: Option<Time>| Cell::from(time.map(|time| Cell::time(time, statement.zone)));
     let date = |time: Option<Time>| Cell::from(time.map(|time| time.date(statement.zone).to_string()));
     vec![
@@ -147,7 +147,7 @@ fn remark(row: &Balance) -> String {
 }
 
 /// Why a balance is unknown, and what would make it known.
-pub fn why_unknown(statement: &Statement, row: &Balance) -> Option<String> {
+pub fn why_unknown(statement: &Balances, row: &Balance) -> Option<String> {
     let gap = row.gap?;
     let budget = format!("{}'s {} balance from {}", row.account, row.tres, day(row.period_start, statement.zone));
     Some(match gap {
@@ -167,7 +167,7 @@ pub fn why_unknown(statement: &Statement, row: &Balance) -> Option<String> {
 }
 
 /// What follows the table: the budgets that need someone, worst first, and how to read the rest.
-pub fn footer(statement: &Statement, has_history: bool) -> Vec<String> {
+pub fn footer(statement: &Balances, has_history: bool) -> Vec<String> {
     const MOST: usize = 5;
     let (findings, rows) = (findings(statement), || statement.balances.iter());
     let mut paragraphs: Vec<String> =
@@ -204,7 +204,7 @@ pub fn footer(statement: &Statement, has_history: bool) -> Vec<String> {
 
 /// One for each budget that is overspent or in warning by its own use, worst first. It is critical where Slurm is not
 /// stopping an overspent account.
-pub fn findings(statement: &Statement) -> Vec<Finding> {
+pub fn findings(statement: &Balances) -> Vec<Finding> {
     let mut rows: Vec<&Balance> = statement.balances.iter().filter(|row| !row.is_past).collect();
     rows.sort_by(|a, b| b.used_fraction().unwrap_or(f64::MAX).total_cmp(&a.used_fraction().unwrap_or(f64::MAX)));
     let mut findings: Vec<Finding> = rows.into_iter().filter_map(|row| finding(statement, row)).collect();
@@ -212,7 +212,7 @@ pub fn findings(statement: &Statement) -> Vec<Finding> {
     findings
 }
 
-fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
+fn finding(statement: &Balances, row: &Balance) -> Option<Finding> {
     let (used, budget) = (row.used_hours?, row.budget_hours?);
     let (severity, evidence, remedy) = match row.own_status {
         _ if row.is_overspent() && row.slurm_counter_hours.is_none() => {
@@ -255,7 +255,7 @@ fn finding(statement: &Statement, row: &Balance) -> Option<Finding> {
     })
 }
 
-fn why_not_stopped(statement: &Statement, row: &Balance) -> String {
+fn why_not_stopped(statement: &Balances, row: &Balance) -> String {
     let counter = amount(row.slurm_counter_hours.unwrap_or_default());
     match row.slurm_limit_hours {
         _ if !statement.is_enforced => "AccountingStorageEnforce lacks `limits`".into(),

@@ -5,7 +5,7 @@ use chrono_tz::Tz;
 use super::prose::duration;
 use crate::analysis::exported::{InForce, Stale, Staleness, Way};
 use crate::model::finding::{Finding, Severity};
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 use crate::model::tree::AssocIndex;
 
 /// What a reader must know before being told of the fairshare that `sshare` shows.
@@ -47,7 +47,7 @@ pub fn versus(it: &InForce, [own, other]: [AssocIndex; 2], name: &str) -> Option
 }
 
 pub fn finding(stale: &Stale) -> Finding {
-    let what = if stale.kind == Kind::Priority { "priorities" } else { stale.kind.name() };
+    let what = if stale.kind == PlanKind::Priority { "priorities" } else { stale.kind.name() };
     let (state, evidence) = match stale.why {
         Staleness::Unfinished => ("only partly in place", "their apply was cut short".into()),
         Staleness::Old(age) => ("stale", format!("the usage behind them is {} old", duration(age.into()))),

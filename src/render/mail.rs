@@ -10,12 +10,12 @@ const MOST_OF_A_KIND: usize = 3;
 const WIDTH: usize = 78;
 
 /// Something that happened tonight, other than a change in the findings.
-pub struct Event {
+pub struct MailEvent {
     pub tag: &'static str,
     pub text: String,
 }
 
-impl Event {
+impl MailEvent {
     pub fn note(text: String) -> Self {
         Self { tag: "NOTE", text }
     }
@@ -27,7 +27,7 @@ pub struct Night<'a> {
     pub summary: &'a Summary,
     /// What has been mailed before.
     pub told: Option<&'a Summary>,
-    pub events: &'a [Event],
+    pub events: &'a [MailEvent],
     /// A sentence on the agreement with the scheduler.
     pub trust: &'a str,
     /// Where the report is.

@@ -9,7 +9,7 @@ use super::table::{Cell, Column, Table};
 use super::waits::own_jobs;
 use super::{budgets, exported, limits};
 use crate::analysis::budgets::{Balance, Status};
-use crate::analysis::limits::listing::Listing;
+use crate::analysis::limits::listing::UserLimits;
 use crate::analysis::limits::pending::Stuck;
 use crate::analysis::me::Overview;
 use crate::engine::budgets::Gap;
@@ -26,7 +26,7 @@ pub const FAULTY_SHEET: &str =
 pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> UserSummary {
     let controller = &overview.limits.controller;
     let (cluster, user) = (controller.cluster, &controller.tree.association(assocs[0]).user);
-    let listings: Vec<Listing> = assocs.iter().map(|&assoc| Listing::new(controller, assoc)).collect();
+    let listings: Vec<UserLimits> = assocs.iter().map(|&assoc| UserLimits::new(controller, assoc)).collect();
     let alerts = stuck.iter().map(|stuck| wrap(&pending::alert(&overview.limits, stuck)) + "\n");
     let sections = listings.iter().map(|listing| section(overview, listing));
     let waits = assocs.iter().any(|&assoc| overview.jobs(assoc)[1] > 0);
@@ -40,7 +40,7 @@ pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> U
     }
 }
 
-fn section(overview: &Overview, listing: &Listing) -> String {
+fn section(overview: &Overview, listing: &UserLimits) -> String {
     let (controller, assoc) = (&overview.limits.controller, listing.assoc);
     let factor = overview.results[assoc].fairshare.zip(overview.place(assoc)).map(|(factor, (place, of))| {
         format!("Fairshare {factor:.6}, {} of {}. ", ordinal(place), grouped(of as f64, 0))
@@ -103,7 +103,7 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
     )
 }
 
-fn row(overview: &Overview, listing: &Listing) -> Map<String, Value> {
+fn row(overview: &Overview, listing: &UserLimits) -> Map<String, Value> {
     let (controller, assoc) = (&overview.limits.controller, listing.assoc);
     let (association, cluster) = (controller.tree.association(assoc), controller.cluster);
     let [running, pending] = overview.jobs(assoc);

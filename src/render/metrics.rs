@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::audit::Verdict;
+use crate::analysis::audit::AuditVerdict;
 use crate::analysis::report::Dossier;
 use crate::model::finding::Severity;
 use crate::model::time::Time;
@@ -75,7 +75,7 @@ impl Metrics {
                 "sfair_audit_mismatches",
                 "The associations that differ from sshare.",
                 &[cluster],
-                audit.count(Verdict::Mismatch) as f64,
+                audit.count(AuditVerdict::Mismatch) as f64,
             );
         }
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::number::{counted, grouped};
 use super::prose::wrap;
 use super::table::{Cell, Column, Style, Table};
-use crate::export::draft::{ConfLine, Draft, Kill, Row};
+use crate::export::draft::{ConfLine, DraftPlan, DraftRow, Kill};
 use crate::export::some_of;
-use crate::model::plan::{Change, Kind, NOTABLE_MOVE, Setting, Value, spoken};
+use crate::model::plan::{Change, NOTABLE_MOVE, PlanKind, Setting, Value, spoken};
 use crate::model::time::Time;
 
 /// The summary names this many of the users whose factor moves.
@@ -16,7 +16,7 @@ const MOVES_NAMED: usize = 3;
 const CHANGES_MAILED: usize = 20;
 
 /// What precedes the table.
-pub fn heading(draft: &Draft) -> String {
+pub fn heading(draft: &DraftPlan) -> String {
     let state = if draft.plan.changes.is_empty() {
         "It will change nothing: Slurm has these values."
     } else {
@@ -25,7 +25,7 @@ pub fn heading(draft: &Draft) -> String {
     format!("{}\n{state}\n\n{}\n\n", title(draft), summary(draft))
 }
 
-fn title(draft: &Draft) -> String {
+fn title(draft: &DraftPlan) -> String {
     let plan = &draft.plan;
     let spoken = |time: Time| format!(" and usage up to {}", time.spoken(draft.zone));
     let usage = plan.usage_time().map(spoken).unwrap_or_default();
@@ -34,7 +34,7 @@ fn title(draft: &Draft) -> String {
 }
 
 /// What the plan does to people: a sentence for each guard.
-fn summary(draft: &Draft) -> String {
+fn summary(draft: &DraftPlan) -> String {
     let effects = draft.plan.effects.unwrap_or_default();
     let part = |part: usize, whole: usize, noun: &str| {
         let percent = 100.0 * part as f64 / whole.max(1) as f64;
@@ -61,10 +61,10 @@ fn summary(draft: &Draft) -> String {
         (part(draft.defaulted.len(), effects.accounts, "account"), some_of(&draft.defaulted, ", "));
     sentences.push(match draft.plan.kind {
         _ if draft.defaulted.is_empty() => "No account is defaulted.".into(),
-        Kind::Limits => {
+        PlanKind::Limits => {
             format!("Defaulted to the earlier limit, since the budget has left the sheet: {defaulted}: {names}.")
         }
-        Kind::Priority | Kind::Shares => format!("The default factor goes to {defaulted}: {names}."),
+        PlanKind::Priority | PlanKind::Shares => format!("The default factor goes to {defaulted}: {names}."),
     });
 
     sentences.push(match effects.killed_jobs {
@@ -78,7 +78,7 @@ fn summary(draft: &Draft) -> String {
 }
 
 /// The jobs that would be killed, then the draft's other warnings, each wrapped.
-pub fn warnings(draft: &Draft) -> Vec<String> {
+pub fn warnings(draft: &DraftPlan) -> Vec<String> {
     let kill = |Kill { account, jobs, at }: &Kill| {
         let when = at.map_or("at once".into(), |at| format!("if still running at {}", at.spoken(draft.zone)));
         let noun = if jobs.len() == 1 { "job" } else { "jobs" };
@@ -89,7 +89,7 @@ pub fn warnings(draft: &Draft) -> Vec<String> {
 }
 
 /// A plan that the nightly job made and did not apply, for its mail.
-pub fn mailed(draft: &Draft) -> String {
+pub fn mailed(draft: &DraftPlan) -> String {
     let all = &draft.plan.changes;
     let mut listed = changes(&all[..all.len().min(CHANGES_MAILED)]);
     if all.len() > CHANGES_MAILED {
@@ -100,14 +100,14 @@ pub fn mailed(draft: &Draft) -> String {
     lines.chain(doubts).chain(conf_advice(&draft.conf)).collect::<Vec<_>>().join("\n")
 }
 
-pub fn table(draft: &Draft) -> Table<'_> {
-    let any = |has: fn(&Row) -> bool| draft.rows.iter().any(has);
+pub fn table(draft: &DraftPlan) -> Table<'_> {
+    let any = |has: fn(&DraftRow) -> bool| draft.rows.iter().any(has);
     let has_spending = any(|row| row.spending.is_some());
-    let (is_limits, is_shares) = (draft.plan.kind == Kind::Limits, draft.plan.kind == Kind::Shares);
+    let (is_limits, is_shares) = (draft.plan.kind == PlanKind::Limits, draft.plan.kind == PlanKind::Shares);
     let unit = match draft.plan.kind {
-        Kind::Priority => "Priority",
-        Kind::Shares => "Shares",
-        Kind::Limits => "GrpTRESMins",
+        PlanKind::Priority => "Priority",
+        PlanKind::Shares => "Shares",
+        PlanKind::Limits => "GrpTRESMins",
     };
     let columns = vec![
         Column::text("account", "Account"),
@@ -125,7 +125,7 @@ pub fn table(draft: &Draft) -> Table<'_> {
         Column::data("after"),
         Column::text("change", unit),
     ];
-    let cells = |row: &Row| {
+    let cells = |row: &DraftRow| {
         let Change { account, user, partition, setting, before, after, .. } = &row.change;
         let (name, tres) = match setting {
             Setting::Minutes(tres) => ("GrpTRESMins".to_owned(), tres.as_str()),
@@ -148,7 +148,7 @@ pub fn table(draft: &Draft) -> Table<'_> {
 }
 
 /// What follows the table. `file` is where the plan was saved.
-pub fn advice(draft: &Draft, file: Option<&str>) -> String {
+pub fn advice(draft: &DraftPlan, file: Option<&str>) -> String {
     let mut lines: Vec<String> = conf_advice(&draft.conf).into_iter().collect();
     lines.extend(warnings(draft));
     lines.extend(draft.notes.iter().map(|note| wrap(note)));

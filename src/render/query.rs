@@ -4,8 +4,8 @@ use chrono_tz::Tz;
 use polars::prelude::{AnyValue, DataFrame, TimeUnit};
 
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::query::script::{Param, Script, Value};
-use crate::analysis::query::{Scope, TABLES};
+use crate::analysis::query::script::{Param, ParamValue, SqlScript};
+use crate::analysis::query::{QueryScope, TABLES};
 use crate::model::time::Time;
 
 /// With `hide_cluster`, people are spared a column that has one value throughout.
@@ -55,8 +55,8 @@ fn cell(value: AnyValue, zone: Tz) -> Cell {
     }
 }
 
-pub fn saved(scripts: &[Script]) -> Table<'_> {
-    let row = |script: &Script| {
+pub fn saved(scripts: &[SqlScript]) -> Table<'_> {
+    let row = |script: &SqlScript| {
         let params: Vec<String> = script.params.iter().map(with_default).collect();
         vec![script.name.as_str().into(), params.join(" ").into(), script.summary().into()]
     };
@@ -79,7 +79,7 @@ fn text_columns(columns: &[(&str, &str)]) -> Vec<Column> {
 }
 
 /// What was asked, with which values, and of which time.
-pub fn caption(script: &Script, given: &[(String, String)], scope: &Scope) -> String {
+pub fn caption(script: &SqlScript, given: &[(String, String)], scope: &QueryScope) -> String {
     let value = |param: &Param| match given.iter().find(|(name, _)| *name == param.name) {
         Some((name, text)) => format!("{name}={}", Cell::from(text.as_str()).shown(Style::Plain)),
         None => with_default(param),
@@ -95,8 +95,8 @@ pub fn caption(script: &Script, given: &[(String, String)], scope: &Scope) -> St
 
 fn with_default(param: &Param) -> String {
     match &param.default {
-        Some(Value::Number(number)) => format!("{}={number}", param.name),
-        Some(Value::Text(text)) => format!("{}={text}", param.name),
+        Some(ParamValue::Number(number)) => format!("{}={number}", param.name),
+        Some(ParamValue::Text(text)) => format!("{}={text}", param.name),
         None => format!("{}=...", param.name),
     }
 }

@@ -7,19 +7,19 @@ use super::prose;
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::queue::estimate::Estimate;
 use crate::analysis::queue::priority_audit::{Compared, RECENT_DAYS};
-use crate::engine::queue::order::Entry;
+use crate::engine::queue::order::QueueEntry;
 use crate::model::time::Time;
 use crate::policy::multifactor::Term;
 
-pub struct Row<'j> {
-    pub entry: Entry<'j>,
+pub struct QueueRow<'j> {
+    pub entry: QueueEntry<'j>,
     pub reason: Option<String>,
     pub estimate: Estimate,
 }
 
 /// People see only the terms and partitions that tell jobs apart.
-pub fn table<'a>(rows: Vec<Row<'a>>, at: Time, zone: Tz) -> Table<'a> {
-    let varies = |value: &dyn Fn(&Row) -> Option<Cell>| {
+pub fn table<'a>(rows: Vec<QueueRow<'a>>, at: Time, zone: Tz) -> Table<'a> {
+    let varies = |value: &dyn Fn(&QueueRow) -> Option<Cell>| {
         let mut values = rows.iter().filter_map(value);
         values.next().is_some_and(|first| values.any(|other| other != first))
     };
@@ -50,7 +50,7 @@ pub fn table<'a>(rows: Vec<Row<'a>>, at: Time, zone: Tz) -> Table<'a> {
         Column::for_people("In hours").shown_if(has_estimates),
         Column::data("inferred"),
     ]);
-    let cells = move |Row { entry, reason, estimate }: Row| {
+    let cells = move |QueueRow { entry, reason, estimate }: QueueRow| {
         let job = entry.job();
         let mut cells = vec![
             job.queue_id().into(),
@@ -90,7 +90,7 @@ pub fn range(estimate: Estimate, at: Time) -> Option<String> {
     )
 }
 
-pub fn inferred_note(rows: &[Row]) -> Option<String> {
+pub fn inferred_note(rows: &[QueueRow]) -> Option<String> {
     let mut inferred = rows.iter().filter(|row| row.entry.job().is_nice_inferred);
     let first = inferred.next()?.entry.label();
     Some(format!(

@@ -4,7 +4,7 @@ use chrono_tz::Tz;
 
 use super::number::{amount, counted};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::reconcile::{Cause, Reconciliation, Row};
+use crate::analysis::reconcile::{ReconciledRow, Reconciliation, SreportCause};
 use crate::model::cluster::Cluster;
 use crate::model::units::Seconds;
 
@@ -15,21 +15,25 @@ struct Words {
     meaning: &'static str,
 }
 
-fn words(cause: Cause) -> Words {
+fn words(cause: SreportCause) -> Words {
     let [column, heading, meaning] = match cause {
-        Cause::Clipping => {
+        SreportCause::Clipping => {
             ["clipping", "Clipping", "sacct counts whole runs, and sreport only their part within the window"]
         }
-        Cause::Suspension => {
+        SreportCause::Suspension => {
             ["suspension", "Suspension", "suspended time outside the window, which Elapsed had left out already"]
         }
-        Cause::NotRolledUp => ["not_rolled_up", "Not rolled up", "hours for which slurmdbd has no rollup, or none yet"],
-        Cause::Requeue => {
+        SreportCause::NotRolledUp => {
+            ["not_rolled_up", "Not rolled up", "hours for which slurmdbd has no rollup, or none yet"]
+        }
+        SreportCause::Requeue => {
             ["requeue", "Requeues", "requeued runs that the rollup skips, since they lost their eligible time"]
         }
-        Cause::Resize => ["resize", "Resizes", "sacct counts the hours before a resize again in the run after it"],
-        Cause::Skipped => ["skipped", "Skipped", "runs that were never eligible, or belong to no association"],
-        Cause::IdleReservation => [
+        SreportCause::Resize => {
+            ["resize", "Resizes", "sacct counts the hours before a resize again in the run after it"]
+        }
+        SreportCause::Skipped => ["skipped", "Skipped", "runs that were never eligible, or belong to no association"],
+        SreportCause::IdleReservation => [
             "idle_reservation",
             "Idle reservations",
             "sreport charges unused reserved CPUs to those who could have used them",
@@ -38,7 +42,7 @@ fn words(cause: Cause) -> Words {
     Words { column, heading, meaning }
 }
 
-fn occurs(reconciliation: &Reconciliation, cause: Cause) -> bool {
+fn occurs(reconciliation: &Reconciliation, cause: SreportCause) -> bool {
     reconciliation.rows.iter().any(|row| row.sums.causes[cause as usize] != 0)
 }
 
@@ -47,14 +51,14 @@ pub fn table<'a>(reconciliation: &'a Reconciliation, cluster: &str) -> Table<'a>
     let column = |name: &str, heading| Column::new(&format!("{name}_cpu_seconds"), heading, Style::SecondsAsHours);
     let mut columns = vec![Column::text("account", "Account"), column("sacct", "sacct")];
     columns.extend(
-        Cause::ALL
+        SreportCause::ALL
             .map(|cause| column(words(cause).column, words(cause).heading).shown_if(occurs(reconciliation, cause))),
     );
     columns.extend([
         column("sreport", "sreport"),
         Column::new("unexplained_cpu_seconds", "Unexplained (s)", Style::Amount),
     ]);
-    let row = |row: &Row| {
+    let row = |row: &ReconciledRow| {
         let mut cells = vec![Cell::Nested(row.depth, row.account.clone()), row.sums.sacct.into()];
         cells.extend(row.sums.causes.map(Cell::from));
         cells.extend([row.sums.sreport().into(), row.unexplained.into()]);
@@ -105,7 +109,7 @@ pub fn commentary(reconciliation: &Reconciliation, cluster: &Cluster) -> Vec<Str
             reconciliation.window.from.date(cluster.zone)
         ));
     }
-    let causes = Cause::ALL.into_iter().filter(|&cause| occurs(reconciliation, cause));
+    let causes = SreportCause::ALL.into_iter().filter(|&cause| occurs(reconciliation, cause));
     lines.extend(causes.map(words).map(|words| format!("{}: {}.", words.heading, words.meaning)));
     let all = reconciliation.rows.first().map(|root| root.sums).unwrap_or_default();
     let hours = |seconds: i64| amount(Seconds::from(seconds).hours());

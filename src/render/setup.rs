@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use crate::config::FORMAT_VERSION;
 
 /// What `init` found out. Paths are absolute.
-pub struct Site {
+pub struct Setup {
     pub program: PathBuf,
     pub config: PathBuf,
     pub store: PathBuf,
@@ -39,7 +39,7 @@ fn is_plain(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-pub fn config_file(site: &Site) -> String {
+pub fn config_file(site: &Setup) -> String {
     let host = if site.host.contains(':') { format!("[{}]", site.host) } else { site.host.clone() };
     let cluster = match (&site.cluster, &site.slurm_conf) {
         (Some(name), Some(path)) => {
@@ -107,7 +107,7 @@ kill_jobs = false
     )
 }
 
-pub fn next_steps(site: &Site) -> String {
+pub fn next_steps(site: &Setup) -> String {
     // The SQL is a here-document, in which a shell would read backticks and dollars.
     let for_shell = |sql: String| sql.replace('\\', "\\\\").replace('`', "\\`").replace('$', "\\$");
     let database = if is_plain(&site.database) {

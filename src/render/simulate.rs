@@ -3,10 +3,11 @@
 use super::number::{self, counted};
 use super::prose;
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::simulate::groups::{By, Difference, Group, Waits};
+use crate::analysis::simulate::groups::{Difference, GroupBy, JobGroup, SimulatedWaits};
 use crate::analysis::simulate::{Outcome, Played, Simulation};
 use crate::analysis::usage::Key;
-use crate::model::time::{HOUR, Time};
+use crate::model::time::Time;
+use crate::model::units::{Hours, Seconds};
 
 /// Above this error, the replay says little about the cluster.
 const POOR: f64 = 0.25;
@@ -20,32 +21,34 @@ pub fn caption(simulation: &Simulation) -> String {
     format!("The jobs submitted to {} from {from} to {to}", cluster.name)
 }
 
-fn hours(seconds: f64) -> String {
-    let hours = seconds / HOUR as f64;
+fn hours(seconds: Seconds) -> String {
+    let Hours(hours) = seconds.hours();
     number::grouped(hours, usize::from(hours.abs() < 99.95))
 }
 
-fn signed_hours(seconds: f64) -> String {
+fn signed_hours(seconds: Seconds) -> String {
     let text = hours(seconds);
     if text.starts_with('-') || text == "0.0" { text } else { format!("+{text}") }
 }
 
 /// `+8.2 (+6.9 to +9.8)`, in hours.
 fn difference_text(difference: Difference) -> String {
-    let range = difference.range.map(|(low, high)| format!(" ({} to {})", signed_hours(low), signed_hours(high)));
-    signed_hours(difference.seconds) + &range.unwrap_or_default()
+    let range = difference
+        .range
+        .map(|(low, high)| format!(" ({} to {})", signed_hours(Seconds(low)), signed_hours(Seconds(high))));
+    signed_hours(Seconds(difference.seconds)) + &range.unwrap_or_default()
 }
 
-fn heading(key: By) -> String {
+fn heading(key: GroupBy) -> String {
     match key {
-        By::Size => "CPUs".into(),
-        By::Usage(Key::Qos) => "QOS".into(),
+        GroupBy::Size => "CPUs".into(),
+        GroupBy::Usage(Key::Qos) => "QOS".into(),
         _ => key.name()[..1].to_uppercase() + &key.name()[1..],
     }
 }
 
 /// A row for each group under each change.
-pub fn table<'a>(simulation: &'a Simulation, by: &[By]) -> Table<'a> {
+pub fn table<'a>(simulation: &'a Simulation, by: &[GroupBy]) -> Table<'a> {
     let (is_changed, is_sweep) = (!simulation.changed.is_empty(), simulation.changed.len() > 1);
     let mut columns: Vec<Column> = by.iter().map(|&key| Column::text(key.name(), &heading(key))).collect();
     columns.extend([
@@ -64,7 +67,7 @@ pub fn table<'a>(simulation: &'a Simulation, by: &[By]) -> Table<'a> {
     }
     columns.push(Column::data("baseline_error"));
     let (error, mut rows) = (simulation.error(), Vec::new());
-    for Group { names, jobs } in simulation.groups(by) {
+    for JobGroup { names, jobs } in simulation.groups(by) {
         for variant in simulation.variants() {
             let outcomes = [&simulation.actual, &simulation.baseline.outcomes[0], &variant.outcomes[0]];
             let (waits, difference) =
@@ -89,7 +92,7 @@ pub fn table<'a>(simulation: &'a Simulation, by: &[By]) -> Table<'a> {
         }
     }
     let table = Table::new(columns, rows);
-    if by.contains(&By::Usage(Key::Cluster)) { table } else { table.of_cluster(&simulation.data.cluster.name) }
+    if by.contains(&GroupBy::Usage(Key::Cluster)) { table } else { table.of_cluster(&simulation.data.cluster.name) }
 }
 
 /// A row for each run under each change.
@@ -145,7 +148,7 @@ pub fn overall<'a>(simulation: &'a Simulation) -> Table<'a> {
         Column::new("utilisation", "CPUs in use", Style::Percent),
     ];
     let row = |(label, outcome): (&str, &Outcome)| {
-        let Waits { mean, median, p95, starved, .. } = simulation.waits(outcome, &simulation.counted);
+        let SimulatedWaits { mean, median, p95, starved, .. } = simulation.waits(outcome, &simulation.counted);
         vec![
             label.into(),
             mean.into(),
@@ -166,23 +169,24 @@ pub fn starving(simulation: &Simulation) -> String {
 }
 
 /// Who gains and who loses most by one change, among those for whom that is more than noise.
-pub fn verdict(simulation: &Simulation, by: &[By], changed: &Played) -> String {
+pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> String {
     let mut clear = Vec::new();
     for group in simulation.groups(by) {
         let difference = simulation.difference(changed, &group.jobs);
-        let is_seen = |difference: &Difference| difference.is_clear() && hours(difference.seconds.abs()) != "0.0";
+        let is_seen =
+            |difference: &Difference| difference.is_clear() && hours(Seconds(difference.seconds.abs())) != "0.0";
         clear.extend(difference.filter(is_seen).map(|difference| (difference.seconds, group)));
     }
     clear.sort_by(|a, b| a.0.total_cmp(&b.0));
     let ends = [clear.first().filter(|gain| gain.0 < 0.0), clear.last().filter(|loss| loss.0 > 0.0)];
     let mut clauses = Vec::new();
-    for (_, Group { names, jobs }) in ends.into_iter().flatten() {
+    for (_, JobGroup { names, jobs }) in ends.into_iter().flatten() {
         let [with, without] = [changed, &simulation.baseline]
-            .map(|played| hours(simulation.waits(&played.outcomes[0], jobs).mean.unwrap_or(0.0)));
+            .map(|played| hours(Seconds(simulation.waits(&played.outcomes[0], jobs).mean.unwrap_or(0.0))));
         let named = by
             .iter()
             .zip(names)
-            .map(|(&key, name)| if key == By::Size { format!("jobs of {name} CPUs") } else { name.to_string() });
+            .map(|(&key, name)| if key == GroupBy::Size { format!("jobs of {name} CPUs") } else { name.to_string() });
         let name = named.collect::<Vec<_>>().join(" in ");
         clauses.push(match clauses.is_empty() {
             true => format!("{name} would wait {with} hours on average instead of {without}"),

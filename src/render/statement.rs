@@ -6,7 +6,9 @@ use super::budgets::{day, unit};
 use super::number::{amount, counted, grouped};
 use super::prose::{grid, listed, wrap};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::statement::document::{AccountStatement, Consumer, Kind, Ledger, Line, Money, Statements};
+use crate::analysis::statement::document::{
+    AccountStatement, Consumer, Ledger, Money, PostingKind, StatementLine, Statements,
+};
 use crate::engine::itemised::Counted;
 use crate::model::Text;
 use crate::model::time::{Period, Time};
@@ -19,7 +21,7 @@ const MOST_UNPRICED: usize = 5;
 
 /// What the rows beneath a ledger are of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum By {
+pub enum LedgerDetail {
     User,
     /// The ten heaviest of each account; an array is one job
     Job,
@@ -70,7 +72,9 @@ pub fn unpriced_note(statements: &Statements) -> Option<String> {
 
 /// Says how an unknown balance is made known, if there is one.
 pub fn unknown_note(statements: &Statements) -> Option<String> {
-    let is_unknown = |line: &Line| line.hours.is_none() && [Kind::Opening, Kind::Closing].contains(&line.kind);
+    let is_unknown = |line: &StatementLine| {
+        line.hours.is_none() && [PostingKind::Opening, PostingKind::Closing].contains(&line.kind)
+    };
     statements.lines().any(is_unknown).then(|| {
         "a balance is unknown where its period began before stored history, or is a percentage of an unknown size. \
          Import older jobs, or give the sheet a row with the period `opening`"
@@ -93,8 +97,8 @@ pub fn sum_of_money(decimal: Decimal, money: &Money) -> String {
 }
 
 /// People see only the columns that tell them something.
-fn columns<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> Vec<Column> {
-    let any = |has: fn(&Line) -> bool| lines.clone().any(has);
+fn columns<'a>(lines: impl Iterator<Item = &'a StatementLine> + Clone) -> Vec<Column> {
+    let any = |has: fn(&StatementLine) -> bool| lines.clone().any(has);
     let differs = any(|line| line.counted.is_some_and(|counted| counted.held != counted.charged));
     let figure = |heading| Column::new("", heading, Style::Money);
     vec![
@@ -128,7 +132,7 @@ fn rows<'a>(
     account: &'a Text,
     ledgers: &'a [Ledger],
 ) -> impl Iterator<Item = Vec<Cell>> + 'a {
-    let row = move |ledger: &Ledger, line: &Line| {
+    let row = move |ledger: &Ledger, line: &StatementLine| {
         let hours = |seconds: fn(Counted) -> f64| Cell::from(line.counted.map(|it| Seconds(seconds(it)).hours()));
         vec![
             account.into(),
@@ -171,7 +175,7 @@ pub fn table_of<'a>(statements: &'a Statements, account: &'a Text, ledgers: &'a 
     Table::new(columns(ledgers.iter().flat_map(|ledger| &ledger.lines)), rows(statements, account, ledgers))
 }
 
-fn consumer_columns<'a>(by: By, consumers: impl Iterator<Item = &'a Consumer> + Clone) -> Vec<Column> {
+fn consumer_columns<'a>(by: LedgerDetail, consumers: impl Iterator<Item = &'a Consumer> + Clone) -> Vec<Column> {
     let any = |has: fn(&[f64; 4]) -> bool| consumers.clone().any(|consumer| has(&consumer.seconds));
     let hours = |name, heading| Column::new(name, heading, Style::Amount);
     let mut columns = vec![
@@ -181,7 +185,7 @@ fn consumer_columns<'a>(by: By, consumers: impl Iterator<Item = &'a Consumer> + 
         hours("charged_gpu_hours", "GPU-hours charged").shown_if(any(|seconds| seconds[2] > 0.0)),
         hours("charged_billing_hours", "Billing-hours charged").shown_if(any(|seconds| seconds[3] != seconds[1])),
     ];
-    if by == By::Job {
+    if by == LedgerDetail::Job {
         columns.splice(..0, [Column::data("job_label"), Column::for_people("Job")]);
     }
     columns
@@ -193,19 +197,19 @@ fn consumer_row(consumer: &Consumer) -> Vec<Cell> {
     names.chain(consumer.seconds.map(|seconds| Seconds(seconds).hours().into())).collect()
 }
 
-impl By {
+impl LedgerDetail {
     pub fn of(self, account: &AccountStatement) -> &[Consumer] {
         if self == Self::User { &account.users } else { &account.jobs }
     }
 }
 
 /// Some of one account's users or jobs.
-pub fn consumers(by: By, consumers: &[Consumer]) -> Table<'_> {
+pub fn consumers(by: LedgerDetail, consumers: &[Consumer]) -> Table<'_> {
     Table::new(consumer_columns(by, consumers.iter()), consumers.iter().map(consumer_row))
 }
 
 /// Those of every account.
-pub fn all_consumers(by: By, all: &[Statements]) -> Table<'_> {
+pub fn all_consumers(by: LedgerDetail, all: &[Statements]) -> Table<'_> {
     let accounts = || all.iter().flat_map(|statements| statements.accounts.iter().map(move |own| (statements, own)));
     let mut columns = consumer_columns(by, accounts().flat_map(|(_, own)| by.of(own)).collect::<Vec<_>>().into_iter());
     columns.insert(0, Column::text("account", "Account"));
@@ -265,11 +269,11 @@ pub fn text(statements: &Statements, account: &AccountStatement) -> String {
         grid(table_of(statements, &account.account, &account.ledgers)),
     ];
     parts.extend(bridges(account).iter().map(|bridge| wrap(bridge)));
-    for (by, title) in [(By::User, "Who used it"), (By::Job, "The heaviest jobs")] {
+    for (by, title) in [(LedgerDetail::User, "Who used it"), (LedgerDetail::Job, "The heaviest jobs")] {
         let (shown, rest) = by.of(account).split_at(by.of(account).len().min(MOST_IN_TEXT));
         if !shown.is_empty() {
             let more = format!("\n  and {}, which --by user lists", counted(rest.len(), "other"));
-            let more = if by == By::User && !rest.is_empty() { more.as_str() } else { "" };
+            let more = if by == LedgerDetail::User && !rest.is_empty() { more.as_str() } else { "" };
             parts.push(format!("{title}:\n{}{more}", grid(consumers(by, shown))));
         }
     }

@@ -2,17 +2,17 @@
 
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::usage::utilisation::{Utilisation, is_by_partition};
-use crate::analysis::usage::{Group, Key, Question};
+use crate::analysis::usage::{Key, Question, UsageGroup};
 use crate::model::tres::{BILLING, CPU, GPU};
 
-pub struct Row {
+pub struct UsageRow {
     pub cluster: String,
-    pub group: Group,
+    pub group: UsageGroup,
     /// Empty without `--percent`.
     pub utilisation: Utilisation,
 }
 
-pub fn table(question: &Question, rows: Vec<Row>, with_capacity: bool) -> Table<'static> {
+pub fn table(question: &Question, rows: Vec<UsageRow>, with_capacity: bool) -> Table<'static> {
     let heading =
         |key: &Key| if *key == Key::Qos { "QOS".into() } else { key.name()[..1].to_uppercase() + &key.name()[1..] };
     let mut columns: Vec<Column> = question.by.iter().map(|key| Column::text(key.name(), &heading(key))).collect();
@@ -33,7 +33,7 @@ pub fn table(question: &Question, rows: Vec<Row>, with_capacity: bool) -> Table<
     let is_mixed = rows.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
     columns.extend(adds_cluster.then(|| Column::text("cluster", "Cluster").shown_if(is_mixed)));
     columns.extend(percents);
-    let cells = move |Row { cluster, group, utilisation }: Row| {
+    let cells = move |UsageRow { cluster, group, utilisation }: UsageRow| {
         let mut cells: Vec<Cell> = group.names.iter().map(Cell::from).collect();
         cells.push(Cell::Int(group.runs as i64));
         cells.extend(group.seconds.iter().copied().map(Cell::sum));
@@ -48,7 +48,7 @@ pub fn table(question: &Question, rows: Vec<Row>, with_capacity: bool) -> Table<
 }
 
 /// One for each TRES against the cluster and then, where each row is of one partition, against that partition.
-fn percent_columns(question: &Question, rows: &[Row]) -> Vec<Column> {
+fn percent_columns(question: &Question, rows: &[UsageRow]) -> Vec<Column> {
     let wholes = [("", "cluster"), ("partition_", "partition")];
     let mut columns = Vec::new();
     for (prefix, whole) in wholes.into_iter().take(1 + usize::from(is_by_partition(question))) {

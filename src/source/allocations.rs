@@ -14,12 +14,12 @@ use crate::model::tres::Tres;
 const MOST_KEPT: usize = 20_000;
 
 /// One TRES string. Energy is a total for the whole run, where every other entry is held throughout it.
-pub struct Resources {
+pub struct AllocatedTres {
     pub held: Allocation,
     used: Text,
 }
 
-impl Resources {
+impl AllocatedTres {
     pub fn new(mut tres: Tres) -> Self {
         let used = tres.0.remove("energy").map(|joules| format_compact!("energy={joules}")).unwrap_or_default();
         let mut held = Allocation::new(&tres);
@@ -36,12 +36,12 @@ impl Resources {
 #[derive(Default)]
 pub struct Allocations {
     places: HashMap<Vec<u8>, usize>,
-    known: Vec<Resources>,
+    known: Vec<AllocatedTres>,
 }
 
 impl Allocations {
     /// `decode` is called only for a string that is not known yet.
-    pub fn get(&mut self, string: &[u8], decode: impl FnOnce() -> Result<Tres>) -> Result<&Resources> {
+    pub fn get(&mut self, string: &[u8], decode: impl FnOnce() -> Result<Tres>) -> Result<&AllocatedTres> {
         if let Some(&place) = self.places.get(string) {
             return Ok(&self.known[place]);
         }
@@ -49,7 +49,7 @@ impl Allocations {
             *self = Self::default();
         }
         let place = self.known.len();
-        self.known.push(Resources::new(decode()?));
+        self.known.push(AllocatedTres::new(decode()?));
         self.places.insert(string.to_vec(), place);
         Ok(&self.known[place])
     }

@@ -4,6 +4,7 @@ use crate::model::error::{Error, Result};
 use crate::model::request::{Per, Request, UNLIMITED_MINUTES, is_gpu};
 use crate::model::time::{MINUTE, parse_duration};
 use crate::model::tres::{self, Tres};
+use crate::model::units::Minutes;
 
 /// Slurm's 32-bit "no value"; "unlimited" is the next number.
 pub const NO_VALUE: i64 = 0xffff_fffe;
@@ -58,14 +59,14 @@ pub fn parse_memory(text: &str) -> Result<i64> {
 }
 
 /// A duration in whole minutes, rounded up as Slurm rounds it.
-pub fn parse_minutes(text: &str) -> Result<i64> {
-    Ok((parse_duration(text)? + MINUTE - 1) / MINUTE)
+pub fn parse_minutes(text: &str) -> Result<Minutes> {
+    Ok(Minutes((parse_duration(text)? + MINUTE - 1) / MINUTE))
 }
 
 /// In minutes. To sbatch, 0 means no limit.
 pub fn parse_time_limit(text: &str) -> Result<i64> {
     let is_unlimited = ["unlimited", "infinite", "-1"].contains(&text.trim().to_lowercase().as_str());
-    let minutes = if is_unlimited { 0 } else { parse_minutes(text)? };
+    let minutes = if is_unlimited { 0 } else { parse_minutes(text)?.0 };
     Ok(if minutes == 0 { UNLIMITED_MINUTES } else { minutes })
 }
 

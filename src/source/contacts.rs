@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::budgets::entry::Clusters;
+use super::budgets::entry::KnownClusters;
 use super::sheet::Sheet;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
@@ -15,7 +15,7 @@ pub struct Contacts(BTreeMap<Text, Vec<String>>);
 impl Contacts {
     /// Also gives what the reader should know. An account may have several rows.
     pub fn read(path: &Path, clusters: &[&Cluster]) -> Result<(Self, Vec<String>)> {
-        let (sheet, clusters) = (Sheet::read(path, &["account", "email"], &[])?, Clusters::new(clusters));
+        let (sheet, clusters) = (Sheet::read(path, &["account", "email"], &[])?, KnownClusters::new(clusters));
         let (mut contacts, mut faults) = (Self::default(), sheet.faults());
         for row in sheet.rows() {
             if faults.is_full() {

@@ -9,7 +9,7 @@ use super::input::Input;
 use crate::model::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Dump,
     Sacct,
     Sacctmgr,
@@ -24,25 +24,28 @@ pub enum Kind {
 }
 
 /// What a line of each kind looks like. The first line that looks like any decides.
-const SIGNS: [(Kind, &str); 15] = [
-    (Kind::Archive, r"^(PK\x03\x04|BZh\d1AY|\u{fffd}7zXZ|\(\u{fffd}/\u{fffd})|^.{257}ustar"),
-    (Kind::Dump, r"^(-- (MySQL|MariaDB) dump|/\*M?!\d|(CREATE|DROP) TABLE |INSERT INTO )"),
-    (Kind::Pbs, r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];"),
-    (Kind::Swf, r"^; *(Version|Computer|UnixStartTime|MaxJobs):|^ *\d+([ \t]+-?[\d.]+){17}[ \t]*$"),
-    (Kind::Sacctmgr, r"^(Cluster|Parent|Account|User|QOS) - "),
-    (Kind::Sshare, r"(^|[| ])(RawShares|NormShares|RawUsage|EffectvUsage)([| ]|$)"),
-    (Kind::Sreport, r"^Cluster(/Account/User)? Utilization |\|Login\|Proper Name\||\|Allocated\|Down\|"),
-    (Kind::Sacct, r#"^([^ =#]*[^A-Za-z0-9 =#])?JobID(Raw)?([^A-Za-z0-9]|$)|^JobID +[A-Z]"#),
-    (Kind::Sacct, r#"^ *\{ *("(jobs|meta)"|$)"#),
-    (Kind::Sacctmgr, r"(^|\|)(Share|UsageFactor|Par Name|ParentName|GrpTRES|GraceTime)(\||$)"),
-    (Kind::Sacct, r"^\d[^| ]*\|.*\|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\|"),
-    (Kind::SlurmConf, r"^((?i-u)ClusterName|SlurmctldHost|ControlMachine|PartitionName|Priority[a-z]+) *="),
-    (Kind::SlurmConf, r"^Configuration data as of "),
-    (Kind::SchedConfig, r"^(round_robin|by_queue|strict_ordering|fair_share|fairshare_[a-z_]+|unknown_shares)[ \t]*:"),
-    (Kind::ResourceGroup, r"^[^#* \t]+[ \t]+\d+[ \t]+root[ \t]+\d+[ \t]*$"),
+const SIGNS: [(FileKind, &str); 15] = [
+    (FileKind::Archive, r"^(PK\x03\x04|BZh\d1AY|\u{fffd}7zXZ|\(\u{fffd}/\u{fffd})|^.{257}ustar"),
+    (FileKind::Dump, r"^(-- (MySQL|MariaDB) dump|/\*M?!\d|(CREATE|DROP) TABLE |INSERT INTO )"),
+    (FileKind::Pbs, r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];"),
+    (FileKind::Swf, r"^; *(Version|Computer|UnixStartTime|MaxJobs):|^ *\d+([ \t]+-?[\d.]+){17}[ \t]*$"),
+    (FileKind::Sacctmgr, r"^(Cluster|Parent|Account|User|QOS) - "),
+    (FileKind::Sshare, r"(^|[| ])(RawShares|NormShares|RawUsage|EffectvUsage)([| ]|$)"),
+    (FileKind::Sreport, r"^Cluster(/Account/User)? Utilization |\|Login\|Proper Name\||\|Allocated\|Down\|"),
+    (FileKind::Sacct, r#"^([^ =#]*[^A-Za-z0-9 =#])?JobID(Raw)?([^A-Za-z0-9]|$)|^JobID +[A-Z]"#),
+    (FileKind::Sacct, r#"^ *\{ *("(jobs|meta)"|$)"#),
+    (FileKind::Sacctmgr, r"(^|\|)(Share|UsageFactor|Par Name|ParentName|GrpTRES|GraceTime)(\||$)"),
+    (FileKind::Sacct, r"^\d[^| ]*\|.*\|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\|"),
+    (FileKind::SlurmConf, r"^((?i-u)ClusterName|SlurmctldHost|ControlMachine|PartitionName|Priority[a-z]+) *="),
+    (FileKind::SlurmConf, r"^Configuration data as of "),
+    (
+        FileKind::SchedConfig,
+        r"^(round_robin|by_queue|strict_ordering|fair_share|fairshare_[a-z_]+|unknown_shares)[ \t]*:",
+    ),
+    (FileKind::ResourceGroup, r"^[^#* \t]+[ \t]+\d+[ \t]+root[ \t]+\d+[ \t]*$"),
 ];
 
-impl Kind {
+impl FileKind {
     pub fn of(head: &str) -> Option<Self> {
         // `\d` is short to read, but would compile to every digit of Unicode.
         static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {

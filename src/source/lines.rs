@@ -70,12 +70,12 @@ pub fn not_a(kind: &str, name: &str, text: &str) -> Error {
 
 /// Counts the rows that have something in common, for one note about them all.
 #[derive(Default)]
-pub struct Tally {
+pub struct RowCount {
     count: usize,
     first: String,
 }
 
-impl Tally {
+impl RowCount {
     pub fn add(&mut self, example: impl Display) {
         if self.count == 0 {
             self.first = example.to_string();

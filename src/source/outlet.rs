@@ -9,7 +9,7 @@ use crate::model::run::Run;
 
 /// Which cluster an input is about.
 #[derive(Debug, Clone)]
-pub struct Clusters {
+pub struct ClusterChoice {
     /// For rows that name none.
     pub default: String,
     /// Rows of any other cluster are left out.
@@ -17,7 +17,7 @@ pub struct Clusters {
 }
 
 pub struct Outlet<'a, 's> {
-    pub clusters: &'a Clusters,
+    pub clusters: &'a ClusterChoice,
     pub bad_row: &'a mut BadRow<'s>,
     sink: &'a mut Sink<'s>,
     batches: Vec<(String, Vec<Run>)>,
@@ -29,7 +29,7 @@ impl<'a, 's> Outlet<'a, 's> {
     /// Each has a buffer of its own, so a column that is not what it claims to be must not go unbounded.
     const MOST_CLUSTERS: usize = 200;
 
-    pub fn new(clusters: &'a Clusters, bad_row: &'a mut BadRow<'s>, sink: &'a mut Sink<'s>) -> Self {
+    pub fn new(clusters: &'a ClusterChoice, bad_row: &'a mut BadRow<'s>, sink: &'a mut Sink<'s>) -> Self {
         Self { clusters, bad_row, sink, batches: Vec::new(), left_out: BTreeSet::new(), notes: Vec::new() }
     }
 

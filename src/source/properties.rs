@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::input::Input;
-use super::outlet::{Clusters, Outlet};
+use super::outlet::{ClusterChoice, Outlet};
 use super::pbs::resource_group::ResourceGroup;
 use super::slurmdb::dump::Dump;
 use super::{kind, pbs, sacct, sacctmgr, slurm_conf, slurmdb, swf};
@@ -26,7 +26,7 @@ fn input(bytes: impl Into<Vec<u8>>) -> Input {
 }
 
 fn batches(bytes: impl Into<Vec<u8>>, read: Reader, skip: bool) -> Result<Vec<SourceBatch>> {
-    let (clusters, mut batches) = (Clusters { default: "c".into(), only_default: false }, Vec::new());
+    let (clusters, mut batches) = (ClusterChoice { default: "c".into(), only_default: false }, Vec::new());
     let mut bad_row = |error: Error| if skip { Ok(()) } else { Err(error) };
     let mut sink = |_: &str, batch| {
         batches.push(batch);
@@ -65,7 +65,7 @@ fn read_pbs(input: Input, outlet: &mut Outlet) -> Result<()> {
 fn read_dump(input: Input, outlet: &mut Outlet) -> Result<()> {
     let scratch = &std::env::temp_dir();
     let mut dump = Dump::read(input, scratch, true)?;
-    let request = slurmdb::Request {
+    let request = slurmdb::PullOptions {
         cluster: None,
         resume: &BTreeMap::new(),
         taken_at: None,
@@ -160,7 +160,7 @@ proptest! {
     fn no_damage_makes_a_parser_panic(seed: u64, noise in proptest::collection::vec(any::<u8>(), 0..200)) {
         static SAMPLES: std::sync::LazyLock<Vec<(String, Reader)>> = std::sync::LazyLock::new(samples);
         let mut random = fastrand::Rng::with_seed(seed);
-        kind::Kind::of(&String::from_utf8_lossy(&noise));
+        kind::FileKind::of(&String::from_utf8_lossy(&noise));
         for (sample, read) in SAMPLES.iter() {
             let _ = batches(noise.clone(), *read, true);
             for _ in 0..(20_000 / sample.len()).clamp(1, 12) {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rust_decimal::Decimal;
 
-use super::budgets::entry::{Clusters, date};
-use super::sheet::{Faults, Row, Sheet};
+use super::budgets::entry::{KnownClusters, date};
+use super::sheet::{Faults, Sheet, SheetRow};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -24,7 +24,7 @@ pub fn open(path: &Path) -> Result<Sheet> {
 
 /// The sound rows that are about the first of `clusters`. Rows about the others are checked as well.
 pub fn read(sheet: &Sheet, clusters: &[&Cluster], faults: &mut Faults) -> Rates {
-    let (clusters, mut rates) = (Clusters::new(clusters), Rates::default());
+    let (clusters, mut rates) = (KnownClusters::new(clusters), Rates::default());
     for row in sheet.rows() {
         if faults.is_full() {
             break;
@@ -45,7 +45,7 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], faults: &mut Faults) -> Rates 
 }
 
 /// With its account. `None` for a row that has a fault, or is about other clusters.
-fn rate(row: &Row, clusters: &Clusters, faults: &mut Faults) -> Option<(Text, Rate)> {
+fn rate(row: &SheetRow, clusters: &KnownClusters, faults: &mut Faults) -> Option<(Text, Rate)> {
     let line = row.line;
     let name = |column| Some(row.text(column)).filter(|&name| name != "*").unwrap_or_default();
     let named = faults.check(line, clusters.named(name("cluster")));
@@ -59,14 +59,14 @@ fn rate(row: &Row, clusters: &Clusters, faults: &mut Faults) -> Option<(Text, Ra
         account => clusters.account(account, &scope),
     };
     let (tres, account) = (faults.check(line, tres), faults.check(line, account));
-    let from = faults.check(line, date(row, "from", clusters[Clusters::OWN].zone));
+    let from = faults.check(line, date(row, "from", clusters[KnownClusters::OWN].zone));
     let price = faults.check(line, price(row))?;
     let rate =
         Rate { line, tres: tres?, partition: name("partition").into(), qos: name("qos").into(), from: from?, price };
-    named.and(account).filter(|_| scope.contains(&Clusters::OWN)).map(|account| (account, rate))
+    named.and(account).filter(|_| scope.contains(&KnownClusters::OWN)).map(|account| (account, rate))
 }
 
-fn price(row: &Row) -> Result<Decimal> {
+fn price(row: &SheetRow) -> Result<Decimal> {
     let text = row.text("rate");
     match row.number("rate")? {
         None => Err(Error::new("rate is empty").hint("write 0 for what is free")),

@@ -1,6 +1,6 @@
 //! Reads what `sprio` prints: its own aligned columns, or a format with a delimiter.
 
-use super::table::{Header, Row, lines};
+use super::table::{Header, ListingRow, lines};
 use crate::model::error::{Error, Result};
 use crate::model::listing::SprioRow;
 
@@ -8,8 +8,7 @@ use crate::model::listing::SprioRow;
 pub const FORMAT: &str = "%i|%r|%Y|%S|%A|%B|%F|%J|%P|%Q|%N|%T";
 
 pub fn parse(origin: &str, text: &str) -> Result<Vec<SprioRow>> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut lines = lines(&text);
+    let mut lines = lines(text);
     let heading =
         lines.find(|(_, line, _)| line.contains("JOBID") && line.contains("PRIORITY")).map(|(_, line, _)| line);
     let heading = heading.ok_or_else(|| {
@@ -36,7 +35,7 @@ pub fn parse(origin: &str, text: &str) -> Result<Vec<SprioRow>> {
     Ok(rows)
 }
 
-fn read(row: &Row) -> Result<SprioRow> {
+fn read(row: &ListingRow) -> Result<SprioRow> {
     let fields = |name: &'static str| {
         row.header
             .names

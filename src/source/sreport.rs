@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use chrono_tz::Tz;
 use regex::Regex;
 
-use super::table::{self, Header, Row};
+use super::table::{self, Header, ListingRow};
 use crate::model::error::{Error, Result};
 use crate::model::listing::{Label, Sreport};
 use crate::model::time::{HOUR, MINUTE, Time, Window};
@@ -83,7 +83,7 @@ fn seconds_in(words: &str) -> Result<i64> {
 }
 
 /// `None` for a user's row.
-fn account(fields: &Row) -> Result<Option<(Label, f64)>> {
+fn account(fields: &ListingRow) -> Result<Option<(Label, f64)>> {
     // `-t secper` and its kin put a percentage after the number.
     let used = fields.text("Used");
     let number = used.split('(').next().and_then(|number| number.trim().parse::<u64>().ok());

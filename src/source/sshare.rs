@@ -1,6 +1,6 @@
 //! Reads what `sshare` printed, with or without `-P`, `-l` and `-M`.
 
-use super::table::{self, Header, Row};
+use super::table::{self, Header, ListingRow};
 use crate::model::association::Shares;
 use crate::model::error::{Error, Result};
 use crate::model::listing::{Label, ShareRow, Sshare};
@@ -44,7 +44,7 @@ pub fn parse(origin: &str, text: &str, cluster: &str) -> Result<Sshare> {
     }
 }
 
-fn row(fields: &Row) -> Result<ShareRow> {
+fn row(fields: &ListingRow) -> Result<ShareRow> {
     let blank = |heading| Error::new(format!("{heading} is blank"));
     let (account, user, fairshare) = (fields.label("Account"), fields.label("User"), fields.number("FairShare")?);
     if account.text.is_empty() {

@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 use compact_str::{ToCompactString, format_compact};
 
 use super::input::Input;
-use super::lines::{Tally, each_line, not_a};
+use super::lines::{RowCount, each_line, not_a};
 use super::outlet::Outlet;
 use crate::model::Text;
 use crate::model::delivery::Facts;
@@ -26,9 +26,9 @@ const FIELDS: [&str; 18] = [
 const LARGEST: f64 = 3e9;
 
 /// The comments that open a trace, by lower-case key.
-pub struct Header(BTreeMap<String, String>);
+pub struct SwfHeader(BTreeMap<String, String>);
 
-impl Header {
+impl SwfHeader {
     pub fn read(head: &str) -> Self {
         let pairs = head.split(['\n', '\r']).filter_map(|line| line.trim().strip_prefix(';')?.split_once(':'));
         Self(pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned())).collect())
@@ -62,13 +62,13 @@ struct Trace {
     began: Time,
     previous: Option<Previous>,
     first_submit: Option<Time>,
-    untimed: Tally,
-    by_request: Tally,
-    uncounted: Tally,
+    untimed: RowCount,
+    by_request: RowCount,
+    uncounted: RowCount,
 }
 
 pub fn read(mut input: Input, outlet: &mut Outlet) -> Result<()> {
-    let (header, name) = (Header::read(&input.head()?), input.name.clone());
+    let (header, name) = (SwfHeader::read(&input.head()?), input.name.clone());
     let began = header.number("UnixStartTime").map_err(|error| error.at(&name))?;
     let mut trace = Trace { began: Time(began.unwrap_or(0)), ..Trace::default() };
     each_line(input, |line| match line.text.split(';').next().unwrap_or_default().trim() {

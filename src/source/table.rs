@@ -28,7 +28,7 @@ pub struct Header {
 }
 
 /// The fields of one line, with their padding. A field is asked for by its column's name, in any case, without blanks.
-pub struct Row {
+pub struct ListingRow {
     pub header: Rc<Header>,
     pub line: usize,
     pub fields: Vec<String>,
@@ -96,7 +96,7 @@ impl Header {
     }
 
     /// `None` for a blank line, a rule, or the header again.
-    pub fn row(self: &Rc<Self>, line: usize, text: &str) -> Result<Option<Row>> {
+    pub fn row(self: &Rc<Self>, line: usize, text: &str) -> Result<Option<ListingRow>> {
         let (dialect, wanted) = (&self.dialect, self.names.len());
         let cut = || dialect.body(text).unwrap_or(text).split(&dialect.delimiter).map(String::from).collect();
         let fields: Vec<String> = match self.widths.get(..wanted) {
@@ -109,11 +109,11 @@ impl Header {
         if fields.len() != wanted {
             return Err(Error::new(format!("the row has {} fields where {wanted} are expected", fields.len())));
         }
-        Ok(Some(Row { header: self.clone(), line, fields }))
+        Ok(Some(ListingRow { header: self.clone(), line, fields }))
     }
 }
 
-impl Row {
+impl ListingRow {
     fn padded(&self, name: &str) -> &str {
         self.header.position(name).map_or("", |index| &self.fields[index])
     }
@@ -219,10 +219,11 @@ fn is_rule(line: &str) -> bool {
     line.starts_with("--") && line.bytes().all(|byte| b"- ".contains(&byte))
 }
 
-/// Each line with its number and the line after it.
+/// Each line with its number and the line after it. A carriage return alone ends a line too.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
-    let next = text.lines().skip(1).chain([""]);
-    text.lines().zip(next).enumerate().map(|(index, (line, next))| (index + 1, line, next))
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let next = lines.clone().skip(1).chain([""]);
+    lines.zip(next).enumerate().map(|(index, (line, next))| (index + 1, line, next))
 }
 
 /// Whether a row of `named` belongs to `cluster`. A row that names none does.

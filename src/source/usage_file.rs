@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::sheet::{Row, Sheet};
+use super::sheet::{Sheet, SheetRow};
 use crate::model::association::AssocKey;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -28,7 +28,8 @@ pub fn read(path: &Path, cluster: &Cluster) -> Result<UsageFile> {
         return Err(refused(Error::too_new(version, FORMAT_VERSION)));
     }
     let (mut faults, mut at, mut own) = (sheet.faults(), None, vec![None; cluster.roster.histories().len()]);
-    let is_ours = |row: &Row| ["", &cluster.name].iter().any(|ours| name(row, "cluster").eq_ignore_ascii_case(ours));
+    let is_ours =
+        |row: &SheetRow| ["", &cluster.name].iter().any(|ours| name(row, "cluster").eq_ignore_ascii_case(ours));
     for row in sheet.rows().filter(is_ours) {
         let Some(Some((assoc, time, amounts))) = faults.check(row.line, entry(&row, cluster)) else { continue };
         if *at.get_or_insert(time) != time {
@@ -50,7 +51,7 @@ pub fn read(path: &Path, cluster: &Cluster) -> Result<UsageFile> {
 type Entry = (AssocIndex, Time, (f64, f64));
 
 /// Nothing for the row of the runs that no one pays for.
-fn entry(row: &Row, cluster: &Cluster) -> Result<Option<Entry>> {
+fn entry(row: &SheetRow, cluster: &Cluster) -> Result<Option<Entry>> {
     let empty = |column| Error::new(format!("{column}: it is empty"));
     let total = row.number("own_raw_usage")?.ok_or_else(|| empty("own_raw_usage"))?;
     let key = AssocKey::new(name(row, "account"), name(row, "user"), name(row, "partition"));
@@ -69,7 +70,7 @@ fn entry(row: &Row, cluster: &Cluster) -> Result<Option<Entry>> {
 }
 
 /// Without the quote that keeps a spreadsheet from running it.
-fn name<'a>(row: &Row<'a>, column: &str) -> &'a str {
+fn name<'a>(row: &SheetRow<'a>, column: &str) -> &'a str {
     let text = row.text(column);
     text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text)
 }

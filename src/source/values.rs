@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::sheet::{Row, Sheet};
+use super::sheet::{Sheet, SheetRow};
 use crate::model::association::{AssocKey, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::plan::{MOST_SHARES, check_name, spoken};
 
-pub enum Values<K> {
+pub enum GivenValues<K> {
     Factors(Vec<(K, f64)>),
     Shares(Vec<(K, Shares)>),
 }
@@ -29,12 +29,12 @@ struct Setter {
 pub fn read<K: Copy + Ord>(
     path: &Path,
     find: impl Fn(&AssocKey) -> Result<Vec<K>>,
-) -> Result<(Values<K>, Vec<String>)> {
+) -> Result<(GivenValues<K>, Vec<String>)> {
     let sheet = Sheet::read(path, &["account"], &["user", "partition", "fairshare", "shares"])?;
     let mut faults = sheet.faults();
     let (mut factors, mut shares, mut setters) = (Vec::new(), Vec::new(), BTreeMap::new());
     // A row that names a partition beats the one for all of the user's.
-    let mut rows: Vec<Row> = sheet.rows().collect();
+    let mut rows: Vec<SheetRow> = sheet.rows().collect();
     rows.sort_by_key(|row| row.text("partition").is_empty());
     for row in rows {
         if faults.is_full() {
@@ -58,8 +58,8 @@ pub fn read<K: Copy + Ord>(
     }
     faults.finish()?;
     let values = match (factors.is_empty(), shares.is_empty()) {
-        (false, true) => Ok(Values::Factors(factors)),
-        (true, false) => Ok(Values::Shares(shares)),
+        (false, true) => Ok(GivenValues::Factors(factors)),
+        (true, false) => Ok(GivenValues::Shares(shares)),
         (true, true) => Err(Error::new("there is no row below the header")),
         (false, false) => Err(Error::new("some rows give a fairshare and others shares").hint("make a plan for each")),
     };
@@ -75,7 +75,7 @@ fn check(key: &AssocKey) -> Result<()> {
     check_name("account", &key.account).and(check_name("user", &key.user)).and(check_name("partition", &key.partition))
 }
 
-fn given(row: &Row) -> Result<Given> {
+fn given(row: &SheetRow) -> Result<Given> {
     let factor = row.fraction("fairshare").transpose().or_else(|| row.number("fairshare").transpose()).transpose()?;
     match (factor, row.word("shares").as_str()) {
         (None, "") => Err(Error::new("the row has no value in a column named fairshare or shares")),

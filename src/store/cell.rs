@@ -14,7 +14,7 @@ use crate::model::run::Source;
 use crate::model::time::Time;
 use crate::model::tres::Tres;
 
-pub trait Cell: Sized + 'static {
+pub trait StoredValue: Sized + 'static {
     type Builder: Builder;
 
     fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder);
@@ -23,10 +23,10 @@ pub trait Cell: Sized + 'static {
     fn fill<'a>(cells: impl Iterator<Item = &'a mut Self>, column: &dyn Array) -> Option<()>;
 }
 
-/// Implements `Cell` for `$plain` and for `Option<$plain>`.
+/// Implements `StoredValue` for `$plain` and for `Option<$plain>`.
 macro_rules! scalar {
     ($plain:ty, $builder:ty, $stored:expr, $values:expr) => {
-        impl Cell for Option<$plain> {
+        impl StoredValue for Option<$plain> {
             type Builder = $builder;
 
             fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
@@ -39,7 +39,7 @@ macro_rules! scalar {
             }
         }
 
-        impl Cell for $plain {
+        impl StoredValue for $plain {
             type Builder = $builder;
 
             fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
@@ -80,10 +80,10 @@ fn texts(column: &dyn Array) -> Option<impl Iterator<Item = &str>> {
     Some((0..column.len()).map(move |row| if column.is_null(row) { "" } else { values.value(place(row)) }))
 }
 
-/// Implements `Cell` for a type that is stored as text.
+/// Implements `StoredValue` for a type that is stored as text.
 macro_rules! text {
     ($type:ty, $write:expr, $read:expr) => {
-        impl Cell for $type {
+        impl StoredValue for $type {
             type Builder = Texts;
 
             fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {
@@ -105,7 +105,7 @@ text!(Grain, |grain| grain.name(), |text| Grain::ALL.into_iter().find(|grain| gr
 text!(Limits, |limits| serde_json::to_string(limits).unwrap_or_default(), |text| serde_json::from_str(text).ok());
 
 /// Null stands for `parent`.
-impl Cell for Shares {
+impl StoredValue for Shares {
     type Builder = Primitives<Int64Type>;
 
     fn add<'a>(cells: impl Iterator<Item = &'a Self> + Clone, builder: &mut Self::Builder) {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::lock::Lock;
-use super::manifest::{self, Entry, Manifest, Ranges, Table};
+use super::manifest::{self, FileEntry, Manifest, Ranges, StoredTable};
 use super::past::PAST;
 use super::record::Stored;
 use super::transaction::Transaction;
@@ -15,7 +15,7 @@ use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
 use crate::model::qos::Qos;
-use crate::model::records::{Change, Event, Reservation, Rollup};
+use crate::model::records::{Event, LogEntry, Reservation, Rollup};
 use crate::model::run::Run;
 use crate::model::time::Window;
 
@@ -24,7 +24,7 @@ const REPAIR: &str = "restore it from a backup; or run `sfair check --repair`, w
                       imports again (rows that Slurm has purged are only in a backup)";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
+pub struct StoreFault {
     /// Empty if the fault is the whole store's.
     pub cluster: String,
     /// Relative to `current`.
@@ -33,7 +33,7 @@ pub struct Fault {
     pub remedy: String,
 }
 
-impl Fault {
+impl StoreFault {
     /// From an error whose hint is the remedy.
     fn of(cluster: &str, path: String, error: Error) -> Self {
         Self { cluster: cluster.into(), path, problem: error.cause, remedy: error.hint.unwrap_or_default() }
@@ -41,45 +41,48 @@ impl Fault {
 }
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct StoreCheck {
     pub files: usize,
     pub runs: usize,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<StoreFault>,
 }
 
-pub fn check(root: &Path) -> Result<Verdict> {
+pub fn check(root: &Path) -> Result<StoreCheck> {
     let store = match Store::open_if_present(root) {
         Ok(Some(store)) => store,
         Ok(None) => Store::open(root)?,
         Err(error) => return unreadable(root, error),
     };
-    let mut faults: Vec<Fault> = store.manifest.files.iter().filter_map(|entry| file_fault(&store, entry)).collect();
+    let mut faults: Vec<StoreFault> =
+        store.manifest.files.iter().filter_map(|entry| file_fault(&store, entry)).collect();
     if faults.is_empty() {
         faults = repeated_runs(&store)?;
     }
-    faults.extend(strays(&store).into_iter().map(|path| Fault {
+    faults.extend(strays(&store).into_iter().map(|path| StoreFault {
         cluster: String::new(),
         path,
         problem: "the manifest does not list it, yet a glob would read it".into(),
         remedy: "remove it, or run `sfair check --repair`".into(),
     }));
-    faults.extend(readings::verify(root).err().map(|error| Fault::of("", format!("../{}", readings::FILE), error)));
+    faults
+        .extend(readings::verify(root).err().map(|error| StoreFault::of("", format!("../{}", readings::FILE), error)));
     faults.extend(store.cluster_names().filter_map(|cluster| {
         let error = store.verify_journal(cluster).err()?;
-        Some(Fault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
+        Some(StoreFault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
     }));
     for cluster in store.cluster_names() {
-        let fault = |error| Fault::of(cluster, format!("../{}/{cluster}", statements::STATEMENTS), error);
+        let fault = |error| StoreFault::of(cluster, format!("../{}/{cluster}", statements::STATEMENTS), error);
         faults.extend(store.verify_statements(cluster).into_iter().map(fault));
     }
-    let runs = store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs).map(|entry| entry.rows).sum();
-    Ok(Verdict { files: store.manifest.files.len(), runs, faults })
+    let runs =
+        store.manifest.files.iter().filter(|entry| entry.table == StoredTable::Jobs).map(|entry| entry.rows).sum();
+    Ok(StoreCheck { files: store.manifest.files.len(), runs, faults })
 }
 
 /// Commits a generation without the damaged and stray files. The next pull of their clusters is a full one.
-pub fn repair(lock: &Lock) -> Result<Vec<Entry>> {
+pub fn repair(lock: &Lock) -> Result<Vec<FileEntry>> {
     let store = Store::open(lock.root())?;
-    let damaged: Vec<Entry> =
+    let damaged: Vec<FileEntry> =
         store.manifest.files.iter().filter(|entry| file_fault(&store, entry).is_some()).cloned().collect();
     let mut transaction = Transaction::begin(lock, Some(&store))?;
     for entry in &damaged {
@@ -93,10 +96,10 @@ pub fn repair(lock: &Lock) -> Result<Vec<Entry>> {
 }
 
 /// A store that does not open is a finding, unless it is merely too new, or not ours to read.
-fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
+fn unreadable(root: &Path, error: Error) -> Result<StoreCheck> {
     let fault = match current_folder(root) {
         Err(_) if generations(root).is_empty() => return Err(error),
-        Err(_) => Fault::of("", super::CURRENT.into(), error),
+        Err(_) => StoreFault::of("", super::CURRENT.into(), error),
         Ok(folder) => {
             let path = folder.unwrap_or_default().join(manifest::MANIFEST);
             match fs::read(&path) {
@@ -112,24 +115,24 @@ fn unreadable(root: &Path, error: Error) -> Result<Verdict> {
                 ),
                 None => "restore the store from a backup, or pull into a new one".into(),
             };
-            Fault { cluster: String::new(), path: manifest::MANIFEST.into(), problem: error.cause, remedy }
+            StoreFault { cluster: String::new(), path: manifest::MANIFEST.into(), problem: error.cause, remedy }
         }
     };
-    Ok(Verdict { faults: vec![fault], ..Verdict::default() })
+    Ok(StoreCheck { faults: vec![fault], ..StoreCheck::default() })
 }
 
-fn file_fault(store: &Store, entry: &Entry) -> Option<Fault> {
+fn file_fault(store: &Store, entry: &FileEntry) -> Option<StoreFault> {
     let verify = match entry.table {
-        Table::Jobs => verify::<Run>,
-        Table::Associations if entry.kind == PAST => verify_past,
-        Table::Associations => verify::<Dated<Association>>,
-        Table::Qos => verify::<Dated<Qos>>,
-        Table::Events => verify::<Event>,
-        Table::Reservations => verify::<Reservation>,
-        Table::Changes => verify::<Change>,
-        Table::Rollups => verify::<Rollup>,
+        StoredTable::Jobs => verify::<Run>,
+        StoredTable::Associations if entry.kind == PAST => verify_past,
+        StoredTable::Associations => verify::<Dated<Association>>,
+        StoredTable::Qos => verify::<Dated<Qos>>,
+        StoredTable::Events => verify::<Event>,
+        StoredTable::Reservations => verify::<Reservation>,
+        StoredTable::Changes => verify::<LogEntry>,
+        StoredTable::Rollups => verify::<Rollup>,
     };
-    verify(store, entry).err().map(|error| Fault {
+    verify(store, entry).err().map(|error| StoreFault {
         cluster: entry.cluster.clone(),
         path: entry.path.clone(),
         problem: error.cause,
@@ -137,7 +140,7 @@ fn file_fault(store: &Store, entry: &Entry) -> Option<Fault> {
     })
 }
 
-fn verify<T: Stored>(store: &Store, entry: &Entry) -> Result<()> {
+fn verify<T: Stored>(store: &Store, entry: &FileEntry) -> Result<()> {
     let rows: Vec<T> = store.load(entry)?.rows()?;
     let in_place = |row: &T| row.place().kind == entry.kind && row.place() == rows[0].place();
     // Format version 1 kept no ranges for events and changes.
@@ -149,14 +152,14 @@ fn verify<T: Stored>(store: &Store, entry: &Entry) -> Result<()> {
     if described { Ok(()) } else { Err(Error::new(MISDESCRIBED)) }
 }
 
-fn verify_past(store: &Store, entry: &Entry) -> Result<()> {
+fn verify_past(store: &Store, entry: &FileEntry) -> Result<()> {
     let rows: Vec<Dated<Association>> = store.load(entry)?.rows()?;
     let is_covered = |row: &Dated<Association>| entry.meets(Window::new(row.valid_from, row.valid_from));
     if rows.len() == entry.rows && rows.iter().all(is_covered) { Ok(()) } else { Err(Error::new(MISDESCRIBED)) }
 }
 
-fn repeated_runs(store: &Store) -> Result<Vec<Fault>> {
-    let jobs = || store.manifest.files.iter().filter(|entry| entry.table == Table::Jobs);
+fn repeated_runs(store: &Store) -> Result<Vec<StoreFault>> {
+    let jobs = || store.manifest.files.iter().filter(|entry| entry.table == StoredTable::Jobs);
     let mut faults = Vec::new();
     // A run's key decides its folder, so one month at a time is enough.
     for month in jobs().map(|entry| (&entry.cluster, entry.folder())).collect::<BTreeSet<_>>() {
@@ -177,7 +180,7 @@ fn repeated_runs(store: &Store) -> Result<Vec<Fault>> {
                     }
                 }
             })?;
-            faults.extend(repeated.map(|job| Fault {
+            faults.extend(repeated.map(|job| StoreFault {
                 cluster: entry.cluster.clone(),
                 path: entry.path.clone(),
                 problem: format!("job {job} is stored twice"),

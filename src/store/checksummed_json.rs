@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::safe_write;
 use super::version::refuse_newer;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 
 const OPENING: &str = r#"{"crc32":""#;
 

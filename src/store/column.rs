@@ -23,8 +23,8 @@ impl Columns {
         Ok(Rc::new(Self { file: file.coded()?, fault: OnceCell::new() }))
     }
 
-    pub fn get<T>(self: &Rc<Self>, name: &'static str) -> Column<T> {
-        Column { among: Rc::clone(self), name, values: OnceCell::new() }
+    pub fn get<T>(self: &Rc<Self>, name: &'static str) -> StoredColumn<T> {
+        StoredColumn { among: Rc::clone(self), name, values: OnceCell::new() }
     }
 
     /// Whether every column that was used could be read.
@@ -45,19 +45,19 @@ impl Columns {
     }
 }
 
-pub struct Column<T> {
+pub struct StoredColumn<T> {
     among: Rc<Columns>,
     name: &'static str,
     values: OnceCell<T>,
 }
 
-pub type Numbers = Column<Int64Array>;
-pub type Times = Column<TimestampMillisecondArray>;
-pub type Flags = Column<BooleanArray>;
+pub type Numbers = StoredColumn<Int64Array>;
+pub type Times = StoredColumn<TimestampMillisecondArray>;
+pub type Flags = StoredColumn<BooleanArray>;
 /// Text in which equal codes mean equal text.
-pub type Coded = Column<Dictionary>;
+pub type Coded = StoredColumn<Dictionary>;
 
-impl<T: Values> Column<T> {
+impl<T: Values> StoredColumn<T> {
     #[inline]
     fn values(&self) -> &T {
         self.values.get_or_init(|| self.among.decode(self.name))

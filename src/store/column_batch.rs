@@ -6,12 +6,12 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, TimestampMillisecondType};
 
 use super::builder::Builders;
-use super::cell::Cell;
+use super::cell::StoredValue;
 use super::manifest::Ranges;
 use super::record::{Record, Stored};
 use crate::model::Text;
 use crate::model::delivery::SOURCE_BATCH_ROWS;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::Time;
 
 /// Enough rows that the Parquet writer's cost for each call does not matter.

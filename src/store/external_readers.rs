@@ -2,25 +2,25 @@
 
 use std::path::PathBuf;
 
-use super::manifest::Table;
+use super::manifest::StoredTable;
 use super::{Store, file};
 use crate::model::association::Association;
 use crate::model::error::Result;
 use crate::model::history::Dated;
 use crate::model::qos::Qos;
-use crate::model::records::{Change, Event, Reservation, Rollup};
+use crate::model::records::{Event, LogEntry, Reservation, Rollup};
 use crate::model::run::Run;
 use crate::model::time::Window;
 
 impl Store {
     /// The manifest's files that can touch `window`. Other readers know no checksums, so each is verified here.
-    pub fn checked_paths(&self, table: Table, cluster: &str, window: Window) -> Result<Vec<PathBuf>> {
+    pub fn checked_paths(&self, table: StoredTable, cluster: &str, window: Window) -> Result<Vec<PathBuf>> {
         let wanted = self.files(table, cluster).filter(|entry| entry.meets(window));
         wanted.map(|entry| self.load(entry).map(|_| self.folder.join(&entry.path))).collect()
     }
 }
 
-impl Table {
+impl StoredTable {
     /// A Parquet file with the table's columns and no rows.
     pub fn empty_file(self) -> Result<Vec<u8>> {
         match self {
@@ -29,7 +29,7 @@ impl Table {
             Self::Qos => file::empty::<Dated<Qos>>(),
             Self::Events => file::empty::<Event>(),
             Self::Reservations => file::empty::<Reservation>(),
-            Self::Changes => file::empty::<Change>(),
+            Self::Changes => file::empty::<LogEntry>(),
             Self::Rollups => file::empty::<Rollup>(),
         }
     }

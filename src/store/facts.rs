@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
-use super::manifest::Table;
+use super::manifest::StoredTable;
 use super::record::Stored;
 use super::states::{FactMerge, edit_associations, retain};
 use super::{flat_tree, past};
@@ -14,7 +14,7 @@ use crate::model::delivery::Facts;
 use crate::model::edit::Subject;
 use crate::model::error::Result;
 use crate::model::history::Dated;
-use crate::model::records::{Change, Event, Reservation};
+use crate::model::records::{Event, LogEntry, Reservation};
 use crate::model::time::{Time, Window};
 
 impl FactMerge<'_, '_> {
@@ -54,13 +54,13 @@ impl FactMerge<'_, '_> {
             (self.before.map_or(Time::NEVER, |state| state.as_of), facts.position.is_some());
         self.upsert(facts.reservations, |row| (row.start, row.id), |row| from_database && row.start > stored_until)?;
         self.transaction.compact::<Event>(self.cluster)?;
-        self.transaction.compact::<Change>(self.cluster)?;
+        self.transaction.compact::<LogEntry>(self.cluster)?;
         self.transaction.compact::<Reservation>(self.cluster)
     }
 
     /// Makes up a flat tree for `members` if the cluster has no real one, or adds them to the one that was made up.
     pub fn add_to_flat_tree(&mut self, members: HashSet<(Text, Text)>) -> Result<()> {
-        let has_none = self.transaction.files(Table::Associations, self.cluster).is_empty();
+        let has_none = self.transaction.files(StoredTable::Associations, self.cluster).is_empty();
         if members.is_empty() || !(has_none || self.imported.has_flat_tree) {
             return Ok(());
         }

@@ -16,9 +16,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch};
-use super::manifest::{Entry, Ranges, Table};
-use super::record::{Place, Record, Stored};
-use crate::model::error::{Context, Error, Result};
+use super::manifest::{FileEntry, Ranges, StoredTable};
+use super::record::{FileGroup, Record, Stored};
+use crate::model::error::{Error, ErrorContext, Result};
 
 /// Small enough to hold as structs while merging, large enough to compress and scan well.
 pub const MAX_ROWS: usize = 65_536;
@@ -35,14 +35,14 @@ const SKIPPED_BY: [&str; 4] = ["job_id", "submit", "start", "end"];
 /// A file being made. It holds its rows encoded, at a small part of their size as structs.
 pub struct Encoder {
     writer: ArrowWriter<Vec<u8>>,
-    pub table: Table,
-    pub place: Place,
+    pub table: StoredTable,
+    pub place: FileGroup,
     pub rows: usize,
     pub ranges: Ranges,
 }
 
 impl Encoder {
-    pub fn new<T: Stored>(place: Place) -> Result<Self> {
+    pub fn new<T: Stored>(place: FileGroup) -> Result<Self> {
         // Text is handed over as dictionaries, but declared as strings, or Polars would read it as categories.
         let declared = |field: &Arc<Field>| match field.data_type() {
             DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8, true),
@@ -69,12 +69,12 @@ impl Encoder {
 
 /// A file with a table's columns and no rows.
 pub fn empty<T: Stored>() -> Result<Vec<u8>> {
-    Encoder::new::<T>(Place::default())?.finish()
+    Encoder::new::<T>(FileGroup::default())?.finish()
 }
 
 const ENCODING: &str = "cannot encode Parquet";
 
-fn properties(table: Table, schema: &Schema) -> WriterProperties {
+fn properties(table: StoredTable, schema: &Schema) -> WriterProperties {
     let mut builder = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(PAGE_ROWS)
@@ -85,7 +85,7 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
     for field in schema.fields() {
         let path = || ColumnPath::from(field.name().as_str());
         // Ids and times are far smaller as differences, and a run's other numbers are quicker to write so.
-        if field.data_type().is_temporal() || (table == Table::Jobs && field.data_type().is_integer()) {
+        if field.data_type().is_temporal() || (table == StoredTable::Jobs && field.data_type().is_integer()) {
             builder = builder
                 .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_dictionary_enabled(path(), false);
@@ -98,7 +98,7 @@ fn properties(table: Table, schema: &Schema) -> WriterProperties {
 }
 
 /// A file's content. Parquet has no checksums of its own here, and a flipped bit would become a wrong number.
-pub fn checked_bytes(folder: &Path, entry: &Entry) -> Result<Vec<u8>> {
+pub fn checked_bytes(folder: &Path, entry: &FileEntry) -> Result<Vec<u8>> {
     let path = folder.join(&entry.path);
     let bytes = std::fs::read(&path).map_err(|error| damaged(&path, error))?;
     if bytes.len() as u64 != entry.bytes || crc32fast::hash(&bytes) != entry.crc32 {
@@ -116,7 +116,7 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn read(folder: &Path, entry: &Entry) -> Result<Self> {
+    pub fn read(folder: &Path, entry: &FileEntry) -> Result<Self> {
         let (path, bytes) = (folder.join(&entry.path), Bytes::from(checked_bytes(folder, entry)?));
         let metadata =
             ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new()).map_err(|error| damaged(&path, error))?;

@@ -10,8 +10,8 @@ use foldhash::HashSet;
 
 use super::Store;
 use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch, ColumnBatcher};
-use super::manifest::Table;
-use super::record::{Place, Stored};
+use super::manifest::StoredTable;
+use super::record::{FileGroup, Stored};
 use crate::model::Text;
 use crate::model::delivery::{Facts, SourceBatch};
 use crate::model::error::Result;
@@ -23,14 +23,14 @@ use crate::model::time::Time;
 pub enum IntakeBatch {
     TakenAt(Time),
     /// Runs that are neither in the store nor earlier in the input.
-    New(Vec<(Place, ColumnBatch)>),
+    New(Vec<(FileGroup, ColumnBatch)>),
     /// slurmdbd's open runs, or runs of its whole job table, most of which the store holds as they are.
     Reread(ColumnBatch),
     Runs(Vec<Run>),
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
     /// The last batch of each cluster.
-    Totals(Totals),
+    Totals(IntakeTotals),
 }
 
 impl IntakeBatch {
@@ -47,7 +47,7 @@ impl IntakeBatch {
 
 /// What is known of all the runs of one cluster.
 #[derive(Default)]
-pub struct Totals {
+pub struct IntakeTotals {
     pub rows_read: usize,
     /// The latest time in the input.
     pub latest: Option<Time>,
@@ -68,7 +68,7 @@ pub struct Intake<'a, F> {
 /// A run's way into the store: see `IntakeBatch`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Way {
-    New(Place),
+    New(FileGroup),
     Reread,
     Compared,
 }
@@ -79,11 +79,11 @@ struct Lane {
     /// The highest id in the store, and the highest there or in the input so far.
     stored: Option<i64>,
     seen: Option<i64>,
-    new: BTreeMap<Place, ColumnBatcher<Run>>,
+    new: BTreeMap<FileGroup, ColumnBatcher<Run>>,
     reread: Option<ColumnBatcher<Run>>,
     others: Vec<Run>,
     rollups: Vec<Rollup>,
-    totals: Totals,
+    totals: IntakeTotals,
 }
 
 impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
@@ -145,7 +145,7 @@ impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
 
 impl Lane {
     fn new(base: Option<&Store>, cluster: &str) -> Self {
-        let files = base.into_iter().flat_map(|store| store.files(Table::Jobs, cluster));
+        let files = base.into_iter().flat_map(|store| store.files(StoredTable::Jobs, cluster));
         let stored = files.filter_map(|entry| Some(entry.ranges.job_ids?.1)).max();
         Self { stored, seen: stored, ..Self::default() }
     }
@@ -189,7 +189,7 @@ impl Lane {
     }
 }
 
-impl Totals {
+impl IntakeTotals {
     fn count(&mut self, run: &Run) {
         self.rows_read += 1;
         self.latest = self.latest.max(run.submit).max(run.start).max(run.end);

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
 use super::{Store, checksummed_json, safe_write};
-use crate::model::error::{Context, Error, Result};
-use crate::model::journal::{Entry, Journal};
-use crate::model::plan::Kind;
+use crate::model::error::{Error, ErrorContext, Result};
+use crate::model::journal::{Journal, JournalEntry};
+use crate::model::plan::PlanKind;
 
 const FORMAT_VERSION: u32 = 1;
 pub(super) const JOURNAL: &str = "journal";
@@ -34,7 +34,7 @@ impl Store {
     /// calculation reads them.
     pub(super) fn short_journal(&self, cluster: &str) -> Result<Journal> {
         let (mut entries, mut undone, mut has_priorities) = (Vec::new(), Vec::new(), false);
-        let priority = format!("-{}.json", Kind::Priority.name());
+        let priority = format!("-{}.json", PlanKind::Priority.name());
         for path in files(self.root(), cluster)?.iter().rev() {
             let is_priority = path.to_string_lossy().ends_with(&priority);
             if !(is_priority && has_priorities) {
@@ -65,7 +65,7 @@ impl Store {
 }
 
 /// Adds an entry, or replaces the one with its number.
-pub fn write(lock: &Lock, entry: &Entry) -> Result<()> {
+pub fn write(lock: &Lock, entry: &JournalEntry) -> Result<()> {
     let folder = folder(lock.root(), &entry.plan.cluster);
     fs::create_dir_all(&folder).context(|| format!("cannot make {}", folder.display()))?;
     safe_write::sync_folder(&lock.root().join(JOURNAL))?;
@@ -74,7 +74,7 @@ pub fn write(lock: &Lock, entry: &Entry) -> Result<()> {
 }
 
 /// Takes back an entry of which nothing reached Slurm.
-pub fn remove(lock: &Lock, entry: &Entry) -> Result<()> {
+pub fn remove(lock: &Lock, entry: &JournalEntry) -> Result<()> {
     let path = path(lock, entry);
     fs::remove_file(&path).context(|| format!("cannot remove {}", path.display()))
 }
@@ -83,7 +83,7 @@ fn folder(root: &Path, cluster: &str) -> PathBuf {
     root.join(JOURNAL).join(cluster)
 }
 
-fn path(lock: &Lock, entry: &Entry) -> PathBuf {
+fn path(lock: &Lock, entry: &JournalEntry) -> PathBuf {
     folder(lock.root(), &entry.plan.cluster).join(format!("{:06}-{}.json", entry.number, entry.plan.kind.name()))
 }
 
@@ -100,6 +100,6 @@ fn files(root: &Path, cluster: &str) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read(path: &Path) -> Result<Entry> {
-    checksummed_json::read::<Versioned<Entry>>(path, FORMAT_VERSION, RESTORE).map(|file| file.entry)
+fn read(path: &Path) -> Result<JournalEntry> {
+    checksummed_json::read::<Versioned<JournalEntry>>(path, FORMAT_VERSION, RESTORE).map(|file| file.entry)
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 
 const LOCK: &str = "lock";
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::safe_write::write_synced;
 use super::version::refuse_newer;
 use crate::model::delivery::Position;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::history::History;
 use crate::model::settings::Settings;
 use crate::model::time::{Time, Window};
@@ -24,7 +24,7 @@ pub struct Manifest {
     pub format_version: u32,
     pub generation: u64,
     pub clusters: BTreeMap<String, ClusterState>,
-    pub files: Vec<Entry>,
+    pub files: Vec<FileEntry>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub struct Imported {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Table {
+pub enum StoredTable {
     Jobs,
     Associations,
     Qos,
@@ -67,7 +67,7 @@ pub enum Table {
     Rollups,
 }
 
-impl Table {
+impl StoredTable {
     /// The table's folder in a generation.
     pub fn name(self) -> &'static str {
         match self {
@@ -84,10 +84,10 @@ impl Table {
 
 /// One Parquet file, which holds one kind of row of one cluster.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FileEntry {
     /// Relative to the generation.
     pub path: String,
-    pub table: Table,
+    pub table: StoredTable,
     pub cluster: String,
     /// Rows that are read or replaced together: open runs, one grain of rollups.
     pub kind: String,
@@ -139,7 +139,7 @@ fn overlap<T: Ord>(a: Option<(T, T)>, b: Option<(T, T)>) -> bool {
     a.zip(b).is_some_and(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
 }
 
-impl Entry {
+impl FileEntry {
     pub fn folder(&self) -> &str {
         self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
@@ -151,7 +151,7 @@ impl Entry {
 }
 
 impl Manifest {
-    pub fn files_of<'a>(&'a self, table: Table, cluster: &'a str) -> impl Iterator<Item = &'a Entry> {
+    pub fn files_of<'a>(&'a self, table: StoredTable, cluster: &'a str) -> impl Iterator<Item = &'a FileEntry> {
         self.files.iter().filter(move |entry| entry.table == table && entry.cluster == cluster)
     }
 

@@ -7,9 +7,9 @@ use foldhash::HashSet;
 
 use super::column_batch;
 use super::file::MAX_ROWS;
-use super::intake::{IntakeBatch, Totals};
+use super::intake::{IntakeBatch, IntakeTotals};
 use super::lock::Lock;
-use super::manifest::{ClusterState, Imported, Table};
+use super::manifest::{ClusterState, Imported, StoredTable};
 use super::newcomers::{MOST_IN_PROGRESS, Newcomers};
 use super::rollups::Rollups;
 use super::runs::MergeBatch;
@@ -62,7 +62,7 @@ struct Incoming {
     rollups: Rollups,
     facts: Vec<Facts>,
     notes: Vec<String>,
-    totals: Totals,
+    totals: IntakeTotals,
     /// The store has seen later data than this input holds.
     is_old: bool,
     /// The job id and submit time of the stored open runs from slurmdbd that this input has not shown yet.
@@ -162,7 +162,7 @@ impl<'a> Merge<'a> {
     fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
         let before = self.transaction.manifest.clusters.get(cluster).cloned();
         let known_until = before.as_ref().map(|state| state.as_of);
-        let Totals { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.totals);
+        let IntakeTotals { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.totals);
         let taken = terms.as_of.or(latest).or(known_until).unwrap_or(now);
         let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
         let release = incoming.facts.iter().find_map(|facts| facts.release).filter(|_| !incoming.is_old);
@@ -212,8 +212,9 @@ impl<'a> Merge<'a> {
         }
         self.transaction.manifest.clusters.insert(cluster.to_owned(), state);
 
-        let count =
-            |manifest: &super::Manifest| manifest.files_of(Table::Jobs, cluster).map(|entry| entry.rows).sum::<usize>();
+        let count = |manifest: &super::Manifest| {
+            manifest.files_of(StoredTable::Jobs, cluster).map(|entry| entry.rows).sum::<usize>()
+        };
         let runs_stored = count(&self.transaction.manifest);
         let runs_added = runs_stored.saturating_sub(self.base.map_or(0, |store| count(&store.manifest)));
         Ok(Merged { cluster: cluster.to_owned(), rows_read, runs_added, runs_stored, notes: incoming.notes, reminders })

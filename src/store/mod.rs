@@ -47,13 +47,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use self::manifest::{ClusterState, Entry, Manifest, Table};
+use self::manifest::{ClusterState, FileEntry, Manifest, StoredTable};
 pub use self::record::Stored;
 pub use self::settings::{SettingsFrom, SettingsUpdate};
 use crate::model::association::Association;
 use crate::model::cluster::Cluster;
 use crate::model::delivery::Resume;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::history::{Dated, History};
 use crate::model::journal::Journal;
 use crate::model::qos::Qos;
@@ -157,7 +157,7 @@ impl Store {
     }
 
     /// The rows of those files of a table that `wanted` picks.
-    pub fn rows_of<T: Stored>(&self, cluster: &str, wanted: impl Fn(&Entry) -> bool) -> Result<Vec<T>> {
+    pub fn rows_of<T: Stored>(&self, cluster: &str, wanted: impl Fn(&FileEntry) -> bool) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         for entry in self.files(T::TABLE, cluster).filter(|entry| wanted(entry)) {
             rows.append(&mut self.load(entry)?.rows()?);
@@ -182,17 +182,17 @@ impl Store {
     /// From a cluster's earliest submit or start to its latest end, or its as-of time if that is later.
     pub fn times(&self, cluster: &str) -> Option<Window> {
         let as_of = self.state(cluster).ok()?.as_of;
-        let times = self.files(Table::Jobs, cluster).filter_map(|entry| entry.ranges.times);
+        let times = self.files(StoredTable::Jobs, cluster).filter_map(|entry| entry.ranges.times);
         let bounded = times
             .map(|times| Window::new(times.from, if times.to == Time::NEVER { as_of } else { times.to.max(as_of) }));
         bounded.reduce(|a, b| Window::new(a.from.min(b.from), a.to.max(b.to)))
     }
 
-    pub fn files<'a>(&'a self, table: Table, cluster: &'a str) -> impl Iterator<Item = &'a Entry> {
+    pub fn files<'a>(&'a self, table: StoredTable, cluster: &'a str) -> impl Iterator<Item = &'a FileEntry> {
         self.manifest.files_of(table, cluster)
     }
 
-    fn load(&self, entry: &Entry) -> Result<file::Loaded> {
+    fn load(&self, entry: &FileEntry) -> Result<file::Loaded> {
         file::Loaded::read(&self.folder, entry)
     }
 }

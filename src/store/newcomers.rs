@@ -2,7 +2,7 @@
 
 use super::column_batch::ColumnBatch;
 use super::file::{Encoder, MAX_ROWS};
-use super::record::Place;
+use super::record::FileGroup;
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::run::Run;
@@ -24,7 +24,7 @@ impl Newcomers {
         &mut self,
         transaction: &mut Transaction,
         cluster: &str,
-        place: Place,
+        place: FileGroup,
         batch: &ColumnBatch,
     ) -> Result<()> {
         self.taken += batch.rows();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::lock::Lock;
 use super::safe_write;
 use super::version::refuse_newer;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::Time;
 
 const FILE: &str = "nightly.json";

@@ -15,10 +15,10 @@ use super::Store;
 use super::builder::Turns;
 use super::column::{Dictionary, Values};
 use super::file::{self, Loaded};
-use super::manifest::{Entry, Ranges, Table};
-use super::record::{Place, Record, Stored, cover_time};
+use super::manifest::{FileEntry, Ranges, StoredTable};
+use super::record::{FileGroup, Record, Stored, cover_time};
 use super::transaction::Transaction;
-use crate::model::association::history::{PastStates, State, is_milestone};
+use crate::model::association::history::{AssocState, PastStates, is_milestone};
 use crate::model::association::{AssocKey, Association, Shares};
 use crate::model::error::Result;
 use crate::model::history::{Dated, History};
@@ -46,10 +46,10 @@ impl Record for Replaced {
 }
 
 impl Stored for Replaced {
-    const TABLE: Table = Table::Associations;
+    const TABLE: StoredTable = StoredTable::Associations;
 
-    fn place(&self) -> Place {
-        Place::of_kind(PAST)
+    fn place(&self) -> FileGroup {
+        FileGroup::of_kind(PAST)
     }
 
     fn widen(&self, ranges: &mut Ranges) {
@@ -57,13 +57,13 @@ impl Stored for Replaced {
     }
 }
 
-fn files(transaction: &Transaction, cluster: &str) -> Vec<Entry> {
-    let mut files = transaction.files(Table::Associations, cluster);
+fn files(transaction: &Transaction, cluster: &str) -> Vec<FileEntry> {
+    let mut files = transaction.files(StoredTable::Associations, cluster);
     files.retain(|entry| entry.kind == PAST);
     files
 }
 
-fn replaced(states: Vec<Dated<Association>>, entry: &Entry) -> impl Iterator<Item = Replaced> + use<> {
+fn replaced(states: Vec<Dated<Association>>, entry: &FileEntry) -> impl Iterator<Item = Replaced> + use<> {
     let by = entry.ranges.times.map_or(Time::NEVER, |times| times.to);
     states.into_iter().map(move |state| Replaced { state, by })
 }
@@ -121,28 +121,28 @@ fn write(transaction: &mut Transaction, cluster: &str, rows: &[Replaced]) -> Res
 #[derive(Debug)]
 pub struct PastFiles {
     folder: PathBuf,
-    files: Vec<(Entry, OnceLock<StateColumns>)>,
+    files: Vec<(FileEntry, OnceLock<StateColumns>)>,
 }
 
 impl PastFiles {
     /// Verifies the files' checksums, so that damage is reported now: to read a state later cannot fail.
     pub fn open(store: &Store, cluster: &str) -> Result<Self> {
         let mut files = Vec::new();
-        for entry in store.files(Table::Associations, cluster).filter(|entry| entry.kind == PAST) {
+        for entry in store.files(StoredTable::Associations, cluster).filter(|entry| entry.kind == PAST) {
             file::checked_bytes(&store.folder, entry)?;
             files.push((entry.clone(), OnceLock::new()));
         }
         Ok(Self { folder: store.folder.clone(), files })
     }
 
-    fn read(&self, entry: &Entry) -> StateColumns {
+    fn read(&self, entry: &FileEntry) -> StateColumns {
         let read = Loaded::read(&self.folder, entry).and_then(|file| StateColumns::of(&file));
         read.unwrap_or_else(|error| panic!("a file that was sound a moment ago has changed: {error}"))
     }
 }
 
 impl PastStates for PastFiles {
-    fn after(&self, milestone: &State, window: Window) -> Vec<Dated<Association>> {
+    fn after(&self, milestone: &AssocState, window: Window) -> Vec<Dated<Association>> {
         let key = milestone.value.key();
         let mut found = Vec::new();
         for (entry, columns) in self.files.iter().filter(|(entry, _)| entry.meets(window)) {

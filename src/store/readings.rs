@@ -9,7 +9,7 @@ use super::checksummed_json;
 use super::lock::Lock;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::model::reading::Reading;
 use crate::model::time::Time;
 use crate::model::tree::{Roster, Tree};

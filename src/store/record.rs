@@ -4,12 +4,12 @@ use arrow::array::RecordBatch;
 use chrono::Datelike;
 
 use super::builder::Turns;
-use super::cell::Cell;
-use super::manifest::{Ranges, Table};
+use super::cell::StoredValue;
+use super::manifest::{Ranges, StoredTable};
 use crate::model::association::Association;
 use crate::model::history::Dated;
 use crate::model::qos::Qos;
-use crate::model::records::{Change, Event, Reservation, Rollup};
+use crate::model::records::{Event, LogEntry, Reservation, Rollup};
 use crate::model::run::{RESIZING, Run, with_run_fields};
 use crate::model::time::{Time, Window};
 
@@ -30,7 +30,7 @@ pub trait Record: Default + Sized {
     }
 }
 
-fn fill_column<'a, C: Cell>(
+fn fill_column<'a, C: StoredValue>(
     cells: impl Iterator<Item = &'a mut C>,
     batch: &RecordBatch,
     name: &'static str,
@@ -43,7 +43,7 @@ macro_rules! record {
     ($type:ident: $($field:ident)*) => {
         impl Record for $type {
             fn add(rows: &[&Self], columns: &mut Turns) {
-                $(Cell::add(rows.iter().map(|row| &row.$field), columns.column(stringify!($field)));)*
+                $(StoredValue::add(rows.iter().map(|row| &row.$field), columns.column(stringify!($field)));)*
             }
 
             fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
@@ -59,15 +59,15 @@ record!(Association: id account user partition parent shares created deleted is_
 record!(Qos: id name deleted flags priority usage_factor usage_threshold limit_factor limits preempt preempt_mode);
 record!(Event: node start end state reason cluster_nodes tres);
 record!(Reservation: id name start end forced_start deleted flags assoc_ids node_list tres);
-record!(Change: id time action actor subject info);
+record!(LogEntry: id time action actor subject info);
 record!(Rollup: grain start assoc_id tres alloc_seconds count down_seconds planned_down_seconds idle_seconds planned_seconds over_seconds);
 
 impl<T: Record + 'static> Record for Dated<T> {
     fn add(rows: &[&Self], columns: &mut Turns) {
         T::add(&rows.iter().map(|row| &row.value).collect::<Vec<_>>(), columns);
-        Cell::add(rows.iter().map(|row| &row.valid_from), columns.column("valid_from"));
-        Cell::add(rows.iter().map(|row| &row.exact), columns.column("exact"));
-        Cell::add(rows.iter().map(|row| &row.actor), columns.column("actor"));
+        StoredValue::add(rows.iter().map(|row| &row.valid_from), columns.column("valid_from"));
+        StoredValue::add(rows.iter().map(|row| &row.exact), columns.column("exact"));
+        StoredValue::add(rows.iter().map(|row| &row.actor), columns.column("actor"));
     }
 
     fn fill(rows: &mut [&mut Self], batch: &RecordBatch) -> Result<(), &'static str> {
@@ -80,13 +80,13 @@ impl<T: Record + 'static> Record for Dated<T> {
 
 /// Rows with the same place share files.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct FileGroup {
     /// The Hive key, and the year and month in UTC.
     month: Option<(&'static str, i32, u32)>,
     pub kind: &'static str,
 }
 
-impl Place {
+impl FileGroup {
     pub fn of_kind(kind: &'static str) -> Self {
         Self { month: None, kind }
     }
@@ -96,7 +96,7 @@ impl Place {
         Self { month: Some((key, time.year(), time.month())), kind }
     }
 
-    pub fn folder(self, table: Table) -> String {
+    pub fn folder(self, table: StoredTable) -> String {
         match self.month {
             Some((key, year, month)) => format!("{}/{key}={year:04}-{month:02}", table.name()),
             None => table.name().to_owned(),
@@ -106,10 +106,10 @@ impl Place {
 
 /// A row of one of the store's tables.
 pub trait Stored: Record {
-    const TABLE: Table;
+    const TABLE: StoredTable;
 
-    fn place(&self) -> Place {
-        Place::default()
+    fn place(&self) -> FileGroup {
+        FileGroup::default()
     }
 
     /// Makes `ranges` cover this row.
@@ -131,10 +131,10 @@ pub fn cover_time(times: &mut Option<Window>, time: Time) {
 }
 
 impl Stored for Run {
-    const TABLE: Table = Table::Jobs;
+    const TABLE: StoredTable = StoredTable::Jobs;
 
-    fn place(&self) -> Place {
-        Place::monthly("submit_month", self.filed_at(), if self.end.is_some() { CLOSED } else { OPEN })
+    fn place(&self) -> FileGroup {
+        FileGroup::monthly("submit_month", self.filed_at(), if self.end.is_some() { CLOSED } else { OPEN })
     }
 
     fn widen(&self, ranges: &mut Ranges) {
@@ -151,10 +151,10 @@ impl Stored for Run {
 }
 
 impl Stored for Rollup {
-    const TABLE: Table = Table::Rollups;
+    const TABLE: StoredTable = StoredTable::Rollups;
 
-    fn place(&self) -> Place {
-        Place::monthly("month", self.start, self.grain.name())
+    fn place(&self) -> FileGroup {
+        FileGroup::monthly("month", self.start, self.grain.name())
     }
 
     fn widen(&self, ranges: &mut Ranges) {
@@ -163,11 +163,11 @@ impl Stored for Rollup {
 }
 
 impl Stored for Event {
-    const TABLE: Table = Table::Events;
+    const TABLE: StoredTable = StoredTable::Events;
 
     /// Every command needs the cluster's sizes, and few the nodes' events, which can be millions.
-    fn place(&self) -> Place {
-        Place::of_kind(if self.is_cluster_size() { SIZES } else { "outages" })
+    fn place(&self) -> FileGroup {
+        FileGroup::of_kind(if self.is_cluster_size() { SIZES } else { "outages" })
     }
 
     fn widen(&self, ranges: &mut Ranges) {
@@ -176,19 +176,19 @@ impl Stored for Event {
 }
 
 impl Stored for Dated<Association> {
-    const TABLE: Table = Table::Associations;
+    const TABLE: StoredTable = StoredTable::Associations;
 }
 
 impl Stored for Dated<Qos> {
-    const TABLE: Table = Table::Qos;
+    const TABLE: StoredTable = StoredTable::Qos;
 }
 
 impl Stored for Reservation {
-    const TABLE: Table = Table::Reservations;
+    const TABLE: StoredTable = StoredTable::Reservations;
 }
 
-impl Stored for Change {
-    const TABLE: Table = Table::Changes;
+impl Stored for LogEntry {
+    const TABLE: StoredTable = StoredTable::Changes;
 
     fn widen(&self, ranges: &mut Ranges) {
         cover_time(&mut ranges.times, self.time);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::manifest::{Entry, Table};
+use super::manifest::{FileEntry, StoredTable};
 use super::transaction::Transaction;
 use crate::model::error::Result;
 use crate::model::records::{Grain, Rollup};
@@ -57,8 +57,8 @@ impl Rollups {
     }
 }
 
-fn earlier_files(transaction: &Transaction, cluster: &str, grain: Grain) -> Vec<Entry> {
-    let mut files = transaction.files(Table::Rollups, cluster);
+fn earlier_files(transaction: &Transaction, cluster: &str, grain: Grain) -> Vec<FileEntry> {
+    let mut files = transaction.files(StoredTable::Rollups, cluster);
     files.retain(|entry| entry.kind == grain.name() && !transaction.is_new(entry));
     files
 }

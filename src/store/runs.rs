@@ -2,7 +2,7 @@
 
 use chrono_tz::Tz;
 
-use super::manifest::{Entry, Ranges, Table};
+use super::manifest::{FileEntry, Ranges, StoredTable};
 use super::record::Stored;
 use super::run_index::RunIndex;
 use super::scan::{ScanBatch, StoredRun};
@@ -73,7 +73,7 @@ impl MergeBatch {
     /// Stores the batch and empties it. With `is_old`, stored rows win where neither got further.
     pub fn flush(&mut self, transaction: &mut Transaction, cluster: &str, is_old: bool) -> Result<()> {
         self.submits.sort_unstable();
-        for entry in transaction.files(Table::Jobs, cluster) {
+        for entry in transaction.files(StoredTable::Jobs, cluster) {
             if self.may_meet(&entry.ranges) {
                 self.reconcile(transaction, &entry, is_old)?;
             }
@@ -86,7 +86,7 @@ impl MergeBatch {
     }
 
     /// Drops from the batch what the file holds already, and from the file what the batch changes.
-    fn reconcile(&mut self, transaction: &mut Transaction, entry: &Entry, is_old: bool) -> Result<()> {
+    fn reconcile(&mut self, transaction: &mut Transaction, entry: &FileEntry, is_old: bool) -> Result<()> {
         let file = transaction.load(entry)?;
         let candidates: Vec<bool> =
             ScanBatch::with(&file, |batch| batch.runs().map(|run| self.may_hold(&run)).collect())?;
@@ -126,7 +126,7 @@ fn reads_the_same(a: &Run, b: &Run, zone: Tz) -> bool {
 
 /// Rewrites the files in which `edit` changes a run.
 pub fn rewrite(transaction: &mut Transaction, cluster: &str, edit: impl Fn(&mut Run) -> bool) -> Result<()> {
-    for entry in transaction.files(Table::Jobs, cluster) {
+    for entry in transaction.files(StoredTable::Jobs, cluster) {
         let mut runs: Vec<Run> = transaction.load(&entry)?.rows()?;
         if runs.iter_mut().map(&edit).filter(|&changed| changed).count() > 0 {
             transaction.replace(cluster, &[entry], &runs)?;

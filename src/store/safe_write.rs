@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 
 /// Writes a file that nothing refers to yet.
 pub fn write_synced(path: &Path, bytes: &[u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::Store;
 use super::column::{Coded, Columns, Flags, Numbers, Times};
 use super::file::Loaded;
-use super::manifest::{Entry, Table};
+use super::manifest::{FileEntry, StoredTable};
 use super::record::OPEN;
 use crate::model::error::Result;
 use crate::model::run::{RESIZING, Resizes, Run, Source};
@@ -131,7 +131,8 @@ impl Store {
         begin: impl Fn() -> A + Sync,
         step: impl Fn(&mut A, &Loaded) -> Result<()> + Sync,
     ) -> Result<Vec<A>> {
-        let mut files: Vec<&Entry> = self.files(Table::Jobs, cluster).filter(|entry| entry.meets(window)).collect();
+        let mut files: Vec<&FileEntry> =
+            self.files(StoredTable::Jobs, cluster).filter(|entry| entry.meets(window)).collect();
         files.sort_by_key(|entry| std::cmp::Reverse(entry.rows));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut hands = vec![(0, Vec::new()); cores.min(MOST_THREADS).min(files.len()).max(1)];
@@ -167,7 +168,7 @@ impl Store {
         wanted: impl Fn(&StoredRun) -> bool,
     ) -> Result<Vec<(i64, Option<Time>)>> {
         let mut keys = Vec::new();
-        for entry in self.files(Table::Jobs, cluster).filter(|entry| entry.kind == OPEN) {
+        for entry in self.files(StoredTable::Jobs, cluster).filter(|entry| entry.kind == OPEN) {
             ScanBatch::with(&self.load(entry)?, |batch| {
                 keys.extend(batch.runs().filter(&wanted).map(|run| (run.job_id(), run.submit())));
             })?;
@@ -178,7 +179,7 @@ impl Store {
     /// The job id and end of each run that a resize ended.
     pub fn resizes(&self, cluster: &str) -> Result<Resizes> {
         let mut resizes = Resizes::default();
-        for entry in self.files(Table::Jobs, cluster).filter(|entry| entry.ranges.resized) {
+        for entry in self.files(StoredTable::Jobs, cluster).filter(|entry| entry.ranges.resized) {
             ScanBatch::with(&self.load(entry)?, |batch| {
                 let resized = batch.runs().filter(|run| run.state() == RESIZING);
                 resizes.extend(resized.filter_map(|run| Some((run.job_id(), run.end()?))));

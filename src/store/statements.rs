@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::lock::Lock;
 use super::{Store, checksummed_json, safe_write};
 use crate::model::Text;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::Time;
 
 const FORMAT_VERSION: u32 = 1;
@@ -34,7 +34,7 @@ pub enum Action {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Event {
+pub struct StatementEvent {
     /// Counted from 1.
     pub number: usize,
     pub action: Action,
@@ -49,7 +49,7 @@ pub struct Event {
 #[derive(Debug)]
 pub struct Log {
     folder: PathBuf,
-    pub events: Vec<Event>,
+    pub events: Vec<StatementEvent>,
 }
 
 impl Store {
@@ -78,7 +78,7 @@ impl Store {
 
 impl Log {
     /// The closings that stand, in order of month.
-    pub fn closed(&self) -> Vec<&Event> {
+    pub fn closed(&self) -> Vec<&StatementEvent> {
         let mut closed = Vec::new();
         for event in &self.events {
             match event.action {
@@ -89,16 +89,16 @@ impl Log {
         closed
     }
 
-    pub fn closing_of(&self, month: &str) -> Option<&Event> {
+    pub fn closing_of(&self, month: &str) -> Option<&StatementEvent> {
         self.closed().into_iter().find(|closing| closing.month == month)
     }
 
     /// What was frozen at a closing.
-    pub fn month<T: DeserializeOwned>(&self, closing: &Event) -> Result<T> {
+    pub fn month<T: DeserializeOwned>(&self, closing: &StatementEvent) -> Result<T> {
         read(&self.path(closing, "json"))
     }
 
-    pub fn close(&mut self, lock: &Lock, event: Event, month: &impl Serialize) -> Result<()> {
+    pub fn close(&mut self, lock: &Lock, event: StatementEvent, month: &impl Serialize) -> Result<()> {
         if self.events.is_empty() {
             fs::create_dir_all(&self.folder).context(|| format!("cannot make {}", self.folder.display()))?;
             safe_write::sync_folder(&lock.root().join(STATEMENTS))?;
@@ -110,22 +110,22 @@ impl Log {
         self.add(lock, event)
     }
 
-    pub fn add(&mut self, _: &Lock, event: Event) -> Result<()> {
+    pub fn add(&mut self, _: &Lock, event: StatementEvent) -> Result<()> {
         self.events.push(event);
         write(&self.folder.join(LOG), &self.events)
     }
 
     /// The accounts that have been sent their statement of a closing.
-    pub fn sent(&self, closing: &Event) -> Result<BTreeSet<Text>> {
+    pub fn sent(&self, closing: &StatementEvent) -> Result<BTreeSet<Text>> {
         let path = self.path(closing, "sent.json");
         if path.exists() { read(&path) } else { Ok(BTreeSet::new()) }
     }
 
-    pub fn set_sent(&self, _: &Lock, closing: &Event, accounts: &BTreeSet<Text>) -> Result<()> {
+    pub fn set_sent(&self, _: &Lock, closing: &StatementEvent, accounts: &BTreeSet<Text>) -> Result<()> {
         write(&self.path(closing, "sent.json"), accounts)
     }
 
-    fn path(&self, closing: &Event, extension: &str) -> PathBuf {
+    fn path(&self, closing: &StatementEvent, extension: &str) -> PathBuf {
         self.folder.join(format!("{:06}-{}.{extension}", closing.number, closing.month))
     }
 }

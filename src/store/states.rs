@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
-use super::manifest::{ClusterState, Entry, Imported};
+use super::manifest::{ClusterState, FileEntry, Imported};
 use super::record::Stored;
 use super::transaction::Transaction;
 use super::{past, runs};
@@ -34,7 +34,7 @@ pub struct FactMerge<'a, 'l> {
 }
 
 /// The files of `T` that every merge reads: all but those of past states.
-fn present_files<T>(transaction: &Transaction, cluster: &str) -> Vec<Entry>
+fn present_files<T>(transaction: &Transaction, cluster: &str) -> Vec<FileEntry>
 where
     Dated<T>: Stored,
 {

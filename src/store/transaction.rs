@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch};
 use super::file::{Encoder, Loaded, MAX_ROWS};
 use super::lock::Lock;
-use super::manifest::{Entry, FORMAT_VERSION, MANIFEST, Manifest, Table};
-use super::record::{Place, Stored};
+use super::manifest::{FORMAT_VERSION, FileEntry, MANIFEST, Manifest, StoredTable};
+use super::record::{FileGroup, Stored};
 use super::safe_write::{sync_folder, write_synced};
 use super::{CURRENT, GENERATIONS, Store, generations};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::model::run::Run;
 
 /// A replaced generation stays this long, for readers that are still in it.
@@ -50,19 +50,19 @@ impl<'l> Transaction<'l> {
         Ok(Self { lock, base, staging, manifest, written: BTreeSet::new(), serial: 0, upgrades })
     }
 
-    pub fn files(&self, table: Table, cluster: &str) -> Vec<Entry> {
+    pub fn files(&self, table: StoredTable, cluster: &str) -> Vec<FileEntry> {
         self.manifest.files_of(table, cluster).cloned().collect()
     }
 
-    pub fn is_new(&self, entry: &Entry) -> bool {
+    pub fn is_new(&self, entry: &FileEntry) -> bool {
         self.written.contains(&entry.path)
     }
 
-    pub fn load(&self, entry: &Entry) -> Result<Loaded> {
+    pub fn load(&self, entry: &FileEntry) -> Result<Loaded> {
         Loaded::read(self.base.as_ref().filter(|_| !self.is_new(entry)).unwrap_or(&self.staging), entry)
     }
 
-    pub fn rows<T: Stored>(&self, files: &[Entry]) -> Result<Vec<T>> {
+    pub fn rows<T: Stored>(&self, files: &[FileEntry]) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         for entry in files {
             rows.append(&mut self.load(entry)?.rows()?);
@@ -72,7 +72,7 @@ impl<'l> Transaction<'l> {
 
     /// Writes `rows` to new files, each where it belongs.
     pub fn add<'r, T: Stored + 'r>(&mut self, cluster: &str, rows: impl IntoIterator<Item = &'r T>) -> Result<()> {
-        let mut places = BTreeMap::<Place, Vec<&T>>::new();
+        let mut places = BTreeMap::<FileGroup, Vec<&T>>::new();
         rows.into_iter().for_each(|row| places.entry(row.place()).or_default().push(row));
         for (place, rows) in places {
             rows.chunks(MAX_ROWS).try_for_each(|rows| self.write(cluster, place, rows))?;
@@ -80,7 +80,7 @@ impl<'l> Transaction<'l> {
         Ok(())
     }
 
-    fn write<T: Stored>(&mut self, cluster: &str, place: Place, rows: &[&T]) -> Result<()> {
+    fn write<T: Stored>(&mut self, cluster: &str, place: FileGroup, rows: &[&T]) -> Result<()> {
         let mut encoder = Encoder::new::<T>(place)?;
         rows.chunks(COLUMN_BATCH_ROWS).try_for_each(|rows| encoder.write(&ColumnBatch::of(cluster, rows)?))?;
         self.add_file(cluster, encoder)
@@ -94,11 +94,20 @@ impl<'l> Transaction<'l> {
         write_synced(&self.prepare(&path)?, &bytes)?;
         self.written.insert(path.clone());
         let (cluster, kind, crc32) = (cluster.to_owned(), place.kind.to_owned(), crc32fast::hash(&bytes));
-        self.manifest.files.push(Entry { path, table, cluster, kind, rows, bytes: bytes.len() as u64, crc32, ranges });
+        self.manifest.files.push(FileEntry {
+            path,
+            table,
+            cluster,
+            kind,
+            rows,
+            bytes: bytes.len() as u64,
+            crc32,
+            ranges,
+        });
         Ok(())
     }
 
-    pub fn remove(&mut self, entry: &Entry) -> Result<()> {
+    pub fn remove(&mut self, entry: &FileEntry) -> Result<()> {
         self.manifest.files.retain(|other| other.path != entry.path);
         if self.written.remove(&entry.path) {
             fs::remove_file(self.staging.join(&entry.path)).context(|| format!("cannot remove {}", entry.path))?;
@@ -107,7 +116,7 @@ impl<'l> Transaction<'l> {
     }
 
     /// Puts `rows` in the place of `files`.
-    pub fn replace<T: Stored>(&mut self, cluster: &str, files: &[Entry], rows: &[T]) -> Result<()> {
+    pub fn replace<T: Stored>(&mut self, cluster: &str, files: &[FileEntry], rows: &[T]) -> Result<()> {
         files.iter().try_for_each(|entry| self.remove(entry))?;
         self.add(cluster, rows)
     }
@@ -117,9 +126,9 @@ impl<'l> Transaction<'l> {
         const SMALL: usize = 24_000;
         const GATHERED: usize = 8;
         let files = self.files(T::TABLE, cluster);
-        let folders: BTreeSet<&str> = files.iter().map(Entry::folder).collect();
+        let folders: BTreeSet<&str> = files.iter().map(FileEntry::folder).collect();
         let recent: Vec<&str> = folders.into_iter().rev().take(2).collect();
-        let mut groups = BTreeMap::<(&str, &str), Vec<Entry>>::new();
+        let mut groups = BTreeMap::<(&str, &str), Vec<FileEntry>>::new();
         for entry in files.iter().filter(|entry| entry.rows < SMALL) {
             groups.entry((entry.folder(), &entry.kind)).or_default().push(entry.clone());
         }
@@ -133,7 +142,7 @@ impl<'l> Transaction<'l> {
                     Some(*sum)
                 });
                 let fitting = sums.take_while(|&sum| sum <= MAX_ROWS).count();
-                let joined: Vec<Entry> = small.drain(..fitting).collect();
+                let joined: Vec<FileEntry> = small.drain(..fitting).collect();
                 self.replace(cluster, &joined, &self.rows::<T>(&joined)?)?;
             }
         }
@@ -144,7 +153,7 @@ impl<'l> Transaction<'l> {
     pub fn commit_as_it_is(mut self) -> Result<Store> {
         // A glob that matches nothing is an error to most readers, so a store without runs has one empty file.
         self.manifest.files.retain(|entry| entry.rows > 0);
-        if self.manifest.files.iter().all(|entry| entry.table != Table::Jobs) {
+        if self.manifest.files.iter().all(|entry| entry.table != StoredTable::Jobs) {
             self.write::<Run>("", Run::default().place(), &[])?;
         }
         self.manifest.files.sort_by(|a, b| a.path.cmp(&b.path));

@@ -12,10 +12,10 @@ use foldhash::quality::RandomState;
 
 use super::column_batch::{ColumnBatch, rows_of};
 use super::file::MAX_ROWS;
-use super::manifest::{Entry, Table};
+use super::manifest::{FileEntry, StoredTable};
 use super::record::OPEN;
 use super::transaction::Transaction;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::run::Run;
 use crate::model::steps::STEP_COLUMNS;
 
@@ -25,7 +25,7 @@ const MOST_AWAITED: usize = 12 * MAX_ROWS;
 #[derive(Default)]
 pub struct Unchanged {
     /// The stored files that no batch has met yet.
-    unread: Vec<Entry>,
+    unread: Vec<FileEntry>,
     /// The job id and digest of each row of the other files, until the input shows it, with the digest of its steps' sums.
     awaited: HashMap<(i64, u64), u64>,
     /// Seeded anew in each process, so that no one can craft two rows with one hash, and a chance match is not repeated.
@@ -34,14 +34,14 @@ pub struct Unchanged {
 
 impl Unchanged {
     pub fn new(transaction: &Transaction, cluster: &str) -> Self {
-        Self { unread: transaction.files(Table::Jobs, cluster), ..Self::default() }
+        Self { unread: transaction.files(StoredTable::Jobs, cluster), ..Self::default() }
     }
 
     /// The runs of `batch` that are not known to be stored as they are.
     pub fn others(&mut self, transaction: &Transaction, batch: &ColumnBatch) -> Result<Vec<Run>> {
         // Open runs can be of any age, and must not make a night read the closed ones beside them.
         let has_closed = batch.columns["end"].null_count() < batch.rows();
-        let meets = |entry: &mut Entry| {
+        let meets = |entry: &mut FileEntry| {
             (has_closed || entry.kind == OPEN)
                 && entry.ranges.shares_ids(&batch.ranges)
                 && entry.ranges.shares_submits(&batch.ranges)

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::version::refuse_newer;
 use crate::model::Text;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::user_summary::UserSummary;
 
 const FORMAT_VERSION: u32 = 1;
@@ -26,17 +26,17 @@ struct Saved<T> {
 }
 
 #[derive(Debug, Default)]
-pub struct Written {
+pub struct WrittenSummaries {
     pub files: usize,
     /// Users whom this machine does not know, so that no file can be given to them.
     pub strangers: Vec<Text>,
 }
 
 /// Replaces one cluster's summaries. Those of users who are gone are removed.
-pub fn write(root: &Path, cluster: &str, summaries: impl Iterator<Item = UserSummary>) -> Result<Written> {
+pub fn write(root: &Path, cluster: &str, summaries: impl Iterator<Item = UserSummary>) -> Result<WrittenSummaries> {
     let folder = root.join(cluster);
     [root, &folder].into_iter().try_for_each(prepare)?;
-    let (mut written, mut names) = (Written::default(), BTreeSet::new());
+    let (mut written, mut names) = (WrittenSummaries::default(), BTreeSet::new());
     for summary in summaries {
         let Some(user) = uzers::get_user_by_name(summary.user.as_str()).filter(|_| !summary.user.contains('/')) else {
             written.strangers.push(summary.user);
@@ -51,7 +51,7 @@ pub fn write(root: &Path, cluster: &str, summaries: impl Iterator<Item = UserSum
             fs::remove_file(entry.path()).context(|| format!("cannot remove {}", entry.path().display()))?;
         }
     }
-    Ok(Written { files: names.len(), ..written })
+    Ok(WrittenSummaries { files: names.len(), ..written })
 }
 
 /// A new folder is open to everyone whatever the umask, or no user would reach their file.

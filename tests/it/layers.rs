@@ -1,4 +1,4 @@
-//! The order of the layers in `src`, and that no two modules within a folder import each other in a circle.
+//! The layers in `src` keep their order, no modules import each other in a circle, and a type's name means one thing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -82,4 +82,19 @@ fn no_modules_import_each_other_in_a_circle() {
     let circles: Vec<String> =
         left.iter().map(|(module, used)| format!("{} uses {}", module.join("::"), names(used))).collect();
     assert!(circles.is_empty(), "{}", circles.join("\n"));
+}
+
+#[test]
+fn no_two_public_types_have_one_name() {
+    let (mut modules, mut homes) = (BTreeMap::new(), BTreeMap::<&str, Vec<String>>::new());
+    sources(&project("src"), &Module::new(), &mut modules);
+    let definition = regex::Regex::new(r"(?m)^pub(?:\(\w+\))? (?:struct|enum|trait|type) (\w+)").unwrap();
+    for (module, code) in &modules {
+        for (_, [name]) in definition.captures_iter(code).map(|found| found.extract()) {
+            homes.entry(name).or_default().push(module.join("::"));
+        }
+    }
+    assert_eq!(homes["Run"], ["model::run"]);
+    homes.retain(|_, modules| modules.len() > 1);
+    assert!(homes.is_empty(), "{homes:#?}");
 }

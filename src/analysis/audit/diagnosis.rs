@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::judge::Judge;
-use super::{Cause, half_life, outage};
+use super::{UsageCause, half_life, outage};
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
@@ -11,7 +11,7 @@ use crate::model::error::Result;
 use crate::model::listing::Sshare;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
-use crate::policy::charge::{Clock, Reset};
+use crate::policy::charge::{DecayClock, Reset};
 use crate::policy::formula::snapshot::Snapshot;
 
 /// What is left of a purged history is taken to be at most this many times today's usage, decayed.
@@ -55,13 +55,13 @@ struct Evidence {
     missing_before: Option<Time>,
     /// Slurm has less for most users. Some reset fits almost any one of them, but a wrong setting is likelier.
     is_widespread: bool,
-    clock: Clock,
+    clock: DecayClock,
     /// The jobs that are open past their time limit.
     overdue: HashSet<i64>,
 }
 
 /// By association: the cause of each difference, where one is found. `late` is as for `Judge::new`.
-pub fn causes(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -> Result<Vec<Option<Cause>>> {
+pub fn causes(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -> Result<Vec<Option<UsageCause>>> {
     let snapshot = judge.snapshot;
     let differs: Vec<bool> = snapshot.tree.indexes().map(|assoc| judge.usage_differs(assoc)).collect();
     if !differs.contains(&true) {
@@ -69,17 +69,17 @@ pub fn causes(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) ->
     }
     // First, since too short a half-life looks like purged jobs, and too long a one like resets.
     if let Some(slurm) = half_life::fitting(data, judge, listing, late)? {
-        let cause = Cause::HalfLife { slurm, ours: snapshot.settings.half_life };
+        let cause = UsageCause::HalfLife { slurm, ours: snapshot.settings.half_life };
         return Ok(differs.iter().map(|differs| differs.then(|| cause.clone())).collect());
     }
     if let Some(outage) = outage::fitting(data, judge, listing, late)? {
-        return Ok(differs.iter().map(|differs| differs.then_some(Cause::Outage(outage))).collect());
+        return Ok(differs.iter().map(|differs| differs.then_some(UsageCause::Outage(outage))).collect());
     }
     Case { data, snapshot, judge, differs }.causes()
 }
 
 impl Case<'_> {
-    fn causes(&self) -> Result<Vec<Option<Cause>>> {
+    fn causes(&self) -> Result<Vec<Option<UsageCause>>> {
         let (tree, evidence) = (&self.snapshot.tree, self.gather()?);
         let mut upwards: Vec<AssocIndex> = tree.walk().filter(|&assoc| self.differs[assoc]).collect();
         upwards.reverse();
@@ -98,7 +98,7 @@ impl Case<'_> {
     }
 
     /// The cause of the child that differs most in the same direction.
-    fn cause_below(&self, account: AssocIndex, causes: &[Option<Cause>]) -> Option<Cause> {
+    fn cause_below(&self, account: AssocIndex, causes: &[Option<UsageCause>]) -> Option<UsageCause> {
         let weight = |child: AssocIndex| self.difference(child) * self.difference(account).signum();
         let children = self.snapshot.tree[account].children.iter().copied();
         let explained = children.filter(|&child| causes[child].is_some() && weight(child) > 0.0);
@@ -125,7 +125,7 @@ impl Case<'_> {
 
     fn gather(&self) -> Result<Evidence> {
         let (tree, at, settings) = (&self.snapshot.tree, self.snapshot.at, self.snapshot.settings);
-        let clock = Clock::new(settings.half_life, settings.calc_period);
+        let clock = DecayClock::new(settings.half_life, settings.calc_period);
         let since = super::counted_since(self.snapshot).unwrap_or(Time::DAWN);
         let heirs: Vec<AssocIndex> =
             tree.indexes().map(|assoc| tree.path_up(assoc).find(|&up| tree[up].live).unwrap_or(Tree::ROOT)).collect();
@@ -172,7 +172,7 @@ impl Case<'_> {
         Ok((history.is_purged || !super::has_first_job(self.data)).then_some(history.start))
     }
 
-    fn own_cause(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Cause> {
+    fn own_cause(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<UsageCause> {
         let (parts, (difference, slack)) = (&evidence.parts[assoc], self.own_difference(assoc));
         // Slurm's own rows must add up, or else the figure is simply wrong.
         let is_alone = self.snapshot.tree[assoc].parent.is_some_and(|parent| {
@@ -185,12 +185,12 @@ impl Case<'_> {
         let is_overdue = |part: &&Part| evidence.overdue.contains(&part.job_id);
         let overdue: Vec<&Part> = parts.iter().filter(is_overdue).collect();
         if difference < 0.0 && -difference <= overdue.iter().map(|part| part.left).sum::<f64>() + slack {
-            return Some(Cause::Runaway { jobs: overdue.iter().map(|part| part.job_id).collect() });
+            return Some(UsageCause::Runaway { jobs: overdue.iter().map(|part| part.job_id).collect() });
         }
         // The stored billing lacks less than 1.
         let has_other_weights = parts.iter().any(|part| part.has_other_weights);
         if has_other_weights && difference.abs() <= parts.iter().map(|part| part.unit).sum::<f64>() + slack {
-            return Some(Cause::Weights);
+            return Some(UsageCause::Weights);
         }
         if difference > 0.0 {
             return self.older_history(assoc, evidence);
@@ -207,7 +207,7 @@ impl Case<'_> {
         let is_exact = (fit - (self.snapshot.raw_usage[assoc] + difference)).abs() <= slack;
         let is_telling = (is_exact && 2.0 * slack < CHANCE * (before - after))
             || -difference >= LARGE_LOSS * self.snapshot.raw_usage[assoc];
-        is_telling.then_some(Cause::Reset { key, times })
+        is_telling.then_some(UsageCause::Reset { key, times })
     }
 
     /// What the association's own runs would have left after a `RawUsage=0` at `time`.
@@ -222,12 +222,12 @@ impl Case<'_> {
         evidence.parts[assoc].iter().map(left).sum()
     }
 
-    fn older_history(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<Cause> {
+    fn older_history(&self, assoc: AssocIndex, evidence: &Evidence) -> Option<UsageCause> {
         let (begins, all) = (evidence.missing_before?, self.snapshot.raw_usage[Tree::ROOT]);
         let existed = self.snapshot.tree.association(assoc).created.is_none_or(|created| created <= begins);
         let can_be_left = BUSIEST_PAST * all * evidence.clock.decay(self.snapshot.at - begins);
         let is_plausible = all == 0.0 || self.difference(assoc) <= can_be_left;
-        (existed && is_plausible).then_some(Cause::OlderHistory { begins })
+        (existed && is_plausible).then_some(UsageCause::OlderHistory { begins })
     }
 
     /// The times at which a `RawUsage=0` would have left the association's own runs with what Slurm shows.
@@ -258,7 +258,7 @@ impl Case<'_> {
     }
 
     /// Where one `RawUsage=0` on an account accounts for all below it, and no single user's does, says so.
-    fn merge_resets(&self, account: AssocIndex, evidence: &Evidence, causes: &mut [Option<Cause>]) {
+    fn merge_resets(&self, account: AssocIndex, evidence: &Evidence, causes: &mut [Option<UsageCause>]) {
         let tree = &self.snapshot.tree;
         let (own, slack) = self.own_difference(account);
         let differing = tree[account].children.iter().filter(|&&child| self.differs[child]).count();
@@ -272,7 +272,7 @@ impl Case<'_> {
         while let Some(&assoc) = below.get(index) {
             let times = match &causes[assoc] {
                 _ if !self.differs[assoc] => Some(Window::new(Time::DAWN, evidence.first_starts[assoc])),
-                None | Some(Cause::Reset { .. }) => self.reset_times(assoc, evidence),
+                None | Some(UsageCause::Reset { .. }) => self.reset_times(assoc, evidence),
                 Some(_) => None,
             };
             let Some(times) = times.map(|times| times.clip(common)).filter(|times| times.seconds() > 0) else { return };
@@ -280,7 +280,7 @@ impl Case<'_> {
             below.extend(&tree[assoc].children);
             index += 1;
         }
-        let cause = Cause::Reset { key: tree.association(account).key(), times: common };
+        let cause = UsageCause::Reset { key: tree.association(account).key(), times: common };
         below.into_iter().filter(|&assoc| self.differs[assoc]).for_each(|assoc| causes[assoc] = Some(cause.clone()));
     }
 }

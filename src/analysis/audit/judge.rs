@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::pairing::{self, Pairing};
 use super::tolerance::Tolerance;
-use super::{Cause, Row, Verdict, walk};
+use super::{AuditRow, AuditVerdict, UsageCause, walk};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::Result;
@@ -112,39 +112,39 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn other_shares(&self, assoc: AssocIndex) -> Option<Cause> {
+    fn other_shares(&self, assoc: AssocIndex) -> Option<UsageCause> {
         let (slurm, ours) = (self.pairing.rows[assoc]?.shares?, self.snapshot.tree.association(assoc).shares);
-        (slurm != ours && assoc != Tree::ROOT).then_some(Cause::Shares { slurm, ours })
+        (slurm != ours && assoc != Tree::ROOT).then_some(UsageCause::Shares { slurm, ours })
     }
 
     /// The verdict on an association whose usage is within the tolerance.
-    pub fn verdict(&self, assoc: AssocIndex) -> (Verdict, Option<Cause>) {
-        let Some(row) = self.pairing.rows[assoc] else { return (Verdict::Mismatch, Some(Cause::NotListed)) };
+    pub fn verdict(&self, assoc: AssocIndex) -> (AuditVerdict, Option<UsageCause>) {
+        let Some(row) = self.pairing.rows[assoc] else { return (AuditVerdict::Mismatch, Some(UsageCause::NotListed)) };
         if let Some(cause) = self.other_shares(assoc) {
-            return (Verdict::Mismatch, Some(cause));
+            return (AuditVerdict::Mismatch, Some(cause));
         }
         let is_within = |range: &RangeInclusive<f64>| {
             let (low, high) = (range.start() - LAST_DECIMAL, range.end() + LAST_DECIMAL);
             self.results[assoc].fairshare.and(row.fairshare).is_some_and(|factor| (low..=high).contains(&factor))
         };
-        let phase = Cause::Phase { period: self.snapshot.settings.calc_period };
+        let phase = UsageCause::Phase { period: self.snapshot.settings.calc_period };
         let cause = if self.factor_is_equal(assoc, &self.results, LAST_DECIMAL) {
             if self.usage_is_equal(assoc) {
-                return (Verdict::Match, None);
+                return (AuditVerdict::Match, None);
             }
             phase
         } else if self.formula == Formula::FAIR_TREE && is_within(&self.ties[assoc]) {
-            Cause::Tie
+            UsageCause::Tie
         } else if self.usage_is_equal(assoc) && self.walk[assoc].as_ref().is_some_and(is_within) {
-            Cause::Walk
+            UsageCause::Walk
         } else if self.is_stale(assoc, row) {
-            Cause::Staleness
+            UsageCause::Staleness
         } else if is_within(&self.factors[assoc]) {
             phase
         } else {
-            return (Verdict::Mismatch, None);
+            return (AuditVerdict::Mismatch, None);
         };
-        (Verdict::Explained, Some(cause))
+        (AuditVerdict::Explained, Some(cause))
     }
 
     fn is_stale(&self, assoc: AssocIndex, row: &ShareRow) -> bool {
@@ -164,24 +164,24 @@ impl<'a> Judge<'a> {
     }
 
     /// Why factors can differ on rows whose own usage and shares agree.
-    pub fn cause_of_factors(&self) -> Result<Option<Cause>> {
+    pub fn cause_of_factors(&self) -> Result<Option<UsageCause>> {
         let tree = &self.snapshot.tree;
         let differing = tree.walk().filter(|&assoc| self.usage_differs(assoc) || self.other_shares(assoc).is_some());
         let weight = |assoc: AssocIndex| (tree.association(assoc).is_user(), self.usage_difference(assoc).abs() as i64);
         let culprit = differing.max_by_key(|&assoc| weight(assoc)).map(|assoc| tree.association(assoc).key());
-        let stranger = self.pairing.strangers.first().map(|row| Row::stranger(row).key);
+        let stranger = self.pairing.strangers.first().map(|row| AuditRow::stranger(row).key);
         if let Some(key) = culprit.or(stranger) {
-            return Ok(Some(Cause::Elsewhere(key)));
+            return Ok(Some(UsageCause::Elsewhere(key)));
         }
         let fits = |results: &[FairshareResult]| {
             tree.walk().all(|assoc| self.factor_is_equal(assoc, results, MOST_STALE_UNCHECKED))
         };
         for formula in [Formula::FAIR_TREE, Formula::CLASSIC, Formula::DEPTH_OBLIVIOUS] {
             if !fits(&self.results) && fits(&formula.results(self.snapshot)?) {
-                return Ok(Some(Cause::Formula(formula)));
+                return Ok(Some(UsageCause::Formula(formula)));
             }
         }
         let unlisted = tree.walk().find(|&assoc| self.pairing.rows[assoc].is_none());
-        Ok(unlisted.map(|assoc| Cause::Elsewhere(tree.association(assoc).key())))
+        Ok(unlisted.map(|assoc| UsageCause::Elsewhere(tree.association(assoc).key())))
     }
 }

@@ -22,7 +22,7 @@ use crate::model::tres::BILLING;
 use crate::policy::formula::Formula;
 use crate::policy::formula::levels::ratio;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// A smaller difference in a factor hardly moves a job in the queue.
 const FACTOR_THAT_MATTERS: f64 = 0.01;
@@ -31,7 +31,7 @@ const USAGE_THAT_MATTERS: (f64, f64) = (0.02, 600.0);
 
 /// In rising order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum AuditVerdict {
     Match,
     /// It differs, by no more than Slurm itself leaves open.
     Explained,
@@ -39,7 +39,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Cause {
+pub enum UsageCause {
     /// The calculation period, of this many seconds, did not end at the listing's time.
     Phase {
         period: i64,
@@ -99,13 +99,13 @@ pub struct Figures {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Row {
+pub struct AuditRow {
     pub key: AssocKey,
     pub depth: usize,
     pub slurm: Figures,
     pub ours: Figures,
-    pub cause: Option<Cause>,
-    pub verdict: Verdict,
+    pub cause: Option<UsageCause>,
+    pub verdict: AuditVerdict,
 }
 
 #[derive(Debug, Clone)]
@@ -115,31 +115,31 @@ pub struct Audit {
     /// The seconds by which the listing is later than the store's data.
     pub late: i64,
     /// In the order of `shares`, then those that only the listing has.
-    pub rows: Vec<Row>,
+    pub rows: Vec<AuditRow>,
 }
 
 impl Audit {
-    pub fn count(&self, verdict: Verdict) -> usize {
+    pub fn count(&self, verdict: AuditVerdict) -> usize {
         self.rows.iter().filter(|row| row.verdict == verdict).count()
     }
 
-    pub fn mismatches(&self) -> impl Iterator<Item = &Row> + Clone {
-        self.rows.iter().filter(|row| row.verdict == Verdict::Mismatch)
+    pub fn mismatches(&self) -> impl Iterator<Item = &AuditRow> + Clone {
+        self.rows.iter().filter(|row| row.verdict == AuditVerdict::Mismatch)
     }
 
     /// Whether some mismatch is large enough to act on.
     pub fn matters(&self) -> bool {
         let (part, amount) = USAGE_THAT_MATTERS;
         self.mismatches().any(|row| {
-            matches!(row.cause, Some(Cause::Shares { .. }))
+            matches!(row.cause, Some(UsageCause::Shares { .. }))
                 || row.factor_difference().abs() >= FACTOR_THAT_MATTERS
                 || (row.usage_part() >= part && row.usage_difference().abs() >= amount)
         })
     }
 
     /// The worst of the rows' verdicts.
-    pub fn verdict(&self) -> Verdict {
-        self.rows.iter().map(|row| row.verdict).max().unwrap_or(Verdict::Match)
+    pub fn verdict(&self) -> AuditVerdict {
+        self.rows.iter().map(|row| row.verdict).max().unwrap_or(AuditVerdict::Match)
     }
 }
 
@@ -153,12 +153,14 @@ pub fn audit(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Resul
     let listing = &renames::applied(data, listing, &snapshot.tree, snapshot.at)?;
     let audit = compare(data, snapshot, listing)?;
     let due = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, data.cluster.zone).from);
-    match due.filter(|&due| snapshot.at - due < snapshot.settings.calc_period && audit.verdict() == Verdict::Mismatch) {
+    match due
+        .filter(|&due| snapshot.at - due < snapshot.settings.calc_period && audit.verdict() == AuditVerdict::Mismatch)
+    {
         // A reset waits for the end of the calculation period, so Slurm may still show the usage from before it.
         Some(due) => {
             let listing = Sshare { taken: Some(snapshot.at + audit.late), ..listing.clone() };
             let before = compare(data, &Timeline::new(data, &[due - 1], &[])?.snapshot(due - 1), &listing)?;
-            Ok(if before.verdict() == Verdict::Mismatch { audit } else { Audit { late: audit.late, ..before } })
+            Ok(if before.verdict() == AuditVerdict::Mismatch { audit } else { Audit { late: audit.late, ..before } })
         }
         None => Ok(audit),
     }
@@ -180,7 +182,9 @@ fn counted_since(snapshot: &Snapshot) -> Option<Time> {
 }
 
 fn has_first_job(data: &ClusterData) -> bool {
-    data.store.files(Table::Jobs, &data.cluster.name).any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1))
+    data.store
+        .files(StoredTable::Jobs, &data.cluster.name)
+        .any(|file| file.ranges.job_ids.is_some_and(|ids| ids.0 == 1))
 }
 
 fn compare(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<Audit> {
@@ -196,29 +200,29 @@ fn compare(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<
     } else {
         diagnosis::causes(data, &judge, listing, late)?
     };
-    let stale = Cause::StaleStore { seconds: late };
+    let stale = UsageCause::StaleStore { seconds: late };
     let fallback = match () {
-        () if snapshot.settings.assumed => Cause::AssumedSettings,
+        () if snapshot.settings.assumed => UsageCause::AssumedSettings,
         () if is_stale => stale.clone(),
-        () => Cause::Unexplained,
+        () => UsageCause::Unexplained,
     };
     // Jobs that started after the store's data ends can have added this much at most.
     let unseen = data.cluster.capacity_seconds(BILLING, Window::new(snapshot.at, snapshot.at + late));
     let factor_cause = judge.cause_of_factors()?.unwrap_or_else(|| fallback.clone());
     let row = |assoc: AssocIndex| {
         let (verdict, cause) = match judge.verdict(assoc) {
-            _ if judge.usage_differs(assoc) => (Verdict::Mismatch, {
+            _ if judge.usage_differs(assoc) => (AuditVerdict::Mismatch, {
                 let is_unseen = (0.0..=unseen).contains(&judge.usage_difference(assoc));
                 causes[assoc].take().or_else(|| Some(if is_unseen { &stale } else { &fallback }.clone()))
             }),
-            (Verdict::Mismatch, None) => (Verdict::Mismatch, Some(factor_cause.clone())),
+            (AuditVerdict::Mismatch, None) => (AuditVerdict::Mismatch, Some(factor_cause.clone())),
             judged => judged,
         };
         let ours = Figures { raw_usage: Some(snapshot.raw_usage[assoc]), fairshare: judge.results[assoc].fairshare };
         let slurm = pairing.rows[assoc].map(Figures::listed).unwrap_or_default();
-        Row { key: tree.association(assoc).key(), depth: tree[assoc].depth, slurm, ours, cause, verdict }
+        AuditRow { key: tree.association(assoc).key(), depth: tree[assoc].depth, slurm, ours, cause, verdict }
     };
-    let rows = tree.walk().map(row).chain(pairing.strangers.iter().map(|row| Row::stranger(row))).collect();
+    let rows = tree.walk().map(row).chain(pairing.strangers.iter().map(|row| AuditRow::stranger(row))).collect();
     Ok(Audit { at: snapshot.at, late, rows })
 }
 
@@ -228,7 +232,7 @@ impl Figures {
     }
 }
 
-impl Row {
+impl AuditRow {
     /// Slurm's less ours. A side that lacks the row counts as 0.
     pub fn usage_difference(&self) -> f64 {
         self.slurm.raw_usage.unwrap_or(0.0) - self.ours.raw_usage.unwrap_or(0.0).trunc()
@@ -252,8 +256,8 @@ impl Row {
             depth: 0,
             slurm: Figures::listed(row),
             ours: Figures::default(),
-            cause: Some(Cause::NotStored),
-            verdict: Verdict::Mismatch,
+            cause: Some(UsageCause::NotStored),
+            verdict: AuditVerdict::Mismatch,
         }
     }
 }

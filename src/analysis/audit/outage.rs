@@ -11,7 +11,7 @@ use crate::model::listing::Sshare;
 use crate::model::run_fields::RunFields;
 use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
-use crate::policy::charge::Clock;
+use crate::policy::charge::DecayClock;
 
 /// After this many half-lives, what an outage took is too little to see.
 const HALF_LIVES: i64 = 15;
@@ -47,7 +47,8 @@ pub fn fitting(data: &ClusterData, judge: &Judge, listing: &Sshare, late: i64) -
     }
     let since = super::counted_since(judge.snapshot).unwrap_or(Time::DAWN).max(data.extent().from);
     let window = Window::new(since.max(at - HALF_LIVES * settings.half_life), at);
-    let (clock, losers) = (Clock::new(settings.half_life, settings.calc_period), losers(data, judge, &users, window)?);
+    let (clock, losers) =
+        (DecayClock::new(settings.half_life, settings.calc_period), losers(data, judge, &users, window)?);
     let mut gaps = gaps(data, window, clock.period())?;
     // Some outage fits almost any one user's loss, so one user alone proves nothing.
     gaps.retain(|gap| gap.ends_with_overrun || losers.len() > 1);
@@ -106,7 +107,7 @@ fn gaps(data: &ClusterData, window: Window, period: i64) -> Result<Vec<Gap>> {
 }
 
 /// The outage at the end of `gap` that gives each loser its loss by `at`, if there is one.
-fn within(gap: Window, losers: &[Loser], clock: &Clock, at: Time) -> Option<Window> {
+fn within(gap: Window, losers: &[Loser], clock: &DecayClock, at: Time) -> Option<Window> {
     let rate = |loser: &Loser| {
         let through = loser.runs.iter().filter(|(span, _)| span.from <= gap.from && gap.to <= span.to);
         Some(through.map(|(_, rate)| rate).sum::<f64>()).filter(|&rate| rate > 0.0)

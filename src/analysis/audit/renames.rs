@@ -4,7 +4,7 @@ use super::pairing;
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::listing::{Label, Sshare};
-use crate::model::records::Change;
+use crate::model::records::LogEntry;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
 
@@ -19,7 +19,7 @@ pub fn applied(data: &ClusterData, listing: &Sshare, tree: &Tree, at: Time) -> R
     if paired.is_ok_and(|pairing| pairing.strangers.is_empty()) {
         return Ok(listing);
     }
-    let mut changes: Vec<Change> = data.store.rows(&data.cluster.name)?;
+    let mut changes: Vec<LogEntry> = data.store.rows(&data.cluster.name)?;
     changes.retain(|change| change.action == MODIFY_USERS && change.time > at);
     changes.sort_by_key(|change| change.id);
     for (old, new) in changes.iter().filter_map(rename) {
@@ -31,7 +31,7 @@ pub fn applied(data: &ClusterData, listing: &Sshare, tree: &Tree, at: Time) -> R
 }
 
 /// The old and the new name, from `(name='u20')` and `name='u21'`.
-fn rename(change: &Change) -> Option<(&str, &str)> {
+fn rename(change: &LogEntry) -> Option<(&str, &str)> {
     let new = change.info.split(',').find_map(|item| item.trim().strip_prefix("name='")?.strip_suffix('\''))?;
     Some((change.subject.split('\'').nth(1)?, new))
 }

@@ -10,7 +10,7 @@ use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
-use crate::policy::charge::Clock;
+use crate::policy::charge::DecayClock;
 use crate::policy::formula::Formula;
 use crate::policy::formula::classic::{self, Blend};
 use crate::policy::formula::levels::{Levels, ratio, user_sums};
@@ -54,7 +54,7 @@ impl Tolerance {
         late: i64,
     ) -> Result<Self> {
         let (tree, usage) = (&snapshot.tree, &snapshot.raw_usage);
-        let clock = Clock::new(snapshot.settings.half_life, snapshot.settings.calc_period);
+        let clock = DecayClock::new(snapshot.settings.half_life, snapshot.settings.calc_period);
         let own = rates(data, snapshot, &clock)?;
         let total = |part: fn(&Rates) -> f64| tree.totals(&own.iter().map(part).collect::<Vec<_>>());
         let (running, recent, edges) =
@@ -110,7 +110,7 @@ impl Tolerance {
     }
 }
 
-fn rates(data: &ClusterData, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Rates>> {
+fn rates(data: &ClusterData, snapshot: &Snapshot, clock: &DecayClock) -> Result<Vec<Rates>> {
     let (at, period, size) = (snapshot.at, clock.period(), snapshot.tree.size());
     let edges = edges(data, snapshot, clock)?;
     let from = edges.iter().map(|edge| edge.time - period).fold(at - 2 * period, Time::min);
@@ -155,7 +155,7 @@ struct Edge {
 }
 
 /// The edges that still bear on the snapshot.
-fn edges(data: &ClusterData, snapshot: &Snapshot, clock: &Clock) -> Result<Vec<Edge>> {
+fn edges(data: &ClusterData, snapshot: &Snapshot, clock: &DecayClock) -> Result<Vec<Edge>> {
     let (cluster, at) = (&data.cluster, snapshot.at);
     let start = super::counted_since(snapshot);
     let resets = cluster.usage_resets.iter().map(|reset| reset.at);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use chrono::{Days, TimeZone};
 use chrono_tz::Tz;
 
-use self::places::{Place, paired_places, places};
+use self::places::{TiedPlace, paired_places, places};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::cluster::Cluster;
@@ -55,7 +55,7 @@ pub struct Case<'a> {
 
 /// The groups of users whose places are averaged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Level {
+pub enum GroupLevel {
     User,
     /// Each account's own users.
     Account,
@@ -132,7 +132,7 @@ impl<'a> Backtest<'a> {
     }
 
     /// By association. Only users have one.
-    pub fn places(&self, day: &Day, formula: usize) -> Vec<Option<Place>> {
+    pub fn places(&self, day: &Day, formula: usize) -> Vec<Option<TiedPlace>> {
         let mut by_assoc = vec![None; day.factors[formula].len()];
         for (&user, place) in self.users.iter().zip(places(&self.user_factors(day, formula))) {
             by_assoc[user] = place;
@@ -143,7 +143,7 @@ impl<'a> Backtest<'a> {
     /// `None` if the formula gave no user a factor.
     pub fn steadiness(&self, formula: usize) -> Option<Steadiness> {
         let (mut sums, mut factors, mut jumps) = (Steadiness::default(), 0.0, 0.0);
-        let mut yesterday: Option<(&Day, Vec<Option<Place>>)> = None;
+        let mut yesterday: Option<(&Day, Vec<Option<TiedPlace>>)> = None;
         for day in &self.days {
             let places = self.places(day, formula);
             for &assoc in &self.users {
@@ -176,13 +176,13 @@ impl<'a> Backtest<'a> {
 
     /// The mean place of each group's users in two cases, from the largest rise to the largest fall.
     /// The cases' days are paired in order, and the groups are those of the tree on this backtest's last day.
-    pub fn shifts(&self, before: Case, after: Case, level: Level) -> Vec<Shift> {
+    pub fn shifts(&self, before: Case, after: Case, level: GroupLevel) -> Vec<Shift> {
         let tree = self.cluster.roster.tree_at(self.days.last().map_or(self.cluster.as_of, |day| day.at));
         let group_of = |&user: &AssocIndex| {
             let is_group = |&up: &AssocIndex| match level {
-                Level::User => true,
-                Level::Account => up != user,
-                Level::Depth(depth) => up != user && tree[up].depth <= depth,
+                GroupLevel::User => true,
+                GroupLevel::Account => up != user,
+                GroupLevel::Depth(depth) => up != user && tree[up].depth <= depth,
             };
             tree.path_up(user).find(is_group).unwrap_or(user)
         };

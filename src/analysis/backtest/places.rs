@@ -2,7 +2,7 @@
 
 /// Where one user stands among all who have a factor.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct TiedPlace {
     /// From 0 for the last to 1 for the first. Users who are tied share the middle of their places.
     pub place: f64,
     /// How many others have the same factor.
@@ -10,7 +10,7 @@ pub struct Place {
 }
 
 /// One for each of `factors`.
-pub fn places(factors: &[Option<f64>]) -> Vec<Option<Place>> {
+pub fn places(factors: &[Option<f64>]) -> Vec<Option<TiedPlace>> {
     let mut order: Vec<(f64, usize)> =
         factors.iter().zip(0..).filter_map(|(&factor, user)| Some((factor?, user))).collect();
     order.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
@@ -18,7 +18,7 @@ pub fn places(factors: &[Option<f64>]) -> Vec<Option<Place>> {
     for equals in order.chunk_by(|a, b| a.0 == b.0) {
         let tied = equals.len() - 1;
         let place = if order.len() > 1 { (below as f64 + tied as f64 / 2.0) / (order.len() - 1) as f64 } else { 0.5 };
-        equals.iter().for_each(|&(_, user)| places[user] = Some(Place { place, tied }));
+        equals.iter().for_each(|&(_, user)| places[user] = Some(TiedPlace { place, tied }));
         below += equals.len();
     }
     places

@@ -1,6 +1,6 @@
 //! What one job used, and what it should ask for next time.
 
-use super::Sums;
+use super::EfficiencySums;
 use super::used::{self, Used};
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
@@ -28,7 +28,7 @@ pub struct JobEfficiency {
     pub last: Run,
     /// Those that held resources for a second or more.
     pub runs: Vec<MeasuredRun>,
-    pub sums: Sums,
+    pub sums: EfficiencySums,
     pub advice: Advice,
 }
 
@@ -46,15 +46,15 @@ pub struct MeasuredRun {
 /// Only what is worth changing. For an array, it is enough for the hungriest task.
 #[derive(Debug, Default, PartialEq)]
 pub struct Advice {
-    pub cpus: Option<Change>,
+    pub cpus: Option<Adjustment>,
     /// MiB on each node.
-    pub memory: Option<Change>,
+    pub memory: Option<Adjustment>,
     /// Seconds.
-    pub time: Option<Change>,
+    pub time: Option<Adjustment>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Change {
+pub struct Adjustment {
     pub from: i64,
     pub to: i64,
 }
@@ -67,7 +67,7 @@ impl JobEfficiency {
         all.retain(|run| run.user == last.user);
         all.sort_by_key(|run| run.array_task_id);
         let charger = Charger::new(data.view()?, &data.overrides);
-        let (mut runs, mut sums) = (Vec::new(), Sums::default());
+        let (mut runs, mut sums) = (Vec::new(), EfficiencySums::default());
         for run in &all {
             charger.each::<Run>([run], Window::ALWAYS, |charged| {
                 let (seconds, (cpu_seconds, peak_kib)) =
@@ -118,15 +118,15 @@ impl MeasuredRun {
 
 fn advise(runs: &[MeasuredRun]) -> Advice {
     let ended_by = |state: &str| runs.iter().rfind(|one| one.run.state == state);
-    let doubled = |from: i64| Change { from, to: from.saturating_mul(2) };
+    let doubled = |from: i64| Adjustment { from, to: from.saturating_mul(2) };
     let on_a_node = |one: &MeasuredRun| Some(one.asked(MEM)? / one.nodes());
     // The most that any run needed, against what a whole run without doubts asked for.
     let lowered = |asked: &dyn Fn(&MeasuredRun) -> Option<i64>, needed: &dyn Fn(&MeasuredRun) -> Option<i64>| {
         let model = runs.iter().rfind(|one| one.is_whole() && needed(one).is_some())?;
-        let change = Change { from: asked(model)?, to: runs.iter().filter_map(needed).max()? };
+        let change = Adjustment { from: asked(model)?, to: runs.iter().filter_map(needed).max()? };
         Some(change).filter(|change| change.to as f64 <= WORTH_CHANGING * change.from as f64)
     };
-    let sure = |one: &MeasuredRun| one.used.doubt != Some(used::Doubt::FirstNodeOnly);
+    let sure = |one: &MeasuredRun| one.used.doubt != Some(used::Undercount::FirstNodeOnly);
     let cpus = |one: &MeasuredRun| {
         let busy = one.used.cpu.filter(|_| sure(one))? * one.run.cpus? as f64;
         Some(((busy - CPU_SLACK).ceil() as i64).max(one.nodes()))

@@ -13,25 +13,25 @@ use crate::model::time::Window;
 use crate::model::tres::MEM;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Group {
+pub struct EfficiencyGroup {
     /// In the order of the question's keys.
     pub names: Vec<Text>,
     /// The question's window, or the part of it in the group's period.
     pub window: Window,
-    pub sums: Sums,
+    pub sums: EfficiencySums,
 }
 
 /// The groups with any run, in order of their names. They are those of `usage`, with the same runs and CPU time.
-pub fn efficiency(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
-    let group = |group: usage::Group| Group {
+pub fn efficiency(data: &ClusterData, question: &Question) -> Result<Vec<EfficiencyGroup>> {
+    let group = |group: usage::UsageGroup| EfficiencyGroup {
         names: group.names,
         window: group.window,
-        sums: Sums(std::array::from_fn(|place| group.seconds[place])),
+        sums: EfficiencySums(std::array::from_fn(|place| group.seconds[place])),
     };
     Ok(usage::sums(data, question, WIDTH, add)?.into_iter().map(group).collect())
 }
 
-/// The places in `Sums`. Amounts are multiplied by seconds, so a run weighs by its size and its length.
+/// The places in `EfficiencySums`. Amounts are multiplied by seconds, so a run weighs by its size and its length.
 #[derive(Clone, Copy)]
 enum Sum {
     Runs,
@@ -88,9 +88,9 @@ fn add(sums: &mut [f64], run: &ChargedRun, seconds: f64) {
 
 /// Over any number of runs. Each figure is of those runs that have it, and `None` if none has.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Sums([f64; WIDTH]);
+pub struct EfficiencySums([f64; WIDTH]);
 
-impl Sums {
+impl EfficiencySums {
     /// `seconds` are the run's active ones in the time that the sums are for.
     #[inline]
     pub fn add(&mut self, run: &ChargedRun, seconds: f64) {

@@ -23,12 +23,12 @@ pub struct Used {
     pub gpu_peak: Option<f64>,
     /// Slurm has a figure that cannot be right, and it is not among the above.
     pub is_implausible: bool,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<Undercount>,
 }
 
 /// Why Slurm may have missed some of what a run used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Doubt {
+pub enum Undercount {
     /// The CPU time of a killed step's children can be lost.
     Killed,
     /// Either the other nodes were idle, or the work on them was started without srun.
@@ -55,9 +55,9 @@ impl Used {
             gpu_peak: part(gpu_percent.map(|percent| percent as f64), 100.0 * run.priced.gpus as f64),
             is_implausible: is_odd_cpu || is_odd_memory,
             doubt: if run.priced.count(NODE) > 1.0 && fields.step_nodes() == Some(0) {
-                Some(Doubt::FirstNodeOnly)
+                Some(Undercount::FirstNodeOnly)
             } else {
-                KILLED.contains(&fields.state()).then_some(Doubt::Killed)
+                KILLED.contains(&fields.state()).then_some(Undercount::Killed)
             },
         }
     }

@@ -13,12 +13,12 @@ use crate::policy::formula::snapshot::Snapshot;
 
 /// An account's most used budget.
 #[derive(Debug, Clone)]
-pub struct Budget {
+pub struct TightestBudget {
     pub holder: AssocIndex,
     pub tres: Text,
     pub spending: Spending,
     /// Why its balance is not known, if it is not.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<BudgetDoubt>,
     /// The end of its period, if it has periods.
     pub renews: Option<Time>,
     /// What the `budget` formula gives. It gives nothing for a percentage of an unknown size.
@@ -28,7 +28,7 @@ pub struct Budget {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Doubt {
+pub enum BudgetDoubt {
     /// The store has all of the cluster's jobs, but the budget is older than its first event, at this time.
     BeforeCluster(Time),
     /// The store lacks the jobs before this time.
@@ -42,17 +42,17 @@ pub(super) fn are_known(data: &ClusterData, at: Time) -> bool {
     data.budgets.sheet.as_ref().map_or_else(|| data.cluster.roster.accounts().any(has_limit), Result::is_ok)
 }
 
-pub(super) fn by_assoc(usage: &BudgetUsage, snapshot: &Snapshot) -> HashMap<AssocIndex, Budget> {
+pub(super) fn by_assoc(usage: &BudgetUsage, snapshot: &Snapshot) -> HashMap<AssocIndex, TightestBudget> {
     let tree = &snapshot.tree;
     let found = usage.most_used(tree, snapshot.at);
     let is_spent = |&assoc: &AssocIndex| snapshot.spending[assoc].is_some_and(|spending| spending.fraction() >= 1.0);
     let registered = usage.budgets.data.cluster.sizes.first().map(|event| event.start);
     let doubt = |gap| match gap {
-        Gap::History(start) if registered.is_some_and(|first| start <= first) => Doubt::BeforeCluster(start),
-        Gap::History(start) => Doubt::BeforeStore(start),
-        Gap::Size => Doubt::Size,
+        Gap::History(start) if registered.is_some_and(|first| start <= first) => BudgetDoubt::BeforeCluster(start),
+        Gap::History(start) => BudgetDoubt::BeforeStore(start),
+        Gap::Size => BudgetDoubt::Size,
     };
-    let budgets = found.iter().flatten().map(|(spending, state)| Budget {
+    let budgets = found.iter().flatten().map(|(spending, state)| TightestBudget {
         holder: state.assoc,
         tres: state.budget.tres.clone(),
         spending: *spending,

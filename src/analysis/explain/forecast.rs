@@ -3,7 +3,7 @@
 //! Decay alone moves no one, since everyone's usage decays alike. So a date needs an assumption: that one
 //! association runs nothing more, while the others keep their recent pace.
 
-use super::levels::Level;
+use super::levels::TreeLevel;
 use super::{Basis, Explainer, Explanation};
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
@@ -13,7 +13,7 @@ use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
-use crate::policy::charge::Clock;
+use crate::policy::charge::DecayClock;
 
 const RECENT: i64 = 7 * DAY;
 const HORIZONS: [i64; 2] = [7 * DAY, 30 * DAY];
@@ -22,7 +22,7 @@ const FURTHEST: i64 = 365 * DAY;
 const MILESTONES: [f64; 2] = [0.1, 0.5];
 
 /// What each association was charged lately, undecayed.
-pub(super) struct Pace {
+pub(super) struct RecentCharges {
     window: Window,
     /// By association, without descendants.
     charged: Vec<f64>,
@@ -30,7 +30,7 @@ pub(super) struct Pace {
 
 pub(super) struct PaceTally<'a> {
     window: Window,
-    clock: Clock,
+    clock: DecayClock,
     scheduler: &'a Scheduler<'a>,
     associations: usize,
 }
@@ -39,22 +39,27 @@ impl<'a> PaceTally<'a> {
     pub fn new(data: &ClusterData, at: Time, scheduler: &'a Scheduler) -> Self {
         let (extent, associations) = (data.extent(), data.cluster.roster.histories().len());
         let until = at.min(extent.to);
-        Self { window: Window::new(until - RECENT, until).clip(extent), clock: Clock::exact(), scheduler, associations }
+        Self {
+            window: Window::new(until - RECENT, until).clip(extent),
+            clock: DecayClock::exact(),
+            scheduler,
+            associations,
+        }
     }
 }
 
 impl Tally for PaceTally<'_> {
-    type Sum = Pace;
+    type Sum = RecentCharges;
 
     fn window(&self) -> Option<Window> {
         Some(self.window)
     }
 
-    fn begin(&self) -> Pace {
-        Pace { window: self.window, charged: vec![0.0; self.associations] }
+    fn begin(&self) -> RecentCharges {
+        RecentCharges { window: self.window, charged: vec![0.0; self.associations] }
     }
 
-    fn add(&self, pace: &mut Pace, run: &ChargedRun) {
+    fn add(&self, pace: &mut RecentCharges, run: &ChargedRun) {
         let span = run.span.clip(self.window);
         if let Some(assoc) = run.assoc.filter(|_| span.seconds() > 0) {
             let seconds = self.clock.charge_with(run.priced.usage_factors, span, self.window.to).total();
@@ -62,12 +67,12 @@ impl Tally for PaceTally<'_> {
         }
     }
 
-    fn merge(&self, pace: &mut Pace, other: Pace) {
+    fn merge(&self, pace: &mut RecentCharges, other: RecentCharges) {
         add_each(&mut pace.charged, other.charged);
     }
 }
 
-impl Pace {
+impl RecentCharges {
     /// By association, descendants included, the billing-seconds added each second once `idle` has stopped.
     fn without(&self, tree: &Tree, idle: AssocIndex) -> Vec<f64> {
         let mut own = vec![0.0; tree.size()];
@@ -89,7 +94,7 @@ pub struct Forecast {
     pub recent: Window,
     pub others_run: bool,
     /// Only those before the reset.
-    pub steps: Vec<Step>,
+    pub steps: Vec<ForecastPoint>,
     /// When the deciding level is back within its share, if all of that level runs nothing more.
     pub within_share: Option<Time>,
     /// Only where nothing but the cluster's total bears on the factor.
@@ -97,7 +102,7 @@ pub struct Forecast {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Step {
+pub struct ForecastPoint {
     pub at: Time,
     pub factors: Spread,
 }
@@ -148,7 +153,7 @@ impl Forecast {
 
 /// The part of usage that decays each second.
 fn decay_rate(explainer: &Explainer) -> f64 {
-    -Clock::new(explainer.snapshot.settings.half_life, 1).decay(1).ln()
+    -DecayClock::new(explainer.snapshot.settings.half_life, 1).decay(1).ln()
 }
 
 /// Runs the formula itself on the usage that each time would have.
@@ -157,7 +162,7 @@ fn steps(
     assoc: AssocIndex,
     pace: &[f64],
     times: impl Iterator<Item = Time>,
-) -> Result<Vec<Step>> {
+) -> Result<Vec<ForecastPoint>> {
     let (now, rate) = (&explainer.snapshot, decay_rate(explainer));
     let (mut future, mut steps) = (now.clone(), Vec::new());
     for at in times {
@@ -166,12 +171,12 @@ fn steps(
         let added = if rate > 0.0 { (1.0 - kept) / rate } else { seconds };
         future.suppose(at, now.raw_usage.iter().zip(pace).map(|(usage, pace)| usage * kept + pace * added).collect());
         let results = explainer.formula.results(&future)?;
-        steps.extend(explainer.spread(&results, assoc).map(|factors| Step { at, factors }));
+        steps.extend(explainer.spread(&results, assoc).map(|factors| ForecastPoint { at, factors }));
     }
     Ok(steps)
 }
 
-fn within_share(explainer: &Explainer, level: &Level) -> Option<Time> {
+fn within_share(explainer: &Explainer, level: &TreeLevel) -> Option<Time> {
     let (usage, rate) = (&explainer.snapshot.raw_usage, decay_rate(explainer));
     let lacking = usage[level.assoc] / level.share? - usage[level.within];
     // Later usage outweighs today's by the decay between them, so the others catch up ever faster.
@@ -181,7 +186,7 @@ fn within_share(explainer: &Explainer, level: &Level) -> Option<Time> {
 }
 
 /// Solves factor = 2^(-usage / total / share / dampening) for the total.
-fn milestones(explainer: &Explainer, level: &Level) -> Vec<Milestone> {
+fn milestones(explainer: &Explainer, level: &TreeLevel) -> Vec<Milestone> {
     let (usage, dampening) = (&explainer.snapshot.raw_usage, explainer.snapshot.settings.dampening);
     let milestone = |factor: f64| {
         let total = usage[level.assoc] / level.share? / dampening / -factor.log2();

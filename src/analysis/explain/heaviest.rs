@@ -18,7 +18,7 @@ const LIGHTEST: f64 = 1.0;
 
 /// A job, or all the tasks of an array. Its size and QOS are those of its heaviest run.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Job {
+pub struct HeavyJob {
     pub id: i64,
     pub is_array: bool,
     /// The association that pays.
@@ -36,7 +36,7 @@ pub struct Job {
     heaviest_run: f64,
 }
 
-impl Job {
+impl HeavyJob {
     fn absorb(&mut self, mut other: Self) {
         if other.heaviest_run > self.heaviest_run {
             std::mem::swap(self, &mut other);
@@ -48,15 +48,15 @@ impl Job {
     }
 }
 
-fn heavier_first(a: &Job, b: &Job) -> std::cmp::Ordering {
+fn heavier_first(a: &HeavyJob, b: &HeavyJob) -> std::cmp::Ordering {
     b.left.total_cmp(&a.left).then(a.id.cmp(&b.id))
 }
 
 /// What one thread has seen.
 pub(super) struct Candidates {
     /// By association: what a run must outweigh, and the runs that did.
-    runs: Vec<(f64, Vec<Job>)>,
-    arrays: HashMap<(AssocIndex, i64), Job>,
+    runs: Vec<(f64, Vec<HeavyJob>)>,
+    arrays: HashMap<(AssocIndex, i64), HeavyJob>,
 }
 
 pub(super) struct HeaviestTally<'a> {
@@ -99,7 +99,7 @@ impl Candidates {
         }
         let factors = run.priced.usage_factors;
         let factor = factors.iter().rfind(|(from, _)| *from <= run.span.from).or(factors.first());
-        let job = Job {
+        let job = HeavyJob {
             id: array.unwrap_or_else(|| run.fields.job_id()),
             is_array: array.is_some(),
             assoc,
@@ -124,7 +124,7 @@ impl Candidates {
     }
 }
 
-fn merge(jobs: &mut HashMap<(AssocIndex, i64), Job>, job: Job) {
+fn merge(jobs: &mut HashMap<(AssocIndex, i64), HeavyJob>, job: HeavyJob) {
     match jobs.get_mut(&(job.assoc, job.id)) {
         Some(known) => known.absorb(job),
         None => drop(jobs.insert((job.assoc, job.id), job)),
@@ -132,10 +132,10 @@ fn merge(jobs: &mut HashMap<(AssocIndex, i64), Job>, job: Job) {
 }
 
 /// The heaviest jobs of each association and its descendants, heaviest first.
-pub(super) fn by_assoc(candidates: Candidates, tree: &Tree) -> Vec<Vec<Job>> {
-    let mut own: Vec<Vec<Job>> = candidates.runs.into_iter().map(|(_, runs)| runs).collect();
+pub(super) fn by_assoc(candidates: Candidates, tree: &Tree) -> Vec<Vec<HeavyJob>> {
+    let mut own: Vec<Vec<HeavyJob>> = candidates.runs.into_iter().map(|(_, runs)| runs).collect();
     candidates.arrays.into_values().for_each(|job| own[job.assoc].push(job));
-    let cut = |jobs: &mut Vec<Job>| {
+    let cut = |jobs: &mut Vec<HeavyJob>| {
         if jobs.len() > LISTED {
             jobs.select_nth_unstable_by(LISTED, heavier_first);
             jobs.truncate(LISTED);

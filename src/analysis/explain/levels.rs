@@ -1,6 +1,6 @@
 //! Share against usage at each level of the tree, and the level that matters most.
 
-use super::budget::Budget;
+use super::budget::TightestBudget;
 use super::{Basis, Explainer, account_of};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::Formula;
@@ -8,7 +8,7 @@ use crate::policy::formula::levels::ratio;
 
 /// One association among the siblings that it competes with.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Level {
+pub struct TreeLevel {
     pub assoc: AssocIndex,
     /// The account whose share they divide: the nearest above with shares of its own.
     pub within: AssocIndex,
@@ -22,7 +22,7 @@ pub struct Level {
     pub is_tied: bool,
 }
 
-impl Level {
+impl TreeLevel {
     /// Usage over share: 1 is exactly the share, and with no shares it is infinite.
     pub fn multiple(&self) -> Option<f64> {
         self.share.map(|share| if share > 0.0 { self.usage / share } else { f64::INFINITY })
@@ -31,14 +31,14 @@ impl Level {
 
 impl Explainer<'_> {
     /// From a child of the root down to `subject`.
-    pub(super) fn levels_of(&self, subject: AssocIndex) -> Vec<Level> {
+    pub(super) fn levels_of(&self, subject: AssocIndex) -> Vec<TreeLevel> {
         let best = self.users_spread(&self.results, subject).map(|spread| spread.highest);
         let ahead = |assoc| best.map_or(0, |best| self.ranking(assoc).ahead_of(best));
         let level = |assoc: AssocIndex| {
             let (within, usage) = (self.levels.parent[assoc]?, &self.snapshot.raw_usage);
             let of_capacity =
                 self.results[assoc].norm_usage.filter(|_| self.basis.is_capacity() && within == Tree::ROOT);
-            Some(Level {
+            Some(TreeLevel {
                 assoc,
                 within,
                 share: self.levels.part[assoc],
@@ -47,7 +47,7 @@ impl Explainer<'_> {
                 is_tied: self.ranking(within).is_tied(assoc),
             })
         };
-        let mut levels: Vec<Level> = std::iter::successors(level(subject), |below| level(below.within)).collect();
+        let mut levels: Vec<TreeLevel> = std::iter::successors(level(subject), |below| level(below.within)).collect();
         levels.reverse();
         levels
     }
@@ -63,10 +63,10 @@ impl Explainer<'_> {
 pub(super) fn deciding(
     explainer: &Explainer,
     subject: AssocIndex,
-    levels: &[Level],
-    budget: Option<&Budget>,
+    levels: &[TreeLevel],
+    budget: Option<&TightestBudget>,
 ) -> Option<usize> {
-    let highest = |score: &dyn Fn(&Level) -> Option<f64>| {
+    let highest = |score: &dyn Fn(&TreeLevel) -> Option<f64>| {
         let scores = levels.iter().enumerate().rev().filter_map(|(index, level)| Some((index, score(level)?)));
         scores.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
     };

@@ -16,11 +16,11 @@ use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
-use self::budget::Budget;
-use self::forecast::{Forecast, Pace, PaceTally};
-use self::heaviest::{HeaviestTally, Job};
+use self::budget::TightestBudget;
+use self::forecast::{Forecast, PaceTally, RecentCharges};
+use self::heaviest::{HeaviestTally, HeavyJob};
 use self::idle::{Idle, IdleTally};
-use self::levels::Level;
+use self::levels::TreeLevel;
 use self::ranking::Ranking;
 use super::exported::{self, InForce};
 use super::site_formula;
@@ -59,10 +59,10 @@ pub struct Explainer<'a> {
     user_ranges: Vec<Range<usize>>,
     /// By account, made when it is first needed.
     rankings: Vec<OnceLock<Ranking>>,
-    pace: Pace,
+    pace: RecentCharges,
     /// By the account that holds each.
-    budgets: HashMap<AssocIndex, Budget>,
-    heaviest: Vec<Vec<Job>>,
+    budgets: HashMap<AssocIndex, TightestBudget>,
+    heaviest: Vec<Vec<HeavyJob>>,
     idle: Vec<Idle>,
 }
 
@@ -74,17 +74,17 @@ pub struct Explanation<'a> {
     /// The best and the worst placed of an account's users; for a user, its own place twice.
     pub places: Option<[Place; 2]>,
     /// From a child of the root down to the association itself, without the accounts above it that are on `parent`.
-    pub levels: Vec<Level>,
+    pub levels: Vec<TreeLevel>,
     /// Which of `levels` bears most on the factor.
     deciding: Option<usize>,
     /// The association itself, or its account for a user with no usage or no shares of their own.
     pub payer: AssocIndex,
     /// The payer's ten heaviest jobs.
-    pub jobs: &'a [Job],
+    pub jobs: &'a [HeavyJob],
     /// What the payer's jobs held and did not use.
     pub idle: &'a Idle,
     /// That of the nearest account that has one, going up.
-    pub budget: Option<&'a Budget>,
+    pub budget: Option<&'a TightestBudget>,
     pub forecast: Forecast,
     /// What a site's formula read.
     pub inputs: Vec<(&'a str, Option<f64>)>,
@@ -228,7 +228,7 @@ impl Explanation<'_> {
     }
 
     /// The level that bears most on the factor. The root has none.
-    pub fn deciding(&self) -> Option<&Level> {
+    pub fn deciding(&self) -> Option<&TreeLevel> {
         self.deciding.map(|index| &self.levels[index])
     }
 }

@@ -14,11 +14,11 @@ pub struct Overtaking {
     pub since: Time,
     /// The other's runs that started while one of the asker's waited.
     pub runs: usize,
-    pub latest: Option<Start>,
+    pub latest: Option<RunStart>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Start {
+pub struct RunStart {
     pub time: Time,
     pub job_id: i64,
 }
@@ -26,7 +26,7 @@ pub struct Start {
 #[derive(Default)]
 struct Seen {
     waits: Vec<Window>,
-    starts: Vec<Start>,
+    starts: Vec<RunStart>,
     /// Some run of the asker's does not say when it was submitted.
     is_undated: bool,
 }
@@ -44,7 +44,7 @@ pub fn find(data: &ClusterData, at: Time, asker: &[AssocIndex], other: &[AssocIn
             && view.resumed_at(run).is_none()
             && (window.from..=window.to).contains(&time)
         {
-            seen.starts.push(Start { time, job_id: run.job_id() });
+            seen.starts.push(RunStart { time, job_id: run.job_id() });
         }
     };
     let parts = data.fold_rows(window, Seen::default, step)?;
@@ -52,7 +52,7 @@ pub fn find(data: &ClusterData, at: Time, asker: &[AssocIndex], other: &[AssocIn
         return Ok(None);
     }
     let waits = Window::union(parts.iter().flat_map(|seen| &seen.waits).copied().collect());
-    let is_during_a_wait = |start: &&Start| {
+    let is_during_a_wait = |start: &&RunStart| {
         waits.get(waits.partition_point(|wait| wait.to <= start.time)).is_some_and(|wait| wait.from < start.time)
     };
     let starts = || parts.iter().flat_map(|seen| &seen.starts).filter(is_during_a_wait);

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::levels::Level;
+use super::levels::TreeLevel;
 use super::overtaking::Overtaking;
 use super::{Explanation, Place};
 use crate::model::error::{Error, Result};
@@ -10,7 +10,7 @@ use crate::model::tree::{AssocIndex, Tree};
 use crate::policy::formula::fair_tree;
 
 #[derive(Debug, Clone)]
-pub struct Versus {
+pub struct UserVersus {
     pub other: AssocIndex,
     pub place: Option<Place>,
     /// `Greater` where the asker has the higher factor; `None` where one of the two has none.
@@ -18,7 +18,7 @@ pub struct Versus {
     /// The nearest account above both.
     pub ancestor: AssocIndex,
     /// The siblings through which they compete: the asker's, then the other's.
-    pub fork: [Level; 2],
+    pub fork: [TreeLevel; 2],
     /// The one of the two that has used less for its share; `None` in a tie.
     pub leader: Option<usize>,
     /// The billing-seconds that the leader can add before it is level with the other.
@@ -28,7 +28,7 @@ pub struct Versus {
 
 impl Explanation<'_> {
     /// Both must be users.
-    pub fn versus(&self, other: AssocIndex, overtaking: Option<Overtaking>) -> Result<Versus> {
+    pub fn versus(&self, other: AssocIndex, overtaking: Option<Overtaking>) -> Result<UserVersus> {
         let (explainer, tree) = (self.explainer, self.explainer.tree());
         let fork = self.levels.iter().zip(explainer.levels_of(other)).find(|(own, theirs)| own.assoc != theirs.assoc);
         let fork = fork.map(|(own, theirs)| [*own, theirs]).ok_or_else(|| {
@@ -43,7 +43,7 @@ impl Explanation<'_> {
                 .filter(|lead| lead.is_finite())
         };
         let factor = explainer.results[other].fairshare;
-        Ok(Versus {
+        Ok(UserVersus {
             other,
             place: factor.map(|factor| explainer.place(factor)),
             order: self.fairshare.zip(factor).map(|(own, theirs)| own.total_cmp(&theirs)),

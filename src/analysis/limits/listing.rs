@@ -4,12 +4,12 @@ use crate::model::Text;
 use crate::model::limits::Limit;
 use crate::model::tree::AssocIndex;
 use crate::policy::limits::counters::{Quantity, Scope};
-use crate::policy::limits::rules::{Rule, Source};
+use crate::policy::limits::rules::{LimitSource, Rule};
 use crate::policy::limits::{Controller, Route};
 
 /// One limit, and where it is in force.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Line {
+pub struct ListedLimit {
     /// Empty if it holds in every partition that has no line to replace it.
     pub partition: Text,
     pub qos: Vec<Text>,
@@ -18,14 +18,14 @@ pub struct Line {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Listing {
+pub struct UserLimits {
     pub assoc: AssocIndex,
     pub qos: Vec<Text>,
     pub default_qos: Text,
-    pub lines: Vec<Line>,
+    pub lines: Vec<ListedLimit>,
 }
 
-impl Listing {
+impl UserLimits {
     /// For an account, the lines are its `Grp` limits, those above it, and what its users inherit.
     pub fn new(controller: &Controller, assoc: AssocIndex) -> Self {
         Self::under(controller, assoc, &|_| true)
@@ -83,7 +83,7 @@ impl Listing {
             |&user: &AssocIndex| tree.association(user).is_user() && !tree.association(user).limits.0.is_empty();
         let own = |user| {
             let mut listing = Self::under(controller, user, wanted);
-            listing.lines.retain(|line| line.rule.source == Source::Association(user));
+            listing.lines.retain(|line| line.rule.source == LimitSource::Association(user));
             listing
         };
         let users = tree[account].children.iter().copied().filter(has_own).map(own);
@@ -92,28 +92,33 @@ impl Listing {
 
     fn add(&mut self, controller: &Controller, route: &Route, rule: Rule) {
         // No earlier line is of this QOS, and searching them all would take the square of the number of QOS.
-        let earlier = if matches!(rule.source, Source::JobQos(_)) { &mut [] } else { self.lines.as_mut_slice() };
+        let earlier = if matches!(rule.source, LimitSource::JobQos(_)) { &mut [] } else { self.lines.as_mut_slice() };
         match earlier.iter_mut().find(|line| line.partition == route.partition && line.rule == rule) {
             Some(line) => line.qos.push(route.qos.clone()),
             None => {
                 let used = controller.used(&rule);
-                self.lines.push(Line { partition: route.partition.clone(), qos: vec![route.qos.clone()], rule, used });
+                self.lines.push(ListedLimit {
+                    partition: route.partition.clone(),
+                    qos: vec![route.qos.clone()],
+                    rule,
+                    used,
+                });
             }
         }
     }
 }
 
-fn precedence(controller: &Controller, source: &Source) -> usize {
+fn precedence(controller: &Controller, source: &LimitSource) -> usize {
     match source {
-        Source::Partition(_) => 0,
-        Source::PartitionQos(_) => 1,
-        Source::JobQos(_) => 2,
-        Source::Association(assoc) => usize::MAX - controller.tree[*assoc].depth,
+        LimitSource::Partition(_) => 0,
+        LimitSource::PartitionQos(_) => 1,
+        LimitSource::JobQos(_) => 2,
+        LimitSource::Association(assoc) => usize::MAX - controller.tree[*assoc].depth,
     }
 }
 
 /// One of slurmctld's counters, whether or not a limit is set on it.
-pub struct Reading {
+pub struct ListedCounter {
     pub scope: Scope,
     pub limit: Limit,
     pub tres: Text,
@@ -121,7 +126,7 @@ pub struct Reading {
 }
 
 /// The `Grp` counters of every association, then of every QOS.
-pub fn readings<'a>(controller: &'a Controller) -> impl Iterator<Item = Reading> + 'a {
+pub fn readings<'a>(controller: &'a Controller) -> impl Iterator<Item = ListedCounter> + 'a {
     use Limit::*;
     let counters = &controller.counters;
     let live_qos = controller.cluster.qos.keys().filter(|name| controller.qos(name).is_some());
@@ -132,7 +137,7 @@ pub fn readings<'a>(controller: &'a Controller) -> impl Iterator<Item = Reading>
         let all = counts.into_iter().chain([GrpTRES, GrpTRESMins, GrpTRESRunMins].into_iter().flat_map(each_tres));
         all.filter_map(move |(limit, tres)| {
             let used = counters.read(&scope, Quantity::of(limit), &tres)?;
-            Some(Reading { scope: scope.clone(), limit, tres, used })
+            Some(ListedCounter { scope: scope.clone(), limit, tres, used })
         })
     })
 }

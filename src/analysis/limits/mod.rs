@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 
 pub use self::kept::CountersFor;
 use self::kept::Kept;
-use self::queue::Queue;
-use self::spent::{SpentTally, Sums};
+use self::queue::JobsUnderLimits;
+use self::spent::{SpentSums, SpentTally};
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
@@ -29,7 +29,7 @@ use crate::policy::limits::counters::Counters;
 pub struct LimitState<'a> {
     pub controller: Controller<'a>,
     view: RunView<'a>,
-    queue: Queue,
+    queue: JobsUnderLimits,
     runaway_note: Option<String>,
 }
 
@@ -55,12 +55,12 @@ impl<'a> Unscanned<'a> {
     }
 
     /// `sums` are what `spent` has added up.
-    pub fn finish(self, sums: Sums) -> Result<LimitState<'a>> {
+    pub fn finish(self, sums: SpentSums) -> Result<LimitState<'a>> {
         let Self { data, controller, kept, tres, spent } = self;
         let mut counters = Counters { tres, ..Counters::default() };
         spent.finish(sums, &controller.tree, &mut counters);
         let view = data.view()?;
-        let queue = Queue::read(data, &view, controller.at, &kept)?;
+        let queue = JobsUnderLimits::read(data, &view, controller.at, &kept)?;
         queue.count(&controller, &kept, &mut counters);
         let runaway_note = data.runaway_note(controller.at)?;
         Ok(LimitState { runaway_note, controller: Controller { counters, ..controller }, view, queue })

@@ -19,7 +19,7 @@ use crate::store::scan::StoredRun;
 
 /// What jobs that Slurm treats alike have in common.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ask {
+pub struct LimitAsk {
     pub account: Text,
     pub user: Text,
     pub partition: Text,
@@ -30,7 +30,7 @@ pub struct Ask {
     payer: Option<AssocIndex>,
 }
 
-impl Ask {
+impl LimitAsk {
     pub fn of(view: &RunView, run: &impl RunFields) -> Self {
         let tres = if run.tres_req().is_empty() { run.tres_alloc() } else { run.tres_req() }.into();
         Self { tres, cpus: run.cpus_req(), seconds: run.time_limit_seconds(), ..Self::waiting_of_any_size(view, run) }
@@ -85,7 +85,7 @@ impl Ask {
     }
 }
 
-/// The pending jobs that share an `Ask`.
+/// The pending jobs that share an `LimitAsk`.
 #[derive(Debug, Clone, Default)]
 pub struct Waiting {
     /// Each task of an array counts.
@@ -105,7 +105,7 @@ impl Waiting {
 struct Running {
     job_id: i64,
     label: Text,
-    ask: Ask,
+    ask: LimitAsk,
     tres: Text,
     node_list: Text,
     /// When it reaches its time limit.
@@ -113,12 +113,12 @@ struct Running {
 }
 
 #[derive(Default)]
-pub struct Queue {
-    pub pending: HashMap<Ask, Waiting>,
+pub struct JobsUnderLimits {
+    pub pending: HashMap<LimitAsk, Waiting>,
     running: Vec<Running>,
 }
 
-impl Queue {
+impl JobsUnderLimits {
     /// Past the end of the data, the queue stays as it was, less the jobs whose time has run out.
     pub fn read(data: &ClusterData, view: &RunView, at: Time, kept: &Kept) -> Result<Self> {
         let known = at.min(data.cluster.as_of);
@@ -132,7 +132,7 @@ impl Queue {
                 let running = Running {
                     job_id: run.job_id(),
                     label,
-                    ask: Ask::of_any_size(view, run),
+                    ask: LimitAsk::of_any_size(view, run),
                     tres,
                     node_list,
                     deadline,
@@ -142,8 +142,11 @@ impl Queue {
             Some(Phase::Pending) => {
                 let first = Some((run.job_id(), run.job_label().into()));
                 let waiting = Waiting { jobs: run.array_pending().unwrap_or(1), first };
-                let ask =
-                    if kept.has_user(run.user()) { Ask::of(view, run) } else { Ask::waiting_of_any_size(view, run) };
+                let ask = if kept.has_user(run.user()) {
+                    LimitAsk::of(view, run)
+                } else {
+                    LimitAsk::waiting_of_any_size(view, run)
+                };
                 queue.pending.entry(ask).or_default().add(waiting);
             }
             None => {}
@@ -182,7 +185,7 @@ impl Queue {
 }
 
 /// Those of the kept counters that a job counts on.
-fn scopes(controller: &Controller, kept: &Kept, ask: &Ask) -> Vec<Scope> {
+fn scopes(controller: &Controller, kept: &Kept, ask: &LimitAsk) -> Vec<Scope> {
     let Some(payer) = ask.payer else { return Vec::new() };
     let of_partitions = ask.partition.split(',').filter_map(|name| controller.partition(name)?.qos.as_ref());
     let mut all_qos: Vec<Text> = of_partitions.cloned().chain(ask.qos.split(',').map(Text::from)).collect();

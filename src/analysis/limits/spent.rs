@@ -23,7 +23,7 @@ use crate::policy::limits::counters::{Counters, Scope};
 const ASSOCIATIONS: usize = 0;
 
 /// By tally.
-pub type Sums = Vec<Vec<Charge>>;
+pub type SpentSums = Vec<Vec<Charge>>;
 
 pub struct SpentTally<'a> {
     cluster: &'a Cluster,
@@ -71,7 +71,7 @@ impl<'a> SpentTally<'a> {
     }
 
     /// Writes the totals into `counters`, whose `tres` must include all that were measured.
-    pub fn finish(&self, mut sums: Sums, tree: &Tree, counters: &mut Counters) {
+    pub fn finish(&self, mut sums: SpentSums, tree: &Tree, counters: &mut Counters) {
         let mut read = |place: usize| {
             let tally = &self.tallies[place];
             let usages = tally.measures.iter().zip(tally.finish(std::mem::take(&mut sums[place])));
@@ -92,18 +92,18 @@ impl<'a> SpentTally<'a> {
 }
 
 impl Tally for SpentTally<'_> {
-    type Sum = Sums;
+    type Sum = SpentSums;
 
     fn window(&self) -> Option<Window> {
         self.tallies.iter().filter_map(Tally::window).reduce(Window::joined)
     }
 
-    fn begin(&self) -> Sums {
+    fn begin(&self) -> SpentSums {
         self.tallies.iter().map(Tally::begin).collect()
     }
 
     #[inline]
-    fn add(&self, sums: &mut Sums, run: &ChargedRun) {
+    fn add(&self, sums: &mut SpentSums, run: &ChargedRun) {
         let Some(assoc) = run.assoc else { return };
         if self.is_counted[assoc] {
             self.tallies[ASSOCIATIONS].add_to(&mut sums[ASSOCIATIONS], run, assoc);
@@ -119,7 +119,7 @@ impl Tally for SpentTally<'_> {
         }
     }
 
-    fn merge(&self, sums: &mut Sums, others: Sums) {
+    fn merge(&self, sums: &mut SpentSums, others: SpentSums) {
         sums.iter_mut().zip(others).for_each(|(sum, other)| add_each(sum, other));
     }
 }

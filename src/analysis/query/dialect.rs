@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use super::limits::{self, keyword};
 use crate::model::error::{Error, Result};
 
-pub struct Statement {
+pub struct PreparedSql {
     /// With quotes around the store's column names that SQL also has as keywords.
     pub sql: String,
     /// The names that its WITH clauses define.
@@ -14,7 +14,7 @@ pub struct Statement {
     pub casts_to_date: bool,
 }
 
-pub fn prepare(sql: &str) -> Result<Statement> {
+pub fn prepare(sql: &str) -> Result<PreparedSql> {
     let mut tokens = limits::tokens(sql)?;
     let mut words: Vec<&mut Token> = tokens.iter_mut().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
     // polars would answer a DELETE with the rows that are left, which looks as if the store had changed.
@@ -31,7 +31,7 @@ pub fn prepare(sql: &str) -> Result<Statement> {
     let is_cast = |token: &Token| *token == Token::DoubleColon || keyword(token) == Keyword::AS;
     let casts_to_date = words.windows(2).any(|pair| is_cast(pair[0]) && keyword(pair[1]) == Keyword::DATE);
     limits::check(&tokens)?;
-    Ok(Statement { sql: tokens.iter().map(Token::to_string).collect(), own_tables, casts_to_date })
+    Ok(PreparedSql { sql: tokens.iter().map(Token::to_string).collect(), own_tables, casts_to_date })
 }
 
 fn quote_columns(words: &mut [&mut Token]) {

@@ -2,7 +2,7 @@
 
 use polars::prelude::*;
 
-use super::Scope;
+use super::QueryScope;
 use crate::analysis::usage::lineages;
 
 /// Whether the column has one of the names, in any case. A chain of ORs would cost polars memory for each name.
@@ -12,7 +12,7 @@ pub fn is_among(column: &str, names: &[String]) -> Expr {
 }
 
 /// Whether a row is of one of the scope's `subtrees`, in its own cluster's tree at the window's end.
-pub fn is_in_subtrees(scope: &Scope) -> Expr {
+pub fn is_in_subtrees(scope: &QueryScope) -> Expr {
     let is_top = |name: &str| scope.subtrees.iter().any(|top| top.eq_ignore_ascii_case(name));
     let mut filter = is_among("account", &scope.subtrees);
     for (data, asked) in &scope.clusters {

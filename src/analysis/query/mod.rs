@@ -13,13 +13,13 @@ use chrono_tz::Tz;
 use polars::prelude::{Column, DataFrame, Engine, IntoLazy, LazyFrame, PolarsError, PolarsResult};
 use polars::sql::{SQLContext, extract_table_identifiers};
 
-use self::script::{Script, Value};
-pub use self::tables::{Source, TABLES};
+use self::script::{ParamValue, SqlScript};
+pub use self::tables::{SqlTable, TABLES};
 use super::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// The one-row table through which values reach a query, so that none is ever read as SQL.
 const PARAMS: &str = "params";
@@ -27,7 +27,7 @@ const PARAMS: &str = "params";
 const MOST_LINES: usize = 5;
 
 /// What a query sees.
-pub struct Scope {
+pub struct QueryScope {
     /// Each cluster, and the window asked for in its own time zone.
     pub clusters: Vec<(ClusterData, Option<Window>)>,
     /// Only jobs whose key has one of the names.
@@ -36,7 +36,7 @@ pub struct Scope {
     pub subtrees: Vec<String>,
 }
 
-impl Scope {
+impl QueryScope {
     /// The zone of every time that the query reads or writes. A column has only one, so clusters that differ get UTC.
     pub fn zone(&self) -> Tz {
         let zones = self.clusters.iter().map(|(data, _)| data.cluster.zone);
@@ -48,18 +48,18 @@ impl Scope {
     }
 }
 
-pub struct Answer {
+pub struct QueryResult {
     pub frame: DataFrame,
     /// What the reader should know about the rows.
     pub notes: Vec<String>,
 }
 
 /// Runs `script` with the values given as `(name, text)`.
-pub fn run(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<Answer> {
+pub fn run(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) -> Result<QueryResult> {
     limits::with_deep_stack(|| answer(scope, script, given))
 }
 
-fn answer(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<Answer> {
+fn answer(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) -> Result<QueryResult> {
     let explained = |error| explain(error).at(&script.name);
     let statement = dialect::prepare(&script.sql).map_err(|error| error.at(&script.name))?;
     let mut names = extract_table_identifiers(&statement.sql, false, true).map_err(explained)?;
@@ -73,12 +73,12 @@ fn answer(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<
     for name in &names {
         if name.eq_ignore_ascii_case(PARAMS) {
             context.register(name, params(&values).map_err(explained)?.lazy());
-        } else if let Ok(source) = Source::named(name) {
+        } else if let Ok(source) = SqlTable::named(name) {
             let mut frame = source.frame(scope)?;
-            if (has_jobs(source) || source == Source::Budgets) && !scope.subtrees.is_empty() {
+            if (has_jobs(source) || source == SqlTable::Budgets) && !scope.subtrees.is_empty() {
                 frame = frame.filter(filters::is_in_subtrees(scope));
             }
-            for (_, names) in scope.only.iter().filter(|(key, _)| source == Source::Budgets && *key == Key::Account) {
+            for (_, names) in scope.only.iter().filter(|(key, _)| source == SqlTable::Budgets && *key == Key::Account) {
                 frame = frame.filter(filters::is_among("account", names));
             }
             context.register(name, frame);
@@ -87,11 +87,11 @@ fn answer(scope: &Scope, script: &Script, given: &[(String, String)]) -> Result<
     }
     // A comparison with a parameter would be folded into the cross join, where polars cannot mix types of number.
     let plan = context.execute(&statement.sql).map_err(explained)?.with_predicate_pushdown(values.is_empty());
-    Ok(Answer { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement)? })
+    Ok(QueryResult { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement)? })
 }
 
-fn has_jobs(source: Source) -> bool {
-    matches!(source, Source::Stored(Table::Jobs) | Source::Runs | Source::Usage)
+fn has_jobs(source: SqlTable) -> bool {
+    matches!(source, SqlTable::Stored(StoredTable::Jobs) | SqlTable::Runs | SqlTable::Usage)
 }
 
 /// polars' optimiser panics on some plans that it can run as they are written, more slowly.
@@ -101,24 +101,24 @@ fn collect(plan: LazyFrame) -> PolarsResult<DataFrame> {
 }
 
 /// The name and type of each of a table's columns.
-pub fn columns(scope: &Scope, source: Source) -> Result<Vec<(String, String)>> {
+pub fn columns(scope: &QueryScope, source: SqlTable) -> Result<Vec<(String, String)>> {
     let schema = source.frame(scope)?.collect_schema().map_err(explain)?;
     Ok(schema.iter().map(|(name, kind)| (name.to_string(), kind.to_string())).collect())
 }
 
-fn params(values: &[(String, Value)]) -> PolarsResult<DataFrame> {
-    let column = |(name, value): &(String, Value)| match value {
-        Value::Number(number) => Column::new(name.into(), [*number]),
-        Value::Text(text) => Column::new(name.into(), [text.as_str()]),
+fn params(values: &[(String, ParamValue)]) -> PolarsResult<DataFrame> {
+    let column = |(name, value): &(String, ParamValue)| match value {
+        ParamValue::Number(number) => Column::new(name.into(), [*number]),
+        ParamValue::Text(text) => Column::new(name.into(), [text.as_str()]),
     };
     DataFrame::new(1, values.iter().map(column).collect())
 }
 
-fn notes(scope: &Scope, sources: &[Source], statement: &dialect::Statement) -> Result<Vec<String>> {
+fn notes(scope: &QueryScope, sources: &[SqlTable], statement: &dialect::PreparedSql) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for (data, asked) in scope.clusters.iter().filter(|_| sources.iter().copied().any(has_jobs)) {
         let Some(note) = data.runaway_note(asked.map_or(Time::NEVER, |window| window.to))? else { continue };
-        let is_raw = sources.contains(&Source::Stored(Table::Jobs));
+        let is_raw = sources.contains(&SqlTable::Stored(StoredTable::Jobs));
         notes
             .push(note + if is_raw { ". The table `jobs` has such a row as it is stored, without an end" } else { "" });
     }

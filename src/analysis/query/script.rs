@@ -17,7 +17,7 @@ const SAVED: &[(&str, &str)] = &saved! {
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Value {
+pub enum ParamValue {
     Number(f64),
     Text(String),
 }
@@ -26,12 +26,12 @@ pub enum Value {
 #[derive(Debug, Clone)]
 pub struct Param {
     pub name: String,
-    pub default: Option<Value>,
+    pub default: Option<ParamValue>,
     pub about: String,
 }
 
 #[derive(Debug, Clone)]
-pub struct Script {
+pub struct SqlScript {
     /// For messages.
     pub name: String,
     pub sql: String,
@@ -39,7 +39,7 @@ pub struct Script {
     pub is_saved: bool,
 }
 
-impl Script {
+impl SqlScript {
     pub fn new(name: &str, sql: &str) -> Result<Self> {
         static DECLARES: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?i)^\s*--\s*param\s+(.*?)\s*$").expect("a valid pattern"));
@@ -69,7 +69,7 @@ impl Script {
     }
 
     /// Each parameter's value. A query that reads `params` without declaring any takes what it is given, as text.
-    pub fn bind(&self, given: &[(String, String)], reads_params: bool) -> Result<Vec<(String, Value)>> {
+    pub fn bind(&self, given: &[(String, String)], reads_params: bool) -> Result<Vec<(String, ParamValue)>> {
         let is_open = reads_params && self.params.is_empty();
         for (index, (name, _)) in given.iter().enumerate() {
             if given[..index].iter().any(|(earlier, _)| earlier == name) {
@@ -80,7 +80,7 @@ impl Script {
             }
         }
         if is_open {
-            return Ok(given.iter().map(|(name, text)| (name.clone(), Value::Text(text.clone()))).collect());
+            return Ok(given.iter().map(|(name, text)| (name.clone(), ParamValue::Text(text.clone()))).collect());
         }
         let bound = |param: &Param| {
             let text = given.iter().find(|(name, _)| *name == param.name).map(|(_, text)| text.as_str());
@@ -108,8 +108,8 @@ impl Param {
             let parts = FORM.captures(text)?;
             let part = |index| parts.get(index).map(|part| part.as_str());
             let default = match part(3) {
-                Some(digits) => Some(Value::Number(number(digits)?)),
-                None => part(2).map(|text| Value::Text(text.into())),
+                Some(digits) => Some(ParamValue::Number(number(digits)?)),
+                None => part(2).map(|text| ParamValue::Text(text.into())),
             };
             Some(Self { name: part(1)?.into(), default, about: part(4).unwrap_or_default().into() })
         };
@@ -119,13 +119,13 @@ impl Param {
         })
     }
 
-    fn value(&self, given: Option<&str>) -> Result<Value> {
+    fn value(&self, given: Option<&str>) -> Result<ParamValue> {
         let Self { name, default, about } = self;
         match (given, default) {
-            (Some(text), Some(Value::Number(example))) => number(text).map(Value::Number).ok_or_else(|| {
+            (Some(text), Some(ParamValue::Number(example))) => number(text).map(ParamValue::Number).ok_or_else(|| {
                 Error::new(format!("--param {name}: '{text}' is not a number")).hint(format!("write {name}={example}"))
             }),
-            (Some(text), _) => Ok(Value::Text(text.into())),
+            (Some(text), _) => Ok(ParamValue::Text(text.into())),
             (None, Some(default)) => Ok(default.clone()),
             (None, None) => Err(Error::new(format!("--param {name}=... is needed")).hint(format!("{name}: {about}"))),
         }

@@ -2,7 +2,7 @@
 
 use polars::prelude::*;
 
-use super::{Scope, explain, filters, runs};
+use super::{QueryScope, explain, filters, runs};
 use crate::analysis::budgets::{self, Balance, Detail};
 use crate::analysis::usage::{self, Key, Question};
 use crate::engine::data::ClusterData;
@@ -10,11 +10,11 @@ use crate::engine::undecayed::charged_seconds;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    Stored(Table),
+pub enum SqlTable {
+    Stored(StoredTable),
     Runs,
     Usage,
     Budgets,
@@ -24,30 +24,30 @@ pub enum Source {
 }
 
 /// Each table's name, where it comes from, and what it has one row for.
-pub const TABLES: [(&str, Source, &str); 13] = [
-    ("jobs", Source::Stored(Table::Jobs), "run as stored, waiting ones included"),
-    ("runs", Source::Runs, "run that held resources in the window, with its time there and its wait"),
-    ("usage", Source::Usage, "month, account, user, partition and QOS, as `sfair usage` counts"),
-    ("budgets", Source::Budgets, "budget and period, as `sfair budgets --history` has it at the window's end"),
-    ("associations", Source::Stored(Table::Associations), "state of an association, from valid_from on"),
-    ("tree", Source::Tree, "association that exists at the window's end"),
-    ("ancestors", Source::Ancestors, "account, and itself or an account above it, at the window's end"),
-    ("qos", Source::Stored(Table::Qos), "state of a QOS, from valid_from on"),
-    ("events", Source::Stored(Table::Events), "outage of a node, or size of the cluster"),
-    ("reservations", Source::Stored(Table::Reservations), "period of a reservation"),
-    ("changes", Source::Stored(Table::Changes), "entry in slurmdbd's change log"),
-    ("rollups", Source::Stored(Table::Rollups), "total that sreport reads"),
-    ("clusters", Source::Clusters, "cluster, with the time of its data and the window"),
+pub const TABLES: [(&str, SqlTable, &str); 13] = [
+    ("jobs", SqlTable::Stored(StoredTable::Jobs), "run as stored, waiting ones included"),
+    ("runs", SqlTable::Runs, "run that held resources in the window, with its time there and its wait"),
+    ("usage", SqlTable::Usage, "month, account, user, partition and QOS, as `sfair usage` counts"),
+    ("budgets", SqlTable::Budgets, "budget and period, as `sfair budgets --history` has it at the window's end"),
+    ("associations", SqlTable::Stored(StoredTable::Associations), "state of an association, from valid_from on"),
+    ("tree", SqlTable::Tree, "association that exists at the window's end"),
+    ("ancestors", SqlTable::Ancestors, "account, and itself or an account above it, at the window's end"),
+    ("qos", SqlTable::Stored(StoredTable::Qos), "state of a QOS, from valid_from on"),
+    ("events", SqlTable::Stored(StoredTable::Events), "outage of a node, or size of the cluster"),
+    ("reservations", SqlTable::Stored(StoredTable::Reservations), "period of a reservation"),
+    ("changes", SqlTable::Stored(StoredTable::Changes), "entry in slurmdbd's change log"),
+    ("rollups", SqlTable::Stored(StoredTable::Rollups), "total that sreport reads"),
+    ("clusters", SqlTable::Clusters, "cluster, with the time of its data and the window"),
 ];
 
 /// One cluster's part of a scope.
 struct Part<'a> {
-    scope: &'a Scope,
+    scope: &'a QueryScope,
     data: &'a ClusterData,
     asked: Option<Window>,
 }
 
-impl Source {
+impl SqlTable {
     pub fn named(name: &str) -> Result<Self> {
         let found = TABLES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
         found.map(|&(_, source, _)| source).ok_or_else(|| Error::unknown("table", name, TABLES.map(|(name, ..)| name)))
@@ -55,10 +55,10 @@ impl Source {
 
     /// Whether the window or the filters bear on it.
     pub(super) fn is_narrowed(self) -> bool {
-        self == Self::Stored(Table::Jobs) || !matches!(self, Self::Stored(_))
+        self == Self::Stored(StoredTable::Jobs) || !matches!(self, Self::Stored(_))
     }
 
-    pub(super) fn frame(self, scope: &Scope) -> Result<LazyFrame> {
+    pub(super) fn frame(self, scope: &QueryScope) -> Result<LazyFrame> {
         let parts = scope.clusters.iter().map(|(data, asked)| self.part(&Part { scope, data, asked: *asked }));
         let mut frame = concat(parts.collect::<Result<Vec<_>>>()?, UnionArgs::default()).map_err(explain)?;
         // polars counts a union's rows in a type that is not built in, unless a step that it cannot see into comes between.
@@ -78,7 +78,7 @@ impl Source {
             Ok(frame.lazy().select([cluster].into_iter().chain(columns).collect::<Vec<_>>()))
         };
         match self {
-            Self::Stored(Table::Jobs) => part.jobs(),
+            Self::Stored(StoredTable::Jobs) => part.jobs(),
             Self::Stored(table) => part.scan(table, Window::ALWAYS),
             Self::Runs => runs::frame(part.jobs()?, part.data, part.window()),
             Self::Usage => own(usage_frame(&part.usage()?)),
@@ -112,7 +112,7 @@ impl Part<'_> {
         self.window().to.min(self.data.cluster.as_of)
     }
 
-    fn scan(&self, table: Table, window: Window) -> Result<LazyFrame> {
+    fn scan(&self, table: StoredTable, window: Window) -> Result<LazyFrame> {
         let paths = self.data.store.checked_paths(table, &self.data.cluster.name, window)?;
         let empty = || ParquetReader::new(std::io::Cursor::new(table.empty_file()?)).finish().map_err(explain);
         if paths.is_empty() {
@@ -130,7 +130,7 @@ impl Part<'_> {
     fn jobs(&self) -> Result<LazyFrame> {
         let filed = coalesce(&[col("submit"), col("start"), col("end")]);
         let month = filed.dt().to_string("%Y-%m").alias("submit_month");
-        let mut jobs = self.scan(Table::Jobs, self.asked.unwrap_or(Window::ALWAYS))?.with_column(month);
+        let mut jobs = self.scan(StoredTable::Jobs, self.asked.unwrap_or(Window::ALWAYS))?.with_column(month);
         if let Some(window) = self.asked {
             let millis = |name| col(name).cast(DataType::Int64);
             let first = coalesce(&[millis("submit"), millis("start"), millis("end")]);
@@ -156,7 +156,7 @@ impl Part<'_> {
     }
 
     /// Each group has the sums of `USAGE_SECONDS`.
-    fn usage(&self) -> Result<Vec<usage::Group>> {
+    fn usage(&self) -> Result<Vec<usage::UsageGroup>> {
         usage::sums_in_tree_at(
             self.data,
             &self.question(),
@@ -244,7 +244,7 @@ fn budgets_frame(rows: &[Balance]) -> PolarsResult<DataFrame> {
     DataFrame::new(rows.len(), columns)
 }
 
-fn usage_frame(groups: &[usage::Group]) -> PolarsResult<DataFrame> {
+fn usage_frame(groups: &[usage::UsageGroup]) -> PolarsResult<DataFrame> {
     let keys = USAGE_KEYS.iter().enumerate().map(|(index, key)| {
         Column::new(key.name().into(), groups.iter().map(|group| group.names[index].as_str()).collect::<Vec<_>>())
     });

@@ -10,7 +10,7 @@ use super::Queue;
 use super::run_times::{self, RunTimes};
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::fairshare::{Origin, counts_at};
+use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::{Ask, Job, Oddity};
 use crate::engine::queue::model::{Model, Submitted, idle_controller};
 use crate::model::error::Result;
@@ -18,7 +18,7 @@ use crate::model::time::{DAY, Time, Window};
 use crate::parallel;
 use crate::policy::limits::Controller;
 use crate::policy::scheduler::input::{Choice, Submission};
-use crate::policy::scheduler::state::State;
+use crate::policy::scheduler::state::SchedulerState;
 use crate::policy::scheduler::{Bounds, Replayed, replay};
 
 /// Run times are learned from this many seconds before the instant.
@@ -115,7 +115,7 @@ impl<'a> Estimator<'a> {
     /// When what the job needs comes free, if running jobs go on to their limits and nothing else starts.
     pub fn room_at_limits(&self, job: &Job) -> Result<Option<Time>> {
         let present = self.present()?;
-        let mut state = State::new(&present.model.site, present.at);
+        let mut state = SchedulerState::new(&present.model.site, present.at);
         for begun in present.current.iter().flat_map(|one| &one.submission.running) {
             state.start(0, &begun.choice, begun.span, begun.allocation.clone());
         }
@@ -153,7 +153,7 @@ impl<'a> Estimator<'a> {
     ) -> Result<Vec<Vec<Replayed>>> {
         let (data, at) = (self.queue.data, present.at);
         let charger = Charger::new(data.view()?, &data.overrides);
-        let origin = Origin::new(&data.cluster, &charger, at, counts_at(data, at)?, &present.model.runs);
+        let origin = ReplayStart::new(&data.cluster, &charger, at, counts_at(data, at)?, &present.model.runs);
         let budget = MOST_WORK / variants.len() as u64;
         // On a long queue, most of the work must be left for getting through it.
         let allowance = PLANNING_A_JOB.min(budget / FEWEST_FUTURES / 8 / present.current.len() as u64);

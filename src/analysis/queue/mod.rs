@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Ask, Job, THROTTLED};
-use crate::engine::queue::order::{Entry, order};
+use crate::engine::queue::order::{QueueEntry, order};
 use crate::engine::queue::pricer::Pricer;
 use crate::engine::queue::stored_priority::infer_nice;
 use crate::engine::timeline::Timeline;
@@ -64,12 +64,12 @@ impl<'a> Queue<'a> {
         gaps(self.data, &self.pricer)
     }
 
-    pub fn entries(&self) -> Vec<Entry<'_>> {
+    pub fn entries(&self) -> Vec<QueueEntry<'_>> {
         order(&self.jobs, &self.pricer)
     }
 
     /// squeue's word for each of `entries`, which are in the scheduler's order. `None` where it is not known.
-    pub fn reasons(&self, entries: &[Entry]) -> Result<Vec<Option<String>>> {
+    pub fn reasons(&self, entries: &[QueueEntry]) -> Result<Vec<Option<String>>> {
         let (at, mut running_tasks) = (self.pricer.at, HashMap::<i64, i64>::default());
         for job in self.jobs.iter().filter(|job| job.is_running(at, self.data.cluster.as_of)) {
             *running_tasks.entry(job.queue_id()).or_default() += 1;

@@ -24,7 +24,7 @@ const REQUEUED: &str = "REQUEUED";
 
 /// Why sreport's figure is not sacct's, in the order in which they are applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum SreportCause {
     /// The parts of runs that lie outside the window.
     Clipping,
     /// Suspended time outside the window, which Elapsed had left out already.
@@ -41,7 +41,7 @@ pub enum Cause {
     IdleReservation,
 }
 
-impl Cause {
+impl SreportCause {
     pub const ALL: [Self; 7] = [
         Self::Clipping,
         Self::Suspension,
@@ -55,18 +55,18 @@ impl Cause {
 
 /// In CPU-seconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Sums {
+pub struct ReconciledSums {
     /// Elapsed x CPUs of the runs that overlap the window, unclipped.
     pub sacct: i64,
-    /// What each of `Cause::ALL` adds to it.
-    pub causes: [i64; Cause::ALL.len()],
+    /// What each of `SreportCause::ALL` adds to it.
+    pub causes: [i64; SreportCause::ALL.len()],
     /// The part of `sacct` from requeued runs, which sacct shows only with `--duplicates`.
     pub requeued: i64,
     /// The part of the window for which runs were suspended, which neither counts.
     pub suspended: i64,
 }
 
-impl Sums {
+impl ReconciledSums {
     pub fn sreport(&self) -> i64 {
         self.sacct + self.causes.iter().sum::<i64>()
     }
@@ -81,10 +81,10 @@ impl Sums {
 
 /// An account, descendants included.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Row {
+pub struct ReconciledRow {
     pub account: Text,
     pub depth: usize,
-    pub sums: Sums,
+    pub sums: ReconciledSums,
     /// Slurm's figure less ours; `None` where there is no figure of Slurm's.
     pub unexplained: Option<i64>,
 }
@@ -97,7 +97,7 @@ pub struct Reconciliation {
     /// The saved report that was compared with, if it was not the stored rollups.
     pub origin: Option<String>,
     /// The root first.
-    pub rows: Vec<Row>,
+    pub rows: Vec<ReconciledRow>,
 }
 
 impl Reconciliation {
@@ -126,13 +126,15 @@ pub fn reconcile(data: &ClusterData, window: Window, report: Option<&Sreport>) -
         None => tree.indexes().map(|assoc| stored.as_ref().map(|stored| stored[assoc] as i64)).collect(),
     };
     accounts.retain(|&assoc| {
-        tree[assoc].live || sums[assoc] != Sums::default() || reported[assoc].is_some_and(|seconds| seconds != 0)
+        tree[assoc].live
+            || sums[assoc] != ReconciledSums::default()
+            || reported[assoc].is_some_and(|seconds| seconds != 0)
     });
     let rounding = report.map_or(0, |report| report.unit / 2);
     let row = |assoc: AssocIndex| {
         let difference = reported[assoc].map(|seconds| seconds - sums[assoc].sreport());
         let unexplained = difference.map(|seconds| if seconds.abs() <= rounding { 0 } else { seconds });
-        Row {
+        ReconciledRow {
             account: tree.association(assoc).account.clone(),
             depth: tree[assoc].depth,
             sums: sums[assoc],
@@ -155,7 +157,7 @@ fn listed(
     data: &ClusterData,
     tree: &Tree,
     accounts: &[AssocIndex],
-    sums: &[Sums],
+    sums: &[ReconciledSums],
     report: &Sreport,
 ) -> Result<Vec<Option<i64>>> {
     let mut listed: Vec<Option<i64>> = vec![None; tree.size()];
@@ -186,24 +188,24 @@ fn listed(
 }
 
 /// By association, without descendants.
-fn own_sums(data: &ClusterData, window: Window, rolled: &Rolled) -> Result<Vec<Sums>> {
+fn own_sums(data: &ClusterData, window: Window, rolled: &Rolled) -> Result<Vec<ReconciledSums>> {
     let (cluster, size) = (&data.cluster, data.cluster.roster.histories().len());
     let rules = Rules { window, rolled, view: data.view()? };
-    let step = |(sums, uses): &mut (Vec<Sums>, Vec<(i64, Window)>), run: &StoredRun| {
+    let step = |(sums, uses): &mut (Vec<ReconciledSums>, Vec<(i64, Window)>), run: &StoredRun| {
         let Some(span) = rules.span(run) else { return };
         let payer = rules.view.payer_in_sreport(run);
         let assoc = payer.or_else(|| cluster.roster.find(&AssocKey::of_account(run.account()))).unwrap_or(Tree::ROOT);
         sums[assoc].add(&rules.sums(run, span, payer.is_some()));
         uses.extend(run.reservation_id().map(|id| (id, rules.selected(run, span))));
     };
-    let (mut sums, mut uses) = (vec![Sums::default(); size], Vec::new());
-    let begin = || (vec![Sums::default(); size], Vec::new());
+    let (mut sums, mut uses) = (vec![ReconciledSums::default(); size], Vec::new());
+    let begin = || (vec![ReconciledSums::default(); size], Vec::new());
     for (part, more) in data.fold_rows(window, begin, step)? {
         sums.iter_mut().zip(&part).for_each(|(sum, part)| sum.add(part));
         uses.extend(more);
     }
     for (assoc, seconds) in reservations::idle_charges(data, rolled, &uses)? {
-        sums[assoc].causes[Cause::IdleReservation as usize] += seconds;
+        sums[assoc].causes[SreportCause::IdleReservation as usize] += seconds;
     }
     Ok(sums)
 }
@@ -231,7 +233,7 @@ impl Rules<'_> {
         span.clip(Window::new(eligible - (eligible - self.window.from).rem_euclid(HOUR), Time::NEVER))
     }
 
-    fn sums(&self, run: &StoredRun, span: Window, has_payer: bool) -> Sums {
+    fn sums(&self, run: &StoredRun, span: Window, has_payer: bool) -> ReconciledSums {
         let cpus = run.cpus().unwrap_or(0);
         let active = |part: Window| cpus * run.active_seconds(span, part).round() as i64;
         let rolled = |part: Window| self.rolled.parts_of(part).map(active).sum::<i64>();
@@ -239,16 +241,19 @@ impl Rules<'_> {
         let clipping = cpus * (span.clip(self.window).seconds() - span.seconds());
         let is_requeued = run.state() == REQUEUED;
         let (skipper, selected) = match has_payer {
-            false => (Cause::Skipped, 0),
-            true if self.view.resumed_at(run).is_some() => (Cause::Resize, rolled(self.selected(run, span))),
-            true => (if is_requeued { Cause::Requeue } else { Cause::Skipped }, rolled(self.selected(run, span))),
+            false => (SreportCause::Skipped, 0),
+            true if self.view.resumed_at(run).is_some() => (SreportCause::Resize, rolled(self.selected(run, span))),
+            true => (
+                if is_requeued { SreportCause::Requeue } else { SreportCause::Skipped },
+                rolled(self.selected(run, span)),
+            ),
         };
-        let mut causes = [0; Cause::ALL.len()];
-        causes[Cause::Clipping as usize] = clipping;
-        causes[Cause::Suspension as usize] = inside - elapsed - clipping;
-        causes[Cause::NotRolledUp as usize] = counted - inside;
+        let mut causes = [0; SreportCause::ALL.len()];
+        causes[SreportCause::Clipping as usize] = clipping;
+        causes[SreportCause::Suspension as usize] = inside - elapsed - clipping;
+        causes[SreportCause::NotRolledUp as usize] = counted - inside;
         causes[skipper as usize] = selected - counted;
         let suspended = cpus * span.clip(self.window).seconds() - inside;
-        Sums { sacct: elapsed, causes, requeued: if is_requeued { elapsed } else { 0 }, suspended }
+        ReconciledSums { sacct: elapsed, causes, requeued: if is_requeued { elapsed } else { 0 }, suspended }
     }
 }

@@ -11,7 +11,7 @@ use crate::model::error::Result;
 use crate::model::records::{Grain, Rollup};
 use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
 use crate::model::tres::CPU;
-use crate::store::manifest::{Entry, Table};
+use crate::store::manifest::{FileEntry, StoredTable};
 
 pub struct Rolled {
     /// `None` if the store has no rollups at all. Every finished hour is then taken to be rolled up.
@@ -26,7 +26,7 @@ impl Rolled {
     pub fn read(data: &ClusterData, window: Window) -> Result<Self> {
         let cluster = &data.cluster;
         let mut own_seconds = vec![0.0; cluster.roster.histories().len()];
-        if data.store.files(Table::Rollups, &cluster.name).next().is_none() {
+        if data.store.files(StoredTable::Rollups, &cluster.name).next().is_none() {
             let finished = Window::new(window.from, start_of_hour(cluster.as_of, cluster.zone));
             return Ok(Self { grain: None, stretches: vec![window.clip(finished)], own_seconds });
         }
@@ -75,8 +75,8 @@ pub fn whole_hours(window: Window, zone: Tz) -> Window {
     Window::new(start_of_hour(window.from, zone), start_of_hour(window.to + (HOUR - 1), zone))
 }
 
-fn files(data: &ClusterData, grain: Grain) -> impl Iterator<Item = &Entry> {
-    data.store.files(Table::Rollups, &data.cluster.name).filter(move |entry| entry.kind == grain.name())
+fn files(data: &ClusterData, grain: Grain) -> impl Iterator<Item = &FileEntry> {
+    data.store.files(StoredTable::Rollups, &data.cluster.name).filter(move |entry| entry.kind == grain.name())
 }
 
 fn start_of_hour(time: Time, zone: Tz) -> Time {

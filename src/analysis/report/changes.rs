@@ -11,7 +11,7 @@ use crate::model::qos::Qos;
 use crate::model::time::{Time, Window};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Change {
+pub struct PolicyChange {
     pub time: Time,
     /// False where the time is only when the change was first seen.
     pub exact: bool,
@@ -30,7 +30,7 @@ type Fields = BTreeMap<String, String>;
 const MOST_LISTED: usize = 25_000;
 
 /// The latest changes within `window`, its end included, newest first; and how many earlier ones it has.
-pub fn changes(cluster: &Cluster, window: Window) -> (Vec<Change>, usize) {
+pub fn changes(cluster: &Cluster, window: Window) -> (Vec<PolicyChange>, usize) {
     let (mut changes, mut earlier) = (Vec::new(), 0);
     for history in cluster.roster.histories() {
         let key = || history.last().value.key();
@@ -38,7 +38,7 @@ pub fn changes(cluster: &Cluster, window: Window) -> (Vec<Change>, usize) {
         let states = history.rows_with(Window::new(window.from - 1, window.to));
         changes.extend(
             differences(&states, window, |row| association_fields(row))
-                .map(|change| Change { association: key(), ..change }),
+                .map(|change| PolicyChange { association: key(), ..change }),
         );
         if changes.len() > 2 * MOST_LISTED {
             earlier += keep_latest(&mut changes);
@@ -46,7 +46,7 @@ pub fn changes(cluster: &Cluster, window: Window) -> (Vec<Change>, usize) {
     }
     for (name, history) in &cluster.qos {
         changes.extend(
-            differences(history.rows(), window, qos_fields).map(|change| Change { qos: name.clone(), ..change }),
+            differences(history.rows(), window, qos_fields).map(|change| PolicyChange { qos: name.clone(), ..change }),
         );
     }
     earlier += keep_latest(&mut changes);
@@ -54,19 +54,23 @@ pub fn changes(cluster: &Cluster, window: Window) -> (Vec<Change>, usize) {
 }
 
 /// Gives the number that were dropped.
-fn keep_latest(changes: &mut Vec<Change>) -> usize {
+fn keep_latest(changes: &mut Vec<PolicyChange>) -> usize {
     changes.sort_by_key(|change| std::cmp::Reverse(change.time));
     changes.drain(MOST_LISTED.min(changes.len())..).count()
 }
 
-fn differences<T>(rows: &[Dated<T>], window: Window, fields: impl Fn(&T) -> Fields) -> impl Iterator<Item = Change> {
+fn differences<T>(
+    rows: &[Dated<T>],
+    window: Window,
+    fields: impl Fn(&T) -> Fields,
+) -> impl Iterator<Item = PolicyChange> {
     rows.windows(2).filter(move |pair| (window.from..=window.to).contains(&pair[1].valid_from)).flat_map(move |pair| {
         let (before, after) = (fields(&pair[0].value), fields(&pair[1].value));
         let value = |fields: &Fields, name: &String| {
             fields.get(name).filter(|value| !value.is_empty()).cloned().unwrap_or_else(|| "unset".into())
         };
         let names = after.keys().chain(before.keys().filter(|name| !after.contains_key(*name)));
-        let change = |name: &String| Change {
+        let change = |name: &String| PolicyChange {
             time: pair[1].valid_from,
             exact: pair[1].exact,
             actor: pair[1].actor.clone(),

@@ -11,14 +11,14 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use self::changes::Change;
+use self::changes::PolicyChange;
 use self::news::Summary;
 use self::origin::Origin;
 use self::review::{Held, Review};
 use self::trend::{IN_FORCE, Trend};
 use self::waiting::Waits;
 use super::audit::Audit;
-use super::budgets::{self, Balance, Detail, Statement};
+use super::budgets::{self, Balance, Balances, Detail};
 use super::explain::Explainer;
 use super::guarantees::{Shortfalls, shortfalls};
 use super::limits::{CountersFor, LimitState};
@@ -49,7 +49,7 @@ const ON_BUDGETS: [&str; 2] = ["budget/", "shares-out-of-line/"];
 
 /// What a report is asked to cover.
 #[derive(Debug, Clone, Copy)]
-pub struct Scope {
+pub struct ReportScope {
     /// The instant of the factors, the balances and the findings.
     pub at: Time,
     /// Without one, charts cover the last month, and the review the last twelve.
@@ -78,11 +78,11 @@ pub struct Report<'a> {
     pub waits: HashMap<Text, Waits>,
     /// Only where jobs competed under known weights.
     pub influences: Option<Influences>,
-    pub changes: Vec<Change>,
+    pub changes: Vec<PolicyChange>,
     /// How many more lie in the window, before those.
     pub earlier_changes: usize,
     pub explainer: Explainer<'a>,
-    pub statement: Statement,
+    pub statement: Balances,
     pub ledgers: Statements,
     /// Why the config file's budget sheet cannot be used. `statement` then has no balances.
     pub sheet_fault: Option<&'a Error>,
@@ -151,7 +151,7 @@ impl<'a> Report<'a> {
     /// Compares the formula in force with `wanted` or, if that is empty, with those that suit the cluster.
     pub fn new(
         data: &'a ClusterData,
-        scope: Scope,
+        scope: ReportScope,
         wanted: &[Formula],
         site: &[Formula],
         guarantees: &[Guarantee],

@@ -32,11 +32,11 @@ pub struct Totals {
     /// How many users had a run.
     pub users: usize,
     pub waits: Option<Waits>,
-    pub used: efficiency::Sums,
+    pub used: efficiency::EfficiencySums,
 }
 
 /// An account or a partition.
-pub struct Part {
+pub struct ReviewRow {
     pub name: Text,
     /// An account's level in the tree, from 1. The root's own jobs, and accounts that the tree lacks, count as 1.
     pub level: usize,
@@ -56,9 +56,9 @@ pub struct Review {
     pub whole: Totals,
     pub by_stretch: Vec<Totals>,
     /// Parents before their children, and the heaviest first.
-    pub accounts: Vec<Part>,
+    pub accounts: Vec<ReviewRow>,
     /// The heaviest first.
-    pub partitions: Vec<Part>,
+    pub partitions: Vec<ReviewRow>,
     /// For each of `SIZES`, and for the larger jobs.
     pub sizes: Vec<Totals>,
     pub window_before: Window,
@@ -189,7 +189,7 @@ struct Sum {
     seconds: Held,
     users: HashSet<Text>,
     waits: Vec<u32>,
-    used: efficiency::Sums,
+    used: efficiency::EfficiencySums,
 }
 
 /// What one run adds within some window.
@@ -198,7 +198,7 @@ struct Share<'a> {
     seconds: Held,
     /// Only if the run started within the window.
     wait: Option<u32>,
-    used: efficiency::Sums,
+    used: efficiency::EfficiencySums,
 }
 
 fn add_held(sum: &mut Held, more: Held) {
@@ -268,7 +268,7 @@ impl Sums {
         let counts = usage::ALWAYS_SUMMED.map(|tres| run.priced.count(tres));
         let share = |within: Window| {
             let (seconds, has_started) = (run.active_seconds(within), run.span.from >= within.from);
-            let mut used = efficiency::Sums::default();
+            let mut used = efficiency::EfficiencySums::default();
             used.add(run, seconds);
             Share {
                 used,
@@ -314,7 +314,7 @@ impl Sums {
 }
 
 /// Adds each name's sums to those of the names above it, and puts them in order.
-fn parts(now: Named, before: Option<Named>, paths: &Paths) -> Vec<Part> {
+fn parts(now: Named, before: Option<Named>, paths: &Paths) -> Vec<ReviewRow> {
     let path = |name: &Text| paths.get(name).cloned().unwrap_or_else(|| vec![name.clone()]);
     let (mut sums, mut earlier) = (Named::default(), HashMap::<Text, Held>::default());
     for (name, (sum, by_stretch)) in now {
@@ -329,14 +329,14 @@ fn parts(now: Named, before: Option<Named>, paths: &Paths) -> Vec<Part> {
     }
     let weights: HashMap<Text, u64> =
         sums.iter().map(|(name, (sum, _))| (name.clone(), sum.seconds[0] as u64)).collect();
-    let part = |(name, (sum, own)): (Text, (Sum, _))| Part {
+    let part = |(name, (sum, own)): (Text, (Sum, _))| ReviewRow {
         level: path(&name).len(),
         totals: sum.totals(),
         before: before.as_ref().map(|_| earlier.get(&name).copied().unwrap_or_default()),
         own,
         name,
     };
-    let mut parts: Vec<Part> = sums.into_iter().map(part).collect();
+    let mut parts: Vec<ReviewRow> = sums.into_iter().map(part).collect();
     let place = |name: Text| (Reverse(weights.get(&name).copied()), name);
     parts.sort_by_cached_key(|part| path(&part.name).into_iter().map(place).collect::<Vec<_>>());
     parts

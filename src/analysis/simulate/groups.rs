@@ -9,14 +9,14 @@ use crate::model::Text;
 use crate::model::tres::{CPU, Tres};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum By {
+pub enum GroupBy {
     Usage(Key),
     /// The CPUs asked for: 1, 2 to 4, 5 to 16 and so on.
     Size,
     Job,
 }
 
-impl By {
+impl GroupBy {
     pub fn name(self) -> &'static str {
         match self {
             Self::Usage(key) => key.name(),
@@ -26,7 +26,7 @@ impl By {
     }
 }
 
-pub struct Group {
+pub struct JobGroup {
     /// In the order of the keys.
     pub names: Vec<Text>,
     pub jobs: Vec<usize>,
@@ -34,7 +34,7 @@ pub struct Group {
 
 /// In seconds from submission, over the jobs that start. They are `None` if none does.
 #[derive(Debug, Clone, Copy)]
-pub struct Waits {
+pub struct SimulatedWaits {
     pub mean: Option<f64>,
     pub median: Option<f64>,
     pub p95: Option<f64>,
@@ -60,27 +60,27 @@ impl Difference {
 
 impl Simulation<'_> {
     /// In order of their names.
-    pub fn groups(&self, by: &[By]) -> Vec<Group> {
+    pub fn groups(&self, by: &[GroupBy]) -> Vec<JobGroup> {
         let mut groups = BTreeMap::<Vec<(i64, Text)>, Vec<usize>>::new();
         for &index in &self.counted {
             groups.entry(by.iter().map(|&key| self.name(key, &self.jobs[index])).collect()).or_default().push(index);
         }
         groups
             .into_iter()
-            .map(|(names, jobs)| Group { names: names.into_iter().map(|(_, name)| name).collect(), jobs })
+            .map(|(names, jobs)| JobGroup { names: names.into_iter().map(|(_, name)| name).collect(), jobs })
             .collect()
     }
 
     /// With a number to sort by.
-    fn name(&self, key: By, job: &Job) -> (i64, Text) {
+    fn name(&self, key: GroupBy, job: &Job) -> (i64, Text) {
         match key {
-            By::Usage(Key::Account) => (0, job.ask.account.clone()),
-            By::Usage(Key::User) => (0, job.ask.user.clone()),
-            By::Usage(Key::Partition) => (0, job.ask.partitions.clone()),
-            By::Usage(Key::Qos) => (0, job.ask.qos.clone()),
-            By::Usage(key) => (0, usage::label(self.data, key, job.submit)),
-            By::Job => (job.id, job.label.clone()),
-            By::Size => match Tres::from_stored(&job.ask.tres).count(CPU).min(1 << 40) {
+            GroupBy::Usage(Key::Account) => (0, job.ask.account.clone()),
+            GroupBy::Usage(Key::User) => (0, job.ask.user.clone()),
+            GroupBy::Usage(Key::Partition) => (0, job.ask.partitions.clone()),
+            GroupBy::Usage(Key::Qos) => (0, job.ask.qos.clone()),
+            GroupBy::Usage(key) => (0, usage::label(self.data, key, job.submit)),
+            GroupBy::Job => (job.id, job.label.clone()),
+            GroupBy::Size => match Tres::from_stored(&job.ask.tres).count(CPU).min(1 << 40) {
                 ..=1 => (1, "1".into()),
                 cpus => {
                     let below = 4_i64.pow((cpus - 1).ilog(4));
@@ -94,13 +94,13 @@ impl Simulation<'_> {
         jobs.iter().filter_map(|&index| Some((outcome.starts[index]? - self.jobs[index].submit).max(0))).collect()
     }
 
-    pub fn waits(&self, outcome: &Outcome, jobs: &[usize]) -> Waits {
+    pub fn waits(&self, outcome: &Outcome, jobs: &[usize]) -> SimulatedWaits {
         let mut waits = self.each_wait(outcome, jobs);
         waits.sort_unstable();
         let quantile =
             |part: f64| waits.get(((waits.len() as f64 * part).ceil() as usize).max(1) - 1).map(|&wait| wait as f64);
         let starved = jobs.len() - waits.partition_point(|&wait| wait <= self.longest_age);
-        Waits {
+        SimulatedWaits {
             mean: mean(&waits),
             median: quantile(0.5),
             p95: quantile(0.95),
@@ -128,7 +128,7 @@ impl Simulation<'_> {
     /// `None` if jobs hardly waited, since a few seconds would then be a large part.
     pub fn error(&self) -> Option<f64> {
         let (mut wrong, mut real) = (0.0, 0.0);
-        for Group { jobs, .. } in self.groups(&[By::Usage(Key::Account)]) {
+        for JobGroup { jobs, .. } in self.groups(&[GroupBy::Usage(Key::Account)]) {
             let total = |outcome| mean(&self.each_wait(outcome, &jobs)).unwrap_or(0.0) * jobs.len() as f64;
             wrong += (total(&self.baseline.outcomes[0]) - total(&self.actual)).abs();
             real += total(&self.actual);

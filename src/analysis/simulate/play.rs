@@ -7,7 +7,7 @@ use super::{AFTERMATH, Outcome, Played, Policy, Progress};
 use crate::analysis::queue::run_times::RunTimes;
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::fairshare::{Origin, counts_at};
+use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::Job;
 use crate::engine::queue::model::{Model, Submitted, idle_controller};
 use crate::engine::queue::nightly::Exporting;
@@ -89,8 +89,8 @@ impl<'j> Stage<'j> {
         let submitted = model.submissions(self.jobs.iter().filter(is_kept), from, self.as_of);
         let run_times = RunTimes::new(self.jobs, self.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
-        let origin =
-            Origin::new(&data.cluster, &charger, from, counts_at(data, from)?, &model.runs).knowing(self.loaded.to);
+        let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, from)?, &model.runs)
+            .knowing(self.loaded.to);
         let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
         let run_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::document::{Kind, Line};
-use super::postings::{Posting, Style};
-use crate::engine::budgets::{Budgets, Gap, UsageAt};
-use crate::model::budget::{Amount, Budget};
+use super::document::{PostingKind, StatementLine};
+use super::postings::{LedgerStyle, Posting};
+use crate::engine::budgets::{BudgetScan, Gap, UsageAt};
+use crate::model::budget::{Budget, GrantAmount};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
-use crate::policy::budget::{BudgetState, Cause, Movement};
-use crate::policy::ledger::{self, Part, Start, Turnover, is_noise};
+use crate::policy::budget::{BudgetState, Movement, MovementCause};
+use crate::policy::ledger::{self, PartStart, PeriodPart, Turnover, is_noise};
 
 /// A budget over the window, before any run is read.
 pub struct Outline<'a> {
@@ -19,12 +19,12 @@ pub struct Outline<'a> {
     previous: Option<BudgetState<'a>>,
     /// In that second too, but as the budget is at the window's end. Only a `GrpTRESMins` can differ.
     revised: Option<BudgetState<'a>>,
-    parts: Vec<Part<'a>>,
+    parts: Vec<PeriodPart<'a>>,
 }
 
 /// The budgets' use, under the tree from just before the window and under that of its end.
 pub struct Trees<'a> {
-    pub budgets: &'a Budgets<'a>,
+    pub budgets: &'a BudgetScan<'a>,
     pub before: UsageAt<'a>,
     pub after: UsageAt<'a>,
 }
@@ -32,13 +32,13 @@ pub struct Trees<'a> {
 /// What the month before was closed with.
 pub struct Closed {
     pub balance: Option<Hours>,
-    pub corrections: Vec<Line>,
+    pub corrections: Vec<StatementLine>,
 }
 
 impl<'a> Outline<'a> {
     /// `last` is the last instant whose grants count.
     pub fn new(
-        budgets: &Budgets<'a>,
+        budgets: &BudgetScan<'a>,
         budget: Cow<'a, Budget>,
         former: Option<Cow<'a, Budget>>,
         window: Window,
@@ -62,14 +62,20 @@ impl<'a> Outline<'a> {
         self.parts.iter().map(|part| part.window.from)
     }
 
-    pub fn want(&self, budgets: &mut Budgets) {
+    pub fn want(&self, budgets: &mut BudgetScan) {
         self.previous.iter().chain(&self.revised).for_each(|state| budgets.want(state, [self.window.from]));
-        for Part { window, state } in &self.parts {
+        for PeriodPart { window, state } in &self.parts {
             state.iter().for_each(|state| budgets.want(state, [window.from, window.to]));
         }
     }
 
-    pub fn lines(&self, trees: &Trees, style: &Style, postings: &[Posting], closed: Option<Closed>) -> Vec<Line> {
+    pub fn lines(
+        &self,
+        trees: &Trees,
+        style: &LedgerStyle,
+        postings: &[Posting],
+        closed: Option<Closed>,
+    ) -> Vec<StatementLine> {
         let mut book = Book { style, lines: Vec::new(), date: self.window.from, balance: Some(Hours::ZERO) };
         let balance = |state: &Option<BudgetState>, usage| match state {
             Some(state) if trees.budgets.gap(state).is_some() => None,
@@ -79,16 +85,20 @@ impl<'a> Outline<'a> {
         let previous = balance(&self.previous, &trees.before);
         let former_gap = self.previous.as_ref().and_then(|state| trees.budgets.gap(state));
         let opening = closed.as_ref().map_or(previous, |closed| closed.balance);
-        book.add(Kind::Opening, opening, if opening.is_some() { "" } else { why_unknown(former_gap) });
+        book.add(PostingKind::Opening, opening, if opening.is_some() { "" } else { why_unknown(former_gap) });
         if let Some(closed) = closed {
             book.extend(closed.corrections);
             if previous.is_some() {
-                book.settle(Kind::Correction, previous, "the hours granted or expired in closed months have changed");
+                book.settle(
+                    PostingKind::Correction,
+                    previous,
+                    "the hours granted or expired in closed months have changed",
+                );
             }
         }
 
         let (mut is_first, mut gap) = (self.revised.is_none(), None);
-        for (place, Part { window, state }) in self.parts.iter().enumerate() {
+        for (place, PeriodPart { window, state }) in self.parts.iter().enumerate() {
             book.date = window.from;
             let Some(state) = state else {
                 book.without_budget(style.lines(postings, *window, false), *window);
@@ -97,12 +107,16 @@ impl<'a> Outline<'a> {
             let turnover = ledger::turnover(state, *window, is_first, &trees.after);
             gap = trees.budgets.gap(state);
             // Where all that was left lapses, it does not matter whose use or which limit had left it.
-            let starts_afresh = turnover.start == Start::NewPeriod && state.counted_from() == window.from;
-            if place == 0 && !starts_afresh && turnover.start != Start::OpeningBalance {
+            let starts_afresh = turnover.start == PartStart::NewPeriod && state.counted_from() == window.from;
+            if place == 0 && !starts_afresh && turnover.start != PartStart::OpeningBalance {
                 let [revised, moved] = [&trees.before, &trees.after].map(|usage| balance(&self.revised, usage));
                 if let Some((revised, moved)) = revised.zip(moved) {
-                    book.settle(Kind::Grant, Some(revised), "GrpTRESMins was changed");
-                    book.settle(Kind::Correction, Some(moved), "an account has moved in or out, with its past use");
+                    book.settle(PostingKind::Grant, Some(revised), "GrpTRESMins was changed");
+                    book.settle(
+                        PostingKind::Correction,
+                        Some(moved),
+                        "an account has moved in or out, with its past use",
+                    );
                 }
             }
             let is_known = gap.is_none() || starts_afresh;
@@ -111,11 +125,11 @@ impl<'a> Outline<'a> {
             let elsewhere = trees.after.used_elsewhere(&self.budget, *window, is_physical);
             book.run(&turnover, gap, style.lines(postings, *window, is_physical), *window);
             if elsewhere != Hours::ZERO {
-                book.add(Kind::Usage, Some(-elsewhere), &format!("on {}", self.budget.shared_with.join(", ")));
+                book.add(PostingKind::Usage, Some(-elsewhere), &format!("on {}", self.budget.shared_with.join(", ")));
             }
             (book.balance, is_first) = (gap.is_none().then_some(turnover.closing), false);
         }
-        book.add(Kind::Closing, book.balance, if book.balance.is_some() { "" } else { why_unknown(gap) });
+        book.add(PostingKind::Closing, book.balance, if book.balance.is_some() { "" } else { why_unknown(gap) });
         book.lines
     }
 }
@@ -130,25 +144,32 @@ fn why_unknown(gap: Option<Gap>) -> &'static str {
 
 /// A ledger that is being written.
 struct Book<'a> {
-    style: &'a Style<'a>,
-    lines: Vec<Line>,
+    style: &'a LedgerStyle<'a>,
+    lines: Vec<StatementLine>,
     date: Time,
     /// The sum of the lines so far, if that is known.
     balance: Option<Hours>,
 }
 
 impl Book<'_> {
-    fn line(&self, kind: Kind, hours: Option<Hours>, note: &str) -> Line {
+    fn line(&self, kind: PostingKind, hours: Option<Hours>, note: &str) -> StatementLine {
         // Adding 0 takes the sign off a zero.
         let hours = hours.map(|hours| hours + Hours::ZERO);
-        Line { date: self.date, kind, tres: self.style.tres.clone(), hours, note: note.into(), ..Line::default() }
+        StatementLine {
+            date: self.date,
+            kind,
+            tres: self.style.tres.clone(),
+            hours,
+            note: note.into(),
+            ..StatementLine::default()
+        }
     }
 
-    fn add(&mut self, kind: Kind, hours: Option<Hours>, note: &str) {
+    fn add(&mut self, kind: PostingKind, hours: Option<Hours>, note: &str) {
         self.extend([self.line(kind, hours, note)]);
     }
 
-    fn extend(&mut self, lines: impl IntoIterator<Item = Line>) {
+    fn extend(&mut self, lines: impl IntoIterator<Item = StatementLine>) {
         for line in lines {
             self.balance = self.balance.zip(line.hours).map(|(balance, hours)| balance + hours);
             self.lines.push(line);
@@ -156,7 +177,7 @@ impl Book<'_> {
     }
 
     /// Adds the line that brings the balance to `wanted`, unless it is there already.
-    fn settle(&mut self, kind: Kind, wanted: Option<Hours>, note: &str) {
+    fn settle(&mut self, kind: PostingKind, wanted: Option<Hours>, note: &str) {
         let change = self.balance.zip(wanted).map(|(balance, wanted)| (wanted - balance, wanted));
         if change.is_none_or(|(change, wanted)| !is_noise(change, wanted)) {
             self.add(kind, change.map(|(change, _)| change), note);
@@ -164,43 +185,47 @@ impl Book<'_> {
         self.balance = wanted;
     }
 
-    fn begin(&mut self, start: Start, brought_forward: Option<Hours>, is_first: bool) {
+    fn begin(&mut self, start: PartStart, brought_forward: Option<Hours>, is_first: bool) {
         let (kind, note) = match start {
-            Start::OpeningBalance => (Kind::Correction, "to the opening balance in the sheet"),
-            Start::NewPeriod if is_first => (Kind::Correction, "counted from before the budget's first date"),
-            Start::NewPeriod => match self.balance.zip(brought_forward) {
-                Some((left, brought)) if left < brought => (Kind::Expiry, "the last period's overspend is cleared"),
-                Some(_) => (Kind::Expiry, "left from the last period"),
-                None => (Kind::Expiry, "whatever the last period left"),
+            PartStart::OpeningBalance => (PostingKind::Correction, "to the opening balance in the sheet"),
+            PartStart::NewPeriod if is_first => {
+                (PostingKind::Correction, "counted from before the budget's first date")
+            }
+            PartStart::NewPeriod => match self.balance.zip(brought_forward) {
+                Some((left, brought)) if left < brought => {
+                    (PostingKind::Expiry, "the last period's overspend is cleared")
+                }
+                Some(_) => (PostingKind::Expiry, "left from the last period"),
+                None => (PostingKind::Expiry, "whatever the last period left"),
             },
-            Start::WithinPeriod if self.balance.is_none() && brought_forward.is_none() => return,
-            Start::WithinPeriod => (Kind::Correction, "counted from before the budget's first date"),
+            PartStart::WithinPeriod if self.balance.is_none() && brought_forward.is_none() => return,
+            PartStart::WithinPeriod => (PostingKind::Correction, "counted from before the budget's first date"),
         };
         self.settle(kind, brought_forward, note);
     }
 
     /// The movements and the use of one part. Usage is dated at its end, and so comes after the grants.
-    fn run(&mut self, turnover: &Turnover, gap: Option<Gap>, used: Vec<Line>, window: Window) {
+    fn run(&mut self, turnover: &Turnover, gap: Option<Gap>, used: Vec<StatementLine>, window: Window) {
         for &Movement { time, cause, hours } in &turnover.movements {
             self.date = time.max(window.from);
             let known = gap.is_none().then_some(hours);
             match cause {
-                Cause::Granted(grant) => {
+                MovementCause::Granted(grant) => {
                     let kind = match grant.is_bought {
-                        _ if hours < Hours::ZERO => Kind::Correction,
-                        true => Kind::Purchase,
-                        false => Kind::Grant,
+                        _ if hours < Hours::ZERO => PostingKind::Correction,
+                        true => PostingKind::Purchase,
+                        false => PostingKind::Grant,
                     };
-                    let is_known = gap != Some(Gap::Size) || matches!(grant.amount, Amount::Hours(_));
+                    let is_known = gap != Some(Gap::Size) || matches!(grant.amount, GrantAmount::Hours(_));
                     let note = grant.line.map_or("GrpTRESMins".into(), |line| self.style.note(line));
                     self.add(kind, is_known.then_some(hours), &note);
                 }
                 _ if known == Some(Hours::ZERO) => {}
-                Cause::Carried if known.is_some() && hours < Hours::ZERO => {
-                    self.add(Kind::CarryOver, known, "overspent in the last period");
+                MovementCause::Carried if known.is_some() && hours < Hours::ZERO => {
+                    self.add(PostingKind::CarryOver, known, "overspent in the last period");
                 }
-                Cause::Carried => self.add(Kind::CarryOver, known, "kept from the last period"),
-                Cause::Expired => self.add(Kind::Expiry, known, "unspent on their last date"),
+                MovementCause::Carried => self.add(PostingKind::CarryOver, known, "kept from the last period"),
+                MovementCause::Expired => self.add(PostingKind::Expiry, known, "unspent on their last date"),
             }
         }
         self.extend(used);
@@ -208,10 +233,10 @@ impl Book<'_> {
     }
 
     /// Use outside a budget's dates is owed for like any other, but is not taken from the balance.
-    fn without_budget(&mut self, used: Vec<Line>, window: Window) {
-        self.settle(Kind::Correction, Some(Hours::ZERO), "the budget was removed");
+    fn without_budget(&mut self, used: Vec<StatementLine>, window: Window) {
+        self.settle(PostingKind::Correction, Some(Hours::ZERO), "the budget was removed");
         self.extend(used);
         self.date = (window.to - 1).max(window.from);
-        self.settle(Kind::Correction, Some(Hours::ZERO), "used while there was no budget");
+        self.settle(PostingKind::Correction, Some(Hours::ZERO), "used while there was no budget");
     }
 }

@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::document::{Kind, Line, Money, Statements};
+use super::document::{Money, PostingKind, StatementLine, Statements};
 use super::postings::Posting;
 use crate::model::Text;
 use crate::model::rates::Rates;
@@ -68,7 +68,7 @@ pub fn totals(account: AssocIndex, postings: &[Posting]) -> BTreeMap<Text, Total
 }
 
 /// The correction lines, by account and TRES.
-pub type Corrections = BTreeMap<(Text, Text), Vec<Line>>;
+pub type Corrections = BTreeMap<(Text, Text), Vec<StatementLine>>;
 
 impl Billed {
     /// Whether amounts of today can be set against this month's.
@@ -108,14 +108,14 @@ impl Billed {
                 let lacks_rate =
                     has_prices && hours.is_some() && amount.is_zero() && postings[assoc].iter().any(is_unpriced);
                 let is_priced = has_prices && !lacks_rate;
-                lines.entry((account.clone(), tres.clone())).or_default().push(Line {
-                    kind: Kind::Correction,
+                lines.entry((account.clone(), tres.clone())).or_default().push(StatementLine {
+                    kind: PostingKind::Correction,
                     tres: tres.clone(),
                     hours: Some(hours.unwrap_or_default()),
                     amount: is_priced.then_some(amount),
                     own_amount: is_priced.then_some(own),
                     note: if lacks_rate { note + "; no rate" } else { note },
-                    ..Line::default()
+                    ..StatementLine::default()
                 });
                 self.totals.entry(account.clone()).or_default().insert(tres.clone(), now);
             }

@@ -48,12 +48,12 @@ pub struct AccountStatement {
 pub struct Ledger {
     pub tres: Text,
     pub shared_with: Vec<String>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<StatementLine>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum PostingKind {
     Opening,
     Grant,
     Purchase,
@@ -67,9 +67,9 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Line {
+pub struct StatementLine {
     pub date: Time,
-    pub kind: Kind,
+    pub kind: PostingKind,
     /// The ledger's or, where no budget needs the types of a GPU together, the type that was priced.
     pub tres: Text,
     pub partition: Text,
@@ -98,7 +98,7 @@ pub struct Consumer {
     pub seconds: [f64; 4],
 }
 
-impl Kind {
+impl PostingKind {
     pub fn name(self) -> &'static str {
         ["opening", "grant", "purchase", "carry-over", "usage", "refund", "expiry", "correction", "closing"]
             [self as usize]
@@ -106,13 +106,13 @@ impl Kind {
 }
 
 impl Statements {
-    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+    pub fn lines(&self) -> impl Iterator<Item = &StatementLine> {
         self.accounts.iter().flat_map(AccountStatement::lines)
     }
 }
 
 impl AccountStatement {
-    pub fn lines(&self) -> impl Iterator<Item = &Line> + Clone {
+    pub fn lines(&self) -> impl Iterator<Item = &StatementLine> + Clone {
         self.ledgers.iter().flat_map(|ledger| &ledger.lines)
     }
 
@@ -128,8 +128,8 @@ impl AccountStatement {
 
 impl Ledger {
     /// `None` without a budget.
-    pub fn closing(&self) -> Option<&Line> {
-        self.lines.last().filter(|line| line.kind == Kind::Closing)
+    pub fn closing(&self) -> Option<&StatementLine> {
+        self.lines.last().filter(|line| line.kind == PostingKind::Closing)
     }
 
     /// The use of all lines.

@@ -12,10 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::balance::{Closed, Outline, Trees};
 use self::closed::{Billed, ClosedMonth, Corrections, MONTHS_CORRECTED};
-use self::document::{AccountStatement, Ledger, Line, Money, Statements};
+use self::document::{AccountStatement, Ledger, Money, StatementLine, Statements};
 pub use self::postings::Ties;
-use self::postings::{Posting, Style};
-use crate::engine::budgets::Budgets;
+use self::postings::{LedgerStyle, Posting};
+use crate::engine::budgets::BudgetScan;
 use crate::engine::data::ClusterData;
 use crate::engine::itemised::Itemiser;
 use crate::engine::tally::ScanWarnings;
@@ -29,7 +29,7 @@ use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{CPU, untyped};
 use crate::model::units::Hours;
 
-pub struct Request<'a> {
+pub struct StatementRequest<'a> {
     pub window: Window,
     /// Nothing is counted after this. It is no earlier than the window's start.
     pub until: Time,
@@ -41,7 +41,7 @@ pub struct Request<'a> {
     pub has_consumers: bool,
 }
 
-pub struct Answer {
+pub struct CheckedStatements {
     /// What closing would keep.
     pub month: ClosedMonth,
     /// If there are any, the amounts are not to be used.
@@ -56,12 +56,13 @@ pub fn month_so_far(data: &ClusterData, at: Time, period: Option<Window>) -> Res
     let (window, rates) = (Period::Month.around(at, data.cluster.zone), &Rates::default());
     let end = period.map(|period| period.to).filter(|&end| end == at + 1).unwrap_or(at);
     let until = end.min(data.cluster.as_of).max(window.from);
-    let request = Request { window, until, rates, money: Money::default(), closed: None, has_consumers: false };
+    let request =
+        StatementRequest { window, until, rates, money: Money::default(), closed: None, has_consumers: false };
     Ok(statements(data, &request)?.month.statements)
 }
 
-pub fn statements(data: &ClusterData, request: &Request) -> Result<Answer> {
-    let (cluster, rates, mut budgets) = (&data.cluster, request.rates, Budgets::new(data)?);
+pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<CheckedStatements> {
+    let (cluster, rates, mut budgets) = (&data.cluster, request.rates, BudgetScan::new(data)?);
     let unfinished_at = Some(request.until).filter(|&until| until < request.window.to);
     let window = Window::new(request.window.from, unfinished_at.unwrap_or(request.window.to));
     // An unfinished window ends with the balance that `budgets` shows, which has the grants of that very instant.
@@ -137,12 +138,12 @@ pub fn statements(data: &ClusterData, request: &Request) -> Result<Answer> {
         accounts,
         notes,
     };
-    Ok(Answer { month: ClosedMonth { statements, billed, inputs: serde_json::Value::Null }, ties })
+    Ok(CheckedStatements { month: ClosedMonth { statements, billed, inputs: serde_json::Value::Null }, ties })
 }
 
 /// What a month that ends at `end` is worked out from.
 pub fn inputs(data: &ClusterData, rates: &Rates, end: Time) -> Result<serde_json::Value> {
-    let (budgets, tree) = (Budgets::new(data)?, data.cluster.roster.tree_at(end - 1));
+    let (budgets, tree) = (BudgetScan::new(data)?, data.cluster.roster.tree_at(end - 1));
     let name = |assoc| &tree.association(assoc).account;
     let parents: BTreeMap<_, _> =
         accounts_in_order(&tree).into_iter().map(|assoc| (name(assoc), tree[assoc].parent.map(name))).collect();
@@ -177,7 +178,7 @@ fn closings(closed: Option<&ClosedMonth>) -> BTreeMap<BudgetKey, Option<Hours>> 
 
 /// The budgets of the window. One that has been removed is there once more, to account for what it left.
 fn outlines<'a>(
-    budgets: &Budgets<'a>,
+    budgets: &BudgetScan<'a>,
     closings: &BTreeMap<BudgetKey, Option<Hours>>,
     window: Window,
     last: Time,
@@ -207,7 +208,7 @@ fn outlines<'a>(
 /// Works a closed month out again, from today's jobs, tree, refunds and rates.
 fn correct(
     data: &ClusterData,
-    request: &Request,
+    request: &StatementRequest,
     month: &mut Billed,
     postings: &[Posting],
     corrections: &mut Corrections,
@@ -226,7 +227,7 @@ fn correct(
 }
 
 struct Writer<'a> {
-    request: &'a Request<'a>,
+    request: &'a StatementRequest<'a>,
     /// As far as it is counted.
     window: Window,
     trees: Trees<'a>,
@@ -243,10 +244,10 @@ impl Writer<'_> {
         let own = self.outlines.range((account.clone(), Text::default(), Vec::new())..);
         let own = own.take_while(|(key, _)| key.0 == account).filter(|_| is_live || !postings.is_empty());
         let corrected = self.corrections.range(start..).take_while(|(key, _)| key.0 == account);
-        let mut corrections: BTreeMap<&Text, Vec<Line>> =
+        let mut corrections: BTreeMap<&Text, Vec<StatementLine>> =
             corrected.map(|(key, lines)| (&key.1, lines.clone())).collect();
         let mut unwritten: BTreeSet<&Text> = self.listed.iter().collect();
-        let style = |tres, has_budget, is_first: bool| Style {
+        let style = |tres, has_budget, is_first: bool| LedgerStyle {
             account: assoc,
             tres,
             has_budget,
@@ -265,10 +266,11 @@ impl Writer<'_> {
             let lines = outline.lines(&self.trees, &style, postings, closed);
             ledgers.push(Ledger { tres: tres.clone(), shared_with: shared_with.clone(), lines });
         }
-        let has_cost = |lines: &[Line]| lines.iter().any(|line| line.amount.is_some_and(|amount| !amount.is_zero()));
+        let has_cost =
+            |lines: &[StatementLine]| lines.iter().any(|line| line.amount.is_some_and(|amount| !amount.is_zero()));
         corrections.retain(|tres, lines| unwritten.contains(tres) || has_cost(lines));
         // The root would repeat every other account's use, and is of interest only for jobs of its own.
-        let is_own = |line: &Line| line.own_amount.is_some_and(|amount| !amount.is_zero());
+        let is_own = |line: &StatementLine| line.own_amount.is_some_and(|amount| !amount.is_zero());
         let is_wanted = assoc != Tree::ROOT
             || !ledgers.is_empty()
             || postings.iter().any(|posting| posting.item.account == assoc)

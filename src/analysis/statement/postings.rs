@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 
-use super::document::{Kind, Line};
-use crate::engine::itemised::{Counted, Item, Items, Refunded};
+use super::document::{PostingKind, StatementLine};
+use crate::engine::itemised::{ChargedItem, Counted, Items, Refunded};
 use crate::model::Text;
 use crate::model::rates::{Rate, Rates};
 use crate::model::time::{Time, Window};
@@ -16,7 +16,7 @@ use crate::policy::rates::{self, Tie, Use};
 
 #[derive(Clone, Copy)]
 pub struct Posting<'a> {
-    pub item: &'a Item,
+    pub item: &'a ChargedItem,
     pub refunded: Option<&'a Refunded>,
     /// Each type of GPU that was counted has postings of its own, and `gres/gpu` has the rest.
     pub tres: &'a Text,
@@ -75,7 +75,7 @@ pub fn by_account<'a>(
 ) -> Vec<Vec<Posting<'a>>> {
     let (mut covered, mut lineages) = (vec![Vec::new(); tree.size()], vec![Vec::new(); tree.size()]);
     for &posting in postings {
-        let Item { account, partition, qos, used } = posting.item;
+        let ChargedItem { account, partition, qos, used } = posting.item;
         let lineage: &mut Vec<Text> = &mut lineages[*account];
         if lineage.is_empty() {
             lineage.extend(tree.path_up(*account).map(|up| tree.association(up).account.clone()));
@@ -94,7 +94,7 @@ pub fn by_account<'a>(
 }
 
 /// How one ledger shows its postings.
-pub struct Style<'a> {
+pub struct LedgerStyle<'a> {
     pub account: AssocIndex,
     pub tres: &'a Text,
     pub has_budget: bool,
@@ -107,12 +107,12 @@ pub struct Style<'a> {
 /// What makes a line. Usage comes before refunds.
 type Key<'a> = (Option<(&'a Text, Option<usize>)>, &'a Text, &'a Text, Option<(&'a Text, Decimal)>);
 
-impl Style<'_> {
+impl LedgerStyle<'_> {
     /// The usage and refunds of `window`. A budget that `is_physical` loses the hours held, and others those charged.
-    pub fn lines(&self, postings: &[Posting], window: Window, is_physical: bool) -> Vec<Line> {
+    pub fn lines(&self, postings: &[Posting], window: Window, is_physical: bool) -> Vec<StatementLine> {
         let mut sums = BTreeMap::<Key, (Time, Counted, f64)>::new();
         for posting in within(postings, window).iter().filter(|posting| posting.is_of(self.tres)) {
-            let Item { account, partition, qos, .. } = posting.item;
+            let ChargedItem { account, partition, qos, .. } = posting.item;
             let refund = posting.refunded.map(|refunded| (&refunded.job, refunded.line));
             let rate = posting.rate.filter(|_| self.is_priced).map(|rate| (&rate.tres, rate.price));
             let (date, counted, own) = sums.entry((refund, partition, qos, rate)).or_default();
@@ -135,9 +135,9 @@ impl Style<'_> {
                 (is_physical && counted.held != counted.charged).then(|| "this budget counts hours held".into()),
                 is_unpriced.then(|| "no rate".into()),
             ];
-            lines.push(Line {
+            lines.push(StatementLine {
                 date,
-                kind: if refund.is_some() { Kind::Refund } else { Kind::Usage },
+                kind: if refund.is_some() { PostingKind::Refund } else { PostingKind::Usage },
                 tres: if self.has_budget { self.tres } else { priced_as }.clone(),
                 partition: partition.clone(),
                 qos: qos.clone(),

@@ -58,7 +58,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// The TRES that `Group::seconds` counts, in its order.
+    /// The TRES that `UsageGroup::seconds` counts, in its order.
     pub fn tres(&self) -> Vec<&str> {
         ALWAYS_SUMMED.into_iter().chain(self.extra_tres.iter().map(Text::as_str)).collect()
     }
@@ -67,7 +67,7 @@ impl Question {
 pub const ALWAYS_SUMMED: [&str; 3] = [CPU, GPU, BILLING];
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Group {
+pub struct UsageGroup {
     /// In the order of the question's keys.
     pub names: Vec<Text>,
     pub runs: u64,
@@ -77,7 +77,7 @@ pub struct Group {
     pub window: Window,
 }
 
-impl Group {
+impl UsageGroup {
     fn new(window: Window, width: usize) -> Self {
         Self { names: Vec::new(), runs: 0, seconds: vec![0.0; width], window }
     }
@@ -93,12 +93,12 @@ type Slot = ([Text; 4], usize);
 const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
 
 /// The groups with any run, in order of their names.
-pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<Group>> {
+pub fn usage(data: &ClusterData, question: &Question) -> Result<Vec<UsageGroup>> {
     usage_in_tree_at(data, question, question.window.to)
 }
 
 /// As `usage`, with each account where it stood in the tree at `at`.
-pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Result<Vec<Group>> {
+pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Result<Vec<UsageGroup>> {
     let tres = question.tres();
     sums_in_tree_at(data, question, at, tres.len(), |sums, run, stretch| {
         let seconds = run.active_seconds(stretch);
@@ -113,7 +113,7 @@ pub fn sums(
     question: &Question,
     width: usize,
     add: impl Fn(&mut [f64], &ChargedRun, f64) + Sync,
-) -> Result<Vec<Group>> {
+) -> Result<Vec<UsageGroup>> {
     sums_in_tree_at(data, question, question.window.to, width, |sums, run, stretch| {
         add(sums, run, run.active_seconds(stretch))
     })
@@ -126,7 +126,7 @@ pub fn sums_in_tree_at(
     at: Time,
     width: usize,
     add: impl Fn(&mut [f64], &ChargedRun, Window) + Sync,
-) -> Result<Vec<Group>> {
+) -> Result<Vec<UsageGroup>> {
     let stretches = stretches(data, question);
     let follows_tree = question.tree || question.depth.is_some();
     let lineages = if follows_tree { lineages(data, at) } else { HashMap::default() };
@@ -142,7 +142,7 @@ pub fn sums_in_tree_at(
     let grouped = NAMED.map(|key| question.by.contains(&key));
     // A column is decoded only if it is read.
     let is_read = NAMED.map(|key| question.by.contains(&key) || question.only.iter().any(|(only, _)| *only == key));
-    let parts = data.fold(question.window, HashMap::<Slot, Group>::default, |groups, run| {
+    let parts = data.fold(question.window, HashMap::<Slot, UsageGroup>::default, |groups, run| {
         let mut names = [
             if is_read[0] { run.fields.account() } else { "" },
             if is_read[1] { run.fields.user() } else { "" },
@@ -161,7 +161,7 @@ pub fn sums_in_tree_at(
         {
             let slot =
                 (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
-            let group = groups.entry(slot).or_insert_with(|| Group::new(*stretch, width));
+            let group = groups.entry(slot).or_insert_with(|| UsageGroup::new(*stretch, width));
             group.runs += 1;
             add(&mut group.seconds, run, *stretch);
         }
@@ -172,7 +172,7 @@ pub fn sums_in_tree_at(
         .map(|stretch| question.by.iter().map(|&key| label(data, key, stretch.from)).collect())
         .collect();
     let mut accounts_above = HashMap::<Text, Vec<Text>>::default();
-    let mut groups = HashMap::<Vec<Text>, Group>::default();
+    let mut groups = HashMap::<Vec<Text>, UsageGroup>::default();
     for ((mut names, index), part) in parts.into_iter().flatten() {
         let accounts = accounts_above.entry(names[0].clone()).or_insert_with(|| match grouped[0] {
             true => counted_under(question, lineage(&names[0]), |account| is_wanted(Key::Account, account)),
@@ -186,10 +186,10 @@ pub fn sums_in_tree_at(
                     name.clone_from(&names[place]);
                 }
             }
-            groups.entry(row).or_insert_with(|| Group::new(stretches[index], width)).absorb(&part);
+            groups.entry(row).or_insert_with(|| UsageGroup::new(stretches[index], width)).absorb(&part);
         }
     }
-    let mut groups: Vec<Group> = groups.into_iter().map(|(names, group)| Group { names, ..group }).collect();
+    let mut groups: Vec<UsageGroup> = groups.into_iter().map(|(names, group)| UsageGroup { names, ..group }).collect();
     groups.sort_unstable_by(|a, b| a.names.cmp(&b.names));
     Ok(groups)
 }

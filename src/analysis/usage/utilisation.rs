@@ -1,13 +1,13 @@
 //! Usage as a part of what the cluster, or one partition, could deliver.
 
-use super::{Group, Key, Question};
+use super::{Key, Question, UsageGroup};
 use crate::model::cluster::Cluster;
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tres::{BILLING, CPU};
 use crate::policy::billing;
 
-/// Fractions, in the order of `Group::seconds`. Each is `None` where the size is unknown, or is 0.
+/// Fractions, in the order of `UsageGroup::seconds`. Each is `None` where the size is unknown, or is 0.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Utilisation {
     pub of_cluster: Vec<Option<f64>>,
@@ -25,13 +25,13 @@ fn only_partition(question: &Question) -> Option<&str> {
     Some(&names[0])
 }
 
-fn partition_of<'a>(question: &'a Question, group: &'a Group) -> Option<&'a str> {
+fn partition_of<'a>(question: &'a Question, group: &'a UsageGroup) -> Option<&'a str> {
     let place = question.by.iter().position(|key| *key == Key::Partition);
     place.map(|place| group.names[place].as_str()).or_else(|| only_partition(question))
 }
 
 impl Utilisation {
-    pub fn new(cluster: &Cluster, question: &Question, group: &Group) -> Self {
+    pub fn new(cluster: &Cluster, question: &Question, group: &UsageGroup) -> Self {
         let window = group.window.clip(Window::new(Time::DAWN, cluster.as_of));
         let mut utilisation = Self::default();
         for (tres, used) in question.tres().into_iter().zip(&group.seconds) {
@@ -46,7 +46,7 @@ impl Utilisation {
 }
 
 /// Why some of the figures for `groups` are unknown.
-pub fn notes(cluster: &Cluster, question: &Question, groups: &[(Group, Utilisation)]) -> Vec<String> {
+pub fn notes(cluster: &Cluster, question: &Question, groups: &[(UsageGroup, Utilisation)]) -> Vec<String> {
     if cluster.sizes.is_empty() {
         return vec![format!(
             "{}; it comes with `sfair pull` or `sfair import dump`",

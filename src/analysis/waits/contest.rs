@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Job, THROTTLED};
-use crate::engine::queue::order::{Entry, precedence};
+use crate::engine::queue::order::{QueueEntry, precedence};
 use crate::engine::queue::pricer::{Pricer, last_calculation};
 use crate::engine::queue::stored_priority::{ROUNDING, doubt, infer_nice};
 use crate::model::Text;
@@ -19,7 +19,7 @@ const WITNESSES: usize = 3;
 
 /// What put one of two competing jobs first.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Cause {
+pub enum OrderCause {
     /// It held the other job. This is squeue's word for it.
     Limit(Text),
     Tier,
@@ -32,7 +32,7 @@ pub enum Cause {
     Unknown,
 }
 
-impl Cause {
+impl OrderCause {
     pub fn name(&self) -> Option<&'static str> {
         match self {
             Self::Limit(_) => Some("limit"),
@@ -65,7 +65,7 @@ impl Contender {
         Self { job: job.clone(), partition: partition.into(), tier: pricer.tier(partition), points }
     }
 
-    pub fn of_entry(entry: &Entry) -> Self {
+    pub fn of_entry(entry: &QueueEntry) -> Self {
         Self { job: entry.job().clone(), partition: entry.partition.into(), tier: entry.tier, points: entry.points }
     }
 
@@ -74,33 +74,33 @@ impl Contender {
     }
 
     /// Why it is ahead of `other` in the scheduler's order. `None` if it is behind.
-    pub fn lead_over(&self, other: &Self) -> Option<Cause> {
+    pub fn lead_over(&self, other: &Self) -> Option<OrderCause> {
         let rank = |one: &Self| (precedence(&one.job, one.tier, one.points), one.job.index);
         if rank(self) > rank(other) {
             return None;
         }
         if self.tier != other.tier {
-            return Some(Cause::Tier);
+            return Some(OrderCause::Tier);
         }
         let points = self.points.zip(other.points).filter(|_| self.priority() != other.priority());
-        Some(points.and_then(|(own, other)| own.lead_over(&other)).map_or(Cause::Submission, Cause::Term))
+        Some(points.and_then(|(own, other)| own.lead_over(&other)).map_or(OrderCause::Submission, OrderCause::Term))
     }
 }
 
 /// Why `started` started while `waiting` was eligible for the same nodes. A job that a `limit` holds is passed over
 /// whatever its priority, so the limit comes first.
-pub fn why_first(settings: &Settings, started: &Contender, waiting: &Contender, limit: Option<&Text>) -> Cause {
+pub fn why_first(settings: &Settings, started: &Contender, waiting: &Contender, limit: Option<&Text>) -> OrderCause {
     if let Some(limit) = limit {
-        return Cause::Limit(limit.clone());
+        return OrderCause::Limit(limit.clone());
     }
     if settings.assumed {
-        return Cause::Unknown;
+        return OrderCause::Unknown;
     }
     started.lead_over(waiting).unwrap_or_else(|| match started.job.is_backfilled {
-        None | Some(true) if !settings.rules.is_builtin => Cause::Backfill,
+        None | Some(true) if !settings.rules.is_builtin => OrderCause::Backfill,
         // The main scheduler passes no job that could run, so something held this one.
-        _ if is_limit(&waiting.job.reason) => Cause::Limit(waiting.job.reason.clone()),
-        _ => Cause::Unknown,
+        _ if is_limit(&waiting.job.reason) => OrderCause::Limit(waiting.job.reason.clone()),
+        _ => OrderCause::Unknown,
     })
 }
 
@@ -124,8 +124,8 @@ pub fn share_nodes(settings: &Settings, one: &str, other: &str) -> Option<bool> 
 }
 
 /// The commonest first, each with how often it occurs.
-pub fn counts(causes: impl IntoIterator<Item = Cause>) -> Vec<(Cause, usize)> {
-    let mut counts: Vec<(Cause, usize)> = Vec::new();
+pub fn counts(causes: impl IntoIterator<Item = OrderCause>) -> Vec<(OrderCause, usize)> {
+    let mut counts: Vec<(OrderCause, usize)> = Vec::new();
     for cause in causes {
         match counts.iter_mut().find(|(known, _)| *known == cause) {
             Some((_, count)) => *count += 1,

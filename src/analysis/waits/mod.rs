@@ -35,7 +35,7 @@ impl Obstacle {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum WaitState {
     Waiting,
     Started,
     /// It ended without having started.
@@ -51,7 +51,7 @@ pub struct Wait<'r> {
     pub eligible: Option<Time>,
     /// When it started or was cancelled, or else the instant.
     pub until: Time,
-    pub state: State,
+    pub state: WaitState,
     /// What the row shows to have kept it from being eligible. There can have been more.
     pub obstacles: Vec<Obstacle>,
 }
@@ -65,13 +65,13 @@ impl<'r> Wait<'r> {
             let Some(submit) = run.submit.filter(|&submit| submit <= at) else { continue };
             let has_run = !run.tres_alloc.is_empty() && (run.start != run.end || !run.node_list.is_empty());
             let (until, state) = match run.start.or(run.end).filter(|&end| end <= at) {
-                Some(start) if has_run && run.start.is_some() => (start.max(submit), State::Started),
-                Some(end) => (end.max(submit), State::Cancelled),
-                None => (at, State::Waiting),
+                Some(start) if has_run && run.start.is_some() => (start.max(submit), WaitState::Started),
+                Some(end) => (end.max(submit), WaitState::Cancelled),
+                None => (at, WaitState::Waiting),
             };
             let eligible = view.wait(run).map(|wait| wait.from.max(submit));
             let eligible = match state {
-                State::Started => eligible.map(|eligible| eligible.min(until)),
+                WaitState::Started => eligible.map(|eligible| eligible.min(until)),
                 _ => eligible.filter(|&eligible| eligible <= until),
             };
             let is_requeued = run.end != run.submit && ends.contains(&(run.job_id, run.submit));

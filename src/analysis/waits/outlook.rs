@@ -8,7 +8,7 @@ use crate::model::error::Result;
 use crate::model::run::Run;
 use crate::model::time::{MINUTE, Time};
 use crate::model::tres::{BILLING, CPU, MEM, NODE, Tres};
-use crate::policy::limits::remedy::{Change, Dimension};
+use crate::policy::limits::remedy::{Dimension, RequestChange};
 
 /// A change helps if it saves this many seconds, and this part of the wait that is left. Less is within the noise of
 /// the replays.
@@ -20,7 +20,7 @@ const SHORTEST_MINUTES: i64 = 15;
 /// A change to the job, and what comes of it.
 #[derive(Debug, Clone)]
 pub struct Trial {
-    pub change: Change,
+    pub change: RequestChange,
     pub estimate: Estimate,
     /// `None` if the replays reached neither start.
     pub helps: Option<bool>,
@@ -44,12 +44,12 @@ impl Outlook {
         let (jobs, at) = (&estimator.queue.jobs, wait.until);
         let is_ready = |job: &&Job| job.ready.is_some_and(|ready| ready <= at);
         let Some(job) = jobs.iter().find(|job| wait.is_of(job)).filter(is_ready) else { return Ok(None) };
-        let changes: Vec<(Change, Ask)> =
+        let changes: Vec<(RequestChange, Ask)> =
             [shorter(&job.ask), smaller(&job.ask), in_better_qos(job, limits)].into_iter().flatten().collect();
         let asks: Vec<Ask> = changes.iter().map(|(_, ask)| ask.clone()).collect();
         let estimates = estimator.of_job(job, &asks)?;
         let usage_factor = |ask: &Ask| limits.controller.qos(&ask.qos).map_or(1.0, |qos| qos.usage_factor);
-        let trial = |((change, ask), &estimate): ((Change, Ask), &Estimate)| Trial {
+        let trial = |((change, ask), &estimate): ((RequestChange, Ask), &Estimate)| Trial {
             change,
             estimate,
             helps: helps(estimates[0], estimate, at),
@@ -74,13 +74,13 @@ fn helps(before: Estimate, after: Estimate, at: Time) -> Option<bool> {
 }
 
 /// With half its time limit.
-fn shorter(ask: &Ask) -> Option<(Change, Ask)> {
+fn shorter(ask: &Ask) -> Option<(RequestChange, Ask)> {
     let minutes = Some(ask.time_limit? / MINUTE / 2).filter(|&minutes| minutes >= SHORTEST_MINUTES)?;
-    Some((Change::Size(Dimension::Minutes, minutes), Ask { time_limit: Some(minutes * MINUTE), ..ask.clone() }))
+    Some((RequestChange::Size(Dimension::Minutes, minutes), Ask { time_limit: Some(minutes * MINUTE), ..ask.clone() }))
 }
 
 /// With half its nodes or, on one node, half its CPUs and memory.
-fn smaller(ask: &Ask) -> Option<(Change, Ask)> {
+fn smaller(ask: &Ask) -> Option<(RequestChange, Ask)> {
     let mut tres = Tres::from_stored(&ask.tres);
     let (name, dimension) = if tres.count(NODE) > 1 { (NODE, Dimension::Nodes) } else { (CPU, Dimension::Cpus) };
     let whole = Some(tres.count(name)).filter(|&count| count > 1)?;
@@ -90,11 +90,11 @@ fn smaller(ask: &Ask) -> Option<(Change, Ask)> {
             *count = count.saturating_mul(whole / 2) / whole;
         }
     }
-    Some((Change::Size(dimension, whole / 2), Ask { tres: tres.to_string().into(), ..ask.clone() }))
+    Some((RequestChange::Size(dimension, whole / 2), Ask { tres: tres.to_string().into(), ..ask.clone() }))
 }
 
 /// In the QOS of the highest priority that its owner may use for it now, if that is higher than its own.
-fn in_better_qos(job: &Job, limits: &LimitState) -> Option<(Change, Ask)> {
+fn in_better_qos(job: &Job, limits: &LimitState) -> Option<(RequestChange, Ask)> {
     let (controller, ask) = (&limits.controller, &job.ask);
     let priority = |name: &str| controller.qos(name).and_then(|qos| qos.priority).unwrap_or(0);
     let is_open = |ask: &Ask| {
@@ -103,7 +103,7 @@ fn in_better_qos(job: &Job, limits: &LimitState) -> Option<(Change, Ask)> {
     let higher = controller.granted_qos(ask.assoc?).into_iter().filter(|qos| priority(qos) > priority(&ask.qos));
     let best = higher.map(|qos| Ask { qos, ..Ask::clone(ask) }).filter(is_open).max_by_key(|ask| priority(&ask.qos))?;
     let (account, partition) = Default::default();
-    Some((Change::Route { account, partition, qos: best.qos.clone() }, best))
+    Some((RequestChange::Route { account, partition, qos: best.qos.clone() }, best))
 }
 
 #[cfg(test)]

@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::contest::{Cause, Contender, Prices, counts, share_nodes, thinned, why_first};
+use super::contest::{Contender, OrderCause, Prices, counts, share_nodes, thinned, why_first};
 use super::limit_times::LimitTimes;
-use super::{NOTICEABLE, State, Wait};
+use super::{NOTICEABLE, Wait, WaitState};
 use crate::analysis::queue::Queue;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Job};
-use crate::engine::queue::order::{Entry, order};
+use crate::engine::queue::order::{QueueEntry, order};
 use crate::engine::queue::pricer::{Pricer, last_calculation};
 use crate::model::Text;
 use crate::model::error::Result;
@@ -24,19 +24,19 @@ pub struct Standing {
     /// The first in the partition, unless that is the job itself.
     pub first: Option<Contender>,
     /// Why the jobs ahead of it in the partition were ahead, the commonest cause first.
-    pub ahead: Vec<(Cause, usize)>,
+    pub ahead: Vec<(OrderCause, usize)>,
     /// How many jobs waited for its nodes in partitions of a higher tier.
     pub in_higher_tiers: usize,
 }
 
 impl Standing {
     /// `None` if the job has no place among `entries`.
-    fn new(wait: &Wait, entries: &[Entry], settings: &Settings) -> Option<Self> {
+    fn new(wait: &Wait, entries: &[QueueEntry], settings: &Settings) -> Option<Self> {
         let placed = || entries.iter().filter(|entry| entry.place.is_some());
         let entry =
             placed().filter(|entry| entry.tasks.iter().any(|task| wait.is_of(task))).min_by_key(|entry| entry.place)?;
         let (own, place) = (Contender::of_entry(entry), entry.place?);
-        let beside: Vec<&Entry> = placed().filter(|other| other.partition == entry.partition).collect();
+        let beside: Vec<&QueueEntry> = placed().filter(|other| other.partition == entry.partition).collect();
         let ahead: Vec<Contender> = beside[..place - 1].iter().map(|entry| Contender::of_entry(entry)).collect();
         let mut rivals = Rivals::new(settings, entry.partition);
         Some(Self {
@@ -75,7 +75,7 @@ pub struct Queued {
     /// squeue's words for those limits, the one that held it longest first.
     pub limits: Vec<Text>,
     /// Why jobs that were submitted later started on its nodes while it waited, the commonest cause first.
-    pub passed: Vec<(Cause, usize)>,
+    pub passed: Vec<(OrderCause, usize)>,
     /// Some of those were compared by the fairshare of a time near their start.
     pub is_rough: bool,
 }
@@ -92,7 +92,7 @@ impl Queued {
         let partition = standing.as_ref().map_or(first_named.into(), |standing| standing.own.partition.clone());
 
         let mut limits = LimitTimes::new(data, &jobs[own], &partition, &jobs, Window::new(eligible, wait.until + 1));
-        if wait.state == State::Started {
+        if wait.state == WaitState::Started {
             limits.check_against_start(wait.until);
         }
         let passing = passing(&jobs, &jobs[own], window, Rivals::new(settings, &partition));
@@ -115,7 +115,7 @@ impl Queued {
         let joining = prices.nearest(eligible);
         Ok(Some(Self {
             standing: match wait.state {
-                State::Waiting => standing,
+                WaitState::Waiting => standing,
                 _ => Standing::new(wait, &order(&jobs, joining), joining.settings),
             },
             limit_seconds: limits.seconds(window),

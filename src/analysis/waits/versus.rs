@@ -1,8 +1,8 @@
 //! Why one job went before another, as things stood when the first of them started.
 
-use super::contest::{Cause, Contender, Prices, is_limit, share_nodes, why_first};
+use super::contest::{Contender, OrderCause, Prices, is_limit, share_nodes, why_first};
 use super::limit_times::LimitTimes;
-use super::{State, Wait};
+use super::{Wait, WaitState};
 use crate::analysis::queue::Queue;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Job};
@@ -24,14 +24,14 @@ pub enum Apart {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+pub enum WaitVerdict {
     Apart(Apart),
-    Competed(Cause),
+    Competed(OrderCause),
     /// They are in different partitions, whose nodes are not known.
     UnknownNodes,
 }
 
-impl Verdict {
+impl WaitVerdict {
     pub fn name(&self) -> Option<&'static str> {
         match self {
             Self::Apart(_) => Some("not competing"),
@@ -41,36 +41,36 @@ impl Verdict {
     }
 }
 
-pub struct Versus<'r> {
+pub struct JobVersus<'r> {
     /// The one that went first, or that is ahead while both wait, and then the other.
     pub waits: [Wait<'r>; 2],
     /// Otherwise neither has started, and neither is known to be ahead.
     pub has_first: bool,
     /// When the first started, or else the instant that was asked about.
     pub at: Time,
-    pub verdict: Verdict,
+    pub verdict: WaitVerdict,
     /// In the order of `waits`, if they competed.
     pub contenders: Option<[Contender; 2]>,
 }
 
-impl<'r> Versus<'r> {
+impl<'r> JobVersus<'r> {
     /// Between the waits of two jobs up to `at`. Each job has at least one.
     pub fn new(data: &ClusterData, one: &[Wait<'r>], other: &[Wait<'r>], at: Time) -> Result<Self> {
         let waits = deciding_pair(one, other)
             .ok_or_else(|| Error::new("--job and --vs-job name the same job").hint("give --vs-job another job's id"))?;
         let (has_first, at) = match waits[0].state {
-            State::Started => (true, waits[0].until),
+            WaitState::Started => (true, waits[0].until),
             _ => (false, at),
         };
         let settings = data.cluster.settings.at(at);
-        let mut versus = Self { waits, has_first, at, verdict: Verdict::UnknownNodes, contenders: None };
+        let mut versus = Self { waits, has_first, at, verdict: WaitVerdict::UnknownNodes, contenders: None };
         // This also refuses a cluster whose scheduler is not Slurm.
         let jobs = jobs::load(data, Window::new(at, at))?;
         match (absence(&versus.waits[1], at), common_partitions(settings, &versus.waits)) {
-            (_, Err(verdict @ Verdict::Apart(_))) | (None, Err(verdict)) => versus.verdict = verdict,
+            (_, Err(verdict @ WaitVerdict::Apart(_))) | (None, Err(verdict)) => versus.verdict = verdict,
             (Some(apart), _) => {
                 versus.has_first |= absence(&versus.waits[0], at).is_none();
-                versus.verdict = Verdict::Apart(apart);
+                versus.verdict = WaitVerdict::Apart(apart);
             }
             (None, Ok(partitions)) if has_first => versus.at_the_start(data, jobs, partitions)?,
             (None, Ok(partitions)) => versus.in_the_queue(data, partitions)?,
@@ -84,7 +84,7 @@ impl<'r> Versus<'r> {
         let instants = [last_calculation(data, at), at - settings.calc_period, at];
         let prices = Prices::new(data, instants.into(), &mut jobs, &places)?;
         let limits = LimitTimes::new(data, &jobs[places[1]], partitions[1], &jobs, Window::new(at, at + 1));
-        let is_together = self.waits[1].state == State::Started && self.waits[1].until == at;
+        let is_together = self.waits[1].state == WaitState::Started && self.waits[1].until == at;
         let contenders =
             |at| [0, 1].map(|side| Contender::new(prices.nearest(at), &jobs[places[side]], partitions[side], at));
         if is_together {
@@ -93,8 +93,9 @@ impl<'r> Versus<'r> {
         }
         let judged =
             instants.map(contenders).map(|both| (why_first(settings, &both[0], &both[1], limits.at(at)), both));
-        let (cause, both) = judged.iter().find(|(cause, _)| *cause != Cause::Unknown).unwrap_or(&judged[0]).clone();
-        (self.verdict, self.contenders) = (Verdict::Competed(cause), Some(both));
+        let (cause, both) =
+            judged.iter().find(|(cause, _)| *cause != OrderCause::Unknown).unwrap_or(&judged[0]).clone();
+        (self.verdict, self.contenders) = (WaitVerdict::Competed(cause), Some(both));
         Ok(())
     }
 
@@ -110,8 +111,8 @@ impl<'r> Versus<'r> {
         };
         let both = [0, 1].map(|side| Contender::new(pricer, &queue.jobs[places[side]], partitions[side], self.at));
         match [limit(0), limit(1)] {
-            [None, Some(limit)] => self.settle(Cause::Limit(limit), both, false),
-            [Some(limit), None] => self.settle(Cause::Limit(limit), both, true),
+            [None, Some(limit)] => self.settle(OrderCause::Limit(limit), both, false),
+            [Some(limit), None] => self.settle(OrderCause::Limit(limit), both, true),
             _ => self.by_order(pricer.settings, both),
         }
         Ok(())
@@ -121,16 +122,16 @@ impl<'r> Versus<'r> {
         match (both[0].lead_over(&both[1]), both[1].lead_over(&both[0])) {
             (Some(cause), _) if !settings.assumed => self.settle(cause, both, false),
             (_, Some(cause)) if !settings.assumed => self.settle(cause, both, true),
-            _ => self.verdict = Verdict::Competed(Cause::Unknown),
+            _ => self.verdict = WaitVerdict::Competed(OrderCause::Unknown),
         }
     }
 
-    fn settle(&mut self, cause: Cause, mut both: [Contender; 2], is_reversed: bool) {
+    fn settle(&mut self, cause: OrderCause, mut both: [Contender; 2], is_reversed: bool) {
         if is_reversed {
             self.waits.reverse();
             both.reverse();
         }
-        (self.has_first, self.verdict, self.contenders) = (true, Verdict::Competed(cause), Some(both));
+        (self.has_first, self.verdict, self.contenders) = (true, WaitVerdict::Competed(cause), Some(both));
     }
 
     fn places_in(&self, jobs: &[Job]) -> Result<[usize; 2]> {
@@ -146,7 +147,7 @@ impl<'r> Versus<'r> {
 fn absence(wait: &Wait, at: Time) -> Option<Apart> {
     if wait.submit > at {
         Some(Apart::NotSubmitted)
-    } else if wait.state == State::Cancelled && wait.until <= at {
+    } else if wait.state == WaitState::Cancelled && wait.until <= at {
         Some(Apart::Cancelled)
     } else {
         wait.eligible.is_none_or(|eligible| eligible > at).then_some(Apart::NotEligible)
@@ -157,15 +158,15 @@ fn absence(wait: &Wait, at: Time) -> Option<Apart> {
 /// without one, each job's earliest start does. The one that started first comes first.
 fn deciding_pair<'r>(one: &[Wait<'r>], other: &[Wait<'r>]) -> Option<[Wait<'r>; 2]> {
     let rank = |wait: &Wait| match wait.state {
-        State::Started => (0, wait.until),
-        State::Waiting => (1, wait.eligible.unwrap_or(Time::NEVER)),
-        State::Cancelled => (2, wait.until),
+        WaitState::Started => (0, wait.until),
+        WaitState::Waiting => (1, wait.eligible.unwrap_or(Time::NEVER)),
+        WaitState::Cancelled => (2, wait.until),
     };
     let mut all: Vec<(&Wait, &[Wait])> =
         one.iter().map(|wait| (wait, other)).chain(other.iter().map(|wait| (wait, one))).collect();
     all.sort_by_key(|(wait, _)| rank(wait));
     let is_other_job = |first: &Wait, second: &Wait| first.run.job_label != second.run.job_label;
-    for (first, rivals) in all.iter().take_while(|(wait, _)| wait.state == State::Started) {
+    for (first, rivals) in all.iter().take_while(|(wait, _)| wait.state == WaitState::Started) {
         let was_passed = |second: &&Wait| second.until >= first.until && absence(second, first.until).is_none();
         let passed = rivals.iter().filter(was_passed).filter(|second| is_other_job(first, second));
         if let Some(second) = passed.min_by_key(|second| rank(second)) {
@@ -179,10 +180,10 @@ fn deciding_pair<'r>(one: &[Wait<'r>], other: &[Wait<'r>]) -> Option<[Wait<'r>; 
 }
 
 /// A partition of each job, such that the two share nodes. The same one is preferred.
-fn common_partitions<'r>(settings: &Settings, waits: &[Wait<'r>; 2]) -> std::result::Result<[&'r str; 2], Verdict> {
+fn common_partitions<'r>(settings: &Settings, waits: &[Wait<'r>; 2]) -> std::result::Result<[&'r str; 2], WaitVerdict> {
     let [one, other] = [waits[0].run, waits[1].run];
     if one.reservation_id != other.reservation_id {
-        return Err(Verdict::Apart(Apart::Reservation));
+        return Err(WaitVerdict::Apart(Apart::Reservation));
     }
     let mut pairs = Vec::new();
     for own in one.partition.split(',') {
@@ -190,7 +191,7 @@ fn common_partitions<'r>(settings: &Settings, waits: &[Wait<'r>; 2]) -> std::res
     }
     match pairs.iter().filter(|(_, shares)| *shares == Some(true)).min_by_key(|([own, other], _)| own != other) {
         Some(&(pair, _)) => Ok(pair),
-        None if pairs.iter().any(|(_, shares)| shares.is_none()) => Err(Verdict::UnknownNodes),
-        None => Err(Verdict::Apart(Apart::OtherNodes)),
+        None if pairs.iter().any(|(_, shares)| shares.is_none()) => Err(WaitVerdict::UnknownNodes),
+        None => Err(WaitVerdict::Apart(Apart::OtherNodes)),
     }
 }

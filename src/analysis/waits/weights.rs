@@ -8,7 +8,7 @@ use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{self, Job, by_submission};
 use crate::engine::queue::pricer::Pricer;
 use crate::model::error::Result;
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 use crate::model::settings::{Need, Settings};
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::AssocIndex;
@@ -200,7 +200,7 @@ impl Influences {
 
         let fairshare = sums.influence(Term::Fairshare, settings);
         // Exported priorities take fairshare's place on purpose.
-        let is_meant = |term| term == Term::Association && data.cluster.journal.in_force(Kind::Priority).is_some();
+        let is_meant = |term| term == Term::Association && data.cluster.journal.in_force(PlanKind::Priority).is_some();
         let drowns = |one: &Influence| {
             fairshare.weight > Some(0.0) && one.gap > DROWNING * fairshare.gap && one.decides > fairshare.decides
         };

@@ -7,9 +7,9 @@ use crate::cli::Context;
 use crate::cli::ingest::{Ingest, IngestArgs, StepArgs, Written};
 use crate::model::error::Result;
 use crate::source::input::Input;
-use crate::source::kind::Kind;
+use crate::source::kind::FileKind;
 use crate::source::slurmdb::dump::Dump;
-use crate::source::slurmdb::{self, Request};
+use crate::source::slurmdb::{self, PullOptions};
 use crate::store::lock::Lock;
 
 /// Read mysqldump or mariadb-dump output of slurmdbd's database, plain or gzip
@@ -32,7 +32,7 @@ impl ImportDump {
             context,
             &Ingest::new(context, &self.ingest, lock)?,
             lock,
-            Kind::Dump.open(&self.file)?,
+            FileKind::Dump.open(&self.file)?,
             !self.steps.no_steps,
         )
     }
@@ -42,7 +42,7 @@ pub fn import(context: &Context, ingest: &Ingest, lock: &Lock, input: Input, wit
     let cluster = context.cluster.as_deref();
     ingest.run("Importing", |sink| {
         let mut dump = Dump::read(input, lock.root(), with_steps)?;
-        let request = Request {
+        let request = PullOptions {
             cluster,
             resume: &BTreeMap::new(),
             taken_at: dump.latest,

@@ -21,7 +21,7 @@ use crate::store::lock::Lock;
   sfair import sacct jobs.psv --slurm-conf slurm.conf && sfair import sacctmgr tree.cfg qos.psv
   sfair import pbs /var/spool/pbs/server_priv/accounting
   sfair import swf trace.swf.gz")]
-pub struct Import {
+pub struct ImportCommand {
     #[command(subcommand)]
     kind: Kind,
 }
@@ -35,7 +35,7 @@ enum Kind {
     Swf(swf::ImportSwf),
 }
 
-impl Import {
+impl ImportCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         if let Kind::Sacct(command) = &self.kind
             && command.best_command

@@ -4,25 +4,25 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use foldhash::HashSet;
 
-use super::text::{Scheduler, TextArgs, note_flat_trees};
+use super::text::{SchedulerFlag, TextArgs, note_flat_trees};
 use crate::cli::Context;
 use crate::cli::args::time_flag;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::association::Association;
 use crate::model::delivery::{Facts, Sighting};
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::pbs::{self, Owner, PbsSettings, UNKNOWN};
 use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::Window;
 use crate::policy::expression::Expression;
-use crate::source::kind::Kind;
+use crate::source::kind::FileKind;
 use crate::source::outlet::Outlet;
 use crate::source::pbs::resource_group::ResourceGroup;
 use crate::source::pbs::{Logs, sched_config};
 use crate::store::Store;
 use crate::store::lock::Lock;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// Read the accounting logs of OpenPBS, PBS Pro or Torque, with the scheduler's tree and settings
 #[derive(Args)]
@@ -61,7 +61,7 @@ impl ImportPbs {
         if !ingest.confs.is_empty() {
             return Err(Error::new("--slurm-conf does not apply to PBS").hint("its settings come from --sched-config"));
         }
-        let clusters = Scheduler::Pbs.clusters(context, &ingest)?;
+        let clusters = SchedulerFlag::Pbs.clusters(context, &ingest)?;
         let (name, zone) = (&clusters.default, ingest.zone(&clusters.default)?);
         let store = ingest.base.as_ref().filter(|_| ingest.stored(name).is_some());
         let before = store.map(|store| Before::read(store, name)).transpose()?.unwrap_or_default();
@@ -76,9 +76,9 @@ impl ImportPbs {
         }
         let files = files(&self.paths)?;
         let mut written = self.text.import(&ingest, &clusters, |outlet| {
-            let read = |file: &PathBuf| ResourceGroup::read(Kind::ResourceGroup.open(file)?, &mut outlet.notes);
+            let read = |file: &PathBuf| ResourceGroup::read(FileKind::ResourceGroup.open(file)?, &mut outlet.notes);
             let given = self.resource_group.as_ref().map(read).transpose()?;
-            files.iter().try_for_each(|file| logs.read(Kind::Pbs.open(file)?, outlet))?;
+            files.iter().try_for_each(|file| logs.read(FileKind::Pbs.open(file)?, outlet))?;
             logs.finish(outlet)?;
             let stored =
                 || (!before.associations.is_empty()).then(|| ResourceGroup::behind(before.associations.iter()));
@@ -97,7 +97,7 @@ impl ImportPbs {
 
     fn settings(&self, stored: Option<&PbsSettings>) -> Result<PbsSettings> {
         let Some(file) = &self.sched_config else { return Ok(stored.cloned().unwrap_or_default()) };
-        let settings = sched_config::read(Kind::SchedConfig.open(file)?)?;
+        let settings = sched_config::read(FileKind::SchedConfig.open(file)?)?;
         Expression::parse(&settings.usage).map_err(|error| error.at(file.display()))?;
         Ok(PbsSettings { decayed_at: stored.and_then(|stored| stored.decayed_at), ..settings })
     }
@@ -106,7 +106,7 @@ impl ImportPbs {
 impl Before {
     fn read(store: &Store, name: &str) -> Result<Self> {
         let cluster = store.cluster(name)?;
-        let is_real = !cluster.has_flat_tree && store.files(Table::Associations, name).next().is_some();
+        let is_real = !cluster.has_flat_tree && store.files(StoredTable::Associations, name).next().is_some();
         let real = cluster.roster.histories().iter().filter(|_| is_real);
         let owners = store.fold_runs(name, Window::ALWAYS, HashSet::default, |owners, run| {
             owners.insert(run.owner());

@@ -2,14 +2,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::text::{Scheduler, TextArgs, note_flat_trees, note_pbs_clusters};
+use super::text::{SchedulerFlag, TextArgs, note_flat_trees, note_pbs_clusters};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, StepArgs, Written};
 use crate::model::error::Result;
-use crate::source::kind::Kind;
+use crate::source::kind::FileKind;
 use crate::source::sacct::{self, Options};
 use crate::store::lock::Lock;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// Read jobs from the output of sacct -P, -p or --json, plain or gzip
 #[derive(Args)]
@@ -43,7 +43,7 @@ impl ImportSacct {
     pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
         let columns = sacct::columns(&self.fields).map_err(|error| error.at("--fields"))?;
         let ingest = Ingest::new(context, &self.text.ingest, lock)?;
-        let clusters = Scheduler::Slurm.clusters(context, &ingest)?;
+        let clusters = SchedulerFlag::Slurm.clusters(context, &ingest)?;
         let mut written = self.text.import(&ingest, &clusters, |outlet| {
             let zones = |named: &str| {
                 ingest.zone(&if named.is_empty() { clusters.default.clone() } else { named.to_lowercase() })
@@ -54,7 +54,7 @@ impl ImportSacct {
                 zones: &zones,
                 with_steps: !self.steps.no_steps,
             };
-            self.files.iter().try_for_each(|file| sacct::read(Kind::Sacct.open(file)?, &options, outlet))
+            self.files.iter().try_for_each(|file| sacct::read(FileKind::Sacct.open(file)?, &options, outlet))
         })?;
         note_pbs_clusters(&ingest, &mut written);
         note_flat_trees(&mut written, "; `sfair import sacctmgr` reads the real one")?;
@@ -64,7 +64,7 @@ impl ImportSacct {
                  counted against limits on submitted jobs",
                 merged.cluster
             ));
-            if written.store.files(Table::Qos, &merged.cluster).next().is_none() {
+            if written.store.files(StoredTable::Qos, &merged.cluster).next().is_none() {
                 merged.notes.push(format!(
                     "{}: no QOS is known, so every usage factor is taken to be 1; import `sacctmgr -P show qos`",
                     merged.cluster

@@ -3,16 +3,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::text::{Scheduler, TextArgs, note_pbs_clusters};
+use super::text::{SchedulerFlag, TextArgs, note_pbs_clusters};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::error::Result;
 use crate::render::number::counted;
-use crate::source::kind::Kind;
+use crate::source::kind::FileKind;
 use crate::source::sacctmgr::{self, Known};
 use crate::store::Store;
 use crate::store::lock::Lock;
-use crate::store::manifest::Table;
+use crate::store::manifest::StoredTable;
 
 /// Read the tree, its limits and the QOS from sacctmgr dump, show assoc or show qos
 #[derive(Args)]
@@ -31,11 +31,13 @@ pub struct ImportSacctmgr {
 impl ImportSacctmgr {
     pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
         let ingest = Ingest::new(context, &self.text.ingest, lock)?;
-        let clusters = Scheduler::Slurm.clusters(context, &ingest)?;
-        let inputs = self.files.iter().map(|file| Kind::Sacctmgr.open(file)).collect::<Result<_>>()?;
+        let clusters = SchedulerFlag::Slurm.clusters(context, &ingest)?;
+        let inputs = self.files.iter().map(|file| FileKind::Sacctmgr.open(file)).collect::<Result<_>>()?;
         let mut stored = BTreeMap::new();
         if let Some(store) = &ingest.base {
-            for name in store.cluster_names().filter(|name| Scheduler::of(&ingest, name) == Some(Scheduler::Slurm)) {
+            for name in
+                store.cluster_names().filter(|name| SchedulerFlag::of(&ingest, name) == Some(SchedulerFlag::Slurm))
+            {
                 stored.insert(name.to_owned(), known(store, name)?);
             }
         }
@@ -61,7 +63,7 @@ fn known(store: &Store, name: &str) -> Result<Known> {
 fn summary(store: &Store, name: &str) -> Result<String> {
     let cluster = store.cluster(name)?;
     let (tree, qos) = (cluster.roster.tree_at(cluster.as_of), cluster.qos.len());
-    if cluster.has_flat_tree || store.files(Table::Associations, name).next().is_none() {
+    if cluster.has_flat_tree || store.files(StoredTable::Associations, name).next().is_none() {
         return Ok(format!("{name} has {qos} QOS and no tree; if they are another cluster's, give --cluster"));
     }
     let (accounts, all) = (counted(tree.accounts().count(), "account"), counted(tree.walk().count(), "association"));

@@ -2,12 +2,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::text::{Scheduler, TextArgs, note_flat_trees};
+use super::text::{SchedulerFlag, TextArgs, note_flat_trees};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::error::{Error, Result};
-use crate::source::kind::Kind;
-use crate::source::swf::{self, Header};
+use crate::source::kind::FileKind;
+use crate::source::swf::{self, SwfHeader};
 use crate::store::lock::Lock;
 
 /// Read a trace from the Parallel Workloads Archive, to try formulas on real load
@@ -25,14 +25,14 @@ pub struct ImportSwf {
 impl ImportSwf {
     pub fn run(self, context: &Context, lock: &Lock) -> Result<Written> {
         let mut ingest = Ingest::new(context, &self.text.ingest, lock)?;
-        let mut input = Kind::Swf.open(&self.file)?;
-        ingest.default_zone = Header::read(&input.head()?).zone();
-        let mut clusters = Scheduler::Slurm.clusters(context, &ingest)?;
+        let mut input = FileKind::Swf.open(&self.file)?;
+        ingest.default_zone = SwfHeader::read(&input.head()?).zone();
+        let mut clusters = SchedulerFlag::Slurm.clusters(context, &ingest)?;
         if context.cluster.is_none() && ingest.confs.is_empty() {
             // A trace is never of the site's own cluster by accident.
             clusters.default = super::text::DEFAULT_CLUSTER.into();
         }
-        if Scheduler::of(&ingest, &clusters.default) == Some(Scheduler::Pbs) {
+        if SchedulerFlag::of(&ingest, &clusters.default) == Some(SchedulerFlag::Pbs) {
             return Err(Error::new(format!("the store's cluster '{}' runs PBS", clusters.default))
                 .hint("give the trace a name of its own with --cluster"));
         }

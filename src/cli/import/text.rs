@@ -7,7 +7,7 @@ use crate::cli::relay::read_ahead;
 use crate::cli::{Context, terminal};
 use crate::model::delivery::{Facts, Sink};
 use crate::model::error::{Error, Result};
-use crate::source::outlet::{Clusters, Outlet};
+use crate::source::outlet::{ClusterChoice, Outlet};
 
 pub const DEFAULT_CLUSTER: &str = "cluster";
 
@@ -21,12 +21,12 @@ pub struct TextArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scheduler {
+pub enum SchedulerFlag {
     Slurm,
     Pbs,
 }
 
-impl Scheduler {
+impl SchedulerFlag {
     pub fn of(ingest: &Ingest, cluster: &str) -> Option<Self> {
         ingest
             .stored(cluster)
@@ -34,7 +34,7 @@ impl Scheduler {
     }
 
     /// The cluster of rows that name none: that of `--cluster` or of slurm.conf, or the only one in the store.
-    pub fn clusters(self, context: &Context, ingest: &Ingest) -> Result<Clusters> {
+    pub fn clusters(self, context: &Context, ingest: &Ingest) -> Result<ClusterChoice> {
         let stored: Vec<&str> = ingest.base.iter().flat_map(|store| store.cluster_names()).collect();
         let only = stored.first().filter(|name| stored.len() == 1 && Self::of(ingest, name) == Some(self));
         let configured = ingest.confs.iter().find_map(|conf| conf.cluster.as_deref());
@@ -45,7 +45,7 @@ impl Scheduler {
             return Err(Error::new(format!("the store's cluster '{default}' has another scheduler"))
                 .hint("give this one a name of its own with --cluster"));
         }
-        Ok(Clusters { default, only_default: context.cluster.is_some() })
+        Ok(ClusterChoice { default, only_default: context.cluster.is_some() })
     }
 }
 
@@ -54,7 +54,7 @@ impl TextArgs {
     pub fn import(
         &self,
         ingest: &Ingest,
-        clusters: &Clusters,
+        clusters: &ClusterChoice,
         read: impl FnOnce(&mut Outlet) -> Result<()> + Send,
     ) -> Result<Written> {
         let mut notes = Vec::new();
@@ -96,7 +96,7 @@ impl TextArgs {
 /// Says so where Slurm's rows, naming no cluster or the wrong one, have gone to one that runs PBS.
 pub fn note_pbs_clusters(ingest: &Ingest, written: &mut Written) {
     for merged in &mut written.clusters {
-        if Scheduler::of(ingest, &merged.cluster) == Some(Scheduler::Pbs) {
+        if SchedulerFlag::of(ingest, &merged.cluster) == Some(SchedulerFlag::Pbs) {
             merged.notes.push(format!(
                 "the store's cluster '{}' runs PBS, and Slurm's rows are now mixed with its own; \
                  to keep them apart, build the store again and name each cluster with --cluster",

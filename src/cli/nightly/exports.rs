@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::analysis::audit::{self, Audit, Cause};
+use crate::analysis::audit::{self, Audit, UsageCause};
 use crate::cli::Context;
 use crate::cli::apply::writer;
 use crate::cli::plan::configured_source;
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
-use crate::export::apply::Apply;
-use crate::export::draft::{Base, Draft};
-use crate::export::wanted::Request;
+use crate::export::apply::PreparedApply;
+use crate::export::draft::{Base, DraftPlan};
+use crate::export::wanted::ExportRequest;
 use crate::export::{factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sshare;
-use crate::model::plan::Kind;
+use crate::model::plan::PlanKind;
 use crate::render;
 use crate::render::number::counted;
 use crate::render::prose::wrap;
@@ -80,7 +80,7 @@ impl Exports {
         exports
     }
 
-    fn export(&mut self, cluster: &Audited, kind: Kind, mode: Mode) -> Result<()> {
+    fn export(&mut self, cluster: &Audited, kind: PlanKind, mode: Mode) -> Result<()> {
         let Audited { context, lock, data, .. } = *cluster;
         let (name, mut draft) = (&data.cluster.name, cluster.draft(kind)?);
         let fault = cluster.fault(&draft);
@@ -106,7 +106,7 @@ impl Exports {
             let hint = format!("if the plan is right, run `sfair apply {}`", cluster.propose(&draft)?);
             return Err(Error::new(objections.join("; ")).hint(hint));
         }
-        let checked = Apply::check(writer(context, lock, &data.store, name)?, &draft.plan)?;
+        let checked = PreparedApply::check(writer(context, lock, &data.store, name)?, &draft.plan)?;
         let path = cluster.plan_path(kind, "plan");
         if !checked.due.is_empty() {
             plan_file::write(&path, &draft.plan)?;
@@ -125,13 +125,13 @@ impl Exports {
 }
 
 impl Audited<'_> {
-    fn draft(&self, kind: Kind) -> Result<Draft> {
+    fn draft(&self, kind: PlanKind) -> Result<DraftPlan> {
         let (config, base) = (&self.context.config.export, Base::new(self.data, None, self.context.now)?);
-        let draft = if kind == Kind::Limits {
+        let draft = if kind == PlanKind::Limits {
             limits::plan(&base, self.listing.unwrap_or(&Err(Error::new("sshare is not on PATH"))))
         } else {
             let source = configured_source(self.context)?;
-            let request = Request { source, default: config.default, boost: config.boost, funds: &config.funds };
+            let request = ExportRequest { source, default: config.default, boost: config.boost, funds: &config.funds };
             factors::plan(&base, kind, &request)
         };
         // The mail lists the sheet's faults once, and not again for each plan.
@@ -140,8 +140,8 @@ impl Audited<'_> {
     }
 
     /// Says so if the plan rests on a figure that is wrong, or that Slurm would not show.
-    fn fault(&self, draft: &Draft) -> Option<String> {
-        if draft.plan.kind == Kind::Limits && draft.plan.counters_read_at.is_none() {
+    fn fault(&self, draft: &DraftPlan) -> Option<String> {
+        if draft.plan.kind == PlanKind::Limits && draft.plan.counters_read_at.is_none() {
             match self.listing? {
                 Ok(_) => return Some("sshare does not show every account's counter".into()),
                 Err(error) => return Some(format!("Slurm's counters could not be read: {}", error.cause)),
@@ -156,12 +156,12 @@ impl Audited<'_> {
         })
     }
 
-    fn plan_path(&self, kind: Kind, ending: &str) -> PathBuf {
+    fn plan_path(&self, kind: PlanKind, ending: &str) -> PathBuf {
         self.lock.root().join(format!("{}-{}.{ending}", self.data.cluster.name, kind.name()))
     }
 
     /// Saves a plan for an administrator to apply, beside the last one that a night applied. Gives its path for a shell.
-    fn propose(&self, draft: &Draft) -> Result<String> {
+    fn propose(&self, draft: &DraftPlan) -> Result<String> {
         let path = self.plan_path(draft.plan.kind, "proposed.plan");
         plan_file::write(&path, &draft.plan)?;
         Ok(shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned())
@@ -174,21 +174,21 @@ fn audit(data: &ClusterData, listing: &Sshare) -> Result<Audit> {
 }
 
 /// Whether a difference from `sshare` with this cause casts doubt on a plan from raw usage, or else from budgets.
-fn casts_doubt(cause: Option<&Cause>, reads_raw_usage: bool) -> bool {
+fn casts_doubt(cause: Option<&UsageCause>, reads_raw_usage: bool) -> bool {
     match cause {
         // The data is only old, which `max_age_hours` judges. A factor that follows from another row is judged there.
-        Some(Cause::StaleStore { .. } | Cause::Elsewhere(_)) => false,
+        Some(UsageCause::StaleStore { .. } | UsageCause::Elsewhere(_)) => false,
         // These concern how Slurm counts, and not which jobs ran. Budgets neither decay nor are reset with Slurm's.
         Some(
-            Cause::Reset { .. }
-            | Cause::HalfLife { .. }
-            | Cause::OlderHistory { .. }
-            | Cause::Outage(_)
-            | Cause::Shares { .. }
-            | Cause::Formula(_),
+            UsageCause::Reset { .. }
+            | UsageCause::HalfLife { .. }
+            | UsageCause::OlderHistory { .. }
+            | UsageCause::Outage(_)
+            | UsageCause::Shares { .. }
+            | UsageCause::Formula(_),
         ) => reads_raw_usage,
         // A run whose end was lost is charged to its budget up to its time limit, and the mail says so.
-        Some(Cause::Runaway { .. }) => reads_raw_usage,
+        Some(UsageCause::Runaway { .. }) => reads_raw_usage,
         _ => true,
     }
 }

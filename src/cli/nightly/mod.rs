@@ -12,7 +12,7 @@ use clap::Args;
 
 use self::report_archive::ReportArchive;
 use super::budget_args::BudgetArgs;
-use super::pull::Pull;
+use super::pull::PullCommand;
 use super::{Context, Outcome, terminal};
 use crate::analysis::report::news::Summary;
 use crate::model::error::{Error, Result};
@@ -31,7 +31,7 @@ The [nightly] section of the config file has further settings.
 
 Example:
   15 2 * * *  sfair --config /etc/sfair/sfair.toml nightly --out /var/www/sfair")]
-pub struct Nightly {
+pub struct NightlyCommand {
     /// Where latest/, the dated reports and sfair.prom go [default: `out` under [nightly] in the config file]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -48,7 +48,7 @@ pub struct Nightly {
     #[arg(long)]
     silent_thresholds: bool,
     #[command(flatten)]
-    pull: Pull,
+    pull: PullCommand,
     #[command(flatten)]
     budgets: BudgetArgs,
 }
@@ -61,7 +61,7 @@ struct Progress {
     last_success: Option<Time>,
 }
 
-impl Nightly {
+impl NightlyCommand {
     pub fn run(mut self, context: &Context) -> Result<Outcome> {
         let out = self.out.clone().or_else(|| context.config.nightly.out.clone());
         let out = out.ok_or_else(|| {

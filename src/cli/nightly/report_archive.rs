@@ -8,8 +8,8 @@ use chrono::NaiveDateTime;
 use chrono_tz::Tz;
 
 use crate::cli::args::create_folder;
-use crate::config::Nightly;
-use crate::model::error::{Context, Error, Result};
+use crate::config::NightlyConfig;
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{DAY, Time};
 use crate::render::report::INDEX;
 
@@ -80,7 +80,7 @@ impl ReportArchive {
 
     /// Removes the dated reports that are too old, and the oldest of the rest until they fit their space.
     /// The latest always stays, and anything else in the folder is not ours.
-    pub fn prune(&self, config: &Nightly, now: Time) {
+    pub fn prune(&self, config: &NightlyConfig, now: Time) {
         let latest = self.root.join(fs::read_link(self.latest()).unwrap_or_default());
         let mut reports = Vec::new();
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {

@@ -9,7 +9,7 @@ use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period};
-use crate::render::mail::Event;
+use crate::render::mail::MailEvent;
 use crate::render::statement;
 use crate::store::lock::Lock;
 use crate::store::statements::Action;
@@ -20,7 +20,7 @@ pub fn run(
     lock: Option<&Lock>,
     clusters: &[ClusterData],
     data: &ClusterData,
-    events: &mut Vec<Event>,
+    events: &mut Vec<MailEvent>,
 ) -> Result<()> {
     let (config, cluster) = (&context.config.statements, &data.cluster);
     let Some(days) = config.close_after_days else { return Ok(()) };
@@ -44,11 +44,11 @@ pub fn run(
             ));
         }
         let Some(lock) = lock else {
-            events.push(Event { tag: "WOULD", text: format!("{name} would be closed.") });
+            events.push(MailEvent { tag: "WOULD", text: format!("{name} would be closed.") });
             return Ok(());
         };
         books.close(lock, &draft, "by the nightly job")?;
-        events.push(Event {
+        events.push(MailEvent {
             tag: "CLOSED",
             text: format!("{name} is closed. To see it: sfair statement --month {name}"),
         });
@@ -65,7 +65,7 @@ fn deliver(
     clusters: &[ClusterData],
     books: &Books,
     is_new: bool,
-    events: &mut Vec<Event>,
+    events: &mut Vec<MailEvent>,
 ) -> Result<()> {
     let config = &context.config.statements;
     let Some(&closing) = books.log.closed().last() else { return Ok(()) };
@@ -83,6 +83,6 @@ fn deliver(
     }
     let Some(sender) = sender.filter(|_| is_new || has_unsent) else { return Ok(()) };
     let sending = sender.send(Some(lock), &books.log, &statements, Some(closing), &folder)?;
-    events.push(Event { tag: "TOLD", text: format!("{}: {}", closing.month, sending.report.join(" ")) });
+    events.push(MailEvent { tag: "TOLD", text: format!("{}: {}", closing.month, sending.report.join(" ")) });
     if sending.failures.is_empty() { Ok(()) } else { Err(Error::new(sending.failures.join("\n"))) }
 }

@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 
 use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
-use super::thresholds::{Flags, Memory};
-use super::{Nightly, Progress, statements};
-use crate::analysis::budgets::Statement;
+use super::thresholds::{Memory, ThresholdFlags};
+use super::{NightlyCommand, Progress, statements};
+use crate::analysis::budgets::Balances;
 use crate::analysis::report::Dossier;
 use crate::analysis::report::news::Summary;
 use crate::analysis::report::origin::Origin;
 use crate::cli::args::time_flag;
 use crate::cli::audit::live_listing;
-use crate::cli::report::{Report, folder_of, write_cluster};
+use crate::cli::report::{ReportCommand, folder_of, write_cluster};
 use crate::cli::statement::delivery;
 use crate::cli::{Context, me, terminal};
 use crate::engine::data::ClusterData;
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
 use crate::model::time::{DAY, HOUR};
-use crate::render::mail::{self, Event, Night};
+use crate::render::mail::{self, MailEvent, Night};
 use crate::render::metrics::Metrics;
 use crate::render::report;
 use crate::slurm;
@@ -34,11 +34,11 @@ const MISMATCH: &str = "sshare-mismatch";
 /// What `listing` gave for each cluster.
 type Listings = BTreeMap<String, Option<Result<Sshare>>>;
 /// By cluster.
-type Events = BTreeMap<String, Vec<Event>>;
+type Events = BTreeMap<String, Vec<MailEvent>>;
 
 /// What the rest of the night needs of a cluster's report.
 struct Reported {
-    statement: Statement,
+    statement: Balances,
     findings: Vec<Finding>,
     summary: Summary,
     is_audited: bool,
@@ -54,7 +54,7 @@ impl Reported {
     }
 }
 
-impl Nightly {
+impl NightlyCommand {
     pub(super) fn night(
         &mut self,
         context: &Context,
@@ -127,7 +127,7 @@ impl Nightly {
         for data in clusters {
             let name = &data.cluster.name;
             let previous = folder_of(&archive.latest(), name, clusters.len());
-            let dossier = Report::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
+            let dossier = ReportCommand::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
             if let Some(staging) = &staging {
                 write_cluster(&dossier, &folder_of(staging, name, clusters.len()), context.now)?;
             }
@@ -136,7 +136,7 @@ impl Nightly {
         }
         if let Some(staging) = staging {
             let names: Vec<String> = clusters.iter().map(|data| data.cluster.name.clone()).collect();
-            Report { out: staging.clone(), ..Report::default() }.write_index(&names, names.len())?;
+            ReportCommand { out: staging.clone(), ..ReportCommand::default() }.write_index(&names, names.len())?;
             archive.publish(&staging, context.now)?;
             archive.prune(&context.config.nightly, context.now);
             progress.metrics = Some(metrics);
@@ -156,7 +156,7 @@ impl Nightly {
     ) -> Result<()> {
         // Nothing may fail between telling an owner and remembering it, or they would be told every night.
         let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
-        let flags = Flags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
+        let flags = ThresholdFlags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
         let contacts = delivery::contacts(context, clusters).map(|found| found.unwrap_or_default().0);
         let mut memory = Memory::new(nights, &context.config.nightly, flags);
         for (data, reported) in clusters.iter().zip(reported).filter(|(data, _)| data.sheet_fault().is_none()) {
@@ -173,7 +173,9 @@ impl Nightly {
             let mut events = events.remove(name).unwrap_or_default();
             match if self.dry_run { Ok(None) } else { me::write_configured(context, data) } {
                 // Users without an account on this host are no news after the first night.
-                Ok(strangers) => events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(Event::note)),
+                Ok(strangers) => {
+                    events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(MailEvent::note))
+                }
                 Err(error) => written = Err(error),
             }
             print_mail(context, archive, data, reported, &events, nights)?;
@@ -199,7 +201,7 @@ impl Nightly {
         }
         let merged = self.pull.pull(context, lock)?.into_iter().flat_map(|written| written.clusters);
         // What sfair has to assume is left to the report, which says it every night.
-        Ok(merged.map(|merged| (merged.cluster, merged.notes.into_iter().map(Event::note).collect())).collect())
+        Ok(merged.map(|merged| (merged.cluster, merged.notes.into_iter().map(MailEvent::note).collect())).collect())
     }
 }
 
@@ -222,7 +224,7 @@ fn print_mail(
     archive: &ReportArchive,
     data: &ClusterData,
     reported: &Reported,
-    events: &[Event],
+    events: &[MailEvent],
     nights: &mut Nights<Summary>,
 ) -> Result<()> {
     let mut summary = reported.summary.clone();

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use crate::analysis::budgets::{Balance, Statement};
+use crate::analysis::budgets::{Balance, Balances};
 use crate::analysis::report::news::Summary;
-use crate::config::Nightly;
+use crate::config::NightlyConfig;
 use crate::export::some_of;
 use crate::model::error::{Error, Result};
-use crate::render::mail::Event;
+use crate::render::mail::MailEvent;
 use crate::render::report::account_path;
 use crate::slurm;
 use crate::source::contacts::Contacts;
 use crate::store::nights::Nights;
 
 /// What is remembered of one budget's period; one that several clusters share has one key.
-fn key(statement: &Statement, balance: &Balance) -> String {
+fn key(statement: &Balances, balance: &Balance) -> String {
     let mut clusters: Vec<&str> = balance.shared_with.iter().chain([&statement.cluster]).map(String::as_str).collect();
     clusters.sort_unstable();
     format!("{}/{}/{}/{}", clusters.join(","), balance.account, balance.tres, balance.period_start.0)
@@ -30,8 +30,8 @@ fn is_of(key: &str, cluster: &str) -> bool {
 /// The thresholds that owners have been told of.
 pub struct Memory<'a> {
     nights: &'a mut Nights<Summary>,
-    config: &'a Nightly,
-    flags: Flags,
+    config: &'a NightlyConfig,
+    flags: ThresholdFlags,
     /// The budgets that were looked at tonight, by `key`, with what is to be remembered of each.
     tonight: BTreeMap<String, Option<f64>>,
     clusters: Vec<String>,
@@ -39,18 +39,18 @@ pub struct Memory<'a> {
 
 /// What the command line says about running `on_threshold`.
 #[derive(Clone, Copy)]
-pub struct Flags {
+pub struct ThresholdFlags {
     pub is_dry_run: bool,
     pub is_silent: bool,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(nights: &'a mut Nights<Summary>, config: &'a Nightly, flags: Flags) -> Self {
+    pub fn new(nights: &'a mut Nights<Summary>, config: &'a NightlyConfig, flags: ThresholdFlags) -> Self {
         Self { nights, config, flags, tonight: BTreeMap::new(), clusters: Vec::new() }
     }
 
     /// Tells the owners of the budgets that are past a higher threshold than before, and gives the events to mail.
-    pub fn tell(&mut self, statement: &Statement, report: &Path, contacts: &Contacts) -> Vec<Event> {
+    pub fn tell(&mut self, statement: &Balances, report: &Path, contacts: &Contacts) -> Vec<MailEvent> {
         let (config, cluster) = (self.config, &statement.cluster);
         if config.on_threshold.is_empty() {
             return Vec::new();
@@ -77,19 +77,19 @@ impl<'a> Memory<'a> {
                 if is_silent {
                     untold.push(format!("{} ({threshold}%)", balance.account));
                 } else if self.flags.is_dry_run {
-                    events.push(Event { tag: "WOULD", text: format!("{what}; {owner} would be told.") });
+                    events.push(MailEvent { tag: "WOULD", text: format!("{what}; {owner} would be told.") });
                 } else if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report, addresses) {
                     reached = known;
                     let text = format!("{what}, but {}. It will be tried again.", error.cause);
-                    events.push(Event { tag: "FAILED", text });
+                    events.push(MailEvent { tag: "FAILED", text });
                 } else {
-                    events.push(Event { tag: "TOLD", text: format!("{what}; {owner} has been told.") });
+                    events.push(MailEvent { tag: "TOLD", text: format!("{what}; {owner} has been told.") });
                 }
             }
             self.tonight.insert(key, reached);
         }
         if !untold.is_empty() {
-            events.push(Event::note(format!(
+            events.push(MailEvent::note(format!(
                 "This is a silent night, so no owner is told of the thresholds reached so far: {}.",
                 some_of(&untold, ", ")
             )));
@@ -109,7 +109,7 @@ impl<'a> Memory<'a> {
 /// Names and numbers go in the environment, where no shell reads them.
 fn run(
     words: &[String],
-    statement: &Statement,
+    statement: &Balances,
     balance: &Balance,
     threshold: f64,
     report: &Path,

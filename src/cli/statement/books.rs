@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::analysis::filters::unknown_names;
 use crate::analysis::statement::closed::ClosedMonth;
 use crate::analysis::statement::document::Money;
-use crate::analysis::statement::{self, Answer, Request};
+use crate::analysis::statement::{self, CheckedStatements, StatementRequest};
 use crate::analysis::usage::Key;
 use crate::cli::Context;
 use crate::engine::data::ClusterData;
@@ -16,7 +16,7 @@ use crate::model::time::{Period, Time, Window};
 use crate::source::rates;
 use crate::source::sheet::Faults;
 use crate::store::lock::Lock;
-use crate::store::statements::{Action, Event, Log};
+use crate::store::statements::{Action, Log, StatementEvent};
 
 /// An amount must keep its digits as a float in JSON.
 const MOST_DECIMALS: u8 = 4;
@@ -50,7 +50,7 @@ impl<'a> Books<'a> {
     }
 
     /// If `window` is a closed month.
-    pub fn closing_of(&self, window: Window) -> Option<&Event> {
+    pub fn closing_of(&self, window: Window) -> Option<&StatementEvent> {
         self.log.closing_of(&self.name(window)).filter(|_| self.month_of(window.from) == window)
     }
 
@@ -98,7 +98,7 @@ impl<'a> Books<'a> {
         let sheet = sheet.map_err(|error| errors.push(error)).ok().flatten().unwrap_or_default();
         let follows = self.first_open().is_some_and(|open| open.from == window.from);
         let closed = self.log.closed().last().filter(|_| follows).map(|last| self.log.month(last)).transpose()?;
-        let request = Request {
+        let request = StatementRequest {
             window,
             until: cluster.as_of,
             rates: &sheet.rates,
@@ -106,7 +106,7 @@ impl<'a> Books<'a> {
             closed: closed.as_ref(),
             has_consumers: true,
         };
-        let Answer { mut month, ties } = statement::statements(&self.data.without_faulty_sheet(), &request)?;
+        let CheckedStatements { mut month, ties } = statement::statements(&self.data.without_faulty_sheet(), &request)?;
         if let Some(mut faults) = sheet.faults {
             for ([first, second], example) in ties {
                 let tie = Error::new(format!("this rate ties with that on line {first}, for {example}"));
@@ -197,10 +197,10 @@ impl<'a> Books<'a> {
         self.log.add(lock, self.event(Action::Reopen, window, reason))
     }
 
-    fn event(&self, action: Action, window: Window, reason: &str) -> Event {
+    fn event(&self, action: Action, window: Window, reason: &str) -> StatementEvent {
         let name = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
         let by = name.unwrap_or_else(|| format!("uid {}", uzers::get_current_uid()));
         let (number, month) = (self.log.events.len() + 1, self.name(window));
-        Event { number, action, month, at: self.context.now, by, reason: reason.into() }
+        StatementEvent { number, action, month, at: self.context.now, by, reason: reason.into() }
     }
 }

@@ -8,20 +8,20 @@ use crate::cli::args::create_folder;
 use crate::cli::{Context, terminal};
 use crate::engine::data::ClusterData;
 use crate::export::some_of;
-use crate::model::error::{Context as _, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::render::number::counted;
 use crate::render::report::{file_name, statement_page};
 use crate::render::{budget_sheet, statement};
 use crate::source::contacts::Contacts;
 use crate::store::lock::Lock;
-use crate::store::statements::{Event, Log};
+use crate::store::statements::{Log, StatementEvent};
 use crate::{parallel, slurm};
 
 fn path(folder: &Path, own: &AccountStatement, extension: &str) -> PathBuf {
     folder.join(format!("{}.{extension}", file_name(&own.account)))
 }
 
-pub fn write_pages(statements: &Statements, closing: Option<&Event>, folder: &Path) -> Result<()> {
+pub fn write_pages(statements: &Statements, closing: Option<&StatementEvent>, folder: &Path) -> Result<()> {
     create_folder(folder)?;
     let write = |own: &AccountStatement| {
         let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
@@ -76,7 +76,7 @@ impl<'a> Sender<'a> {
         lock: Option<&Lock>,
         log: &Log,
         statements: &Statements,
-        closing: Option<&Event>,
+        closing: Option<&StatementEvent>,
         folder: &Path,
     ) -> Result<Sending> {
         if lock.is_some() && closing.is_none() {
@@ -119,7 +119,7 @@ impl<'a> Sender<'a> {
         &self,
         statements: &Statements,
         own: &AccountStatement,
-        closing: &Event,
+        closing: &StatementEvent,
         to: &str,
         folder: &Path,
     ) -> Result<()> {

@@ -20,12 +20,12 @@ use crate::engine::stored_history::StoredHistory;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Window};
 use crate::render::number::counted;
-use crate::render::statement::{self as render, By};
+use crate::render::statement::{self as render, LedgerDetail};
 use crate::render::table::{Cell, Column, Format, Table};
 use crate::render::{budget_sheet, prose};
 use crate::store::lock::Lock;
 use crate::store::safe_write;
-use crate::store::statements::{Action, Event};
+use crate::store::statements::{Action, StatementEvent};
 
 /// Show each account's ledger for a month: where its hours went, and what they cost
 #[derive(Args)]
@@ -34,7 +34,7 @@ use crate::store::statements::{Action, Event};
   sfair statement --month 2026-03 --rates rates.csv --format csv
   sfair statement --month 2026-03 --close --xlsx march.xlsx --out march
   sfair statement --month 2026-03 --out march --send --dry-run")]
-pub struct Statement {
+pub struct StatementCommand {
     #[command(flatten)]
     span: Span,
     /// Only these accounts' statements; each covers the accounts below it
@@ -47,7 +47,7 @@ pub struct Statement {
     rates: Option<PathBuf>,
     /// List who used the hours, or the heaviest jobs, instead of the ledgers
     #[arg(long, value_enum)]
-    by: Option<By>,
+    by: Option<LedgerDetail>,
     /// Freeze the finished month for all accounts, so that it prints the same from now on
     #[arg(long, requires = "month", conflicts_with = "account")]
     close: bool,
@@ -77,10 +77,10 @@ pub struct Statement {
 /// One cluster's statements, and the closing that they are from.
 struct Issued {
     statements: Statements,
-    closing: Option<Event>,
+    closing: Option<StatementEvent>,
 }
 
-impl Statement {
+impl StatementCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         if self.reason.is_some() && !self.close && !self.reopen {
             return Err(Error::new("--reason goes with --close or --reopen"));
@@ -213,8 +213,8 @@ impl Statement {
         Ok(())
     }
 
-    fn print(&self, context: &Context, all: &[Statements], closings: &[Option<Event>]) -> Result<()> {
-        let caption = |(statements, closing): (_, &Option<Event>)| {
+    fn print(&self, context: &Context, all: &[Statements], closings: &[Option<StatementEvent>]) -> Result<()> {
+        let caption = |(statements, closing): (_, &Option<StatementEvent>)| {
             render::caption(statements, closing.as_ref().map(|closing| closing.at))
         };
         let captions: Vec<String> = all.iter().zip(closings).map(caption).collect();
@@ -244,7 +244,7 @@ impl Statement {
 fn log(clusters: &[ClusterData]) -> Result<Table<'static>> {
     let mut rows = Vec::new();
     for ClusterData { store, cluster, .. } in clusters {
-        for Event { action, month, at, by, reason, .. } in store.statement_log(&cluster.name)?.events {
+        for StatementEvent { action, month, at, by, reason, .. } in store.statement_log(&cluster.name)?.events {
             let action = if action == Action::Close { "close" } else { "reopen" };
             let (at, cluster) = (Cell::time(at, cluster.zone), cluster.name.as_str());
             rows.push(vec![month.into(), action.into(), at, by.into(), reason.into(), cluster.into()]);

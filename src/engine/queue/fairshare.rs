@@ -27,7 +27,7 @@ pub fn counts_at(data: &ClusterData, at: Time) -> Result<Vec<Charge>> {
 }
 
 /// What all replays from one instant under one policy share.
-pub struct Origin<'a> {
+pub struct ReplayStart<'a> {
     cluster: &'a Cluster,
     at: Time,
     counts: Vec<Charge>,
@@ -39,7 +39,7 @@ pub struct Origin<'a> {
     tree_changes: Vec<Time>,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> ReplayStart<'a> {
     /// `runs` are the model's, one of each kind.
     pub fn new(cluster: &'a Cluster, charger: &'a Charger, at: Time, counts: Vec<Charge>, runs: &'a [Run]) -> Self {
         let stride = cluster.settings.at(at).calc_period * counts.len().div_ceil(ASSOCIATIONS_A_PERIOD) as i64;
@@ -96,7 +96,7 @@ impl<'a> Origin<'a> {
 }
 
 pub struct Stepped<'a> {
-    origin: &'a Origin<'a>,
+    origin: &'a ReplayStart<'a>,
     stepper: Stepper<'a>,
     pub snapshot: Snapshot<'a>,
     /// Those that are yet to come.

@@ -4,7 +4,7 @@ use chrono::NaiveTime;
 use chrono_tz::Tz;
 
 use super::fairshare::Stepped;
-use crate::engine::budgets::{BudgetUsage, Budgets};
+use crate::engine::budgets::{BudgetScan, BudgetUsage};
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
@@ -57,7 +57,7 @@ impl<'a> Exporting<'a> {
         let from = stepped.snapshot.at;
         let (mut nights, mut budgets) = (nights(Window::new(from, until), data.cluster.zone), None);
         if export.formula.needs().budgets {
-            let (mut usage, (), _) = Budgets::for_formulas(data, &nights)?.scan(&())?;
+            let (mut usage, (), _) = BudgetScan::for_formulas(data, &nights)?.scan(&())?;
             usage.own_use().forget_after(from);
             budgets = Some(usage);
         }

@@ -11,7 +11,7 @@ use crate::policy::multifactor::Points;
 
 /// A waiting job, or an array's waiting tasks, in one partition.
 #[derive(Debug, Clone)]
-pub struct Entry<'j> {
+pub struct QueueEntry<'j> {
     /// Never empty.
     pub tasks: Vec<&'j Job>,
     pub partition: &'j str,
@@ -24,7 +24,7 @@ pub struct Entry<'j> {
     pub place: Option<usize>,
 }
 
-impl<'j> Entry<'j> {
+impl<'j> QueueEntry<'j> {
     pub fn job(&self) -> &'j Job {
         self.tasks[0]
     }
@@ -50,14 +50,14 @@ impl<'j> Entry<'j> {
 }
 
 /// Those of `jobs` that wait at the pricer's instant. The ones that are not eligible come last.
-pub fn order<'j>(jobs: &'j [Job], pricer: &Pricer) -> Vec<Entry<'j>> {
+pub fn order<'j>(jobs: &'j [Job], pricer: &Pricer) -> Vec<QueueEntry<'j>> {
     let mut entries = Vec::new();
     for tasks in by_submission(jobs.iter().filter(|job| job.is_waiting(pricer.at))) {
         let (job, is_eligible) = (tasks[0], tasks.iter().any(|task| task.is_eligible(pricer.at)));
         let is_held = !is_eligible && (job.reason.starts_with("JobHeld") || job.stored_priority == Some(0));
         for partition in job.ask.partitions.split(',') {
             let points = (pricer.is_multifactor() && !is_held).then(|| pricer.points(job, partition));
-            entries.push(Entry {
+            entries.push(QueueEntry {
                 tasks: tasks.clone(),
                 partition,
                 tier: pricer.tier(partition),

@@ -9,7 +9,7 @@ use crate::model::settings::{NodeKind, Partition, Settings, named_nodes};
 use crate::model::tres::{CPU, GPU, MEM, NODE, Tres};
 use crate::model::{Text, hostlist};
 use crate::policy::limits::nodes::meets;
-use crate::policy::scheduler::nodes::{Node, NodeSet, Placement, Resources, Shape};
+use crate::policy::scheduler::nodes::{Node, NodeAllocation, NodeSet, Resources, Shape};
 
 /// The memory of a node on which Slurm does not manage it.
 const PLENTY: i64 = 1 << 40;
@@ -128,9 +128,9 @@ impl<'a> Shaper<'a> {
 
     /// Where a running job's resources lie. The database gives only their sum, so each node gets a part in proportion
     /// to the CPUs that are still `free` on it.
-    pub fn allocation(&self, job: &Job, free: &mut [Resources]) -> Placement {
+    pub fn allocation(&self, job: &Job, free: &mut [Resources]) -> NodeAllocation {
         let (nodes, mut left) = (self.set(&job.node_list), resources(&Tres::from_stored(&job.held)));
-        let mut allocation = Placement::new();
+        let mut allocation = NodeAllocation::new();
         for (index, node) in nodes.iter().enumerate() {
             let room: i64 = nodes.iter().skip(index).map(|node| free[node].cpus.max(1)).sum();
             let part = |amount: i64| amount * free[node].cpus.max(1) / room;

@@ -7,12 +7,12 @@ use super::{Association, Shares};
 use crate::model::history::{Dated, History};
 use crate::model::time::{Time, Window};
 
-pub type State = Dated<Arc<Association>>;
+pub type AssocState = Dated<Arc<Association>>;
 
 /// Holds the states between milestones, and reads them when a question first needs them.
 pub trait PastStates: Debug + Send + Sync {
     /// The states that began after `milestone` and hold at some time in `window`, its end included. Oldest first.
-    fn after(&self, milestone: &State, window: Window) -> Vec<Dated<Association>>;
+    fn after(&self, milestone: &AssocState, window: Window) -> Vec<Dated<Association>>;
 }
 
 /// Whether `later` gives the association another place in the tree: it is added, moved or removed.
@@ -35,12 +35,12 @@ impl AssocHistory {
         Self { in_memory, past: None, fixed_shares: None }
     }
 
-    pub fn last(&self) -> &State {
+    pub fn last(&self) -> &AssocState {
         self.in_memory.last()
     }
 
     /// Enough states to tell where the association stood in the tree at any time, but not its shares or limits.
-    pub fn rows(&self) -> &[State] {
+    pub fn rows(&self) -> &[AssocState] {
         self.in_memory.rows()
     }
 
@@ -51,7 +51,7 @@ impl AssocHistory {
     }
 
     /// As `rows`, with every state that holds at some time in `window`, its end included.
-    pub fn rows_with(&self, window: Window) -> Vec<State> {
+    pub fn rows_with(&self, window: Window) -> Vec<AssocState> {
         let mut states = Vec::new();
         for (index, milestone) in self.rows().iter().enumerate() {
             states.push(milestone.clone());
@@ -61,7 +61,7 @@ impl AssocHistory {
     }
 
     /// The states between the row at `index` and the next that hold within `window`.
-    fn past_after(&self, index: usize, window: Window) -> Vec<State> {
+    fn past_after(&self, index: usize, window: Window) -> Vec<AssocState> {
         let (Some(past), Some([milestone, next])) = (&self.past, self.rows().get(index..index + 2)) else {
             return Vec::new();
         };

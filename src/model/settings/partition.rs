@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Overtime, PartitionRules, learn_memory};
+use super::{Overtime, PartitionRules, UnreadKey, learn_memory};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
-use crate::model::request::Amount;
+use crate::model::request::TresAmount;
 use crate::model::tres::{self, Tres};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,8 +21,8 @@ pub struct Partition {
     pub max_time: Option<i64>,
     pub default_time: Option<i64>,
     pub over_time_limit: Option<Overtime>,
-    pub default_memory: Option<Amount>,
-    pub max_memory: Option<Amount>,
+    pub default_memory: Option<TresAmount>,
+    pub max_memory: Option<TresAmount>,
     pub min_nodes: Option<i64>,
     pub max_nodes: Option<i64>,
     /// Every job gets whole nodes.
@@ -36,7 +36,7 @@ pub struct Partition {
     pub nodes: Vec<NodeKind>,
     pub rules: PartitionRules,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub faults: Vec<Fault>,
+    pub faults: Vec<UnreadKey>,
 }
 
 impl Partition {

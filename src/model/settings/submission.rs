@@ -139,7 +139,7 @@ pub struct PerGpu {
 
 /// A key of slurm.conf that sfair cannot read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct UnreadKey {
     /// With the file and line.
     pub cause: String,
     pub stops: Vec<Need>,

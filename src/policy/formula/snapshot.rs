@@ -8,7 +8,7 @@ use crate::model::settings::Settings;
 use crate::model::time::{Time, Window};
 use crate::model::tree::Tree;
 use crate::model::tres::BILLING;
-use crate::policy::charge::Clock;
+use crate::policy::charge::DecayClock;
 
 /// A time of unknown size no longer matters once it weighs this little beside the rest: after ten half-lives.
 const NEGLIGIBLE: f64 = 1e-3;
@@ -47,7 +47,7 @@ pub fn capacity_at(cluster: &Cluster, at: Time, whole_period: bool) -> Option<f6
     let settings = cluster.settings.at(at);
     let period = settings.reset_period.map(|period| period.around(at, cluster.zone));
     let past = Window::new(period.map_or(Time::DAWN, |period| period.from), at);
-    let clock = Clock::new(settings.half_life, settings.calc_period);
+    let clock = DecayClock::new(settings.half_life, settings.calc_period);
     let decayed_seconds = |window: Window| clock.charge(window.clip(past), at).total();
 
     let (mut so_far, mut sized_seconds, mut size_now) = (0.0, 0.0, None);

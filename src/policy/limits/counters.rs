@@ -68,7 +68,7 @@ impl Quantity {
 
 /// One scope's counters. Vectors follow `Counters::tres`, and are empty while all is zero.
 #[derive(Debug, Clone, Default)]
-pub struct Tally {
+pub struct ScopeCounters {
     /// Places in `Counters::running`.
     running: Vec<usize>,
     pub submitted: i64,
@@ -84,7 +84,7 @@ pub struct Tally {
 pub struct Counters {
     /// The TRES that were counted.
     pub tres: Vec<Text>,
-    pub tallies: HashMap<Scope, Tally>,
+    pub tallies: HashMap<Scope, ScopeCounters>,
     /// The ids of the running jobs.
     pub running: Vec<Text>,
 }
@@ -122,7 +122,7 @@ impl Counters {
 
     /// The count in the limit's own unit, cut to a whole number as Slurm cuts it. `None` for limits on a single job.
     pub fn read(&self, scope: &Scope, quantity: Quantity, tres: &str) -> Option<i64> {
-        let untouched = Tally::default();
+        let untouched = ScopeCounters::default();
         let tally = self.tallies.get(scope).unwrap_or(&untouched);
         let index = self.tres.iter().position(|name| name == tres);
         let of = |values: &[f64]| index.and_then(|index| values.get(index).copied()).unwrap_or(0.0);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::rules::{Bound, tres_rank};
 use crate::model::Text;
 use crate::model::hostlist;
-use crate::model::request::{Amount, Per, Request, is_gpu};
+use crate::model::request::{Per, Request, TresAmount, is_gpu};
 use crate::model::settings::NodeKind;
 use crate::model::tres::{CPU, MEM, NODE, Tres};
 
@@ -16,7 +16,7 @@ pub struct Demand<'a> {
     /// What each of its nodes must have, however widely it is spread.
     pub on_each: Tres,
     /// Its own, or else the default.
-    pub memory: Amount,
+    pub memory: TresAmount,
     /// The CPUs that it takes for each that it asks for, under `MaxMemPerCPU`.
     pub cpu_factor: i64,
     pub takes_whole_nodes: bool,
@@ -169,7 +169,7 @@ impl Demand<'_> {
 
     /// How much of `tres`, or how many tasks, one node can give the job, each with all that goes with it.
     fn room(&self, kind: &NodeKind, tres: &str) -> i64 {
-        let allowed_by = |amount: Option<&Amount>, per: Per, supply: i64| {
+        let allowed_by = |amount: Option<&TresAmount>, per: Per, supply: i64| {
             let each = amount.filter(|amount| amount.per == per);
             each.and_then(|each| supply.checked_div(each.count)).unwrap_or(i64::MAX)
         };

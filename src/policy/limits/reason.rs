@@ -1,13 +1,13 @@
 //! squeue's word for each limit. The words follow a pattern, but not a regular one.
 
-use super::rules::{Bound, Rule, Source};
+use super::rules::{Bound, LimitSource, Rule};
 use crate::model::limits::Limit::{self, *};
 use crate::model::tres::{BILLING, CPU, MEM, NODE};
 
 impl Rule {
     pub fn reason(&self) -> String {
         match (self.bound, self.tres.as_str()) {
-            (Bound::Accounting(limit), tres) => word(limit, tres, !matches!(self.source, Source::Association(_))),
+            (Bound::Accounting(limit), tres) => word(limit, tres, !matches!(self.source, LimitSource::Association(_))),
             (Bound::MaxTime, _) => "PartitionTimeLimit".into(),
             (Bound::MaxMemPerNode, _) => "MaxMemPerLimit".into(),
             _ if self.is_about_hardware() => "BadConstraints".into(),

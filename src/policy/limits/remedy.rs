@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Controller;
 use super::placement::divided_up;
 use super::rules::Bound;
-use super::verdict::{Assessment, Verdict};
+use super::verdict::{Assessment, LimitVerdict};
 use crate::model::Text;
 use crate::model::request::{Per, Request, is_gpu};
 use crate::model::settings::Partition;
@@ -25,7 +25,7 @@ pub enum Dimension {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Change {
+pub enum RequestChange {
     /// Each of these is empty if it stays.
     Route {
         account: Text,
@@ -37,7 +37,7 @@ pub enum Change {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Remedy {
-    pub change: Change,
+    pub change: RequestChange,
     /// Of the changed request; better than that of the request itself.
     pub outcome: Assessment,
 }
@@ -92,7 +92,7 @@ impl Dimension {
 impl Controller<'_> {
     /// Those that start at once come first.
     pub fn remedies(&self, request: &Request, assessment: &Assessment) -> Vec<Remedy> {
-        if assessment.verdict == Verdict::Fits {
+        if assessment.verdict == LimitVerdict::Fits {
             return Vec::new();
         }
         let mut request = request.clone();
@@ -100,7 +100,7 @@ impl Controller<'_> {
         request.amounts.remove(BILLING);
         let mut remedies = self.other_routes(&request, assessment);
         for dimension in Dimension::ALL.into_iter().filter(|_| assessment.refusal.is_none()) {
-            for goal in [Verdict::Fits, Verdict::Waits] {
+            for goal in [LimitVerdict::Fits, LimitVerdict::Waits] {
                 let resized = self.resized(&request, assessment, dimension, goal);
                 remedies.extend(resized.filter(|remedy| remedy.outcome.verdict == goal && goal < assessment.verdict));
             }
@@ -111,7 +111,7 @@ impl Controller<'_> {
     }
 
     /// The largest size at which the job does as well as `goal`, or the size that a minimum asks for.
-    fn resized(&self, request: &Request, now: &Assessment, dimension: Dimension, goal: Verdict) -> Option<Remedy> {
+    fn resized(&self, request: &Request, now: &Assessment, dimension: Dimension, goal: LimitVerdict) -> Option<Remedy> {
         let nodes = now.job.tres.count(NODE);
         let with = |size| self.assess(&dimension.set(request, nodes, size));
         let is_too_large =
@@ -129,14 +129,14 @@ impl Controller<'_> {
             let middle = passes + (fails - passes) / 2;
             *(if is_too_large(middle) { &mut fails } else { &mut passes }) = middle;
         }
-        (passes > 0).then(|| Remedy { change: Change::Size(dimension, passes), outcome: with(passes) })
+        (passes > 0).then(|| Remedy { change: RequestChange::Size(dimension, passes), outcome: with(passes) })
     }
 
     /// For a job that does not go on as few nodes as it asks for.
     fn on_more_nodes(&self, request: &Request, now: &Assessment) -> Option<Remedy> {
         now.job.misfit.as_ref().and(request.most_nodes)?;
         let outcome = self.assess(&Request { most_nodes: None, ..request.clone() });
-        let change = Change::Size(Dimension::Nodes, outcome.job.tres.count(NODE));
+        let change = RequestChange::Size(Dimension::Nodes, outcome.job.tres.count(NODE));
         (outcome.verdict < now.verdict).then_some(Remedy { change, outcome })
     }
 
@@ -176,6 +176,6 @@ impl Controller<'_> {
         ]
         .map(|(new, old)| if new == old { Text::default() } else { new.clone() });
         let changes = [&account, &partition, &qos].iter().filter(|name| !name.is_empty()).count();
-        (changes, Remedy { change: Change::Route { account, partition, qos }, outcome: self.assess(&changed) })
+        (changes, Remedy { change: RequestChange::Route { account, partition, qos }, outcome: self.assess(&changed) })
     }
 }

@@ -81,7 +81,7 @@ impl Bound {
 
 /// Where a limit is set.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub enum LimitSource {
     Partition(Text),
     PartitionQos(Text),
     JobQos(Text),
@@ -95,15 +95,15 @@ pub struct Rule {
     pub tres: Text,
     /// With any `LimitFactor` or `Relative` applied.
     pub value: i64,
-    pub source: Source,
+    pub source: LimitSource,
     /// Absent for a partition's limits, and for a limit on each user when no user is meant.
     pub scope: Option<Scope>,
     /// The limits of lower precedence that this one sets aside.
-    pub replaces: Vec<(Source, i64)>,
+    pub replaces: Vec<(LimitSource, i64)>,
 }
 
 impl Rule {
-    pub(super) fn new(bound: Bound, tres: &str, value: i64, source: Source, scope: Option<Scope>) -> Self {
+    pub(super) fn new(bound: Bound, tres: &str, value: i64, source: LimitSource, scope: Option<Scope>) -> Self {
         Self { bound, tres: tres.into(), value, source, scope, replaces: Vec::new() }
     }
 
@@ -120,7 +120,9 @@ impl Rule {
             (MaxJobsPerAccount | MaxJobsPerUser, MaxJobs)
                 | (MaxSubmitJobsPerAccount | MaxSubmitJobsPerUser, MaxSubmitJobs)
         );
-        (own == theirs || is_counterpart) && self.tres == other.tres && !matches!(self.source, Source::Association(_))
+        (own == theirs || is_counterpart)
+            && self.tres == other.tres
+            && !matches!(self.source, LimitSource::Association(_))
     }
 }
 
@@ -172,7 +174,7 @@ impl Controller<'_> {
             (Bound::MaxTime, "", unless("PartitionTimeLimit", partition.max_time.map(|seconds| seconds / 60))),
             (Bound::MaxMemPerNode, MEM, memory.map(|most| most.count)),
         ];
-        let source = || Source::Partition(route.partition.clone());
+        let source = || LimitSource::Partition(route.partition.clone());
         limits
             .into_iter()
             .filter_map(|(bound, tres, value)| Some(Rule::new(bound, tres, value?, source(), None)))
@@ -181,7 +183,7 @@ impl Controller<'_> {
 
     fn qos_rules(&self, qos: &Qos, route: &Route) -> Vec<Rule> {
         let (name, payer) = (&qos.name, self.tree.association(route.assoc));
-        let source = if *name == route.qos { Source::JobQos } else { Source::PartitionQos };
+        let source = if *name == route.qos { LimitSource::JobQos } else { LimitSource::PartitionQos };
         let mut rules = Vec::new();
         for limit in ORDER.into_iter().filter(|limit| qos.limits.0.contains_key(limit)) {
             let scope = match limit {
@@ -236,7 +238,7 @@ impl Controller<'_> {
             let factor = factor.filter(|_| matches!(limit, GrpTRES | MaxTRESPerJob));
             rules.extend(found.into_iter().map(|(tres, value, set_on)| {
                 let value = factor.map_or(value, |factor| (value as f64 * factor) as i64);
-                Rule::new(Bound::Accounting(limit), tres, value, Source::Association(set_on), scope.clone())
+                Rule::new(Bound::Accounting(limit), tres, value, LimitSource::Association(set_on), scope.clone())
             }));
         }
         rules
@@ -254,7 +256,7 @@ impl Controller<'_> {
         };
         let mut wanted: Vec<&str> = wanted.filter(is_known).collect();
         wanted.sort_by_key(|&tres| (tres == MEM, tres_rank(tres)));
-        let rule = |tres| Rule::new(Bound::Size, tres, size.count(tres), Source::Partition(name.into()), None);
+        let rule = |tres| Rule::new(Bound::Size, tres, size.count(tres), LimitSource::Partition(name.into()), None);
         wanted.into_iter().map(rule).collect()
     }
 }

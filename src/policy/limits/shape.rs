@@ -3,10 +3,10 @@
 use super::access::Refusal;
 use super::counters::Quantity;
 use super::placement::{Demand, Misfit, Placement, divided_up};
-use super::rules::{Bound, Rule, Source};
+use super::rules::{Bound, LimitSource, Rule};
 use super::{Controller, Route};
 use crate::model::limits::Limit;
-use crate::model::request::{Amount, Per, Request, UNLIMITED_MINUTES, is_gpu};
+use crate::model::request::{Per, Request, TresAmount, UNLIMITED_MINUTES, is_gpu};
 use crate::model::settings::{NodeKind, Partition};
 use crate::model::time::MINUTE;
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE, Tres};
@@ -14,7 +14,7 @@ use crate::policy::billing;
 
 /// A job as limits see it.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Job {
+pub struct LimitedJob {
     pub tres: Tres,
     pub minutes: i64,
     /// What it asks for itself. sbatch tries this against limits, before defaults and nodes can add to it.
@@ -35,7 +35,7 @@ pub fn node_share(partition: &Partition, tres: &str) -> Option<i64> {
 
 impl Controller<'_> {
     /// `denies` is whether a QOS of the job has `DenyOnLimit`.
-    pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule], denies: bool) -> Job {
+    pub fn shape(&self, request: &Request, route: &Route, rules: &[Rule], denies: bool) -> LimitedJob {
         let unknown = Partition::default();
         let partition = self.partition(&route.partition).unwrap_or(&unknown);
         let (asked, request) = (request, &self.with_gpu_defaults(request, partition));
@@ -58,7 +58,7 @@ impl Controller<'_> {
         let asked_cpus = self.totals(asked, &unknown, least, tasks(asked, least), |_| None).count(CPU);
         let count = |name: &str| if name == CPU { asked_cpus } else { tres.count(name) };
         let minutes = request.minutes.or(default).or_else(|| minutes_from_limits(rules, count, denies)).or(most);
-        Job {
+        LimitedJob {
             tres,
             minutes: minutes.unwrap_or(UNLIMITED_MINUTES),
             asked_cpus,
@@ -74,7 +74,7 @@ impl Controller<'_> {
         if !request.is_submitted && request.amounts.iter().any(|(name, amount)| is_gpu(name) && amount.count > 0) {
             for (tres, default) in [(CPU, own.cpus.or(general.cpus)), (MEM, own.memory.or(general.memory))] {
                 let Some(count) = default else { continue };
-                request.amounts.entry(tres.into()).or_insert(Amount { count, per: Per::Gpu });
+                request.amounts.entry(tres.into()).or_insert(TresAmount { count, per: Per::Gpu });
             }
         } else {
             request.amounts.retain(|_, amount| amount.per != Per::Gpu);
@@ -83,11 +83,11 @@ impl Controller<'_> {
     }
 
     /// The memory of a job that names none. 0 for each node is all that the node has.
-    pub fn default_memory(&self, partition: &Partition) -> Amount {
-        partition.default_memory.or(self.settings.default_memory).unwrap_or(Amount { count: 0, per: Per::Node })
+    pub fn default_memory(&self, partition: &Partition) -> TresAmount {
+        partition.default_memory.or(self.settings.default_memory).unwrap_or(TresAmount { count: 0, per: Per::Node })
     }
 
-    fn memory(&self, request: &Request, partition: &Partition) -> Amount {
+    fn memory(&self, request: &Request, partition: &Partition) -> TresAmount {
         request.amounts.get(MEM).copied().unwrap_or_else(|| self.default_memory(partition))
     }
 
@@ -158,7 +158,7 @@ impl Controller<'_> {
         tasks: i64,
         whole: impl Fn(&str) -> Option<i64>,
     ) -> Tres {
-        let total = |amount: Amount, so_far: &Tres| {
+        let total = |amount: TresAmount, so_far: &Tres| {
             amount.count.saturating_mul(match amount.per {
                 Per::Job => 1,
                 Per::Node => nodes,
@@ -216,7 +216,7 @@ fn minutes_from_limits(rules: &[Rule], count: impl Fn(&str) -> i64, denies: bool
             }
             _ => None,
         };
-        if denies || minutes.is_none() || !matches!(rule.source, Source::Association(_)) {
+        if denies || minutes.is_none() || !matches!(rule.source, LimitSource::Association(_)) {
             minutes = minutes.into_iter().chain(allowed.filter(|&allowed| allowed > 0)).min();
         }
     }

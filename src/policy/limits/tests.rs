@@ -1,7 +1,7 @@
 //! Verdicts on a cluster small enough to check by hand: `ann` is in `team`, which is below `dept`.
 
 use super::Controller;
-use super::verdict::{Assessment, Verdict};
+use super::verdict::{Assessment, LimitVerdict};
 use crate::model::association::Association;
 use crate::model::history::{Dated, History};
 use crate::model::limits::Limit::{self, *};
@@ -101,7 +101,7 @@ fn deny_on_limit_shortens_a_job_without_a_time_to_what_its_cpu_minutes_allow() {
     let all = [(MaxWallDurationPerJob, 10_080), (MaxTRESMinsPerJob, 60_000)];
     let site = Site::new().qos("strict", "DenyOnLimit", &all).qos("lax", "", &all);
     let strict = site.assess("long", "strict", 100, None);
-    assert_eq!((strict.verdict, strict.job.minutes), (Verdict::Fits, 600));
+    assert_eq!((strict.verdict, strict.job.minutes), (LimitVerdict::Fits, 600));
     assert_eq!(site.reason("long", "lax", 100, None), "QOSMaxCpuMinutesPerJobLimit");
 }
 
@@ -114,9 +114,9 @@ fn enforce_part_limits_decides_which_partitions_must_take_a_job() {
             .map(|list| site.assess(list, "", 1, Some(101)))
             .map(|one| (one.verdict, one.is_rejected()))
     };
-    assert_eq!(outcomes(Enforcement::No), [(Verdict::Never, false), (Verdict::Fits, false)]);
-    assert_eq!(outcomes(Enforcement::Any), [(Verdict::Never, true), (Verdict::Fits, false)]);
-    assert_eq!(outcomes(Enforcement::All), [(Verdict::Never, true); 2]);
+    assert_eq!(outcomes(Enforcement::No), [(LimitVerdict::Never, false), (LimitVerdict::Fits, false)]);
+    assert_eq!(outcomes(Enforcement::Any), [(LimitVerdict::Never, true), (LimitVerdict::Fits, false)]);
+    assert_eq!(outcomes(Enforcement::All), [(LimitVerdict::Never, true); 2]);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_job_with_a_list_of_qos_runs_under_one_that_takes_it_unless_the_highest_deni
         site
     };
     let taken = site("").assess("long", "high,normal", 1, Some(61));
-    assert_eq!((taken.verdict, taken.qos.as_str()), (Verdict::Fits, "normal"));
+    assert_eq!((taken.verdict, taken.qos.as_str()), (LimitVerdict::Fits, "normal"));
     assert!(site("DenyOnLimit").assess("long", "normal,high", 1, Some(61)).is_rejected());
 }
 

@@ -2,8 +2,8 @@
 
 use super::access::Refusal;
 use super::counters::{Quantity, Scope};
-use super::rules::{Bound, Rule, Source};
-use super::shape::Job;
+use super::rules::{Bound, LimitSource, Rule};
+use super::shape::LimitedJob;
 use super::{Controller, Route};
 use crate::model::Text;
 use crate::model::request::Request;
@@ -14,7 +14,7 @@ use crate::model::tres::{CPU, NODE};
 
 /// From best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum LimitVerdict {
     Fits,
     /// Other jobs must end, or a counter must decay or be reset.
     Waits,
@@ -22,7 +22,7 @@ pub enum Verdict {
     Never,
 }
 
-impl Verdict {
+impl LimitVerdict {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fits => "fits",
@@ -33,8 +33,12 @@ impl Verdict {
 }
 
 impl Refusal {
-    pub fn verdict(self) -> Verdict {
-        if matches!(self, Self::PartitionDown | Self::PartitionClosed) { Verdict::Waits } else { Verdict::Never }
+    pub fn verdict(self) -> LimitVerdict {
+        if matches!(self, Self::PartitionDown | Self::PartitionClosed) {
+            LimitVerdict::Waits
+        } else {
+            LimitVerdict::Never
+        }
     }
 
     fn reception(self, enforcement: Enforcement) -> Reception {
@@ -74,9 +78,9 @@ impl Reception {
 
 /// One limit against one job, in the limit's own unit.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Check {
+pub struct LimitCheck {
     pub rule: Rule,
-    pub verdict: Verdict,
+    pub verdict: LimitVerdict,
     pub requested: i64,
     /// Absent for limits on a single job.
     pub used: Option<i64>,
@@ -84,7 +88,7 @@ pub struct Check {
     pub set_aside: i64,
 }
 
-impl Check {
+impl LimitCheck {
     /// How much of an accounting limit would be taken. Minima and a partition's own limits cannot fill up.
     fn fullness(&self) -> f64 {
         let needed = self.requested.saturating_add(self.used.unwrap_or(0));
@@ -121,14 +125,14 @@ enum Stage {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Assessment {
-    pub verdict: Verdict,
+    pub verdict: LimitVerdict,
     /// If the job names several partitions or QOS: those that it is refused for, or else those that it does best in.
     pub partition: Text,
     pub qos: Text,
-    pub job: Job,
+    pub job: LimitedJob,
     pub refusal: Option<Refusal>,
     /// The deciding one first: those that never pass, those that wait, then the rest from the fullest.
-    pub checks: Vec<Check>,
+    pub checks: Vec<LimitCheck>,
     /// What squeue shows meanwhile, if Slurm comes to a limit that only waits before one that never passes.
     pub shown_first: Option<String>,
     pub reception: Reception,
@@ -140,8 +144,8 @@ impl Assessment {
         self.reception != Reception::Accepted
     }
 
-    pub fn failed(&self) -> impl Iterator<Item = &Check> {
-        self.checks.iter().take_while(|check| check.verdict != Verdict::Fits)
+    pub fn failed(&self) -> impl Iterator<Item = &LimitCheck> {
+        self.checks.iter().take_while(|check| check.verdict != LimitVerdict::Fits)
     }
 
     /// squeue's word; none for a job that fits.
@@ -190,19 +194,20 @@ impl Controller<'_> {
         let refusals = [of_route, job.refusal, of_time, self.objection(request, partition)].into_iter().flatten();
         let trial = Trial { controller: self, request, route: &route, job: &job, denies };
         let mut checks = trial.checks(rules);
-        let first_failed = checks.iter().find(|check| check.verdict != Verdict::Fits);
-        let shown_first = first_failed.filter(|check| check.verdict == Verdict::Waits).map(|check| check.rule.reason());
+        let first_failed = checks.iter().find(|check| check.verdict != LimitVerdict::Fits);
+        let shown_first =
+            first_failed.filter(|check| check.verdict == LimitVerdict::Waits).map(|check| check.rule.reason());
         let enforcement = self.settings.rules.enforce_part_limits;
         let of_refusals = refusals.clone().map(|refusal| refusal.reception(enforcement));
         let reception = of_refusals.fold(trial.reception(&checks), Reception::max);
-        let slack = |check: &Check| if check.verdict == Verdict::Fits { -check.fullness() } else { 0.0 };
+        let slack = |check: &LimitCheck| if check.verdict == LimitVerdict::Fits { -check.fullness() } else { 0.0 };
         checks.sort_by(|a, b| b.verdict.cmp(&a.verdict).then(slack(a).total_cmp(&slack(b))));
-        let worst = checks.first().map_or(Verdict::Fits, |check| check.verdict);
-        let refusal = refusals.clone().find(|refusal| refusal.verdict() == Verdict::Never).or(refusals.last());
+        let worst = checks.first().map_or(LimitVerdict::Fits, |check| check.verdict);
+        let refusal = refusals.clone().find(|refusal| refusal.verdict() == LimitVerdict::Never).or(refusals.last());
         let refusal = refusal.filter(|refusal| refusal.verdict() >= worst);
         Assessment {
             verdict: refusal.map_or(worst, Refusal::verdict),
-            shown_first: shown_first.filter(|_| worst == Verdict::Never && refusal.is_none()),
+            shown_first: shown_first.filter(|_| worst == LimitVerdict::Never && refusal.is_none()),
             reception: if request.is_submitted { Reception::Accepted } else { reception },
             partition: route.partition,
             qos: route.qos,
@@ -218,7 +223,7 @@ impl Controller<'_> {
     }
 
     /// When decay or a reset would let a job past a cumulative limit, if nothing more were charged to it.
-    pub fn relief(&self, check: &Check) -> Option<Time> {
+    pub fn relief(&self, check: &LimitCheck) -> Option<Time> {
         let needed = if self.settings.enforces("safe") { check.requested } else { 0 };
         let (room, spent) = ((check.rule.value - needed).max(1) as f64, check.used? as f64);
         let halvings = (spent / room).log2().max(0.0);
@@ -233,7 +238,7 @@ struct Trial<'a> {
     controller: &'a Controller<'a>,
     request: &'a Request,
     route: &'a Route,
-    job: &'a Job,
+    job: &'a LimitedJob,
     /// A QOS has `DenyOnLimit`, and the job has yet to be submitted.
     denies: bool,
 }
@@ -244,26 +249,26 @@ impl Trial<'_> {
     }
 
     /// In slurmctld's order. The partition's size and nodes are among them only if they stop the job.
-    fn checks(&self, rules: Vec<Rule>) -> Vec<Check> {
+    fn checks(&self, rules: Vec<Rule>) -> Vec<LimitCheck> {
         let sizes = self.controller.size_rules(&self.route.partition, self.job.tres.iter().map(|(name, _)| name));
-        let mut checks: Vec<Check> = sizes.into_iter().filter_map(|rule| self.check(rule)).collect();
-        checks.retain(|check| check.verdict != Verdict::Fits);
+        let mut checks: Vec<LimitCheck> = sizes.into_iter().filter_map(|rule| self.check(rule)).collect();
+        checks.retain(|check| check.verdict != LimitVerdict::Fits);
         // Of a job that is too large for all the nodes together, it would say nothing new.
-        let misfit = self.job.misfit.as_ref().filter(|_| checks.is_empty()).map(|misfit| Check {
+        let misfit = self.job.misfit.as_ref().filter(|_| checks.is_empty()).map(|misfit| LimitCheck {
             rule: Rule::new(
                 misfit.bound,
                 &misfit.tres,
                 misfit.most,
-                Source::Partition(self.route.partition.clone()),
+                LimitSource::Partition(self.route.partition.clone()),
                 None,
             ),
-            verdict: Verdict::Never,
+            verdict: LimitVerdict::Never,
             requested: misfit.requested,
             used: None,
             set_aside: 0,
         });
         checks.extend(rules.into_iter().filter_map(|rule| self.check(rule)).chain(misfit));
-        checks.sort_by_key(Check::stage);
+        checks.sort_by_key(LimitCheck::stage);
         checks
     }
 
@@ -292,7 +297,7 @@ impl Trial<'_> {
         (requested > 0 || rule.bound.is_minimum()).then_some(requested)
     }
 
-    fn check(&self, rule: Rule) -> Option<Check> {
+    fn check(&self, rule: Rule) -> Option<LimitCheck> {
         let (controller, quantity, limit) = (self.controller, rule.bound.quantity(), rule.value);
         let requested = self.requested(&rule)?;
         let is_safe = controller.settings.enforces("safe");
@@ -306,13 +311,19 @@ impl Trial<'_> {
         let needed = if quantity.is_cumulative() && !is_safe { 1 } else { requested };
         let stays = quantity.is_cumulative() && !controller.decays(&rule) && controller.settings.reset_period.is_none();
         let verdict = match limit.saturating_sub(needed) {
-            _ if rule.bound.is_minimum() && requested < limit => Verdict::Never,
-            _ if rule.bound.is_minimum() => Verdict::Fits,
-            room if room < 0 || (self.denies && requested > limit) || (stays && spent > room) => Verdict::Never,
-            room if spent.saturating_add(set_aside) > room => Verdict::Waits,
-            _ => Verdict::Fits,
+            _ if rule.bound.is_minimum() && requested < limit => LimitVerdict::Never,
+            _ if rule.bound.is_minimum() => LimitVerdict::Fits,
+            room if room < 0 || (self.denies && requested > limit) || (stays && spent > room) => LimitVerdict::Never,
+            room if spent.saturating_add(set_aside) > room => LimitVerdict::Waits,
+            _ => LimitVerdict::Fits,
         };
-        Some(Check { rule, verdict, requested, used: counted.map(|used| used.saturating_add(set_aside)), set_aside })
+        Some(LimitCheck {
+            rule,
+            verdict,
+            requested,
+            used: counted.map(|used| used.saturating_add(set_aside)),
+            set_aside,
+        })
     }
 
     /// The part of `requested` that sbatch sees.
@@ -322,11 +333,11 @@ impl Trial<'_> {
     }
 
     /// What sbatch does with the job for the worst of `checks`.
-    fn reception(&self, checks: &[Check]) -> Reception {
-        let failed = || checks.iter().filter(|check| check.verdict != Verdict::Fits);
+    fn reception(&self, checks: &[LimitCheck]) -> Reception {
+        let failed = || checks.iter().filter(|check| check.verdict != LimitVerdict::Fits);
         // A partition's limits are tried before any node is looked at.
         let is_beyond = failed().any(|check| check.stage() == Stage::Partition && !check.rule.is_about_hardware());
-        let of_check = |Check { rule, requested, .. }: &Check| match (rule.bound, rule.bound.quantity()) {
+        let of_check = |LimitCheck { rule, requested, .. }: &LimitCheck| match (rule.bound, rule.bound.quantity()) {
             (_, Quantity::SubmittedJobs) => Reception::Refused,
             (_, Quantity::RunningJobs) => Reception::Accepted,
             (Bound::Accounting(_), _)

@@ -2,8 +2,8 @@
 //! further back may use such a node only if its time limit ends before the promise begins.
 
 use super::input::Choice;
-use super::nodes::{NodeSet, Placement};
-use super::state::State;
+use super::nodes::{NodeAllocation, NodeSet};
+use super::state::SchedulerState;
 use crate::model::time::{Time, Window};
 
 /// When backfill runs. While it has jobs to plan for, one cycle follows another at its interval. Otherwise it waits
@@ -56,15 +56,15 @@ pub struct BackfillPlan {
     too_long: Vec<i64>,
 }
 
-pub enum Found {
-    StartsNow(Placement),
+pub enum BackfillResult {
+    StartsNow(NodeAllocation),
     Promised(Promise),
     /// It fits nowhere within the window.
     Unplanned,
 }
 
 impl BackfillPlan {
-    pub fn new(state: &State) -> Self {
+    pub fn new(state: &SchedulerState) -> Self {
         Self { promises: Vec::new(), too_long: vec![i64::MAX; state.site.shapes.len()] }
     }
 
@@ -73,7 +73,7 @@ impl BackfillPlan {
     }
 
     /// The nodes that are neither closed nor promised from `start` to the job's time limit.
-    fn usable(&self, state: &State, choice: &Choice, start: Time) -> NodeSet {
+    fn usable(&self, state: &SchedulerState, choice: &Choice, start: Time) -> NodeSet {
         let mut usable = state.open_nodes(choice, start);
         for Promise { window, nodes } in &self.promises {
             if start < window.to && window.from <= start + choice.time_limit {
@@ -86,7 +86,7 @@ impl BackfillPlan {
     }
 
     /// The nodes on which the job may start now, if they are enough.
-    pub fn room_now(&mut self, state: &State, choice: &Choice) -> Option<NodeSet> {
+    pub fn room_now(&mut self, state: &SchedulerState, choice: &Choice) -> Option<NodeSet> {
         let too_long = self.too_long[choice.shape];
         if choice.time_limit >= too_long && choice.reservation.is_none() {
             return None;
@@ -103,7 +103,7 @@ impl BackfillPlan {
     }
 
     /// The first time after `start` at which a promise or a reservation ends on a node that the job may use.
-    fn next_opening(&self, state: &State, choice: &Choice, start: Time) -> Time {
+    fn next_opening(&self, state: &SchedulerState, choice: &Choice, start: Time) -> Time {
         let (allowed, mut first) = (&state.shape(choice).allowed, Time::NEVER);
         for Promise { window, nodes } in &self.promises {
             if start < window.to && window.to < first && nodes.iter().any(|&node| allowed.contains(node)) {
@@ -118,7 +118,7 @@ impl BackfillPlan {
     }
 
     /// The job's earliest start, and its nodes.
-    pub fn find(&self, state: &State, choice: &Choice) -> Found {
+    pub fn find(&self, state: &SchedulerState, choice: &Choice) -> BackfillResult {
         let (parameters, mut from) = (&state.site.parameters, state.now);
         let (rounded, last) = (|time: Time| time - time.0 % parameters.resolution, state.now + parameters.window);
         while from <= last {
@@ -131,19 +131,19 @@ impl BackfillPlan {
             };
             let start = start.max(from);
             if start == state.now {
-                return Found::StartsNow(allocation);
+                return BackfillResult::StartsNow(allocation);
             }
             // The job's time limit may reach into promises that an earlier start would have missed.
             let usable = self.usable(state, choice, start);
             if allocation.iter().all(|&(node, _)| usable.contains(node)) {
                 let window = Window::new(rounded(start), rounded(start + choice.time_limit));
-                return Found::Promised(Promise {
+                return BackfillResult::Promised(Promise {
                     window,
                     nodes: allocation.into_iter().map(|(node, _)| node).collect(),
                 });
             }
             from = start;
         }
-        Found::Unplanned
+        BackfillResult::Unplanned
     }
 }

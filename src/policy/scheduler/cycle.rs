@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::backfill::{BackfillPlan, Found, Promise};
+use super::backfill::{BackfillPlan, BackfillResult, Promise};
 use super::input::Fairshare;
 use super::{Entry, Replay};
 
@@ -101,12 +101,12 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         let (most, mut promises) = (self.state.site.parameters.most_for_an_array as usize, Vec::new());
         while self.may_start(entry) && promises.len() < self.waiting_tasks(entry.submission).min(most) {
             match plan.find(&self.state, entry.choice) {
-                Found::StartsNow(allocation) => self.start(entry, allocation),
-                Found::Promised(promise) => {
+                BackfillResult::StartsNow(allocation) => self.start(entry, allocation),
+                BackfillResult::Promised(promise) => {
                     plan.keep(promise.clone());
                     promises.push(promise);
                 }
-                Found::Unplanned => break,
+                BackfillResult::Unplanned => break,
             }
         }
         self.planning.standing.insert((entry.submission, entry.place), promises);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::nodes::{Node, NodeSet, Placement, Shape};
+use super::nodes::{Node, NodeAllocation, NodeSet, Shape};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
@@ -154,7 +154,7 @@ pub struct Task {
 pub struct Begun {
     pub choice: Arc<Choice>,
     pub span: Window,
-    pub allocation: Placement,
+    pub allocation: NodeAllocation,
 }
 
 /// The terms of a priority that are its association's. They follow from the jobs that the replay has run.

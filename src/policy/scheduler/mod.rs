@@ -18,8 +18,8 @@ use std::sync::Arc;
 use self::backfill::Cycles;
 use self::cycle::Planning;
 use self::input::{Choice, Fairshare, Site, Submission};
-use self::nodes::{NodeSet, Placement};
-use self::state::{RunKey, Running, State};
+use self::nodes::{NodeAllocation, NodeSet};
+use self::state::{RunKey, Running, SchedulerState};
 use super::multifactor;
 use crate::model::settings::PreemptMode;
 use crate::model::time::{Time, Window};
@@ -69,7 +69,7 @@ impl Entry<'_> {
 }
 
 struct Replay<'a, F> {
-    state: State<'a>,
+    state: SchedulerState<'a>,
     submissions: &'a [Submission],
     fairshare: F,
     /// In the scheduler's order.
@@ -94,7 +94,7 @@ struct Replay<'a, F> {
 /// `submissions` are in order of submission, which decides between equal priorities.
 pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare, bounds: &Bounds) -> Replayed {
     let mut replay = Replay {
-        state: State::new(site, bounds.window.from),
+        state: SchedulerState::new(site, bounds.window.from),
         submissions,
         fairshare,
         queue: Vec::new(),
@@ -259,7 +259,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         }
     }
 
-    fn start(&mut self, Entry { submission, choice, place, .. }: Entry, allocation: Placement) {
+    fn start(&mut self, Entry { submission, choice, place, .. }: Entry, allocation: NodeAllocation) {
         let (now, starts) = (self.state.now, &mut self.starts[submission]);
         let run_time = self.reruns[submission].pop().unwrap_or_else(|| {
             starts.push(Some((now, place)));
@@ -270,7 +270,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     }
 
     /// Makes room for the job, if it may preempt others.
-    fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<Placement> {
+    fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<NodeAllocation> {
         let ((allocation, victims), now) = (self.state.place_over_victims(choice, usable)?, self.state.now);
         for key in victims {
             let Some(Running { submission, choice, span, .. }) = self.state.end(key) else { continue };
@@ -291,7 +291,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         Some(allocation)
     }
 
-    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Placement) {
+    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: NodeAllocation) {
         self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
         self.running_tasks[submission] += 1;
         self.runs.push((choice.run, span));

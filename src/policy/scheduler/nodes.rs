@@ -105,7 +105,7 @@ pub struct Shape {
 }
 
 /// What a job holds on each of its nodes.
-pub type Placement = Vec<(usize, Resources)>;
+pub type NodeAllocation = Vec<(usize, Resources)>;
 
 /// Neighbouring nodes of one weight that can each take part of a job: a range of the offers.
 #[derive(Clone, Copy)]
@@ -150,7 +150,7 @@ impl Shape {
 
     /// Chooses among the `usable` nodes: the smallest stretch of neighbours that is enough, or else the largest, and
     /// so on until the job has all that it needs.
-    pub fn place(&self, nodes: &[Node], free: &[Resources], usable: &NodeSet) -> Option<Placement> {
+    pub fn place(&self, nodes: &[Node], free: &[Resources], usable: &NodeSet) -> Option<NodeAllocation> {
         let mut offers: Vec<(usize, i64)> = usable
             .iter()
             .map(|node| (node, self.offer(&nodes[node], free[node])))
@@ -170,7 +170,7 @@ impl Shape {
                 _ => stretches.push(Stretch { first: index, nodes: 1, cpus, weight }),
             }
         }
-        let (mut allocation, mut nodes_left, mut cpus_left) = (Placement::new(), self.min_nodes, self.cpus);
+        let (mut allocation, mut nodes_left, mut cpus_left) = (NodeAllocation::new(), self.min_nodes, self.cpus);
         while nodes_left > 0 || cpus_left > 0 {
             let rank = |stretch: &Stretch| match stretch.cpus >= cpus_left && stretch.nodes as i64 >= nodes_left {
                 true => (stretch.weight, false, stretch.cpus),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::input::{Choice, Site};
-use super::nodes::{NodeSet, Placement, Resources, Shape};
+use super::nodes::{NodeAllocation, NodeSet, Resources, Shape};
 use crate::model::time::{Time, Window};
 
 /// Slurm looks for a job's earliest start in steps that begin with this many seconds, and double.
@@ -15,7 +15,7 @@ pub struct Running {
     pub submission: usize,
     pub choice: Arc<Choice>,
     pub span: Window,
-    allocation: Placement,
+    allocation: NodeAllocation,
 }
 
 /// A running job's time limit, and how many runs started before it.
@@ -30,7 +30,7 @@ struct Release {
     next: Option<Time>,
 }
 
-pub struct State<'a> {
+pub struct SchedulerState<'a> {
     pub site: &'a Site,
     pub now: Time,
     free: Vec<Resources>,
@@ -46,7 +46,7 @@ pub struct State<'a> {
     pub work: Cell<u64>,
 }
 
-impl<'a> State<'a> {
+impl<'a> SchedulerState<'a> {
     pub fn new(site: &'a Site, now: Time) -> Self {
         let (free, counters) = (site.nodes.iter().map(|node| node.capacity).collect(), vec![(0.0, 0.0); site.counters]);
         let (with_room, releases) = ((0..site.nodes.len()).collect(), OnceCell::new());
@@ -63,7 +63,13 @@ impl<'a> State<'a> {
         }
     }
 
-    pub fn start(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: Placement) -> RunKey {
+    pub fn start(
+        &mut self,
+        submission: usize,
+        choice: &Arc<Choice>,
+        span: Window,
+        allocation: NodeAllocation,
+    ) -> RunKey {
         let (key, run) = (
             (span.from + choice.time_limit, self.started),
             Running { submission, choice: Arc::clone(choice), span, allocation },
@@ -133,13 +139,13 @@ impl<'a> State<'a> {
         shape.fits(&self.site.nodes, free, usable)
     }
 
-    pub fn place_now(&self, choice: &Choice, usable: &NodeSet) -> Option<Placement> {
+    pub fn place_now(&self, choice: &Choice, usable: &NodeSet) -> Option<NodeAllocation> {
         self.fits_now(choice, usable)
             .then(|| self.shape(choice).place(&self.site.nodes, &self.free, &usable.and(&self.with_room)))?
     }
 
     /// Where the job fits on the `usable` nodes once some others are preempted, and which those are.
-    pub fn place_over_victims(&self, choice: &Choice, usable: &NodeSet) -> Option<(Placement, Vec<RunKey>)> {
+    pub fn place_over_victims(&self, choice: &Choice, usable: &NodeSet) -> Option<(NodeAllocation, Vec<RunKey>)> {
         let (classes, shape) = (&self.site.classes, self.shape(choice));
         let preempted = &classes.get(choice.class?).filter(|class| !class.victims.is_empty())?.victims;
         let is_victim = |(_, run): &(_, &Running)| {
@@ -182,7 +188,7 @@ impl<'a> State<'a> {
 
     /// When and where the job fits on the `usable` nodes if every running job goes on to its time limit, unless that is
     /// after `until`. Slurm takes the running jobs away in ever larger steps, so this can be later than the true earliest time.
-    pub fn earliest(&self, choice: &Choice, usable: &NodeSet, until: Time) -> Option<(Time, Placement)> {
+    pub fn earliest(&self, choice: &Choice, usable: &NodeSet, until: Time) -> Option<(Time, NodeAllocation)> {
         let (shape, nodes) = (self.shape(choice), &self.site.nodes);
         if usable.count() < shape.min_nodes {
             return None;

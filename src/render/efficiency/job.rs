@@ -3,8 +3,8 @@
 use chrono_tz::Tz;
 
 use super::{JOULES_IN_KWH, WHY_NONE, data};
-use crate::analysis::efficiency::job::{Advice, Change, JobEfficiency, MeasuredRun, OUT_OF_MEMORY, TIMEOUT};
-use crate::analysis::efficiency::used::{Doubt, MOST_PLAUSIBLE};
+use crate::analysis::efficiency::job::{Adjustment, Advice, JobEfficiency, MeasuredRun, OUT_OF_MEMORY, TIMEOUT};
+use crate::analysis::efficiency::used::{MOST_PLAUSIBLE, Undercount};
 use crate::model::run::Source;
 use crate::model::time::{DAY, HOUR, MINUTE};
 use crate::model::tres::CPU;
@@ -23,7 +23,7 @@ const GUESS: &str = "so this is only a first guess; `sfair fits` tells whether i
 pub fn table(job: &JobEfficiency, text: &str) -> Table<'static> {
     let (last, Advice { cpus, memory, time }) = (&job.last, &job.advice);
     let mib = |kib: Option<f64>| Cell::from(kib.map(|kib| kib / 1024.0));
-    let suggested = |change: &Option<Change>| Cell::from(change.map(|change| change.to));
+    let suggested = |change: &Option<Adjustment>| Cell::from(change.map(|change| change.to));
     let is_one = job.runs.iter().all(|one| one.run.job_id == last.job_id);
     let whole = last.array_job_id.or(last.het_job_id).filter(|_| !is_one);
     let names = [
@@ -206,14 +206,14 @@ fn doubts(job: &JobEfficiency) -> Vec<String> {
             listed(&cpu.into_iter().chain(memory).collect::<Vec<_>>())
         ));
     }
-    if any(&|one| one.used.doubt == Some(Doubt::FirstNodeOnly)) {
+    if any(&|one| one.used.doubt == Some(Undercount::FirstNodeOnly)) {
         doubts.push(
             "Slurm measured only the first node, since the job never called srun. Either the other nodes were idle, and \
              one would do, or the work on them was not counted."
                 .into(),
         );
     }
-    if any(&|one| one.used.doubt == Some(Doubt::Killed) && one.used.cpu.is_some_and(|part| part < 0.75)) {
+    if any(&|one| one.used.doubt == Some(Undercount::Killed) && one.used.cpu.is_some_and(|part| part < 0.75)) {
         doubts.push("When a job is killed, its CPU time can go unrecorded, so it may have used more.".into());
     }
     if any(&|one| one.run.cpus > Some(1) && one.used.cpu.is_some_and(|part| (0.45..=0.505).contains(&part))) {
@@ -242,16 +242,16 @@ fn advice(job: &JobEfficiency) -> String {
     let Advice { cpus, memory, time } = job.advice;
     let option = |text: String| if job.last.source == Source::Pbs { String::new() } else { format!(" ({text})") };
     let mut changes = Vec::new();
-    changes.extend(cpus.map(|Change { from, to }| {
+    changes.extend(cpus.map(|Adjustment { from, to }| {
         format!("{} in place of {from}, unless it needs them all for a part of its time.", counted(to as usize, "CPU"))
     }));
-    changes.extend(memory.map(|Change { from, to }| {
+    changes.extend(memory.map(|Adjustment { from, to }| {
         let flag = option(if to % 1024 == 0 { format!("--mem={}G", to / 1024) } else { format!("--mem={to}M") });
         let each = if job.runs.iter().any(|one| one.nodes() > 1) { " on each node" } else { "" };
         let why = if to > from { format!(". It ran out of memory, {GUESS}") } else { String::new() };
         format!("{}{each} in place of {}{flag}{why}.", size(to as f64 * 1024.0), size(from as f64 * 1024.0))
     }));
-    changes.extend(time.map(|Change { from, to }| {
+    changes.extend(time.map(|Adjustment { from, to }| {
         let why = if to > from { &format!("It ran out of time, {GUESS}") } else { "A shorter job can start sooner" };
         let flag = option(format!("--time={}", clock(to)));
         format!("{} in place of {}{flag}. {why}.", duration(to.into()), duration(from.into()))

@@ -5,19 +5,19 @@ pub mod job;
 use super::number::{amount, counted, percent};
 use super::table::{Cell, Column, Style, Table};
 use crate::analysis::efficiency::used::MOST_PLAUSIBLE;
-use crate::analysis::efficiency::{Group, Sums};
+use crate::analysis::efficiency::{EfficiencyGroup, EfficiencySums};
 use crate::analysis::usage::Key;
 use crate::model::units::Seconds;
 
 const JOULES_IN_KWH: f64 = 3.6e6;
 
-pub struct Row {
+pub struct EfficiencyRow {
     pub cluster: String,
-    pub group: Group,
+    pub group: EfficiencyGroup,
 }
 
 /// The figures for scripts, the same for a group and for a job.
-fn data(sums: &Sums) -> [(&'static str, Cell); 15] {
+fn data(sums: &EfficiencySums) -> [(&'static str, Cell); 15] {
     [
         ("runs", Cell::Int(sums.runs() as i64)),
         ("measured_runs", Cell::Int(sums.measured_runs() as i64)),
@@ -38,7 +38,7 @@ fn data(sums: &Sums) -> [(&'static str, Cell); 15] {
 }
 
 /// The figures for people.
-fn shown(sums: &Sums) -> [(&'static str, Style, Cell); 9] {
+fn shown(sums: &EfficiencySums) -> [(&'static str, Style, Cell); 9] {
     let hundredths = |fraction: Option<f64>| fraction.map(|fraction| 100.0 * fraction);
     let or_unknown = |fraction: Option<f64>| hundredths(fraction).map_or("unknown".into(), Cell::from);
     [
@@ -55,11 +55,11 @@ fn shown(sums: &Sums) -> [(&'static str, Style, Cell); 9] {
 }
 
 /// A column that would be blank throughout is not shown to people.
-pub fn table(keys: &[Key], rows: Vec<Row>) -> Table<'static> {
+pub fn table(keys: &[Key], rows: Vec<EfficiencyRow>) -> Table<'static> {
     let heading =
         |key: &Key| if *key == Key::Qos { "QOS".into() } else { key.name()[..1].to_uppercase() + &key.name()[1..] };
     let mut columns: Vec<Column> = keys.iter().map(|key| Column::text(key.name(), &heading(key))).collect();
-    let mut total = Sums::default();
+    let mut total = EfficiencySums::default();
     rows.iter().for_each(|row| total.merge(&row.group.sums));
     columns.extend(data(&total).map(|(name, _)| Column::data(name)));
     columns.extend(
@@ -68,7 +68,7 @@ pub fn table(keys: &[Key], rows: Vec<Row>) -> Table<'static> {
     let adds_cluster = !keys.contains(&Key::Cluster);
     let is_mixed = rows.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
     columns.extend(adds_cluster.then(|| Column::text("cluster", "Cluster").shown_if(is_mixed)));
-    let cells = move |Row { cluster, group }: Row| {
+    let cells = move |EfficiencyRow { cluster, group }: EfficiencyRow| {
         let mut cells: Vec<Cell> = group.names.iter().map(Cell::from).collect();
         cells.extend(data(&group.sums).map(|(_, cell)| cell));
         cells.extend(shown(&group.sums).map(|(.., cell)| cell));
@@ -79,7 +79,7 @@ pub fn table(keys: &[Key], rows: Vec<Row>) -> Table<'static> {
 }
 
 /// How much was measured, and how far the figures can be trusted. Empty without runs.
-pub fn summary(total: &Sums) -> String {
+pub fn summary(total: &EfficiencySums) -> String {
     let mut sentences = vec![match total.measured_part() {
         None => return String::new(),
         Some(_) if total.measured_runs() + total.implausible_runs() == 0 => format!("No run was measured. {WHY_NONE}"),

@@ -2,8 +2,8 @@
 
 use super::headline::spent;
 use super::words::{Words, hours, part, sentences};
-use crate::analysis::explain::heaviest::Job;
-use crate::analysis::explain::levels::Level;
+use crate::analysis::explain::heaviest::HeavyJob;
+use crate::analysis::explain::levels::TreeLevel;
 use crate::model::association::Shares;
 use crate::model::error::excerpt;
 use crate::model::tree::{AssocIndex, Tree};
@@ -33,11 +33,11 @@ pub(super) fn paragraph(words: &Words) -> String {
 }
 
 /// `cfd has 48.4% of the recent usage within engineering, on a share of 38.1%`
-fn usage_and_share(words: &Words, level: &Level) -> String {
+fn usage_and_share(words: &Words, level: &TreeLevel) -> String {
     format!("{} {}", words.does(level.assoc, ["have", "has"]), holding(words, level))
 }
 
-fn holding(words: &Words, level: &Level) -> String {
+fn holding(words: &Words, level: &TreeLevel) -> String {
     let whole = match level.within {
         Tree::ROOT if words.explainer.basis.is_capacity() => "what the cluster could have delivered".into(),
         Tree::ROOT => format!("the cluster's {}", words.usage()),
@@ -48,7 +48,7 @@ fn holding(words: &Words, level: &Level) -> String {
     format!("{amount} of {whole}{share}")
 }
 
-fn no_shares(words: &Words, level: &Level) -> String {
+fn no_shares(words: &Words, level: &TreeLevel) -> String {
     if level.within == Tree::ROOT {
         "no shares".into()
     } else {
@@ -56,7 +56,7 @@ fn no_shares(words: &Words, level: &Level) -> String {
     }
 }
 
-fn rank(words: &Words, level: &Level) -> String {
+fn rank(words: &Words, level: &TreeLevel) -> String {
     let rule = "At each level of the account tree, whoever has used the least of their share goes first.".to_owned();
     if words.it.places.is_none() {
         return format!("{}.", usage_and_share(words, level));
@@ -122,7 +122,7 @@ fn on_parent(words: &Words) -> String {
     format!("You and {others} share one factor, whoever ran the jobs.")
 }
 
-fn halving(words: &Words, level: &Level) -> String {
+fn halving(words: &Words, level: &TreeLevel) -> String {
     let (explainer, usage) = (words.explainer, &words.explainer.snapshot.raw_usage);
     if level.share == Some(0.0) {
         return format!(
@@ -166,7 +166,7 @@ fn halving(words: &Words, level: &Level) -> String {
 }
 
 /// On a quiet cluster, a little usage is a large part of the whole.
-fn quiet(words: &Words, level: &Level) -> String {
+fn quiet(words: &Words, level: &TreeLevel) -> String {
     let snapshot = &words.explainer.snapshot;
     let Some(capacity) = snapshot.capacity(false) else { return String::new() };
     let busy = ratio(snapshot.raw_usage[Tree::ROOT], capacity);
@@ -242,7 +242,7 @@ pub(super) fn jobs(words: &Words) -> String {
         return sentences([none, has, reading.unwrap_or_default()]);
     }
     let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
-    let from = |(index, job): (usize, &Job)| {
+    let from = |(index, job): (usize, &HeavyJob)| {
         format!("{} {}from {}", hours(Seconds(job.left)), if index == 0 { "are " } else { "" }, job_name(words, job))
     };
     let heaviest = match it.jobs {
@@ -264,7 +264,7 @@ fn idle(words: &Words) -> String {
 }
 
 /// `job 78 (u01, 40 CPUs for 45 hours)`
-fn job_name(words: &Words, job: &Job) -> String {
+fn job_name(words: &Words, job: &HeavyJob) -> String {
     let mut facts = Vec::new();
     let owner = words.explainer.tree().association(job.assoc);
     facts.extend((job.assoc != words.it.payer && owner.is_user()).then(|| owner.user.to_string()));

@@ -2,7 +2,7 @@
 
 use super::words::{Words, part, sentences, span};
 use crate::analysis::explain::Place;
-use crate::analysis::explain::budget::{Budget, Doubt};
+use crate::analysis::explain::budget::{BudgetDoubt, TightestBudget};
 use crate::model::spread::Spread;
 use crate::model::tree::Tree;
 use crate::model::units::Seconds;
@@ -166,19 +166,19 @@ fn budget(words: &Words) -> String {
 }
 
 /// `You have used 50% of your budget: 1,800 of 3,600 CPU-hours remain.`
-pub(super) fn spent(words: &Words, budget: &Budget) -> String {
+pub(super) fn spent(words: &Words, budget: &TightestBudget) -> String {
     let (spending, its) = (&budget.spending, words.its(budget.holder));
     let (has, unit) = (words.does(budget.holder, ["have", "has"]), unit(&budget.tres));
     let [used, whole] = [spending.used_hours, spending.budget_hours].map(amount);
     let at_least = format!("{has} used at least {used} of {its} budget of {whole} {unit}");
     match (budget.doubt, spending.fraction()) {
-        (Some(Doubt::BeforeCluster(start)), _) => {
+        (Some(BudgetDoubt::BeforeCluster(start)), _) => {
             format!("{at_least}; the budget is older than the cluster's records, which begin on {}.", words.date(start))
         }
-        (Some(Doubt::BeforeStore(start)), _) => {
+        (Some(BudgetDoubt::BeforeStore(start)), _) => {
             format!("{at_least}; the stored jobs go back only to {}.", words.date(start))
         }
-        (Some(Doubt::Size), _) => {
+        (Some(BudgetDoubt::Size), _) => {
             format!("{has} used {used} {unit}; {its} budget is a part of the cluster's size, which is not fully known.")
         }
         (None, ..1.0) => {

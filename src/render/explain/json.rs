@@ -6,11 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::job::Charged;
 use super::paragraphs;
-use crate::analysis::explain::budget::Doubt;
-use crate::analysis::explain::forecast::Step;
-use crate::analysis::explain::heaviest::Job;
-use crate::analysis::explain::levels::Level;
-use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::budget::BudgetDoubt;
+use crate::analysis::explain::forecast::ForecastPoint;
+use crate::analysis::explain::heaviest::HeavyJob;
+use crate::analysis::explain::levels::TreeLevel;
+use crate::analysis::explain::versus::UserVersus;
 use crate::analysis::explain::{Explainer, Explanation};
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
@@ -19,7 +19,7 @@ use crate::render::shares::{name_cells, name_columns};
 use crate::render::table::{Cell, Column, Table};
 
 /// The first explanation's fields, and all of them under `associations`.
-pub fn of_associations(explainer: &Explainer, all: &[Explanation], versus: Option<&Versus>, text: &str) -> Value {
+pub fn of_associations(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>, text: &str) -> Value {
     let associations: Vec<Value> = all.iter().map(association).collect();
     let mut object = merged([about(explainer), associations.first().cloned().unwrap_or_default()]);
     if let Some(versus) = versus {
@@ -55,7 +55,7 @@ pub fn of_job(job: &Charged, text: &str) -> Value {
 }
 
 /// For CSV: one row for each association.
-pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&Versus>) -> Table<'static> {
+pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>) -> Table<'static> {
     let tree = explainer.tree();
     let mut columns = name_columns(tree);
     columns.extend(["raw_usage", "fairshare", "decided_at"].map(Column::data));
@@ -102,7 +102,7 @@ fn decided_at(it: &Explanation) -> Value {
 fn association(it: &Explanation) -> Value {
     let explainer = it.explainer;
     let budget = it.budget.as_ref().map(|budget| {
-        let is_sized = !matches!(budget.doubt, Some(Doubt::Size));
+        let is_sized = !matches!(budget.doubt, Some(BudgetDoubt::Size));
         json!({
             "account": account(explainer, budget.holder),
             "tres": budget.tres,
@@ -130,7 +130,7 @@ fn association(it: &Explanation) -> Value {
     merged([names(explainer, it.assoc), own])
 }
 
-fn level(explainer: &Explainer, level: &Level) -> Value {
+fn level(explainer: &Explainer, level: &TreeLevel) -> Value {
     let own = json!({
         "within": account(explainer, level.within),
         "share": level.share,
@@ -140,7 +140,7 @@ fn level(explainer: &Explainer, level: &Level) -> Value {
     merged([names(explainer, level.assoc), own])
 }
 
-fn job(explainer: &Explainer, job: &Job) -> Value {
+fn job(explainer: &Explainer, job: &HeavyJob) -> Value {
     let own = json!({
         "job_id": job.id,
         "is_array": job.is_array,
@@ -153,7 +153,7 @@ fn job(explainer: &Explainer, job: &Job) -> Value {
 
 fn forecast(it: &Explanation) -> Value {
     let (explainer, forecast) = (it.explainer, &it.forecast);
-    let step = |Step { at, factors }: &Step| {
+    let step = |ForecastPoint { at, factors }: &ForecastPoint| {
         json!({
             "time": time(explainer, *at),
             "highest_fairshare": factors.highest,
@@ -169,7 +169,7 @@ fn forecast(it: &Explanation) -> Value {
     })
 }
 
-fn versus(explainer: &Explainer, versus: &Versus) -> Value {
+fn versus(explainer: &Explainer, versus: &UserVersus) -> Value {
     let first = versus.order.map(|order| match order {
         Ordering::Greater => "asker",
         Ordering::Equal => "neither",

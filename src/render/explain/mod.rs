@@ -12,7 +12,7 @@ use self::words::{Words, span};
 use super::number::percent;
 use super::prose::{grid, listed, wrap};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::versus::UserVersus;
 use crate::analysis::explain::{Explainer, Explanation};
 use crate::model::tree::AssocIndex;
 use crate::policy::formula::definition::{Basis, FairshareResult};
@@ -94,7 +94,7 @@ pub fn ticket(explanations: &[Explanation], voice: Voice) -> String {
 }
 
 /// The text for two users: who goes first, and why. `unused` are their other associations.
-pub fn comparison(explanation: &Explanation, versus: &Versus, unused: &[AssocIndex]) -> String {
+pub fn comparison(explanation: &Explanation, versus: &UserVersus, unused: &[AssocIndex]) -> String {
     let words = Words::new(explanation, Voice::Open);
     let rest =
         [cause::paragraph(&words), cause::jobs(&words), outlook::paragraph(&words), also(words.explainer, unused)];

@@ -2,7 +2,7 @@
 
 use super::words::{Words, halves, hours, sentences, span, unit};
 use crate::analysis::explain::forecast::Milestone;
-use crate::analysis::explain::levels::Level;
+use crate::analysis::explain::levels::TreeLevel;
 use crate::model::spread::Spread;
 use crate::model::tree::AssocIndex;
 use crate::model::units::Seconds;
@@ -107,7 +107,7 @@ fn rounded(factors: Spread) -> String {
     if factors.highest < 0.005 { "below 0.01".into() } else { format!("about {}", span(factors, 2)) }
 }
 
-fn within_share(words: &Words, level: &Level) -> String {
+fn within_share(words: &Words, level: &TreeLevel) -> String {
     let forecast = &words.it.forecast;
     let Some(date) = forecast.within_share.map(|time| words.date(time)) else { return String::new() };
     let its = words.its(level.assoc);

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use super::headline::{effect, in_force, in_use, place, unknown};
 use super::words::{Words, part, sentences};
-use crate::analysis::explain::levels::Level;
-use crate::analysis::explain::versus::Versus;
+use crate::analysis::explain::levels::TreeLevel;
+use crate::analysis::explain::versus::UserVersus;
 use crate::model::tree::Tree;
 use crate::model::units::Seconds;
 use crate::policy::formula::Formula;
@@ -16,7 +16,7 @@ use crate::render::prose::{grid, wrap};
 use crate::render::table::{Cell, Column, Style, Table};
 
 /// Wrapped paragraphs and a table.
-pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
+pub(super) fn blocks(words: &Words, versus: &UserVersus) -> Vec<String> {
     let answer = [verdict(words, versus), in_use(words), effect(words), overtaking(words, versus)];
     let mut blocks = vec![wrap(&sentences(answer))];
     if let Some(it) = &words.explainer.in_force {
@@ -35,7 +35,7 @@ pub(super) fn blocks(words: &Words, versus: &Versus) -> Vec<String> {
 }
 
 /// What really happened in the queue, which is often what the question is about.
-fn overtaking(words: &Words, versus: &Versus) -> String {
+fn overtaking(words: &Words, versus: &UserVersus) -> String {
     let Some(found) = &versus.overtaking else { return String::new() };
     let (since, other) = (words.date(found.since), other(words, versus));
     let Some(latest) = found.latest else {
@@ -55,7 +55,7 @@ fn overtaking(words: &Words, versus: &Versus) -> String {
 }
 
 /// Without a `job_sort_formula`, PBS does not use the factor at all.
-fn pbs_order(words: &Words, versus: &Versus) -> String {
+fn pbs_order(words: &Words, versus: &UserVersus) -> String {
     let first = match versus.leader {
         Some(0) => "puts you first".into(),
         Some(_) => format!("puts {} first", other(words, versus)),
@@ -68,16 +68,16 @@ fn pbs_order(words: &Words, versus: &Versus) -> String {
 }
 
 /// The other user's name, with the account if it is the asker's name too.
-fn other(words: &Words, versus: &Versus) -> String {
+fn other(words: &Words, versus: &UserVersus) -> String {
     let is_namesake = words.name(versus.other) == words.name(words.it.assoc);
     if is_namesake { super::title(words.explainer, versus.other) } else { words.name(versus.other) }
 }
 
-fn member(words: &Words, versus: &Versus, level: &Level) -> String {
+fn member(words: &Words, versus: &UserVersus, level: &TreeLevel) -> String {
     if level.assoc == versus.other { other(words, versus) } else { words.name(level.assoc) }
 }
 
-fn verdict(words: &Words, versus: &Versus) -> String {
+fn verdict(words: &Words, versus: &UserVersus) -> String {
     if words.explainer.lacks_capacity {
         return unknown(words);
     }
@@ -108,7 +108,7 @@ fn verdict(words: &Words, versus: &Versus) -> String {
     }
 }
 
-fn parting(words: &Words, versus: &Versus) -> String {
+fn parting(words: &Words, versus: &UserVersus) -> String {
     let mut place = words.within(versus.ancestor);
     if versus.fork[0].within != versus.ancestor {
         place += &format!(", whose members compete directly {}", words.within(versus.fork[0].within));
@@ -125,14 +125,14 @@ fn parting(words: &Words, versus: &Versus) -> String {
     format!("{decides}The two of you are compared {place}:")
 }
 
-fn table(words: &Words, versus: &Versus) -> Table<'static> {
+fn table(words: &Words, versus: &UserVersus) -> Table<'static> {
     let columns = vec![
         Column::text("name", "Who"),
         Column::new("share", "Share", Style::Amount),
         Column::new("usage", "Usage", Style::Amount),
         Column::text("verdict", ""),
     ];
-    let row = |level: &Level| {
+    let row = |level: &TreeLevel| {
         let verdict = match level.multiple() {
             None => "uses the shares of the account",
             Some(f64::INFINITY) => "no shares",
@@ -146,7 +146,7 @@ fn table(words: &Words, versus: &Versus) -> Table<'static> {
     Table::new(columns, versus.fork.iter().map(row).collect::<Vec<_>>())
 }
 
-fn reason(words: &Words, versus: &Versus) -> String {
+fn reason(words: &Words, versus: &UserVersus) -> String {
     let is_ranked = words.explainer.basis == Basis::Rank;
     let ahead = match versus.order {
         Some(Ordering::Greater) => 0,
@@ -161,9 +161,9 @@ fn reason(words: &Words, versus: &Versus) -> String {
         _ => return "The factors come out the same despite that difference.".into(),
     };
     let (first, second) = (&versus.fork[ahead], &versus.fork[1 - ahead]);
-    let name = |level: &Level| if words.is_you(level.assoc) { "you".into() } else { member(words, versus, level) };
-    let has = |level: &Level| format!("{} {}", name(level), if words.is_you(level.assoc) { "have" } else { "has" });
-    let its = |level: &Level| match words.explainer.tree().association(level.assoc).is_user() {
+    let name = |level: &TreeLevel| if words.is_you(level.assoc) { "you".into() } else { member(words, versus, level) };
+    let has = |level: &TreeLevel| format!("{} {}", name(level), if words.is_you(level.assoc) { "have" } else { "has" });
+    let its = |level: &TreeLevel| match words.explainer.tree().association(level.assoc).is_user() {
         true if !words.is_you(level.assoc) => "their",
         _ => words.its(level.assoc),
     };

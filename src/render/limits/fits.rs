@@ -2,17 +2,17 @@
 
 use super::obstacles::refused;
 use super::words::{Naming, clock, measured, plain, quantity};
-use crate::analysis::limits::pending::Answer;
+use crate::analysis::limits::pending::StartAdvice;
 use crate::model::request::UNLIMITED_MINUTES;
 use crate::model::tres::{CPU, GPU, MEM, NODE};
 use crate::model::units::Minutes;
 use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
 use crate::policy::limits::counters::Quantity;
-use crate::policy::limits::remedy::{Change, Dimension, Remedy};
+use crate::policy::limits::remedy::{Dimension, Remedy, RequestChange};
 use crate::policy::limits::rules::Bound;
-use crate::policy::limits::shape::Job;
-use crate::policy::limits::verdict::{Assessment, Check, Verdict};
+use crate::policy::limits::shape::LimitedJob;
+use crate::policy::limits::verdict::{Assessment, LimitCheck, LimitVerdict};
 use crate::render::number::counted;
 use crate::render::prose::{duration, listed, wrap};
 use crate::render::table::{Cell, Column, Table};
@@ -21,14 +21,14 @@ const MOST_REMEDIES: usize = 8;
 const MOST_JOBS_NAMED: usize = 3;
 
 /// The limits that stop the job, the deciding one first; if none does, all that it passes, the tightest first.
-pub fn rows(controller: &Controller, answer: &Answer, unchecked: &[String]) -> Table<'static> {
+pub fn rows(controller: &Controller, answer: &StartAdvice, unchecked: &[String]) -> Table<'static> {
     named_rows(Naming::all(controller), answer, unchecked)
 }
 
-pub fn named_rows(naming: Naming, answer: &Answer, unchecked: &[String]) -> Table<'static> {
+pub fn named_rows(naming: Naming, answer: &StartAdvice, unchecked: &[String]) -> Table<'static> {
     let (assessment, request) = (&answer.assessment, &answer.request);
     let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
-    let row = |verdict: Verdict, reason: String, source: String, check: Option<&Check>| -> Vec<Cell> {
+    let row = |verdict: LimitVerdict, reason: String, source: String, check: Option<&LimitCheck>| -> Vec<Cell> {
         vec![
             verdict.name().into(),
             reason.into(),
@@ -46,8 +46,8 @@ pub fn named_rows(naming: Naming, answer: &Answer, unchecked: &[String]) -> Tabl
             unchecked.join("; ").into(),
         ]
     };
-    let of_check = |check: &Check| {
-        let reason = if check.verdict == Verdict::Fits { String::new() } else { check.rule.reason() };
+    let of_check = |check: &LimitCheck| {
+        let reason = if check.verdict == LimitVerdict::Fits { String::new() } else { check.rule.reason() };
         row(check.verdict, reason, naming.source(&check.rule.source), Some(check))
     };
     let of_refusal = |refusal: Refusal| {
@@ -57,11 +57,13 @@ pub fn named_rows(naming: Naming, answer: &Answer, unchecked: &[String]) -> Tabl
         };
         row(refusal.verdict(), refusal.reason().into(), source, None)
     };
-    let checks =
-        assessment.checks.iter().filter(|check| check.verdict > Verdict::Fits || assessment.verdict == Verdict::Fits);
+    let checks = assessment
+        .checks
+        .iter()
+        .filter(|check| check.verdict > LimitVerdict::Fits || assessment.verdict == LimitVerdict::Fits);
     let mut rows: Vec<_> = assessment.refusal.map(of_refusal).into_iter().chain(checks.map(of_check)).collect();
     if rows.is_empty() {
-        rows.push(row(Verdict::Fits, String::new(), String::new(), None));
+        rows.push(row(LimitVerdict::Fits, String::new(), String::new(), None));
     }
     let names =
         "verdict reason requested limit used source limit_name tres user account partition qos remedies unchecked";
@@ -69,31 +71,31 @@ pub fn named_rows(naming: Naming, answer: &Answer, unchecked: &[String]) -> Tabl
 }
 
 /// The whole answer for a job that has yet to be submitted.
-pub fn text(controller: &Controller, answer: &Answer, unchecked: &[String]) -> String {
+pub fn text(controller: &Controller, answer: &StartAdvice, unchecked: &[String]) -> String {
     let assessment = &answer.assessment;
     let reason = assessment.reason().unwrap_or_default();
     let headline = match (assessment.verdict, assessment.is_rejected()) {
-        (Verdict::Fits, _) if !unchecked.is_empty() => {
+        (LimitVerdict::Fits, _) if !unchecked.is_empty() => {
             "This job fits the limits that sfair can check. sbatch may still refuse it: see the notes.".into()
         }
-        (Verdict::Fits, _) => "This job fits: no limit holds it. It may still queue for free nodes.".into(),
-        (Verdict::Waits, true) => format!("This job waits: sbatch would refuse it for now ({reason})."),
-        (Verdict::Waits, false) => format!("This job waits ({reason})."),
-        (Verdict::Never, true) => format!("This job can never start: sbatch would refuse it ({reason})."),
-        (Verdict::Never, false) => format!("This job can never start as written ({reason})."),
+        (LimitVerdict::Fits, _) => "This job fits: no limit holds it. It may still queue for free nodes.".into(),
+        (LimitVerdict::Waits, true) => format!("This job waits: sbatch would refuse it for now ({reason})."),
+        (LimitVerdict::Waits, false) => format!("This job waits ({reason})."),
+        (LimitVerdict::Never, true) => format!("This job can never start: sbatch would refuse it ({reason})."),
+        (LimitVerdict::Never, false) => format!("This job can never start as written ({reason})."),
     };
     format!("{}\n{}\n{}", wrap(&headline), body(Naming::all(controller), answer), judged(controller, answer))
 }
 
 /// The arithmetic, then the remedies.
-pub(super) fn body(naming: Naming, answer: &Answer) -> String {
+pub(super) fn body(naming: Naming, answer: &StartAdvice) -> String {
     let assessment = &answer.assessment;
     let mut paragraphs: Vec<String> =
         assessment.refusal.map(|refusal| refused(naming.controller, answer, refusal)).into_iter().collect();
     paragraphs
         .extend(assessment.failed().map(|check| arithmetic(naming, &assessment.job, check) + &outlook(naming, check)));
     paragraphs.extend(assessment.shown_first.iter().map(|word| format!("For now, Slurm gives {word} as the reason.")));
-    if assessment.verdict == Verdict::Fits {
+    if assessment.verdict == LimitVerdict::Fits {
         // Without `safe`, a job starts even if it asks for more minutes than are left.
         let within = assessment.checks.iter().find(|check| cut_short(naming, check).is_none());
         let tightest = within.map(|check| arithmetic(naming, &assessment.job, check));
@@ -106,7 +108,7 @@ pub(super) fn body(naming: Naming, answer: &Answer) -> String {
 }
 
 /// What was judged, and on what data.
-pub(super) fn judged(controller: &Controller, answer: &Answer) -> String {
+pub(super) fn judged(controller: &Controller, answer: &StartAdvice) -> String {
     let (Assessment { job, partition, qos, .. }, request) = (&answer.assessment, &answer.request);
     let sizes = [CPU, GPU, MEM, NODE].map(|tres| (tres, job.tres.count(tres)));
     let sizes: Vec<String> =
@@ -126,7 +128,7 @@ pub(super) fn judged(controller: &Controller, answer: &Answer) -> String {
 }
 
 /// What the job asks, what the limit is and where it is set, and what is used of it.
-pub(super) fn arithmetic(naming: Naming, job: &Job, check: &Check) -> String {
+pub(super) fn arithmetic(naming: Naming, job: &LimitedJob, check: &LimitCheck) -> String {
     let (rule, count) = (&check.rule, job.tres.count(&check.rule.tres));
     let asked = match rule.bound.quantity() {
         Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => {
@@ -156,14 +158,14 @@ pub(super) fn arithmetic(naming: Naming, job: &Job, check: &Check) -> String {
             format!(" {used} are used, and {} set aside for running jobs.", plain(rule, check.set_aside))
         }
         Some(used) if rule.bound.quantity().is_cumulative() => format!(" Slurm's counter reads {used}."),
-        Some(used) if check.verdict != Verdict::Never => format!(" In use: {used}."),
+        Some(used) if check.verdict != LimitVerdict::Never => format!(" In use: {used}."),
         _ => String::new(),
     };
     format!("{asked} {limit} ({} of {source}).{used}", rule.bound.name())
 }
 
 /// `job 171`, `jobs 3 and 4`, `12 running jobs`; `None` if no running job counts against the limit.
-fn holders(naming: Naming, check: &Check) -> Option<String> {
+fn holders(naming: Naming, check: &LimitCheck) -> Option<String> {
     let is_held = matches!(check.rule.bound.quantity(), Quantity::RunningJobs | Quantity::Held | Quantity::RunMinutes);
     let jobs =
         naming.controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
@@ -179,12 +181,14 @@ fn holders(naming: Naming, check: &Check) -> Option<String> {
 }
 
 /// Whether waiting helps, and for what.
-fn outlook(naming: Naming, check: &Check) -> String {
+fn outlook(naming: Naming, check: &LimitCheck) -> String {
     let quantity = check.rule.bound.quantity();
     match (check.verdict, holders(naming, check)) {
-        (Verdict::Never, Some(jobs)) => format!(" Waiting for {jobs} will not help."),
-        (Verdict::Never, None) if quantity.is_cumulative() => " Only a higher limit or a usage reset will help.".into(),
-        (Verdict::Never, None) => String::new(),
+        (LimitVerdict::Never, Some(jobs)) => format!(" Waiting for {jobs} will not help."),
+        (LimitVerdict::Never, None) if quantity.is_cumulative() => {
+            " Only a higher limit or a usage reset will help.".into()
+        }
+        (LimitVerdict::Never, None) => String::new(),
         (_, Some(jobs)) if quantity == Quantity::RunMinutes => {
             format!(" That is the time left to {jobs}, and it falls by the minute.")
         }
@@ -200,7 +204,7 @@ fn outlook(naming: Naming, check: &Check) -> String {
 }
 
 /// Without `safe`, Slurm starts a job that a limit will later kill.
-fn cut_short(naming: Naming, check: &Check) -> Option<String> {
+fn cut_short(naming: Naming, check: &LimitCheck) -> Option<String> {
     let (rule, left) = (&check.rule, check.rule.value - check.used?);
     (rule.bound.quantity().is_cumulative() && check.requested > left).then(|| {
         let source = naming.source(&rule.source);
@@ -212,20 +216,20 @@ fn cut_short(naming: Naming, check: &Check) -> Option<String> {
 }
 
 /// The change as sbatch's options, where it is one.
-pub fn option(change: &Change) -> String {
+pub fn option(change: &RequestChange) -> String {
     match change {
-        Change::Route { account, partition, qos } => {
+        RequestChange::Route { account, partition, qos } => {
             let options = [("account", account), ("partition", partition), ("qos", qos)];
             let given = options.iter().filter(|(_, name)| !name.is_empty());
             given.map(|(option, name)| format!("--{option}={name}")).collect::<Vec<_>>().join(" ")
         }
-        Change::Size(Dimension::Minutes, minutes) => format!("--time={}", clock(*minutes)),
-        Change::Size(Dimension::Cpus, count) => quantity(CPU, *count),
-        Change::Size(Dimension::CpusPerTask, count) => format!("--cpus-per-task={count}"),
-        Change::Size(Dimension::Gpus, count) => quantity(GPU, *count),
-        Change::Size(Dimension::Nodes, count) => format!("--nodes={count}"),
-        Change::Size(Dimension::Memory, mib) => format!("--mem={mib}M"),
-        Change::Size(Dimension::ArrayTasks, count) => counted(*count as usize, "array task"),
+        RequestChange::Size(Dimension::Minutes, minutes) => format!("--time={}", clock(*minutes)),
+        RequestChange::Size(Dimension::Cpus, count) => quantity(CPU, *count),
+        RequestChange::Size(Dimension::CpusPerTask, count) => format!("--cpus-per-task={count}"),
+        RequestChange::Size(Dimension::Gpus, count) => quantity(GPU, *count),
+        RequestChange::Size(Dimension::Nodes, count) => format!("--nodes={count}"),
+        RequestChange::Size(Dimension::Memory, mib) => format!("--mem={mib}M"),
+        RequestChange::Size(Dimension::ArrayTasks, count) => counted(*count as usize, "array task"),
     }
 }
 
@@ -239,17 +243,18 @@ fn timing(naming: Naming, now: &Assessment, remedy: &Remedy) -> String {
         };
     }
     let Some(deciding) = now.failed().next() else { return "now".into() };
-    let stands_in = |check: &&Check| check.rule.replaces.contains(&(deciding.rule.source.clone(), deciding.rule.value));
+    let stands_in =
+        |check: &&LimitCheck| check.rule.replaces.contains(&(deciding.rule.source.clone(), deciding.rule.value));
     match (&remedy.change, remedy.outcome.checks.iter().find(stands_in), holders(naming, deciding)) {
         (_, Some(new), _) => format!("now (its limit, {}, replaces that one)", plain(&new.rule, new.rule.value)),
-        (Change::Size(..), _, Some(jobs)) => format!("now, beside {jobs}"),
+        (RequestChange::Size(..), _, Some(jobs)) => format!("now, beside {jobs}"),
         _ => "now".into(),
     }
 }
 
-fn remedies(naming: Naming, answer: &Answer) -> Option<String> {
+fn remedies(naming: Naming, answer: &StartAdvice) -> Option<String> {
     if answer.remedies.is_empty() {
-        let is_hopeless = answer.assessment.verdict == Verdict::Never;
+        let is_hopeless = answer.assessment.verdict == LimitVerdict::Never;
         return is_hopeless.then(|| "No single change to the job is enough.".into());
     }
     let shown = &answer.remedies[..answer.remedies.len().min(MOST_REMEDIES)];

@@ -10,19 +10,19 @@ use foldhash::HashMap;
 use self::words::{Naming, shown, unit};
 use super::prose::{grid, wrap};
 use super::table::{Cell, Column, Style, Table};
-use crate::analysis::limits::listing::{self, Line, Listing};
+use crate::analysis::limits::listing::{self, ListedLimit, UserLimits};
 use crate::model::Text;
 use crate::model::tree::AssocIndex;
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Scope;
 
 /// One row for each association, QOS and limit. A QOS without limits has one row that names none.
-pub fn rows<'a>(controller: &'a Controller, listings: &'a [Listing]) -> Table<'a> {
+pub fn rows<'a>(controller: &'a Controller, listings: &'a [UserLimits]) -> Table<'a> {
     let names = ["account", "partition", "qos", "limit", "tres", "value", "used", "source", "user", "unit", "replaces"];
     let rows = listings.iter().flat_map(move |listing| {
         let (association, naming) = (controller.tree.association(listing.assoc), Naming::all(controller));
-        let row = move |qos: &Text, line: Option<&Line>| {
-            let text = |part: &dyn Fn(&Line) -> String| Cell::from(line.map(part).unwrap_or_default());
+        let row = move |qos: &Text, line: Option<&ListedLimit>| {
+            let text = |part: &dyn Fn(&ListedLimit) -> String| Cell::from(line.map(part).unwrap_or_default());
             vec![
                 (&association.account).into(),
                 line.map_or(&association.partition, |line| &line.partition).into(),
@@ -37,7 +37,7 @@ pub fn rows<'a>(controller: &'a Controller, listings: &'a [Listing]) -> Table<'a
                 text(&|line| naming.replaced(&line.rule)),
             ]
         };
-        let mut lines_of = HashMap::<&Text, Vec<&Line>>::default();
+        let mut lines_of = HashMap::<&Text, Vec<&ListedLimit>>::default();
         for line in &listing.lines {
             line.qos.iter().for_each(|qos| lines_of.entry(qos).or_default().push(line));
         }
@@ -50,7 +50,7 @@ pub fn rows<'a>(controller: &'a Controller, listings: &'a [Listing]) -> Table<'a
 }
 
 /// For people: a limit that holds under several QOS is one row.
-fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
+fn condensed(listings: &[UserLimits], naming: Naming) -> Table<'static> {
     let lines = || listings.iter().flat_map(|listing| listing.lines.iter().map(move |line| (listing, line)));
     let columns = vec![
         Column::text("limit", "Limit"),
@@ -61,7 +61,7 @@ fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
         Column::text("qos", "QOS").shown_if(lines().any(|(listing, line)| line.qos != listing.qos)),
         Column::text("source", "Set on"),
     ];
-    let row = |(listing, line): (&Listing, &Line)| {
+    let row = |(listing, line): (&UserLimits, &ListedLimit)| {
         let qos = if line.qos.len() == listing.qos.len() {
             "any".into()
         } else if 2 * line.qos.len() > listing.qos.len() {
@@ -85,7 +85,7 @@ fn condensed(listings: &[Listing], naming: Naming) -> Table<'static> {
 }
 
 /// What can stop a job of one account; `None` if nothing can. With `is_private`, it names no other account.
-pub fn of_account(controller: &Controller, listings: &[Listing], is_private: bool) -> Option<Table<'static>> {
+pub fn of_account(controller: &Controller, listings: &[UserLimits], is_private: bool) -> Option<Table<'static>> {
     let account = listings.first()?.assoc;
     let naming = if is_private { Naming::only(controller, account) } else { Naming::all(controller) };
     let has_limits = listings.iter().any(|listing| !listing.lines.is_empty());
@@ -101,7 +101,7 @@ pub fn title(controller: &Controller, assoc: AssocIndex) -> String {
 }
 
 /// One association's QOS and limits.
-pub fn text(controller: &Controller, listing: &Listing) -> String {
+pub fn text(controller: &Controller, listing: &UserLimits) -> String {
     let named = |qos: &Text| format!("{qos}{}", if *qos == listing.default_qos { " (default)" } else { "" });
     let qos = match listing.qos.iter().map(named).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "No QOS is open to it.".into(),
@@ -114,8 +114,8 @@ pub fn text(controller: &Controller, listing: &Listing) -> String {
 }
 
 /// All of a user's associations, then what the tables alone do not tell.
-pub fn of_user(controller: &Controller, listings: &[Listing]) -> String {
-    let section = |listing: &Listing| format!("{}\n{}", title(controller, listing.assoc), text(controller, listing));
+pub fn of_user(controller: &Controller, listings: &[UserLimits]) -> String {
+    let section = |listing: &UserLimits| format!("{}\n{}", title(controller, listing.assoc), text(controller, listing));
     let naming = Naming::all(controller);
     let mut replacements: Vec<String> = Vec::new();
     for rule in listings.iter().flat_map(|listing| &listing.lines).map(|line| &line.rule) {

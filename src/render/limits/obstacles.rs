@@ -1,7 +1,7 @@
 //! What keeps a job out other than a limit on an amount, and what might without sfair knowing.
 
 use super::words::{clock, quantity};
-use crate::analysis::limits::pending::Answer;
+use crate::analysis::limits::pending::StartAdvice;
 use crate::model::limits::Limit;
 use crate::model::request::{NodeNeeds, Per, Request};
 use crate::model::settings::{NodeKind, Partition};
@@ -10,11 +10,11 @@ use crate::policy::limits::access::Refusal;
 use crate::policy::limits::nodes::are_named;
 use crate::policy::limits::rules::Bound;
 use crate::policy::limits::shape::node_share;
-use crate::policy::limits::verdict::{Assessment, Verdict};
+use crate::policy::limits::verdict::{Assessment, LimitVerdict};
 use crate::policy::limits::{Controller, Route};
 use crate::render::number::grouped;
 
-pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal) -> String {
+pub(super) fn refused(controller: &Controller, answer: &StartAdvice, refusal: Refusal) -> String {
     let (request, Assessment { partition, qos, job, .. }) = (&answer.request, &answer.assessment);
     let (user, account, rules) = (&request.user, &request.account, &controller.settings.rules);
     match refusal {
@@ -54,7 +54,7 @@ pub(super) fn refused(controller: &Controller, answer: &Answer, refusal: Refusal
 }
 
 /// The ways in which sbatch or slurmctld could still refuse a job that sfair finds no fault with.
-pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
+pub fn unchecked(controller: &Controller, answer: &StartAdvice) -> Vec<String> {
     const DECISIVE: [&str; 13] = [
         "AllocNodes",
         "AllowGroups",
@@ -87,7 +87,7 @@ pub fn unchecked(controller: &Controller, answer: &Answer) -> Vec<String> {
         notes
             .push("--mincpus is above what MaxCPUsPerNode leaves of a node, and Slurm may start the job anyway".into());
     }
-    if *verdict == Verdict::Never {
+    if *verdict == LimitVerdict::Never {
         return notes;
     }
     let has_remote_license = request.amounts.keys().any(|tres| tres.starts_with("license/") && tres.contains('@'));
@@ -161,7 +161,7 @@ fn takes_all(controller: &Controller, request: &Request, partition: &Partition, 
 }
 
 /// A verdict counts the smallest nodes that the job can use. This tries the limits that it passes with the largest.
-fn larger_nodes_break_a_limit(controller: &Controller, answer: &Answer, partition: &Partition) -> bool {
+fn larger_nodes_break_a_limit(controller: &Controller, answer: &StartAdvice, partition: &Partition) -> bool {
     let nodes = answer.assessment.job.tres.count(NODE);
     answer.assessment.checks.iter().any(|check| {
         let Bound::Accounting(limit) = check.rule.bound else { return false };
@@ -169,7 +169,7 @@ fn larger_nodes_break_a_limit(controller: &Controller, answer: &Answer, partitio
         let Some(largest) = partition.nodes.iter().filter_map(|kind| kind.tres.get(tres)).max() else { return false };
         // A limit can be on a node's part of the job, or on its minutes, so the request is scaled.
         let growth = largest.saturating_mul(nodes) as f64 / answer.assessment.job.tres.count(tres).max(1) as f64;
-        check.verdict == Verdict::Fits
+        check.verdict == LimitVerdict::Fits
             && limit != Limit::MinTRESPerJob
             && takes_all(controller, &answer.request, partition, tres)
             && check.requested as f64 * growth + check.used.unwrap_or(0) as f64 > check.rule.value as f64

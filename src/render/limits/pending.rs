@@ -7,13 +7,13 @@ use super::fits::{arithmetic, body, judged, named_rows, option};
 use super::obstacles::refused;
 use super::words::{Naming, measured, plain};
 use crate::analysis::limits::LimitState;
-use crate::analysis::limits::pending::{Answer, Stuck};
+use crate::analysis::limits::pending::{StartAdvice, Stuck};
 use crate::model::finding::{Finding, Severity};
 use crate::model::run::Run;
 use crate::model::time::Time;
 use crate::policy::limits::Controller;
-use crate::policy::limits::remedy::{Change, Dimension, Remedy};
-use crate::policy::limits::verdict::Verdict;
+use crate::policy::limits::remedy::{Dimension, Remedy, RequestChange};
+use crate::policy::limits::verdict::LimitVerdict;
 use crate::render::number::grouped;
 use crate::render::prose::wrap;
 
@@ -75,7 +75,7 @@ pub struct Pending<'a> {
     pub job: &'a Run,
     /// The job's up to now, `job` among them.
     pub runs: &'a [Run],
-    pub answer: &'a Answer,
+    pub answer: &'a StartAdvice,
     pub is_live: bool,
 }
 
@@ -85,14 +85,14 @@ impl Pending<'_> {
         let (controller, label, verdict) = (naming.controller, &job.job_label, answer.assessment.verdict);
         let reason = answer.assessment.reason().unwrap_or_default();
         let headline = match (verdict, &wait) {
-            (Verdict::Never, _) => format!("Job {label} can never start as submitted ({reason})."),
-            (Verdict::Waits, _) => format!("Job {label} waits for room under a limit ({reason})."),
-            (Verdict::Fits, Some(wait)) => wait.opening.clone(),
-            (Verdict::Fits, None) => format!("Job {label} is pending, but fits every limit."),
+            (LimitVerdict::Never, _) => format!("Job {label} can never start as submitted ({reason})."),
+            (LimitVerdict::Waits, _) => format!("Job {label} waits for room under a limit ({reason})."),
+            (LimitVerdict::Fits, Some(wait)) => wait.opening.clone(),
+            (LimitVerdict::Fits, None) => format!("Job {label} is pending, but fits every limit."),
         };
         let requeues = interruptions(self.runs.iter(), controller.at, controller.cluster.zone);
         // Once a job is eligible, its last reason is told with the rest of its wait.
-        let is_queued = wait.as_ref().is_some_and(|wait| wait.is_eligible && verdict != Verdict::Never);
+        let is_queued = wait.as_ref().is_some_and(|wait| wait.is_eligible && verdict != LimitVerdict::Never);
         let recorded = if is_queued { String::new() } else { self.recorded_reason(!requeues.is_empty()) };
         let opening = [headline, requeues, recorded].into_iter().filter(|text| !text.is_empty());
         let opening: String = opening.map(|text| wrap(&text) + "\n").collect();
@@ -100,8 +100,8 @@ impl Pending<'_> {
         let limits = body(naming, answer) + &update.map(|line| format!("For the first: {line}\n")).unwrap_or_default();
         let mut blocks = match wait {
             None => vec![opening + &limits],
-            Some(wait) if verdict == Verdict::Fits => [vec![opening], wait.details, vec![limits]].concat(),
-            Some(wait) if verdict == Verdict::Never => vec![opening + &limits, wrap(&wait.opening)],
+            Some(wait) if verdict == LimitVerdict::Fits => [vec![opening], wait.details, vec![limits]].concat(),
+            Some(wait) if verdict == LimitVerdict::Never => vec![opening + &limits, wrap(&wait.opening)],
             Some(wait) => [vec![opening + &limits, wrap(&wait.opening)], wait.details].concat(),
         };
         let age = if self.is_live {
@@ -149,12 +149,14 @@ impl Pending<'_> {
 }
 
 /// The command that makes a change to a job in the queue.
-fn update(job: &Run, change: &Change) -> Option<String> {
+fn update(job: &Run, change: &RequestChange) -> Option<String> {
     let options = option(change);
     let fields = match change {
-        Change::Route { .. } => options.split(' ').map(|option| option.trim_start_matches('-').to_owned()).collect(),
-        Change::Size(Dimension::Minutes, _) => vec![options.replace("--time", "timelimit")],
-        Change::Size(..) => return None,
+        RequestChange::Route { .. } => {
+            options.split(' ').map(|option| option.trim_start_matches('-').to_owned()).collect()
+        }
+        RequestChange::Size(Dimension::Minutes, _) => vec![options.replace("--time", "timelimit")],
+        RequestChange::Size(..) => return None,
     };
     let quoted = fields.iter().map(|field| {
         let (name, value) = field.split_once('=')?;
@@ -170,7 +172,7 @@ pub fn findings(controller: &Controller, stuck: &[Stuck]) -> Vec<Finding> {
 
 /// For the jobs' owner, with the changes that would start the oldest.
 pub fn alert(state: &LimitState, stuck: &Stuck) -> String {
-    let (controller, Answer { request, assessment, .. }) = (&state.controller, &stuck.answer);
+    let (controller, StartAdvice { request, assessment, .. }) = (&state.controller, &stuck.answer);
     let remedies = controller.remedies(request, assessment);
     let best = remedies.iter().filter(|remedy| remedy.outcome.verdict == remedies[0].outcome.verdict);
     let options: Vec<String> = best.take(3).map(|remedy| option(&remedy.change)).collect();

@@ -6,7 +6,7 @@ use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Quantity;
-use crate::policy::limits::rules::{Bound, Rule, Source};
+use crate::policy::limits::rules::{Bound, LimitSource, Rule};
 use crate::render::number::grouped;
 use crate::render::table::Cell;
 
@@ -32,12 +32,12 @@ impl<'a> Naming<'a> {
         self.only.is_some()
     }
 
-    pub fn source(self, source: &Source) -> String {
+    pub fn source(self, source: &LimitSource) -> String {
         let node = match source {
-            Source::Partition(name) => return format!("partition {name}"),
-            Source::PartitionQos(name) => return format!("partition QOS {name}"),
-            Source::JobQos(name) => return format!("QOS {name}"),
-            Source::Association(node) => *node,
+            LimitSource::Partition(name) => return format!("partition {name}"),
+            LimitSource::PartitionQos(name) => return format!("partition QOS {name}"),
+            LimitSource::JobQos(name) => return format!("QOS {name}"),
+            LimitSource::Association(node) => *node,
         };
         let row = self.controller.tree.association(node);
         match self.only.filter(|&only| only != node) {
@@ -54,7 +54,7 @@ impl<'a> Naming<'a> {
 
     /// `110,000 on user u09 in exploratory`, for each limit that `rule` sets aside.
     pub fn replaced(self, rule: &Rule) -> String {
-        let each = |(source, value): &(Source, i64)| format!("{} on {}", plain(rule, *value), self.source(source));
+        let each = |(source, value): &(LimitSource, i64)| format!("{} on {}", plain(rule, *value), self.source(source));
         rule.replaces.iter().map(each).collect::<Vec<_>>().join(" and ")
     }
 }

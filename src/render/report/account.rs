@@ -2,13 +2,13 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
+use super::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
 use super::page::{Block, Grid, Section};
 use super::{budgets, factor_text, members, since, usage};
 use crate::analysis::budgets::Balance;
 use crate::analysis::explain::Explanation;
-use crate::analysis::explain::heaviest::Job;
-use crate::analysis::limits::listing::Listing;
+use crate::analysis::explain::heaviest::HeavyJob;
+use crate::analysis::limits::listing::UserLimits;
 use crate::analysis::report::Report;
 use crate::analysis::report::trend::IN_FORCE;
 use crate::model::Text;
@@ -155,7 +155,7 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
         Column::text("qos", "QOS"),
         Column::new("left", "Billing-hours still counted", Style::SecondsAsHours),
     ];
-    let row = |job: &Job| {
+    let row = |job: &HeavyJob| {
         let label =
             if job.is_array { format!("array {} ({})", job.id, counted(job.runs, "run")) } else { job.id.to_string() };
         let (user, start) = (
@@ -186,7 +186,7 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
 fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
     let (controller, name) = (&report.limits.controller, report.name(assoc));
     let used = report.used_qos.as_ref().map(|used| used.get(name).map_or(&[][..], Vec::as_slice));
-    let listings = Listing::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
+    let listings = UserLimits::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
     let table = crate::render::limits::of_account(controller, &listings, true)?;
     let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
     let narrowed = used.map(|_| {
@@ -227,13 +227,16 @@ fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<
         Series::new(label, PALETTE[0], shape, days.iter().map(|&(day, factor)| (day, end(factor))))
     };
     let mut series = if days.iter().any(|(_, factor)| factor.lowest != factor.highest) {
-        vec![line("highest user", Shape::Line, |it| it.highest), line("lowest user", Shape::Dashed, |it| it.lowest)]
+        vec![
+            line("highest user", SeriesShape::Line, |it| it.highest),
+            line("lowest user", SeriesShape::Dashed, |it| it.lowest),
+        ]
     } else {
-        vec![line("factor", Shape::Line, Spread::middle)]
+        vec![line("factor", SeriesShape::Line, Spread::middle)]
     };
     series.extend([
-        Series::new("usage reset", GREY, Shape::Mark, resets),
-        Series::new("shares changed", INK, Shape::Mark, changes.map(|&time| (time, 0.0))),
+        Series::new("usage reset", GREY, SeriesShape::Mark, resets),
+        Series::new("shares changed", INK, SeriesShape::Mark, changes.map(|&time| (time, 0.0))),
     ]);
     let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
     Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)])))
@@ -261,7 +264,7 @@ fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
     let chart = chart::by_name(
         &names,
         Axis::of("CPU-hours"),
-        &[Series::new("", PALETTE[0], Shape::Bar, used.into_iter().enumerate())],
+        &[Series::new("", PALETTE[0], SeriesShape::Bar, used.into_iter().enumerate())],
     )?;
     Ok(Some(Section::new("Who used it?", answer).half().with([Block::Chart(chart)])))
 }

@@ -1,9 +1,9 @@
 //! Who will run out, and each budget's burn-down.
 
-use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
+use super::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
-use crate::analysis::budgets::{Balance, Statement, Status};
+use crate::analysis::budgets::{Balance, Balances, Status};
 use crate::analysis::report::Report;
 use crate::analysis::report::origin::Origin;
 use crate::model::error::Result;
@@ -24,7 +24,7 @@ const MOST_POINTS: usize = 62;
 const LONGEST_BAR: f64 = 300.0;
 
 /// The budgets with a known balance, the most used first.
-fn worst_first(statement: &Statement) -> Vec<(&Balance, f64)> {
+fn worst_first(statement: &Balances) -> Vec<(&Balance, f64)> {
     let mut rows: Vec<_> = statement.balances.iter().filter_map(|row| Some((row, row.used_fraction()?))).collect();
     rows.sort_by(|a, b| b.1.total_cmp(&a.1));
     rows
@@ -41,7 +41,7 @@ pub fn cap(row: &Balance, voice: Voice) -> Option<String> {
 }
 
 /// `2 will run out, team-c first, on 6 March 2026; 3 have already, and team-a is furthest over`
-fn outlook(statement: &Statement, coming: &[(&Balance, f64)], spent: &[(&Balance, f64)]) -> Option<String> {
+fn outlook(statement: &Balances, coming: &[(&Balance, f64)], spent: &[(&Balance, f64)]) -> Option<String> {
     let will = coming.first().and_then(|(row, _)| {
         let day = budgets::day(row.runs_out?, statement.zone);
         Some(match coming.len() {
@@ -63,7 +63,7 @@ fn outlook(statement: &Statement, coming: &[(&Balance, f64)], spent: &[(&Balance
 }
 
 /// The budgets that will run out, the soonest first; some that have; and the most used of the rest.
-fn most_pressing(statement: &Statement) -> (Vec<(&Balance, f64)>, Option<String>) {
+fn most_pressing(statement: &Balances) -> (Vec<(&Balance, f64)>, Option<String>) {
     let (spent, rest): (Vec<_>, Vec<_>) =
         worst_first(statement).into_iter().partition(|(row, _)| row.status == Status::Exhausted);
     let (mut rows, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|(row, _)| row.runs_out.is_some());
@@ -103,9 +103,9 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<S
     let gone =
         |row: &Balance| Some((statement.at - row.period_start) as f64 / (row.period_end? - row.period_start) as f64);
     let series = [
-        series("used", PALETTE[0], Shape::Bar, &Balance::used_fraction),
-        series("part of the period gone", INK, Shape::Mark, &gone),
-        series("Slurm's own counter", PALETTE[1], Shape::Dot, &|row| {
+        series("used", PALETTE[0], SeriesShape::Bar, &Balance::used_fraction),
+        series("part of the period gone", INK, SeriesShape::Mark, &gone),
+        series("Slurm's own counter", PALETTE[1], SeriesShape::Dot, &|row| {
             let counter = row.slurm_counter_hours.filter(|_| report.origin == Origin::Slurm)?;
             Some(counter / row.budget_hours.filter(|&hours| hours > Hours::ZERO)?)
         }),
@@ -128,7 +128,7 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Result<Option<S
     Ok(Some(Section::new("Who will run out?", answer).half().with([Block::Chart(chart)]).with(legend).with([links])))
 }
 
-pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Section>> {
+pub fn sections(statement: &Balances, datasets: &mut Datasets) -> Result<Vec<Section>> {
     if statement.balances.is_empty() {
         return Ok(Vec::new());
     }
@@ -145,7 +145,7 @@ pub fn sections(statement: &Statement, datasets: &mut Datasets) -> Result<Vec<Se
 }
 
 /// Cumulative use against the budget, an even pace and the forecast.
-pub fn burn_down(statement: &Statement, row: &Balance, voice: Voice) -> Result<Option<Section>> {
+pub fn burn_down(statement: &Balances, row: &Balance, voice: Voice) -> Result<Option<Section>> {
     let (Some(Hours(budget)), Some(Hours(used))) = (row.budget_hours, row.used_hours) else { return Ok(None) };
     let (at, start) = (statement.at, row.burn_down.first().map_or(row.period_start, |(start, _)| *start));
     // Without an end, look as far ahead as back, and a week at least.
@@ -158,13 +158,13 @@ pub fn burn_down(statement: &Statement, row: &Balance, voice: Voice) -> Result<O
     let (last, step) = (row.burn_down.len().saturating_sub(1), row.burn_down.len().div_ceil(MOST_POINTS).max(1));
     let days = row.burn_down.iter().enumerate().filter(|(index, _)| index.is_multiple_of(step) || *index == last);
     let series = [
-        Series::new("used", PALETTE[0], Shape::Line, days.map(|(_, &(day, used))| (day, used.0))),
-        Series::new("forecast", PALETTE[0], Shape::Dashed, ahead.into_iter().flatten()),
-        Series::new("budget", PALETTE[5], Shape::Line, [(start, budget), (end, budget)]),
+        Series::new("used", PALETTE[0], SeriesShape::Line, days.map(|(_, &(day, used))| (day, used.0))),
+        Series::new("forecast", PALETTE[0], SeriesShape::Dashed, ahead.into_iter().flatten()),
+        Series::new("budget", PALETTE[5], SeriesShape::Line, [(start, budget), (end, budget)]),
         Series::new(
             "even pace",
             GREY,
-            Shape::Dashed,
+            SeriesShape::Dashed,
             row.period_end.into_iter().flat_map(|end| [(start, 0.0), (end, budget)]),
         ),
     ];

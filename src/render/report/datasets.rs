@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use rust_xlsxwriter::{Format as CellFormat, Workbook, XlsxError};
 
 use super::page::{Block, Grid, Link};
-use super::workbook::{self, Sheet};
+use super::workbook::{self, TitledTable};
 use super::{Save, account_path};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Format, Table};
 
@@ -128,7 +128,7 @@ impl Datasets {
             if rows.len() > MOST_IN_WORKBOOK {
                 about.push(format!("{title} has {}, and is only in {name}.csv.", counted(rows.len(), "row")));
             } else {
-                sheets.push(Sheet { title, columns, rows });
+                sheets.push(TitledTable { title, columns, rows });
             }
         }
         sheets.sort_by_key(|sheet| !sheet.title.starts_with("Period"));

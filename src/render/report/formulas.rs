@@ -1,6 +1,6 @@
 //! The formulas side by side, and through time. They are compared by the places that they give, not by their factors.
 
-use super::chart::{self, Axis, PALETTE, Series, Shape};
+use super::chart::{self, Axis, PALETTE, Series, SeriesShape};
 use super::datasets::Datasets;
 use super::page::{Block, Item, Section};
 use crate::analysis::report::Report;
@@ -67,7 +67,7 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
     let names: Vec<String> = shown.iter().map(|&assoc| report.name(assoc).to_string()).collect();
     let bars = |(index, formula): (usize, &Formula)| {
         let places = shown.iter().enumerate().filter_map(|(row, &assoc)| Some((row, place_now(report, index, assoc)?)));
-        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Bar, places)
+        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], SeriesShape::Bar, places)
     };
     let chart = chart::by_name(&names, PLACE, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
     let meaning = "A bar is the mean place of the account's users. Users to whom a formula gives no factor keep their \
@@ -118,7 +118,7 @@ fn place_lines(report: &Report, assoc: AssocIndex) -> Vec<Series<Time>> {
     let line = |(index, formula): (usize, &Formula)| {
         let days = report.trend.instants.iter().enumerate();
         let places = days.filter_map(|(day, &time)| Some((time, place(report, day, index, assoc)?)));
-        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], Shape::Line, places)
+        Series::new(label(report, formula), PALETTE[index % PALETTE.len()], SeriesShape::Line, places)
     };
     report.trend.formulas.iter().enumerate().map(line).collect()
 }

@@ -4,11 +4,11 @@ use askama::Template;
 
 use super::page::{Block, Grid, Page, Section};
 use crate::analysis::statement::document::{AccountStatement, Statements};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::model::time::Time;
 use crate::render::budgets::day;
 use crate::render::number::counted;
-use crate::render::statement::{self, By};
+use crate::render::statement::{self, LedgerDetail};
 use crate::render::table::Table;
 
 /// The month so far. `None` for an account with neither a budget nor usage.
@@ -27,7 +27,8 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
             .with(statement::caveats(statements).into_iter().map(Block::note)),
     ];
     if !own.users.is_empty() {
-        let [users, jobs] = [By::User, By::Job].map(|by| [grid(statement::consumers(by, by.of(own)))]);
+        let [users, jobs] =
+            [LedgerDetail::User, LedgerDetail::Job].map(|by| [grid(statement::consumers(by, by.of(own)))]);
         sections.push(Section::new("Who used them?", counted(own.users.len(), "user")).with(users));
         sections.push(Section::new("In which jobs?", "The heaviest, before any refund").with(jobs));
     }

@@ -30,10 +30,11 @@ pub use self::ledger::statement_page;
 use self::page::{Link, Page, Section};
 use super::number;
 use crate::analysis::report::{Dossier, Report};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
 use crate::model::tree::Tree;
+use crate::parallel;
 use crate::policy::formula::Formula;
 
 pub const INDEX: &str = "index.html";
@@ -48,9 +49,9 @@ const NAMES: &str = "names.js";
 pub const SUMMARY: &str = "data/summary.json";
 
 /// Writes the content of one file.
-pub type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+pub type WriteFile<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 /// Saves a file of the report, given its path within the report's folder.
-pub type Save<'a> = &'a (dyn Fn(&str, Content) -> Result<()> + Sync);
+pub type Save<'a> = &'a (dyn Fn(&str, WriteFile) -> Result<()> + Sync);
 
 /// Hands each file of one cluster's report to `save`. Gives the paths that an earlier report may have, and this one lacks.
 pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
@@ -102,16 +103,15 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
         }
         Ok(())
     };
-    std::thread::scope(|scope| {
-        let data = scope.spawn(|| {
-            let long: [LongTable; 2] = [
-                (formulas::BY_DAY, &|| formulas::by_day(report)),
-                (usage::BY_DAY, &|| usage::by_day(report).of_cluster(cluster)),
-            ];
-            datasets.save(&long, &about(dossier, &stamp), save).and_then(|()| write_accounts())
-        });
-        write_accounts().and(data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
+    let write_data = || {
+        let long: [LongTable; 2] = [
+            (formulas::BY_DAY, &|| formulas::by_day(report)),
+            (usage::BY_DAY, &|| usage::by_day(report).of_cluster(cluster)),
+        ];
+        datasets.save(&long, &about(dossier, &stamp), save)
+    };
+    let (pages, data_and_pages) = parallel::both(write_accounts, || write_data().and_then(|()| write_accounts()));
+    pages.and(data_and_pages)?;
     Ok(left_out)
 }
 

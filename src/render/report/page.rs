@@ -102,10 +102,10 @@ pub struct Item {
 pub struct Grid {
     /// Each with whether its column holds numbers.
     pub headings: Vec<(String, bool)>,
-    pub rows: Vec<Vec<Field>>,
+    pub rows: Vec<Vec<GridCell>>,
 }
 
-pub struct Field {
+pub struct GridCell {
     pub text: String,
     /// What the column is sorted by.
     pub value: Option<f64>,
@@ -129,7 +129,7 @@ impl Grid {
                 column.style != Style::Plain || rows.iter().any(|row| row[index].number().is_some()),
             )
         };
-        let field = |cell: &Cell, column: &Column| Field {
+        let field = |cell: &Cell, column: &Column| GridCell {
             text: cell.shown(column.style),
             value: cell.number().map(|number| number.clamp(-1e18, 1e18)).or_else(|| gravity(cell, column)),
             depth: if let Cell::Nested(depth, _) = cell { *depth } else { 0 },

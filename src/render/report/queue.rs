@@ -1,6 +1,6 @@
 //! What orders the queue.
 
-use super::chart::{self, Axis, PALETTE, Series, Shape};
+use super::chart::{self, Axis, PALETTE, Series, SeriesShape};
 use super::datasets::Datasets;
 use super::page::{Block, Section};
 use crate::analysis::report::Report;
@@ -11,7 +11,7 @@ use crate::render::waits::weights;
 pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
     let Some(influences) = &report.influences else { return Ok(Vec::new()) };
     let parts = influences.terms.iter().map(|one| 100.0 * one.of_spread).enumerate();
-    let series = [Series::new("of the spread", PALETTE[0], Shape::Bar, parts)];
+    let series = [Series::new("of the spread", PALETTE[0], SeriesShape::Bar, parts)];
     let [from, to] =
         [influences.window.from, influences.window.to].map(|time| time.spoken(report.snapshot.cluster.zone));
     let method = format!(

@@ -2,11 +2,11 @@
 
 use askama::Template;
 
-use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
+use super::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
 use super::page::{Block, Grid, Page, Section};
-use crate::analysis::simulate::groups::{By, Group};
+use crate::analysis::simulate::groups::{GroupBy, JobGroup};
 use crate::analysis::simulate::{Played, Simulation};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 use crate::model::time::HOUR;
 use crate::render::simulate::{self, CAVEAT};
 use crate::render::table::Table;
@@ -18,7 +18,7 @@ fn grid(table: Table) -> Block {
     Block::Grid(Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None))
 }
 
-pub fn page(simulation: &Simulation, by: &[By]) -> Result<String> {
+pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
     let mut sections = Vec::new();
     for changed in &simulation.changed {
         let chart = waits_chart(simulation, by, Some(changed))?;
@@ -50,25 +50,26 @@ pub fn page(simulation: &Simulation, by: &[By]) -> Result<String> {
 }
 
 /// The replay with no change, beside the one with `changed` or else beside what happened.
-fn waits_chart(simulation: &Simulation, by: &[By], changed: Option<&Played>) -> Result<Block> {
+fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>) -> Result<Block> {
     let (baseline, other) =
         (&simulation.baseline.outcomes[0], changed.map_or(&simulation.actual, |played| &played.outcomes[0]));
-    let hours = |outcome, group: &Group| {
+    let hours = |outcome, group: &JobGroup| {
         simulation.waits(outcome, &group.jobs).mean.map_or(f64::NAN, |mean| mean / HOUR as f64)
     };
-    let mut rows: Vec<(Group, [f64; 2])> = Vec::new();
+    let mut rows: Vec<(JobGroup, [f64; 2])> = Vec::new();
     for group in simulation.groups(by) {
         let pair = [hours(baseline, &group), hours(other, &group)];
         rows.push((group, pair));
     }
-    let weight =
-        |(group, [a, b]): &(Group, [f64; 2])| if changed.is_some() { (a - b).abs() } else { group.jobs.len() as f64 };
+    let weight = |(group, [a, b]): &(JobGroup, [f64; 2])| {
+        if changed.is_some() { (a - b).abs() } else { group.jobs.len() as f64 }
+    };
     if rows.len() > MOST_BARS {
         rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         rows.truncate(MOST_BARS);
     }
     let bars = |label: &str, colour, side: usize| {
-        Series::new(label, colour, Shape::Bar, rows.iter().map(|(_, pair)| pair[side]).enumerate())
+        Series::new(label, colour, SeriesShape::Bar, rows.iter().map(|(_, pair)| pair[side]).enumerate())
     };
     let mut series = vec![bars("Replayed with no change", GREY, 0)];
     if let Some(played) = changed {
@@ -77,7 +78,7 @@ fn waits_chart(simulation: &Simulation, by: &[By], changed: Option<&Played>) -> 
             let (low, high) = simulation.difference(played, &group.jobs)?.range?;
             Some([low, high].map(|end| (row, (without + end / HOUR as f64).max(0.0))))
         });
-        series.push(Series::new("Its range", INK, Shape::Mark, ends.flatten()));
+        series.push(Series::new("Its range", INK, SeriesShape::Mark, ends.flatten()));
     } else {
         series.push(bars("What happened", PALETTE[1], 1));
     }

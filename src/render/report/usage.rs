@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::chart::{self, Axis, GREY, INK, PALETTE, Series, Shape};
+use super::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
 use super::datasets::Datasets;
 use super::formulas::account_cell;
 use super::page::{Block, Section};
@@ -72,7 +72,7 @@ pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Result<Option
 /// Each name's part of the shares beside its part of the usage.
 pub fn paired_bars(names: &[String], parts: &[(f64, f64)], title: &str) -> Result<Block> {
     let bars = |label, colour, part: fn(&(f64, f64)) -> f64| {
-        Series::new(label, colour, Shape::Bar, parts.iter().map(|parts| 100.0 * part(parts)).enumerate())
+        Series::new(label, colour, SeriesShape::Bar, parts.iter().map(|parts| 100.0 * part(parts)).enumerate())
     };
     let series =
         [bars("shares", GREY, |parts| parts.0), bars("usage, as the scheduler counts it", PALETTE[0], |parts| parts.1)];
@@ -126,12 +126,12 @@ pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mu
     let (mut series, mut rest) = (Vec::new(), BTreeMap::<Time, f64>::new());
     for (&rank, colour) in ranks.iter().zip(chart::colours(&ranks)) {
         let seconds = std::mem::take(&mut stacks[rank].seconds);
-        series.push(Series::new(&stacks[rank].name, colour, Shape::Bar, seconds.into_iter().map(in_hours)));
+        series.push(Series::new(&stacks[rank].name, colour, SeriesShape::Bar, seconds.into_iter().map(in_hours)));
     }
     for (time, seconds) in stacks.into_iter().flat_map(|stack| stack.seconds).filter(|(_, seconds)| *seconds > 0.0) {
         *rest.entry(time).or_default() += seconds;
     }
-    series.push(Series::new("other", GREY, Shape::Bar, rest.into_iter().map(in_hours)));
+    series.push(Series::new("other", GREY, SeriesShape::Bar, rest.into_iter().map(in_hours)));
     // The capacity for half a day would look as if half the cluster had gone.
     let mut stretches: Vec<Window> = grain.covering(window, cluster.zone).collect();
     if stretches.iter().any(|stretch| stretch.clip(window) == *stretch) {
@@ -139,7 +139,7 @@ pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mu
     }
     let known = |stretch: Window| cluster.known_capacity_seconds(ALWAYS_SUMMED[tres], stretch.clip(window));
     let capacity = stretches.into_iter().filter_map(|stretch| Some((stretch.from, known(stretch)?)));
-    series.push(Series::new("capacity", INK, Shape::Step, capacity.map(in_hours)));
+    series.push(Series::new("capacity", INK, SeriesShape::Step, capacity.map(in_hours)));
     let title = format!("{} a {}", unit(ALWAYS_SUMMED[tres]), grain_name(grain));
     chart::by_period(grain, window, cluster.zone, Axis::of(&title), &series).map(Block::Chart)
 }
@@ -263,7 +263,7 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         Axis { title: "Median wait (minutes)", at_least: 1.0 },
     );
     let names: Vec<String> = accounts.iter().map(|&(assoc, ..)| report.name(assoc).to_string()).collect();
-    let chart = chart::scatter(&names, x, y, &[Series::new("one account", PALETTE[0], Shape::Dot, points)])?;
+    let chart = chart::scatter(&names, x, y, &[Series::new("one account", PALETTE[0], SeriesShape::Dot, points)])?;
     let columns = vec![
         Column::text("account", "Account"),
         Column::new("mean_fairshare", "Mean factor", Style::ShortFactor),

@@ -10,14 +10,14 @@ use crate::render::table::{Cell, Column, Style};
 const LONGEST_TEXT: usize = 32_000;
 const WIDEST_COLUMN: usize = 70;
 
-pub struct Sheet<'a> {
+pub struct TitledTable<'a> {
     pub title: String,
     pub columns: &'a [Column],
     pub rows: &'a [Vec<Cell>],
 }
 
 /// The first sheet holds the lines of `about`.
-pub fn for_people(about: &[String], sheets: &[Sheet]) -> Result<Vec<u8>, XlsxError> {
+pub fn for_people(about: &[String], sheets: &[TitledTable]) -> Result<Vec<u8>, XlsxError> {
     let mut workbook = Workbook::new();
     let first = workbook.add_worksheet().set_name("About")?.set_column_width(0, 110)?;
     for (row, line) in (0..).zip(about) {
@@ -34,7 +34,7 @@ pub fn text(cell: &Cell) -> String {
     cell.exact().chars().take(LONGEST_TEXT).collect()
 }
 
-fn add_sheet(out: &mut Worksheet, sheet: &Sheet) -> Result<(), XlsxError> {
+fn add_sheet(out: &mut Worksheet, sheet: &TitledTable) -> Result<(), XlsxError> {
     let (heading_format, mut place) = (Format::new().set_bold().set_text_wrap().set_align(FormatAlign::Top), 0);
     for (index, column) in sheet.columns.iter().enumerate() {
         let cells = || sheet.rows.iter().map(|row| &row[index]);

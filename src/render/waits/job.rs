@@ -3,14 +3,14 @@
 use super::{because_of, length, request, sentences, side_by_side, term_name, whole};
 use crate::analysis::explain::Explanation;
 use crate::analysis::queue::estimate::Estimate;
-use crate::analysis::waits::contest::Cause;
+use crate::analysis::waits::contest::OrderCause;
 use crate::analysis::waits::outlook::{LEAST_GAIN, Outlook, Trial};
 use crate::analysis::waits::queued::{Queued, Standing};
-use crate::analysis::waits::{NOTICEABLE, State, Wait};
+use crate::analysis::waits::{NOTICEABLE, Wait, WaitState};
 use crate::model::cluster::Cluster;
 use crate::model::settings::Settings;
 use crate::model::time::{HOUR, MINUTE, Time};
-use crate::policy::limits::remedy::{Change, Dimension};
+use crate::policy::limits::remedy::{Dimension, RequestChange};
 use crate::policy::multifactor::{Ageing, Term};
 use crate::render::explain::level_names;
 use crate::render::limits::fits::option;
@@ -59,7 +59,7 @@ impl Story<'_> {
         let (length, time) = (length(self.wait.seconds()), until.spoken(self.cluster.zone));
         let of_all = if self.runs > 1 { format!(", the longest of {}", counted(self.runs, "wait")) } else { "".into() };
         let end = match state {
-            State::Started => format!("started on {time}"),
+            WaitState::Started => format!("started on {time}"),
             _ => format!("ended on {time} without having started ({})", run.state),
         };
         let opening = format!("Job {} waited {length}{of_all}, and {end}.", run.job_label);
@@ -78,7 +78,7 @@ impl Story<'_> {
     }
 
     fn is_waiting(&self) -> bool {
-        self.wait.state == State::Waiting
+        self.wait.state == WaitState::Waiting
     }
 
     pub(super) fn standing(&self) -> Option<&Standing> {
@@ -175,7 +175,7 @@ impl Story<'_> {
             all => format!("{} of the {}", whole(count as i64), counted(all, "job")),
         };
         let cause = match standing.ahead.first() {
-            Some((Cause::Term(term), count)) => {
+            Some((OrderCause::Term(term), count)) => {
                 format!("Against {} ahead of it, the largest gap {is} in {}.", part(*count), term_name(*term))
             }
             Some(_) if standing.own.points.is_none() => "Jobs go in order of submission here (priority/basic).".into(),
@@ -263,8 +263,8 @@ impl Story<'_> {
             format!("With {} it would start {}{}.", option(&trial.change), gain(trial), price.unwrap_or_default())
         };
         let name = |trial: &Trial| match &trial.change {
-            Change::Size(Dimension::Minutes, _) => "half the --time".into(),
-            Change::Size(Dimension::Cpus, _) => "half the CPUs".into(),
+            RequestChange::Size(Dimension::Minutes, _) => "half the --time".into(),
+            RequestChange::Size(Dimension::Cpus, _) => "half the CPUs".into(),
             change => option(change),
         };
         let with = |helps: bool| outlook.trials.iter().filter(move |trial| trial.helps == Some(helps));
@@ -280,7 +280,7 @@ impl Story<'_> {
         let Some(queued) = self.queued.as_ref().filter(|_| self.wait.queued_seconds() >= NOTICEABLE) else {
             return String::new();
         };
-        let count = |is_so: fn(&Cause) -> bool| -> usize {
+        let count = |is_so: fn(&OrderCause) -> bool| -> usize {
             queued.passed.iter().filter(|(cause, _)| is_so(cause)).map(|(_, count)| count).sum()
         };
         let all = count(|_| true);
@@ -293,20 +293,20 @@ impl Story<'_> {
             return format!("No later job {went} ahead of it.");
         }
         let commonest = queued.passed.iter().find_map(|(cause, count)| match cause {
-            Cause::Term(term) => Some((term_name(*term), *count)),
+            OrderCause::Term(term) => Some((term_name(*term), *count)),
             _ => None,
         });
-        let by_priority = count(|cause| matches!(cause, Cause::Term(_)));
+        let by_priority = count(|cause| matches!(cause, OrderCause::Term(_)));
         let through = commonest.map(|(term, count)| match count == by_priority {
             true => format!("had a higher priority through {term}"),
             false => format!("had a higher priority ({} through {term})", whole(count as i64)),
         });
         let mut kinds = [
             (by_priority, through.unwrap_or_default()),
-            (count(|cause| *cause == Cause::Tier), "came from a partition of a higher tier".into()),
-            (count(|cause| *cause == Cause::Backfill), "filled a gap by backfill".into()),
-            (count(|cause| matches!(cause, Cause::Limit(_))), "started while a limit held it".into()),
-            (count(|cause| *cause == Cause::Unknown), "did so for a reason that is not known".into()),
+            (count(|cause| *cause == OrderCause::Tier), "came from a partition of a higher tier".into()),
+            (count(|cause| *cause == OrderCause::Backfill), "filled a gap by backfill".into()),
+            (count(|cause| matches!(cause, OrderCause::Limit(_))), "started while a limit held it".into()),
+            (count(|cause| *cause == OrderCause::Unknown), "did so for a reason that is not known".into()),
         ];
         kinds.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
         let words = |(count, words): &(usize, String)| match *count {

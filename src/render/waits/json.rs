@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::job::Story;
-use crate::analysis::waits::State;
-use crate::analysis::waits::contest::{Cause, Contender};
+use crate::analysis::waits::WaitState;
+use crate::analysis::waits::contest::{Contender, OrderCause};
 use crate::analysis::waits::outlook::Trial;
 use crate::model::time::Time;
 use crate::policy::multifactor::Term;
@@ -28,7 +28,7 @@ pub(super) fn priority(contender: Option<&Contender>) -> Value {
     fields.into()
 }
 
-fn by_name(counts: &[(Cause, usize)]) -> BTreeMap<&'static str, usize> {
+fn by_name(counts: &[(OrderCause, usize)]) -> BTreeMap<&'static str, usize> {
     let mut sums = BTreeMap::new();
     for (cause, count) in counts {
         *sums.entry(cause.name().unwrap_or("unknown")).or_default() += count;
@@ -46,7 +46,7 @@ pub fn of_wait(story: &Story) -> Value {
         "job_label": wait.run.job_label,
         "submit": time(Some(wait.submit)),
         "eligible": time(wait.eligible.filter(|_| wait.run.eligible.is_some())),
-        "start": time((wait.state == State::Started).then_some(wait.until)),
+        "start": time((wait.state == WaitState::Started).then_some(wait.until)),
         "waited_seconds": wait.seconds(),
         "ineligible_seconds": wait.ineligible_seconds(),
         "ineligible_for": wait.obstacles.iter().map(|obstacle| obstacle.name()).collect::<Vec<_>>(),

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::json::priority;
 use super::{because_of, length, request, sentences, side_by_side, term_name, whole};
-use crate::analysis::waits::contest::{Cause, Contender};
-use crate::analysis::waits::versus::{Apart, Verdict, Versus};
-use crate::analysis::waits::{State, Wait};
+use crate::analysis::waits::contest::{Contender, OrderCause};
+use crate::analysis::waits::versus::{Apart, JobVersus, WaitVerdict};
+use crate::analysis::waits::{Wait, WaitState};
 use crate::model::cluster::Cluster;
 use crate::render::explain::json::merged;
 use crate::render::prose::wrap;
@@ -15,7 +15,7 @@ use crate::render::table::{Cell, Column, Table};
 const REMEDY: &str = "give slurm.conf to pull or import with --slurm-conf";
 
 /// If there is an `only_user`, no other owner is named. `cut_short` tells of runs that were preempted or lost.
-pub fn text(versus: &Versus, cluster: &Cluster, only_user: Option<&str>, cut_short: &str) -> String {
+pub fn text(versus: &JobVersus, cluster: &Cluster, only_user: Option<&str>, cut_short: &str) -> String {
     let title = |Wait { run, .. }: &Wait| match only_user.is_none_or(|user| run.user == user) {
         true => format!("{} of {} ({})", run.job_label, run.user, run.account),
         false => run.job_label.to_string(),
@@ -30,30 +30,30 @@ pub fn text(versus: &Versus, cluster: &Cluster, only_user: Option<&str>, cut_sho
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn answer(versus: &Versus) -> String {
+fn answer(versus: &JobVersus) -> String {
     let [first, second] = &versus.waits;
     let label = &first.run.job_label;
     match first.state {
-        State::Started if second.state == State::Started && second.until == first.until => {
+        WaitState::Started if second.state == WaitState::Started && second.until == first.until => {
             format!("Both started in the same second, and job {label} is counted as the first.")
         }
-        State::Started => format!("Job {label} went first."),
+        WaitState::Started => format!("Job {label} went first."),
         _ if versus.has_first => format!("Neither has started. Job {label} is ahead."),
         _ => "Neither has started.".into(),
     }
 }
 
-fn why(versus: &Versus, cluster: &Cluster) -> String {
+fn why(versus: &JobVersus, cluster: &Cluster) -> String {
     let ([first, second], settings) = (&versus.waits, cluster.settings.at(versus.at));
-    let (other, is_past) = (&second.run.job_label, first.state == State::Started);
+    let (other, is_past) = (&second.run.job_label, first.state == WaitState::Started);
     let (was, had, did, does) = if is_past { ("was", "had", "did", "did") } else { ("is", "has", "do", "does") };
     let partitions = format!("partitions {} and {}", first.run.partition, second.run.partition);
     let cause = match &versus.verdict {
-        Verdict::Competed(cause) => cause,
-        Verdict::UnknownNodes => {
+        WaitVerdict::Competed(cause) => cause,
+        WaitVerdict::UnknownNodes => {
             return format!("Whether they competed is not known, since the nodes of {partitions} are not; {REMEDY}.");
         }
-        Verdict::Apart(apart) => {
+        WaitVerdict::Apart(apart) => {
             let why = match apart {
                 Apart::NotSubmitted => format!("job {other} was submitted {} later", length(second.submit - versus.at)),
                 Apart::NotEligible => format!("job {other} {was} not eligible{}", because_of(&second.obstacles)),
@@ -65,16 +65,20 @@ fn why(versus: &Versus, cluster: &Cluster) -> String {
         }
     };
     match cause {
-        Cause::Limit(limit) => {
+        OrderCause::Limit(limit) => {
             format!("Job {other} {was} held by a limit ({limit}), so its priority {does} not count.")
         }
-        Cause::Tier => "Its partition has the higher PriorityTier, which goes first whatever the priorities.".into(),
-        Cause::Term(term) => {
+        OrderCause::Tier => {
+            "Its partition has the higher PriorityTier, which goes first whatever the priorities.".into()
+        }
+        OrderCause::Term(term) => {
             format!("It {had} the higher priority, and its largest lead {was} in {}.", term_name(*term))
         }
-        Cause::Submission if settings.basic_priority => "Under priority/basic, jobs go in order of submission.".into(),
-        Cause::Submission => format!("It {had} the same priority, and was submitted first."),
-        Cause::Backfill => {
+        OrderCause::Submission if settings.basic_priority => {
+            "Under priority/basic, jobs go in order of submission.".into()
+        }
+        OrderCause::Submission => format!("It {had} the same priority, and was submitted first."),
+        OrderCause::Backfill => {
             let doubt =
                 first.run.backfilled.is_none().then_some(" That is inferred: the records lack the job's flags.");
             format!(
@@ -86,20 +90,20 @@ fn why(versus: &Versus, cluster: &Cluster) -> String {
                 request(second.run)
             )
         }
-        Cause::Unknown if settings.assumed => {
+        OrderCause::Unknown if settings.assumed => {
             format!("Why is not known, since the priority weights are not; {REMEDY}.")
         }
-        Cause::Unknown => format!(
+        OrderCause::Unknown => format!(
             "Why is not known: job {other} seems to have been ahead, and backfill did not start this one. The cause can \
              be a change to either job that the database does not keep."
         ),
     }
 }
 
-fn priorities(versus: &Versus, [first, second]: &[Contender; 2]) -> String {
+fn priorities(versus: &JobVersus, [first, second]: &[Contender; 2]) -> String {
     let Some((own, other)) = first.points.zip(second.points) else { return String::new() };
     let labels = versus.waits.each_ref().map(|wait| format!("job {}", wait.run.job_label));
-    let were = if versus.waits[0].state == State::Started { "were" } else { "are" };
+    let were = if versus.waits[0].state == WaitState::Started { "were" } else { "are" };
     let totals = format!("Their priorities {were} {} and {}.", whole(own.priority()), whole(other.priority()));
     let inferred = [first, second].into_iter().filter(|one| one.job.is_nice_inferred).map(|one| {
         format!("The nice value of job {} is inferred from the priority stored at its submission.", one.job.label)
@@ -108,22 +112,22 @@ fn priorities(versus: &Versus, [first, second]: &[Contender; 2]) -> String {
     format!("{}\n{table}", wrap(&sentences([totals].into_iter().chain(inferred)))).trim_end().into()
 }
 
-fn fates(versus: &Versus, cluster: &Cluster) -> String {
+fn fates(versus: &JobVersus, cluster: &Cluster) -> String {
     let fate = |wait: &Wait| {
         let (label, length, time) = (&wait.run.job_label, length(wait.seconds()), wait.until.spoken(cluster.zone));
         match wait.state {
-            State::Started => format!("Job {label} started on {time}, after {length}."),
-            State::Cancelled => format!("Job {label} ended on {time} without having started."),
-            State::Waiting => format!("Job {label} had waited {length} by {time}."),
+            WaitState::Started => format!("Job {label} started on {time}, after {length}."),
+            WaitState::Cancelled => format!("Job {label} ended on {time} without having started."),
+            WaitState::Waiting => format!("Job {label} had waited {length} by {time}."),
         }
     };
     sentences(versus.waits.iter().map(fate))
 }
 
 /// Its one row has the fields that JSON begins with.
-pub fn table(versus: &Versus, cluster: &Cluster) -> Table<'static> {
+pub fn table(versus: &JobVersus, cluster: &Cluster) -> Table<'static> {
     let label = |side: usize| versus.has_first.then_some(&versus.waits[side].run.job_label);
-    let limit = if let Verdict::Competed(Cause::Limit(limit)) = &versus.verdict { Some(limit) } else { None };
+    let limit = if let WaitVerdict::Competed(OrderCause::Limit(limit)) = &versus.verdict { Some(limit) } else { None };
     let cells = vec![
         label(0).into(),
         label(1).into(),
@@ -135,13 +139,13 @@ pub fn table(versus: &Versus, cluster: &Cluster) -> Table<'static> {
     Table::new(columns.into(), [cells]).of_cluster(&cluster.name)
 }
 
-pub fn json(versus: &Versus, cluster: &Cluster, text: &str) -> Value {
+pub fn json(versus: &JobVersus, cluster: &Cluster, text: &str) -> Value {
     let job = |side: usize| {
         let wait = &versus.waits[side];
         let own = json!({
             "job_label": wait.run.job_label,
             "submit": Cell::time(wait.submit, cluster.zone),
-            "start": (wait.state == State::Started).then(|| Cell::time(wait.until, cluster.zone)),
+            "start": (wait.state == WaitState::Started).then(|| Cell::time(wait.until, cluster.zone)),
         });
         merged([own, priority(versus.contenders.as_ref().map(|both| &both[side]))])
     };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::Drafts;
-use super::entry::{Clusters, Entry, HoursCell};
+use super::entry::{BudgetEntry, HoursCell, KnownClusters};
 use crate::model::Text;
 use crate::model::budget::{Grant, Renewal};
 use crate::model::cluster::Cluster;
@@ -18,12 +18,18 @@ struct Family(HashMap<Text, Vec<(Text, Window)>>);
 
 /// An `equal` row, with the children among which it divides.
 struct Split<'a> {
-    entry: &'a Entry,
+    entry: &'a BudgetEntry,
     children: BTreeSet<Text>,
 }
 
 /// Gives children their grants. Unless the sheet `is_whole`, a parent's missing budget may be a row already refused.
-pub fn hand_down(entries: &[Entry], is_whole: bool, clusters: &Clusters, drafts: &mut Drafts, faults: &mut Faults) {
+pub fn hand_down(
+    entries: &[BudgetEntry],
+    is_whole: bool,
+    clusters: &KnownClusters,
+    drafts: &mut Drafts,
+    faults: &mut Faults,
+) {
     let families: Vec<Family> = clusters.everyone().into_iter().map(|member| Family::of(&clusters[member])).collect();
     let mut groups = BTreeMap::<_, Vec<Split>>::new();
     for entry in entries.iter().filter(|entry| entry.for_children) {
@@ -97,7 +103,7 @@ impl Split<'_> {
     }
 
     fn nothing_to_divide(&self) -> Error {
-        let Entry { account, tres, renewal, names_period, .. } = self.entry;
+        let BudgetEntry { account, tres, renewal, names_period, .. } = self.entry;
         let period = if *names_period { format!(" with the period {}", renewal.name()) } else { String::new() };
         Error::new(format!("{account} has no {tres} row{period} to divide among its children"))
     }

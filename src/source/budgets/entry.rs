@@ -6,19 +6,19 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use crate::model::Text;
-use crate::model::budget::{Amount, Cap, Carry, Grant, Renewal};
+use crate::model::budget::{Cap, Carry, Grant, GrantAmount, Renewal};
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::model::tres;
 use crate::model::units::Hours;
-use crate::source::sheet::{Faults, Row};
+use crate::source::sheet::{Faults, SheetRow};
 
 /// Far above any real budget, and low enough that its minutes fit Slurm's integers.
 const MOST_HOURS: f64 = 1e15;
 pub const CARRY: [&str; 2] = ["carry_over", "carry_overspend"];
 
-pub struct Entry {
+pub struct BudgetEntry {
     pub line: usize,
     pub account: Text,
     /// The row is for each child of the account: `students/*`.
@@ -32,19 +32,19 @@ pub struct Entry {
     pub names_period: bool,
     pub from: Option<Time>,
     pub until: Option<Time>,
-    kind: Option<Kind>,
+    kind: Option<EntryKind>,
     pub carry: Carry,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum EntryKind {
     Grant,
     Purchase,
     Refund,
 }
 
-impl Kind {
-    pub fn of(row: &Row) -> Result<Option<Self>> {
+impl EntryKind {
+    pub fn of(row: &SheetRow) -> Result<Option<Self>> {
         match row.word("kind").as_str() {
             "" => Ok(None),
             "grant" => Ok(Some(Self::Grant)),
@@ -57,14 +57,14 @@ impl Kind {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum HoursCell {
-    Amount(Amount),
+    Amount(GrantAmount),
     Equal,
 }
 
-impl Entry {
-    pub fn grant(&self, amount: Amount) -> Grant {
+impl BudgetEntry {
+    pub fn grant(&self, amount: GrantAmount) -> Grant {
         let Self { line, renewal, from, until, kind, carry, .. } = *self;
-        let is_bought = kind.map_or(renewal.cycle().is_none(), |kind| kind == Kind::Purchase);
+        let is_bought = kind.map_or(renewal.cycle().is_none(), |kind| kind == EntryKind::Purchase);
         Grant { amount, renewal, from, until, is_bought, carry, line: Some(line) }
     }
 
@@ -80,8 +80,10 @@ impl Entry {
             }
             HoursCell::Equal if !self.for_children => format!("equal is for an account's children: {}/*", self.account),
             HoursCell::Equal if self.renewal == Renewal::Opening => "an opening balance cannot be equal".into(),
-            HoursCell::Amount(Amount::OfCapacity(_)) if !recurs => "a percentage needs a period that recurs".into(),
-            HoursCell::Amount(Amount::Hours(hours)) if hours < Hours::ZERO && recurs => {
+            HoursCell::Amount(GrantAmount::OfCapacity(_)) if !recurs => {
+                "a percentage needs a period that recurs".into()
+            }
+            HoursCell::Amount(GrantAmount::Hours(hours)) if hours < Hours::ZERO && recurs => {
                 "recurring hours cannot be negative; a correction has the period once".into()
             }
             _ => return Ok(self),
@@ -91,13 +93,13 @@ impl Entry {
 }
 
 /// The clusters that a sheet can speak of.
-pub struct Clusters<'a> {
+pub struct KnownClusters<'a> {
     all: &'a [&'a Cluster],
     /// Each cluster's accounts, deleted ones included, by their names in lower case.
     accounts: Vec<HashMap<Text, Text>>,
 }
 
-impl<'a> Clusters<'a> {
+impl<'a> KnownClusters<'a> {
     /// The one that is being asked about.
     pub const OWN: usize = 0;
 
@@ -123,7 +125,7 @@ impl<'a> Clusters<'a> {
     }
 
     /// Notes every fault of the row, not only its first.
-    pub fn entry(&self, row: &Row, default: Renewal, faults: &mut Faults) -> Option<Entry> {
+    pub fn entry(&self, row: &SheetRow, default: Renewal, faults: &mut Faults) -> Option<BudgetEntry> {
         let line = row.line;
         let named = faults.check(line, self.named(row.text("cluster")));
         let scope = named.clone().filter(|named| !named.is_empty());
@@ -133,13 +135,13 @@ impl<'a> Clusters<'a> {
         let account = faults.check(line, self.account(parent.unwrap_or(row.text("account")), &scope));
         let tres = faults.check(line, self.tres(&row.word("tres"), &scope));
         let hours = faults.check(line, hours(row));
-        let kind = faults.check(line, Kind::of(row));
+        let kind = faults.check(line, EntryKind::of(row));
         let [unspent, overspent] = CARRY.map(|column| faults.check(line, cap(row, column)));
-        let default = if kind == Some(Some(Kind::Purchase)) { Renewal::Once } else { default };
+        let default = if kind == Some(Some(EntryKind::Purchase)) { Renewal::Once } else { default };
         let period = row.word("period");
         let renewal = faults.check(line, if period.is_empty() { Ok(default) } else { Renewal::parse(&period) });
         let [from, until] = ["from", "until"].map(|column| faults.check(line, date(row, column, self.zone(&members))));
-        let entry = Entry {
+        let entry = BudgetEntry {
             line,
             account: account?,
             for_children: parent.is_some(),
@@ -191,14 +193,14 @@ impl<'a> Clusters<'a> {
     }
 }
 
-impl std::ops::Index<usize> for Clusters<'_> {
+impl std::ops::Index<usize> for KnownClusters<'_> {
     type Output = Cluster;
     fn index(&self, member: usize) -> &Cluster {
         self.all[member]
     }
 }
 
-pub fn date(row: &Row, column: &str, zone: Tz) -> Result<Option<Time>> {
+pub fn date(row: &SheetRow, column: &str, zone: Tz) -> Result<Option<Time>> {
     match row.word(column).as_str() {
         "always" | "never" => Ok(None),
         // How databases and spreadsheets say never.
@@ -207,7 +209,7 @@ pub fn date(row: &Row, column: &str, zone: Tz) -> Result<Option<Time>> {
     }
 }
 
-fn cap(row: &Row, column: &str) -> Result<Option<Cap>> {
+fn cap(row: &SheetRow, column: &str) -> Result<Option<Cap>> {
     match row.word(column).as_str() {
         "" | "no" | "none" => return Ok(None),
         "all" | "yes" => return Ok(Some(Cap::All)),
@@ -224,15 +226,15 @@ fn cap(row: &Row, column: &str) -> Result<Option<Cap>> {
     Ok((number > 0.0).then_some(cap))
 }
 
-fn hours(row: &Row) -> Result<HoursCell> {
+fn hours(row: &SheetRow) -> Result<HoursCell> {
     if row.word("hours") == "equal" {
         return Ok(HoursCell::Equal);
     }
     let amount = match row.fraction("hours")? {
-        Some(fraction) if (0.0..=1.0).contains(&fraction) => Amount::OfCapacity(fraction),
+        Some(fraction) if (0.0..=1.0).contains(&fraction) => GrantAmount::OfCapacity(fraction),
         Some(_) => return Err(Error::new("hours: a percentage of capacity is from 0% to 100%")),
         None => match row.number("hours")? {
-            Some(hours) if hours.abs() <= MOST_HOURS => Amount::Hours(Hours(hours)),
+            Some(hours) if hours.abs() <= MOST_HOURS => GrantAmount::Hours(Hours(hours)),
             Some(_) => return Err(Error::new(format!("hours: '{}' is too large", row.text("hours")))),
             None if !row.text("job").is_empty() => {
                 return Err(Error::new("hours is empty").hint("a row that gives a job back needs the kind refund"));

@@ -7,9 +7,9 @@ mod refunds;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use self::entry::{CARRY, Clusters, Entry, HoursCell, Kind};
+use self::entry::{BudgetEntry, CARRY, EntryKind, HoursCell, KnownClusters};
 pub use self::refunds::Jobs;
-use super::sheet::{Faults, Row, Sheet, first_notes};
+use super::sheet::{Faults, Sheet, SheetRow, first_notes};
 use crate::model::Text;
 use crate::model::budget::{Budget, Grant, Renewal};
 use crate::model::cluster::Cluster;
@@ -21,7 +21,7 @@ pub fn open(path: &Path) -> Result<Sheet> {
     Sheet::read(path, &["account", "hours"], &optional)
 }
 
-pub struct Content {
+pub struct BudgetRows {
     pub budgets: Vec<Budget>,
     pub refunds: Vec<Refund>,
     /// Each row's own note, by line.
@@ -34,20 +34,20 @@ pub fn has_refunds(sheet: &Sheet) -> bool {
     sheet.rows().any(|row| is_refund(&row))
 }
 
-fn is_refund(row: &Row) -> bool {
-    Kind::of(row) == Ok(Some(Kind::Refund))
+fn is_refund(row: &SheetRow) -> bool {
+    EntryKind::of(row) == Ok(Some(EntryKind::Refund))
 }
 
 /// The budgets that the first of `clusters` draws on. Rows that are about the others are checked as well.
 /// `renewal` is for rows without a period.
-pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl Jobs) -> Result<Content> {
-    let clusters = Clusters::new(clusters);
+pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl Jobs) -> Result<BudgetRows> {
+    let clusters = KnownClusters::new(clusters);
     let (mut faults, mut notes) = (sheet.faults(), sheet.notes.clone());
-    let is_total = |row: &Row| {
+    let is_total = |row: &SheetRow| {
         let word = row.word("account");
         ["total", "totals", "sum", "grand total"].contains(&word.trim_end_matches(':')) && !clusters.has_account(&word)
     };
-    let (totals, rows): (Vec<Row>, Vec<Row>) = sheet.rows().partition(is_total);
+    let (totals, rows): (Vec<SheetRow>, Vec<SheetRow>) = sheet.rows().partition(is_total);
     let skipped = totals.iter().map(|row| format!("{}:{}: a row of totals is not a budget", sheet.name, row.line));
     notes.extend(first_notes(skipped.collect()));
     if rows.is_empty() {
@@ -55,7 +55,7 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl 
     }
     let noted = rows.iter().filter(|row| !row.note().is_empty());
     let row_notes = noted.map(|row| (row.line, row.note().into())).collect();
-    let (refunds, rows): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(is_refund);
+    let (refunds, rows): (Vec<SheetRow>, Vec<SheetRow>) = rows.into_iter().partition(is_refund);
     let refunds = refunds::read(&refunds, &clusters, jobs, &mut faults)?;
     let mut entries = Vec::new();
     for row in &rows {
@@ -76,10 +76,10 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl 
     }
     children::hand_down(&entries, entries.len() == rows.len(), &clusters, &mut drafts, &mut faults);
     faults.finish()?;
-    Ok(Content { budgets: drafts.into_budgets(&clusters), refunds, row_notes, notes })
+    Ok(BudgetRows { budgets: drafts.into_budgets(&clusters), refunds, row_notes, notes })
 }
 
-/// An account, a TRES and the clusters that share them, as places in `Clusters`.
+/// An account, a TRES and the clusters that share them, as places in `KnownClusters`.
 type Key = (Text, Text, Vec<usize>);
 
 struct Draft {
@@ -92,7 +92,7 @@ struct Draft {
 struct Drafts(BTreeMap<Key, Vec<Draft>>);
 
 impl Drafts {
-    fn add(&mut self, entry: &Entry, account: &Text, grant: Grant, faults: &mut Faults) {
+    fn add(&mut self, entry: &BudgetEntry, account: &Text, grant: Grant, faults: &mut Faults) {
         let drafts = self.0.entry((account.clone(), entry.tres.clone(), entry.members.clone())).or_default();
         let kind = |grant: &Grant| std::mem::discriminant(&grant.renewal);
         let clashes = |other: &&Draft| {
@@ -114,15 +114,15 @@ impl Drafts {
     }
 
     /// The grants of the account that `entry` names, in order of date.
-    fn grants(&self, entry: &Entry) -> Vec<Grant> {
+    fn grants(&self, entry: &BudgetEntry) -> Vec<Grant> {
         let drafts = self.0.get(&(entry.account.clone(), entry.tres.clone(), entry.members.clone()));
         drafts.into_iter().flatten().map(|draft| draft.grant).collect()
     }
 
-    fn into_budgets(self, clusters: &Clusters) -> Vec<Budget> {
+    fn into_budgets(self, clusters: &KnownClusters) -> Vec<Budget> {
         let budget = |((account, tres, members), drafts): (Key, Vec<Draft>)| {
-            let others = members.iter().filter(|&&member| member != Clusters::OWN);
-            members.contains(&Clusters::OWN).then(|| Budget {
+            let others = members.iter().filter(|&&member| member != KnownClusters::OWN);
+            members.contains(&KnownClusters::OWN).then(|| Budget {
                 account,
                 tres,
                 shared_with: others.map(|&member| clusters[member].name.clone()).collect(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::entry::{CARRY, Clusters, date};
+use super::entry::{CARRY, KnownClusters, date};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -13,7 +13,7 @@ use crate::model::time::{DAY, Time};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::CPU;
 use crate::model::units::Hours;
-use crate::source::sheet::{Faults, Row};
+use crate::source::sheet::{Faults, SheetRow};
 
 /// Someone who copies a job's hours from a table has them rounded.
 const ROUNDING: Hours = Hours(0.5);
@@ -38,7 +38,7 @@ struct Claim<'a> {
     from: Option<Time>,
 }
 
-pub fn read(rows: &[Row], clusters: &Clusters, jobs: &impl Jobs, faults: &mut Faults) -> Result<Vec<Refund>> {
+pub fn read(rows: &[SheetRow], clusters: &KnownClusters, jobs: &impl Jobs, faults: &mut Faults) -> Result<Vec<Refund>> {
     let mut claims = Vec::new();
     for row in rows {
         if !faults.is_full() {
@@ -81,7 +81,7 @@ fn overlap(one: &Refund, other: &Refund) -> bool {
 
 impl<'a> Claim<'a> {
     /// Notes every fault of the row, not only its first.
-    fn of(row: &Row<'a>, clusters: &Clusters, faults: &mut Faults) -> Option<Self> {
+    fn of(row: &SheetRow<'a>, clusters: &KnownClusters, faults: &mut Faults) -> Option<Self> {
         let (line, job, word) = (row.line, row.text("job"), row.word("tres"));
         // Some programs save a column of ids with gaps as floats, and `123[]` is PBS's name for a whole array.
         let job = job.strip_suffix(".0").or(job.split_once("[]").map(|(array, _)| array)).unwrap_or(job);
@@ -104,7 +104,11 @@ impl<'a> Claim<'a> {
     }
 
     /// The cluster that ran the job, and its runs.
-    fn find(&self, clusters: &Clusters, stored: &HashMap<(usize, i64), Vec<JobRun>>) -> Result<(usize, Vec<JobRun>)> {
+    fn find(
+        &self,
+        clusters: &KnownClusters,
+        stored: &HashMap<(usize, i64), Vec<JobRun>>,
+    ) -> Result<(usize, Vec<JobRun>)> {
         let (job, mut found, mut stranger) = (self.job, Vec::new(), None);
         for &member in &self.scope {
             let cluster = &clusters[member];
@@ -176,7 +180,7 @@ fn job_id(job: &str) -> Result<i64> {
     })
 }
 
-fn hours(row: &Row) -> Result<Option<Hours>> {
+fn hours(row: &SheetRow) -> Result<Option<Hours>> {
     match row.number("hours")? {
         Some(hours) if hours <= 0.0 => {
             Err(Error::new("a refund's hours are above 0").hint("leave them empty to give back the whole job"))

@@ -15,10 +15,10 @@ use chrono_tz::Tz;
 use compact_str::{ToCompactString, format_compact};
 use foldhash::HashSet;
 
-use self::record::Record;
+use self::record::PbsRecord;
 use super::amounts::whole;
 use super::input::Input;
-use super::lines::{Tally, each_line, not_a};
+use super::lines::{RowCount, each_line, not_a};
 use super::outlet::Outlet;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
@@ -46,8 +46,8 @@ pub struct Logs {
     offset: Option<i64>,
     jobs: BTreeMap<Text, Job>,
     pub owners: HashSet<Owner>,
-    lost: Tally,
-    unsized_runs: Tally,
+    lost: RowCount,
+    unsized_runs: RowCount,
 }
 
 impl Logs {
@@ -60,10 +60,10 @@ impl Logs {
     pub fn read(&mut self, mut input: Input, outlet: &mut Outlet) -> Result<()> {
         // The first records may have no Unix time of their own.
         let head = input.head()?;
-        self.offset = head.lines().find_map(|line| offset(&Record::read(line).ok()?));
+        self.offset = head.lines().find_map(|line| offset(&PbsRecord::read(line).ok()?));
         each_line(input, |line| match line.text.trim() {
             "" => Ok(()),
-            text => match Record::read(text).and_then(|record| self.follow(&record)) {
+            text => match PbsRecord::read(text).and_then(|record| self.follow(&record)) {
                 Ok(ended) => ended.map_or(Ok(()), |run| outlet.run("", run)),
                 Err(error) => (outlet.bad_row)(error.at(line)),
             },
@@ -72,7 +72,7 @@ impl Logs {
 
     /// Sends the runs that are still open.
     pub fn finish(&mut self, outlet: &mut Outlet) -> Result<()> {
-        let mut running = Tally::default();
+        let mut running = RowCount::default();
         for run in std::mem::take(&mut self.jobs).into_values().filter_map(|job| job.run) {
             if run.start.is_some() {
                 running.add(&run.job_label);
@@ -90,7 +90,7 @@ impl Logs {
     }
 
     /// The run that this record ends, if any.
-    fn follow(&mut self, record: &Record) -> Result<Option<Run>> {
+    fn follow(&mut self, record: &PbsRecord) -> Result<Option<Run>> {
         let is_array_itself = record.id.split('.').next().is_some_and(|number| number.ends_with("[]"));
         match record.kind {
             _ if is_array_itself => Ok(None),
@@ -112,7 +112,7 @@ impl Logs {
         }
     }
 
-    fn open(&mut self, record: &Record) -> Result<Option<Run>> {
+    fn open(&mut self, record: &PbsRecord) -> Result<Option<Run>> {
         // Torque's Q has only the queue, which is too little to store.
         if record.kind == "Q" && record.get("user").is_empty() {
             return Ok(None);
@@ -133,7 +133,7 @@ impl Logs {
         Ok(Some(Run { end: lost.start, state: VANISHED.into(), ..lost }))
     }
 
-    fn close(&mut self, record: &Record) -> Result<Option<Run>> {
+    fn close(&mut self, record: &PbsRecord) -> Result<Option<Run>> {
         let is_bare = record.kind == "R" && record.get("end").is_empty();
         let decoded = if is_bare { None } else { Some(self.decode(record)?) };
         match &decoded {
@@ -160,13 +160,13 @@ impl Logs {
         Ok(Some(run))
     }
 
-    fn stamp(&self, record: &Record) -> Time {
+    fn stamp(&self, record: &PbsRecord) -> Time {
         let wall = record.stamp.and_utc().timestamp();
         let in_zone = || Some(self.zone.from_local_datetime(&record.stamp).earliest()?.timestamp());
         Time(self.offset.map(|offset| wall - offset).or_else(in_zone).unwrap_or(wall)).clamp(Time::DAWN, Time::NEVER)
     }
 
-    fn decode(&mut self, record: &Record) -> Result<Run> {
+    fn decode(&mut self, record: &PbsRecord) -> Result<Run> {
         let number = record.id.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
         let job_id = whole(number).ok_or_else(|| not_a("that of a job", "the id", record.id))?;
         let task = record.id[number.len()..].strip_prefix('[').and_then(|rest| whole(rest.split(']').next()?));
@@ -219,7 +219,7 @@ impl Logs {
 }
 
 /// A record is written within seconds of what it tells, and offsets are whole quarters of an hour.
-fn offset(record: &Record) -> Option<i64> {
+fn offset(record: &PbsRecord) -> Option<i64> {
     const QUARTER: i64 = 15 * MINUTE;
     let key = [("Q", "qtime"), ("S", "start"), ("E", "end")].iter().find(|(kind, _)| *kind == record.kind)?.1;
     let ahead = record.stamp.and_utc().timestamp() - record.time(key).ok()??.0;

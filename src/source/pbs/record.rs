@@ -10,7 +10,7 @@ use crate::source::lines::{not_a, quoted};
 /// These come before the job's name, which is not quoted and could imitate them. The rest come after it.
 const BEFORE_NAME: [&str; 5] = ["user", "group", "account", "project", "jobname"];
 
-pub struct Record<'a> {
+pub struct PbsRecord<'a> {
     /// The server's wall clock.
     pub stamp: NaiveDateTime,
     pub kind: &'a str,
@@ -18,7 +18,7 @@ pub struct Record<'a> {
     pub pairs: Vec<(&'a str, &'a str)>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> PbsRecord<'a> {
     pub fn read(line: &'a str) -> Result<Self> {
         let mut parts = line.splitn(4, ';');
         let (Some(stamp), Some(kind), Some(id), text) = (parts.next(), parts.next(), parts.next(), parts.next()) else {

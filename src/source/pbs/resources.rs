@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::record::Record;
+use super::record::PbsRecord;
 use crate::model::error::Result;
 use crate::model::tres::{CPU, GPU, MEM, NODE, Tres};
 use crate::source::amounts::whole;
@@ -105,14 +105,14 @@ fn of_chunks(text: &str) -> Option<Size> {
     Some(size)
 }
 
-fn read<T: Default>(record: &Record, key: &str, kind: &str, read: impl Fn(&str) -> Option<T>) -> Result<T> {
+fn read<T: Default>(record: &PbsRecord, key: &str, kind: &str, read: impl Fn(&str) -> Option<T>) -> Result<T> {
     match record.get(key) {
         "" => Ok(T::default()),
         text => read(text).ok_or_else(|| not_a(kind, key, text)),
     }
 }
 
-fn request(record: &Record) -> Result<Size> {
+fn request(record: &PbsRecord) -> Result<Size> {
     let mut totals = Size::default();
     for (name, value) in record.within("Resource_List.") {
         totals.add(name, value, 1).ok_or_else(|| not_a("an amount", &format!("Resource_List.{name}"), value))?;
@@ -125,7 +125,7 @@ fn request(record: &Record) -> Result<Size> {
 }
 
 /// What the job asked for, and what it held: by `exec_vnode`, else `exec_host`, else its request.
-pub fn requested_and_held(record: &Record) -> Result<(Tres, Tres)> {
+pub fn requested_and_held(record: &PbsRecord) -> Result<(Tres, Tres)> {
     let some = |count: i64| (count > 0).then_some(count);
     let count = |key| read(record, key, "a list of hosts and slots", slots).map(some);
     let nodes = some(hosts(record).len() as i64);
@@ -137,13 +137,13 @@ pub fn requested_and_held(record: &Record) -> Result<(Tres, Tres)> {
     Ok((request.tres(), held.tres()))
 }
 
-pub fn hosts<'a>(record: &Record<'a>) -> BTreeSet<&'a str> {
+pub fn hosts<'a>(record: &PbsRecord<'a>) -> BTreeSet<&'a str> {
     let hosts = record.get("exec_host").split('+').filter_map(|entry| entry.split(['/', '*']).next());
     hosts.filter(|host| !host.is_empty()).collect()
 }
 
 /// Under PBS's own names and in its scheduler's units: seconds and KiB. Values that are text are left out.
-pub fn used(record: &Record) -> Result<Tres> {
+pub fn used(record: &PbsRecord) -> Result<Tres> {
     let mut used = Tres::default();
     for (name, text) in record.within("resources_used.") {
         let amount = seconds(text).or_else(|| kibibytes(text));

@@ -9,14 +9,14 @@ use std::ops::Range;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 
-use super::fields::{Column, Shape};
+use super::fields::{FieldShape, SacctColumn};
 
 /// Bounds the work on one row, in bytes looked at.
 const MOST_WORK: usize = 50_000_000;
 const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum Misalignment {
     NoWay,
     SeveralWays,
 }
@@ -43,7 +43,7 @@ struct Way {
 
 struct Search<'a> {
     aligner: &'a Aligner,
-    columns: &'a [Column],
+    columns: &'a [SacctColumn],
     row: &'a str,
     pieces: &'a [Range<usize>],
     ways: HashMap<(usize, usize), Option<Way>>,
@@ -54,12 +54,12 @@ fn digest(value: impl std::hash::Hash) -> u64 {
     FixedState::default().hash_one(value)
 }
 
-fn is_name(column: &Column) -> bool {
-    matches!(column.shape, Shape::Name | Shape::Names)
+fn is_name(column: &SacctColumn) -> bool {
+    matches!(column.shape, FieldShape::Name | FieldShape::Names)
 }
 
 impl Aligner {
-    pub fn new(columns: &[Column], delimiter: &str) -> Self {
+    pub fn new(columns: &[SacctColumn], delimiter: &str) -> Self {
         let stretches: Vec<bool> = columns.iter().map(|column| column.shape.may_hold(delimiter)).collect();
         let is_sole = stretches.iter().filter(|&&stretches| stretches).count() == 1;
         let sole = stretches.iter().position(|&stretches| stretches && is_sole);
@@ -67,7 +67,7 @@ impl Aligner {
     }
 
     /// Remembers the names in a row that was read.
-    pub fn learn(&mut self, columns: &[Column], row: &str, fields: &[Range<usize>]) {
+    pub fn learn(&mut self, columns: &[SacctColumn], row: &str, fields: &[Range<usize>]) {
         if self.sole.is_none() && self.familiar.len() < MOST_REMEMBERED {
             let names = columns.iter().zip(fields).enumerate().filter(|(_, (column, _))| is_name(column));
             self.familiar.extend(names.map(|(index, (_, field))| digest((index, row[field.clone()].trim()))));
@@ -75,7 +75,12 @@ impl Aligner {
     }
 
     /// Joins `pieces`, of which there are more than columns, until there is one for each.
-    pub fn align(&self, columns: &[Column], row: &str, pieces: &mut Vec<Range<usize>>) -> Result<(), Misfit> {
+    pub fn align(
+        &self,
+        columns: &[SacctColumn],
+        row: &str,
+        pieces: &mut Vec<Range<usize>>,
+    ) -> Result<(), Misalignment> {
         if let Some(column) = self.sole {
             let last = column + pieces.len() - columns.len();
             pieces[column].end = pieces[last].end;
@@ -83,13 +88,13 @@ impl Aligner {
             return Ok(());
         }
         let mut search = Search { aligner: self, columns, row, pieces, ways: HashMap::default(), work: 0 };
-        let best = search.best(0, 0).filter(|_| search.work < MOST_WORK).ok_or(Misfit::NoWay)?;
+        let best = search.best(0, 0).filter(|_| search.work < MOST_WORK).ok_or(Misalignment::NoWay)?;
         if best.has_rival {
-            return Err(Misfit::SeveralWays);
+            return Err(Misalignment::SeveralWays);
         }
         let (mut fields, mut first) = (Vec::with_capacity(pieces.len()), 0);
         for column in 0..columns.len() {
-            let next = search.best(column, first).ok_or(Misfit::NoWay)?.next;
+            let next = search.best(column, first).ok_or(Misalignment::NoWay)?.next;
             fields.push(pieces[first].start..pieces[next - 1].end);
             first = next;
         }
@@ -117,7 +122,7 @@ impl Search<'_> {
                 Some(best) if best.oddness == way.oddness => {
                     let has_rival = best.has_rival || way.has_rival || best.digest != way.digest;
                     // A list of nodes more often holds a comma than the job name after it does.
-                    Way { has_rival, ..if column.shape == Shape::Nodes { way } else { best } }
+                    Way { has_rival, ..if column.shape == FieldShape::Nodes { way } else { best } }
                 }
                 _ => way,
             });

@@ -47,13 +47,13 @@ fn wall_clock(text: &str) -> Option<Stamp> {
 /// The earlier and the later instant that a time can mean. They differ only in the hour that autumn repeats.
 pub type Readings = [Time; 2];
 
-pub struct Clock {
+pub struct LocalTimes {
     pub zone: Tz,
     /// The offset of each day, unless it changes on that day.
     offsets: HashMap<i64, Option<i64>>,
 }
 
-impl Clock {
+impl LocalTimes {
     pub fn new(zone: Tz) -> Self {
         Self { zone, offsets: HashMap::default() }
     }

@@ -57,7 +57,7 @@ pub enum Field {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum FieldShape {
     Id,
     Time,
     Duration,
@@ -79,13 +79,13 @@ pub enum Shape {
 }
 
 #[rustfmt::skip]
-pub const KEPT: [(Field, Shape); Field::JobName as usize + 1] = {
-    use {Field::*, Shape::{Count, Duration, Free, Id, Name, Names, Nodes, Other, Time, Tres}};
+pub const KEPT: [(Field, FieldShape); Field::JobName as usize + 1] = {
+    use {Field::*, FieldShape::{Count, Duration, Free, Id, Name, Names, Nodes, Other, Time, Tres}};
     [
         (JobID, Id), (JobIDRaw, Id), (Cluster, Name), (Account, Name), (User, Name), (Group, Name), (Partition, Names),
         (QOS, Name), (AssocID, Count), (UID, Count), (GID, Count), (Submit, Time), (Eligible, Time), (Start, Time),
         (End, Time), (Elapsed, Duration), (ElapsedRaw, Count), (Suspended, Duration), (Timelimit, Duration),
-        (TimelimitRaw, Count), (State, Shape::State), (ExitCode, Shape::Exit), (Reason, Other), (Priority, Count),
+        (TimelimitRaw, Count), (State, FieldShape::State), (ExitCode, FieldShape::Exit), (Reason, Other), (Priority, Count),
         (Flags, Other), (NNodes, Count), (AllocNodes, Count), (NCPUS, Count), (AllocCPUS, Count), (ReqCPUS, Count),
         (CPUTime, Duration), (CPUTimeRAW, Count), (ReqMem, Other), (ReqTRES, Tres), (AllocTRES, Tres),
         (AllocGRES, Other), (Reservation, Name), (WCKey, Other), (NodeList, Nodes), (NTasks, Other), (TotalCPU, Other),
@@ -101,13 +101,13 @@ const OTHER: &str = "ave blockid consumedenergy dbindex derivedexitcode exclusiv
                      segmentsize sluid tresusage wckeyid";
 
 #[derive(Debug, Clone)]
-pub struct Column {
+pub struct SacctColumn {
     pub name: String,
     pub field: Option<Field>,
-    pub shape: Shape,
+    pub shape: FieldShape,
 }
 
-impl Column {
+impl SacctColumn {
     /// One of sacct's fields, in any case, and with or without a width such as `%30`.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.split('%').next().unwrap_or_default().trim();
@@ -115,9 +115,9 @@ impl Column {
         let kept = KEPT.iter().find(|(field, _)| format!("{field:?}").eq_ignore_ascii_case(name));
         let shape = match kept {
             Some((_, shape)) => *shape,
-            None if lower == "workdir" => Shape::Path,
-            None if FREE.split(' ').any(|free| free == lower) => Shape::Free,
-            None if OTHER.split(' ').any(|start| lower.starts_with(start)) => Shape::Other,
+            None if lower == "workdir" => FieldShape::Path,
+            None if FREE.split(' ').any(|free| free == lower) => FieldShape::Free,
+            None if OTHER.split(' ').any(|start| lower.starts_with(start)) => FieldShape::Other,
             None => return None,
         };
         Some(Self { name: name.to_owned(), field: kept.map(|(field, _)| *field), shape })
@@ -125,16 +125,16 @@ impl Column {
 
     /// A field of a later release could hold anything.
     pub fn unknown(name: &str) -> Self {
-        Self { name: name.to_owned(), field: None, shape: Shape::Free }
+        Self { name: name.to_owned(), field: None, shape: FieldShape::Free }
     }
 
     /// Whether a wrong value here would change who is charged for what.
     pub fn matters(&self) -> bool {
-        self.field.is_some() && ![Shape::Free, Shape::Nodes, Shape::Other].contains(&self.shape)
+        self.field.is_some() && ![FieldShape::Free, FieldShape::Nodes, FieldShape::Other].contains(&self.shape)
     }
 }
 
-impl Shape {
+impl FieldShape {
     pub fn is_typed_by_users(self) -> bool {
         matches!(self, Self::Free | Self::Path)
     }

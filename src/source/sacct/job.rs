@@ -10,7 +10,7 @@ use crate::model::run::{RESIZING, Run, Source};
 use crate::model::steps::{GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINISHED};
 use crate::model::time::{MINUTE, Time};
 use crate::model::tres::{CPU, MEM, Tres};
-use crate::source::allocations::Resources;
+use crate::source::allocations::AllocatedTres;
 use crate::source::amounts::NO_VALUE;
 use crate::source::lines::not_a;
 use crate::source::slurmdb::jobs::label;
@@ -125,7 +125,7 @@ pub fn decode(job: &Value) -> Result<(Text, Run)> {
     };
     run.job_label = label(&run, job.text("array.task").as_bytes());
     run.array_pending = pending_tasks(&run.job_label).and_then(|tasks| tasks.ok()).filter(|_| start.or(end).is_none());
-    Resources::new(job.tres("tres.allocated")?).give_to(&mut run);
+    AllocatedTres::new(job.tres("tres.allocated")?).give_to(&mut run);
     Ok((of_association("cluster"), run))
 }
 

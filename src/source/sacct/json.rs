@@ -6,7 +6,7 @@ use super::{advice, job};
 use crate::model::error::{Error, Result};
 use crate::model::steps::{self, Step};
 use crate::source::input::{Input, unreadable};
-use crate::source::lines::{LONGEST_LINE, Tally, quoted, too_long};
+use crate::source::lines::{LONGEST_LINE, RowCount, quoted, too_long};
 use crate::source::outlet::Outlet;
 
 /// Slurm's own output goes ten deep.
@@ -31,7 +31,7 @@ struct Cutter {
     with_steps: bool,
     step: Vec<u8>,
     steps: Vec<Step>,
-    unreadable: Tally,
+    unreadable: RowCount,
     item: Vec<u8>,
     item_line: usize,
     lines: usize,

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::align::{Aligner, Misfit};
+use super::align::{Aligner, Misalignment};
 use super::fields::Field::{self, *};
-use super::fields::{Column, KEPT, Shape};
-use super::row::{Decoded, Decoder, Places, Row};
+use super::fields::{FieldShape, KEPT, SacctColumn};
+use super::row::{Decoded, Places, SacctDecoder, SacctRow};
 use crate::model::error::{Error, Result};
 use crate::source::table::{Dialect, Header};
 
 pub struct Layout {
-    pub columns: Vec<Column>,
+    pub columns: Vec<SacctColumn>,
     pub dialect: Dialect,
     places: Places,
     aligner: Aligner,
@@ -18,13 +18,16 @@ pub struct Layout {
 }
 
 /// The columns that `--fields` names.
-pub fn columns(names: &[String]) -> Result<Vec<Column>> {
+pub fn columns(names: &[String]) -> Result<Vec<SacctColumn>> {
     let known = || KEPT.map(|(field, _)| format!("{field:?}"));
-    names.iter().map(|name| Column::named(name).ok_or_else(|| Error::unknown("sacct field", name, known()))).collect()
+    names
+        .iter()
+        .map(|name| SacctColumn::named(name).ok_or_else(|| Error::unknown("sacct field", name, known())))
+        .collect()
 }
 
 impl Layout {
-    pub fn new(columns: Vec<Column>, dialect: Dialect) -> Result<Self> {
+    pub fn new(columns: Vec<SacctColumn>, dialect: Dialect) -> Result<Self> {
         let places = KEPT.map(|(field, _)| columns.iter().position(|column| column.field == Some(field)));
         let aligner = Aligner::new(&columns, &dialect.delimiter);
         let layout = Self { columns, dialect, places, aligner, pieces: Vec::new() };
@@ -45,18 +48,18 @@ impl Layout {
     }
 
     pub fn of_header(line: &str, delimiter: Option<&str>) -> Option<Result<Self>> {
-        let is_known = |name: &str| Column::named(name).is_some();
+        let is_known = |name: &str| SacctColumn::named(name).is_some();
         if line.contains("  ") && line.split_whitespace().take(3).filter(|name| is_known(name)).count() == 3 {
             return Some(Err(Error::new("this is sacct's table for people, which cuts values short")
                 .hint(format!("add -P; {}", super::advice()))));
         }
         let Header { names, dialect, .. } = Header::read(line, delimiter, is_known)?;
-        let columns = names.iter().map(|name| Column::named(name).unwrap_or_else(|| Column::unknown(name)));
+        let columns = names.iter().map(|name| SacctColumn::named(name).unwrap_or_else(|| SacctColumn::unknown(name)));
         Some(Self::new(columns.collect(), dialect))
     }
 
     /// For a file without a header: the delimiter under which one of its first lines can be read.
-    pub fn of_rows(columns: &[Column], head: &str, delimiter: Option<&str>) -> Result<Self> {
+    pub fn of_rows(columns: &[SacctColumn], head: &str, delimiter: Option<&str>) -> Result<Self> {
         let lines: Vec<&str> = head.lines().filter(|line| !line.trim().is_empty()).take(20).collect();
         let zones = |_: &str| Ok(chrono_tz::UTC);
         for line in &lines {
@@ -69,7 +72,7 @@ impl Layout {
                 let has_more = line.ends_with(mark) && line.matches(mark).count() >= columns.len();
                 let trailing = usize::from(has_more && lines[..lines.len() - 1].iter().all(is_closed));
                 let mut layout = Self::new(columns.to_vec(), Dialect::new(mark, trailing))?;
-                if layout.read(line, &mut Decoder::new(&zones, false)).is_ok() {
+                if layout.read(line, &mut SacctDecoder::new(&zones, false)).is_ok() {
                     return Ok(layout);
                 }
             }
@@ -82,7 +85,7 @@ impl Layout {
     }
 
     /// Reads a whole row.
-    pub fn read(&mut self, row: &str, decoder: &mut Decoder) -> Result<Decoded> {
+    pub fn read(&mut self, row: &str, decoder: &mut SacctDecoder) -> Result<Decoded> {
         let unquoted = self.dialect.unquote(row, self.columns.len()).map(|fields| {
             self.pieces.clear();
             fields.iter().fold(String::new(), |text, field| {
@@ -94,7 +97,7 @@ impl Layout {
             self.cut(row)?;
         }
         let text = unquoted.as_deref().unwrap_or(row);
-        let row = Row { places: &self.places, text, fields: &self.pieces };
+        let row = SacctRow { places: &self.places, text, fields: &self.pieces };
         let decoded = decoder.decode(&row)?;
         if decoded.run.is_some() {
             self.aligner.learn(&self.columns, text, &self.pieces);
@@ -115,12 +118,12 @@ impl Layout {
         }
         if found > wanted {
             self.aligner.align(&self.columns, row, &mut self.pieces).map_err(|misfit| match misfit {
-                Misfit::NoWay => miscounted(),
-                Misfit::SeveralWays => Error::new("a value holds the delimiter, and it cannot be told which")
+                Misalignment::NoWay => miscounted(),
+                Misalignment::SeveralWays => Error::new("a value holds the delimiter, and it cannot be told which")
                     .hint("put JobName and other free text last in sacct's --format, or choose a rarer --delimiter"),
             })?;
         }
-        let is_broken = |(column, piece): (&Column, &Range<usize>)| {
+        let is_broken = |(column, piece): (&SacctColumn, &Range<usize>)| {
             !column.shape.is_typed_by_users() && row[piece.clone()].contains('\n')
         };
         if row.contains('\n') && self.columns.iter().zip(&self.pieces).any(is_broken) {
@@ -134,7 +137,7 @@ impl Layout {
         let pieces = || line.split(&self.dialect.delimiter);
         let first = pieces().next().unwrap_or_default().trim();
         let shape = self.columns[0].shape;
-        let is_telling = [Shape::Id, Shape::Time].contains(&shape) && !first.is_empty();
+        let is_telling = [FieldShape::Id, FieldShape::Time].contains(&shape) && !first.is_empty();
         let starts_as_one = is_telling && shape.oddness(first).is_some() && (pieces().count() > 1 || !is_ended);
         starts_as_one || pieces().count() * 2 > self.columns.len() || line.starts_with("sacct: ")
     }

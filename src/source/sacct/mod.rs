@@ -13,7 +13,7 @@ mod values;
 
 use chrono_tz::Tz;
 
-use self::fields::Column;
+use self::fields::SacctColumn;
 pub use self::layout::columns;
 use super::input::Input;
 use super::outlet::Outlet;
@@ -36,7 +36,7 @@ pub type Zones<'a> = dyn Fn(&str) -> Result<Tz> + 'a;
 
 pub struct Options<'a> {
     /// Those of a file without a header.
-    pub columns: &'a [Column],
+    pub columns: &'a [SacctColumn],
     pub delimiter: Option<&'a str>,
     pub zones: &'a Zones<'a>,
     pub with_steps: bool,

@@ -5,19 +5,19 @@ use std::ops::Range;
 use compact_str::ToCompactString;
 
 use super::Zones;
-use super::clock::{self, Clock, Readings, Stamp};
+use super::clock::{self, LocalTimes, Readings, Stamp};
 use super::fields::Field::{self, *};
 use super::fields::KEPT;
 use super::steps::{MEASURES, Measured};
-use super::values::{self, JobId, Part};
+use super::values::{self, JobId, JobPart};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::{Allocation, Run, Source};
 use crate::model::time::MINUTE;
 use crate::model::tres::{self, Tres};
-use crate::source::allocations::{Allocations, Resources};
+use crate::source::allocations::{AllocatedTres, Allocations};
 use crate::source::amounts;
-use crate::source::lines::{Tally, not_a};
+use crate::source::lines::{RowCount, not_a};
 
 /// The states of a job that has not ended.
 const UNDER_WAY: [&str; 8] =
@@ -26,13 +26,13 @@ const UNDER_WAY: [&str; 8] =
 /// The column of each kept field.
 pub type Places = [Option<usize>; KEPT.len()];
 
-pub struct Row<'a> {
+pub struct SacctRow<'a> {
     pub places: &'a Places,
     pub text: &'a str,
     pub fields: &'a [Range<usize>],
 }
 
-impl Row<'_> {
+impl SacctRow<'_> {
     fn has(&self, field: Field) -> bool {
         self.places[field as usize].is_some()
     }
@@ -60,7 +60,7 @@ impl Row<'_> {
         self.has(field).then(|| self.read(field, "a job id", JobId::read)).transpose()
     }
 
-    fn time(&self, field: Field, clock: &mut Clock) -> Result<Option<Readings>> {
+    fn time(&self, field: Field, clock: &mut LocalTimes) -> Result<Option<Readings>> {
         let stamp = self.read(field, "a time such as 2026-03-03T12:00:00", Stamp::read)?;
         let skipped = |zone| {
             Error::new(format!("{field:?} is {}, which the clocks skip in {zone}", self.get(field)))
@@ -85,32 +85,32 @@ pub struct Decoded {
     pub measured: Option<Measured>,
 }
 
-pub struct Decoder<'a> {
+pub struct SacctDecoder<'a> {
     zones: &'a Zones<'a>,
     with_steps: bool,
-    clocks: Vec<(Text, Clock)>,
+    clocks: Vec<(Text, LocalTimes)>,
     allocations: Allocations,
-    unsure_hour: Tally,
-    unended: Tally,
-    cut_tasks: Tally,
-    other_length: Tally,
+    unsure_hour: RowCount,
+    unended: RowCount,
+    cut_tasks: RowCount,
+    other_length: RowCount,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> SacctDecoder<'a> {
     pub fn new(zones: &'a Zones<'a>, with_steps: bool) -> Self {
         Self {
             zones,
             with_steps,
             clocks: Vec::new(),
             allocations: Allocations::default(),
-            unsure_hour: Tally::default(),
-            unended: Tally::default(),
-            cut_tasks: Tally::default(),
-            other_length: Tally::default(),
+            unsure_hour: RowCount::default(),
+            unended: RowCount::default(),
+            cut_tasks: RowCount::default(),
+            other_length: RowCount::default(),
         }
     }
 
-    pub fn decode(&mut self, row: &Row) -> Result<Decoded> {
+    pub fn decode(&mut self, row: &SacctRow) -> Result<Decoded> {
         let run = self.run(row)?.map(|run| (row.get(Cluster).into(), run));
         if !self.with_steps || !MEASURES.iter().any(|&field| row.has(field)) {
             return Ok(Decoded { run, measured: None });
@@ -125,9 +125,9 @@ impl<'a> Decoder<'a> {
     }
 
     /// `None` for a step.
-    fn run(&mut self, row: &Row) -> Result<Option<Run>> {
+    fn run(&mut self, row: &SacctRow) -> Result<Option<Run>> {
         let (shown, raw) = (row.id(JobID)?, row.id(JobIDRaw)?);
-        let Some(id) = shown.or(raw).filter(|id| id.part != Part::Step) else { return Ok(None) };
+        let Some(id) = shown.or(raw).filter(|id| id.part != JobPart::Step) else { return Ok(None) };
         let limit = row.count(TimelimitRaw)?.map(|minutes| minutes.saturating_mul(MINUTE));
         let mut run = Run {
             job_id: raw.map_or(id.number, |raw| raw.number),
@@ -155,14 +155,14 @@ impl<'a> Decoder<'a> {
         };
         run.state.make_ascii_uppercase();
         match id.part {
-            Part::Task(task) => (run.array_job_id, run.array_task_id) = (Some(id.number), Some(task)),
-            Part::Tasks => run.array_job_id = Some(id.number),
-            Part::Component(offset) => {
+            JobPart::Task(task) => (run.array_job_id, run.array_task_id) = (Some(id.number), Some(task)),
+            JobPart::Tasks => run.array_job_id = Some(id.number),
+            JobPart::Component(offset) => {
                 (run.het_job_id, run.het_offset) = (Some(id.number), Some(offset));
                 // Components are numbered in a row.
                 run.job_id += if raw.is_none() { offset } else { 0 };
             }
-            Part::Whole | Part::Step => {}
+            JobPart::Whole | JobPart::Step => {}
         }
         self.set_times(row, &mut run)?;
         self.set_resources(row, &mut run)?;
@@ -180,15 +180,15 @@ impl<'a> Decoder<'a> {
         Ok(Some(run))
     }
 
-    fn clock_of(&mut self, cluster: &str) -> Result<&mut Clock> {
+    fn clock_of(&mut self, cluster: &str) -> Result<&mut LocalTimes> {
         let place = self.clocks.iter().position(|(name, _)| name == cluster).unwrap_or(self.clocks.len());
         if place == self.clocks.len() {
-            self.clocks.push((cluster.into(), Clock::new((self.zones)(cluster)?)));
+            self.clocks.push((cluster.into(), LocalTimes::new((self.zones)(cluster)?)));
         }
         Ok(&mut self.clocks[place].1)
     }
 
-    fn set_times(&mut self, row: &Row, run: &mut Run) -> Result<()> {
+    fn set_times(&mut self, row: &SacctRow, run: &mut Run) -> Result<()> {
         let clock = self.clock_of(row.get(Cluster))?;
         run.submit = row.time(Submit, clock)?.map(|[first, _]| first);
         run.eligible = row.time(Eligible, clock)?.map(|[first, _]| first);
@@ -232,7 +232,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn set_resources(&mut self, row: &Row, run: &mut Run) -> Result<()> {
+    fn set_resources(&mut self, row: &SacctRow, run: &mut Run) -> Result<()> {
         run.tres_req = self.resources(row, ReqTRES)?.held.text.clone();
         let cpus = row.count(AllocCPUS)?.filter(|&cpus| cpus > 0).or(row.count(NCPUS)?);
         if !row.get(AllocTRES).is_empty() {
@@ -254,7 +254,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn resources(&mut self, row: &Row, field: Field) -> Result<&Resources> {
+    fn resources(&mut self, row: &SacctRow, field: Field) -> Result<&AllocatedTres> {
         self.allocations
             .get(row.get(field).as_bytes(), || row.read(field, "a list such as cpu=4,mem=8G", amounts::tres))
     }
@@ -280,7 +280,7 @@ impl<'a> Decoder<'a> {
 }
 
 /// What a row without AllocTRES says of the job's size.
-fn counted_tres(row: &Row, cpus: Option<i64>, requested: &str) -> Result<Tres> {
+fn counted_tres(row: &SacctRow, cpus: Option<i64>, requested: &str) -> Result<Tres> {
     let cpu_time = row.count(CPUTimeRAW)?.or(row.duration(CPUTime)?);
     let cpus = cpus.or(cpu_time.zip(row.elapsed()?).and_then(|(all, elapsed)| all.checked_div(elapsed)));
     let nodes = row.count(AllocNodes)?.filter(|&nodes| nodes > 0).or(row.count(NNodes)?);

@@ -11,7 +11,7 @@ use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, U
 use crate::model::time::{HOUR, MINUTE, Time};
 use crate::model::tres::{CPU, MEM, NODE};
 use crate::source::amounts;
-use crate::source::lines::Tally;
+use crate::source::lines::RowCount;
 
 /// Without any of these, a step tells nothing that its job does not.
 pub const MEASURES: [Field; 5] = [TotalCPU, UserCPU, AveRSS, MaxRSS, TRESUsageInTot];
@@ -75,9 +75,9 @@ pub struct Gatherer {
     ids: HashSet<Text>,
     /// A step of the run was left out.
     has_gap: bool,
-    strays: Tally,
-    unreadable: Tally,
-    uncounted: Tally,
+    strays: RowCount,
+    unreadable: RowCount,
+    uncounted: RowCount,
 }
 
 impl Gatherer {

@@ -2,14 +2,14 @@
 
 use super::fields::Field::{self, Account, AllocTRES, JobID, JobIDRaw, JobName, Submit, User};
 use super::layout::Layout;
-use super::row::{Decoded, Decoder};
+use super::row::{Decoded, SacctDecoder};
 use super::steps::Gatherer;
 use super::{Options, advice};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::source::input::Input;
-use crate::source::lines::{LONGEST_LINE, Line, Tally, each_line, too_long};
+use crate::source::lines::{LONGEST_LINE, Line, RowCount, each_line, too_long};
 use crate::source::outlet::Outlet;
 
 /// A title or a pasted command may come before the header.
@@ -49,7 +49,7 @@ impl Fragment {
 struct Reader<'r, 'a, 's> {
     options: &'r Options<'r>,
     outlet: &'r mut Outlet<'a, 's>,
-    decoder: Decoder<'r>,
+    decoder: SacctDecoder<'r>,
     layout: Layout,
     /// The last job, which the next lines may continue or give steps.
     held: Option<(Text, Run)>,
@@ -59,7 +59,7 @@ struct Reader<'r, 'a, 's> {
     has_jobs: bool,
     has_steps: bool,
     fragment: Option<Fragment>,
-    continued: Tally,
+    continued: RowCount,
 }
 
 pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<()> {
@@ -68,7 +68,7 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
     let mut reader = Reader {
         options,
         outlet,
-        decoder: Decoder::new(options.zones, options.with_steps),
+        decoder: SacctDecoder::new(options.zones, options.with_steps),
         layout,
         held: None,
         steps: Gatherer::default(),
@@ -77,7 +77,7 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
         has_jobs: false,
         has_steps: false,
         fragment: None,
-        continued: Tally::default(),
+        continued: RowCount::default(),
     };
     each_line(input, |line| if line.number > header { reader.line(line) } else { Ok(()) })?;
     if reader.has_steps && !reader.has_jobs {

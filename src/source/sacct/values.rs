@@ -11,7 +11,7 @@ pub fn is_nothing(text: &str) -> bool {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum JobPart {
     Whole,
     /// `123_4`
     Task(i64),
@@ -26,7 +26,7 @@ pub enum Part {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct JobId {
     pub number: i64,
-    pub part: Part,
+    pub part: JobPart,
 }
 
 impl JobId {
@@ -34,15 +34,15 @@ impl JobId {
         let (number, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         let is_made_of = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_digit() || marks.contains(c));
         let part = match rest.as_bytes() {
-            [] => Part::Whole,
+            [] => JobPart::Whole,
             // sacct shortens a long list with dots, or just drops its end.
-            [b'_', b'[', ..] => is_made_of(rest[2..].trim_end_matches(']'), ",-:%.").then_some(Part::Tasks)?,
+            [b'_', b'[', ..] => is_made_of(rest[2..].trim_end_matches(']'), ",-:%.").then_some(JobPart::Tasks)?,
             _ if let Some((own, step)) = rest.split_once('.') => {
                 let is_step = !step.is_empty() && step.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
-                (is_step && is_made_of(own, "_+")).then_some(Part::Step)?
+                (is_step && is_made_of(own, "_+")).then_some(JobPart::Step)?
             }
-            [b'_', ..] => Part::Task(whole(&rest[1..])?),
-            [b'+', ..] => Part::Component(whole(&rest[1..])?),
+            [b'_', ..] => JobPart::Task(whole(&rest[1..])?),
+            [b'+', ..] => JobPart::Component(whole(&rest[1..])?),
             _ => return None,
         };
         Some(Self { number: whole(number)?, part })

@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::source::input::Input;
 use crate::source::lines::{BadRow, each_line};
 use crate::source::outlet::Outlet;
-use crate::source::table::{self, Header, Row};
+use crate::source::table::{self, Header, ListingRow};
 
 const NAMES: &str = "cluster account user partition share fairshare id parentname parname parentid parid priority qos \
                      defqos defacct name flags gracetime preempt preemptmode usagefactor usagethres descr org admin";
@@ -18,7 +18,7 @@ const NAMES: &str = "cluster account user partition share fairshare id parentnam
 pub struct Listing {
     file: String,
     header: Rc<Header>,
-    rows: Vec<Row>,
+    rows: Vec<ListingRow>,
     /// No row was skipped.
     is_whole: bool,
 }
@@ -55,14 +55,14 @@ impl Listing {
     }
 
     /// A copy of `old` with the row's values.
-    fn laid_over<T: Clone>(&self, row: &Row, old: &T, set: fn(&mut T, &str, &str) -> Result<()>) -> Result<T> {
+    fn laid_over<T: Clone>(&self, row: &ListingRow, old: &T, set: fn(&mut T, &str, &str) -> Result<()>) -> Result<T> {
         let mut new = old.clone();
         let laid =
             self.header.names.iter().zip(&row.fields).try_for_each(|(name, cell)| set(&mut new, name, cell.trim()));
         laid.map(|()| new).map_err(|error| error.at(self.place(row)))
     }
 
-    fn place(&self, row: &Row) -> String {
+    fn place(&self, row: &ListingRow) -> String {
         format!("{}:{}", self.file, row.line)
     }
 
@@ -79,7 +79,7 @@ impl Listing {
         if self.is_of_qos() {
             return implied.iter().try_for_each(|cluster| self.apply_qos(updates.of(cluster), outlet.bad_row));
         }
-        let mut by_cluster = BTreeMap::<&str, Vec<&Row>>::new();
+        let mut by_cluster = BTreeMap::<&str, Vec<&ListingRow>>::new();
         for row in &self.rows {
             let named = Some(row.text("Cluster")).filter(|name| !name.is_empty());
             by_cluster.entry(named.unwrap_or(&implied[0])).or_default().push(row);
@@ -105,7 +105,7 @@ impl Listing {
         Ok(())
     }
 
-    fn apply_tree(&self, rows: &[&Row], update: &mut Update, bad_row: &mut BadRow) -> Result<()> {
+    fn apply_tree(&self, rows: &[&ListingRow], update: &mut Update, bad_row: &mut BadRow) -> Result<()> {
         let (parents, mut is_whole) = (parents(rows), self.is_whole);
         let stored = update.known.associations.iter();
         let by_partition: BTreeSet<AssocKey> = stored
@@ -156,12 +156,12 @@ impl Listing {
     }
 }
 
-fn key_of(row: &Row) -> AssocKey {
+fn key_of(row: &ListingRow) -> AssocKey {
     AssocKey::new(row.text("Account"), row.text("User"), row.text("Partition"))
 }
 
 /// Each account's parent, from its name, its id or the indentation, where the list has any of them.
-fn parents(rows: &[&Row]) -> BTreeMap<Text, Text> {
+fn parents(rows: &[&ListingRow]) -> BTreeMap<Text, Text> {
     let accounts = || rows.iter().filter(|row| row.text("User").is_empty());
     let by_id: BTreeMap<&str, &str> = accounts().map(|row| (row.text("ID"), row.text("Account"))).collect();
     let (mut parents, mut path) = (BTreeMap::new(), Vec::<(usize, &str)>::new());

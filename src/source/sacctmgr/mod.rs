@@ -10,7 +10,7 @@ mod options;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::input::Input;
-use super::lines::Tally;
+use super::lines::RowCount;
 use super::outlet::Outlet;
 use crate::model::Text;
 use crate::model::association::{AssocKey, Association};
@@ -34,7 +34,7 @@ struct Update {
     has_qos: bool,
     /// Accounts that no file has given a parent.
     unplaced: BTreeSet<Text>,
-    removed: Tally,
+    removed: RowCount,
 }
 
 impl Update {

@@ -144,7 +144,7 @@ fn set_limit(limits: &mut Limits, key: &str, name: &str, text: &str) -> Result<(
     let value = match limit {
         _ if is_unset(text) => None,
         GrpWall | MaxWallDurationPerJob => {
-            Some(LimitValue::Count(amounts::parse_minutes(text).map_err(|_| not_a("a duration", name, text))?))
+            Some(LimitValue::Count(amounts::parse_minutes(text).map_err(|_| not_a("a duration", name, text))?.0))
         }
         _ if limit.is_per_tres() => Some(LimitValue::PerTres(
             amounts::tres(text).ok_or_else(|| not_a("a list such as cpu=4,mem=8G", name, text))?,

@@ -10,7 +10,7 @@ use std::path::Path;
 use self::options::{Spec, Takes};
 use self::request::Asked;
 use super::lines::quoted;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::request::Request;
 use crate::model::settings::{Release, Settings};
 
@@ -20,7 +20,7 @@ const LARGEST_SCRIPT: u64 = 4 << 20;
 const MOST_FAULTS_TOLD: usize = 20;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Script {
+pub struct JobScript {
     pub request: Request,
     pub cluster: Option<String>,
     bytes: usize,
@@ -39,7 +39,7 @@ struct Word {
 }
 
 /// `site_options` are the names of those that the site's plugins add. All bad lines are reported at once.
-pub fn read(path: &Path, site_options: &[String]) -> Result<Script> {
+pub fn read(path: &Path, site_options: &[String]) -> Result<JobScript> {
     // The bytes are taken as they are: sbatch does not unpack a file, or drop a byte-order mark.
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
@@ -92,7 +92,7 @@ fn check_form(text: &str) -> Result<()> {
 }
 
 /// The words of all directives before the first command. sbatch reads them as one command line.
-fn header(name: &str, text: &str, script: &mut Script, faults: &mut Vec<Error>) -> Result<Vec<Word>> {
+fn header(name: &str, text: &str, script: &mut JobScript, faults: &mut Vec<Error>) -> Result<Vec<Word>> {
     let (mut words, mut in_header) = (Vec::new(), true);
     for (index, line) in text.split('\n').enumerate() {
         let place = format!("{name}:{}", index + 1);
@@ -178,7 +178,7 @@ fn take(word: &Word, next: &mut dyn FnMut() -> Option<String>, asked: &mut Asked
     Ok(())
 }
 
-impl Script {
+impl JobScript {
     /// Fails if the site has set a `max_script_size` that the script exceeds.
     pub fn check_size(&self, settings: &Settings) -> Result<()> {
         let largest = settings.rules.scheduler_parameters.get("max_script_size").and_then(|size| size.parse().ok());

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Script, options};
+use super::{JobScript, options};
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
-use crate::model::request::{Amount, Per, is_gpu};
+use crate::model::request::{Per, TresAmount, is_gpu};
 use crate::model::settings::Release;
 use crate::model::tres::{CPU, GPU, MEM};
 use crate::source::amounts::{array_tasks, counted, parse_count, parse_memory, parse_time_limit, whole};
@@ -36,7 +36,7 @@ type Counts = Vec<(String, i64)>;
 /// The options so far. Where one is given twice, the later counts.
 #[derive(Default)]
 pub struct Asked {
-    pub script: Script,
+    pub script: JobScript,
     given: BTreeSet<&'static str>,
     gres: Counts,
     licenses: Counts,
@@ -166,7 +166,7 @@ impl Asked {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Script> {
+    pub fn finish(mut self) -> Result<JobScript> {
         if self.gres.iter().any(|(name, _)| is_gpu(name)) && !self.gpus_per_node.is_empty() {
             self.refuse("--gres=gpu and --gpus-per-node exclude each other", Some(Release(2605)))?;
         }
@@ -253,7 +253,7 @@ impl Asked {
         agree(&mut request.tasks_per_node, node, task, "the GPUs of a node and of a task", "tasks on a node")?;
         if let Some(each) = self.tasks_per_gpu {
             // The tasks then decide the CPUs, and `DefCpuPerGPU` does not.
-            request.amounts.entry(CPU.into()).or_insert(Amount { count: 1, per: Per::Task });
+            request.amounts.entry(CPU.into()).or_insert(TresAmount { count: 1, per: Per::Task });
             let of_nodes = node.map(|node| node.saturating_mul(request.nodes.unwrap_or(1)));
             match (quotient(request.tasks, Some(each), "--ntasks and --ntasks-per-gpu")?, job.or(of_nodes)) {
                 (None, None) => return Err(Error::new("--ntasks-per-gpu needs --ntasks or GPUs")),

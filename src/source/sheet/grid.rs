@@ -7,7 +7,7 @@ use std::path::Path;
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use regex::Regex;
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::source::input::Input;
 
 /// The most that a sheet may hold once it is unpacked. A row for each of 50,000 accounts fits.
@@ -17,29 +17,29 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const OLD_EXCEL_MAGIC: &[u8] = b"\xd0\xcf\x11\xe0";
 
 /// One worksheet, or one way of splitting a CSV file.
-pub struct Grid {
+pub struct SheetGrid {
     pub tab: Option<String>,
     pub separator: Option<u8>,
     /// The rows that hold anything.
-    pub lines: Vec<Line>,
+    pub lines: Vec<SheetLine>,
     /// The line of a quoted field that swallows the rest of the file.
     pub open_quote: Option<usize>,
 }
 
-pub struct Line {
+pub struct SheetLine {
     pub number: usize,
     /// The cells that hold anything, by column.
-    pub cells: BTreeMap<usize, Value>,
+    pub cells: BTreeMap<usize, SheetCell>,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Value {
+pub struct SheetCell {
     pub text: String,
     /// Where a workbook stores it as one.
     pub number: Option<f64>,
 }
 
-impl Value {
+impl SheetCell {
     fn typed(text: &str) -> Option<Self> {
         // East Asian keyboards type full-width letters and digits.
         let narrow = |c: char| match c {
@@ -59,7 +59,7 @@ impl Value {
 }
 
 /// The file's name, and each grid in which the table could lie.
-pub fn read(path: &Path) -> Result<(String, Vec<Grid>)> {
+pub fn read(path: &Path) -> Result<(String, Vec<SheetGrid>)> {
     let Input { name, reader } = Input::open(path)?;
     let mut bytes = Vec::new();
     reader.take(MOST_BYTES + 1).read_to_end(&mut bytes).context(|| format!("cannot read {name}"))?;
@@ -83,12 +83,12 @@ fn too_large() -> Error {
         .hint("save the table alone in a new file")
 }
 
-fn split(text: &str, separator: u8) -> Result<Grid> {
+fn split(text: &str, separator: u8) -> Result<SheetGrid> {
     let spaced_quote = Regex::new(&format!(r#"(\x{separator:02x}) +""#)).expect("a valid pattern");
     let text = spaced_quote.replace_all(text, "$1\"");
     let mut reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let mut grid = Grid { tab: None, separator: Some(separator), lines: Vec::new(), open_quote: None };
+    let mut grid = SheetGrid { tab: None, separator: Some(separator), lines: Vec::new(), open_quote: None };
     let (mut record, mut start, mut next_line) = (csv::StringRecord::new(), 0, 1);
     while reader.read_record(&mut record).map_err(Error::new)? {
         let end = reader.position().byte() as usize;
@@ -100,8 +100,8 @@ fn split(text: &str, separator: u8) -> Result<Grid> {
         }
         (start, next_line) = (end, next_line + raw.matches('\n').count());
         let cells: BTreeMap<_, _> =
-            record.iter().enumerate().filter_map(|(column, text)| Some((column, Value::typed(text)?))).collect();
-        grid.lines.extend((!cells.is_empty()).then_some(Line { number, cells }));
+            record.iter().enumerate().filter_map(|(column, text)| Some((column, SheetCell::typed(text)?))).collect();
+        grid.lines.extend((!cells.is_empty()).then_some(SheetLine { number, cells }));
     }
     Ok(grid)
 }
@@ -110,7 +110,7 @@ fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::new(format!("it is not a readable xlsx workbook ({error})")).hint("save it again as xlsx or CSV")
 }
 
-fn workbook(bytes: &[u8]) -> Result<Vec<Grid>> {
+fn workbook(bytes: &[u8]) -> Result<Vec<SheetGrid>> {
     refuse_large_archive(bytes)?;
     let mut book = Xlsx::new(Cursor::new(bytes)).map_err(unreadable)?;
     let tabs = book.sheets_metadata().iter();
@@ -133,9 +133,9 @@ fn refuse_large_archive(bytes: &[u8]) -> Result<()> {
 }
 
 /// `room` shrinks by each cell's text, since many cells can share one stored string.
-fn worksheet(book: &mut Xlsx<Cursor<&[u8]>>, name: String, room: &mut u64) -> Result<Grid> {
-    let mut rows = BTreeMap::<usize, BTreeMap<usize, Value>>::new();
-    let mut hold = |value: &Value| {
+fn worksheet(book: &mut Xlsx<Cursor<&[u8]>>, name: String, room: &mut u64) -> Result<SheetGrid> {
+    let mut rows = BTreeMap::<usize, BTreeMap<usize, SheetCell>>::new();
+    let mut hold = |value: &SheetCell| {
         *room = room.checked_sub(value.text.len() as u64).ok_or_else(too_large)?;
         Ok(value.clone())
     };
@@ -156,27 +156,27 @@ fn worksheet(book: &mut Xlsx<Cursor<&[u8]>>, name: String, room: &mut u64) -> Re
             cells.insert(column, hold(&value)?);
         }
     }
-    let lines = rows.into_iter().map(|(row, cells)| Line { number: row + 1, cells }).collect();
-    Ok(Grid { tab: Some(name), separator: None, lines, open_quote: None })
+    let lines = rows.into_iter().map(|(row, cells)| SheetLine { number: row + 1, cells }).collect();
+    Ok(SheetGrid { tab: Some(name), separator: None, lines, open_quote: None })
 }
 
-fn value(data: &DataRef, is_percent: bool) -> Option<Value> {
+fn value(data: &DataRef, is_percent: bool) -> Option<SheetCell> {
     let number = |number: f64| match is_percent {
         // An exponent leaves no doubt about the decimal mark.
-        true => Value::typed(&format!("{number}e2%")),
-        false => Some(Value { text: number.to_string(), number: number.is_finite().then_some(number) }),
+        true => SheetCell::typed(&format!("{number}e2%")),
+        false => Some(SheetCell { text: number.to_string(), number: number.is_finite().then_some(number) }),
     };
     match data {
         DataRef::Empty => None,
         DataRef::Int(whole) => number(*whole as f64),
         DataRef::Float(float) => number(*float),
-        DataRef::SharedString(text) => Value::typed(text),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => Value::typed(text),
-        DataRef::Bool(truth) => Value::typed(&truth.to_string()),
-        DataRef::Error(error) => Value::typed(&error.to_string()),
+        DataRef::SharedString(text) => SheetCell::typed(text),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => SheetCell::typed(text),
+        DataRef::Bool(truth) => SheetCell::typed(&truth.to_string()),
+        DataRef::Error(error) => SheetCell::typed(&error.to_string()),
         DataRef::DateTime(time) => match time.as_datetime().filter(|_| time.is_datetime()) {
-            Some(time) => Value::typed(time.format("%Y-%m-%dT%H:%M:%S").to_string().trim_end_matches("T00:00:00")),
-            None => Value::typed("a cell formatted as a duration"),
+            Some(time) => SheetCell::typed(time.format("%Y-%m-%dT%H:%M:%S").to_string().trim_end_matches("T00:00:00")),
+            None => SheetCell::typed("a cell formatted as a duration"),
         },
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use chrono_tz::Tz;
 
-use self::grid::{Grid, Line, Value};
+use self::grid::{SheetCell, SheetGrid, SheetLine};
 use self::spelling::Habits;
 use crate::model::error::{Error, Result, excerpt};
 use crate::model::time::Time;
@@ -27,17 +27,17 @@ pub struct Sheet {
     columns: BTreeMap<String, usize>,
     /// In a CSV file, the header's number of fields.
     width: Option<usize>,
-    lines: Vec<Line>,
+    lines: Vec<SheetLine>,
     habits: Habits,
 }
 
 /// One row below the header. A column that the sheet lacks reads as empty.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub struct SheetRow<'a> {
     /// Counted from 1, as an editor or a spreadsheet shows it.
     pub line: usize,
     sheet: &'a Sheet,
-    cells: &'a Line,
+    cells: &'a SheetLine,
 }
 
 /// What is wrong with a sheet, so that it can be mended in one go.
@@ -50,7 +50,7 @@ impl Sheet {
     /// Reads the table whose header has all of `required`. Names are given in lower case; `-` is stdin.
     pub fn read(path: &Path, required: &[&str], optional: &[&str]) -> Result<Self> {
         let (name, grids) = grid::read(path)?;
-        let header = |grid: &Grid| grid.lines.iter().position(|line| line.names_all(required));
+        let header = |grid: &SheetGrid| grid.lines.iter().position(|line| line.names_all(required));
         let (mut found, mut others) = (Vec::new(), Vec::new());
         for grid in grids {
             match header(&grid) {
@@ -67,7 +67,7 @@ impl Sheet {
         Self::below(name, grid, index, &[required, optional].concat())
     }
 
-    fn below(name: String, mut grid: Grid, header: usize, wanted: &[&str]) -> Result<Self> {
+    fn below(name: String, mut grid: SheetGrid, header: usize, wanted: &[&str]) -> Result<Self> {
         let mut lines = grid.lines.split_off(header);
         let header = lines.remove(0);
         let place = format!("{name}:{}", header.number);
@@ -95,13 +95,13 @@ impl Sheet {
         self.columns.contains_key(column)
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.lines.iter().map(|cells| Row { line: cells.number, sheet: self, cells })
+    pub fn rows(&self) -> impl Iterator<Item = SheetRow<'_>> {
+        self.lines.iter().map(|cells| SheetRow { line: cells.number, sheet: self, cells })
     }
 
     /// Starts the list of faults, with the rows whose fields have slipped. Add to it, then call `finish`.
     pub fn faults(&self) -> Faults {
-        let overflows = |line: &&Line| self.width.is_some_and(|width| line.cells.range(width..).next().is_some());
+        let overflows = |line: &&SheetLine| self.width.is_some_and(|width| line.cells.range(width..).next().is_some());
         let fault = Error::new("the row has more fields than the header")
             .hint("put quotes around a number or note that holds the separator");
         let found = self.lines.iter().filter(overflows).map(|line| (line.number, fault.clone())).collect();
@@ -109,8 +109,8 @@ impl Sheet {
     }
 }
 
-impl<'a> Row<'a> {
-    fn cell(&self, column: &str) -> Option<&'a Value> {
+impl<'a> SheetRow<'a> {
+    fn cell(&self, column: &str) -> Option<&'a SheetCell> {
         self.cells.cells.get(self.sheet.columns.get(column)?)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Row<'a> {
 
     /// A finite number; `None` for an empty cell.
     pub fn number(&self, column: &str) -> Result<Option<f64>> {
-        let read = |cell: &Value| cell.number.map_or_else(|| self.sheet.habits.number(&cell.text), Ok);
+        let read = |cell: &SheetCell| cell.number.map_or_else(|| self.sheet.habits.number(&cell.text), Ok);
         self.cell(column).map(read).transpose().map_err(|error| error.at(column))
     }
 
@@ -142,7 +142,7 @@ impl<'a> Row<'a> {
 
     /// A date, with or without a time of day; `None` for an empty cell.
     pub fn time(&self, column: &str, zone: Tz) -> Result<Option<Time>> {
-        let read = |cell: &Value| self.sheet.habits.time(&cell.text, zone);
+        let read = |cell: &SheetCell| self.sheet.habits.time(&cell.text, zone);
         self.cell(column).map(read).transpose().map_err(|error| error.at(column))
     }
 }
@@ -191,7 +191,7 @@ pub fn first_notes(mut notes: Vec<String>) -> Vec<String> {
     notes
 }
 
-impl Line {
+impl SheetLine {
     fn names(&self, column: &str) -> bool {
         self.cells.values().any(|cell| is_heading(&cell.text, column))
     }
@@ -216,9 +216,9 @@ fn is_heading(text: &str, column: &str) -> bool {
     text.len() < 80 && stem(text) == stem(column)
 }
 
-fn match_columns(header: &Line, wanted: &[&str]) -> Result<(BTreeMap<String, usize>, Vec<String>)> {
+fn match_columns(header: &SheetLine, wanted: &[&str]) -> Result<(BTreeMap<String, usize>, Vec<String>)> {
     let (mut columns, mut notes) = (BTreeMap::new(), Vec::new());
-    for (&index, Value { text, .. }) in &header.cells {
+    for (&index, SheetCell { text, .. }) in &header.cells {
         let is_slip =
             |column: &&&str| !header.names(column) && strsim::damerau_levenshtein(&text.to_lowercase(), column) == 1;
         if let Some(column) = wanted.iter().find(|column| is_heading(text, column)) {
@@ -238,9 +238,9 @@ fn match_columns(header: &Line, wanted: &[&str]) -> Result<(BTreeMap<String, usi
     Ok((columns, notes))
 }
 
-fn no_header(grids: &[Grid], required: &[&str]) -> Error {
+fn no_header(grids: &[SheetGrid], required: &[&str]) -> Error {
     let lines = || grids.iter().flat_map(|grid| &grid.lines);
-    let missing = |line: &Line| required.iter().copied().filter(|column| !line.names(column)).collect::<Vec<_>>();
+    let missing = |line: &SheetLine| required.iter().copied().filter(|column| !line.names(column)).collect::<Vec<_>>();
     let cause = match lines().min_by_key(|line| missing(line).len()).map(|line| (line.number, missing(line))) {
         None => "the sheet is empty".to_owned(),
         Some((line, missing)) if missing.len() < required.len() => {

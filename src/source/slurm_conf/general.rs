@@ -6,7 +6,7 @@ use super::syntax::Pair;
 use super::values::*;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{
-    ClusterRules, Enforcement, Fault, Need, Overtime, PreemptMode, PreemptType, Release, Settings, Weights,
+    ClusterRules, Enforcement, Need, Overtime, PreemptMode, PreemptType, Release, Settings, UnreadKey, Weights,
 };
 use crate::model::time::{DAY, MINUTE, Period};
 use crate::source::amounts;
@@ -45,8 +45,8 @@ pub fn read(pairs: &[&Pair]) -> Settings {
     settings.in_release(None)
 }
 
-pub fn fault(pair: &Pair, error: &Error, stops: Need) -> Fault {
-    Fault { cause: format!("{}: {}", pair.place, error.cause), stops: vec![stops] }
+pub fn fault(pair: &Pair, error: &Error, stops: Need) -> UnreadKey {
+    UnreadKey { cause: format!("{}: {}", pair.place, error.cause), stops: vec![stops] }
 }
 
 fn need(key: &str) -> Need {
@@ -64,8 +64,8 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
     note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
     match pair.key.as_str() {
         "slurm_version" => settings.release = Release::parse(value),
-        "prioritydecayhalflife" => settings.half_life = minutes(value)?,
-        "prioritycalcperiod" => settings.calc_period = minutes(value)?.max(MINUTE),
+        "prioritydecayhalflife" => settings.half_life = duration_seconds(value)?,
+        "prioritycalcperiod" => settings.calc_period = duration_seconds(value)?.max(MINUTE),
         "priorityusageresetperiod" => settings.reset_period = reset_period(value)?,
         "priorityflags" => settings.flags = priority_flags(value),
         "fairsharedampeningfactor" => settings.dampening = number(value)?.max(1.0),
@@ -82,7 +82,7 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
         key @ ("defcpupergpu" | "defmempergpu" | "jobdefaults") => set_per_gpu(&mut rules.per_gpu, key, value)?,
         "enforcepartlimits" => rules.enforce_part_limits = part_limits(value)?,
         "maxarraysize" => rules.max_array_size = Some(number(value)? as i64),
-        "prioritymaxage" => rules.max_age = Some(minutes(value)?).filter(|&age| age != 7 * DAY),
+        "prioritymaxage" => rules.max_age = Some(duration_seconds(value)?).filter(|&age| age != 7 * DAY),
         "priorityfavorsmall" => rules.favors_small = boolean(value)?,
         "schedulertype" => rules.is_builtin = value.to_lowercase().ends_with("builtin"),
         "preempttype" => rules.preempt_type = preempt_type(value)?,

@@ -1,6 +1,6 @@
 //! Reads slurm.conf, and what `scontrol show config` and `scontrol show partition` print.
 //!
-//! A value that cannot be read is no error here. It becomes a `Fault`, which stops the answers that need it.
+//! A value that cannot be read is no error here. It becomes a `UnreadKey`, which stops the answers that need it.
 
 mod general;
 mod nodes;
@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use self::nodes::Nodes;
-pub use self::syntax::Line;
-use self::syntax::{Pair, Source, with_defaults};
+pub use self::syntax::ConfPairs;
+use self::syntax::{ConfText, Pair, with_defaults};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{Fault, Need, NodeKind, Partition, Settings};
+use crate::model::settings::{Need, NodeKind, Partition, Settings, UnreadKey};
 
 /// What one file says.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,7 +30,7 @@ pub struct Conf {
 }
 
 pub fn read(path: &Path) -> Result<Conf> {
-    let source = Source::read(path).map_err(|error| match error.hint {
+    let source = ConfText::read(path).map_err(|error| match error.hint {
         Some(_) => error,
         None => error.hint("give --slurm-conf the cluster's slurm.conf, or saved `scontrol show config` output"),
     })?;
@@ -38,7 +38,7 @@ pub fn read(path: &Path) -> Result<Conf> {
 }
 
 pub fn parse(name: &str, text: &str) -> Result<Conf> {
-    let mut source = Source::default();
+    let mut source = ConfText::default();
     source.split(name, text, Path::new(""), 0);
     interpret(name, source)
 }
@@ -69,14 +69,14 @@ fn pair(key: &str, value: &str) -> Pair {
 }
 
 /// Any file in slurm.conf's syntax, with its `Include`s.
-pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
-    let Source { lines, faults } = Source::read(path)?;
+pub fn read_lines(path: &Path) -> Result<Vec<ConfPairs>> {
+    let ConfText { lines, faults } = ConfText::read(path)?;
     faults.into_iter().next().map_or(Ok(lines), Err)
 }
 
-fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
+fn interpret(name: &str, ConfText { lines, faults }: ConfText) -> Result<Conf> {
     let is_general =
-        |line: &&Line| !["partitionname", "nodename", "nodeset", "downnodes"].contains(&line[0].key.as_str());
+        |line: &&ConfPairs| !["partitionname", "nodename", "nodeset", "downnodes"].contains(&line[0].key.as_str());
     let pairs: Vec<&Pair> = lines.iter().filter(is_general).flatten().collect();
     let given = |key: &str| pairs.iter().rfind(|pair| pair.key.eq_ignore_ascii_case(key));
     let mut conf = Conf { cluster: given("ClusterName").map(|pair| pair.value.to_lowercase()), ..Conf::default() };
@@ -91,7 +91,7 @@ fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
             conf.partitions.as_ref().map(|partitions| nodes.outside(partitions)).unwrap_or_default();
         // What was left out could have set any key.
         let stops = vec![Need::Fairshare, Need::Priority, Need::Requests];
-        settings.faults.extend(faults.into_iter().map(|error| Fault { cause: error.cause, stops: stops.clone() }));
+        settings.faults.extend(faults.into_iter().map(|error| UnreadKey { cause: error.cause, stops: stops.clone() }));
         // scontrol prints the cluster's mode for a partition that has none of its own.
         for partition in conf.partitions.iter_mut().flat_map(BTreeMap::values_mut) {
             partition.rules.preempt_mode.get_or_insert(settings.rules.preempt_mode);
@@ -107,7 +107,7 @@ fn interpret(name: &str, Source { lines, faults }: Source) -> Result<Conf> {
     Ok(conf)
 }
 
-fn partitions(lines: &[Line], nodes: &Nodes) -> BTreeMap<Text, Partition> {
+fn partitions(lines: &[ConfPairs], nodes: &Nodes) -> BTreeMap<Text, Partition> {
     let mut partitions = BTreeMap::<Text, Partition>::new();
     for (name, line) in with_defaults(lines, "partitionname") {
         let partition = partition::read(&line, nodes);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::syntax::{Line, value, with_defaults};
+use super::syntax::{ConfPairs, value, with_defaults};
 use super::values::{count, is_unset};
 use crate::model::settings::{NodeKind, Partition};
 use crate::model::tres::{CPU, MEM, NODE, Tres};
@@ -33,7 +33,7 @@ struct Definition {
 }
 
 impl Nodes {
-    pub fn new(lines: &[Line]) -> Self {
+    pub fn new(lines: &[ConfPairs]) -> Self {
         let general = |key| {
             let others = lines.iter().rev().filter(|line| line[0].key != "partitionname");
             others.filter_map(|line| value(line, &[key])).next().unwrap_or_default().to_lowercase()
@@ -85,7 +85,7 @@ impl Nodes {
     }
 
     /// Gives `partition` the nodes in `list`, under the keys of its `line`; or else says why they are not known.
-    pub fn fill(&self, partition: &mut Partition, list: &str, line: &Line) -> Result<(), String> {
+    pub fn fill(&self, partition: &mut Partition, list: &str, line: &ConfPairs) -> Result<(), String> {
         if list.split(',').any(|name| self.open_sets.iter().any(|set| set.eq_ignore_ascii_case(name))) {
             return Err("MaxNodeCount lets nodes join it that slurm.conf does not define".into());
         }
@@ -126,12 +126,12 @@ impl Nodes {
     }
 }
 
-fn features(line: &Line) -> &str {
+fn features(line: &ConfPairs) -> &str {
     value(line, &["feature", "features"]).unwrap_or_default()
 }
 
 impl Definition {
-    fn new(line: &Line, tracked: &str) -> Result<Self, String> {
+    fn new(line: &ConfPairs, tracked: &str) -> Result<Self, String> {
         let unreadable = |key: &str| match line.iter().rfind(|pair| pair.key == key) {
             Some(pair) => format!("'{}' at {} cannot be read", pair.value, pair.place),
             None => String::new(),

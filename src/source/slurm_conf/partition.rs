@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::general::fault;
 use super::nodes::Nodes;
-use super::syntax::{Line, Pair, value};
+use super::syntax::{ConfPairs, Pair, value};
 use super::values::*;
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
@@ -15,7 +15,7 @@ use crate::source::amounts;
 const NOT_APPLIED: &NotApplied =
     &[("AllocNodes", "all"), ("AllowGroups", "all"), ("DisableRootJobs", "no false 0"), ("MaxCPUsPerSocket", "")];
 
-pub fn read(line: &Line, nodes: &Nodes) -> Partition {
+pub fn read(line: &ConfPairs, nodes: &Nodes) -> Partition {
     let mut partition = Partition::default();
     partition.rules.is_known = true;
     for pair in line {
@@ -38,7 +38,7 @@ pub fn read(line: &Line, nodes: &Nodes) -> Partition {
 }
 
 /// The size that `scontrol` prints, as slurm.conf's node lines would give it. Older releases print no `TRES`.
-fn shown_size(line: &Line) -> Option<Tres> {
+fn shown_size(line: &ConfPairs) -> Option<Tres> {
     let mut size = value(line, &["tres"]).and_then(amounts::tres).unwrap_or_default();
     size.0.retain(|name, count| name != BILLING && !name.starts_with("license/") && *count > 0);
     if size.is_empty() {
@@ -77,8 +77,10 @@ pub fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "default" => partition.is_default = boolean(&pair.value)?,
         "qos" => partition.qos = value.map(|qos| qos.to_lowercase().into()),
         "tresbillingweights" => partition.billing_weights = Weights::parse_signed(value.unwrap_or_default())?,
-        "maxtime" => partition.max_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
-        "defaulttime" => partition.default_time = value.filter(|&value| value != "-1").map(minutes).transpose()?,
+        "maxtime" => partition.max_time = value.filter(|&value| value != "-1").map(duration_seconds).transpose()?,
+        "defaulttime" => {
+            partition.default_time = value.filter(|&value| value != "-1").map(duration_seconds).transpose()?
+        }
         "defmempercpu" | "defmempernode" => set_memory(&mut partition.default_memory, pair)?,
         "maxmempercpu" | "maxmempernode" => set_memory(&mut partition.max_memory, pair)?,
         key @ ("defcpupergpu" | "defmempergpu" | "jobdefaults") => set_per_gpu(&mut rules.per_gpu, key, &pair.value)?,

@@ -19,16 +19,16 @@ pub struct Pair {
 }
 
 /// The pairs of one line; a partition's or node's line has many.
-pub type Line = Vec<Pair>;
+pub type ConfPairs = Vec<Pair>;
 
 /// The last value that `line` gives any of `keys`.
-pub fn value<'a>(line: &'a Line, keys: &[&str]) -> Option<&'a str> {
+pub fn value<'a>(line: &'a ConfPairs, keys: &[&str]) -> Option<&'a str> {
     line.iter().rfind(|pair| keys.contains(&pair.key.as_str())).map(|pair| pair.value.as_str())
 }
 
 /// The name that each line gives `key`, and its pairs behind those of the `DEFAULT` lines before it.
-pub fn with_defaults<'a>(lines: &'a [Line], key: &str) -> Vec<(&'a str, Line)> {
-    let (mut found, mut defaults) = (Vec::new(), Line::new());
+pub fn with_defaults<'a>(lines: &'a [ConfPairs], key: &str) -> Vec<(&'a str, ConfPairs)> {
+    let (mut found, mut defaults) = (Vec::new(), ConfPairs::new());
     for line in lines.iter().filter(|line| line[0].key == key) {
         let whole = [defaults.as_slice(), line].concat();
         if line[0].value.eq_ignore_ascii_case("default") {
@@ -42,13 +42,13 @@ pub fn with_defaults<'a>(lines: &'a [Line], key: &str) -> Vec<(&'a str, Line)> {
 
 /// A file with all that it includes.
 #[derive(Default)]
-pub struct Source {
-    pub lines: Vec<Line>,
+pub struct ConfText {
+    pub lines: Vec<ConfPairs>,
     /// For each line or included file that is left out.
     pub faults: Vec<Error>,
 }
 
-impl Source {
+impl ConfText {
     pub fn read(path: &Path) -> Result<Self> {
         let mut source = Self::default();
         source.include(path, path.parent().unwrap_or(Path::new("")), 0)?;
@@ -100,14 +100,14 @@ impl Source {
                 value: found.get(2).or(found.get(3)).map_or("", |value| value.as_str()).to_owned(),
                 place: place.clone(),
             });
-            let pairs: Line = pairs.collect();
+            let pairs: ConfPairs = pairs.collect();
             if let Some(pair) = pairs.first().filter(|pair| pair.key.ends_with("name") && pair.value.contains('=')) {
                 let error = Error::new(format!("'{}' is not a name", pair.value));
                 self.faults.push(error.at(place).hint("is a name missing, or a quote misplaced?"));
                 continue;
             }
             // scontrol spreads a partition over indented lines, where slurm.conf has one.
-            let continues = |last: &Line| {
+            let continues = |last: &ConfPairs| {
                 last[0].key == "partitionname" && last.get(1).is_none_or(|pair| pair.key == "allowgroups")
             };
             match (pairs.first(), self.lines.last_mut()) {

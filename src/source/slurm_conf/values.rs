@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::syntax::Pair;
 use crate::model::error::{Error, Result};
-use crate::model::request::{Amount, Per};
+use crate::model::request::{Per, TresAmount};
 use crate::model::settings::{Overtime, PerGpu};
 use crate::model::time::MINUTE;
 use crate::source::amounts;
@@ -22,9 +22,9 @@ pub fn number(value: &str) -> Result<f64> {
     number.ok_or_else(|| Error::new(format!("'{value}' is not a number")))
 }
 
-/// In seconds. slurmctld keeps durations in whole minutes, rounded up.
-pub fn minutes(value: &str) -> Result<i64> {
-    Ok(amounts::parse_minutes(value)? * MINUTE)
+/// slurmctld keeps durations in whole minutes, rounded up.
+pub fn duration_seconds(value: &str) -> Result<i64> {
+    Ok(amounts::parse_minutes(value)?.0 * MINUTE)
 }
 
 /// `scontrol` prints `5 min`, and `NONE` for a partition that takes the cluster's.
@@ -32,7 +32,7 @@ pub fn overtime(value: &str) -> Result<Option<Overtime>> {
     Ok(match value.to_uppercase().split_whitespace().next().unwrap_or("NONE") {
         "NONE" => None,
         "UNLIMITED" | "INFINITE" | "-1" => Some(Overtime::Unlimited),
-        count => Some(Overtime::Seconds(minutes(count)?)),
+        count => Some(Overtime::Seconds(duration_seconds(count)?)),
     })
 }
 
@@ -53,9 +53,9 @@ pub fn boolean(value: &str) -> Result<bool> {
 }
 
 /// Where both forms of a key are given, Slurm takes that for a node, whichever comes first.
-pub fn set_memory(memory: &mut Option<Amount>, pair: &Pair) -> Result<()> {
+pub fn set_memory(memory: &mut Option<TresAmount>, pair: &Pair) -> Result<()> {
     let per = if pair.key.ends_with("cpu") { Per::Cpu } else { Per::Node };
-    let amount = count(&pair.value)?.map(|count| Amount { count, per });
+    let amount = count(&pair.value)?.map(|count| TresAmount { count, per });
     if memory.is_none_or(|known| known.per == per) || (per == Per::Node && amount.is_some()) {
         *memory = amount;
     }

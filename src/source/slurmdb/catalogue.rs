@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::query::{Database, Decode, Query, Row};
+use super::query::{Database, DbRow, Decode, TableQuery};
 use crate::model::Text;
 use crate::model::association::{Association, Shares};
 use crate::model::delivery::Sighting;
@@ -66,13 +66,14 @@ pub struct Catalogue {
 
 impl Catalogue {
     pub fn read(database: &mut dyn Database) -> Result<Self> {
-        let tres = Query::named("tres", "").collect(database, |row| {
+        let tres = TableQuery::named("tres", "").collect(database, |row| {
             let (kind, name) = (row["type"].text(), row["name"].text());
             let name = if name.is_empty() { kind } else { kind + "/" + &name };
             (row["id"].int().unwrap_or_default(), name.to_lowercase())
         })?;
         let mut catalogue = Self { tres_names: tres.into_iter().collect(), ..Self::default() };
-        catalogue.qos = Query::named("qos", "").collect(database, |row| sighting(row, catalogue.decode_qos(row)))?;
+        catalogue.qos =
+            TableQuery::named("qos", "").collect(database, |row| sighting(row, catalogue.decode_qos(row)))?;
         catalogue.qos_names =
             catalogue.qos.iter().filter_map(|qos| Some((qos.value.id?, qos.value.name.clone()))).collect();
         for place in 0..catalogue.qos.len() {
@@ -106,7 +107,7 @@ impl Catalogue {
         Tres(self.tres_entries(text).collect())
     }
 
-    fn limits(&self, row: Row) -> Limits {
+    fn limits(&self, row: DbRow) -> Limits {
         let mut limits = Limits::default();
         for (column, limit) in LIMIT_COLUMNS {
             match &row[column] {
@@ -119,7 +120,7 @@ impl Catalogue {
         limits
     }
 
-    fn decode_qos(&self, row: Row) -> Qos {
+    fn decode_qos(&self, row: DbRow) -> Qos {
         let [bits, mode] = ["flags", "preempt_mode"].map(|column| row[column].unsigned().unwrap_or(0));
         let flags: Vec<&str> =
             QOS_FLAGS.into_iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, flag)| flag).collect();
@@ -149,7 +150,7 @@ impl Catalogue {
     }
 
     pub fn associations(&self, database: &mut dyn Database, cluster: &str) -> Result<Vec<Sighting<Association>>> {
-        Query::named("associations", cluster).collect(database, |row| {
+        TableQuery::named("associations", cluster).collect(database, |row| {
             let (account, user) = (row["acct"].text(), row["user"].text());
             let association = Association {
                 id: row["id_assoc"].int(),
@@ -172,6 +173,6 @@ impl Catalogue {
     }
 }
 
-fn sighting<T>(row: Row, value: T) -> Sighting<T> {
+fn sighting<T>(row: DbRow, value: T) -> Sighting<T> {
     Sighting { value, created: row["creation_time"].time(), modified: row["mod_time"].time() }
 }

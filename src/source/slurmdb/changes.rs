@@ -3,9 +3,9 @@
 use super::catalogue::{Catalogue, LIMIT_COLUMNS};
 use crate::model::Text;
 use crate::model::association::Shares;
-use crate::model::edit::{Edit, Field, Subject, Target, Verb};
+use crate::model::edit::{Edit, NewValue, Subject, Target, Verb};
 use crate::model::limits::LimitValue;
-use crate::model::records::Change;
+use crate::model::records::LogEntry;
 
 const ADD_ASSOCIATION: i64 = 1404;
 const MODIFY_ASSOCIATIONS: i64 = 1429;
@@ -27,11 +27,11 @@ fn quoted(subject: &str) -> impl Iterator<Item = Text> {
 }
 
 /// The `job_db_inx` of the jobs that `sacctmgr modify job` changed.
-pub fn modified_jobs(changes: &[Change]) -> Vec<u64> {
+pub fn modified_jobs(changes: &[LogEntry]) -> Vec<u64> {
     changes.iter().filter(|change| change.action == MODIFY_JOB).flat_map(|change| numbers(&change.subject)).collect()
 }
 
-pub fn edits(change: &Change, wanted: Subject, catalogue: &Catalogue) -> Vec<Edit> {
+pub fn edits(change: &LogEntry, wanted: Subject, catalogue: &Catalogue) -> Vec<Edit> {
     if [ADD_QOS, MODIFY_QOS, REMOVE_QOS].contains(&change.action) != (wanted == Subject::Qos) {
         return Vec::new();
     }
@@ -49,7 +49,7 @@ pub fn edits(change: &Change, wanted: Subject, catalogue: &Catalogue) -> Vec<Edi
         _ => return Vec::new(),
     };
     // A TRES limit is written once for each row, as `column = if (id=7, 'new', column)`.
-    let (mut common, mut by_row) = (Vec::new(), foldhash::HashMap::<i64, Vec<Field>>::default());
+    let (mut common, mut by_row) = (Vec::new(), foldhash::HashMap::<i64, Vec<NewValue>>::default());
     for (column, value) in assignments(&change.info) {
         if value.starts_with("if") {
             let field = quoted(value).next().and_then(|new| field(column, &new, catalogue));
@@ -84,13 +84,13 @@ fn assignments(info: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// Fields that the log gives only as expressions on the old value, such as QOS lists, are left out.
-fn field(column: &str, value: &str, catalogue: &Catalogue) -> Option<Field> {
+fn field(column: &str, value: &str, catalogue: &Catalogue) -> Option<NewValue> {
     let number = value.parse::<i64>().ok().filter(|&number| number >= 0);
     match column {
-        "shares" => Some(Field::Shares(Shares::from_slurm(number?))),
-        "parent_acct" => Some(Field::Parent(value.into())),
-        "priority" => Some(Field::Priority(number)),
-        "usage_factor" => value.parse().ok().filter(|factor: &f64| factor.is_finite()).map(Field::UsageFactor),
+        "shares" => Some(NewValue::Shares(Shares::from_slurm(number?))),
+        "parent_acct" => Some(NewValue::Parent(value.into())),
+        "priority" => Some(NewValue::Priority(number)),
+        "usage_factor" => value.parse().ok().filter(|factor: &f64| factor.is_finite()).map(NewValue::UsageFactor),
         _ => {
             let (_, limit) = LIMIT_COLUMNS.into_iter().find(|(name, _)| *name == column)?;
             let value = if limit.is_per_tres() {
@@ -98,7 +98,7 @@ fn field(column: &str, value: &str, catalogue: &Catalogue) -> Option<Field> {
             } else {
                 number.map(LimitValue::Count)
             };
-            Some(Field::Limit(limit, value))
+            Some(NewValue::Limit(limit, value))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which job rows can have changed since the last pull, asked so that the server uses an index.
 
-use super::query::Query;
+use super::query::TableQuery;
 use crate::model::delivery::Position;
 use crate::model::run::Run;
 use crate::model::time::{HOUR, Time};
@@ -16,12 +16,12 @@ const IDS_PER_QUERY: usize = 2000;
 /// Some steps stay open for ever, and each costs every pull a little.
 const MOST_AWAITING_STEPS: usize = 1000;
 
-pub fn lately_ended(jobs: &Query, position: &Position) -> Query {
+pub fn lately_ended(jobs: &TableQuery, position: &Position) -> TableQuery {
     jobs.only("ended_since", &[&(position.latest_end.0 - ENDED_OVERLAP).max(1)])
 }
 
 /// The new jobs or their steps, by a `condition` that takes a range of keys.
-pub fn newly_inserted(table: &Query, condition: &str, position: &Position) -> Vec<Query> {
+pub fn newly_inserted(table: &TableQuery, condition: &str, position: &Position) -> Vec<TableQuery> {
     unread_keys(&position.highest_keys).iter().map(|(low, high)| table.only(condition, &[low, high])).collect()
 }
 
@@ -40,7 +40,7 @@ fn unread_keys(highest: &[u64]) -> Vec<(u64, u64)> {
 }
 
 /// One query for each batch of `ids`.
-pub fn listed<T: ToString>(jobs: &Query, condition: &str, ids: &[T]) -> Vec<Query> {
+pub fn listed<T: ToString>(jobs: &TableQuery, condition: &str, ids: &[T]) -> Vec<TableQuery> {
     let list = |ids: &[T]| ids.iter().map(T::to_string).collect::<Vec<_>>().join(",");
     ids.chunks(IDS_PER_QUERY).map(|ids| jobs.only(condition, &[&list(ids)])).collect()
 }

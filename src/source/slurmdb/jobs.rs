@@ -6,14 +6,14 @@ use compact_str::{ToCompactString, format_compact};
 use foldhash::HashMap;
 
 use super::catalogue::Catalogue;
-use super::query::{Decode, Field, NO_VAL};
+use super::query::{DbValue, Decode, NO_VAL};
 use super::submit_line::{array_throttle, scheduling_options};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::run::{RESIZING, Run, Source};
 use crate::model::time::{MINUTE, Time};
-use crate::source::allocations::{Allocations, Resources};
+use crate::source::allocations::{AllocatedTres, Allocations};
 
 const STATES: [&str; 12] = [
     "PENDING",
@@ -70,7 +70,7 @@ impl<'a> JobDecoder<'a> {
     }
 
     #[inline]
-    pub fn decode(&mut self, values: &[Field]) -> Result<Run> {
+    pub fn decode(&mut self, values: &[DbValue]) -> Result<Run> {
         #[rustfmt::skip]
         let [
             key, id, assoc, qos, reservation, uid, gid, array, task, tasks_pending, task_mask, het, het_offset,
@@ -148,7 +148,7 @@ impl<'a> JobDecoder<'a> {
         self.last_line.2.clone()
     }
 
-    fn resources(&mut self, stored: &Field) -> Result<&Resources> {
+    fn resources(&mut self, stored: &DbValue) -> Result<&AllocatedTres> {
         self.allocations.get(stored.bytes(), || Ok(self.catalogue.tres(&stored.text())))
     }
 

@@ -23,18 +23,18 @@ use self::catalogue::Catalogue;
 use self::jobs::{JobDecoder, Suspensions};
 use self::packed_log::PackedLog;
 pub use self::query::Database;
-use self::query::{Decode, Query};
+use self::query::{Decode, TableQuery};
 use self::steps::SumsByJob;
 use crate::model::Text;
 use crate::model::association::ROOT;
 use crate::model::delivery::{Batcher, Facts, Position, Resume, Sink, SourceBatch};
 use crate::model::edit::{ChangeLog, Edit, Target, Verb};
 use crate::model::error::{Error, Result};
-use crate::model::records::{Change, Event, Reservation};
+use crate::model::records::{Event, LogEntry, Reservation};
 use crate::model::settings::Release;
 use crate::model::time::{DAY, Time};
 
-pub struct Request<'a> {
+pub struct PullOptions<'a> {
     /// Every cluster, if none is named.
     pub cluster: Option<&'a str>,
     /// Where each cluster's last pull ended. The others are read whole.
@@ -56,7 +56,7 @@ pub struct Registered {
 
 /// In order of name.
 pub fn clusters(database: &mut dyn Database) -> Result<Vec<Registered>> {
-    let rows = Query::named("clusters", "").collect(database, |row| {
+    let rows = TableQuery::named("clusters", "").collect(database, |row| {
         let (name, created) = (row["name"].text(), row["creation_time"].time().unwrap_or_default());
         let release = row["rpc_version"].int().and_then(Release::of_protocol);
         (Registered { name, created, release }, row["deleted"].is_deleted())
@@ -64,7 +64,7 @@ pub fn clusters(database: &mut dyn Database) -> Result<Vec<Registered>> {
     let mut clusters = Vec::new();
     for (cluster, deleted) in rows {
         // A deleted cluster keeps its tables only if it had jobs.
-        if !deleted || database.has(&Query::named("jobs", &cluster.name))? {
+        if !deleted || database.has(&TableQuery::named("jobs", &cluster.name))? {
             clusters.push(cluster);
         }
     }
@@ -77,7 +77,7 @@ pub fn clusters(database: &mut dyn Database) -> Result<Vec<Registered>> {
     Ok(clusters)
 }
 
-pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> Result<()> {
+pub fn read(database: &mut dyn Database, request: &PullOptions, sink: &mut Sink) -> Result<()> {
     let mut clusters = clusters(database)?;
     if let Some(wanted) = request.cluster {
         let unknown = Error::unknown("cluster", wanted, clusters.iter().map(|cluster| &cluster.name));
@@ -116,10 +116,10 @@ pub fn read(database: &mut dyn Database, request: &Request, sink: &mut Sink) -> 
 
 /// Each cluster's entries in the change log after the id that is given for it, and the last id that was read.
 fn read_changes(database: &mut dyn Database, known: &[(&Text, Option<i64>)]) -> Result<(Vec<PackedLog>, i64)> {
-    let (all, after) = (Query::named("changes", ""), known.iter().map(|(_, id)| *id).min().flatten());
+    let (all, after) = (TableQuery::named("changes", ""), known.iter().map(|(_, id)| *id).min().flatten());
     let (mut logs, mut last_id) = (known.iter().map(|_| PackedLog::default()).collect::<Vec<_>>(), 0);
     after.map(|id| all.only("changes_after", &[&id])).unwrap_or(all).collect(database, |row| {
-        let change = Change {
+        let change = LogEntry {
             id: row["id"].int().unwrap_or_default(),
             time: row["timestamp"].time().unwrap_or_default(),
             action: row["action"].int().unwrap_or_default(),
@@ -145,7 +145,7 @@ struct ClusterReader<'a> {
     name: &'a str,
     resume: Option<&'a Resume>,
     position: Position,
-    request: &'a Request<'a>,
+    request: &'a PullOptions<'a>,
 }
 
 impl ClusterReader<'_> {
@@ -160,14 +160,14 @@ impl ClusterReader<'_> {
         ];
         let added = |(target, time)| Edit { time, actor: Text::default(), verb: Verb::Add, target, fields: Vec::new() };
         let catalogue = Arc::clone(self.catalogue);
-        let decode = Box::new(move |change: &Change, subject| changes::edits(change, subject, &catalogue));
+        let decode = Box::new(move |change: &LogEntry, subject| changes::edits(change, subject, &catalogue));
         let log = ChangeLog {
             unlogged: unlogged.into_iter().flatten().map(added).collect(),
             entries: Box::new(entries),
             decode,
         };
         let events = self.events()?;
-        let reservations = Query::named("reservations", self.name).collect(self.database, |row| {
+        let reservations = TableQuery::named("reservations", self.name).collect(self.database, |row| {
             let stored = row["tres"].text();
             let tres: Vec<String> =
                 self.catalogue.tres_entries(&stored).map(|(name, count)| format!("{name}={count}")).collect();
@@ -189,7 +189,7 @@ impl ClusterReader<'_> {
     }
 
     fn events(&mut self) -> Result<Vec<Event>> {
-        let all = Query::named("events", self.name);
+        let all = TableQuery::named("events", self.name);
         let since = (self.position.latest_event - DAY).0;
         let query = if self.resume.is_some() { all.only("open_or_ended_since", &[&since]) } else { all };
         let events = query.collect(self.database, |row| Event {
@@ -207,7 +207,7 @@ impl ClusterReader<'_> {
     }
 
     fn suspensions(&mut self) -> Result<Suspensions> {
-        let mut rows = Query::named("suspensions", self.name).collect(self.database, |row| {
+        let mut rows = TableQuery::named("suspensions", self.name).collect(self.database, |row| {
             (
                 row["job_db_inx"].unsigned().unwrap_or(0),
                 row["time_start"].time().unwrap_or_default(),
@@ -228,8 +228,8 @@ impl ClusterReader<'_> {
             sink(self.name, SourceBatch::WholeTable)?;
         }
         let mut batcher = Batcher::new(self.name, SourceBatch::Runs, sink);
-        let jobs = Query::named("jobs", self.name);
-        let steps = Query::named("steps", self.name);
+        let jobs = TableQuery::named("jobs", self.name);
+        let steps = TableQuery::named("steps", self.name);
         let steps = if self.request.with_steps && self.database.can_read(&steps)? { Some(steps) } else { None };
         if self.request.with_steps && steps.is_none() {
             facts.reminders.push(format!(
@@ -241,7 +241,7 @@ impl ClusterReader<'_> {
         self.position.lacks_steps |= !self.request.with_steps;
         // The queries of an incremental pull overlap.
         let mut seen = HashSet::default();
-        let mut fetch = |reader: &mut Self, queries: Vec<Query>, steps: Vec<Query>, seen: &mut HashSet<_>| {
+        let mut fetch = |reader: &mut Self, queries: Vec<TableQuery>, steps: Vec<TableQuery>, seen: &mut HashSet<_>| {
             let mut sums = reader.step_sums(&steps)?;
             queries.iter().try_for_each(|query| {
                 reader.database.read(query, &mut |values| {
@@ -285,23 +285,23 @@ impl ClusterReader<'_> {
         batcher.finish()
     }
 
-    fn step_sums(&mut self, steps: &[Query]) -> Result<SumsByJob> {
+    fn step_sums(&mut self, steps: &[TableQuery]) -> Result<SumsByJob> {
         SumsByJob::read(self.database, steps, self.catalogue, self.request.scratch)
     }
 
     /// The queries for the steps of `jobs`. A step has no time of change, so it is found by its job's key.
-    fn steps_of(&mut self, jobs: &[Query], steps: Option<&Query>) -> Result<Vec<Query>> {
+    fn steps_of(&mut self, jobs: &[TableQuery], steps: Option<&TableQuery>) -> Result<Vec<TableQuery>> {
         let Some(steps) = steps else { return Ok(Vec::new()) };
         let mut keys = BTreeSet::new();
         for query in jobs {
-            let query = Query { columns: vec!["job_db_inx"], ..query.clone() };
+            let query = TableQuery { columns: vec!["job_db_inx"], ..query.clone() };
             query.collect(self.database, |row| keys.extend(row["job_db_inx"].unsigned()))?;
         }
         Ok(incremental::listed(steps, "keys", &Vec::from_iter(keys)))
     }
 
     /// A step can end long after its job. This takes the jobs that no longer wait for one off the position's list.
-    fn jobs_whose_steps_ended(&mut self, steps: Option<&Query>) -> Result<Vec<u64>> {
+    fn jobs_whose_steps_ended(&mut self, steps: Option<&TableQuery>) -> Result<Vec<u64>> {
         let Some(steps) = steps else { return Ok(Vec::new()) };
         let sums = self.step_sums(&incremental::listed(steps, "keys", &self.position.awaiting_steps))?;
         Ok(self.position.awaiting_steps.extract_if(.., |key| !sums.unfinished.contains(key)).collect())

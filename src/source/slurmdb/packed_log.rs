@@ -8,7 +8,7 @@ use flate2::write::DeflateEncoder;
 
 use crate::model::Text;
 use crate::model::edit::LogEntries;
-use crate::model::records::Change;
+use crate::model::records::LogEntry;
 use crate::model::time::Time;
 
 /// Some 30,000 ordinary entries, which make a file of a good size in the store.
@@ -25,7 +25,7 @@ pub struct PackedLog {
 }
 
 impl PackedLog {
-    pub fn push(&mut self, change: &Change) {
+    pub fn push(&mut self, change: &LogEntry) {
         self.is_out_of_order |= change.id < self.last_id;
         self.last_id = change.id;
         for number in [change.id, change.time.0, change.action] {
@@ -56,7 +56,7 @@ impl PackedLog {
 }
 
 impl LogEntries for PackedLog {
-    fn batches(&self) -> Box<dyn Iterator<Item = Vec<Change>> + '_> {
+    fn batches(&self) -> Box<dyn Iterator<Item = Vec<LogEntry>> + '_> {
         let unpacked = self.packed.iter().map(|packed| {
             let mut bytes = Vec::with_capacity(2 * BATCH_BYTES);
             DeflateDecoder::new(packed.as_slice()).read_to_end(&mut bytes).expect(INTACT);
@@ -66,7 +66,7 @@ impl LogEntries for PackedLog {
     }
 }
 
-fn decode(mut bytes: &[u8]) -> Vec<Change> {
+fn decode(mut bytes: &[u8]) -> Vec<LogEntry> {
     let mut changes = Vec::new();
     while !bytes.is_empty() {
         let [id, time, action] = [(); 3].map(|()| i64::from_le_bytes(take(&mut bytes)));
@@ -74,7 +74,7 @@ fn decode(mut bytes: &[u8]) -> Vec<Change> {
             let length = u32::from_le_bytes(take(&mut bytes)) as usize;
             Text::from_utf8(bytes.split_off(..length).expect(INTACT)).expect(INTACT)
         });
-        changes.push(Change { id, time: Time(time), action, actor, subject, info });
+        changes.push(LogEntry { id, time: Time(time), action, actor, subject, info });
     }
     changes
 }
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn entries_come_back_whole_and_in_order_of_id() {
-        let change = |id: i64| Change {
+        let change = |id: i64| LogEntry {
             id,
             time: Time(-id),
             action: 1429,
@@ -101,7 +101,7 @@ mod tests {
         };
         let mut log = PackedLog::default();
         (0..60).map(|place| place * 7 % 60).for_each(|id| log.push(&change(id)));
-        let batches: Vec<Vec<Change>> = log.in_order().batches().collect();
+        let batches: Vec<Vec<LogEntry>> = log.in_order().batches().collect();
         assert_eq!(batches.len(), 3);
         assert!(batches.concat() == (0..60).map(change).collect::<Vec<_>>());
     }

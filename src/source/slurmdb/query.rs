@@ -29,20 +29,20 @@ const OPTIONAL: [&str; 9] = [
 pub const NO_VAL: u64 = 0xffff_fffe;
 
 /// One value of a row, as the driver holds it, which spares a copy of every row. `None` reads as NULL.
-pub type Field = Option<Value>;
+pub type DbValue = Option<Value>;
 
 /// slurmdbd's tables, on a server or in a dump.
 pub trait Database {
     /// Whether the table is there at all.
-    fn has(&mut self, query: &Query) -> Result<bool>;
+    fn has(&mut self, query: &TableQuery) -> Result<bool>;
     /// Whether the table is there, has the query's columns, and is ours to read.
-    fn can_read(&mut self, query: &Query) -> Result<bool>;
+    fn can_read(&mut self, query: &TableQuery) -> Result<bool>;
     /// Calls `each` with the values of every row, in the order of the query's columns.
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()>;
+    fn read(&mut self, query: &TableQuery, each: &mut dyn FnMut(&[DbValue]) -> Result<()>) -> Result<()>;
 }
 
 #[derive(Debug, Clone)]
-pub struct Query {
+pub struct TableQuery {
     pub name: &'static str,
     pub table: String,
     pub columns: Vec<&'static str>,
@@ -55,7 +55,7 @@ pub fn sections(file: &'static str) -> impl Iterator<Item = (&'static str, &'sta
     file.split("-- name: ").skip(1).filter_map(|section| section.split(';').next()?.split_once('\n'))
 }
 
-impl Query {
+impl TableQuery {
     pub fn all() -> impl Iterator<Item = Self> {
         sections(TABLES).map(|(name, sql)| {
             let mut columns: Vec<&str> = sql.split('`').skip(1).step_by(2).collect();
@@ -91,11 +91,11 @@ impl Query {
     }
 
     /// Decodes every row of a small table.
-    pub fn collect<T>(&self, database: &mut dyn Database, mut decode: impl FnMut(Row) -> T) -> Result<Vec<T>> {
+    pub fn collect<T>(&self, database: &mut dyn Database, mut decode: impl FnMut(DbRow) -> T) -> Result<Vec<T>> {
         let places = self.columns.iter().enumerate().map(|(place, name)| (*name, place)).collect();
         let mut rows = Vec::new();
         database.read(self, &mut |values| {
-            rows.push(decode(Row { places: &places, values }));
+            rows.push(decode(DbRow { places: &places, values }));
             Ok(())
         })?;
         Ok(rows)
@@ -104,14 +104,14 @@ impl Query {
 
 /// A row whose values are found by column name; one that the query lacks is NULL.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub struct DbRow<'a> {
     places: &'a foldhash::HashMap<&'static str, usize>,
-    values: &'a [Field],
+    values: &'a [DbValue],
 }
 
-impl std::ops::Index<&str> for Row<'_> {
-    type Output = Field;
-    fn index(&self, column: &str) -> &Field {
+impl std::ops::Index<&str> for DbRow<'_> {
+    type Output = DbValue;
+    fn index(&self, column: &str) -> &DbValue {
         self.places.get(column).and_then(|&place| self.values.get(place)).unwrap_or(&None)
     }
 }
@@ -155,7 +155,7 @@ pub trait Decode {
     }
 }
 
-impl Decode for Field {
+impl Decode for DbValue {
     fn unsigned(&self) -> Option<u64> {
         match self.as_ref()? {
             Value::Int(number) => (*number).try_into().ok(),

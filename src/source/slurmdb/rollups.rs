@@ -1,7 +1,7 @@
 //! Reads the rollup tables that `sreport` reads.
 
 use super::catalogue::Catalogue;
-use super::query::{Database, Decode, Field, Query};
+use super::query::{Database, DbValue, Decode, TableQuery};
 use crate::model::delivery::{Batcher, Position, Sink, SourceBatch};
 use crate::model::error::{Error, Result};
 use crate::model::records::{Grain, Rollup};
@@ -17,7 +17,7 @@ pub fn read(
 ) -> Result<()> {
     let mut batcher = Batcher::new(cluster, SourceBatch::Rollups, sink);
     for grain in Grain::ALL {
-        let table = |name| Query::named(name, cluster).by(grain);
+        let table = |name| TableQuery::named(name, cluster).by(grain);
         let (mut own, mut associations) = (table("cluster_rollups"), table("association_rollups"));
         if let Some((written, latest)) = position.rollups.get(&grain) {
             // A late job or a runaway fix makes slurmdbd go back. The cluster's rows are few, and show how far.
@@ -29,10 +29,10 @@ pub fn read(
                 continue;
             };
             // A period is rolled up after it has begun, unless an admin has asked for one in the future.
-            let since = |query: Query| query.only("started_since", &[&from, &from.min(written.0)]);
+            let since = |query: TableQuery| query.only("started_since", &[&from, &from.min(written.0)]);
             (own, associations) = (since(own), since(associations));
         }
-        let row = |tres: &Field, start: &Field, allocated: &Field| Rollup {
+        let row = |tres: &DbValue, start: &DbValue, allocated: &DbValue| Rollup {
             grain,
             start: start.time().unwrap_or_default(),
             tres: catalogue.tres_name(tres.int().unwrap_or_default()),

@@ -10,8 +10,8 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder};
 use tokio::runtime::Runtime;
 
-use super::query::{Database, Field, Query};
-use crate::model::error::{Context, Error, Result};
+use super::query::{Database, DbValue, TableQuery};
+use crate::model::error::{Error, ErrorContext, Result};
 
 const SESSION: &str = include_str!("../../../queries/slurmdb/session.sql");
 const LONGEST_CONNECT: Duration = Duration::from_secs(15);
@@ -149,18 +149,18 @@ impl Server {
 }
 
 impl Database for Server {
-    fn has(&mut self, query: &Query) -> Result<bool> {
+    fn has(&mut self, query: &TableQuery) -> Result<bool> {
         Ok(self.columns(&query.table)?.is_some())
     }
 
-    fn can_read(&mut self, query: &Query) -> Result<bool> {
+    fn can_read(&mut self, query: &TableQuery) -> Result<bool> {
         let is_open_to_us = self
             .number(&format!("SELECT COUNT(*) FROM (SELECT * FROM {} LIMIT 0) nothing", quoted(&query.table)))?
             .is_some();
         Ok(is_open_to_us && self.columns(&query.table)?.is_some_and(|present| query.locate(&present).is_ok()))
     }
 
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
+    fn read(&mut self, query: &TableQuery, each: &mut dyn FnMut(&[DbValue]) -> Result<()>) -> Result<()> {
         let present =
             self.columns(&query.table)?.ok_or_else(|| self.peer.foreign(&format!("table {}", query.table)))?;
         let places =

@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 use tempfile::SpooledTempFile;
 
 use super::catalogue::Catalogue;
-use super::query::{Database, Decode, Field, Query};
-use crate::model::error::{Context, Error, Result};
+use super::query::{Database, DbValue, Decode, TableQuery};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::steps::{self, GPU_MEM, GPU_UTIL, STEP_COLUMNS, Step, StepKind, StepSums, TaskTotals};
 use crate::model::tres::{CPU, MEM};
 
@@ -42,7 +42,12 @@ pub struct SumsByJob {
 
 impl SumsByJob {
     /// Of the steps that `queries` give.
-    pub fn read(database: &mut dyn Database, queries: &[Query], catalogue: &Catalogue, scratch: &Path) -> Result<Self> {
+    pub fn read(
+        database: &mut dyn Database,
+        queries: &[TableQuery],
+        catalogue: &Catalogue,
+        scratch: &Path,
+    ) -> Result<Self> {
         let mut sums = Self {
             file: tempfile::spooled_tempfile_in(MOST_BYTES_IN_MEMORY, scratch),
             firsts: Vec::new(),
@@ -138,20 +143,20 @@ impl StepDecoder {
     fn each(
         &self,
         database: &mut dyn Database,
-        queries: &[Query],
+        queries: &[TableQuery],
         mut take: impl FnMut(u64, Step) -> Result<()>,
     ) -> Result<()> {
-        let mut row = |values: &[Field]| self.decode(values).and_then(|(key, step)| take(key, step));
+        let mut row = |values: &[DbValue]| self.decode(values).and_then(|(key, step)| take(key, step));
         queries.iter().try_for_each(|query| database.read(query, &mut row))
     }
 
     #[inline]
-    fn decode(&self, values: &[Field]) -> Result<(u64, Step)> {
+    fn decode(&self, values: &[DbValue]) -> Result<(u64, Step)> {
         let [key, id, start, end, nodes, tasks, user, user_micros, system, system_micros, total, largest] = values
         else {
             return Err(Error::new("a step row has the wrong number of columns"));
         };
-        let micros = |seconds: &Field, micros: &Field| {
+        let micros = |seconds: &DbValue, micros: &DbValue| {
             let seconds = seconds.int().and_then(crate::source::amounts::if_set)?;
             seconds.checked_mul(1_000_000)?.checked_add(micros.finite().unwrap_or(0))
         };
@@ -177,7 +182,7 @@ impl StepDecoder {
 
     /// The kept entries of `1=4000,2=8192`. Counts beyond `i64` are Slurm's "not measured".
     #[inline]
-    fn usage(&self, stored: &Field) -> [Option<i64>; 4] {
+    fn usage(&self, stored: &DbValue) -> [Option<i64>; 4] {
         let number = |digits: &[u8]| {
             let add = |sum: i64, byte: &u8| sum.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into());
             digits.iter().try_fold(0, add)

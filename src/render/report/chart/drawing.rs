@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::scale::Scale;
 use super::{Colour, GREY};
-use crate::model::error::{Context, Result};
+use crate::model::error::{ErrorContext, Result};
 
 const GRID: Colour = "#e8ecf1";
 /// The plot's width in a saved file. On a page it stretches.
@@ -18,7 +18,7 @@ const LETTER: f64 = 7.4;
 pub type Spot = (f64, f64);
 
 /// Where a label goes. Each number is a part of the plot's width or height.
-pub enum Place {
+pub enum LabelPlace {
     Left(f64),
     Right(f64),
     /// On the first or a later line under the plot.
@@ -83,7 +83,7 @@ impl Drawing {
         for (part, text) in scale.ticks() {
             let y = 1.0 - part;
             drawing.line([(0.0, y), (1.0, y)], if part == 0.0 { GREY } else { GRID }, Pen::Thin);
-            drawing.label(Place::Left(y), &text);
+            drawing.label(LabelPlace::Left(y), &text);
         }
         drawing
     }
@@ -99,7 +99,7 @@ impl Drawing {
     pub fn tick(&mut self, x: f64, lines: &[String], is_minor: bool) {
         self.line([(x, 0.0), (x, 1.0)], if x == 0.0 { GREY } else { GRID }, Pen::Thin);
         for (line, text) in (0..).zip(lines) {
-            self.label(Place::Below(x, line), text).is_minor = is_minor;
+            self.label(LabelPlace::Below(x, line), text).is_minor = is_minor;
         }
     }
 
@@ -120,23 +120,23 @@ impl Drawing {
         self.dots.push((percent(x), tenths(y * self.height), colour));
     }
 
-    pub fn text(&mut self, place: Place, text: &str) {
+    pub fn text(&mut self, place: LabelPlace, text: &str) {
         self.label(place, text);
     }
 
-    fn label(&mut self, place: Place, text: &str) -> &mut Label {
+    fn label(&mut self, place: LabelPlace, text: &str) -> &mut Label {
         let room = (12.0 + LETTER * textwrap::core::display_width(text) as f64).round();
         let beside = |y: f64| y * self.height + 4.0;
         let (x, shift, y, anchor) = match place {
-            Place::Left(y) => {
+            LabelPlace::Left(y) => {
                 self.left = self.left.max(room);
                 (0.0, -6.0, beside(y), "end")
             }
-            Place::Right(y) => {
+            LabelPlace::Right(y) => {
                 self.right = self.right.max(room);
                 (1.0, 8.0, beside(y), "start")
             }
-            Place::Below(x, line) => {
+            LabelPlace::Below(x, line) => {
                 let down = LINE_OF_TEXT * f64::from(line + 1);
                 self.below = self.below.max(down + 6.0);
                 (x, 0.0, self.height + down, "middle")

@@ -8,7 +8,7 @@ mod names;
 mod scale;
 mod time;
 
-use self::drawing::{Drawing, Place};
+use self::drawing::{Drawing, LabelPlace};
 pub use self::names::{by_name, by_name_with_remarks};
 use self::scale::Scale;
 pub use self::time::{by_period, over_time};
@@ -32,13 +32,13 @@ pub struct Chart {
     /// What the values are.
     pub title: String,
     pub svg: String,
-    pub legend: Vec<Key>,
+    pub legend: Vec<LegendEntry>,
     /// The first is that of the readings' labels.
     pub headings: Vec<String>,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<ChartRow>,
 }
 
-pub struct Key {
+pub struct LegendEntry {
     pub label: String,
     pub colour: Colour,
     /// A class of the style sheet.
@@ -46,7 +46,7 @@ pub struct Key {
 }
 
 /// One row of a chart's numbers.
-pub struct Reading {
+pub struct ChartRow {
     /// Where it is in the chart, in percent from the left and from the top. One of the two is enough.
     pub x: Option<f64>,
     pub y: Option<f64>,
@@ -55,7 +55,7 @@ pub struct Reading {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum SeriesShape {
     Line,
     Dashed,
     /// Over time, bars are a day or a period wide, and stack. Across names, they stand side by side.
@@ -72,7 +72,7 @@ pub struct Series<X> {
     /// Empty to stay out of the legend.
     pub label: String,
     pub colour: Colour,
-    pub shape: Shape,
+    pub shape: SeriesShape,
     pub points: Vec<(X, f64)>,
 }
 
@@ -80,7 +80,7 @@ impl<X> Series<X> {
     pub fn new(
         label: impl Into<String>,
         colour: Colour,
-        shape: Shape,
+        shape: SeriesShape,
         points: impl IntoIterator<Item = (X, f64)>,
     ) -> Self {
         Self { label: label.into(), colour, shape, points: points.into_iter().filter(|(_, y)| y.is_finite()).collect() }
@@ -121,7 +121,7 @@ impl Chart {
             chart.headings.push(if label.is_empty() { title.into() } else { label.clone() });
             if !label.is_empty() {
                 let shape = ["line", "dashed", "bar", "mark", "dot", "line"][*shape as usize];
-                chart.legend.push(Key { label: label.clone(), colour, shape });
+                chart.legend.push(LegendEntry { label: label.clone(), colour, shape });
             }
         }
         Ok(chart)
@@ -139,13 +139,13 @@ pub fn scatter(names: &[String], x: Axis, y: Axis, series: &[Series<f64>]) -> Re
     let up = Scale::new(y, points().map(|point| point.1));
     let mut drawing = Drawing::upright(&up);
     drawing.rule_across(&across);
-    drawing.text(Place::Below(0.5, 1), x.title);
+    drawing.text(LabelPlace::Below(0.5, 1), x.title);
     let mut readings = Vec::new();
     for series in series {
         for (index, &(x, y)) in series.points.iter().enumerate() {
             let spot = (across.part(x), 1.0 - up.part(y));
             drawing.dot(spot, series.colour);
-            readings.push(Reading {
+            readings.push(ChartRow {
                 x: Some(drawing::percent(spot.0)),
                 y: Some(drawing::percent(spot.1)),
                 label: names.get(index).unwrap_or(&series.label).clone(),

@@ -1,8 +1,8 @@
 //! Charts with a row for each name.
 
-use super::drawing::{Drawing, Pen, Place, percent};
+use super::drawing::{Drawing, LabelPlace, Pen, percent};
 use super::scale::Scale;
-use super::{Axis, Chart, Reading, Series, Shape, with_points};
+use super::{Axis, Chart, ChartRow, Series, SeriesShape, with_points};
 use crate::model::error::Result;
 
 const LONGEST_LABEL: usize = 22;
@@ -27,7 +27,7 @@ pub fn by_name_with_remarks(
 ) -> Result<Chart> {
     let series = with_points(series);
     let scale = Scale::new(x, series.iter().flat_map(|series| &series.points).map(|(_, value)| value.min(longest)));
-    let bars = series.iter().filter(|series| series.shape == Shape::Bar).count().max(1) as f64;
+    let bars = series.iter().filter(|series| series.shape == SeriesShape::Bar).count().max(1) as f64;
     let rows = names.len().max(1) as f64;
     let down = |row: usize, part: f64| (row as f64 + part) / rows;
     let mut drawing = Drawing::new(rows * (14.0 + 9.0 * bars));
@@ -38,7 +38,7 @@ pub fn by_name_with_remarks(
         for &(row, value) in &series.points {
             let x = scale.part(value);
             match series.shape {
-                Shape::Bar => {
+                SeriesShape::Bar => {
                     let (top, bottom) = (down(row, top), down(row, bottom));
                     drawing.bar((0.0, top), (x.max(SLIVER), bottom), series.colour);
                     for gap in [0.88, 0.92].into_iter().filter(|_| value > longest) {
@@ -47,27 +47,27 @@ pub fn by_name_with_remarks(
                 }
                 // At the axis's end it would claim a value that it does not have.
                 _ if value > longest => {}
-                Shape::Dot => drawing.dot((x, down(row, 0.5)), series.colour),
+                SeriesShape::Dot => drawing.dot((x, down(row, 0.5)), series.colour),
                 _ => drawing.line([(x, down(row, 0.02)), (x, down(row, 0.98))], series.colour, Pen::Solid),
             }
         }
-        if series.shape == Shape::Bar {
+        if series.shape == SeriesShape::Bar {
             top = bottom;
         }
     }
     let mut readings = Vec::new();
     for (row, name) in names.iter().enumerate() {
-        drawing.text(Place::Left(down(row, 0.5)), &shortened(name));
+        drawing.text(LabelPlace::Left(down(row, 0.5)), &shortened(name));
         let value = |series: &&Series<usize>| {
             let own = series.points.iter().filter(|point| point.0 == row);
             own.map(|point| scale.shown(point.1)).collect::<Vec<_>>().join(" to ")
         };
         let mut values: Vec<String> = series.iter().map(value).collect();
         if let Some(remark) = remarks.get(row) {
-            drawing.text(Place::Right(down(row, 0.5)), remark);
+            drawing.text(LabelPlace::Right(down(row, 0.5)), remark);
             values.push(remark.clone());
         }
-        readings.push(Reading { x: None, y: Some(percent(down(row, 0.5))), label: name.clone(), values });
+        readings.push(ChartRow { x: None, y: Some(percent(down(row, 0.5))), label: name.clone(), values });
     }
     let mut chart = Chart { readings, ..Chart::new(&drawing, x.title, "Name", &series)? };
     chart.headings.extend((!remarks.is_empty()).then(|| "remark".into()));

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 
 use super::drawing::{Drawing, Pen, percent};
 use super::scale::Scale;
-use super::{Axis, Chart, Reading, Series, Shape, with_points};
+use super::{Axis, Chart, ChartRow, Series, SeriesShape, with_points};
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
 
@@ -16,7 +16,7 @@ const MOST_TICKS: usize = 6;
 
 /// Lines through instants, marked instants and stacked daily bars.
 pub fn over_time(window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
-    let has_days = series.iter().any(|series| matches!(series.shape, Shape::Bar | Shape::Step));
+    let has_days = series.iter().any(|series| matches!(series.shape, SeriesShape::Bar | SeriesShape::Step));
     draw(&TimeAxis::new(window, zone, has_days.then_some(Period::Day)), y, series)
 }
 
@@ -95,7 +95,9 @@ impl TimeAxis {
 fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
     let series = with_points(series);
     let mut stacks = BTreeMap::<Time, f64>::new();
-    for (time, amount) in series.iter().filter(|series| series.shape == Shape::Bar).flat_map(|series| &series.points) {
+    for (time, amount) in
+        series.iter().filter(|series| series.shape == SeriesShape::Bar).flat_map(|series| &series.points)
+    {
         *stacks.entry(axis.stretch(*time).from).or_default() += amount;
     }
     let heights = series.iter().flat_map(|series| &series.points).map(|(_, height)| *height);
@@ -110,16 +112,16 @@ fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
         add_series(&mut drawing, axis, &scale, own, &mut stacked);
         for &(time, value) in &own.points {
             let row = rows.entry(axis.stretch(time).from).or_insert_with(|| vec![String::new(); series.len()]);
-            row[column] = if own.shape == Shape::Mark { "yes".into() } else { scale.shown(value) };
+            row[column] = if own.shape == SeriesShape::Mark { "yes".into() } else { scale.shown(value) };
         }
     }
     let mut chart = Chart::new(&drawing, y.title, &format!("Date ({})", axis.zone), &series)?;
-    let has_total = series.iter().filter(|series| series.shape == Shape::Bar).count() > 1;
+    let has_total = series.iter().filter(|series| series.shape == SeriesShape::Bar).count() > 1;
     chart.headings.extend(has_total.then(|| "all together".into()));
     for (time, mut values) in rows {
         values.extend(has_total.then(|| scale.shown(stacks.get(&time).copied().unwrap_or(0.0))));
         let stretch = axis.stretch(time);
-        chart.readings.push(Reading {
+        chart.readings.push(ChartRow {
             x: Some(percent(axis.middle(stretch))),
             y: None,
             label: axis.name(stretch),
@@ -142,7 +144,7 @@ fn add_series(
     // A period without a value breaks the line.
     let unbroken = points.chunk_by(|a, b| axis.period.is_none() || a.0.to == b.0.from);
     match series.shape {
-        Shape::Bar => {
+        SeriesShape::Bar => {
             for &(stretch, amount) in points.iter().filter(|(_, amount)| *amount > 0.0) {
                 let (left, right, below) =
                     (axis.x(stretch.from), axis.x(stretch.to), stacked.entry(stretch.from).or_default());
@@ -151,21 +153,21 @@ fn add_series(
                 *below += amount;
             }
         }
-        Shape::Mark => {
+        SeriesShape::Mark => {
             for x in points.iter().map(|(stretch, _)| axis.middle(*stretch)) {
                 drawing.line([(x, 0.0), (x, 1.0)], series.colour, Pen::Solid);
             }
         }
-        Shape::Step => {
+        SeriesShape::Step => {
             let ends =
                 |&(stretch, level): &(Window, f64)| [stretch.from, stretch.to].map(|end| (axis.x(end), down(level)));
             unbroken.for_each(|piece| drawing.line(piece.iter().flat_map(ends), series.colour, Pen::Solid));
         }
-        Shape::Line | Shape::Dashed | Shape::Dot => {
+        SeriesShape::Line | SeriesShape::Dashed | SeriesShape::Dot => {
             let spot = |&(stretch, value): &(Window, f64)| (axis.middle(stretch), down(value));
-            let pen = if series.shape == Shape::Dashed { Pen::Dashed } else { Pen::Solid };
+            let pen = if series.shape == SeriesShape::Dashed { Pen::Dashed } else { Pen::Solid };
             for piece in unbroken {
-                if piece.len() == 1 || series.shape == Shape::Dot {
+                if piece.len() == 1 || series.shape == SeriesShape::Dot {
                     piece.iter().for_each(|point| drawing.dot(spot(point), series.colour));
                 } else {
                     drawing.line(piece.iter().map(spot), series.colour, pen);

@@ -6,14 +6,14 @@ use std::cmp::Reverse;
 
 use chrono_tz::Tz;
 
-use super::chart::{self, Axis, GREY, PALETTE, Series, Shape};
+use super::chart::{self, Axis, GREY, PALETTE, Series, SeriesShape};
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
 use super::usage::{self, Stack, grain_name};
 use super::{PERIOD, during};
-use crate::analysis::efficiency::Sums;
+use crate::analysis::efficiency::EfficiencySums;
 use crate::analysis::report::Report;
-use crate::analysis::report::review::{Part, Review, Totals};
+use crate::analysis::report::review::{Review, ReviewRow, Totals};
 use crate::model::error::Result;
 use crate::model::time::{HOUR, MINUTE, Time, Window};
 use crate::model::units::Seconds;
@@ -65,10 +65,6 @@ fn zone(report: &Report) -> Tz {
     report.snapshot.cluster.zone
 }
 
-fn hours(seconds: f64) -> String {
-    amount(Seconds(seconds).hours())
-}
-
 fn headline(report: &Report) -> Section {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
     let mut figures = Vec::new();
@@ -79,7 +75,7 @@ fn headline(report: &Report) -> Section {
     };
     let has_gpus = review.before.iter().chain([&review.whole]).any(|totals| totals.seconds[GPUS] > 0.0);
     for tres in [CPUS, GPUS] {
-        add(format!("{}-hours", NAMES[tres]), hours, &|totals, _| {
+        add(format!("{}-hours", NAMES[tres]), |seconds| amount(Seconds(seconds).hours()), &|totals, _| {
             (tres == CPUS || has_gpus).then_some(totals.seconds[tres])
         });
         add(format!("{}s in use", NAMES[tres]), percent, &|totals, window| {
@@ -105,7 +101,7 @@ fn headline(report: &Report) -> Section {
         }
         None => String::new(),
     };
-    let answer = format!("{} CPU-hours {}{change}", hours(used), during(review.window, cluster.zone));
+    let answer = format!("{} CPU-hours {}{change}", amount(Seconds(used).hours()), during(review.window, cluster.zone));
     Section::new("How much was the cluster used?", answer).with([Block::Figures(figures)]).with(caveats(report))
 }
 
@@ -130,7 +126,7 @@ fn by_account(report: &Report) -> Result<Vec<Section>> {
     let (mut sections, mut accounts) = (Vec::new(), Vec::from_iter(&review.accounts));
     accounts.sort_by_cached_key(|part| Reverse(part.own.values().map(|held| held[CPUS]).sum::<f64>() as u64));
     for tres in [CPUS, GPUS].into_iter().filter(|&tres| review.whole.seconds[tres] > 0.0) {
-        let stack = |part: &Part| {
+        let stack = |part: &ReviewRow| {
             let seconds: Vec<_> =
                 part.own.iter().map(|(&index, held)| (review.stretches[index].from, held[tres])).collect();
             let own = Stack { name: tables::name(part).into(), seconds };
@@ -143,7 +139,12 @@ fn by_account(report: &Report) -> Result<Vec<Section>> {
         let stacks: Vec<Stack> = accounts.iter().copied().map(stack).collect();
         let Some(most) = stacks.iter().max_by(|a, b| a.total().total_cmp(&b.total())) else { continue };
         let (used, name) = (review.whole.seconds[tres], NAMES[tres]);
-        let answer = format!("{} had {} of {} {name}-hours", most.name, percent(most.total() / used), hours(used));
+        let answer = format!(
+            "{} had {} of {} {name}-hours",
+            most.name,
+            percent(most.total() / used),
+            amount(Seconds(used).hours())
+        );
         let chart = usage::stacked(report.snapshot.cluster, review.window, review.grain, tres, stacks)?;
         sections.push(Section::new(["Who used the CPUs?", "Who used the GPUs?"][tres], answer).half().with([chart]));
     }
@@ -154,14 +155,14 @@ fn by_account(report: &Report) -> Result<Vec<Section>> {
 fn partition_chart(report: &Report, tres: usize) -> Result<Option<Section>> {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
     let (mut series, mut ranks, mut wholes) = (Vec::new(), Vec::new(), Vec::new());
-    let mut partitions: Vec<(usize, &Part)> = review.partitions.iter().enumerate().collect();
+    let mut partitions: Vec<(usize, &ReviewRow)> = review.partitions.iter().enumerate().collect();
     partitions.sort_by(|a, b| b.1.totals.seconds[tres].total_cmp(&a.1.totals.seconds[tres]));
     for (rank, part) in partitions {
         let busy = |held, window| review.utilisation(cluster, Some(&part.name), tres, held, window);
         let points = review.stretches.iter().enumerate().filter_map(|(index, &stretch)| {
             Some((stretch.from, 100.0 * busy(part.own.get(&index).copied().unwrap_or_default(), stretch)?))
         });
-        let line = Series::new(tables::name(part), GREY, Shape::Line, points);
+        let line = Series::new(tables::name(part), GREY, SeriesShape::Line, points);
         if !line.points.is_empty() && series.len() < PALETTE.len() {
             ranks.push(rank);
             wholes.extend(
@@ -184,8 +185,9 @@ fn partition_chart(report: &Report, tres: usize) -> Result<Option<Section>> {
 
 fn partitions(report: &Report, datasets: &mut Datasets) -> Section {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
-    let is_unknown =
-        |part: &Part| review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window).is_none();
+    let is_unknown = |part: &ReviewRow| {
+        review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window).is_none()
+    };
     let note =
         review.partitions.iter().any(is_unknown).then(|| {
             Block::note("a partition's utilisation is left out unless its size is known for all of the period")
@@ -211,7 +213,8 @@ fn active_users(report: &Report) -> Result<Option<Section>> {
     let grain = grain_name(review.grain);
     let answer =
         format!("{}, and at most {} in one {grain}", counted(review.whole.users, "user"), grouped(most as f64, 0));
-    let series = [Series::new("", PALETTE[0], Shape::Bar, over_stretches(review, |totals| Some(totals.users as f64)))];
+    let series =
+        [Series::new("", PALETTE[0], SeriesShape::Bar, over_stretches(review, |totals| Some(totals.users as f64)))];
     let axis = Axis { title: &format!("Users with a running job, by {grain}"), at_least: 3.0 };
     let chart = chart::by_period(review.grain, review.window, zone(report), axis, &series)?;
     Ok(Some(Section::new("How many people ran jobs?", answer).half().with([Block::Chart(chart)])))
@@ -223,7 +226,7 @@ fn sizes(review: &Review, datasets: &mut Datasets) -> Result<Section> {
     let of_runs = |totals: &Totals| totals.runs as f64 / review.whole.runs as f64;
     let of_time = |totals: &Totals| totals.seconds[CPUS] / review.whole.seconds[CPUS];
     let bars = |label, colour, part: &dyn Fn(&Totals) -> f64| {
-        Series::new(label, colour, Shape::Bar, classes.iter().map(|(_, totals)| 100.0 * part(totals)).enumerate())
+        Series::new(label, colour, SeriesShape::Bar, classes.iter().map(|(_, totals)| 100.0 * part(totals)).enumerate())
     };
     let series = [bars("of the runs", GREY, &of_runs), bars("of the CPU-hours", PALETTE[0], &of_time)];
     let heaviest = classes.iter().max_by(|a, b| a.1.seconds[CPUS].total_cmp(&b.1.seconds[CPUS]));
@@ -250,8 +253,8 @@ fn waits(report: &Report) -> Result<Option<Section>> {
     let median = over_stretches(review, |totals| Some(totals.waits.as_ref()?.median as f64 / unit as f64));
     let ninetieth = over_stretches(review, |totals| Some(totals.waits.as_ref()?.ninetieth as f64 / unit as f64));
     let series = [
-        Series::new("half start within", PALETTE[0], Shape::Line, median),
-        Series::new("nine in ten start within", PALETTE[1], Shape::Line, ninetieth),
+        Series::new("half start within", PALETTE[0], SeriesShape::Line, median),
+        Series::new("nine in ten start within", PALETTE[1], SeriesShape::Line, ninetieth),
     ];
     let chart = chart::by_period(review.grain, review.window, zone(report), Axis { title, at_least: 3.0 }, &series)?;
     let within =
@@ -276,11 +279,18 @@ fn efficiency(report: &Report) -> Result<Section> {
         return Ok(Section::new(question, "That is unknown").half().with([why]));
     }
     let caveat = Block::Aside(summary(used));
-    let line = |label, colour, part: fn(&Sums) -> Option<f64>| {
-        Series::new(label, colour, Shape::Line, over_stretches(review, |totals| Some(100.0 * part(&totals.used)?)))
+    let line = |label, colour, part: fn(&EfficiencySums) -> Option<f64>| {
+        Series::new(
+            label,
+            colour,
+            SeriesShape::Line,
+            over_stretches(review, |totals| Some(100.0 * part(&totals.used)?)),
+        )
     };
-    let series =
-        [line("CPU time", PALETTE[0], Sums::cpu_efficiency), line("peak memory", PALETTE[1], Sums::memory_efficiency)];
+    let series = [
+        line("CPU time", PALETTE[0], EfficiencySums::cpu_efficiency),
+        line("peak memory", PALETTE[1], EfficiencySums::memory_efficiency),
+    ];
     let chart = chart::by_period(
         review.grain,
         review.window,

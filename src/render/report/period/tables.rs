@@ -1,7 +1,7 @@
 //! The tables of a period. All have the same columns for what was run.
 
 use crate::analysis::report::Report;
-use crate::analysis::report::review::{Held, Part, Review, SIZES, Totals};
+use crate::analysis::report::review::{Held, Review, ReviewRow, SIZES, Totals};
 use crate::model::time::Window;
 use crate::render::number::counted;
 use crate::render::table::{Cell, Column, Style, Table};
@@ -11,7 +11,7 @@ pub fn change(now: f64, before: f64) -> Option<f64> {
     (before > 0.0).then(|| now / before - 1.0)
 }
 
-pub fn name(part: &Part) -> &str {
+pub fn name(part: &ReviewRow) -> &str {
     if part.name.is_empty() { "(none)" } else { &part.name }
 }
 
@@ -76,7 +76,7 @@ fn change_columns() -> Vec<Column> {
     ]
 }
 
-fn change_cells(part: &Part) -> Vec<Cell> {
+fn change_cells(part: &ReviewRow) -> Vec<Cell> {
     let cells = |tres: usize| {
         let before = part.before.map(|held| held[tres]);
         [before.map(Cell::sum).into(), percentage(before.and_then(|before| change(part.totals.seconds[tres], before)))]

@@ -10,8 +10,8 @@ use mysql_async::Value;
 
 use self::scanner::{Scanner, Token};
 use self::spool::Spool;
-use super::query::{Database, Decode, Field, Query};
-use crate::model::error::{Context, Error, Result};
+use super::query::{Database, DbValue, Decode, TableQuery};
+use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::records::Grain;
 use crate::model::time::Time;
 use crate::source::input::Input;
@@ -50,7 +50,7 @@ pub struct Dump {
 
 /// A table that one of our queries reads.
 struct Table {
-    query: Query,
+    query: TableQuery,
     columns: Vec<String>,
     numeric: Vec<bool>,
     stretches: Vec<Stretch>,
@@ -98,7 +98,7 @@ impl Dump {
     }
 
     /// Why `query` cannot be answered. An old release lacks whole tables too, but only its columns tell it from a cut.
-    fn lacks(&self, query: &Query) -> Error {
+    fn lacks(&self, query: &TableQuery) -> Error {
         let missing_column = |(name, table): (&String, &Table)| {
             table.query.locate(&table.columns).err().map(|column| format!("{name}.{column}"))
         };
@@ -139,11 +139,11 @@ impl Dump {
         }
         skip_statement(scanner)?;
         // Names cannot be split on `_`, so a cluster's tables are told by their endings, and by their columns.
-        let reads = |query: &Query| {
+        let reads = |query: &TableQuery| {
             query.table.strip_prefix("{cluster}").map_or(query.table == name, |ending| name.ends_with(ending))
         };
-        let wanted = Query::all().filter(|query| self.with_steps || query.name != "steps");
-        let candidates: Vec<Query> =
+        let wanted = TableQuery::all().filter(|query| self.with_steps || query.name != "steps");
+        let candidates: Vec<TableQuery> =
             wanted.flat_map(|query| Grain::ALL.map(|grain| query.clone().by(grain))).filter(reads).collect();
         let fitting = candidates.iter().find(|query| query.locate(&columns).is_ok() && query.name != "rollup_dates");
         // QOS and wckey rollups end as the cluster's do; any other misfit is kept, to say which column it lacks.
@@ -208,15 +208,15 @@ impl Dump {
 }
 
 impl Database for Dump {
-    fn has(&mut self, query: &Query) -> Result<bool> {
+    fn has(&mut self, query: &TableQuery) -> Result<bool> {
         Ok(self.tables.contains_key(&query.table))
     }
 
-    fn can_read(&mut self, query: &Query) -> Result<bool> {
+    fn can_read(&mut self, query: &TableQuery) -> Result<bool> {
         Ok(self.tables.get(&query.table).is_some_and(|table| query.locate(&table.columns).is_ok()))
     }
 
-    fn read(&mut self, query: &Query, each: &mut dyn FnMut(&[Field]) -> Result<()>) -> Result<()> {
+    fn read(&mut self, query: &TableQuery, each: &mut dyn FnMut(&[DbValue]) -> Result<()>) -> Result<()> {
         let table = self.tables.get(&query.table).filter(|table| table.query.name == query.name);
         let Some(table) = table.filter(|table| query.locate(&table.columns).is_ok()) else {
             return Err(self.lacks(query));

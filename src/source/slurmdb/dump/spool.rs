@@ -7,7 +7,7 @@ use std::path::Path;
 
 use mysql_async::Value;
 
-use crate::source::slurmdb::query::Field;
+use crate::source::slurmdb::query::DbValue;
 
 const NULL: u8 = 0;
 const SMALL: u8 = 1;
@@ -30,7 +30,7 @@ impl Spool {
         self.length
     }
 
-    pub fn write(&mut self, row: &[Field]) -> io::Result<()> {
+    pub fn write(&mut self, row: &[DbValue]) -> io::Result<()> {
         for value in row {
             match value {
                 Some(Value::UInt(number)) => match u32::try_from(*number) {
@@ -59,7 +59,7 @@ impl Spool {
 pub struct Rows<'a>(BufReader<&'a File>);
 
 impl Rows<'_> {
-    pub fn read(&mut self, row: &mut [Field]) -> io::Result<()> {
+    pub fn read(&mut self, row: &mut [DbValue]) -> io::Result<()> {
         for value in row {
             *value = Some(match self.array::<1>()?[0] {
                 SMALL => Value::UInt(u32::from_le_bytes(self.array()?).into()),
