@@ -2,8 +2,9 @@
 
 use std::convert::identity;
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{ArrowPrimitiveType, Float64Type, Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
 
 use super::builder::{Builder, Primitives, Texts};
 use crate::model::Text;

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Int64Type, TimestampMillisecondType};
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, TimestampMillisecondType};
 
 use super::builder::Builders;
 use super::cell::StoredValue;

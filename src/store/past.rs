@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use arrow::array::{Array, BooleanArray, Int64Array, RecordBatch, TimestampMillisecondArray};
+use arrow_array::{Array, BooleanArray, Int64Array, RecordBatch, TimestampMillisecondArray};
 use foldhash::HashMap;
 
 use super::Store;

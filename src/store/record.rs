@@ -1,6 +1,6 @@
 //! The tables' columns, and the file in which each row belongs.
 
-use arrow::array::RecordBatch;
+use arrow_array::RecordBatch;
 use chrono::Datelike;
 
 use super::builder::Turns;
