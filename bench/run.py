@@ -39,8 +39,8 @@ print(clock() - began)
 
 
 class Bench:
-    def __init__(self, sfair: Path, work: Path, jobs: int) -> None:
-        self.binary, self.work, self.jobs, self.table = sfair, work, jobs, Table()
+    def __init__(self, sfair: Path, earlier: Path | None, work: Path, jobs: int) -> None:
+        self.binary, self.earlier, self.work, self.jobs, self.table = sfair, earlier, work, jobs, Table()
         self.database, self.store = Database(work / f"db-{jobs}"), work / f"store-{jobs}"
         self.python = work / "python/bin/python"
         # Fewer jobs hide less of what the rest of a database costs.
@@ -126,6 +126,12 @@ class Bench:
 
     def queries(self) -> None:
         saved_queries.measure(self.binary, self.python, self.store, self.table)
+        if self.earlier:
+            # An earlier release may not read today's store, so it pulls its own.
+            store = self.work / "store-earlier"
+            earlier: Command = [self.earlier, "--store", store]
+            fresh(store, [*earlier, "pull", "--db", self.database.url(), *self.database.site])
+            saved_queries.against_earlier(self.sfair(), earlier, self.table)
 
     def statements(self) -> None:
         statements.measure(self.binary, self.work, self.jobs, self.table)
@@ -230,6 +236,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--work", type=Path, default=PROJECT / "target/bench", help="where the workload is kept between runs")
     parser.add_argument("--sfair", type=Path, help="a binary to measure, instead of a new release build")
+    parser.add_argument("--earlier", type=Path, help="the binary of an earlier release, to compare the saved queries with")
     parser.add_argument("--cpu", action="store_true", help="compare processor time, the server's included: for a busy machine")
     args = parser.parse_args()
     Clock.counts_cpu = args.cpu
@@ -241,7 +248,7 @@ def main() -> int:
     if not (work / "python/bin/slurm2sql").exists():
         subprocess.run([sys.executable, "-m", "venv", work / "python"], check=True)
         subprocess.run([work / "python/bin/pip", "install", "-q", "--disable-pip-version-check", "duckdb", "slurm2sql"], check=True)
-    bench = Bench((args.sfair or PROJECT / "target/release/sfair").resolve(), work, args.jobs)
+    bench = Bench((args.sfair or PROJECT / "target/release/sfair").resolve(), args.earlier and args.earlier.resolve(), work, args.jobs)
     os.chdir(work)
     with bench.database.running(args.jobs):
         fresh(bench.store, bench.pull(bench.database.url(), bench.store))

@@ -1,13 +1,16 @@
-"""Each saved query in sfair, and the same SQL in DuckDB over the same files."""
+"""Each saved query in sfair, and the same SQL in DuckDB over the same files, or in an earlier sfair."""
 import functools
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from measure import Clock, Command, Cost, Table, in_turn, once
 from workload import PROJECT
 
+QUERIES = sorted((PROJECT / "queries").glob("*.sql"))
+JOB = 1000007
 # sfair works these out from the tree and the manifest. DuckDB is given them ready.
 SMALL_TABLES = ["tree", "ancestors", "clusters"]
 # These views are right only where no run was suspended, resized or lost, as among the grown jobs.
@@ -34,8 +37,19 @@ print(clock() - began)
 """
 
 
+def runner(sfair: Command, query: Path) -> Callable[[], Cost]:
+    flags = ["--param", f"job={JOB}"] if "-- param job:" in query.read_text() else []
+    return functools.partial(once, [*sfair, "query", "--format", "csv", query.stem, *flags])
+
+
+def against_earlier(sfair: Command, earlier: Command, table: Table) -> None:
+    listed = subprocess.check_output([*earlier, "query", "--list"], text=True).split()
+    for path in (path for path in QUERIES if path.stem in listed):
+        ours, theirs = in_turn(runner(sfair, path), runner(earlier, path), rounds=7)
+        table.ratio(f"`query {path.stem}`", ours.seconds, "the earlier release", theirs.seconds, 2)
+
+
 def measure(binary: Path, python: Path, store: Path, table: Table) -> None:
-    query: Command = [binary, "--store", store, "query", "--format", "csv"]
     views = "set timezone = 'Europe/Berlin';"
     for name in ["jobs", "associations", "events"]:
         views += f"create view {name} as from '{store}/current/{name}/**/*.parquet';"
@@ -51,11 +65,10 @@ def measure(binary: Path, python: Path, store: Path, table: Table) -> None:
             Path(folder, name).write_bytes(rows)
             times = " replace (as_of::timestamptz as as_of, window_from::timestamptz as window_from, window_to::timestamptz as window_to)"
             views += f"create table {name} as select *{times * (name == 'clusters')} from read_json('{folder}/{name}');"
-        for path in sorted((PROJECT / "queries").glob("*.sql")):
+        for path in QUERIES:
             sql = path.read_text()
             parameters = dict(re.findall(r"^-- param (\w+) = ([\d.]+):", sql, re.MULTILINE))
-            flags = []
             if "-- param job:" in sql:
-                parameters["job"], flags = "'1000007'", ["--param", "job=1000007"]
-            ours, theirs = in_turn(functools.partial(once, [*query, path.stem, *flags]), functools.partial(duckdb, sql, parameters), rounds=3)
+                parameters["job"] = f"'{JOB}'"
+            ours, theirs = in_turn(runner([binary, "--store", store], path), functools.partial(duckdb, sql, parameters), rounds=3)
             table.ratio(f"`query {path.stem}`", ours.seconds, "DuckDB", theirs.seconds, None)

@@ -18,11 +18,11 @@ use crate::model::time::Time;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::render::table::Format;
 use crate::render::{self, prose};
+use crate::slurm;
 use crate::source::input::Input;
 use crate::source::sshare;
 use crate::store::lock::Lock;
 use crate::store::readings;
-use crate::{parallel, slurm};
 
 /// Check our figures against sshare, and the cluster's policy against its purpose
 #[derive(Args)]
@@ -101,12 +101,6 @@ pub fn policy_findings(
     Ok(findings)
 }
 
-/// Each scans the runs for itself, and has long stretches on one thread, so the two run side by side.
-fn timeline_and_influences(data: &ClusterData, at: Time) -> Result<(Timeline<'_>, Option<Influences>)> {
-    let (timeline, influences) = parallel::both(|| Timeline::new(data, &[at], &[]), || Influences::new(data, at));
-    Ok((timeline?, influences?))
-}
-
 impl AuditCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut data = context.data()?;
@@ -127,7 +121,7 @@ impl AuditCommand {
     fn compare(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = audit::instant(data, &listing);
-        let (timeline, influences) = timeline_and_influences(data, at)?;
+        let (timeline, influences) = (Timeline::new(data, &[at], &[])?, Influences::new(data, at)?);
         let snapshot = timeline.snapshot(at);
         let audit = audit::audit(data, &snapshot, &listing)?;
         let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
@@ -157,7 +151,7 @@ impl AuditCommand {
 
     fn list_findings(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let at = self.at.resolve(&data.cluster)?;
-        let (timeline, influences) = timeline_and_influences(data, at)?;
+        let (timeline, influences) = (Timeline::new(data, &[at], &[])?, Influences::new(data, at)?);
         let snapshot = timeline.snapshot(at);
         let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
