@@ -1,6 +1,6 @@
 //! The library behind the `sfair` command. Its interface is the command line and the store; see the README.
 //!
-//! Data runs one way: `source` to `store` to `engine` to `analysis` to `render` or `export`, joined by `cli`.
+//! Data runs one way: `source` to `store` to `engine` to a subject such as `budgets` or `queue`, joined by `cli`.
 
 // Without the command, only the unit tests use the lower layers.
 #![cfg_attr(not(feature = "cli"), allow(unused))]
@@ -12,7 +12,9 @@ mod policy;
 mod store;
 
 #[cfg(feature = "cli")]
-mod analysis;
+mod audit;
+#[cfg(feature = "cli")]
+mod budgets;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
@@ -20,11 +22,21 @@ mod config;
 #[cfg(feature = "cli")]
 mod export;
 #[cfg(feature = "cli")]
-mod render;
+mod fairshare;
+#[cfg(feature = "cli")]
+mod output;
+#[cfg(feature = "cli")]
+mod queue;
+#[cfg(feature = "cli")]
+mod report;
 #[cfg(feature = "cli")]
 mod slurm;
 #[cfg(feature = "cli")]
 mod source;
+#[cfg(feature = "cli")]
+mod sql;
+#[cfg(feature = "cli")]
+mod usage;
 
 #[cfg(feature = "cli")]
 pub use cli::run;

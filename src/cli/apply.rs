@@ -9,13 +9,12 @@ use super::audit::live_listing;
 use super::{Context, Outcome, terminal};
 use crate::export::draft::ConfLine;
 use crate::export::writer::Writer;
-use crate::export::{apply, counters, guards, limits, live, plan_file, priority, rollback, shares};
+use crate::export::{self, apply, counters, guards, limits, live, plan_file, priority, rollback, shares};
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::plan::{Change, Plan, PlanKind};
 use crate::model::settings::Settings;
-use crate::render;
-use crate::render::number::counted;
-use crate::render::table::{Cell, Column, Format, Table};
+use crate::output::number::counted;
+use crate::output::table::{Cell, Column, Format, Table};
 use crate::store::Store;
 use crate::store::lock::Lock;
 
@@ -70,7 +69,7 @@ impl ApplyCommand {
         };
         conclude(context, &cluster, made, &sentence)?;
         let conf = conf_lines(plan.kind, &settings(&store, &cluster)?);
-        render::plan::conf_advice(&conf).iter().for_each(|advice| terminal::say(advice));
+        export::words::conf_advice(&conf).iter().for_each(|advice| terminal::say(advice));
         Ok(Outcome::Done)
     }
 }
@@ -169,7 +168,7 @@ fn confirm(changes: &[Change], cluster: &str, yes: bool) -> Result<()> {
         return Err(Error::new(format!("there is no terminal to ask on, so {count} to {cluster} were not made"))
             .hint("add --yes"));
     }
-    terminal::say(&format!("{}Make {count} to {cluster}? [y/N]", render::plan::changes(changes)));
+    terminal::say(&format!("{}Make {count} to {cluster}? [y/N]", export::words::changes(changes)));
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
     if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {

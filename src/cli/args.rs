@@ -7,13 +7,13 @@ use chrono_tz::Tz;
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::filters::{parents_among, unknown_names};
-use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_month};
-use crate::render::prose::listed;
+use crate::output::prose::listed;
+use crate::usage::Key;
+use crate::usage::filters::{parents_among, unknown_names};
 
 /// The clock is read once, so that `now` is one instant in every flag and for every cluster.
 static NOW: LazyLock<Time> = LazyLock::new(|| Time(chrono::Utc::now().timestamp()));

@@ -6,18 +6,19 @@ use super::args::{At, time_flag};
 use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::{Context, Outcome, priority_audit, terminal};
-use crate::analysis::audit::{self, AuditVerdict, adopt};
-use crate::analysis::waits::weights::Influences;
-use crate::analysis::{exported, policy_checks};
+use crate::audit::{self, AuditVerdict, adopt, findings, policy_checks};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
+use crate::fairshare::{exported, shares};
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
 use crate::model::time::Time;
+use crate::output::prose;
+use crate::output::table::Format;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::render::table::Format;
-use crate::render::{self, prose};
+use crate::queue::waits::weights::Influences;
+use crate::queue::waits::words::weights;
 use crate::slurm;
 use crate::source::input::Input;
 use crate::source::sshare;
@@ -91,12 +92,12 @@ pub fn policy_findings(
 ) -> Result<Vec<Finding>> {
     let mut findings: Vec<Finding> = policy_checks::flaws(data, snapshot)?
         .iter()
-        .map(|flaw| render::policy_checks::finding(flaw, snapshot.settings))
+        .map(|flaw| policy_checks::words::finding(flaw, snapshot.settings))
         .collect();
     findings.extend(
-        exported::stale(&data.cluster, snapshot.at, data.max_export_hours).iter().map(render::exported::finding),
+        exported::stale(&data.cluster, snapshot.at, data.max_export_hours).iter().map(exported::words::finding),
     );
-    findings.extend(influences.into_iter().flat_map(render::waits::weights::findings));
+    findings.extend(influences.into_iter().flat_map(weights::findings));
     findings.sort_by(|a, b| b.severity.cmp(&a.severity).then_with(|| a.kind().cmp(b.kind())));
     Ok(findings)
 }
@@ -126,9 +127,9 @@ impl AuditCommand {
         let audit = audit::audit(data, &snapshot, &listing)?;
         let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
-        let caption = format!("{}, against {}", render::shares::caption(&snapshot), listing.origin);
-        context.print(&caption, render::audit::table(&audit, cluster, context.format == Format::Table))?;
-        context.comment(&render::audit::commentary(&audit, cluster))?;
+        let caption = format!("{}, against {}", shares::caption(&snapshot), listing.origin);
+        context.print(&caption, audit::words::table(&audit, cluster, context.format == Format::Table))?;
+        context.comment(&audit::words::commentary(&audit, cluster))?;
         if listing.taken.is_none() && audit.verdict() == AuditVerdict::Mismatch {
             terminal::notes([format!(
                 "{} is taken to be from {}. If it is from another time, give that with --at before you trust any cause",
@@ -144,7 +145,7 @@ impl AuditCommand {
         }
         if !findings.is_empty() {
             let heading = "Policy findings (`sfair audit --policy` has a row for each)";
-            context.comment(&format!("{heading}\n\n{}", render::findings::digest(&findings)))?;
+            context.comment(&format!("{heading}\n\n{}", findings::digest(&findings)))?;
         }
         Ok(Outcome::finding_if(audit.verdict() == AuditVerdict::Mismatch))
     }
@@ -158,17 +159,14 @@ impl AuditCommand {
         terminal::notes(
             snapshot.settings.assumed.then_some("limits and weights were not checked, for want of those settings"),
         );
-        let caption = render::shares::caption(&snapshot);
+        let caption = shares::caption(&snapshot);
         if context.format == Format::Table && findings.is_empty() {
             terminal::print_text(&format!("No policy findings for {caption}."))?;
         } else {
-            context.print(
-                &format!("Policy findings for {caption}"),
-                render::findings::table(&findings, &data.cluster.name),
-            )?;
+            context.print(&format!("Policy findings for {caption}"), findings::table(&findings, &data.cluster.name))?;
         }
         if context.format == Format::Table && !findings.is_empty() {
-            context.comment(&render::findings::digest(&findings))?;
+            context.comment(&findings::digest(&findings))?;
         }
         Ok(Outcome::finding_if(!findings.is_empty()))
     }

@@ -7,12 +7,12 @@ use super::args::Span;
 use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::backtest::{self, Case, GroupLevel};
 use crate::engine::data::ClusterData;
+use crate::fairshare::backtest::{self, Case, GroupLevel};
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period, Time, Window};
-use crate::render;
-use crate::render::table::Format;
+use crate::output::prose;
+use crate::output::table::Format;
 
 const DEFAULT_DAYS: i64 = 30;
 
@@ -67,7 +67,7 @@ impl BacktestCommand {
             let as_is = self.what_if.is_asked().then(|| backtest::Backtest::new(&actual, &days, &formulas[..1]));
             self.sum_up(context, &results, as_is.transpose()?.as_ref())?;
         } else {
-            terminal::print(|out| render::backtest::write_rows(&results, context.format, out))?;
+            terminal::print(|out| backtest::table::write_rows(&results, context.format, out))?;
         }
         Ok(Outcome::Done)
     }
@@ -99,13 +99,13 @@ impl BacktestCommand {
         as_is: Option<&backtest::Backtest>,
     ) -> Result<()> {
         let first = &results[0];
-        let caption = self.what_if.under(&render::backtest::caption(first));
-        terminal::print(|out| writeln!(out, "{caption}\n{}\n", render::backtest::REPLAY))?;
-        context.print("", render::backtest::steadiness(results))?;
+        let caption = self.what_if.under(&backtest::table::caption(first));
+        terminal::print(|out| writeln!(out, "{caption}\n{}\n", backtest::table::REPLAY))?;
+        context.print("", backtest::table::steadiness(results))?;
         let show = |what: &str, headings: [&str; 2], before: Case, after: Case| {
             let shifts = first.shifts(before, after, self.level);
-            let (sentence, table) = render::backtest::shifts(first, what, headings, self.level, &shifts);
-            terminal::print_text(&format!("\n{}", render::prose::wrap(&sentence)))?;
+            let (sentence, table) = backtest::table::shifts(first, what, headings, self.level, &shifts);
+            terminal::print_text(&format!("\n{}", prose::wrap(&sentence)))?;
             table.map_or(Ok(()), |table| context.print("", table))
         };
         if as_is.is_none() && first.formulas.len() == 1 {
@@ -117,7 +117,7 @@ impl BacktestCommand {
         let old = format!("{}{as_it_is}", first.formulas[0].name());
         for result in results {
             for formula in usize::from(as_is.is_none())..result.formulas.len() {
-                let mut new = render::backtest::label(results, result, formula);
+                let mut new = backtest::table::label(results, result, formula);
                 new += if results.len() == 1 { as_asked } else { "" };
                 let before = as_is.unwrap_or(first).case(0);
                 show(&format!("With {new}, against {old}"), [&old, &new], before, result.case(formula))?;

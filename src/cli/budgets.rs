@@ -5,16 +5,16 @@ use clap::Args;
 use super::args::At;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
-use crate::analysis::budget_draft;
-use crate::analysis::budgets::{self, Balances, Detail};
-use crate::analysis::filters::unknown_names;
-use crate::analysis::usage::Key;
+use crate::budgets::balances::{self, Balances, Detail};
+use crate::budgets::{self, draft, sheet};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::render::number::counted;
-use crate::render::table::Format;
-use crate::render::{self, budget_sheet};
+use crate::output::number::counted;
+use crate::output::prose;
+use crate::output::table::Format;
 use crate::store::safe_write;
+use crate::usage::Key;
+use crate::usage::filters::unknown_names;
 
 /// Of many unknown balances, this many are explained.
 const MOST_REASONS: usize = 3;
@@ -58,22 +58,22 @@ impl BudgetsCommand {
 
     fn print(&self, context: &Context, clusters: &[ClusterData]) -> Result<()> {
         let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
-        let statement = |data: &ClusterData| budgets::statement(data, self.at.resolve(&data.cluster)?, detail);
+        let statement = |data: &ClusterData| balances::statement(data, self.at.resolve(&data.cluster)?, detail);
         let mut statements: Vec<Balances> = clusters.iter().map(statement).collect::<Result<_>>()?;
         if !self.account.is_empty() || !self.user.is_empty() {
             self.narrow(clusters, &mut statements)?;
         }
         let mut told = std::collections::BTreeSet::new();
         for statement in &statements {
-            let reasons = statement.balances.iter().filter_map(|row| render::budgets::why_unknown(statement, row));
+            let reasons = statement.balances.iter().filter_map(|row| budgets::words::why_unknown(statement, row));
             let notes = statement.notes.iter().cloned().chain(reasons.take(MOST_REASONS));
             terminal::notes(notes.filter(|note| told.insert(note.clone())));
         }
-        context.print(&render::budgets::caption(&statements), render::budgets::table(&statements))?;
+        context.print(&budgets::words::caption(&statements), budgets::words::table(&statements))?;
         for statement in statements.iter().filter(|_| context.format == Format::Table) {
             let place = if statements.len() > 1 { format!("{}: ", statement.cluster) } else { String::new() };
-            for line in render::budgets::footer(statement, self.history) {
-                terminal::print_text(&format!("\n{}", render::prose::wrap(&format!("{place}{line}"))))?;
+            for line in budgets::words::footer(statement, self.history) {
+                terminal::print_text(&format!("\n{}", prose::wrap(&format!("{place}{line}"))))?;
             }
         }
         Ok(())
@@ -101,20 +101,17 @@ impl BudgetsCommand {
         for data in &mut clusters {
             // The config file may already name the sheet that is about to be written.
             data.budgets.sheet = None;
-            drafts.extend(budget_draft::drafts(data, self.at.resolve(&data.cluster)?)?);
+            drafts.extend(draft::drafts(data, self.at.resolve(&data.cluster)?)?);
         }
         let has_limits = drafts.iter().any(|draft| draft.hours.is_some());
         drafts.retain(|draft| draft.hours.is_some() == has_limits);
         let names_clusters = clusters.iter().any(|data| data.store.cluster_names().count() > 1);
-        let table = budget_sheet::table(&drafts, names_clusters);
+        let table = sheet::table(&drafts, names_clusters);
         if path == Path::new("-") {
             return terminal::print(|out| table.write(Format::Csv, out));
         }
         let is_workbook = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xlsx"));
-        safe_write::replace(
-            path,
-            &if is_workbook { budget_sheet::xlsx(table, "budgets") } else { budget_sheet::csv(table) }?,
-        )?;
+        safe_write::replace(path, &if is_workbook { sheet::xlsx(table, "budgets") } else { sheet::csv(table) }?)?;
         let (rows, path) = (counted(drafts.len(), "row"), path.display());
         let next = if has_limits { "Edit it" } else { "No account has a GrpTRESMins: fill in the hours" };
         terminal::print_text(&format!("Wrote {rows} to {path}. {next}, then run: sfair budgets --budgets {path}"))

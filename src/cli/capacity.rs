@@ -3,9 +3,9 @@ use clap::Args;
 use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, terminal};
 use crate::model::error::{Error, Result};
+use crate::output::table::Format;
 use crate::policy::layout::Pools;
-use crate::render::capacity;
-use crate::render::table::Format;
+use crate::queue::capacity;
 
 /// Compare fixed pools of guaranteed nodes with floating guarantees
 #[derive(Args)]

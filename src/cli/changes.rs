@@ -4,13 +4,13 @@ use clap::Args;
 
 use super::conf_lines::ConfLines;
 use super::{Context, terminal, what_if};
-use crate::analysis::simulate::Policy;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::nightly::ExportedFormula;
 use crate::model::error::{Error, Result};
 use crate::model::time::parse_duration;
+use crate::output::prose;
 use crate::policy::formula::Formula;
-use crate::render::prose;
+use crate::queue::simulate::Policy;
 
 const MOST_POLICIES: usize = 24;
 

@@ -2,8 +2,8 @@ use clap::Args;
 
 use super::{Context, Outcome, privacy, terminal};
 use crate::model::error::Result;
-use crate::render::number::counted;
-use crate::render::table::{Column, Format, Table};
+use crate::output::number::counted;
+use crate::output::table::{Column, Format, Table};
 use crate::store::check;
 use crate::store::lock::Lock;
 use crate::store::manifest::FileEntry;

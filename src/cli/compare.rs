@@ -5,8 +5,8 @@ use super::budget_args::BudgetArgs;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::engine::timeline::Timeline;
+use crate::fairshare::shares;
 use crate::model::error::Result;
-use crate::render;
 
 /// Put fairshare formulas side by side
 #[derive(Args)]
@@ -32,8 +32,8 @@ impl CompareCommand {
         let timeline = Timeline::new(&data, &[at], &formulas)?;
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
-        let table = render::shares::comparison(&snapshot, &formulas, snapshot.tree.walk().collect())?;
-        context.print(&self.what_if.under(&format!("Fairshare on {}", render::shares::caption(&snapshot))), table)?;
+        let table = shares::comparison(&snapshot, &formulas, snapshot.tree.walk().collect())?;
+        context.print(&self.what_if.under(&format!("Fairshare on {}", shares::caption(&snapshot))), table)?;
         Ok(Outcome::Done)
     }
 }

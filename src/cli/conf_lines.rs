@@ -2,9 +2,9 @@
 
 use clap::Args;
 
-use crate::analysis::conf_change::ConfChange;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
+use crate::queue::conf_change::ConfChange;
 
 #[derive(Args, Default)]
 pub struct ConfLines {

@@ -6,7 +6,6 @@ use chrono_tz::Tz;
 use clap::Args;
 
 use super::terminal;
-use crate::analysis::site_formula;
 use crate::config::{self, Config};
 use crate::engine::data::ClusterData;
 use crate::model::association::AssocKey;
@@ -14,9 +13,10 @@ use crate::model::cluster::{Cluster, UsageReset};
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_zone};
 use crate::model::units::Hours;
+use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
-use crate::render::table::{Format, Table};
 use crate::source::input::Input;
+use crate::sql::site_formula;
 use crate::store::Store;
 
 const DEFAULT_CONFIGS: [&str; 2] = ["sfair.toml", "/etc/sfair/sfair.toml"];

@@ -8,18 +8,19 @@ use super::context::Globals;
 use super::ingest::{Ingest, IngestArgs};
 use super::report::ReportCommand;
 use super::{Context, Outcome, import, simulate, terminal};
-use crate::analysis::simulate::Simulation;
-use crate::analysis::simulate::groups::GroupBy;
-use crate::analysis::usage::Key;
 use crate::config::Config;
 use crate::engine::timeline::Timeline;
+use crate::fairshare::shares;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sshare;
-use crate::render;
-use crate::render::table::Format;
+use crate::output::table::Format;
+use crate::queue::simulate::Simulation;
+use crate::queue::simulate::groups::GroupBy;
+use crate::report::pages;
 use crate::source::input::Input;
 use crate::source::{slurm_conf, sshare};
 use crate::store::lock::Lock;
+use crate::usage::Key;
 
 /// The end of a recording of a real cluster.
 struct Recording {
@@ -77,12 +78,10 @@ impl DemoCommand {
             "p-climate has used half of its monthly budget by the 3rd. Slurm compares that with\n\
              what the cluster has delivered so far, which is little; the other formulas do not.\n\n\
              Fairshare on {}",
-            render::shares::caption(&snapshot)
+            shares::caption(&snapshot)
         );
-        context.print(
-            &caption,
-            render::shares::comparison(&snapshot, &formulas, snapshot.tree.accounts().skip(1).collect())?,
-        )?;
+        context
+            .print(&caption, shares::comparison(&snapshot, &formulas, snapshot.tree.accounts().skip(1).collect())?)?;
         if context.format == Format::Table {
             terminal::print_text(&self.next_steps())?;
         }
@@ -125,7 +124,7 @@ impl DemoCommand {
              On a full cluster, where jobs wait ({} shows the second):\n  export SFAIR_STORE={}\n  \
              sfair queue --at 2026-09-03T18:00\n  \
              sfair simulate --set-shares {OTHER_SHARES}",
-            self.dir.join("report").join(render::report::INDEX).display(),
+            self.dir.join("report").join(pages::INDEX).display(),
             shlex::try_quote(&store).unwrap_or_default(),
             self.dir.join(SIMULATION).display(),
             shlex::try_quote(&busy_store).unwrap_or_default(),

@@ -3,13 +3,13 @@ use clap::Args;
 use super::args::Span;
 use super::grouping::Grouping;
 use super::{Context, Outcome, terminal};
-use crate::analysis::efficiency::job::JobEfficiency;
-use crate::analysis::efficiency::{EfficiencySums, efficiency};
-use crate::analysis::usage::{Key, Question};
 use crate::model::error::Result;
-use crate::render::efficiency::{self as render, EfficiencyRow};
-use crate::render::prose::wrap;
-use crate::render::table::Format;
+use crate::output::prose::wrap;
+use crate::output::table::Format;
+use crate::usage::efficiency::job::JobEfficiency;
+use crate::usage::efficiency::words::{EfficiencyRow, job};
+use crate::usage::efficiency::{EfficiencySums, efficiency};
+use crate::usage::{self, Key, Question};
 
 /// Compare the CPU time and memory that jobs used with what they were allocated
 #[derive(Args)]
@@ -69,8 +69,8 @@ impl EfficiencyCommand {
             rows.sort_by(|a, b| idle(b).total_cmp(&idle(a)));
             rows.truncate(top);
         }
-        context.print(&captions.join("\n"), render::table(by, rows))?;
-        let summary = render::summary(&total);
+        context.print(&captions.join("\n"), usage::efficiency::words::table(by, rows))?;
+        let summary = usage::efficiency::words::summary(&total);
         if summary.is_empty() { Ok(()) } else { context.comment(&wrap(&summary)) }
     }
 }
@@ -78,9 +78,9 @@ impl EfficiencyCommand {
 fn explain_job(context: &Context, id: &str) -> Result<()> {
     let data = context.data()?;
     let job = JobEfficiency::new(&data, id)?;
-    let text = render::job::text(&job, &data.cluster.name, data.cluster.zone);
+    let text = job::text(&job, &data.cluster.name, data.cluster.zone);
     if context.format == Format::Table {
         return terminal::print_text(&text);
     }
-    context.print("", render::job::table(&job, &text).of_cluster(&data.cluster.name))
+    context.print("", job::table(&job, &text).of_cluster(&data.cluster.name))
 }

@@ -9,23 +9,23 @@ use super::pending::FoundJob;
 use super::waits::{self, Teller};
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
-use crate::analysis::explain::versus::UserVersus;
-use crate::analysis::explain::{Explainer, Explanation, overtaking};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
 use crate::engine::subject::Name;
 use crate::engine::timeline::Timeline;
+use crate::fairshare::explain::versus::UserVersus;
+use crate::fairshare::explain::words::job::Charged;
+use crate::fairshare::explain::words::json;
+use crate::fairshare::explain::{self, Explainer, Explanation, overtaking};
 use crate::model::error::Result;
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
+use crate::output::prose::{Voice, wrap};
+use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
-use crate::render::explain::job::Charged;
-use crate::render::explain::{self, json};
-use crate::render::limits::pending::interruptions;
-use crate::render::prose::{Voice, wrap};
-use crate::render::table::{Format, Table};
-use crate::render::waits::job::Story;
-use crate::render::waits::json::of_wait;
+use crate::queue::limits::words::pending::interruptions;
+use crate::queue::waits::words::job::Story;
+use crate::queue::waits::words::json::of_wait;
 
 /// Each forecast runs the formula over the whole tree, and a user can have an association in each of many partitions.
 const MOST_FORECASTS: usize = 12;
@@ -117,16 +117,16 @@ impl ExplainCommand {
             format!("only the first {MOST_FORECASTS} associations have a forecast; name another with --account and --partition")
         }));
         let versus = question.versus(&all[0], &assocs, &others)?;
-        let title = |assoc| explain::title(&explainer, assoc);
+        let title = |assoc| explain::words::title(&explainer, assoc);
         let voice = self.voice();
         let (subject, body) = match &versus {
             Some(versus) => {
                 let unused = assocs.iter().chain(&others).filter(|assoc| ![assocs[0], versus.other].contains(assoc));
-                let body = explain::comparison(&all[0], versus, &unused.copied().collect::<Vec<_>>());
+                let body = explain::words::comparison(&all[0], versus, &unused.copied().collect::<Vec<_>>());
                 (format!("{} and {}", title(assocs[0]), title(versus.other)), body)
             }
-            None if all.len() > 1 => (all[0].association().user.to_string(), explain::ticket(&all, voice)),
-            None => (title(assocs[0]), explain::ticket(&all, voice)),
+            None if all.len() > 1 => (all[0].association().user.to_string(), explain::words::ticket(&all, voice)),
+            None => (title(assocs[0]), explain::words::ticket(&all, voice)),
         };
         let text = self.text(question, &explainer, &subject, &body, all.first())?;
         let object = json::of_associations(&explainer, &all, versus.as_ref(), &text);
@@ -192,11 +192,11 @@ impl ExplainCommand {
         body: &str,
         first: Option<&Explanation>,
     ) -> Result<String> {
-        let mut heading = self.what_if.under(&explain::heading(explainer, subject));
+        let mut heading = self.what_if.under(&explain::words::heading(explainer, subject));
         if let Some(first) = first.filter(|_| self.what_if.is_asked()) {
             let timeline = Timeline::new(question.actual, &[question.at], std::slice::from_ref(&question.formula))?;
             let actual = question.formula.results(&timeline.snapshot(question.at))?;
-            heading = format!("{heading}\n{}", wrap(&explain::as_it_is(first, &actual)));
+            heading = format!("{heading}\n{}", wrap(&explain::words::as_it_is(first, &actual)));
         }
         Ok(format!("{heading}\n\n{body}"))
     }

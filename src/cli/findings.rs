@@ -1,9 +1,9 @@
 //! What the site's own setup changes about findings.
 
 use super::Context;
+use crate::audit::policy_checks::words::quoted;
 use crate::engine::data::ClusterData;
 use crate::model::finding::Finding;
-use crate::render::policy_checks::quoted;
 
 /// The findings that are open, and those that the config file accepts. In a store of several clusters, their commands
 /// name the cluster, without which they would not run.

@@ -3,10 +3,10 @@
 use clap::Args;
 
 use super::args::Filters;
-use crate::analysis::usage::{Key, Question};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Window;
+use crate::usage::{Key, Question};
 
 #[derive(Args)]
 pub struct Grouping {

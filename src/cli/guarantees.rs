@@ -2,10 +2,9 @@ use clap::Args;
 
 use super::args::Span;
 use super::{Context, Outcome, terminal};
-use crate::analysis::guarantees::shortfalls;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
-use crate::render::guarantees;
+use crate::queue::guarantees::{self, shortfalls};
 
 #[derive(Args, Default)]
 pub struct GuaranteeArgs {
@@ -74,8 +73,9 @@ impl GuaranteesCommand {
             return Err(GuaranteeArgs::missing());
         }
         terminal::notes(found.iter().flat_map(|(_, found)| &found.notes));
-        let captions: Vec<String> = found.iter().map(|(cluster, found)| guarantees::caption(cluster, found)).collect();
-        let table = if self.episodes { guarantees::episodes(&found) } else { guarantees::totals(&found) };
+        let captions: Vec<String> =
+            found.iter().map(|(cluster, found)| guarantees::words::caption(cluster, found)).collect();
+        let table = if self.episodes { guarantees::words::episodes(&found) } else { guarantees::words::totals(&found) };
         context.print(&captions.join("\n"), table)?;
         Ok(Outcome::Done)
     }

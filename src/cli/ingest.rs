@@ -13,14 +13,13 @@ use crate::model::delivery::Sink;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, parse_zone};
-use crate::render::prose;
-use crate::render::table::{Cell, Column, Style, Table};
+use crate::output::prose;
+use crate::output::table::{Cell, Column, Style, Table};
 use crate::source::slurm_conf::{self, Conf};
 use crate::store::intake::{Intake, IntakeBatch};
 use crate::store::lock::Lock;
-use crate::store::manifest;
 use crate::store::merge::{Merge, Merged, Terms};
-use crate::store::{SettingsFrom, SettingsUpdate, Store};
+use crate::store::{SettingsFrom, SettingsUpdate, Store, manifest};
 
 #[derive(Args, Default)]
 pub struct IngestArgs {

@@ -2,14 +2,13 @@ use clap::Args;
 
 use super::args::At;
 use super::{Context, Outcome, terminal};
-use crate::analysis::limits::listing::UserLimits;
-use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::settings::Need;
 use crate::model::time::Time;
-use crate::render;
-use crate::render::table::{Format, Table};
+use crate::output::table::{Format, Table};
+use crate::queue::limits::listing::UserLimits;
+use crate::queue::limits::{self, CountersFor, LimitState};
 
 /// List every limit on a user's jobs, how much of it is used, and where it is set
 #[derive(Args)]
@@ -46,14 +45,14 @@ impl LimitsCommand {
         terminal::notes(state.notes());
         let controller = &state.controller;
         let Some(account) = &self.account else {
-            return context.print(&caption("Counters", data, at), render::limits::counters(controller));
+            return context.print(&caption("Counters", data, at), limits::words::counters(controller));
         };
         let listings = UserLimits::of_account(controller, controller.account(account)?, &|_| true);
         if context.format != Format::Table {
-            return context.print("", render::limits::rows(controller, &listings));
+            return context.print("", limits::words::rows(controller, &listings));
         }
         let caption = caption(&format!("Limits of {account}"), data, at);
-        match render::limits::of_account(controller, &listings, false) {
+        match limits::words::of_account(controller, &listings, false) {
             Some(table) => context.print(&caption, table),
             None => terminal::print_text(&format!("{caption}\nNo limits.")),
         }
@@ -75,13 +74,13 @@ impl LimitsCommand {
         }
         terminal::notes(found.iter().flat_map(|(_, state, _)| state.notes()));
         if context.format != Format::Table {
-            let tables = found.iter().map(|(_, state, listings)| render::limits::rows(&state.controller, listings));
+            let tables = found.iter().map(|(_, state, listings)| limits::words::rows(&state.controller, listings));
             let joined = tables.reduce(|all, next| Table::new(all.columns, all.rows.chain(next.rows)));
             return joined.map_or(Ok(()), |table| context.print("", table));
         }
         let texts = found.iter().map(|(data, LimitState { controller, .. }, listings)| {
             let caption = caption(&format!("Limits of {user}"), data, controller.at);
-            format!("{caption}\n\n{}", render::limits::of_user(controller, listings).trim_end())
+            format!("{caption}\n\n{}", limits::words::of_user(controller, listings).trim_end())
         });
         terminal::print_text(&texts.collect::<Vec<_>>().join("\n\n"))
     }

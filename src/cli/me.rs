@@ -7,17 +7,15 @@ use clap::Args;
 use super::args::At;
 use super::fits::calling_user;
 use super::{Context, Outcome, privacy, terminal};
-use crate::analysis::limits::CountersFor;
-use crate::analysis::me::Overview;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::model::user_summary::UserSummary;
-use crate::render;
-use crate::render::number::counted;
-use crate::render::table::Format;
-use crate::store::Store;
-use crate::store::user_summaries;
+use crate::output::number::counted;
+use crate::output::table::Format;
+use crate::queue::limits::CountersFor;
+use crate::report::me::{self, Overview};
+use crate::store::{Store, user_summaries};
 
 /// Show your own fairshare, waiting jobs, budgets and limits on one screen
 #[derive(Args)]
@@ -58,10 +56,10 @@ impl MeCommand {
         };
         terminal::notes(summaries.iter().flat_map(|summary| &summary.notes));
         match context.format {
-            Format::Table => terminal::print_text(&render::me::text(&summaries, context.now)),
-            Format::Csv => context.print("", render::me::table(&summaries, context.now)),
+            Format::Table => terminal::print_text(&me::words::text(&summaries, context.now)),
+            Format::Csv => context.print("", me::words::table(&summaries, context.now)),
             Format::Json => terminal::print(|out| {
-                writeln!(out, "{:#}", serde_json::json!(render::me::objects(&summaries, context.now)))
+                writeln!(out, "{:#}", serde_json::json!(me::words::objects(&summaries, context.now)))
             }),
         }?;
         Ok(Outcome::Done)
@@ -77,7 +75,7 @@ impl MeCommand {
                     terminal::notes(data.sheet_fault_note());
                     overview.list_waiting(&data, Some(&assocs), !self.no_estimates);
                     let stuck = overview.limits.stuck_of(Some(&overview.tree().association(assocs[0]).user));
-                    summaries.push(render::me::summary(&overview, &assocs, &stuck));
+                    summaries.push(me::words::summary(&overview, &assocs, &stuck));
                 }
                 Err(error) if self.user.is_some() => missing = Some(error),
                 Err(_) => {
@@ -126,7 +124,7 @@ fn write_summaries(
     }
     let summary = |assocs: Vec<_>| {
         let own = stuck.get(&overview.tree().association(assocs[0]).user);
-        render::me::summary(&overview, &assocs, own.map_or(&[], Vec::as_slice))
+        me::words::summary(&overview, &assocs, own.map_or(&[], Vec::as_slice))
     };
     user_summaries::write(folder, &data.cluster.name, overview.users().map(summary))
 }

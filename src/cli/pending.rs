@@ -4,22 +4,23 @@ use serde_json::{Value, json};
 
 use super::waits::Teller;
 use super::{Outcome, terminal};
-use crate::analysis::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
 use crate::engine::view::Phase;
+use crate::fairshare::explain::words::json;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
+use crate::output::prose::Voice;
+use crate::output::table::Table;
 use crate::policy::limits::verdict::LimitVerdict;
-use crate::render::limits::fits;
-use crate::render::limits::pending::Pending;
-use crate::render::limits::words::Naming;
-use crate::render::prose::Voice;
-use crate::render::table::Table;
-use crate::render::waits::job::Story;
-use crate::render::{explain, waits};
+use crate::queue::limits::words::fits;
+use crate::queue::limits::words::naming::Naming;
+use crate::queue::limits::words::pending::Pending;
+use crate::queue::limits::{CountersFor, LimitState};
+use crate::queue::waits::words;
+use crate::queue::waits::words::job::Story;
 use crate::slurm;
 use crate::source::scontrol_job;
 
@@ -98,10 +99,7 @@ impl FoundJob {
         Ok(Some(Why {
             label: run.job_label.clone(),
             text: pending.text(story.as_ref().map(Story::so_far)),
-            object: explain::json::merged([
-                pending.json(),
-                json!({ "wait": story.as_ref().map(waits::json::of_wait) }),
-            ]),
+            object: json::merged([pending.json(), json!({ "wait": story.as_ref().map(words::json::of_wait) })]),
             table: fits::named_rows(naming, &answer, &[]),
             outcome: Outcome::finding_if(verdict == LimitVerdict::Never),
         }))

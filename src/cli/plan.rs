@@ -8,13 +8,11 @@ use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::config::check_range;
 use crate::export::draft::{Base, DraftPlan};
-use crate::export::factors;
 use crate::export::wanted::{ExportRequest, ValueSource};
-use crate::export::{commands, guards, limits, plan_file};
+use crate::export::{self, commands, factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::plan::PlanKind;
-use crate::render;
-use crate::render::table::Format;
+use crate::output::table::Format;
 
 /// Plan the sacctmgr changes that make Slurm use computed factors or true budgets; changes nothing
 #[derive(Args)]
@@ -130,16 +128,16 @@ impl Common {
     fn print(&self, context: &Context, draft: &DraftPlan) -> Result<()> {
         terminal::notes(&draft.doubts);
         let file = self.out.as_ref().map(|path| path.display().to_string());
-        let (heading, advice) = (render::plan::heading(draft), render::plan::advice(draft, file.as_deref()));
+        let (heading, advice) = (export::words::heading(draft), export::words::advice(draft, file.as_deref()));
         if self.commands {
             let commands = commands::commands(&draft.plan.cluster, &draft.plan.changes);
             terminal::print_text(&commands.iter().map(|command| command.shell_line() + "\n").collect::<String>())?;
         } else if context.format == Format::Table {
             terminal::print(|out| std::io::Write::write_all(out, heading.as_bytes()))?;
-            context.print("", render::plan::table(draft))?;
+            context.print("", export::words::table(draft))?;
             return terminal::print_text(&advice);
         } else {
-            context.print("", render::plan::table(draft))?;
+            context.print("", export::words::table(draft))?;
         }
         terminal::say(&(heading.trim_end().to_owned() + &advice));
         Ok(())

@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use super::{Context, Outcome, terminal};
-use crate::analysis::queue::Queue;
-use crate::analysis::queue::priority_audit::{self, Compared};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::listing::SprioRow;
 use crate::model::time::Time;
-use crate::render::table::Format;
+use crate::output::table::Format;
+use crate::queue::priority_audit::{self, Compared};
+use crate::queue::{self, Queue};
+use crate::slurm;
 use crate::source::input::Input;
 use crate::source::sprio;
-use crate::{render, slurm};
 
 /// `audit --priorities`, against the listing in `file` or else a live one.
 pub fn run(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time) -> Result<Outcome> {
@@ -27,9 +27,9 @@ pub fn run(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time)
     if is_for_people && !compared.iter().any(Compared::differs) {
         terminal::print_text(&caption)?;
     } else {
-        context.print(&caption, render::queue::audit_table(&compared, is_for_people).of_cluster(&cluster.name))?;
+        context.print(&caption, queue::words::audit_table(&compared, is_for_people).of_cluster(&cluster.name))?;
     }
-    context.comment(&render::queue::audit_summary(&compared))?;
+    context.comment(&queue::words::audit_summary(&compared))?;
     // A stored priority can differ for a reason that the database does not show, so it decides nothing.
     Ok(Outcome::finding_if(compared.iter().any(|one| one.differs() && !one.is_stored)))
 }
@@ -43,7 +43,7 @@ pub fn summary(context: &Context, data: &ClusterData) -> Result<Option<String>> 
     } else {
         ""
     };
-    Ok((!compared.is_empty()).then(|| render::queue::audit_summary(&compared) + more))
+    Ok((!compared.is_empty()).then(|| queue::words::audit_summary(&compared) + more))
 }
 
 fn compare(context: &Context, data: &ClusterData, queue: &Queue, file: Option<&Path>) -> Result<Vec<Compared>> {

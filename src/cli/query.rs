@@ -5,13 +5,12 @@ use clap::Args;
 
 use super::args::{Filters, Span};
 use super::{Context, Outcome, terminal};
-use crate::analysis::query::script::SqlScript;
-use crate::analysis::query::{self, QueryResult, QueryScope, SqlTable};
-use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::render;
 use crate::source::input::Input;
+use crate::sql::query::script::SqlScript;
+use crate::sql::query::{self, QueryResult, QueryScope, SqlTable};
+use crate::usage::Key;
 
 /// Run a saved query, or your own SQL, over the store
 #[derive(Args)]
@@ -56,14 +55,14 @@ impl QueryCommand {
         match (&self.query, &self.tables) {
             (Some(query), _) if self.show => terminal::print_text(&script(query)?.sql),
             (Some(query), _) => self.answer(context, query),
-            (None, Some(None)) => context.print("", render::query::tables()),
+            (None, Some(None)) => context.print("", query::table::tables()),
             (None, Some(Some(name))) => {
                 let source = SqlTable::named(name)?;
-                context.print("", render::query::columns(query::columns(&self.scope(context)?, source)?))
+                context.print("", query::table::columns(query::columns(&self.scope(context)?, source)?))
             }
             (None, None) => {
                 let scripts = SqlScript::saved_names().map(SqlScript::saved).collect::<Result<Vec<_>>>()?;
-                context.print("", render::query::saved(&scripts))
+                context.print("", query::table::saved(&scripts))
             }
         }?;
         Ok(Outcome::Done)
@@ -77,10 +76,9 @@ impl QueryCommand {
             self.filters.note_parents(scope.clusters.iter().map(|(data, _)| data));
         }
         terminal::notes(&answer.notes);
-        let caption =
-            if script.is_saved { render::query::caption(&script, &self.param, &scope) } else { String::new() };
+        let caption = if script.is_saved { query::table::caption(&script, &self.param, &scope) } else { String::new() };
         let hide_cluster = script.is_saved && scope.clusters.len() == 1;
-        context.print(&caption, render::query::rows(&answer.frame, scope.zone(), hide_cluster))
+        context.print(&caption, query::table::rows(&answer.frame, scope.zone(), hide_cluster))
     }
 
     fn scope(&self, context: &Context) -> Result<QueryScope> {

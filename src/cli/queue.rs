@@ -3,14 +3,13 @@ use clap::Args;
 use super::args::{At, Filters};
 use super::conf_lines::ConfLines;
 use super::{Context, Outcome, terminal};
-use crate::analysis::queue;
-use crate::analysis::queue::estimate::Estimator;
-use crate::analysis::usage::Key;
 use crate::engine::queue::jobs::Job;
 use crate::model::error::Result;
-use crate::render;
-use crate::render::queue::QueueRow;
-use crate::render::table::Format;
+use crate::output::table::Format;
+use crate::queue;
+use crate::queue::estimate::Estimator;
+use crate::queue::words::QueueRow;
+use crate::usage::Key;
 
 /// List the waiting jobs in the scheduler's order, with each term of their priority and a likely start
 #[derive(Args)]
@@ -59,7 +58,7 @@ impl QueueCommand {
             self.filters.check_names([&data].into_iter(), true)?;
         }
         terminal::notes(&queue.notes);
-        terminal::notes(render::queue::inferred_note(&rows));
+        terminal::notes(queue::words::inferred_note(&rows));
         terminal::notes(
             estimates.err().map(|error| {
                 format!("no start is estimated, since {}; {}", error.cause, error.hint.unwrap_or_default())
@@ -71,7 +70,7 @@ impl QueueCommand {
             return terminal::print_text(&format!("No {such}job waits on {heading}.")).map(|()| Outcome::Done);
         }
         let caption = self.set.under(&format!("The queue of {heading}"));
-        context.print(&caption, render::queue::table(rows, at, zone).of_cluster(&data.cluster.name))?;
+        context.print(&caption, queue::words::table(rows, at, zone).of_cluster(&data.cluster.name))?;
         Ok(Outcome::Done)
     }
 

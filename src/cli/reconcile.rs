@@ -4,12 +4,12 @@ use clap::Args;
 
 use super::args::Span;
 use super::{Context, Outcome, terminal};
-use crate::analysis::reconcile::{self, rollups};
+use crate::audit::reconcile::{self, rollups};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sreport;
 use crate::model::time::Window;
-use crate::render;
+use crate::output::prose;
 use crate::source::input::Input;
 use crate::source::sreport;
 
@@ -37,10 +37,10 @@ impl ReconcileCommand {
         let read = |input: Input| sreport::parse(&input.name.clone(), &input.into_text()?, name, zone);
         let report = self.sreport.as_deref().map(|path| read(Input::open(path)?)).transpose()?;
         let reconciliation = reconcile::reconcile(&data, self.window(&data, report.as_ref())?, report.as_ref())?;
-        let caption = render::reconcile::caption(&reconciliation, name, zone);
-        context.print(&caption, render::reconcile::table(&reconciliation, name))?;
-        let comments = render::reconcile::commentary(&reconciliation, &data.cluster);
-        context.comment(&comments.iter().map(|comment| render::prose::wrap(comment)).collect::<Vec<_>>().join("\n"))?;
+        let caption = reconcile::words::caption(&reconciliation, name, zone);
+        context.print(&caption, reconcile::words::table(&reconciliation, name))?;
+        let comments = reconcile::words::commentary(&reconciliation, &data.cluster);
+        context.comment(&comments.iter().map(|comment| prose::wrap(comment)).collect::<Vec<_>>().join("\n"))?;
         Ok(Outcome::finding_if(reconciliation.unexplained_rows() > 0))
     }
 

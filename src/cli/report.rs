@@ -11,18 +11,18 @@ use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, privacy, terminal};
-use crate::analysis::audit;
-use crate::analysis::report::news::{self, Summary};
-use crate::analysis::report::{self as content, Dossier, ReportScope};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::listing::Sshare;
 use crate::model::time::{Period, Time, Window};
-use crate::render;
-use crate::render::report::{self, INDEX, SUMMARY, WriteFile};
-use crate::render::table::{Column, Format, Table};
+use crate::output::table::{Column, Format, Table};
+use crate::queue::limits::words::pending;
+use crate::report::news::{self, Summary};
+use crate::report::pages::{self, INDEX, SUMMARY, WriteFile};
+use crate::report::{self, Dossier, ReportScope};
 use crate::store::version::refuse_newer;
+use crate::{audit, budgets};
 
 /// Write the HTML report, with a page for each account and its tables as CSV, JSON and xlsx
 #[derive(Args, Default)]
@@ -130,7 +130,7 @@ impl ReportCommand {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
         let guarantees = GuaranteeArgs::default().resolve(context, &data.cluster.name)?;
         let mut report =
-            content::Report::new(data, self.scope(data)?, &context.formulas(&self.formulas)?, &site, &guarantees)?;
+            report::Report::new(data, self.scope(data)?, &context.formulas(&self.formulas)?, &site, &guarantees)?;
         if context.config.hide_other_formulas {
             report.explainer.omit_other_formulas();
         }
@@ -143,9 +143,9 @@ impl ReportCommand {
             return Err(error.clone());
         }
         let mut findings: Vec<_> =
-            audited.iter().filter_map(|audited| report::audit_finding(audited, &data.cluster)).collect();
-        findings.extend(render::budgets::findings(&report.statement));
-        findings.extend(render::limits::pending::findings(&report.limits.controller, &report.limits.stuck()));
+            audited.iter().filter_map(|audited| pages::audit_finding(audited, &data.cluster)).collect();
+        findings.extend(budgets::words::findings(&report.statement));
+        findings.extend(pending::findings(&report.limits.controller, &report.limits.stuck()));
         findings.extend(privacy::finding(&data.store, &data.cluster.name));
         findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -168,7 +168,7 @@ impl ReportCommand {
     /// `stored` is the number of clusters in the store, which can be more than have a report.
     pub fn write_index(&self, clusters: &[String], stored: usize) -> Result<()> {
         if stored > 1 {
-            report::render_index(clusters, &|path, content| save(&self.out, path, content))?;
+            pages::render_index(clusters, &|path, content| save(&self.out, path, content))?;
         }
         Ok(())
     }
@@ -177,7 +177,7 @@ impl ReportCommand {
 pub fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> {
     create_folder(folder)?;
     let replaces_one = folder.join(SUMMARY).exists();
-    let left_out = report::render(dossier, now, &|path, content| save(folder, path, content))?;
+    let left_out = pages::render(dossier, now, &|path, content| save(folder, path, content))?;
     // A page or table of the earlier report would otherwise stay, and look current.
     for path in left_out.iter().filter(|_| replaces_one) {
         let _ = std::fs::remove_file(folder.join(path));
@@ -187,7 +187,7 @@ pub fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> 
 
 /// One cluster's report fills the folder; several get a folder each, under a page that lists them.
 pub fn folder_of(out: &Path, cluster: &str, clusters: usize) -> PathBuf {
-    if clusters == 1 { out.to_owned() } else { out.join(report::file_name(cluster)) }
+    if clusters == 1 { out.to_owned() } else { out.join(pages::file_name(cluster)) }
 }
 
 /// A summary that is missing or damaged only costs the comparison.

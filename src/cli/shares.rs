@@ -9,11 +9,11 @@ use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::engine::subject::Name;
 use crate::engine::timeline::Timeline;
+use crate::fairshare::shares;
 use crate::model::error::{Error, Result};
 use crate::model::tree::AssocIndex;
 use crate::policy::formula::Formula;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::render;
 use crate::source::usage_file;
 
 /// Recompute what sshare shows, at any instant and under any formula
@@ -60,8 +60,8 @@ impl SharesCommand {
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
         let used = formula.resolved(snapshot.settings);
-        let caption = format!("{}, under the {} formula", render::shares::caption(&snapshot), used.name());
-        let table = render::shares::shares(&snapshot, &used, self.chosen(&snapshot)?)?;
+        let caption = format!("{}, under the {} formula", shares::caption(&snapshot), used.name());
+        let table = shares::shares(&snapshot, &used, self.chosen(&snapshot)?)?;
         context.print(&self.what_if.under(&caption), table)?;
         Ok(Outcome::Done)
     }

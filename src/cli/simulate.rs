@@ -9,13 +9,14 @@ use super::args::{Span, create_folder};
 use super::budget_args::BudgetArgs;
 use super::changes::Changes;
 use super::{Context, Outcome, terminal};
-use crate::analysis::simulate::groups::GroupBy;
-use crate::analysis::simulate::{Progress, Simulation};
-use crate::analysis::usage::Key;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{DAY, Window};
-use crate::render::{prose, report, simulate};
+use crate::output::prose;
+use crate::queue::simulate::groups::GroupBy;
+use crate::queue::simulate::{self, Progress, Simulation};
+use crate::report::pages::{self, simulation};
+use crate::usage::Key;
 
 const DEFAULT_DAYS: i64 = 31;
 
@@ -94,12 +95,18 @@ impl SimulateCommand {
             let path = write_page(&simulation, &grouped, out)?;
             terminal::notes([format!("the page is {}", path.display())]);
         }
-        let verdicts =
-            simulation.changed.iter().map(|changed| prose::wrap(&simulate::verdict(&simulation, &grouped, changed)));
-        let lead = verdicts.chain([simulate::caption(&simulation)]).collect::<Vec<_>>().join("\n\n");
-        let table = if is_by_job { simulate::jobs_table(&simulation) } else { simulate::table(&simulation, &grouped) };
+        let verdicts = simulation
+            .changed
+            .iter()
+            .map(|changed| prose::wrap(&simulate::words::verdict(&simulation, &grouped, changed)));
+        let lead = verdicts.chain([simulate::words::caption(&simulation)]).collect::<Vec<_>>().join("\n\n");
+        let table = if is_by_job {
+            simulate::words::jobs_table(&simulation)
+        } else {
+            simulate::words::table(&simulation, &grouped)
+        };
         context.print(&lead, table)?;
-        context.comment(&simulate::commentary(&simulation)).map(|()| Outcome::Done)
+        context.comment(&simulate::words::commentary(&simulation)).map(|()| Outcome::Done)
     }
 
     /// The part of the given window that the store has.
@@ -116,9 +123,8 @@ impl SimulateCommand {
 /// Gives the page's path.
 pub fn write_page(simulation: &Simulation, by: &[GroupBy], out: &Path) -> Result<PathBuf> {
     let is_file = out.extension().is_some_and(|extension| extension == "html" || extension == "htm");
-    let path = if is_file { out.to_owned() } else { out.join(report::INDEX) };
+    let path = if is_file { out.to_owned() } else { out.join(pages::INDEX) };
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
-    std::fs::write(&path, report::simulation::page(simulation, by)?)
-        .context(|| format!("cannot write {}", path.display()))?;
+    std::fs::write(&path, simulation::page(simulation, by)?).context(|| format!("cannot write {}", path.display()))?;
     Ok(path)
 }

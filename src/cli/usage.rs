@@ -3,13 +3,12 @@ use clap::Args;
 use super::args::Span;
 use super::grouping::{Grouping, distinct};
 use super::{Context, Outcome, terminal};
-use crate::analysis::usage::utilisation::{self, Utilisation};
-use crate::analysis::usage::{self, ALWAYS_SUMMED, Question};
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::tres;
-use crate::render;
-use crate::render::usage::UsageRow;
+use crate::usage::table::UsageRow;
+use crate::usage::utilisation::{self, Utilisation};
+use crate::usage::{self, ALWAYS_SUMMED, Question};
 
 /// Add up CPU, GPU and billing time by account, user, partition, QOS or date
 #[derive(Args)]
@@ -59,7 +58,7 @@ impl UsageCommand {
             rows.sort_by(|a, b| b.group.seconds[0].total_cmp(&a.group.seconds[0]));
             rows.truncate(top);
         }
-        context.print(&captions.join("\n"), render::usage::table(&question, rows, self.percent))?;
+        context.print(&captions.join("\n"), usage::table::table(&question, rows, self.percent))?;
         Ok(Outcome::Done)
     }
 

@@ -3,25 +3,25 @@
 use std::io::Write;
 
 use super::{Context, Outcome, terminal};
-use crate::analysis::explain::Explanation;
-use crate::analysis::limits::LimitState;
-use crate::analysis::queue::Queue;
-use crate::analysis::queue::estimate::Estimator;
-use crate::analysis::waits::outlook::Outlook;
-use crate::analysis::waits::queued::Queued;
-use crate::analysis::waits::versus::JobVersus;
-use crate::analysis::waits::{NOTICEABLE, Wait};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
+use crate::fairshare::explain::Explanation;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::model::time::Time;
+use crate::output::prose::Voice;
+use crate::output::table::Format;
 use crate::policy::limits::verdict::LimitVerdict;
-use crate::render::limits::pending::interruptions;
-use crate::render::prose::Voice;
-use crate::render::table::Format;
-use crate::render::waits::job::Story;
-use crate::render::waits::versus;
+use crate::queue::Queue;
+use crate::queue::estimate::Estimator;
+use crate::queue::limits::LimitState;
+use crate::queue::limits::words::pending::interruptions;
+use crate::queue::waits::outlook::Outlook;
+use crate::queue::waits::queued::Queued;
+use crate::queue::waits::versus::JobVersus;
+use crate::queue::waits::words::job::Story;
+use crate::queue::waits::words::versus;
+use crate::queue::waits::{NOTICEABLE, Wait};
 
 /// How a job's wait is to be told.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::model::plan::MOST_SHARES;
 use crate::model::settings::Weights;
 use crate::model::time::parse_duration;
 use crate::model::{Text, tres};
-use crate::render::prose;
+use crate::output::prose;
 
 /// Each is a whole backtest, and all are held in memory.
 const MOST_HALF_LIVES: usize = 12;

@@ -1,10 +1,10 @@
 //! Applies exactly the plan that was reviewed, or nothing.
 
 use super::live::Live;
-use super::some_of;
 use super::writer::Writer;
 use crate::model::error::{Error, Result};
 use crate::model::plan::{Change, Plan, Setting};
+use crate::output::prose::some_of;
 
 /// A plan that has been compared with Slurm.
 pub struct PreparedApply<'a> {

@@ -3,13 +3,13 @@
 
 use foldhash::HashMap;
 
-use super::some_of;
 use crate::model::listing::Sshare;
 use crate::model::plan::{Plan, Setting, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tres::Tres;
 use crate::model::units::Minutes;
+use crate::output::prose::some_of;
 
 /// Two counters agree if they differ by no more than this fraction, plus the minutes that `sshare` rounds away.
 const TOLERANCE: f64 = 0.001;

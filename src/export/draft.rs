@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
 
-use crate::analysis::exported::slurm_with;
 use crate::engine::data::ClusterData;
+use crate::fairshare::exported::slurm_with;
 use crate::model::Text;
 use crate::model::association::{AssocKey, Association, ROOT};
 use crate::model::budget::Spending;

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use super::counters::LiveCounters;
 use super::draft::{Base, ConfLine, DraftPlan, DraftRow, plugin_line};
 use super::kills::{Headroom, kills, qos_limit};
-use super::some_of;
-use crate::analysis::budgets::{self, Balance, Detail};
+use crate::budgets::balances::{self, Balance, Detail};
 use crate::model::Text;
 use crate::model::budget::Spending;
 use crate::model::error::{Error, Result};
@@ -15,6 +14,7 @@ use crate::model::plan::{PlanKind, Setting, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::units::{Hours, Minutes};
+use crate::output::prose::some_of;
 
 /// `listing` is what `sshare` has just printed, or why it could not be asked.
 pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<DraftPlan> {
@@ -22,7 +22,7 @@ pub fn plan(base: &Base, listing: &Result<Sshare>) -> Result<DraftPlan> {
         return Err(Error::new("a plan of limits needs a budget sheet, since it overwrites the GrpTRESMins")
             .hint("draft one with `sfair budgets --write-sheet budgets.csv`, and name it with --budgets"));
     }
-    let statement = budgets::statement(&base.own, base.at, Detail::Balances)?;
+    let statement = balances::statement(&base.own, base.at, Detail::Balances)?;
     let balances = binding(base, &statement.balances)?;
     let listing = match listing {
         _ if !base.is_of_the_present() => Err("--at names another time than the present"),

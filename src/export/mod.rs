@@ -15,11 +15,5 @@ mod rights;
 pub mod rollback;
 pub mod shares;
 pub mod wanted;
+pub mod words;
 pub mod writer;
-
-/// The first few of `items`, and how many more there are.
-pub fn some_of(items: &[String], separator: &str) -> String {
-    const SHOWN: usize = 10;
-    let shown = items[..items.len().min(SHOWN)].join(separator);
-    if items.len() > SHOWN { format!("{shown}{separator}and {} more", items.len() - SHOWN) } else { shown }
-}

@@ -1,13 +1,13 @@
 //! Factors as association priorities, which Slurm never recalculates.
 
 use super::draft::{Base, ConfLine, DraftPlan, DraftRow, Move, plugin_line, same_order_note};
-use super::some_of;
 use super::wanted::Wanted;
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::Result;
 use crate::model::plan::{FULL_PRIORITY, PlanKind, Setting, Value, spoken};
 use crate::model::settings::Settings;
 use crate::model::tree::{AssocIndex, Tree};
+use crate::output::prose::some_of;
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::priority;

@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 
 use super::live::Live;
-use super::some_of;
 use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
 use crate::model::plan::{Change, Setting, Value, spoken};
+use crate::output::prose::some_of;
 use crate::slurm;
 
 pub const RIGHTS: &str = "run it as root, as SlurmUser, or as a user with AdminLevel=Operator";

@@ -2,7 +2,7 @@
 
 use super::draft::{Base, ConfLine, DraftPlan, DraftRow, Move, plugin_line, same_order_note};
 use super::wanted::Wanted;
-use crate::analysis::exported::slurm_with;
+use crate::fairshare::exported::slurm_with;
 use crate::model::association::Shares;
 use crate::model::error::Result;
 use crate::model::plan::{PlanKind, Setting, spoken};

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Base;
-use super::some_of;
-use crate::analysis::budgets::{self, Detail};
+use crate::budgets::balances::{self, Detail};
 use crate::engine::subject::Name;
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::{Error, Result};
 use crate::model::plan::spoken;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Hours;
+use crate::output::prose::some_of;
 use crate::policy::formula::Formula;
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
@@ -127,7 +127,7 @@ pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequ
     let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(&base.own.cluster, tree, base.at);
     let funds =
         request.funds.iter().map(fund).collect::<Result<Vec<_>>>().map_err(|error| error.at("export.funds"))?.concat();
-    let statement = budgets::statement(&base.own, base.at, Detail::Balances)?;
+    let statement = balances::statement(&base.own, base.at, Detail::Balances)?;
     if statement.sheet.is_none() {
         return Err(Error::new("a boost needs a budget sheet, whose `once` rows are the bought hours")
             .hint("name one with --budgets, or plan with --boost 0"));

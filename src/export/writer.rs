@@ -10,11 +10,12 @@ use std::sync::Mutex;
 
 use super::commands::{Command, commands};
 use super::live::Live;
-use super::{rights, some_of};
+use super::rights;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::journal::{Journal, JournalEntry};
 use crate::model::plan::{Change, Plan, Setting};
 use crate::model::time::Time;
+use crate::output::prose::some_of;
 use crate::slurm;
 use crate::store::lock::Lock;
 use crate::store::{Store, journal};

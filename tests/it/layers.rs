@@ -6,8 +6,24 @@ use std::path::Path;
 use crate::support::project;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 12] = [
-    "model", "parallel", "config", "slurm", "policy", "source", "store", "engine", "analysis", "export", "render",
+const LAYERS: [&str; 18] = [
+    "model",
+    "parallel",
+    "config",
+    "slurm",
+    "policy",
+    "source",
+    "store",
+    "engine",
+    "output",
+    "usage",
+    "budgets",
+    "sql",
+    "fairshare",
+    "audit",
+    "export",
+    "queue",
+    "report",
     "cli",
 ];
 
@@ -57,7 +73,7 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
 fn no_layer_uses_a_later_one() {
     let place = |module: &Module| LAYERS.iter().position(|layer| *layer == module[0]).unwrap();
     let imports = imports();
-    assert!(imports[&vec!["analysis".to_owned()]].contains(&vec!["engine".to_owned()]), "the imports were not found");
+    assert!(imports[&vec!["budgets".to_owned()]].contains(&vec!["engine".to_owned()]), "the imports were not found");
     for (layer, used) in imports.iter().filter(|(module, _)| module.len() == 1) {
         for used in used {
             assert!(place(used) < place(layer), "{} uses {}", layer[0], used[0]);

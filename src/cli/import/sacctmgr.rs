@@ -7,7 +7,7 @@ use super::text::{SchedulerFlag, TextArgs, note_pbs_clusters};
 use crate::cli::Context;
 use crate::cli::ingest::{Ingest, Written};
 use crate::model::error::Result;
-use crate::render::number::counted;
+use crate::output::number::counted;
 use crate::source::kind::FileKind;
 use crate::source::sacctmgr::{self, Known};
 use crate::store::Store;

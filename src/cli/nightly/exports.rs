@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::analysis::audit::{self, Audit, UsageCause};
+use crate::audit::{self, Audit, UsageCause};
 use crate::cli::Context;
 use crate::cli::apply::writer;
 use crate::cli::plan::configured_source;
@@ -12,13 +12,12 @@ use crate::engine::timeline::Timeline;
 use crate::export::apply::PreparedApply;
 use crate::export::draft::{Base, DraftPlan};
 use crate::export::wanted::ExportRequest;
-use crate::export::{factors, guards, limits, plan_file};
+use crate::export::{self, factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sshare;
 use crate::model::plan::PlanKind;
-use crate::render;
-use crate::render::number::counted;
-use crate::render::prose::wrap;
+use crate::output::number::counted;
+use crate::output::prose::wrap;
 use crate::store::lock::Lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,7 +89,7 @@ impl Exports {
             let reasons = fault.into_iter().chain(objections);
             draft.warnings.extend(reasons.map(|why| format!("A night that exports would refuse it: {why}.")));
             if !draft.plan.changes.is_empty() {
-                let plan = render::plan::mailed(&draft);
+                let plan = export::words::mailed(&draft);
                 self.texts.push(format!("{name}: planned {}, and applied nothing.\n{plan}", kind.name()));
                 if is_saved {
                     self.texts.push(format!("Apply:  sfair apply {}", cluster.propose(&draft)?));
@@ -102,7 +101,7 @@ impl Exports {
             return Err(Error::new(fault).hint("`sfair audit` shows more"));
         }
         if !objections.is_empty() {
-            self.texts.extend((!draft.plan.changes.is_empty()).then(|| render::plan::mailed(&draft)));
+            self.texts.extend((!draft.plan.changes.is_empty()).then(|| export::words::mailed(&draft)));
             let hint = format!("if the plan is right, run `sfair apply {}`", cluster.propose(&draft)?);
             return Err(Error::new(objections.join("; ")).hint(hint));
         }
@@ -116,9 +115,9 @@ impl Exports {
         if made > 0 {
             let (kind, changes) = (kind.name(), counted(made, "change"));
             self.texts.push(format!("{name}: exported {kind}, {changes}.  Undo: sfair rollback {}", path.display()));
-            self.texts.extend(render::plan::warnings(&draft));
+            self.texts.extend(export::words::warnings(&draft));
             self.texts.extend(draft.doubts.iter().map(|doubt| wrap(&format!("Note: {doubt}."))));
-            self.texts.extend(render::plan::conf_advice(&draft.conf));
+            self.texts.extend(export::words::conf_advice(&draft.conf));
         }
         Ok(())
     }
@@ -151,7 +150,7 @@ impl Audited<'_> {
         let mut relevant = audit.clone();
         relevant.rows.retain(|row| casts_doubt(row.cause.as_ref(), draft.reads_raw_usage));
         relevant.matters().then(|| {
-            let summary = render::audit::summary(audit);
+            let summary = audit::words::summary(audit);
             format!("it rests on usage that tonight's audit found wrong ({})", summary.trim_end_matches('.'))
         })
     }

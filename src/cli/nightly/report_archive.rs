@@ -11,7 +11,7 @@ use crate::cli::args::create_folder;
 use crate::config::NightlyConfig;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{DAY, Time};
-use crate::render::report::INDEX;
+use crate::report::pages::INDEX;
 
 const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
 const LATEST: &str = "latest";

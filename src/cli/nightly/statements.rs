@@ -1,6 +1,7 @@
 //! Closes the months that are due, and writes and sends their statements.
 
-use crate::analysis::statement::closed::ClosedMonth;
+use crate::budgets::statement;
+use crate::budgets::statement::closed::ClosedMonth;
 use crate::cli::Context;
 use crate::cli::report::folder_of;
 use crate::cli::statement::books::Books;
@@ -9,8 +10,7 @@ use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period};
-use crate::render::mail::MailEvent;
-use crate::render::statement;
+use crate::report::mail::MailEvent;
 use crate::store::lock::Lock;
 use crate::store::statements::Action;
 
@@ -38,7 +38,7 @@ pub fn run(
         let name = books.name(month);
         let not_closed = |error: Error| error.at(format!("{name} was not closed on {}", cluster.name));
         let draft = books.work_out(month, None, true).map_err(not_closed)?;
-        if let Some(note) = statement::unpriced_note(&draft.statements) {
+        if let Some(note) = statement::words::unpriced_note(&draft.statements) {
             return Err(not_closed(
                 Error::new(note).hint(format!("or close it as it is: sfair statement --month {name} --close")),
             ));

@@ -6,10 +6,7 @@ use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
 use super::thresholds::{Memory, ThresholdFlags};
 use super::{NightlyCommand, Progress, statements};
-use crate::analysis::budgets::Balances;
-use crate::analysis::report::Dossier;
-use crate::analysis::report::news::Summary;
-use crate::analysis::report::origin::Origin;
+use crate::budgets::balances::Balances;
 use crate::cli::args::time_flag;
 use crate::cli::audit::live_listing;
 use crate::cli::report::{ReportCommand, folder_of, write_cluster};
@@ -20,9 +17,11 @@ use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
 use crate::model::time::{DAY, HOUR};
-use crate::render::mail::{self, MailEvent, Night};
-use crate::render::metrics::Metrics;
-use crate::render::report;
+use crate::report::mail::{self, MailEvent, Night};
+use crate::report::metrics::Metrics;
+use crate::report::news::Summary;
+use crate::report::origin::Origin;
+use crate::report::{Dossier, pages};
 use crate::slurm;
 use crate::store::Store;
 use crate::store::lock::Lock;
@@ -47,7 +46,7 @@ struct Reported {
 
 impl Reported {
     fn of(dossier: Dossier) -> Self {
-        let (trust, mut statement) = (report::trust(&dossier), dossier.report.statement);
+        let (trust, mut statement) = (pages::trust(&dossier), dossier.report.statement);
         statement.balances.iter_mut().for_each(|balance| balance.burn_down = Vec::new());
         let summary = Summary { factors: BTreeMap::new(), ..dossier.summary };
         Self { statement, findings: dossier.findings, summary, is_audited: dossier.audit.is_some(), trust }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use crate::analysis::budgets::{Balance, Balances};
-use crate::analysis::report::news::Summary;
+use crate::budgets::balances::{Balance, Balances};
 use crate::config::NightlyConfig;
-use crate::export::some_of;
 use crate::model::error::{Error, Result};
-use crate::render::mail::MailEvent;
-use crate::render::report::account_path;
+use crate::output::prose::some_of;
+use crate::report::mail::MailEvent;
+use crate::report::news::Summary;
+use crate::report::pages::account_path;
 use crate::slurm;
 use crate::source::contacts::Contacts;
 use crate::store::nights::Nights;

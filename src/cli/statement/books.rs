@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::analysis::filters::unknown_names;
-use crate::analysis::statement::closed::ClosedMonth;
-use crate::analysis::statement::document::Money;
-use crate::analysis::statement::{self, CheckedStatements, StatementRequest};
-use crate::analysis::usage::Key;
+use crate::budgets::statement::closed::ClosedMonth;
+use crate::budgets::statement::document::Money;
+use crate::budgets::statement::{self, CheckedStatements, StatementRequest};
 use crate::cli::Context;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
@@ -17,6 +15,8 @@ use crate::source::rates;
 use crate::source::sheet::Faults;
 use crate::store::lock::Lock;
 use crate::store::statements::{Action, Log, StatementEvent};
+use crate::usage::Key;
+use crate::usage::filters::unknown_names;
 
 /// An amount must keep its digits as a float in JSON.
 const MOST_DECIMALS: u8 = 4;

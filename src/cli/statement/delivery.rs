@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::analysis::statement::document::{AccountStatement, Statements};
+use crate::budgets::statement::document::{AccountStatement, Statements};
+use crate::budgets::{sheet, statement};
 use crate::cli::args::create_folder;
 use crate::cli::{Context, terminal};
 use crate::engine::data::ClusterData;
-use crate::export::some_of;
 use crate::model::error::{Error, ErrorContext, Result};
-use crate::render::number::counted;
-use crate::render::report::{file_name, statement_page};
-use crate::render::{budget_sheet, statement};
+use crate::output::number::counted;
+use crate::output::prose::some_of;
+use crate::report::pages::{file_name, statement_page};
 use crate::source::contacts::Contacts;
 use crate::store::lock::Lock;
 use crate::store::statements::{Log, StatementEvent};
@@ -25,7 +25,7 @@ pub fn write_pages(statements: &Statements, closing: Option<&StatementEvent>, fo
     create_folder(folder)?;
     let write = |own: &AccountStatement| {
         let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
-        let csv = budget_sheet::csv(statement::table_of(statements, &own.account, &own.ledgers))?;
+        let csv = sheet::csv(statement::words::table_of(statements, &own.account, &own.ledgers))?;
         for (path, bytes) in [(path(folder, own, "html"), page.into_bytes()), (path(folder, own, "csv"), csv)] {
             std::fs::write(&path, bytes).context(|| format!("cannot write {}", path.display()))?;
         }

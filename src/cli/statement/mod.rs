@@ -14,15 +14,16 @@ use super::args::Span;
 use super::budget_args::BudgetArgs;
 use super::report::folder_of;
 use super::{Context, Outcome, terminal};
-use crate::analysis::statement::document::Statements;
+use crate::budgets::statement::document::Statements;
+use crate::budgets::statement::words::LedgerDetail;
+use crate::budgets::{sheet, statement};
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Window};
-use crate::render::number::counted;
-use crate::render::statement::{self as render, LedgerDetail};
-use crate::render::table::{Cell, Column, Format, Table};
-use crate::render::{budget_sheet, prose};
+use crate::output::number::counted;
+use crate::output::prose;
+use crate::output::table::{Cell, Column, Format, Table};
 use crate::store::lock::Lock;
 use crate::store::safe_write;
 use crate::store::statements::{Action, StatementEvent};
@@ -109,12 +110,14 @@ impl StatementCommand {
         let (all, closings): (Vec<_>, Vec<_>) = issued.into_iter().map(|it| (it.statements, it.closing)).unzip();
         let mut told = BTreeSet::new();
         for statements in &all {
-            let notes = render::caveats(statements).into_iter().chain(statements.notes.iter().cloned());
-            let notes = notes.chain(render::unknown_note(statements)).chain(render::unpriced_note(statements));
+            let notes = statement::words::caveats(statements).into_iter().chain(statements.notes.iter().cloned());
+            let notes = notes
+                .chain(statement::words::unknown_note(statements))
+                .chain(statement::words::unpriced_note(statements));
             terminal::notes(notes.filter(|note| told.insert(note.clone())));
         }
         if let Some(path) = &self.xlsx {
-            safe_write::replace(path, &budget_sheet::xlsx(render::table(&all), "statements")?)?;
+            safe_write::replace(path, &sheet::xlsx(statement::words::table(&all), "statements")?)?;
         }
         let mut failures = Vec::new();
         for ((statements, closing), data) in all.iter().zip(&closings).zip(&clusters) {
@@ -215,13 +218,13 @@ impl StatementCommand {
 
     fn print(&self, context: &Context, all: &[Statements], closings: &[Option<StatementEvent>]) -> Result<()> {
         let caption = |(statements, closing): (_, &Option<StatementEvent>)| {
-            render::caption(statements, closing.as_ref().map(|closing| closing.at))
+            statement::words::caption(statements, closing.as_ref().map(|closing| closing.at))
         };
         let captions: Vec<String> = all.iter().zip(closings).map(caption).collect();
         if let Some(by) = self.by {
-            return context.print(&captions.join("\n"), render::all_consumers(by, all));
+            return context.print(&captions.join("\n"), statement::words::all_consumers(by, all));
         } else if context.format != Format::Table {
-            return context.print("", render::table(all));
+            return context.print("", statement::words::table(all));
         }
         let mut parts = Vec::new();
         for (statements, caption) in all.iter().zip(captions) {
@@ -229,7 +232,7 @@ impl StatementCommand {
             if statements.accounts.is_empty() {
                 parts.push("There is neither a budget nor any usage to show.".into());
             } else if self.out.is_none() && self.xlsx.is_none() {
-                parts.extend(statements.accounts.iter().map(|own| render::text(statements, own)));
+                parts.extend(statements.accounts.iter().map(|own| statement::words::text(statements, own)));
             } else {
                 let places: Vec<String> =
                     self.out.iter().chain(&self.xlsx).map(|path| path.display().to_string()).collect();

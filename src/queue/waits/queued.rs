@@ -1,0 +1,160 @@
+//! What went on in the queue while a job was eligible: its place, the limits that held it, and who went past it.
+
+use foldhash::HashMap;
+
+use super::contest::{Contender, OrderCause, Prices, counts, share_nodes, thinned, why_first};
+use super::limit_times::LimitTimes;
+use super::{NOTICEABLE, Wait, WaitState};
+use crate::engine::data::ClusterData;
+use crate::engine::queue::jobs::{self, Job};
+use crate::engine::queue::order::{QueueEntry, order};
+use crate::engine::queue::pricer::{Pricer, last_calculation};
+use crate::model::Text;
+use crate::model::error::Result;
+use crate::model::settings::Settings;
+use crate::model::time::{Time, Window};
+use crate::queue::Queue;
+
+/// Where a job stood at one instant, in the partition in which it stood best.
+#[derive(Debug, Clone)]
+pub struct Standing {
+    pub own: Contender,
+    /// From 1, and of how many. An array's waiting tasks take one place.
+    pub place: (usize, usize),
+    /// The first in the partition, unless that is the job itself.
+    pub first: Option<Contender>,
+    /// Why the jobs ahead of it in the partition were ahead, the commonest cause first.
+    pub ahead: Vec<(OrderCause, usize)>,
+    /// How many jobs waited for its nodes in partitions of a higher tier.
+    pub in_higher_tiers: usize,
+}
+
+impl Standing {
+    /// `None` if the job has no place among `entries`.
+    fn new(wait: &Wait, entries: &[QueueEntry], settings: &Settings) -> Option<Self> {
+        let placed = || entries.iter().filter(|entry| entry.place.is_some());
+        let entry =
+            placed().filter(|entry| entry.tasks.iter().any(|task| wait.is_of(task))).min_by_key(|entry| entry.place)?;
+        let (own, place) = (Contender::of_entry(entry), entry.place?);
+        let beside: Vec<&QueueEntry> = placed().filter(|other| other.partition == entry.partition).collect();
+        let ahead: Vec<Contender> = beside[..place - 1].iter().map(|entry| Contender::of_entry(entry)).collect();
+        let mut rivals = Rivals::new(settings, entry.partition);
+        Some(Self {
+            place: (place, beside.len()),
+            first: ahead.first().cloned(),
+            ahead: counts(ahead.iter().filter_map(|other| other.lead_over(&own))),
+            in_higher_tiers: placed().filter(|other| other.tier > own.tier && rivals.has(other.partition)).count(),
+            own,
+        })
+    }
+}
+
+/// The partitions that are known to share nodes with one.
+struct Rivals<'a> {
+    settings: &'a Settings,
+    partition: &'a str,
+    known: HashMap<&'a str, bool>,
+}
+
+impl<'a> Rivals<'a> {
+    fn new(settings: &'a Settings, partition: &'a str) -> Self {
+        Self { settings, partition, known: HashMap::default() }
+    }
+
+    fn has(&mut self, other: &'a str) -> bool {
+        *self.known.entry(other).or_insert_with(|| share_nodes(self.settings, self.partition, other) == Some(true))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Queued {
+    /// At the instant if the job still waits, or else when it became eligible.
+    pub standing: Option<Standing>,
+    /// For how long some limit left it no room.
+    pub limit_seconds: i64,
+    /// squeue's words for those limits, the one that held it longest first.
+    pub limits: Vec<Text>,
+    /// Why jobs that were submitted later started on its nodes while it waited, the commonest cause first.
+    pub passed: Vec<(OrderCause, usize)>,
+    /// Some of those were compared by the fairshare of a time near their start.
+    pub is_rough: bool,
+}
+
+impl Queued {
+    /// `now` is the queue at the instant, for a job that still waits. `None` for a job that never became eligible.
+    pub fn new(data: &ClusterData, wait: &Wait, now: Option<&Queue>) -> Result<Option<Self>> {
+        let Some(eligible) = wait.eligible else { return Ok(None) };
+        let (window, settings) = (Window::new(eligible, wait.until), data.cluster.settings.at(wait.until));
+        let mut jobs = jobs::load(data, window)?;
+        let Some(own) = jobs.iter().position(|job| wait.is_of(job)) else { return Ok(None) };
+        let standing = now.and_then(|queue| Standing::new(wait, &queue.entries(), settings));
+        let first_named = wait.run.partition.split(',').next().unwrap_or_default();
+        let partition = standing.as_ref().map_or(first_named.into(), |standing| standing.own.partition.clone());
+
+        let mut limits = LimitTimes::new(data, &jobs[own], &partition, &jobs, Window::new(eligible, wait.until + 1));
+        if wait.state == WaitState::Started {
+            limits.check_against_start(wait.until);
+        }
+        let passing = passing(&jobs, &jobs[own], window, Rivals::new(settings, &partition));
+        let unlimited = passing.iter().filter(|(start, _)| limits.at(*start).is_none());
+        let mut instants: Vec<Time> = unlimited.map(|&(start, _)| last_calculation(data, start)).collect();
+        instants.dedup();
+        // The other half is left for the check of its stored priority.
+        let most = Pricer::most_instants(data) / 2;
+        let is_rough = instants.len() > most;
+        let mut instants = thinned(instants, most);
+        instants.push(eligible);
+        let prices = Prices::new(data, instants, &mut jobs, &[own])?;
+
+        let cause = |&(start, other): &(Time, usize)| {
+            let (at, other) = (last_calculation(data, start), &jobs[other]);
+            let pricer = prices.nearest(at);
+            let started = Contender::new(pricer, other, &other.ask.partitions, at);
+            why_first(pricer.settings, &started, &Contender::new(pricer, &jobs[own], &partition, at), limits.at(start))
+        };
+        let joining = prices.nearest(eligible);
+        Ok(Some(Self {
+            standing: match wait.state {
+                WaitState::Waiting => standing,
+                _ => Standing::new(wait, &order(&jobs, joining), joining.settings),
+            },
+            limit_seconds: limits.seconds(window),
+            limits: longest_first(&limits),
+            passed: counts(passing.iter().map(cause)),
+            is_rough,
+        }))
+    }
+
+    /// Whether limits held it for long enough to speak of.
+    pub fn was_limited(&self) -> bool {
+        self.limit_seconds >= NOTICEABLE
+    }
+}
+
+/// The start and the place among `jobs` of each that was submitted after `own`, and started on its nodes within
+/// `window`. They are in order of start.
+fn passing<'j>(jobs: &'j [Job], own: &Job, window: Window, mut rivals: Rivals<'j>) -> Vec<(Time, usize)> {
+    let mut passing = Vec::new();
+    for other in &jobs[own.index + 1..] {
+        // A row that carries on from a resize has no eligible time.
+        let Some(start) = other.span.map(|span| span.from).filter(|_| other.eligible.is_some()) else { continue };
+        let is_rival = other.queue_id() != own.queue_id() && other.ask.reservation == own.ask.reservation;
+        if is_rival && (window.from..window.to).contains(&start) && rivals.has(&other.ask.partitions) {
+            passing.push((start, other.index));
+        }
+    }
+    passing.sort_unstable();
+    passing
+}
+
+fn longest_first(limits: &LimitTimes) -> Vec<Text> {
+    let mut limits: Vec<_> = limits.0.iter().collect();
+    limits.sort_by_key(|(_, full)| -full.iter().map(|window| window.seconds()).sum::<i64>());
+    let mut reasons = Vec::new();
+    for (reason, _) in limits {
+        if !reasons.contains(reason) {
+            reasons.push(reason.clone());
+        }
+    }
+    reasons
+}

@@ -1,0 +1,269 @@
+//! An account's own page. It is sent to the account's leader, so it names no account but those below it.
+
+use foldhash::{HashMap, HashSet};
+
+use super::page::{Block, Grid, Section};
+use super::{budgets, factor_text, members, since, usage};
+use crate::budgets::balances::Balance;
+use crate::budgets::words::{day, unit};
+use crate::fairshare::explain::heaviest::HeavyJob;
+use crate::fairshare::explain::{self, Explanation};
+use crate::model::Text;
+use crate::model::error::Result;
+use crate::model::spread::Spread;
+use crate::model::time::{DAY, HOUR, Time};
+use crate::model::tree::AssocIndex;
+use crate::model::units::{Hours, Seconds};
+use crate::output::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
+use crate::output::number::{amount, counted, percent};
+use crate::output::prose::Voice;
+use crate::output::table::{Cell, Column, Style};
+use crate::policy::formula::definition::Basis;
+use crate::queue::limits::listing::UserLimits;
+use crate::report::trend::IN_FORCE;
+use crate::report::{Report, me};
+
+const MOST_USERS: usize = 10;
+/// Each forecast runs the formula over the whole tree, so only this many pages have one.
+const MOST_FORECASTS: usize = 600;
+
+/// What is looked up once for all the pages.
+pub struct Shared {
+    /// The accounts furthest over their share.
+    with_forecast: HashSet<AssocIndex>,
+    share_changes: HashMap<Text, Vec<Time>>,
+    runaways: HashMap<Text, Vec<i64>>,
+}
+
+impl Shared {
+    pub fn new(report: &Report) -> Self {
+        let mut accounts: Vec<AssocIndex> = report.accounts().collect();
+        let excess = |assoc: AssocIndex| report.usage_part(assoc) - report.targets[assoc];
+        accounts.sort_by(|&a, &b| excess(b).total_cmp(&excess(a)));
+        let with_forecast = accounts.into_iter().take(MOST_FORECASTS).collect();
+        let mut shared = Self { with_forecast, share_changes: HashMap::default(), runaways: HashMap::default() };
+        for change in report.changes.iter().filter(|change| change.field == "Shares") {
+            shared.share_changes.entry(change.association.account.clone()).or_default().push(change.time);
+        }
+        for run in &report.runaways {
+            shared.runaways.entry(run.account.clone()).or_default().push(run.job_id);
+        }
+        shared
+    }
+}
+
+pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Vec<Section>> {
+    let explanation = match shared.with_forecast.contains(&assoc) {
+        true => report.explainer.explain(assoc)?,
+        false => report.explainer.explain_present(assoc),
+    };
+    let balances = || report.balances(assoc);
+    let mut sections = vec![headline(report, shared, &explanation)];
+    for balance in balances() {
+        sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
+    }
+    sections.extend(crate::report::pages::ledger::section(&report.ledgers, report.name(assoc)));
+    sections.extend(
+        [
+            factor(report, shared, assoc)?,
+            levels(&explanation)?,
+            users(report, assoc)?,
+            members::projects(report, assoc),
+            members::members(report, assoc),
+            jobs(report, &explanation),
+            limits(report, assoc),
+        ]
+        .into_iter()
+        .flatten(),
+    );
+    Ok(sections)
+}
+
+fn headline(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
+    let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.assoc).map(factor_text));
+    let mut figures: Vec<_> = report.balances(explanation.assoc).filter_map(hours_left).collect();
+    figures.push((
+        format!("CPU-hours {}", since(report)),
+        amount(Seconds(report.cpu_seconds(explanation.assoc)).hours()),
+        String::new(),
+    ));
+    let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
+    figures.extend(reset.map(|reset| {
+        ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string(), String::new())
+    }));
+    let answer = factor.map_or("This account has no users, and so no fairshare".into(), |factor| {
+        format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
+    });
+    let paragraphs = explain::words::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
+    let asides = [
+        shared.runaways.get(report.name(explanation.assoc)).map(|lost| me::words::runaways(lost)),
+        report.sheet_fault.map(|_| me::words::FAULTY_SHEET.into()),
+        (!shared.with_forecast.contains(&explanation.assoc)).then(|| "For a forecast, ask for sfair explain.".into()),
+    ];
+    Section::new("Where do we stand?", answer)
+        .with([Block::Figures(figures)])
+        .with(paragraphs)
+        .with(asides.into_iter().flatten().map(Block::Aside))
+}
+
+/// What can still be spent, which is never less than nothing, with what lies behind that.
+fn hours_left(row: &Balance) -> Option<(String, String, String)> {
+    let own = match row.remaining_hours? {
+        hours if hours < Hours::ZERO => Some(format!("{} over its own budget", amount(-hours.0))),
+        hours => row.limited_by.as_ref().map(|_| format!("{} left of its own budget", amount(hours))),
+    };
+    let why: Vec<String> = own.into_iter().chain(budgets::cap(row, Voice::Private)).collect();
+    Some((format!("{} available", unit(&row.tres)), amount(row.available_hours?.max(Hours::ZERO)), why.join("; ")))
+}
+
+/// It names the level that the text above it does. Left out on a flat tree, where the text says it all, and under a
+/// formula that does not weigh shares.
+fn levels(explanation: &Explanation) -> Result<Option<Section>> {
+    let named: Vec<_> =
+        explain::words::level_names(explanation, Voice::Private).into_iter().zip(&explanation.levels).collect();
+    let (names, parts): (Vec<String>, Vec<(f64, f64)>) =
+        named.iter().filter_map(|(name, level)| Some((name.clone(), (level.share?, level.usage)))).unzip();
+    let basis = explanation.explainer.basis;
+    let deciding = named.iter().find(|(_, level)| Some(*level) == explanation.deciding());
+    let Some((name, level)) = deciding.filter(|_| parts.len() > 1 && basis.weighs_shares()) else { return Ok(None) };
+    let share = level.share.map(|share| format!(" on a share of {}", percent(share))).unwrap_or_default();
+    let standing = format!("{} of its level's usage{share}", percent(level.usage));
+    let answer = match basis {
+        Basis::Rank if explanation.places.is_none() => "None: the account has no users to rank".into(),
+        Basis::Rank if level.ahead == 0 => "None: no one is ahead".into(),
+        Basis::Rank => format!("Most of all {name}, which costs {}: {standing}", counted(level.ahead, "place")),
+        _ if level.multiple().is_some_and(|multiple| multiple > 1.0) => format!("Most of all {name}: {standing}"),
+        _ => format!("What counts most is {name}, which is within its share: {standing}"),
+    };
+    Ok(Some(Section::new("Which level holds us back?", answer).half().with([usage::paired_bars(
+        &names,
+        &parts,
+        "Percent of its level, from the top down",
+    )?])))
+}
+
+fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
+    let jobs = Some(explanation.jobs).filter(|jobs| !jobs.is_empty())?;
+    let columns = [
+        Column::text("job", "Job"),
+        Column::text("user", "User"),
+        Column::text("start", "Started"),
+        Column::new("cpus", "CPUs", Style::Amount),
+        Column::new("gpus", "GPUs", Style::Amount),
+        Column::new("seconds", "Hours run", Style::SecondsAsHours),
+        Column::text("qos", "QOS"),
+        Column::new("left", "Billing-hours still counted", Style::SecondsAsHours),
+    ];
+    let row = |job: &HeavyJob| {
+        let label =
+            if job.is_array { format!("array {} ({})", job.id, counted(job.runs, "run")) } else { job.id.to_string() };
+        let (user, start) = (
+            &report.snapshot.tree.association(job.assoc).user,
+            Cell::time(job.first_start, report.snapshot.cluster.zone),
+        );
+        vec![
+            label.into(),
+            user.into(),
+            start,
+            job.cpus.into(),
+            (job.gpus > 0).then_some(job.gpus).into(),
+            job.seconds.into(),
+            (&job.qos).into(),
+            job.left.into(),
+        ]
+    };
+    let part = jobs.iter().map(|job| job.left).sum::<f64>() / report.snapshot.raw_usage[explanation.assoc];
+    let these = if jobs.len() == 1 { "One job makes".into() } else { format!("These {} make", jobs.len()) };
+    let answer = format!("{these} up {} of the usage that counts", percent(part.min(1.0)));
+    Some(Section::new("Which jobs weigh most?", answer).with([Block::Grid(Grid::new(
+        &columns,
+        &jobs.iter().map(row).collect::<Vec<_>>(),
+        |_| None,
+    ))]))
+}
+
+fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
+    let (controller, name) = (&report.limits.controller, report.name(assoc));
+    let used = report.used_qos.as_ref().map(|used| used.get(name).map_or(&[][..], Vec::as_slice));
+    let listings = UserLimits::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
+    let table = crate::queue::limits::words::of_account(controller, &listings, true)?;
+    let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
+    let narrowed = used.map(|_| {
+        Block::Aside(format!(
+            "These hold under the default QOS and those that were used {}: {}. `sfair limits --account {name}` lists \
+             the limits under every QOS.",
+            since(report),
+            listings[0].qos.join(", ")
+        ))
+    });
+    Some(
+        Section::new("What can stop a job?", counted(grid.rows.len(), "limit"))
+            .with([Block::Grid(grid)])
+            .with(narrowed),
+    )
+}
+
+fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<Section>> {
+    let Some(now) = report.trend.now(IN_FORCE, assoc) else { return Ok(None) };
+    let (zone, name) = (report.snapshot.cluster.zone, report.name(assoc));
+    let days: Vec<_> = report.trend.series(IN_FORCE, assoc).collect();
+    let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
+    let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
+        Some(pair) => format!(
+            "By {} it had lost {:.2} in {}; it is now {}",
+            day(pair[1].0, zone),
+            fall(pair),
+            counted(((pair[1].0 - pair[0].0 + HOUR) / DAY).max(1) as usize, "day"),
+            factor_text(now)
+        ),
+        None => format!("It has not fallen much {}, and is now {}", since(report), factor_text(now)),
+    };
+    let periods =
+        report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
+    let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);
+    let changes = shared.share_changes.get(name).into_iter().flatten();
+    let line = |label, shape, end: fn(Spread) -> f64| {
+        Series::new(label, PALETTE[0], shape, days.iter().map(|&(day, factor)| (day, end(factor))))
+    };
+    let mut series = if days.iter().any(|(_, factor)| factor.lowest != factor.highest) {
+        vec![
+            line("highest user", SeriesShape::Line, |it| it.highest),
+            line("lowest user", SeriesShape::Dashed, |it| it.lowest),
+        ]
+    } else {
+        vec![line("factor", SeriesShape::Line, Spread::middle)]
+    };
+    series.extend([
+        Series::new("usage reset", GREY, SeriesShape::Mark, resets),
+        Series::new("shares changed", INK, SeriesShape::Mark, changes.map(|&time| (time, 0.0))),
+    ]);
+    let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
+    Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)])))
+}
+
+fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
+    let total = report.cpu_seconds(assoc);
+    let Some(users) = report.users.get(report.name(assoc)).filter(|_| total > 0.0) else { return Ok(None) };
+    let (named, rest) = users.split_at(users.len().min(MOST_USERS));
+    let mut bars: Vec<(String, f64)> =
+        named.iter().map(|(user, seconds)| (user.to_string(), Seconds(*seconds).hours().0)).collect();
+    bars.extend(
+        (!rest.is_empty()).then(|| {
+            (format!("{} others", rest.len()), Seconds(rest.iter().map(|(_, seconds)| seconds).sum()).hours().0)
+        }),
+    );
+    let answer = format!(
+        "{} used {} of {} CPU-hours {}",
+        bars[0].0,
+        percent(bars[0].1 / Seconds(total).hours().0),
+        amount(Seconds(total).hours()),
+        since(report)
+    );
+    let (names, used): (Vec<String>, Vec<f64>) = bars.into_iter().unzip();
+    let chart = chart::by_name(
+        &names,
+        Axis::of("CPU-hours"),
+        &[Series::new("", PALETTE[0], SeriesShape::Bar, used.into_iter().enumerate())],
+    )?;
+    Ok(Some(Section::new("Who used it?", answer).half().with([Block::Chart(chart)])))
+}

@@ -1,0 +1,209 @@
+//! Whether the numbers can be trusted, what needs attention, and what has changed since the last report.
+
+use super::datasets::Datasets;
+use super::page::{Block, Item, Link, Section};
+use super::{AUDIT, file_name, since};
+use crate::audit::{self, Audit, findings, reconcile};
+use crate::model::cluster::Cluster;
+use crate::model::error::Result;
+use crate::model::finding::{Finding, Severity};
+use crate::output::number::counted;
+use crate::report::news::Turn;
+use crate::report::origin::Origin;
+use crate::report::{Dossier, mail};
+
+/// The front page has room for this many lines of findings, and of changes.
+const MOST_LINES: usize = 6;
+
+/// One sentence on the agreement with the scheduler.
+pub fn trust(dossier: &Dossier) -> String {
+    match (&dossier.audit, dossier.report.origin) {
+        (Some(done), _) => audit::words::summary(done),
+        (None, Origin::Slurm) => "Not checked against sshare.".into(),
+        (None, Origin::Pbs) => "Worked out from the accounting logs, and not checked against pbsfs.".into(),
+        (None, Origin::Trace) => "Worked out from a trace, which has no factors to check against.".into(),
+    }
+}
+
+/// A mismatch with `sshare` that is large enough to matter, or the reason why it could not be asked.
+pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Finding> {
+    let command = Some("sfair audit".into());
+    match audited {
+        Ok(done) if !done.matters() => None,
+        Ok(done) => Some(Finding {
+            key: "sshare-mismatch".into(),
+            severity: Severity::Critical,
+            account: None,
+            summary: audit::words::summary(done),
+            evidence: String::new(),
+            remedy: audit::words::remedies(done, cluster).join(" "),
+            command,
+        }),
+        Err(error) => Some(Finding {
+            key: "sshare-unavailable".into(),
+            severity: Severity::Warning,
+            account: None,
+            summary: "The figures could not be checked against sshare.".into(),
+            evidence: error.cause.clone(),
+            remedy: "See that sshare can reach this cluster from here.".into(),
+            command,
+        }),
+    }
+}
+
+pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
+    let notes = dossier.report.notes.iter().map(Block::note);
+    let mut groups = findings::groups(&dossier.findings);
+    let since = |group: &[&Finding]| {
+        group.iter().filter_map(|finding| dossier.summary.findings.get(&finding.key)).map(|open| open.since).max()
+    };
+    groups.sort_by_key(|group| std::cmp::Reverse((since(group), group[0].severity)));
+    let line = |group: &Vec<&Finding>| {
+        let first = group[0];
+        let likewise = (group.len() > 1).then(|| format!("Likewise {} more.", group.len() - 1));
+        Item {
+            href: Some(format!("{AUDIT}#{}", anchor(&first.key))),
+            detail: likewise.unwrap_or_default(),
+            ..item(first)
+        }
+    };
+    let kinds = (groups.len() < dossier.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
+    let count = counted(dossier.findings.len(), "finding") + &kinds.unwrap_or_default();
+    let attention = match groups.len() {
+        0 => Section::new("What needs me today?", "Nothing: there are no findings"),
+        _ => Section::new("What needs me today?", count).with([
+            Block::Items(groups.iter().take(MOST_LINES).map(line).collect()),
+            Block::Links(vec![Link::new("Every finding, with its evidence and remedy", AUDIT)]),
+        ]),
+    };
+    [Section::new("Can I trust it?", trust(dossier)).with(notes), attention]
+        .into_iter()
+        .chain(news(dossier, datasets))
+        .collect()
+}
+
+/// Where on the audit page a group of findings stands, given the key of its first.
+fn anchor(key: &str) -> String {
+    format!("finding-{}", file_name(key))
+}
+
+fn item(finding: &Finding) -> Item {
+    let severity = finding.severity.name();
+    Item {
+        tag: severity.into(),
+        tone: severity,
+        text: finding.summary.clone(),
+        command: finding.command.clone(),
+        ..Item::default()
+    }
+}
+
+fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
+    let (before, zone) = (dossier.before.as_ref()?, dossier.report.snapshot.cluster.zone);
+    let turns = dossier.summary.turns(Some(before)).into_iter().map(|(turn, _, open)| Item {
+        tag: mail::tag(turn).to_lowercase(),
+        tone: if turn == Turn::Cleared { "good" } else { open.severity.name() },
+        text: open.summary.clone(),
+        ..Item::default()
+    });
+    let moves = dossier.summary.moves(before).into_iter().map(|(account, old, new)| Item {
+        tag: "factor".into(),
+        text: format!("{account} {} from {old:.2} to {new:.2}.", if new < old { "fell" } else { "rose" }),
+        href: datasets.page_of(account),
+        ..Item::default()
+    });
+    let edits = dossier.report.changes.iter().filter(|change| change.time > before.at).count();
+    let is_cut = dossier.report.earlier_changes > 0 && edits == dossier.report.changes.len();
+    let text =
+        format!("{}{} to shares, limits or QOS.", if is_cut { "At least " } else { "" }, counted(edits, "change"));
+    let edits = (edits > 0).then(|| Item {
+        tag: "settings".into(),
+        text,
+        href: Some(crate::report::pages::CHANGES.into()),
+        ..Item::default()
+    });
+    let mut items: Vec<Item> = edits.into_iter().chain(turns).chain(moves).collect();
+    let count = if items.is_empty() { "Nothing of note".into() } else { counted(items.len(), "thing") };
+    let more =
+        (items.len() > MOST_LINES).then(|| Block::Aside(format!("And {} more.", items.drain(MOST_LINES..).count())));
+    let answer = format!("{count} since {}", before.at.spoken(zone));
+    Some(Section::new("What changed since the last report?", answer).with([Block::Items(items)]).with(more))
+}
+
+/// The page with every finding, the audit and the reconciliation.
+pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
+    let sections = [
+        all_findings(dossier, datasets),
+        accepted(dossier),
+        Some(agreement(dossier, datasets)),
+        reconciliation(dossier, datasets),
+    ];
+    sections.into_iter().flatten().collect()
+}
+
+fn all_findings(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
+    if dossier.findings.is_empty() {
+        return None;
+    }
+    let in_full = |group: Vec<&Finding>| {
+        let likewise =
+            if group.len() > 1 { format!(" Likewise {} more, listed below.", group.len() - 1) } else { String::new() };
+        let first = group[0];
+        Item {
+            id: anchor(&first.key),
+            href: first
+                .account
+                .as_deref()
+                .and_then(|account| datasets.page_of(account))
+                .filter(|_| first.kind() == "budget"),
+            detail: format!("{}{likewise} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
+            ..item(first)
+        }
+    };
+    let groups = findings::groups(&dossier.findings);
+    let items: Vec<Item> = groups.into_iter().map(in_full).collect();
+    let table = findings::table(&dossier.findings, &dossier.summary.cluster);
+    let all = if items.len() < dossier.findings.len() {
+        datasets.show("findings", table)
+    } else {
+        vec![datasets.keep("findings", table)]
+    };
+    let section = Section::new("What needs attention?", counted(dossier.findings.len(), "finding"));
+    let hint = "To stop showing a finding, add its key to accepted_findings in the config file.";
+    Some(section.with([Block::Items(items)]).with(all).with([Block::Aside(hint.into())]))
+}
+
+/// Only their keys, so that what was accepted long ago can still be found.
+fn accepted(dossier: &Dossier) -> Option<Section> {
+    let keys = findings::some_of(dossier.accepted.iter().map(|finding| finding.key.clone()));
+    let answer = format!("The config file accepts {}", counted(dossier.accepted.len(), "finding"));
+    (!dossier.accepted.is_empty()).then(|| Section::new("What is left out?", answer).with([Block::Aside(keys)]))
+}
+
+fn agreement(dossier: &Dossier, datasets: &mut Datasets) -> Section {
+    let (cluster, section) = (dossier.report.snapshot.cluster, Section::new("Does it match sshare?", trust(dossier)));
+    match &dossier.audit {
+        Some(done) => section
+            .with(audit::words::remedies(done, cluster).into_iter().map(Block::Paragraph))
+            .with(datasets.show("audit", audit::words::table(done, cluster, false))),
+        None if dossier.report.origin == Origin::Slurm => section.with([Block::Aside(
+            "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),
+        )]),
+        None => Section { question: "Does it match the scheduler?", ..section },
+    }
+}
+
+fn reconciliation(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
+    let (report, cluster) = (&dossier.report, dossier.report.snapshot.cluster);
+    let reconciliation = report.reconciliation.as_ref()?;
+    let summary = reconcile::words::summary(reconciliation);
+    let comments =
+        reconcile::words::commentary(reconciliation, cluster).into_iter().filter(|comment| *comment != summary);
+    let window = format!("CPU-hours {}, up to {}.", since(report), reconciliation.window.to.spoken(cluster.zone));
+    Some(
+        Section::new("Why do sacct and sreport differ?", summary.clone())
+            .with([Block::Aside(window)])
+            .with(datasets.show("reconciliation", reconcile::words::table(reconciliation, &cluster.name)))
+            .with(comments.map(Block::Aside)),
+    )
+}

@@ -1,0 +1,4 @@
+//! Users' SQL: queries over the store, and a site's own formulas.
+
+pub mod query;
+pub mod site_formula;
