@@ -75,7 +75,7 @@ impl LimitsCommand {
         terminal::notes(found.iter().flat_map(|(_, state, _)| state.notes()));
         if context.format != Format::Table {
             let tables = found.iter().map(|(_, state, listings)| limits::words::rows(&state.controller, listings));
-            let joined = tables.reduce(|all, next| Table::new(all.columns, all.rows.chain(next.rows)));
+            let joined = tables.reduce(Table::chain);
             return joined.map_or(Ok(()), |table| context.print("", table));
         }
         let texts = found.iter().map(|(data, LimitState { controller, .. }, listings)| {

@@ -122,7 +122,20 @@ macro_rules! cell_from {
     };
 }
 
-cell_from!(&str => Text, String => Text, Text => Text, i64 => Int, u32 => Int, f64 => Float);
+cell_from!(&str => Text, String => Text, &String => Text, Text => Text);
+cell_from!(i64 => Int, u32 => Int, f64 => Float, bool => Bool);
+
+impl From<usize> for Cell {
+    fn from(count: usize) -> Self {
+        Self::Int(count as i64)
+    }
+}
+
+impl From<u64> for Cell {
+    fn from(count: u64) -> Self {
+        i64::try_from(count).map_or(Self::Float(count as f64), Self::Int)
+    }
+}
 
 impl From<Hours> for Cell {
     fn from(hours: Hours) -> Self {
@@ -217,6 +230,11 @@ impl<'a> Table<'a> {
             row
         });
         Self::new(self.columns, rows)
+    }
+
+    /// Appends the rows of a table that has the same columns.
+    pub fn chain(self, next: Self) -> Self {
+        Self { columns: self.columns, rows: Box::new(self.rows.chain(next.rows)) }
     }
 
     pub fn write(self, format: Format, out: &mut impl Write) -> io::Result<()> {
