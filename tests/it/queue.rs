@@ -88,9 +88,12 @@ fn the_order_and_the_limits_that_hold_jobs_are_squeues() {
     theirs.retain(|job| job["PARTITION"] == "batch");
     theirs.sort_by_key(|job| job["REASON"] == "JobArrayTaskLimit");
     assert_eq!(ours.len(), theirs.len());
+    let held = theirs.iter().filter(|job| job["REASON"].contains("Limit")).count();
+    assert_eq!((held, theirs.len()), (8, 14));
     for (own, job) in ours.iter().zip(&theirs) {
         assert_eq!(own["job_label"], job["JOBID"].replace("%4", ""));
-        assert!(own["reason"] == job["REASON"] || !job["REASON"].contains("Limit"), "{own} against {job:?}");
+        let limit = |reason: &str| (!["", "Priority", "Resources"].contains(&reason)).then(|| reason.to_owned());
+        assert_eq!(own["reason"].as_str().and_then(limit), limit(&job["REASON"]), "{own} against {job:?}");
         assert_eq!(own["place"].is_null(), job["REASON"] == "JobArrayTaskLimit");
     }
 }

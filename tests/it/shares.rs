@@ -1,15 +1,19 @@
 //! `shares` against what real Slurm's `sshare` printed.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::support::{Lab, Recording, Sandbox, Snapshot, number, psv, row};
 
-/// Asserts that `ours` has the rows of an `sshare -P` listing, with the same numbers.
+/// Asserts that `ours` has the rows of an `sshare -P` listing, with the same numbers. Gives the number of factors
+/// that it compared.
 #[track_caller]
-pub fn assert_equals_sshare(ours: &[Value], sshare: &str, tolerance: f64, what: &str) {
+pub fn assert_equals_sshare(ours: &[Value], sshare: &str, tolerance: f64, what: &str) -> usize {
     let theirs = psv(sshare);
     assert_eq!(ours.len(), theirs.len(), "{what}: the number of associations");
     let is_fair_tree = theirs[0]["NormShares"] == "0.000000";
+    let mut factors = 0;
     for expected in &theirs {
         let found = row(
             ours,
@@ -28,13 +32,32 @@ pub fn assert_equals_sshare(ours: &[Value], sshare: &str, tolerance: f64, what: 
         for (heading, column, tolerance) in
             columns.into_iter().filter(|(heading, ..)| is_fair_tree || *heading != "LevelFS")
         {
-            let Ok(printed) = expected[heading].parse::<f64>() else { continue };
+            if expected[heading].is_empty() {
+                assert!(may_be_blank(heading, expected), "{what}: sshare has no {heading} in {expected:?}");
+                continue;
+            }
+            let printed: f64 = expected[heading].parse().unwrap();
+            factors += usize::from(heading == "FairShare");
             let ours = number(&found[column]);
             assert!(
                 ours == printed || (ours - printed).abs() <= tolerance,
                 "{what}: sshare has {heading} {printed} for {found}"
             );
         }
+    }
+    assert!(factors > 0, "{what}: no factor was compared");
+    factors
+}
+
+fn may_be_blank(heading: &str, row: &BTreeMap<String, String>) -> bool {
+    let (is_account, is_root) = (row["User"].is_empty(), row["User"].is_empty() && row["Account"] == "root");
+    let is_without_factor =
+        !is_account && ["NormUsage", "EffectvUsage", "FairShare"].iter().all(|name| row[*name].is_empty());
+    match heading {
+        "FairShare" => is_account || is_without_factor,
+        "NormUsage" | "EffectvUsage" => is_root || is_without_factor,
+        "LevelFS" => is_root || row["RawShares"] == "parent",
+        _ => false,
     }
 }
 
@@ -77,24 +100,34 @@ pub fn comparable(recording: &Recording, snapshot: &Snapshot, ours: &[Value]) ->
 
 #[track_caller]
 pub fn assert_equals_snapshot(sandbox: &Sandbox, recording: &Recording, snapshot: &Snapshot) {
+    compare_snapshot(sandbox, recording, snapshot);
+}
+
+/// Gives the number of factors that were compared.
+#[track_caller]
+fn compare_snapshot(sandbox: &Sandbox, recording: &Recording, snapshot: &Snapshot) -> usize {
     let is_oblivious =
         std::fs::read_to_string(recording.folder.join("slurm.conf")).unwrap().contains("DEPTH_OBLIVIOUS");
     let what = format!("{} {}", recording.folder.display(), snapshot.name);
     let ours = sandbox.rows(&format!("shares --cluster {} --at {}", recording.cluster, snapshot.time));
     let sshare = comparable(recording, snapshot, &ours);
-    assert_equals_sshare(&ours, &sshare, if is_oblivious { 2e-3 } else { 1e-6 }, &what);
+    assert_equals_sshare(&ours, &sshare, if is_oblivious { 2e-3 } else { 1e-6 }, &what)
 }
 
 #[test]
 fn every_snapshot_of_every_recording_equals_sshare() {
+    let (mut factors, mut users) = (0, 0);
     for recording in Recording::all() {
         for dumped in recording.dumped() {
             let sandbox = recording.imported_at(dumped);
             for snapshot in recording.snapshots.iter().filter(|snapshot| snapshot.time <= dumped.time) {
-                assert_equals_snapshot(&sandbox, &recording, snapshot);
+                factors += compare_snapshot(&sandbox, &recording, snapshot);
+                let printed = psv(&std::fs::read_to_string(recording.file(snapshot, "sshare.psv")).unwrap());
+                users += printed.iter().filter(|row| !row["User"].is_empty()).count();
             }
         }
     }
+    assert!(users > 500 && factors >= users * 9 / 10, "{factors} factors were compared, for {users} users");
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn each_figure_of_a_capped_budget_comes_with_its_cause() {
     let ours: Vec<&str> = commands.iter().filter_map(|command| command.strip_prefix("sfair ")).collect();
     assert!(ours.len() >= 4);
     for command in ours {
-        assert!(sandbox.run(command).code < Some(2), "{command}");
+        let ran = sandbox.run(command);
+        assert!(matches!(ran.code, Some(0 | 1)) && !ran.stdout.is_empty(), "{command}: {ran:?}");
     }
 }
 
