@@ -3,32 +3,19 @@
 use clap::Args;
 
 use super::conf_lines::ConfLines;
-use super::{Context, terminal, what_if};
+use super::what_if::{Variation, WhatIf, by_setting, combinations};
+use super::{Context, terminal};
 use crate::engine::data::ClusterData;
 use crate::engine::queue::nightly::ExportedFormula;
 use crate::model::error::{Error, Result};
-use crate::model::time::parse_duration;
-use crate::output::prose;
 use crate::policy::formula::Formula;
 use crate::queue::simulate::Policy;
 
-const MOST_POLICIES: usize = 24;
-
 #[derive(Args, Default)]
-#[command(next_help_heading = "Changes (several values of one setting make a sweep)")]
+#[command(next_help_heading = "What if")]
 pub struct Changes {
-    /// Other shares: ACCOUNT=N, USER@ACCOUNT=N or ACCOUNT=parent, or ACCOUNT=N,N,N; may be repeated
-    #[arg(long, value_name = "ACCOUNT=N", value_delimiter = ',')]
-    set_shares: Vec<String>,
-    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay
-    #[arg(long, value_name = "DAYS-HOURS", value_delimiter = ',')]
-    half_life: Vec<String>,
-    /// Other TRESBillingWeights for a partition, such as gpu:CPU=1,GRES/gpu=8; may be repeated
-    #[arg(long, value_name = "PARTITION:WEIGHTS")]
-    weights: Vec<String>,
-    /// Leave out a job, or a whole array; may be repeated
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    without_job: Vec<String>,
+    #[command(flatten)]
+    what_if: WhatIf,
     /// Another formula. One that Slurm lacks is played as the nightly export of priorities would put it in force
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     formula: Vec<String>,
@@ -39,95 +26,22 @@ pub struct Changes {
     set: ConfLines,
 }
 
-type Edit<'a> = Box<dyn Fn(&mut Policy) -> Result<()> + 'a>;
-
-/// One value of one setting.
-struct Change<'a> {
-    setting: String,
-    label: String,
-    flag: &'static str,
-    apply: Edit<'a>,
-}
-
 impl Changes {
     pub fn of_shares(shares: &str) -> Self {
-        Self { set_shares: vec![shares.into()], ..Self::default() }
+        Self { what_if: WhatIf::of_shares(shares), ..Self::default() }
     }
 
     /// One for each combination of the values. There are none if nothing is changed.
     pub fn policies(&self, context: &Context, data: &ClusterData) -> Result<Vec<Policy>> {
-        let mut settings = Vec::<Vec<Change>>::new();
-        for change in self.each(context)? {
-            match settings.iter_mut().find(|values| values[0].setting == change.setting) {
-                Some(values) if values.iter().any(|known| known.label == change.label) => {}
-                Some(values) => values.push(change),
-                None => settings.push(vec![change]),
-            }
-        }
-        if settings.iter().fold(1_usize, |count, values| count.saturating_mul(values.len())) > MOST_POLICIES {
-            return Err(Error::new(format!("a sweep can have at most {MOST_POLICIES} combinations of values")));
-        }
-        let mut policies = vec![Policy { label: String::new(), data: data.clone(), export: None }];
-        for values in &settings {
-            let mut combined = Vec::new();
-            for (earlier, change) in
-                policies.iter().flat_map(|policy| values.iter().map(move |change| (policy, change)))
-            {
-                let mut policy = earlier.clone();
-                (change.apply)(&mut policy).map_err(|error| error.at(change.flag))?;
-                policy.label = if policy.label.is_empty() {
-                    change.label.clone()
-                } else {
-                    format!("{}, {}", policy.label, change.label)
-                };
-                combined.push(policy);
-            }
-            policies = combined;
-        }
-        Ok(if settings.is_empty() { Vec::new() } else { policies })
+        let settings = by_setting(self.each(context)?);
+        if settings.is_empty() { Ok(Vec::new()) } else { combinations(data.clone(), &settings) }
     }
 
-    fn each(&self, context: &Context) -> Result<Vec<Change<'_>>> {
-        let (mut changes, mut name) = (Vec::new(), "");
-        let mut add = |flag, setting: String, label: String, apply| {
-            changes.push(Change { flag, setting: setting.to_lowercase(), label, apply })
-        };
-        for text in &self.set_shares {
-            name = text.rsplit_once('=').map_or(name, |(name, _)| name);
-            let text = if text.contains('=') || name.is_empty() { text.clone() } else { format!("{name}={text}") };
-            let apply: Edit = Box::new({
-                let text = text.clone();
-                move |policy| what_if::set_shares(&mut policy.data, &text)
-            });
-            add("--set-shares", format!("shares of {name}"), text, apply);
-        }
-        for text in &self.half_life {
-            let seconds = parse_duration(text).map_err(|error| error.at("--half-life"))?;
-            let apply = move |policy: &mut Policy| {
-                policy.data.set_half_life(seconds);
-                Ok(())
-            };
-            add("--half-life", "PriorityDecayHalfLife".into(), prose::half_life(seconds), Box::new(apply));
-        }
-        for text in &self.weights {
-            let setting = format!("weights of {}", text.split(':').next().unwrap_or_default());
-            add(
-                "--weights",
-                setting,
-                format!("weights {text}"),
-                Box::new(|policy| what_if::set_weights(&mut policy.data, text)),
-            );
-        }
-        for id in &self.without_job {
-            add(
-                "--without-job",
-                format!("job {id}"),
-                format!("no job {id}"),
-                Box::new(|policy| policy.data.drop_job(id)),
-            );
-        }
+    fn each(&self, context: &Context) -> Result<Vec<Variation<'_>>> {
+        let mut changes = self.what_if.changes()?;
         for change in self.set.changes()? {
-            add("--set", change.setting(), change.to_string(), Box::new(move |policy| change.apply(&mut policy.data)));
+            let (setting, label) = (change.setting(), change.to_string());
+            changes.push(Variation::new("--set", &setting, label, move |policy| change.apply(&mut policy.data)));
         }
         let default = self.default.or(context.config.export.default);
         if default.is_some_and(|factor| !(0.0..=1.0).contains(&factor)) {
@@ -141,7 +55,7 @@ impl Changes {
                 put_in_force(policy, ExportedFormula { formula: formula.clone(), default });
                 Ok(())
             };
-            add("--formula", "formula".into(), label, Box::new(apply));
+            changes.push(Variation::new("--formula", "formula", label, apply));
         }
         Ok(changes)
     }

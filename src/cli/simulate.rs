@@ -23,7 +23,7 @@ const DEFAULT_DAYS: i64 = 31;
 /// Replay the stored jobs through a model of Slurm's scheduler, to see who would wait longer under another policy
 #[derive(Args)]
 #[command(after_help = "\
-The window is by default the last 31 days.
+The window is by default the last 31 days. Several values of one setting make a sweep.
 
 Examples:
   sfair simulate --month 2026-09 --set-shares astro=150

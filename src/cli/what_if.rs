@@ -1,4 +1,4 @@
-//! The flags that ask what fairshare would be had something been different.
+//! The flags that ask what would be had something been different, and the combinations of their values.
 
 use clap::Args;
 
@@ -11,21 +11,23 @@ use crate::model::settings::Weights;
 use crate::model::time::parse_duration;
 use crate::model::{Text, tres};
 use crate::output::prose;
+use crate::queue::simulate::Policy;
 
-/// Each is a whole backtest, and all are held in memory.
+/// Each is a whole backtest or a set of replays, and all are held in memory.
+const MOST_COMBINATIONS: usize = 24;
 const MOST_HALF_LIVES: usize = 12;
 /// The TRES whose names a site does not choose.
 const PLAIN_TRES: [&str; 7] = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING, "energy", "vmem", "pages"];
 
 #[derive(Args, Default)]
-#[command(next_help_heading = "What if (the jobs that ran are replayed, not rescheduled)")]
+#[command(next_help_heading = "What if")]
 pub struct WhatIf {
-    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay. `backtest` takes a list
-    #[arg(long, value_name = "DAYS-HOURS", value_delimiter = ',')]
-    half_life: Vec<String>,
-    /// Other shares: ACCOUNT=N, USER@ACCOUNT=N or ACCOUNT=parent; may be repeated
+    /// Other shares: ACCOUNT=N, USER@ACCOUNT=N or ACCOUNT=parent; may be repeated. `simulate` takes ACCOUNT=N,N,N
     #[arg(long, value_name = "ACCOUNT=N", value_delimiter = ',')]
     set_shares: Vec<String>,
+    /// Another PriorityDecayHalfLife, such as 14-0 for 14 days; 0 for no decay. `backtest` and `simulate` take a list
+    #[arg(long, value_name = "DAYS-HOURS", value_delimiter = ',')]
+    half_life: Vec<String>,
     /// Other TRESBillingWeights for a partition, such as gpu:CPU=1,GRES/gpu=8; may be repeated
     #[arg(long, value_name = "PARTITION:WEIGHTS")]
     weights: Vec<String>,
@@ -34,64 +36,144 @@ pub struct WhatIf {
     without_job: Vec<String>,
 }
 
+/// One value of one setting.
+pub struct Variation<'a> {
+    flag: &'static str,
+    setting: String,
+    label: String,
+    apply: Edit<'a>,
+}
+
+type Edit<'a> = Box<dyn Fn(&mut Policy) -> Result<()> + 'a>;
+
+impl<'a> Variation<'a> {
+    pub fn new(
+        flag: &'static str,
+        setting: &str,
+        label: String,
+        apply: impl Fn(&mut Policy) -> Result<()> + 'a,
+    ) -> Self {
+        Self { flag, setting: setting.to_lowercase(), label, apply: Box::new(apply) }
+    }
+}
+
 impl WhatIf {
+    pub fn of_shares(shares: &str) -> Self {
+        Self { set_shares: vec![shares.into()], ..Self::default() }
+    }
+
     pub fn is_asked(&self) -> bool {
-        !self.described().is_empty()
+        [&self.set_shares, &self.half_life, &self.weights, &self.without_job].iter().any(|values| !values.is_empty())
     }
 
     /// `heading`, and under it a line that names the changes, if there are any.
     pub fn under(&self, heading: &str) -> String {
-        if self.is_asked() { format!("{heading}\nWhat if: {}", self.described().join("; ")) } else { heading.into() }
+        let mut described = Vec::new();
+        for values in by_setting(self.changes().unwrap_or_default()) {
+            let labels: Vec<&str> = values.iter().map(|change| change.label.as_str()).collect();
+            let noun = if values[0].flag == "--set-shares" { "shares " } else { "" };
+            described.push(format!("{noun}{}", labels.join(", or ")));
+        }
+        if described.is_empty() { heading.into() } else { format!("{heading}\nWhat if: {}", described.join("; ")) }
     }
 
-    fn described(&self) -> Vec<String> {
-        // In words, since a bare 14 is minutes to Slurm.
-        let half_lives: Vec<_> = self.half_lives().unwrap_or_default().into_iter().map(prose::half_life).collect();
-        let half_life = (!self.half_life.is_empty()).then(|| half_lives.join(", or ")).into_iter();
-        let shares = self.set_shares.iter().map(|text| format!("shares {text}"));
-        let weights = self.weights.iter().map(|text| format!("weights {text}"));
-        half_life.chain(shares).chain(weights).chain(self.without_job.iter().map(|id| format!("no job {id}"))).collect()
-    }
-
-    /// In seconds, each once.
-    fn half_lives(&self) -> Result<Vec<i64>> {
-        let mut half_lives = Vec::new();
+    pub fn changes(&self) -> Result<Vec<Variation<'_>>> {
+        let (mut changes, mut name) = (Vec::new(), "");
+        for text in &self.set_shares {
+            // In `astro=10,20`, the second value has the name of the first.
+            name = text.rsplit_once('=').map_or(name, |(name, _)| name);
+            let text = if text.contains('=') || name.is_empty() { text.clone() } else { format!("{name}={text}") };
+            let (setting, label) = (format!("shares of {name}"), text.clone());
+            changes.push(Variation::new("--set-shares", &setting, label, move |policy| {
+                set_shares(&mut policy.data, &text)
+            }));
+        }
         for text in &self.half_life {
             let seconds = parse_duration(text).map_err(|error| error.at("--half-life"))?;
-            half_lives.extend(Some(seconds).filter(|seconds| !half_lives.contains(seconds)));
+            // The label is in words, since a bare 14 is minutes to Slurm.
+            changes.push(Variation::new(
+                "--half-life",
+                "PriorityDecayHalfLife",
+                prose::half_life(seconds),
+                move |policy| {
+                    policy.data.set_half_life(seconds);
+                    Ok(())
+                },
+            ));
         }
-        if half_lives.len() > MOST_HALF_LIVES {
-            return Err(Error::new(format!("--half-life takes at most {MOST_HALF_LIVES} values")));
+        for text in &self.weights {
+            let setting = format!("weights of {}", text.split(':').next().unwrap_or_default());
+            let label = format!("weights {text}");
+            changes.push(Variation::new("--weights", &setting, label, |policy| set_weights(&mut policy.data, text)));
         }
-        Ok(half_lives)
+        for id in &self.without_job {
+            let (setting, label) = (format!("job {id}"), format!("no job {id}"));
+            changes.push(Variation::new("--without-job", &setting, label, |policy| policy.data.drop_job(id)));
+        }
+        Ok(changes)
     }
 
     pub fn apply(&self, data: ClusterData) -> Result<ClusterData> {
-        if self.half_lives()?.len() > 1 {
-            return Err(Error::new("--half-life takes one value here").hint("`sfair backtest` compares several"));
-        }
-        Ok(self.apply_each(data)?.remove(0))
+        Ok(self.variants(data, 1)?.remove(0))
     }
 
     /// The changed cluster, once for each half-life that was asked for. The list is never empty.
-    pub fn apply_each(&self, mut data: ClusterData) -> Result<Vec<ClusterData>> {
-        let half_lives = self.half_lives()?;
-        for text in &self.set_shares {
-            set_shares(&mut data, text).map_err(|error| error.at("--set-shares"))?;
+    pub fn apply_each(&self, data: ClusterData) -> Result<Vec<ClusterData>> {
+        self.variants(data, MOST_HALF_LIVES)
+    }
+
+    fn variants(&self, data: ClusterData, most_half_lives: usize) -> Result<Vec<ClusterData>> {
+        let mut settings = by_setting(self.changes()?);
+        for values in settings.iter().filter(|values| values.len() > 1) {
+            let Variation { flag, setting, .. } = &values[0];
+            if *flag != "--half-life" {
+                let error = Error::new(format!("{flag} takes one value here for the {setting}"));
+                return Err(error.hint("`sfair simulate` compares several"));
+            } else if most_half_lives == 1 {
+                return Err(Error::new("--half-life takes one value here").hint("`sfair backtest` compares several"));
+            } else if values.len() > most_half_lives {
+                return Err(Error::new(format!("--half-life takes at most {most_half_lives} values")));
+            }
         }
-        for text in &self.weights {
-            set_weights(&mut data, text).map_err(|error| error.at("--weights"))?;
-        }
-        for id in &self.without_job {
-            data.drop_job(id).map_err(|error| error.at("--without-job"))?;
-        }
-        let mut variants = vec![data; half_lives.len().max(1)];
-        variants.iter_mut().zip(half_lives).for_each(|(data, seconds)| data.set_half_life(seconds));
-        Ok(variants)
+        // So that the changes which all variants share are made, and noted, once.
+        settings.sort_by_key(Vec::len);
+        Ok(combinations(data, &settings)?.into_iter().map(|policy| policy.data).collect())
     }
 }
 
-pub fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
+/// For each setting, its different values.
+pub fn by_setting(changes: Vec<Variation>) -> Vec<Vec<Variation>> {
+    let mut settings = Vec::<Vec<Variation>>::new();
+    for change in changes {
+        match settings.iter_mut().find(|values| values[0].setting == change.setting) {
+            Some(values) if values.iter().any(|known| known.label == change.label) => {}
+            Some(values) => values.push(change),
+            None => settings.push(vec![change]),
+        }
+    }
+    settings
+}
+
+/// A policy for each way to take one value of every setting.
+pub fn combinations(data: ClusterData, settings: &[Vec<Variation>]) -> Result<Vec<Policy>> {
+    if settings.iter().fold(1_usize, |count, values| count.saturating_mul(values.len())) > MOST_COMBINATIONS {
+        return Err(Error::new(format!("a sweep can have at most {MOST_COMBINATIONS} combinations of values")));
+    }
+    let mut policies = vec![Policy { label: String::new(), data, export: None }];
+    for values in settings {
+        for earlier in std::mem::take(&mut policies) {
+            for (mut policy, change) in std::iter::repeat_n(earlier, values.len()).zip(values) {
+                (change.apply)(&mut policy).map_err(|error| error.at(change.flag))?;
+                policy.label += if policy.label.is_empty() { "" } else { ", " };
+                policy.label += &change.label;
+                policies.push(policy);
+            }
+        }
+    }
+    Ok(policies)
+}
+
+fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
     let shares = |count: &str| match count.parse::<u32>() {
         Ok(count) => Some(Shares::from_slurm(count.into())),
         Err(_) => count.eq_ignore_ascii_case("parent").then_some(Shares::Parent),
@@ -106,7 +188,7 @@ pub fn set_shares(data: &mut ClusterData, text: &str) -> Result<()> {
     data.set_shares(name.trim(), shares)
 }
 
-pub fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
+fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
     // A typed GRES has a colon of its own.
     let (partition, weights) = text
         .split_once(':')

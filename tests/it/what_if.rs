@@ -196,6 +196,7 @@ fn a_backtest_takes_a_list_of_half_lives() {
     assert_eq!(sandbox.rows(&format!("{command} 1-0,0,24:00:00")), each.concat());
     assert_eq!([&each[0][0]["half_life_seconds"], &each[1][0]["half_life_seconds"]], [86_400, 0]);
     insta::assert_snapshot!("half_lives", sandbox.run(&format!("{command} 1-0,0")).ok().stdout);
+    sandbox.run("shares --set-shares root=1,2").refused(&["one value", "sfair simulate"]);
     sandbox.run("shares --half-life 1-0,2-0").refused(&["one value", "sfair backtest"]);
 }
 
