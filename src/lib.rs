@@ -7,7 +7,6 @@
 
 mod engine;
 mod model;
-mod parallel;
 mod policy;
 mod store;
 

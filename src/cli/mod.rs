@@ -163,6 +163,8 @@ impl Outcome {
 }
 
 const NOT_DONE: u8 = 2;
+/// A login node is shared, and each thread needs memory of its own.
+const MOST_THREADS: usize = 8;
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
@@ -176,6 +178,11 @@ pub fn run() -> ExitCode {
     };
     if cli.globals.verbose {
         terminal::start_log();
+    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    if let Err(error) = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global() {
+        terminal::say(&format!("error: cannot start {threads} threads: {error}"));
+        return NOT_DONE.into();
     }
     std::panic::set_hook(Box::new(|panic| {
         terminal::say(&format!("error: a fault in sfair itself; please report it: {panic}"))

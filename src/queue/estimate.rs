@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::Queue;
 use super::run_times::{self, RunTimes};
@@ -15,7 +16,6 @@ use crate::engine::queue::jobs::{Ask, Job, Oddity};
 use crate::engine::queue::model::{Model, Submitted, idle_controller};
 use crate::model::error::Result;
 use crate::model::time::{DAY, Time, Window};
-use crate::parallel;
 use crate::policy::limits::Controller;
 use crate::policy::scheduler::input::{Choice, Submission};
 use crate::policy::scheduler::state::SchedulerState;
@@ -176,7 +176,7 @@ impl<'a> Estimator<'a> {
             future
         };
         let seeds: Vec<u64> = (0..(budget / play(&None, 0).work.max(1)).clamp(FEWEST_FUTURES, MOST_FUTURES)).collect();
-        variants.iter().map(|variant| parallel::map(&seeds, |&seed| Ok(play(variant, seed)))).collect()
+        Ok(variants.iter().map(|variant| seeds.par_iter().map(|&seed| play(variant, seed)).collect()).collect())
     }
 }
 

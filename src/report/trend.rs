@@ -1,6 +1,7 @@
 //! Each account's factor and place, day by day, under each formula.
 
 use chrono::Days;
+use rayon::prelude::*;
 
 use crate::engine::timeline::Timeline;
 use crate::fairshare::backtest::places::traded_places;
@@ -8,7 +9,6 @@ use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, Time, Window};
 use crate::model::tree::{AssocIndex, Roster, Tree};
-use crate::parallel;
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
 
@@ -81,7 +81,7 @@ impl Trend {
 
     pub fn new(timeline: &Timeline, roster: &Roster, instants: Vec<Time>, formulas: Vec<Formula>) -> Result<Self> {
         let accounts: Vec<AssocIndex> = roster.accounts().collect();
-        let points = parallel::map(&instants, |&instant| {
+        let points_at = |&instant: &Time| {
             let snapshot = timeline.snapshot(instant);
             let results = formulas.iter().map(|formula| formula.results(&snapshot)).collect::<Result<Vec<_>>>()?;
             let points = |own: &Vec<FairshareResult>| {
@@ -94,7 +94,8 @@ impl Trend {
                 accounts.iter().map(point).collect()
             };
             Ok(results.iter().map(points).collect())
-        })?;
+        };
+        let points = instants.par_iter().map(points_at).collect::<Result<_>>()?;
         Ok(Self { instants, formulas, accounts, points })
     }
 

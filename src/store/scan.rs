@@ -1,5 +1,7 @@
 //! Reads runs quickly: a few columns of each file, on every core.
 
+use rayon::prelude::*;
+
 use super::Store;
 use super::column::{Coded, Columns, Flags, Numbers, Times};
 use super::file::Loaded;
@@ -9,7 +11,6 @@ use crate::model::error::Result;
 use crate::model::run::{RESIZING, Resizes, Run, Source};
 use crate::model::run_fields::{RunFields, with_scanned_fields};
 use crate::model::time::{Time, Window};
-use crate::parallel;
 
 /// More threads than this gain little, and each needs its own totals.
 const MOST_THREADS: usize = 4;
@@ -134,19 +135,19 @@ impl Store {
         let mut files: Vec<&FileEntry> =
             self.files(StoredTable::Jobs, cluster).filter(|entry| entry.meets(window)).collect();
         files.sort_by_key(|entry| std::cmp::Reverse(entry.rows));
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut hands = vec![(0, Vec::new()); cores.min(MOST_THREADS).min(files.len()).max(1)];
+        let mut hands = vec![(0, Vec::new()); rayon::current_num_threads().min(MOST_THREADS).min(files.len()).max(1)];
         for entry in files {
             if let Some((rows, hand)) = hands.iter_mut().min_by_key(|(rows, _)| *rows) {
                 *rows += entry.rows;
                 hand.push(entry);
             }
         }
-        parallel::map(&hands, |(_, hand)| {
+        let totals = hands.par_iter().map(|(_, hand)| {
             let mut total = begin();
             hand.iter().try_for_each(|entry| step(&mut total, &self.load(entry)?))?;
             Ok(total)
-        })
+        });
+        totals.collect()
     }
 
     /// The runs with this id, or of the array or heterogeneous job that has it.

@@ -6,9 +6,8 @@ use std::path::Path;
 use crate::support::project;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 17] = [
     "model",
-    "parallel",
     "config",
     "slurm",
     "policy",

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rayon::prelude::*;
+
 use crate::budgets::statement::document::{AccountStatement, Statements};
 use crate::budgets::{sheet, statement};
 use crate::cli::args::create_folder;
@@ -12,10 +14,10 @@ use crate::model::error::{Error, ErrorContext, Result};
 use crate::output::number::counted;
 use crate::output::prose::some_of;
 use crate::report::pages::{file_name, statement_page};
+use crate::slurm;
 use crate::source::contacts::Contacts;
 use crate::store::lock::Lock;
 use crate::store::statements::{Log, StatementEvent};
-use crate::{parallel, slurm};
 
 fn path(folder: &Path, own: &AccountStatement, extension: &str) -> PathBuf {
     folder.join(format!("{}.{extension}", file_name(&own.account)))
@@ -31,7 +33,7 @@ pub fn write_pages(statements: &Statements, closing: Option<&StatementEvent>, fo
         }
         Ok(())
     };
-    parallel::map(&statements.accounts, write).map(drop)
+    statements.accounts.par_iter().try_for_each(write)
 }
 
 /// The config file's contacts, if it names any, and what the reader should know of their sheet.

@@ -1,5 +1,7 @@
 //! Any job's priority at one instant, and at many.
 
+use rayon::prelude::*;
+
 use super::jobs::{Ask, Job};
 use super::walk;
 use crate::engine::data::ClusterData;
@@ -8,7 +10,6 @@ use crate::model::error::Result;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tres::{CPU, NODE, Tres};
-use crate::parallel;
 use crate::policy::formula::Formula;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::multifactor::{Ageing, JobInPartition, Multifactor, Points, Term};
@@ -47,7 +48,7 @@ impl<'a> Pricer<'a> {
             return Ok(Vec::new());
         }
         let timeline = Timeline::new(data, instants, &[])?;
-        parallel::map(instants, |&at| Self::new(&timeline.snapshot(at)))
+        instants.par_iter().map(|&at| Self::new(&timeline.snapshot(at))).collect()
     }
 
     /// How many instants a question can ask for and still be quick.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use chrono::{Days, TimeZone};
 use chrono_tz::Tz;
+use rayon::prelude::*;
 
 use self::places::{TiedPlace, paired_places, places};
 use crate::engine::data::ClusterData;
@@ -15,7 +16,6 @@ use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
 use crate::model::tree::AssocIndex;
-use crate::parallel;
 use crate::policy::formula::Formula;
 use crate::policy::formula::levels::ratio;
 
@@ -120,7 +120,8 @@ impl<'a> Backtest<'a> {
             Ok(Day { at, assocs: snapshot.tree.walk().collect(), factors })
         };
         let users = data.cluster.roster.all().filter(|(_, row)| row.is_user()).map(|(assoc, _)| assoc).collect();
-        Ok(Self { cluster: &data.cluster, formulas, days: parallel::map(instants, day)?, users, notes: timeline.notes })
+        let days = instants.par_iter().map(day).collect::<Result<_>>()?;
+        Ok(Self { cluster: &data.cluster, formulas, days, users, notes: timeline.notes })
     }
 
     pub fn case(&self, formula: usize) -> Case<'_> {

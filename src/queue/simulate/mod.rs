@@ -5,6 +5,8 @@ pub mod groups;
 mod play;
 pub mod words;
 
+use rayon::prelude::*;
+
 use self::gaps::NotModelled;
 use self::play::Stage;
 use crate::engine::data::ClusterData;
@@ -14,7 +16,6 @@ use crate::engine::queue::pricer::last_calculation;
 use crate::engine::queue::stored_priority::infer_nice;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
-use crate::parallel;
 use crate::policy::multifactor::Ageing;
 
 /// The jobs of this long after the window still compete with those that wait at its end.
@@ -123,7 +124,7 @@ impl<'a> Simulation<'a> {
         let stage = Stage { jobs: &jobs, counted: &counted, window, loaded, as_of: cluster.as_of, repeats, progress };
         let (actual, gaps, mut notes) = stage.survey(data)?;
         changes.iter().try_for_each(|policy| stage.check(policy).map(|more| notes.extend(more)))?;
-        let mut changed = parallel::map(&policies, |policy| stage.play(policy))?;
+        let mut changed = policies.par_iter().map(|policy| stage.play(policy)).collect::<Result<Vec<_>>>()?;
         if waiting > 0 {
             notes.push(format!(
                 "the jobs that still wait when the data ends ({waiting} here) are replayed, but no mean counts them"

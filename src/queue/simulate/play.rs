@@ -1,6 +1,7 @@
 //! The replays under one policy.
 
 use fastrand::Rng;
+use rayon::prelude::*;
 
 use super::gaps::{self, NotModelled};
 use super::{AFTERMATH, Outcome, Played, Policy, Progress};
@@ -15,7 +16,6 @@ use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tres::{CPU, Tres};
-use crate::parallel;
 use crate::policy::scheduler::input::{Site, Submission};
 use crate::policy::scheduler::{Bounds, Replayed, replay};
 use crate::queue::run_times::RunTimes;
@@ -96,7 +96,7 @@ impl<'j> Stage<'j> {
         let run_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
         let allowance = (LEAST_PLANNING / self.jobs.len() as u64).max(PLANNING_A_JOB);
         let (site, seeds) = (&model.site, Vec::from_iter(0..=self.repeats as u64));
-        let outcomes = parallel::map(&seeds, |&seed| {
+        let play = |&seed: &u64| {
             let submissions = self.submissions(&submitted, &run_times, seed);
             let window = Window::new(from, self.loaded.to + PATIENCE);
             let bounds = Bounds { window, watched, most_work: u64::MAX, allowance };
@@ -115,7 +115,8 @@ impl<'j> Stage<'j> {
                 replayed.preemptions,
                 replayed.hurried,
             ))
-        })?;
+        };
+        let outcomes = seeds.par_iter().map(play).collect::<Result<Vec<_>>>()?;
         let impossible = submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
         let impossible =
             impossible.map(|job| job.index).filter(|index| self.counted.binary_search(index).is_ok()).collect();

@@ -18,10 +18,10 @@ mod workbook;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::sync::Mutex;
 
 use askama::Template;
 use chrono_tz::Tz;
+use rayon::prelude::*;
 
 pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
@@ -33,7 +33,6 @@ use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
 use crate::model::tree::Tree;
 use crate::output::number;
-use crate::parallel;
 use crate::policy::formula::Formula;
 
 pub const INDEX: &str = "index.html";
@@ -91,17 +90,13 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     save(NAMES, &|out| members::write_names(report, out))?;
     let shared = account::Shared::new(report);
     save(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &dossier.summary)?))?;
-    let accounts = Mutex::new(report.accounts().collect::<Vec<_>>());
-    let write_accounts = || {
-        while let Some(assoc) = accounts.lock().ok().and_then(|mut left| left.pop()) {
-            let name = report.name(assoc);
-            // No menu and no search: the page is sent on its own, and they lead to every account.
-            let own =
-                page(account_path(name), format!("{name} on {cluster}"), account::sections(report, &shared, assoc)?);
-            save_page(&Page { members: members::explained(report, assoc), ..own }, save)?;
-        }
-        Ok(())
+    let write_account = |assoc| {
+        let name = report.name(assoc);
+        // No menu and no search: the page is sent on its own, and they lead to every account.
+        let own = page(account_path(name), format!("{name} on {cluster}"), account::sections(report, &shared, assoc)?);
+        save_page(&Page { members: members::explained(report, assoc), ..own }, save)
     };
+    let accounts: Vec<_> = report.accounts().collect();
     let write_data = || {
         let long: [LongTable; 2] = [
             (formulas::BY_DAY, &|| formulas::by_day(report)),
@@ -109,8 +104,8 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
         ];
         datasets.save(&long, &about(dossier, &stamp), save)
     };
-    let (pages, data_and_pages) = parallel::both(write_accounts, || write_data().and_then(|()| write_accounts()));
-    pages.and(data_and_pages)?;
+    let (data, pages) = rayon::join(write_data, || accounts.into_par_iter().try_for_each(write_account));
+    data.and(pages)?;
     Ok(left_out)
 }
 
