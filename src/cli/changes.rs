@@ -33,13 +33,13 @@ impl Changes {
 
     /// One for each combination of the values. There are none if nothing is changed.
     pub fn policies(&self, context: &Context, data: &ClusterData) -> Result<Vec<Policy>> {
-        let settings = by_setting(self.each(context)?);
+        let settings = by_setting(self.each(context, data)?);
         if settings.is_empty() { Ok(Vec::new()) } else { combinations(data.clone(), &settings) }
     }
 
-    fn each(&self, context: &Context) -> Result<Vec<Variation<'_>>> {
+    fn each(&self, context: &Context, data: &ClusterData) -> Result<Vec<Variation<'_>>> {
         let mut changes = self.what_if.changes()?;
-        for change in self.set.changes()? {
+        for change in self.set.changes(data)? {
             let (setting, label) = (change.setting(), change.to_string());
             changes.push(Variation::new("--set", &setting, label, move |policy| change.apply(&mut policy.data)));
         }

@@ -4,7 +4,7 @@ use clap::Args;
 
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::queue::conf_change::ConfChange;
+use crate::queue::conf_change::{ConfChange, check_preemption};
 
 #[derive(Args, Default)]
 pub struct ConfLines {
@@ -14,13 +14,15 @@ pub struct ConfLines {
 }
 
 impl ConfLines {
-    pub fn changes(&self) -> Result<Vec<ConfChange>> {
+    pub fn changes(&self, data: &ClusterData) -> Result<Vec<ConfChange>> {
         let parsed = self.lines.iter().map(|line| ConfChange::parse(line).map_err(|error| error.at("--set")));
-        Ok(parsed.collect::<Result<Vec<_>>>()?.concat())
+        let changes = parsed.collect::<Result<Vec<_>>>()?.concat();
+        check_preemption(&changes, &data.cluster.settings.last().value).map_err(|error| error.at("--set"))?;
+        Ok(changes)
     }
 
     pub fn applied(&self, data: &ClusterData) -> Result<ClusterData> {
-        let (mut changed, changes) = (data.clone(), self.changes()?);
+        let (mut changed, changes) = (data.clone(), self.changes(data)?);
         for (place, change) in changes.iter().enumerate() {
             if changes[..place].iter().any(|earlier| earlier.setting() == change.setting()) {
                 let error = Error::new(format!("--set: {} takes one value here", change.setting()));

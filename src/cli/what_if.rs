@@ -16,8 +16,6 @@ use crate::queue::simulate::Policy;
 /// Each is a whole backtest or a set of replays, and all are held in memory.
 const MOST_COMBINATIONS: usize = 24;
 const MOST_HALF_LIVES: usize = 12;
-/// The TRES whose names a site does not choose.
-const PLAIN_TRES: [&str; 7] = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING, "energy", "vmem", "pages"];
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "What if")]
@@ -195,8 +193,8 @@ fn set_weights(data: &mut ClusterData, text: &str) -> Result<()> {
         .filter(|(name, _)| !name.contains(['=', '/']))
         .ok_or_else(|| Error::new(format!("'{text}' names no partition")).hint("write PARTITION:CPU=1,GRES/gpu=8"))?;
     let weights = Weights::parse(weights.trim_matches('"'))?;
-    if let Some(name) = weights.0.keys().find(|name| !name.contains('/') && !PLAIN_TRES.contains(&name.as_str())) {
-        return Err(Error::unknown("TRES", name, PLAIN_TRES.into_iter().chain([tres::GPU])));
+    if let Some(name) = weights.0.keys().find(|name| !name.contains('/') && !tres::BUILT_IN.contains(&name.as_str())) {
+        return Err(Error::unknown("TRES", name, tres::BUILT_IN.into_iter().chain([tres::GPU])));
     }
     let sizes = &data.cluster.sizes;
     let is_absent = |name: &&Text| !sizes.is_empty() && sizes.iter().all(|size| size.tres.count(name) == 0);

@@ -12,6 +12,8 @@ pub const MEM: &str = "mem";
 pub const NODE: &str = "node";
 pub const BILLING: &str = "billing";
 pub const GPU: &str = "gres/gpu";
+/// The TRES that every cluster has.
+pub const BUILT_IN: [&str; 8] = [CPU, MEM, NODE, BILLING, "energy", "fs/disk", "vmem", "pages"];
 
 /// Counts by lower-case TRES name. Memory is in MiB.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

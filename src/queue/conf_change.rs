@@ -1,72 +1,35 @@
 //! One changed key of slurm.conf. Only the keys that the queue's model reads are taken, since any other would seem
 //! to have no effect.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use crate::engine::data::ClusterData;
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
-use crate::model::settings::Settings;
+use crate::model::settings::{PreemptMode, Settings};
+use crate::model::tres::BUILT_IN;
 use crate::policy::scheduler::input::Parameters;
 use crate::source::slurm_conf;
-
-/// Those of which several values can be given with commas between them.
-const SINGLE_KEYS: [&str; 16] = [
-    "PriorityWeightAge",
-    "PriorityWeightAssoc",
-    "PriorityWeightFairshare",
-    "PriorityWeightJobSize",
-    "PriorityWeightPartition",
-    "PriorityWeightQOS",
-    "PriorityDecayHalfLife",
-    "PriorityCalcPeriod",
-    "PriorityUsageResetPeriod",
-    "PriorityMaxAge",
-    "PriorityFavorSmall",
-    "PriorityType",
-    "FairShareDampeningFactor",
-    "SchedulerType",
-    "SelectType",
-    "PreemptType",
-];
-/// Those whose one value is a list.
-const LIST_KEYS: [&str; 6] = [
-    "PriorityWeightTRES",
-    "PriorityFlags",
-    "SchedulerParameters",
-    "AccountingStorageEnforce",
-    "Licenses",
-    "PreemptMode",
-];
-const PARTITION_KEYS: [&str; 5] = ["Nodes", "PriorityTier", "PriorityJobFactor", "PreemptMode", "LLN"];
-const FLAGS: [&str; 13] = [
-    "ACCRUE_ALWAYS",
-    "CALCULATE_RUNNING",
-    "DEPTH_OBLIVIOUS",
-    "FAIR_TREE",
-    "NO_FAIR_TREE",
-    "MAX_TRES",
-    "MAX_TRES_GRES",
-    "NO_NORMAL_ALL",
-    "NO_NORMAL_ASSOC",
-    "NO_NORMAL_PART",
-    "NO_NORMAL_QOS",
-    "NO_NORMAL_TRES",
-    "SMALL_RELATIVE_TO_TIME",
-];
+use crate::source::slurm_conf::keys::{CLUSTER_KEYS, FLAGS, Key, PARTITION_KEYS, Takes, entries, whole_within};
 
 #[derive(Debug, Clone)]
 pub struct ConfChange {
     partition: Option<String>,
     key: &'static str,
+    /// `None` for one of the `SchedulerParameters`, given by itself.
+    takes: Option<&'static Takes>,
     value: String,
 }
 
-/// Refuses a name that the model does not read, whether or not Slurm knows it.
-fn among(kind: &str, name: &str, known: impl Iterator<Item = &'static str> + Clone) -> Result<&'static str> {
-    known.clone().find(|known| known.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-        let Error { cause, hint } = Error::unknown(kind, name, known);
-        Error { cause: format!("{cause}, or one that the model of the queue ignores"), hint }
-    })
+/// The error for a name that the model does not read, whether or not Slurm knows it.
+fn not_read(kind: &str, name: &str, known: impl IntoIterator<Item = &'static str>) -> Error {
+    let Error { cause, hint } = Error::unknown(kind, name, known);
+    Error { cause: format!("{cause}, or one that the model of the queue ignores"), hint }
+}
+
+fn parameter_names() -> [&'static str; Parameters::KEYS.len()] {
+    Parameters::KEYS.map(|(name, _)| name)
 }
 
 fn split(pair: &str) -> Result<(&str, &str)> {
@@ -85,14 +48,20 @@ impl ConfChange {
             })?;
             let change = |pair| {
                 let (key, value) = split(pair)?;
-                let key = among("key of a partition", key, PARTITION_KEYS.into_iter())?;
-                Ok(Self { partition: Some(name.into()), key, value: value.into() })
+                let key = Key::find(PARTITION_KEYS, key)
+                    .ok_or_else(|| not_read("key of a partition", key, PARTITION_KEYS.iter().map(|key| key.name)))?;
+                Ok(Self { partition: Some(name.into()), key: key.name, takes: Some(&key.takes), value: value.into() })
             };
             return pairs.split_whitespace().map(change).collect();
         }
-        let key = among("key", key, SINGLE_KEYS.into_iter().chain(LIST_KEYS).chain(Parameters::KEYS))?;
-        let values = if LIST_KEYS.contains(&key) { vec![value] } else { value.split(',').collect() };
-        Ok(values.into_iter().map(|value| Self { partition: None, key, value: value.trim().into() }).collect())
+        let parameter = parameter_names().into_iter().find(|name| name.eq_ignore_ascii_case(key));
+        let (key, takes) = match (Key::find(CLUSTER_KEYS, key), parameter) {
+            (Some(key), _) => (key.name, Some(&key.takes)),
+            (None, Some(name)) => (name, None),
+            _ => return Err(not_read("key", key, CLUSTER_KEYS.iter().map(|key| key.name).chain(parameter_names()))),
+        };
+        let values = if takes.is_some_and(Takes::is_list) { vec![value] } else { value.split(',').collect() };
+        Ok(values.into_iter().map(|value| Self { partition: None, key, takes, value: value.trim().into() }).collect())
     }
 
     /// Two changes of one setting exclude each other.
@@ -105,7 +74,7 @@ impl ConfChange {
         if let Some(name) = self.partition.as_deref().filter(|name| !last.partitions.contains_key(*name)) {
             return Err(Error::unknown("partition", name, last.partitions.keys()));
         }
-        self.check(last).map_err(|error| error.at(self.key))?;
+        self.check(&data.cluster).map_err(|error| error.at(self.key))?;
         let billing_flags = |settings: &Settings| ["MAX_TRES", "MAX_TRES_GRES"].map(|flag| settings.has_flag(flag));
         let billed_by = billing_flags(last);
         for settings in data.cluster.settings.values_mut() {
@@ -119,48 +88,98 @@ impl ConfChange {
         Ok(())
     }
 
-    /// The words of a list must each be one that the model reads, or one that the site has already.
-    fn check(&self, own: &Settings) -> Result<()> {
-        let parameters = &own.rules.scheduler_parameters;
-        for word in self.value.split(',').map(str::trim).filter(|word| !word.is_empty()) {
-            let (name, value) = word.split_once('=').unwrap_or((word, ""));
-            let is_kept = parameters.get(&name.to_lowercase()).is_some_and(|own| own.eq_ignore_ascii_case(value));
-            match self.key {
-                "PriorityFlags" if !own.has_flag(&word.to_uppercase()) => {
-                    among("flag", word, FLAGS.into_iter()).map(drop)?
-                }
-                "SchedulerParameters" if !is_kept => {
-                    among("parameter", name, Parameters::KEYS.into_iter()).and(whole(value))?
-                }
-                "SchedulerType" => among("plugin", word, ["sched/backfill", "sched/builtin"].into_iter()).map(drop)?,
-                "PriorityType" => {
-                    among("plugin", word, ["priority/multifactor", "priority/basic"].into_iter()).map(drop)?
-                }
-                "SelectType" => {
-                    among("plugin", word, ["select/cons_tres", "select/cons_res", "select/linear"].into_iter())
-                        .map(drop)?
-                }
-                _ => {}
+    /// Refuses a value that Slurm would refuse. A list's words must be ones that the model reads, or that the site has.
+    fn check(&self, cluster: &Cluster) -> Result<()> {
+        let (own, value) = (&cluster.settings.last().value, self.value.as_str());
+        let Some(takes) = self.takes else { return check_parameter(self.key, value) };
+        takes.check(value)?;
+        match takes {
+            Takes::Flags => {
+                let is_read = |flag: &str| FLAGS.contains(&flag) || own.has_flag(flag);
+                let unread = entries(value).find(|flag| !is_read(&flag.to_uppercase()));
+                unread.map_or(Ok(()), |flag| Err(not_read("flag", flag, FLAGS)))
             }
+            Takes::SchedulerParameters => entries(value).try_for_each(|entry| {
+                let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
+                let kept = own.rules.scheduler_parameters.get(&name.to_lowercase());
+                if kept.is_some_and(|kept| kept.eq_ignore_ascii_case(value)) {
+                    return Ok(());
+                }
+                check_parameter(name, value).map_err(|error| error.at(name))
+            }),
+            Takes::TresWeights => check_tres(value, cluster),
+            Takes::PreemptMode if self.partition.is_none() && PreemptMode::parse(value)? == PreemptMode::Suspend => {
+                let has_gang = entries(value).any(|word| word.eq_ignore_ascii_case("gang"));
+                has_gang.then_some(()).ok_or_else(|| Error::new("Slurm takes SUSPEND only as SUSPEND,GANG"))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn set(&self, settings: &mut Settings) -> Result<()> {
-        if let Some(partition) = &self.partition {
-            return slurm_conf::set_in_partition(settings, partition, self.key, &self.value);
+        match (&self.partition, self.takes) {
+            (Some(partition), _) => slurm_conf::set_in_partition(settings, partition, self.key, &self.value),
+            (None, Some(_)) => slurm_conf::set(settings, self.key, &self.value),
+            (None, None) => {
+                settings.rules.scheduler_parameters.insert(self.key.into(), self.value.clone());
+                Ok(())
+            }
         }
-        if Parameters::KEYS.contains(&self.key) {
-            whole(&self.value)?;
-            settings.rules.scheduler_parameters.insert(self.key.into(), self.value.clone());
-            return Ok(());
-        }
-        slurm_conf::set(settings, self.key, &self.value)
     }
 }
 
-fn whole(value: &str) -> Result<()> {
-    value.parse::<i32>().map(drop).map_err(|_| Error::new(format!("'{value}' is not a whole number")))
+/// Slurm takes a `PreemptType` only together with a `PreemptMode`, and the other way round. Asking for
+/// `preempt/none` needs no second line, since it can only mean that the mode goes too.
+pub fn check_preemption(changes: &[ConfChange], own: &Settings) -> Result<()> {
+    let given = |key: &str| -> Vec<&str> {
+        let of_key = changes.iter().filter(|change| change.partition.is_none() && change.key == key);
+        of_key.map(|change| change.value.as_str()).collect()
+    };
+    let (types, modes) = (given("PreemptType"), given("PreemptMode"));
+    let is_off = |mode: &&str| PreemptMode::parse(mode) == Ok(PreemptMode::Off);
+    let has_type = match types.as_slice() {
+        [] => own.rules.preempt_type.is_some(),
+        types => types.iter().any(|name| ["preempt/qos", "preempt/partition_prio"].contains(name)),
+    };
+    let lacks_mode = match modes.as_slice() {
+        [] => !types.is_empty() && own.rules.preempt_mode == PreemptMode::Off,
+        modes => modes.iter().any(is_off),
+    };
+    if has_type && lacks_mode {
+        return Err(Error::new("Slurm takes no PreemptType while PreemptMode is OFF")
+            .hint("set PreemptMode to CANCEL, REQUEUE or SUSPEND,GANG, or set PreemptType=preempt/none"));
+    }
+    let has_mode = modes.iter().any(|mode| PreemptMode::parse(mode).is_ok_and(|mode| mode != PreemptMode::Off));
+    if has_mode && !has_type && types.is_empty() {
+        return Err(Error::new("Slurm takes no PreemptMode without a PreemptType")
+            .hint("add --set PreemptType=preempt/partition_prio or preempt/qos"));
+    }
+    Ok(())
+}
+
+fn check_parameter(name: &str, value: &str) -> Result<()> {
+    match Parameters::KEYS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some((name, _)) if (name, value) == Parameters::NO_BACKFILL => Ok(()),
+        Some((_, range)) => whole_within(value, &range).map(drop),
+        None => Err(not_read("parameter", name, parameter_names())),
+    }
+}
+
+/// slurmctld does not start with a weight for a TRES that the cluster does not have.
+fn check_tres(weights: &str, cluster: &Cluster) -> Result<()> {
+    let own = &cluster.settings.last().value;
+    let sizes = cluster.sizes.iter().map(|size| &size.tres).chain(own.partitions.values().map(|own| &own.size));
+    let mut known: BTreeSet<&str> = sizes.flat_map(|size| size.0.keys()).map(|name| name.as_str()).collect();
+    // Only slurmdbd lists all of a site's own TRES.
+    let is_complete = !cluster.sizes.is_empty();
+    known.extend(BUILT_IN);
+    known.extend(own.rules.licenses.keys().map(|name| name.as_str()));
+    known.extend(own.priority_weights.keys().filter_map(|factor| factor.strip_prefix("tres/")));
+    let mut names = entries(weights).filter_map(|entry| Some(entry.split_once('=')?.0.trim().to_lowercase()));
+    match names.find(|name| !known.contains(name.as_str()) && (is_complete || !name.contains('/'))) {
+        Some(name) => Err(Error::unknown("TRES", &name, known)),
+        None => Ok(()),
+    }
 }
 
 impl Display for ConfChange {

@@ -5,6 +5,7 @@ mod audit;
 mod budget_sheets;
 mod budgets;
 mod compare;
+mod conf_values;
 mod crashes;
 mod docs;
 mod dump;

@@ -1,6 +1,7 @@
 //! What the model of Slurm's scheduler is given.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::nodes::{Node, NodeAllocation, NodeSet, Shape};
@@ -63,30 +64,33 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// The keys that `new` reads.
-    pub const KEYS: [&str; 10] = [
-        "default_queue_depth",
-        "bf_interval",
-        "bf_window",
-        "bf_resolution",
-        "bf_max_job_test",
-        "bf_max_job_user",
-        "bf_max_job_part",
-        "bf_max_job_array_resv",
-        "bf_min_age_reserve",
-        "bf_min_prio_reserve",
+    /// The keys that `new` reads, and the values that Slurm takes for each. It uses its default in place of any other.
+    pub const KEYS: [(&str, RangeInclusive<i64>); 10] = [
+        ("default_queue_depth", 0..=i32::MAX as i64),
+        ("bf_interval", 1..=10_800),
+        ("bf_window", 1..=43_200),
+        ("bf_resolution", 1..=3600),
+        ("bf_max_job_test", 1..=1_000_000),
+        ("bf_max_job_user", 0..=1_000_000),
+        ("bf_max_job_part", 0..=1_000_000),
+        ("bf_max_job_array_resv", 0..=1000),
+        ("bf_min_age_reserve", 0..=30 * DAY),
+        ("bf_min_prio_reserve", 0..=u32::MAX as i64),
     ];
+    /// The one value outside those ranges that Slurm takes.
+    pub const NO_BACKFILL: (&str, &str) = ("bf_interval", "-1");
 
     pub fn new(given: &BTreeMap<String, String>, has_backfill: bool) -> Self {
         let [depth, interval, window, resolution, tested, user, partition, array, age, priority] =
-            Self::KEYS.map(|key| given.get(key).and_then(|value| value.parse::<i32>().ok()).map(i64::from));
+            Self::KEYS.map(|(key, range)| given.get(key)?.parse().ok().filter(|value| range.contains(value)));
+        let is_off = given.get(Self::NO_BACKFILL.0).is_some_and(|value| value == Self::NO_BACKFILL.1);
         let count =
             |value: Option<i64>, default| value.filter(|&value| value > 0).map_or(default, |value| value as usize);
         Self {
             queue_depth: count(depth, 100) + 1,
-            backfill_interval: Some(interval.unwrap_or(30)).filter(|&seconds| has_backfill && seconds > 0),
+            backfill_interval: (has_backfill && !is_off).then(|| interval.unwrap_or(30)),
             window: window.map_or(DAY, |minutes| minutes * MINUTE),
-            resolution: resolution.unwrap_or(MINUTE).max(1),
+            resolution: resolution.unwrap_or(MINUTE),
             most_tested: count(tested, 500),
             most_for_a_user: count(user, usize::MAX),
             most_for_a_partition: count(partition, usize::MAX),

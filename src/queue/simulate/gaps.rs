@@ -106,7 +106,8 @@ fn of_ask(data: &ClusterData, model: &mut Model, ask: &Ask, window: Window) -> V
 
 fn of_site(data: &ClusterData, model: &Model, window: Window) -> Vec<String> {
     let (eras, settings) = (&data.cluster.settings, data.cluster.settings.at(window.from));
-    let is_ignored = |key: &&String| !Parameters::KEYS.contains(&key.as_str()) && !HARMLESS.contains(&key.as_str());
+    let is_ignored =
+        |key: &&String| Parameters::KEYS.iter().all(|(read, _)| read != key) && !HARMLESS.contains(&key.as_str());
     let mut found: Vec<String> = settings
         .rules
         .scheduler_parameters

@@ -3,6 +3,7 @@
 //! A value that cannot be read is no error here. It becomes a `UnreadKey`, which stops the answers that need it.
 
 mod general;
+pub mod keys;
 mod nodes;
 mod partition;
 mod syntax;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::general::fault;
+use super::keys::{Key, PARTITION_KEYS, unless_one};
 use super::nodes::Nodes;
 use super::syntax::{ConfPairs, Pair, value};
 use super::values::*;
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
-use crate::model::settings::{Admission, Need, NodeKind, Partition, PartitionState, PreemptMode, Weights};
+use crate::model::settings::{Admission, Need, NodeKind, Partition, PartitionState, Weights};
 use crate::model::tres::{BILLING, CPU, NODE, Tres};
 use crate::source::amounts;
 
@@ -71,7 +72,6 @@ pub fn set_nodes(partition: &mut Partition, kinds: &[NodeKind], list: &str) -> R
 
 pub fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
     let (value, rules) = (Some(pair.value.as_str()).filter(|value| !is_unset(value)), &mut partition.rules);
-    let unless_one = || number(&pair.value).map(|number| Some(number as i64).filter(|&number| number != 1));
     note_not_applied(&mut rules.not_applied, NOT_APPLIED, pair);
     match pair.key.as_str() {
         "default" => partition.is_default = boolean(&pair.value)?,
@@ -93,14 +93,10 @@ pub fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "allowqos" | "denyqos" => set_admission(&mut partition.job_qos, pair),
         "state" => rules.state = state(&pair.value)?,
         "alternate" => rules.alternate = value.map(Into::into),
-        "priority" => (rules.tier, rules.job_factor) = (unless_one()?, unless_one()?),
-        "prioritytier" => rules.tier = unless_one()?,
-        "priorityjobfactor" => rules.job_factor = unless_one()?,
-        "preemptmode" => rules.preempt_mode = Some(PreemptMode::parse(&pair.value)?),
-        "lln" => rules.is_lln = boolean(&pair.value)?,
+        "priority" => (rules.tier, rules.job_factor) = (unless_one(&pair.value)?, unless_one(&pair.value)?),
         "reqresv" => rules.needs_reservation = boolean(&pair.value)?,
         "rootonly" => rules.is_root_only = boolean(&pair.value)?,
-        _ => {}
+        name => Key::find(PARTITION_KEYS, name).map_or(Ok(()), |key| (key.set)(partition, &pair.value))?,
     }
     Ok(())
 }
