@@ -38,7 +38,7 @@ class Store:
         if not self.folder.is_dir():
             raise FileNotFoundError(f"there is no store at {root}: set SFAIR_STORE, or run `sfair demo` at the top of the checkout")
         manifest = json.loads((self.folder / "manifest.json").read_text())
-        if manifest["format_version"] > 2:
+        if manifest["format_version"] > 3:
             raise ValueError(f"the store has format version {manifest['format_version']}: take the notebooks from a newer sfair")
         names = list(manifest["clusters"])
         self.cluster = cluster or os.environ.get("SFAIR_CLUSTER") or (names[0] if len(names) == 1 else "")

@@ -1,7 +1,7 @@
 //! sfair's own configuration file.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU8;
+use std::num::{NonZeroU8, NonZeroU16};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
@@ -22,6 +22,12 @@ pub struct Config {
     pub budget_period: Option<String>,
     /// The folder of the users' private files, which `me` reads where the store is closed to them.
     pub me_dir: Option<PathBuf>,
+    /// The group that may read what is closed to everyone else.
+    pub read_group: Option<String>,
+    /// The folder of Slurm's commands, where that is not on cron's `PATH`.
+    pub slurm_bin: Option<PathBuf>,
+    /// How long `on_threshold` or `on_statement` may take for one account.
+    pub hook_timeout_seconds: Option<NonZeroU16>,
     /// A site's own formulas, as SQL expressions, by name.
     pub formulas: BTreeMap<String, String>,
     /// Accounts' pages and `explain` do not say what a formula that the cluster does not use would give.
@@ -183,9 +189,14 @@ pub struct DatabaseConfig {
 pub struct ClusterConfig {
     #[serde(deserialize_with = "one_or_more")]
     pub slurm_conf: Vec<PathBuf>,
+    /// Where it is not beside slurm.conf. Only its `PrivateData` is read.
+    pub slurmdbd_conf: Option<PathBuf>,
     pub timezone: Option<String>,
     pub usage_resets: Vec<UsageResetConfig>,
-    pub outages: Vec<Outage>,
+    /// When slurmctld was not running, of which the database may have no trace.
+    pub outages: Vec<TimeRange>,
+    /// Times that no pull or import covers, and from which no job is to be expected.
+    pub no_jobs: Vec<TimeRange>,
     pub accepted_findings: Vec<String>,
     /// Nodes, by account.
     pub guarantees: BTreeMap<String, u32>,
@@ -203,10 +214,9 @@ pub struct UsageResetConfig {
     pub partition: Option<String>,
 }
 
-/// A time in which slurmctld was not running, of which the database may have no trace.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Outage {
+pub struct TimeRange {
     #[serde(deserialize_with = "time_text")]
     pub from: String,
     #[serde(deserialize_with = "time_text")]
@@ -259,11 +269,15 @@ impl Config {
             .databases
             .values_mut()
             .flat_map(|database| database.password_file.iter_mut().chain(&mut database.tls_ca));
-        let confs = config.clusters.values_mut().flat_map(|cluster| &mut cluster.slurm_conf);
+        let confs = config
+            .clusters
+            .values_mut()
+            .flat_map(|cluster| cluster.slurm_conf.iter_mut().chain(&mut cluster.slurmdbd_conf));
         let own = [
             &mut config.store,
             &mut config.budgets,
             &mut config.me_dir,
+            &mut config.slurm_bin,
             &mut config.nightly.out,
             &mut config.export.values,
             &mut config.statements.rates,
@@ -282,6 +296,10 @@ impl Config {
 
     pub fn clusters_with_guarantees(&self) -> impl Iterator<Item = &str> {
         self.clusters.iter().filter(|(_, cluster)| !cluster.guarantees.is_empty()).map(|(name, _)| name.as_str())
+    }
+
+    pub fn slurm_confs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.clusters.values().flat_map(|cluster| &cluster.slurm_conf)
     }
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterConfig> {

@@ -1,10 +1,13 @@
-//! Runs Slurm's commands from `PATH`, without a shell. The only place that starts one.
+//! Runs Slurm's commands without a shell. The only place that starts one.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use wait_timeout::ChildExt;
 
 use crate::model::error::{Error, ErrorContext, Result};
@@ -21,9 +24,25 @@ pub struct Reply {
     pub stderr: String,
 }
 
+/// The configured folder of Slurm's commands, and the folders that are tried after `PATH`.
+static FOLDERS: OnceLock<(Option<PathBuf>, Vec<PathBuf>)> = OnceLock::new();
+
+/// cron and systemd have a short `PATH`. Slurm under a prefix of its own has its commands beside the folder of slurm.conf.
+pub fn search_also<'a>(configured: Option<PathBuf>, slurm_confs: impl Iterator<Item = &'a PathBuf>) {
+    let prefixes = slurm_confs.filter_map(|path| path.parent().filter(|folder| folder.ends_with("etc"))?.parent());
+    let own = prefixes.filter(|prefix| prefix.parent().is_some()).map(|prefix| prefix.join("bin"));
+    FOLDERS.get_or_init(|| (configured, own.chain(["/opt/slurm/bin".into()]).collect()));
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    let (configured, usual) = FOLDERS.get().cloned().unwrap_or_default();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = configured.into_iter().chain(std::env::split_paths(&path)).chain(usual);
+    folders.map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
 pub fn is_installed(program: &str) -> bool {
-    std::env::var_os("PATH")
-        .is_some_and(|path| std::env::split_paths(&path).any(|folder| folder.join(program).is_file()))
+    find(program).is_some()
 }
 
 /// What `program` printed, whether or not it succeeded.
@@ -32,17 +51,20 @@ pub fn run<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<Reply> {
 }
 
 pub fn run_with_input<S: AsRef<OsStr>>(program: &str, arguments: &[S], input: Stdio) -> Result<Reply> {
-    if !is_installed(program) {
-        return Err(
-            Error::new(format!("{program} is not on PATH")).hint("run this on a host that has Slurm's commands")
-        );
-    }
+    let Some(file) = find(program) else {
+        return Err(Error::new(format!("{program} is not on PATH")).hint(
+            "run this on a host that has Slurm's commands, or name their folder as slurm_bin in the config file",
+        ));
+    };
     let words: Vec<_> = arguments.iter().map(|word| word.as_ref().to_string_lossy()).collect();
     log::debug!("running {program} {}", words.join(" "));
-    let mut command = Command::new(program);
+    let mut command = Command::new(file);
     // A user's preferred time format would change what is printed.
     command.args(arguments).env_remove("SLURM_TIME_FORMAT");
-    finish_with_input(command, input, program)
+    finish(command, input, program, LONGEST_RUN)?.ok_or_else(|| {
+        Error::new(format!("{program} did not finish within {} seconds", LONGEST_RUN.as_secs()))
+            .hint("check that Slurm's daemons are up")
+    })
 }
 
 /// The stdout of a run that succeeded.
@@ -55,12 +77,8 @@ pub fn output<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<String>
     Err(Error::new(format!("{program} failed: {}", said.trim())))
 }
 
-/// Runs `command` to its end, or kills it when that takes too long.
-pub fn finish(command: Command, name: &str) -> Result<Reply> {
-    finish_with_input(command, Stdio::null(), name)
-}
-
-fn finish_with_input(mut command: Command, input: Stdio, name: &str) -> Result<Reply> {
+/// Runs `command` to its end. `None` if it had to be killed after `timeout`.
+pub fn finish(mut command: Command, input: Stdio, name: &str, timeout: Duration) -> Result<Option<Reply>> {
     let run = || -> io::Result<Option<Reply>> {
         // Files rather than pipes, so that a child with much to say cannot block while we wait.
         let mut outputs = [tempfile::tempfile()?, tempfile::tempfile()?];
@@ -68,7 +86,9 @@ fn finish_with_input(mut command: Command, input: Stdio, name: &str) -> Result<R
             command.env_remove(variable);
         }
         let mut child = command.stdin(input).stdout(outputs[0].try_clone()?).stderr(outputs[1].try_clone()?).spawn()?;
-        let Some(status) = child.wait_timeout(LONGEST_RUN)? else {
+        let Some(status) = child.wait_timeout(timeout)? else {
+            // This fails unless the child leads a group.
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
             child.kill()?;
             return child.wait().map(|_| None);
         };
@@ -81,8 +101,5 @@ fn finish_with_input(mut command: Command, input: Stdio, name: &str) -> Result<R
         });
         Ok(Some(Reply { succeeded: status.success(), stdout: stdout?, stderr: stderr? }))
     };
-    run().context(|| format!("cannot run {name}"))?.ok_or_else(|| {
-        Error::new(format!("{name} did not finish within {} seconds", LONGEST_RUN.as_secs()))
-            .hint("check that Slurm's daemons are up")
-    })
+    run().context(|| format!("cannot run {name}"))
 }

@@ -7,6 +7,9 @@
 -- name: ended_since
 `time_end` >= ?;
 
+-- name: ended_at
+`time_end` = ?;
+
 -- The open rows have been read already. The + 0 keeps the server to the primary key.
 -- name: keys_between
 `job_db_inx` BETWEEN ? AND ? AND `time_end` + 0 <> 0;

@@ -3,7 +3,8 @@
 -- Text arrives as mysqldump would write it, whatever the tables' character set.
 SET NAMES utf8mb4;
 -- The server must wait while the store writes a file.
-SET SESSION net_write_timeout = 3600;
+-- A first pull can outlast a site's limit on statements, for which MariaDB and MySQL each have a name.
+SET SESSION net_write_timeout = 3600 /*M!100102 , max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */;
 SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
 START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY;
 -- The driver reads 8 KiB at a time until a larger row has made its buffer grow. With room for all that a socket holds,

@@ -96,7 +96,12 @@ class Cluster:
         ):
             histories.setdefault((row["account"], row["user"], row["partition"]), []).append(row)
         self.histories = {ROOT: [{"id": None, "parent": "", "deleted": False, "valid_from": 0}]} | histories
-        self.by_id = {row["id"]: key for key, history in self.histories.items() for row in history if row["id"] is not None}
+        holders: dict[int, set[Key]] = {}
+        for key, history in self.histories.items():
+            for row in history:
+                holders.setdefault(row["id"], set()).add(key)
+        # After a restore of the database an id can name several associations, and its runs go by their names.
+        self.by_id = {id: keys.pop() for id, keys in holders.items() if id is not None and len(keys) == 1}
         self.usage_resets = [
             (parse_time(str(reset["at"]), self.zone), self.reset_target(reset)) for reset in config.get("usage_resets", [])
         ]

@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 # The latest versions that this job knows: of a store, of its readings and the config file, and of its own output.
-STORE_VERSION = 2
+STORE_VERSION = 3
 READS_VERSION = 1
 FORMAT_VERSION = 1
 WALL_TIME = ["runs", "cpu_seconds", "gpu_seconds", "billing_seconds"]

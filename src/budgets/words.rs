@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 
 use super::balances::{Balance, Balances, PACE_DAYS, Pace, Status};
 use crate::engine::budgets::Gap;
+use crate::model::coverage;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Time;
 use crate::model::units::Hours;
@@ -126,6 +127,7 @@ fn cells(statement: &Balances, row: &Balance) -> Vec<Cell> {
 fn remark(row: &Balance) -> String {
     let state = match (row.gap, &row.limited_by) {
         (Some(Gap::History(_)), _) => format!("history too short: {} or more used", amount(row.counted_hours)),
+        (Some(Gap::Hole(_)), _) => format!("hole in history: {} or more used", amount(row.counted_hours)),
         (Some(Gap::Size), _) => "cluster size unknown".into(),
         _ if row.is_overspent() && row.is_past => "went over".into(),
         _ if row.is_overspent() && !row.is_stopped && row.slurm_counter_hours.is_some() => {
@@ -155,6 +157,11 @@ pub fn why_unknown(statement: &Balances, row: &Balance) -> Option<String> {
             start.spoken(statement.zone),
             amount(row.counted_hours),
             unit(&row.tres)
+        ),
+        Gap::Hole(hole) => format!(
+            "{budget} is unknown, since {}; {}",
+            coverage::spoken(hole, statement.zone),
+            coverage::remedy(hole, &statement.cluster, statement.zone)
         ),
         Gap::Size => format!(
             "{budget} is unknown: it is a percentage, and the store does not say how much {} the cluster had for all \

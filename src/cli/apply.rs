@@ -126,7 +126,7 @@ fn objections(context: &Context, store: &Store, plan: &Plan) -> Result<Vec<Strin
 /// The locked store, and the cluster that is meant.
 fn open(context: &Context, plan: Option<&Plan>) -> Result<(Lock, Store, String)> {
     context.store()?;
-    let (lock, store) = (Lock::acquire(&context.store_path)?, context.store()?);
+    let (lock, store) = (context.lock()?, context.store()?);
     let cluster = match (plan, context.cluster.as_deref()) {
         (Some(plan), Some(named)) if !named.eq_ignore_ascii_case(&plan.cluster) => {
             return Err(Error::new(format!("the plan is for the cluster {}, not for {named}", plan.cluster)));

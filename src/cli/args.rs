@@ -12,6 +12,7 @@ use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_month};
 use crate::output::prose::listed;
+use crate::store::readers::Readers;
 use crate::usage::Key;
 use crate::usage::filters::{parents_among, unknown_names};
 
@@ -24,12 +25,15 @@ pub fn time_flag(flag: &str, value: Option<&str>, zone: Tz) -> Result<Option<Tim
 }
 
 /// Makes a folder that the user has named, unless it is there.
-pub fn create_folder(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder).map_err(|error| match folder.ancestors().find(|path| path.is_file()) {
-        Some(file) => Error::new(format!("{} is a file, not a folder", file.display()))
-            .hint("name a folder, which need not exist yet"),
-        None => Error::new(format!("cannot create {}: {error}", folder.display()))
-            .hint("name a folder that you may write to"),
+pub fn create_folder(folder: &Path, readers: Readers) -> Result<()> {
+    let above = folder.parent().map_or(Ok(()), std::fs::create_dir_all);
+    above.and_then(|()| readers.create_folder(folder)).map_err(|error| {
+        match folder.ancestors().find(|path| path.is_file()) {
+            Some(file) => Error::new(format!("{} is a file, not a folder", file.display()))
+                .hint("name a folder, which need not exist yet"),
+            None => Error::new(format!("cannot create {}: {error}", folder.display()))
+                .hint("name a folder that you may write to"),
+        }
     })
 }
 

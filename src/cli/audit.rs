@@ -22,7 +22,6 @@ use crate::queue::waits::words::weights;
 use crate::slurm;
 use crate::source::input::Input;
 use crate::source::sshare;
-use crate::store::lock::Lock;
 use crate::store::readings;
 
 /// Check our figures against sshare, and the cluster's policy against its purpose
@@ -111,9 +110,9 @@ impl AuditCommand {
         } else if self.priorities || self.sprio.is_some() {
             priority_audit::run(context, &data, self.sprio.as_deref(), self.at.resolve(&data.cluster)?)
         } else if self.adopt {
-            self.adopt(&data)
+            self.adopt(context, &data)
         } else if self.forget {
-            forget(&data)
+            forget(context, &data)
         } else {
             self.compare(context, &data)
         }
@@ -171,13 +170,13 @@ impl AuditCommand {
         Ok(Outcome::finding_if(!findings.is_empty()))
     }
 
-    fn adopt(&self, data: &ClusterData) -> Result<Outcome> {
+    fn adopt(&self, context: &Context, data: &ClusterData) -> Result<Outcome> {
         let (cluster, listing) = (&data.cluster, listing(data, self.sshare.as_deref(), &self.at)?);
         let at = listing.taken.ok_or_else(|| {
             Error::new(format!("{} does not say when it was taken", listing.origin)).hint("give its time with --at")
         })?;
         let reading = adopt::reading(data, &listing, at)?;
-        readings::adopt(&Lock::acquire(data.store.root())?, cluster, &reading)?;
+        readings::adopt(&context.lock()?, cluster, &reading)?;
         let mut text = format!(
             "From {} on, usage on {} starts from the figures of {}. To undo it, run `sfair audit --forget`.",
             at.spoken(cluster.zone),
@@ -191,9 +190,9 @@ impl AuditCommand {
     }
 }
 
-fn forget(data: &ClusterData) -> Result<Outcome> {
+fn forget(context: &Context, data: &ClusterData) -> Result<Outcome> {
     let cluster = &data.cluster;
-    let at = readings::forget_latest(&Lock::acquire(data.store.root())?, &cluster.name)?
+    let at = readings::forget_latest(&context.lock()?, &cluster.name)?
         .ok_or_else(|| Error::new(format!("{} has no adopted reading", cluster.name)))?;
     terminal::print_text(&format!("Dropped the reading of {} for {}.", at.spoken(cluster.zone), cluster.name))?;
     Ok(Outcome::Done)

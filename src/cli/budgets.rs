@@ -50,7 +50,7 @@ impl BudgetsCommand {
         let mut clusters = context.all_data(&context.store()?)?;
         self.budgets.apply_to_all(context, &mut clusters)?;
         match &self.write_sheet {
-            Some(path) => self.write_sheet(path, clusters)?,
+            Some(path) => self.write_sheet(context, path, clusters)?,
             None => self.print(context, &clusters)?,
         }
         Ok(Outcome::Done)
@@ -92,7 +92,7 @@ impl BudgetsCommand {
         Ok(())
     }
 
-    fn write_sheet(&self, path: &Path, mut clusters: Vec<ClusterData>) -> Result<()> {
+    fn write_sheet(&self, context: &Context, path: &Path, mut clusters: Vec<ClusterData>) -> Result<()> {
         if path.exists() {
             let error = Error::new(format!("{} exists, and may hold someone's work", path.display()));
             return Err(error.hint("remove it, or choose another name"));
@@ -111,7 +111,11 @@ impl BudgetsCommand {
             return terminal::print(|out| table.write(Format::Csv, out));
         }
         let is_workbook = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xlsx"));
-        safe_write::replace(path, &if is_workbook { sheet::xlsx(table, "budgets") } else { sheet::csv(table) }?)?;
+        safe_write::replace(
+            path,
+            &if is_workbook { sheet::xlsx(table, "budgets") } else { sheet::csv(table) }?,
+            context.readers()?,
+        )?;
         let (rows, path) = (counted(drafts.len(), "row"), path.display());
         let next = if has_limits { "Edit it" } else { "No account has a GrpTRESMins: fill in the hours" };
         terminal::print_text(&format!("Wrote {rows} to {path}. {next}, then run: sfair budgets --budgets {path}"))

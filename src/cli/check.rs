@@ -1,11 +1,10 @@
 use clap::Args;
 
-use super::{Context, Outcome, privacy, terminal};
+use super::{Context, Outcome, terminal};
 use crate::model::error::Result;
 use crate::output::number::counted;
 use crate::output::table::{Column, Format, Table};
 use crate::store::check;
-use crate::store::lock::Lock;
 use crate::store::manifest::FileEntry;
 
 /// Verify the store: every file's checksum and rows, and that no run is there twice
@@ -21,7 +20,7 @@ impl CheckCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut verdict = check::check(&context.store_path)?;
         if self.repair && !verdict.faults.is_empty() {
-            let dropped = check::repair(&Lock::acquire(&context.store_path)?)?;
+            let dropped = check::repair(&context.lock()?)?;
             let note = |entry: &FileEntry| {
                 format!(
                     "dropped {} with {} of {}; pull or import them again",
@@ -33,11 +32,10 @@ impl CheckCommand {
             terminal::notes(dropped.iter().map(note));
             verdict = check::check(&context.store_path)?;
         }
-        if let Ok(store) = context.store() {
-            if let Some(Err(unknown)) = context.cluster.as_deref().map(|name| store.choose_cluster(Some(name))) {
-                terminal::notes([format!("{}; the whole store was checked", unknown.cause)]);
-            }
-            terminal::notes(store.cluster_names().filter_map(|cluster| privacy::warning(&store, cluster)));
+        if let (Ok(store), Some(name)) = (context.store(), &context.cluster)
+            && let Err(unknown) = store.choose_cluster(Some(name))
+        {
+            terminal::notes([format!("{}; the whole store was checked", unknown.cause)]);
         }
         let outcome = Outcome::finding_if(!verdict.faults.is_empty());
         if context.format != Format::Table {

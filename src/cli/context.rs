@@ -10,14 +10,18 @@ use crate::config::{self, Config};
 use crate::engine::data::ClusterData;
 use crate::model::association::AssocKey;
 use crate::model::cluster::{Cluster, UsageReset};
+use crate::model::coverage;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_zone};
 use crate::model::units::Hours;
 use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
+use crate::slurm;
 use crate::source::input::Input;
 use crate::sql::site_formula;
 use crate::store::Store;
+use crate::store::lock::Lock;
+use crate::store::readers::Readers;
 
 const DEFAULT_CONFIGS: [&str; 2] = ["sfair.toml", "/etc/sfair/sfair.toml"];
 const DEFAULT_STORE: &str = "sfair-store";
@@ -58,7 +62,9 @@ impl Context {
         let path =
             globals.config.clone().or_else(|| DEFAULT_CONFIGS.iter().map(PathBuf::from).find(|path| path.is_file()));
         let read = |path: &Path| Config::parse(path, &Input::open(path)?.into_text()?);
-        Ok(Self::with_config(globals, path.as_deref().map(read).transpose()?.unwrap_or_default()))
+        let config = path.as_deref().map(read).transpose()?.unwrap_or_default();
+        slurm::search_also(config.slurm_bin.clone(), config.slurm_confs());
+        Ok(Self::with_config(globals, config))
     }
 
     pub fn with_config(globals: Globals, config: Config) -> Self {
@@ -74,6 +80,20 @@ impl Context {
 
     pub fn store(&self) -> Result<Store> {
         Store::open(&self.store_path)
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        Lock::acquire(&self.store_path, self.private_readers()?)
+    }
+
+    /// Those who may read money and addresses, and whatever else is closed.
+    pub fn private_readers(&self) -> Result<Readers> {
+        self.config.read_group.as_deref().map_or(Ok(Readers::Owner), Readers::group)
+    }
+
+    /// Those who may read a file that shows everyone's usage.
+    pub fn readers(&self) -> Result<Readers> {
+        if self.store().is_ok_and(|store| store.is_public()) { Ok(Readers::Everyone) } else { self.private_readers() }
     }
 
     /// The one cluster that the command is about.
@@ -109,7 +129,9 @@ impl Context {
                 .map(|reset| usage_reset(&cluster, reset))
                 .collect::<Result<_>>()
                 .map_err(in_config)?;
-            cluster.outages = outages(&own.outages, cluster.zone).map_err(|error| in_config(error.at("outages")))?;
+            cluster.outages = windows(&own.outages, cluster.zone).map_err(|error| in_config(error.at("outages")))?;
+            let empty = windows(&own.no_jobs, cluster.zone).map_err(|error| in_config(error.at("no_jobs")))?;
+            cluster.holes = coverage::without(&cluster.holes, &empty);
         }
         Ok(ClusterData::new(store.clone(), cluster))
     }
@@ -148,16 +170,16 @@ impl Context {
     }
 }
 
-fn outages(given: &[config::Outage], zone: Tz) -> Result<Vec<Window>> {
-    let mut outages = Vec::new();
-    for config::Outage { from, to } in given {
-        let outage = Window::new(Time::parse(from, zone)?, Time::parse(to, zone)?);
-        if outage.seconds() == 0 {
-            return Err(Error::new(format!("the outage from {from} must end later, and not at {to}")));
+fn windows(given: &[config::TimeRange], zone: Tz) -> Result<Vec<Window>> {
+    let mut windows = Vec::new();
+    for config::TimeRange { from, to } in given {
+        let window = Window::new(Time::parse(from, zone)?, Time::parse(to, zone)?);
+        if window.seconds() == 0 {
+            return Err(Error::new(format!("the time from {from} must end later, and not at {to}")));
         }
-        outages.push(outage);
+        windows.push(window);
     }
-    Ok(Window::union(outages))
+    Ok(Window::union(windows))
 }
 
 fn usage_reset(cluster: &Cluster, reset: &config::UsageResetConfig) -> Result<UsageReset> {

@@ -19,7 +19,7 @@ use crate::queue::simulate::groups::GroupBy;
 use crate::report::pages;
 use crate::source::input::Input;
 use crate::source::{slurm_conf, sshare};
-use crate::store::lock::Lock;
+use crate::store::readers::Readers;
 use crate::usage::Key;
 
 /// The end of a recording of a real cluster.
@@ -61,7 +61,7 @@ pub struct DemoCommand {
 
 impl DemoCommand {
     pub fn run(self, outer: &Context) -> Result<Outcome> {
-        create_folder(&self.dir)?;
+        create_folder(&self.dir, Readers::Everyone)?;
         let context = self.filled("store", &MONTHLY, outer.format)?;
         self.simulate()?;
         let data = context.data()?;
@@ -93,14 +93,20 @@ impl DemoCommand {
         let data = context.data()?;
         let policies = Changes::of_shares(OTHER_SHARES).policies(&context, &data)?;
         let simulation = Simulation::new(&data, data.extent(), &policies, Some(3), &terminal::progress("Replaying"))?;
-        simulate::write_page(&simulation, &[GroupBy::Usage(Key::Account)], &self.dir.join(SIMULATION)).map(drop)
+        simulate::write_page(
+            &simulation,
+            &[GroupBy::Usage(Key::Account)],
+            &self.dir.join(SIMULATION),
+            context.readers()?,
+        )
+        .map(drop)
     }
 
     fn filled(&self, store: &str, recording: &Recording, format: Format) -> Result<Context> {
         // The site's own config file and store have nothing to do with this cluster.
         let globals = Globals { store: Some(self.dir.join(store)), format, ..Globals::default() };
         let context = Context::with_config(globals, Config::default());
-        let lock = Lock::acquire(&context.store_path)?;
+        let lock = context.lock()?;
         let args = IngestArgs { timezone: Some(recording.zone.into()), ..IngestArgs::default() };
         let mut ingest = Ingest::new(&context, &args, &lock)?;
         if ingest.base.as_ref().is_some_and(|store| store.cluster_names().any(|name| name != recording.cluster)) {

@@ -17,7 +17,7 @@ use crate::fairshare::explain::versus::UserVersus;
 use crate::fairshare::explain::words::job::Charged;
 use crate::fairshare::explain::words::json;
 use crate::fairshare::explain::{self, Explainer, Explanation, overtaking};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
 use crate::output::prose::{Voice, wrap};
@@ -64,7 +64,7 @@ pub struct ExplainCommand {
     /// Leave out a waiting job's estimated start, which takes most of the time
     #[arg(long, requires = "job")]
     no_estimates: bool,
-    /// Name no other account, user or job in the text, for sites where users may not see each other's usage
+    /// Name no other account, user or job, for sites where users may not see each other's usage
     #[arg(long, conflicts_with = "vs")]
     private: bool,
     #[command(flatten)]
@@ -80,6 +80,15 @@ pub struct ExplainCommand {
 
 impl ExplainCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
+        if !self.private {
+            return self.answer(context);
+        }
+        terminal::withhold_notes();
+        // An error's hint lists the nearest names.
+        self.answer(context).map_err(|error| Error { hint: None, ..error })
+    }
+
+    fn answer(&self, context: &Context) -> Result<Outcome> {
         let formula = context.formula(&self.formula)?;
         let mut actual = context.data()?;
         self.budgets.apply(context, &mut actual)?;
@@ -129,8 +138,8 @@ impl ExplainCommand {
             None => (title(assocs[0]), explain::words::ticket(&all, voice)),
         };
         let text = self.text(question, &explainer, &subject, &body, all.first())?;
-        let object = json::of_associations(&explainer, &all, versus.as_ref(), &text);
-        question.print(&explainer, &text, &object, json::table(&explainer, &all, versus.as_ref()))
+        let object = json::of_associations(&explainer, &all, versus.as_ref(), &text, voice);
+        question.print(&explainer, &text, &object, json::table(&explainer, &all, versus.as_ref(), voice))
     }
 
     fn job(&self, question: &Question, id: &str) -> Result<Outcome> {

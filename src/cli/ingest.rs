@@ -1,6 +1,6 @@
 //! What `pull` and every `import` share: their flags, and the way from a source into the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use chrono_tz::Tz;
@@ -166,7 +166,20 @@ impl<'a> Ingest<'a> {
             time => time_flag("--settings-from", time, zone)?.map(SettingsFrom::Time),
         };
         let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or_else(|| self.pulled_at(cluster));
-        Ok((Terms { zone, as_of, settings, settings_from }, defaulted))
+        let slurmdbd_private_data = self.slurmdbd_private_data(cluster);
+        Ok((Terms { zone, as_of, settings, settings_from, slurmdbd_private_data }, defaulted))
+    }
+
+    /// From the slurmdbd.conf that the config file names, or else the one beside the cluster's slurm.conf.
+    fn slurmdbd_private_data(&self, cluster: &str) -> Option<BTreeSet<String>> {
+        let own = self.context.config.cluster(cluster);
+        let is_its = |conf: &Conf| conf.cluster.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(cluster));
+        let given = self.args.slurm_conf.iter().zip(&self.confs).filter(|(_, conf)| is_its(conf)).map(|(path, _)| path);
+        let beside = given
+            .chain(own.iter().flat_map(|own| &own.slurm_conf))
+            .next()
+            .map(|path| path.with_file_name("slurmdbd.conf"));
+        slurm_conf::private_data(&own.and_then(|own| own.slurmdbd_conf.clone()).or(beside)?)
     }
 
     /// Runs `source` on a thread of its own, merges what it delivers, and commits. On any error the store is as it was.
@@ -196,7 +209,6 @@ impl<'a> Ingest<'a> {
         let (store, mut clusters) = merge.commit(self.context.now, &terms)?;
         for merged in &mut clusters {
             self.add_notes(&store, merged, &defaulted[&merged.cluster])?;
-            merged.reminders.extend(super::privacy::warning(&store, &merged.cluster));
         }
         Ok(Written { store, clusters })
     }

@@ -9,6 +9,7 @@ use clap_complete::Shell;
 use super::args::create_folder;
 use super::{Cli, Outcome, terminal};
 use crate::model::error::{ErrorContext, Result};
+use crate::store::readers::Readers;
 
 /// Print a script that completes sfair's commands and flags in a shell
 #[derive(Args)]
@@ -46,7 +47,7 @@ impl ManCommand {
         let Some(folder) = self.out else {
             return terminal::print(|out| page(&sfair, out)).map(|()| Outcome::Done);
         };
-        create_folder(&folder)?;
+        create_folder(&folder, Readers::Everyone)?;
         let mut commands = vec![&sfair];
         while let Some(command) = commands.pop() {
             let path = folder.join(clap_mangen::Man::new(command.clone()).get_filename());

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::args::At;
 use super::fits::calling_user;
-use super::{Context, Outcome, privacy, terminal};
+use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
@@ -26,7 +26,7 @@ pub struct MeCommand {
     #[arg(long, short)]
     user: Option<String>,
     /// A folder with a private file for each user, which is read when the store cannot be
-    /// [default: `me_dir` in the config file]
+    /// [default: `me_dir` in the config file, else the store's name with -me]
     #[arg(long, env = "SFAIR_ME_DIR", value_name = "DIR", hide_env_values = true)]
     me_dir: Option<PathBuf>,
     /// Write every user's file there instead
@@ -41,10 +41,12 @@ pub struct MeCommand {
 
 impl MeCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let folder = self.me_dir.as_deref().or(context.config.me_dir.as_deref());
+        let folder = self.me_dir.clone().unwrap_or_else(|| me_dir(context));
         if self.write {
-            return self.write_all(context, folder);
+            return self.write_all(context, &folder);
         }
+        let is_named = self.me_dir.is_some() || context.config.me_dir.is_some();
+        let folder = Some(folder.as_path()).filter(|folder| is_named || folder.exists());
         let user = self.user.clone().map_or_else(calling_user, Ok)?;
         let summaries = match (context.store(), folder.filter(|_| self.at.at.is_none())) {
             (Ok(store), _) => self.make_summaries(context, &store, &user)?,
@@ -87,15 +89,11 @@ impl MeCommand {
         missing.filter(|_| summaries.is_empty()).map_or(Ok(summaries), Err)
     }
 
-    fn write_all(&self, context: &Context, folder: Option<&Path>) -> Result<Outcome> {
-        let folder = folder.ok_or_else(|| {
-            Error::new("no folder is named for the users' files")
-                .hint("give --me-dir, or set me_dir in the config file")
-        })?;
+    fn write_all(&self, context: &Context, folder: &Path) -> Result<Outcome> {
         let store = context.store()?;
         for data in context.all_data(&store)? {
             let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?, !self.no_estimates)?;
-            terminal::notes(strangers(&data, &written).into_iter().chain(privacy::warning(&store, &data.cluster.name)));
+            terminal::notes(strangers(&data, &written));
             terminal::notes(data.sheet_fault_note());
             let place = folder.join(&data.cluster.name);
             terminal::print_text(&format!("Wrote {} in {}.", counted(written.files, "file"), place.display()))?;
@@ -104,10 +102,24 @@ impl MeCommand {
     }
 }
 
-/// Writes one cluster's files if the config file has `me_dir`. Gives a note on any user who got none.
+/// `/var/lib/sfair-me` for the store `/var/lib/sfair`, unless the config file names another.
+fn me_dir(context: &Context) -> PathBuf {
+    let mut beside = context.store_path.components().collect::<PathBuf>().into_os_string();
+    beside.push("-me");
+    context.config.me_dir.clone().unwrap_or(beside.into())
+}
+
+/// Writes one cluster's files if the config file has `me_dir`, or the store is closed. Gives a note on who got none.
 pub fn write_configured(context: &Context, data: &ClusterData) -> Result<Option<String>> {
-    let Some(folder) = &context.config.me_dir else { return Ok(None) };
-    Ok(strangers(data, &write_summaries(folder, data, data.cluster.as_of, true)?))
+    let write = || write_summaries(&me_dir(context), data, data.cluster.as_of, true);
+    if context.config.me_dir.is_some() {
+        return Ok(strangers(data, &write()?));
+    }
+    // No one asked for these files, so the night does not fail for want of them.
+    let failure = (!data.store.is_public()).then(write).and_then(Result::err);
+    Ok(failure.map(|error| {
+        format!("The store is closed, and users have no `sfair me`: {}. Set me_dir in the config file.", error.cause)
+    }))
 }
 
 fn write_summaries(

@@ -92,7 +92,7 @@ impl PlanCommand {
         let objections = guards::objections(&draft.plan, &context.config.export, context.now);
         draft.warnings.extend(objections.iter().map(|why| format!("`apply --yes` will need --force: {why}.")));
         if let Some(path) = &common.out {
-            plan_file::write(path, &draft.plan)?;
+            plan_file::write(path, &draft.plan, context.readers()?)?;
         }
         common.print(context, &draft)?;
         Ok(Outcome::Done)

@@ -49,7 +49,7 @@ pub struct PullCommand {
 
 impl PullCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let lock = Lock::acquire(&context.store_path)?;
+        let lock = context.lock()?;
         ingest::report(context, &self.pull(context, &lock)?)
     }
 

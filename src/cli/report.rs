@@ -1,4 +1,3 @@
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -10,7 +9,7 @@ use super::audit::{listing, policy_findings};
 use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::guarantees::GuaranteeArgs;
-use super::{Context, Outcome, privacy, terminal};
+use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, ErrorContext, Result};
@@ -21,6 +20,7 @@ use crate::queue::limits::words::pending;
 use crate::report::news::{self, Summary};
 use crate::report::pages::{self, INDEX, SUMMARY, WriteFile};
 use crate::report::{self, Dossier, ReportScope};
+use crate::store::readers::Readers;
 use crate::store::version::refuse_newer;
 use crate::{audit, budgets};
 
@@ -81,10 +81,10 @@ impl ReportCommand {
         for data in &clusters {
             let listing = self.sshare.as_deref().map(|path| listing(data, Some(path), &self.at)).transpose()?;
             let folder = folder_of(&self.out, &data.cluster.name, stored);
-            write_cluster(&self.gather(context, data, listing.map(Ok), &folder)?, &folder, context.now)?;
+            write_cluster(context, &self.gather(context, data, listing.map(Ok), &folder)?, &folder)?;
             terminal::notes(data.sheet_fault_note());
         }
-        self.write_index(&clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>(), stored)?;
+        self.write_index(context, &clusters.iter().map(|data| data.cluster.name.clone()).collect::<Vec<_>>(), stored)?;
         let index = self.out.join(INDEX).display().to_string();
         if context.format == Format::Table {
             terminal::print_text(&index)?;
@@ -146,7 +146,6 @@ impl ReportCommand {
             audited.iter().filter_map(|audited| pages::audit_finding(audited, &data.cluster)).collect();
         findings.extend(budgets::words::findings(&report.statement));
         findings.extend(pending::findings(&report.limits.controller, &report.limits.stuck()));
-        findings.extend(privacy::finding(&data.store, &data.cluster.name));
         findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let (findings, accepted) = open_and_accepted(context, data, findings);
@@ -157,27 +156,30 @@ impl ReportCommand {
 
     pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
         for dossier in dossiers {
-            write_cluster(dossier, &folder_of(&self.out, &dossier.summary.cluster, dossiers.len()), context.now)?;
+            write_cluster(context, dossier, &folder_of(&self.out, &dossier.summary.cluster, dossiers.len()))?;
         }
         self.write_index(
+            context,
             &dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect::<Vec<_>>(),
             dossiers.len(),
         )
     }
 
     /// `stored` is the number of clusters in the store, which can be more than have a report.
-    pub fn write_index(&self, clusters: &[String], stored: usize) -> Result<()> {
+    pub fn write_index(&self, context: &Context, clusters: &[String], stored: usize) -> Result<()> {
         if stored > 1 {
-            pages::render_index(clusters, &|path, content| save(&self.out, path, content))?;
+            let readers = context.readers()?;
+            pages::render_index(clusters, &|path, content| save(&self.out, path, readers, content))?;
         }
         Ok(())
     }
 }
 
-pub fn write_cluster(dossier: &Dossier, folder: &Path, now: Time) -> Result<()> {
-    create_folder(folder)?;
+pub fn write_cluster(context: &Context, dossier: &Dossier, folder: &Path) -> Result<()> {
+    let readers = context.readers()?;
+    create_folder(folder, readers)?;
     let replaces_one = folder.join(SUMMARY).exists();
-    let left_out = pages::render(dossier, now, &|path, content| save(folder, path, content))?;
+    let left_out = pages::render(dossier, context.now, &|path, content| save(folder, path, readers, content))?;
     // A page or table of the earlier report would otherwise stay, and look current.
     for path in left_out.iter().filter(|_| replaces_one) {
         let _ = std::fs::remove_file(folder.join(path));
@@ -198,14 +200,14 @@ fn read_summary(folder: &Path) -> Result<Option<Summary>> {
     Ok(serde_json::from_slice(&bytes).ok())
 }
 
-fn save(folder: &Path, path: &str, content: WriteFile) -> Result<()> {
+fn save(folder: &Path, path: &str, readers: Readers, content: WriteFile) -> Result<()> {
     let path = folder.join(path);
     let write = || {
         // Only the last step is made, so that a folder that vanishes midway is an error and not half a report.
         if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
-            std::fs::create_dir(parent).or_else(|error| if parent.is_dir() { Ok(()) } else { Err(error) })?;
+            readers.create_folder(parent).and_then(|()| readers.restrict(parent))?;
         }
-        let mut out = BufWriter::with_capacity(1 << 16, File::create(&path)?);
+        let mut out = BufWriter::with_capacity(1 << 16, readers.create(&path)?);
         content(&mut out).and_then(|()| out.flush())
     };
     write().context(|| format!("cannot write {}", path.display()))

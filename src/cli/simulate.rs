@@ -10,12 +10,13 @@ use super::budget_args::BudgetArgs;
 use super::changes::Changes;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
-use crate::model::error::{Error, ErrorContext, Result};
+use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Window};
 use crate::output::prose;
 use crate::queue::simulate::groups::GroupBy;
 use crate::queue::simulate::{self, Progress, Simulation};
 use crate::report::pages::{self, simulation};
+use crate::store::readers::Readers;
 use crate::usage::Key;
 
 const DEFAULT_DAYS: i64 = 31;
@@ -92,7 +93,7 @@ impl SimulateCommand {
         terminal::notes(&simulation.notes);
         let grouped = if is_by_job { vec![GroupBy::Usage(Key::Account)] } else { by };
         if let Some(out) = &self.out {
-            let path = write_page(&simulation, &grouped, out)?;
+            let path = write_page(&simulation, &grouped, out, context.readers()?)?;
             terminal::notes([format!("the page is {}", path.display())]);
         }
         let verdicts = simulation
@@ -121,10 +122,12 @@ impl SimulateCommand {
 }
 
 /// Gives the page's path.
-pub fn write_page(simulation: &Simulation, by: &[GroupBy], out: &Path) -> Result<PathBuf> {
+pub fn write_page(simulation: &Simulation, by: &[GroupBy], out: &Path, readers: Readers) -> Result<PathBuf> {
     let is_file = out.extension().is_some_and(|extension| extension == "html" || extension == "htm");
     let path = if is_file { out.to_owned() } else { out.join(pages::INDEX) };
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
-    std::fs::write(&path, simulation::page(simulation, by)?).context(|| format!("cannot write {}", path.display()))?;
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .map_or(Ok(()), |folder| create_folder(folder, readers))?;
+    readers.write(&path, simulation::page(simulation, by)?)?;
     Ok(path)
 }

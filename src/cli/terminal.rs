@@ -1,7 +1,8 @@
 //! Results to stdout; everything else to stderr.
 
 use std::io::{self, BufWriter, StdoutLock, Write};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Once};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -46,7 +47,19 @@ pub fn start_log() {
 }
 
 pub fn notes<S: AsRef<str>>(notes: impl IntoIterator<Item = S>) {
-    notes.into_iter().for_each(|note| say(&format!("note: {}", note.as_ref())));
+    if !ARE_NOTES_WITHHELD.load(Ordering::Relaxed) {
+        notes.into_iter().for_each(|note| say(&format!("note: {}", note.as_ref())));
+    } else if notes.into_iter().next().is_some() {
+        static SAID: Once = Once::new();
+        SAID.call_once(|| say("note: there are notes that may name others; to see them, leave out --private"));
+    }
+}
+
+static ARE_NOTES_WITHHELD: AtomicBool = AtomicBool::new(false);
+
+/// For an answer that goes to a user. A note is for the administrator, and can name any account or job.
+pub fn withhold_notes() {
+    ARE_NOTES_WITHHELD.store(true, Ordering::Relaxed);
 }
 
 /// A count of rows that is drawn only on a terminal.

@@ -101,6 +101,8 @@ impl<'a> SharingCluster<'a> {
 pub enum Gap {
     /// It needs runs from before this time, when stored history starts.
     History(Time),
+    /// It needs runs from this time, which no pull or import has covered.
+    Hole(Window),
     /// It is a percentage, and how much of its TRES the cluster has is not known throughout.
     Size,
 }
@@ -195,7 +197,10 @@ impl<'a> BudgetScan<'a> {
         let is_new = |sharer: &SharingCluster| state.first_carrying().is_some_and(|first| sharer.began_in(first));
         let histories = clusters().filter(|sharer| !is_new(sharer)).map(|sharer| sharer.history);
         let short = histories.filter(is_short).map(|history| history.start).max();
-        state.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size).or(short.map(Gap::History))
+        let hole =
+            clusters().find_map(|sharer| sharer.data.cluster.hole_in(Window::new(state.counted_from(), state.now())));
+        let size = state.sized_from().filter(|&from| is_unsized(from)).map(|_| Gap::Size);
+        size.or(hole.map(Gap::Hole)).or(short.map(Gap::History))
     }
 
     /// The budgets at `at` that are a percentage of a size that is unknown, so that no factor can follow from them.
@@ -374,6 +379,7 @@ impl<'a> BudgetUsage<'a> {
             };
             let why = match budgets.gap(first) {
                 Some(Gap::Size) => "the cluster's size is not known",
+                Some(Gap::Hole(_)) => "stored history has a hole",
                 _ => "stored history is too short",
             };
             format!(

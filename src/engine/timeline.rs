@@ -6,6 +6,7 @@ use super::decayed::{DecayedTally, DecayedUsage};
 use super::pbs;
 use super::tally::{ScanWarnings, Tally};
 use crate::model::cluster::Cluster;
+use crate::model::coverage;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Need, assumption};
 use crate::model::time::Time;
@@ -159,6 +160,9 @@ pub fn notes(cluster: &Cluster, at: Time, warnings: ScanWarnings) -> Vec<String>
     }
     if cluster.has_flat_tree {
         notes.push(format!("{}: no tree is known, so a flat one with equal shares is used", cluster.name));
+    }
+    if let Some(&hole) = cluster.holes.iter().rfind(|hole| hole.from < at) {
+        notes.push(format!("{}: {}, so its jobs are not counted", cluster.name, coverage::spoken(hole, cluster.zone)));
     }
     if at > cluster.as_of {
         notes.push(format!("the data ends on {}; no job is counted after that", cluster.as_of.spoken(cluster.zone)));

@@ -59,7 +59,10 @@ impl<'a> RunView<'a> {
 
     /// As `payer`, but sreport never falls back on names where slurmdbd gave an id.
     pub fn payer_in_sreport(&self, run: &impl RunFields) -> Option<AssocIndex> {
-        self.payer_with(run, || if run.is_from(Source::Slurmdbd) { None } else { self.payer_by_names(run) })
+        let is_reused = || run.assoc_id().is_some_and(|id| self.cluster.roster.is_reused(id));
+        self.payer_with(run, || {
+            if run.is_from(Source::Slurmdbd) && !is_reused() { None } else { self.payer_by_names(run) }
+        })
     }
 
     /// The account that the run is under in the tree. PBS places a job by its user, group or queue.

@@ -5,12 +5,13 @@ use std::path::Path;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::plan::Plan;
 use crate::source::input::Input;
+use crate::store::readers::Readers;
 use crate::store::safe_write;
 
 const FORMAT_VERSION: i64 = 2;
 const OPENING: &str = "# A plan for `sfair apply`";
 
-pub fn write(path: &Path, plan: &Plan) -> Result<()> {
+pub fn write(path: &Path, plan: &Plan, readers: Readers) -> Result<()> {
     if std::fs::read(path).is_ok_and(|old| !old.is_empty() && !old.starts_with(OPENING.as_bytes())) {
         return Err(Error::new(format!("{} exists, and is not a plan", path.display())).hint("give --out another name"));
     }
@@ -29,7 +30,7 @@ pub fn write(path: &Path, plan: &Plan) -> Result<()> {
             names.iter().filter_map(|name| Some(format!("{name} = {}", change.get(name)?))).collect();
         text += &format!("  {{ {} }},\n", pairs.join(", "));
     }
-    safe_write::replace(path, (text + "]\n").as_bytes())
+    safe_write::replace(path, (text + "]\n").as_bytes(), readers)
 }
 
 pub fn read(path: &Path) -> Result<Plan> {

@@ -17,7 +17,7 @@ use crate::model::plan::{Change, Plan, Setting};
 use crate::model::time::Time;
 use crate::output::prose::some_of;
 use crate::slurm;
-use crate::store::lock::Lock;
+use crate::store::lock::{BATCHES, Lock};
 use crate::store::{Store, journal};
 
 /// sacctmgr carries on after an error, so this bounds how far it gets past one.
@@ -73,8 +73,7 @@ impl<'a> Writer<'a> {
         }
         entry.finished = true;
         journal::write(self.lock, &entry)?;
-        let earlier = self.journal.entries().iter().filter(|known| known.number != entry.number).cloned();
-        self.journal = Journal::new(earlier.chain([entry.clone()]).collect());
+        self.journal = self.journal.with(entry);
         Ok(due.len())
     }
 
@@ -114,7 +113,7 @@ impl<'a> Writer<'a> {
 }
 
 fn batch_folder(lock: &Lock) -> PathBuf {
-    lock.root().join("batches")
+    lock.root().join(BATCHES)
 }
 
 /// The child's stdin is `file`, locked. It keeps that lock even if sfair is killed.

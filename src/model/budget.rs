@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, Months, NaiveDate, TimeDelta};
 use chrono_tz::Tz;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::error::{Error, Result};
@@ -10,7 +10,7 @@ use super::time::{Period, Time, Window};
 use super::units::Hours;
 
 /// One account's hours of one TRES. It covers the account's descendants.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub account: Text,
     pub tres: Text,
@@ -22,7 +22,7 @@ pub struct Budget {
     pub grants: Vec<Grant>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub amount: GrantAmount,
     pub renewal: Renewal,
@@ -38,13 +38,13 @@ pub struct Grant {
 }
 
 /// The most that passes from a period to the next.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Carry {
     pub unspent: Option<Cap>,
     pub overspent: Option<Cap>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Cap {
     Hours(Hours),
     /// A fraction of the period's own hours.
@@ -52,14 +52,14 @@ pub enum Cap {
     All,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum GrantAmount {
     Hours(Hours),
     /// A fraction of what the cluster can deliver in each period.
     OfCapacity(f64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Renewal {
     Once,
     /// Not a grant, but what was left on its date, which stands for all use before then.
@@ -67,7 +67,7 @@ pub enum Renewal {
     Every(Cycle),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cycle {
     Calendar(Period),
     /// Counted from a date.

@@ -26,6 +26,8 @@ pub struct Cluster {
     pub as_of: Time,
     /// When the earliest stored job was submitted.
     pub first_job: Time,
+    /// The times after the first job that no pull or import has covered, in order.
+    pub holes: Vec<Window>,
     pub roster: Roster,
     /// No real tree was given, so `roster` is one that an import made up.
     pub has_flat_tree: bool,
@@ -64,6 +66,11 @@ impl Cluster {
     /// Whether the tree is from a PBS `resource_group`.
     pub fn has_pbs_tree(&self) -> bool {
         self.settings.last().value.pbs.is_some() && !self.has_flat_tree
+    }
+
+    /// The first hole that reaches into `window`.
+    pub fn hole_in(&self, window: Window) -> Option<Window> {
+        self.holes.iter().copied().find(|hole| hole.clip(window).seconds() > 0)
     }
 
     /// The outage that began before `time` and ends after it.

@@ -24,6 +24,8 @@ pub enum SourceBatch {
     /// The runs that follow are slurmdbd's whole job table, not only what may have changed.
     WholeTable,
     Runs(Vec<Run>),
+    /// A file of jobs has ended. The time between two files is not covered by either.
+    EndOfFile,
     /// Rows that replace the stored ones of their grain from the earliest among them onwards.
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
@@ -98,6 +100,12 @@ pub struct Position {
     /// The highest `job_db_inx` of each series: auto-increment, and SLUIDs by cluster id.
     pub highest_keys: Vec<u64>,
     pub latest_end: Time,
+    /// The job that ended then. While the database has it, no later job can have been purged or lost in a restore.
+    #[serde(default)]
+    pub latest_job: Option<i64>,
+    /// The earliest end in the job table when that was last read whole.
+    #[serde(default)]
+    pub first_end: Option<Time>,
     pub latest_event: Time,
     pub last_change: i64,
     /// For each grain, when a rollup row was last written, and the latest row's start.
@@ -108,6 +116,17 @@ pub struct Position {
     /// Some jobs were read without their steps.
     #[serde(default)]
     pub lacks_steps: bool,
+}
+
+impl Position {
+    /// Whether this is the run that had ended last.
+    pub fn is_latest(&self, job_id: i64, end: Option<Time>) -> bool {
+        end == Some(self.latest_end) && self.latest_job.is_none_or(|latest| latest == job_id)
+    }
+
+    pub fn has_ended_job(&self) -> bool {
+        self.latest_end > Time::DAWN
+    }
 }
 
 /// Where a pull can resume for one cluster.

@@ -35,6 +35,8 @@ pub struct JournalEntry {
 pub struct Journal {
     entries: Vec<JournalEntry>,
     writes: HashMap<Slot, Vec<Write>>,
+    /// The store's generations that found the database restored, which can bring back any value that sfair wrote.
+    restores: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +50,7 @@ struct Write {
 }
 
 impl Journal {
-    pub fn new(mut entries: Vec<JournalEntry>) -> Self {
+    pub fn new(mut entries: Vec<JournalEntry>, restores: Vec<u64>) -> Self {
         entries.sort_by_key(|entry| entry.number);
         let mut writes = HashMap::<Slot, Vec<Write>>::default();
         for (entry, change) in entries.iter().enumerate().flat_map(|(i, e)| e.plan.changes.iter().map(move |c| (i, c)))
@@ -57,10 +59,23 @@ impl Journal {
             let earlier = writes.entry(change.slot()).or_default();
             // The last write may not have happened, if its apply was cut short.
             let continued = earlier.last().filter(|last| before == last.after || before == last.before);
+            let was_restored = earlier.last().is_some_and(|last| {
+                restores
+                    .iter()
+                    .any(|&restore| entries[last.entry].generation < restore && restore <= entries[entry].generation)
+            });
+            let continued = continued.or_else(|| earlier.iter().rfind(|write| was_restored && write.after == before));
             let original = continued.map_or(before, |last| last.original);
             earlier.push(Write { entry, before, after, original });
         }
-        Self { entries, writes }
+        Self { entries, writes, restores }
+    }
+
+    /// With `entry` added, in place of any of its number.
+    pub fn with(&self, entry: JournalEntry) -> Self {
+        let mut entries: Vec<_> = self.entries.iter().filter(|known| known.number != entry.number).cloned().collect();
+        entries.push(entry);
+        Self::new(entries, self.restores.clone())
     }
 
     pub fn entries(&self) -> &[JournalEntry] {
@@ -99,10 +114,12 @@ impl Journal {
 
     /// What an administrator had in `slot`, if `value`, which is there now, is one that sfair wrote.
     pub fn original(&self, slot: &Slot, value: Value) -> Option<Value> {
+        let last = self.writes(slot).next_back()?.0.generation;
+        let was_restored = self.restores.iter().any(|&restore| restore > last);
         for (entry, write) in self.writes(slot).rev() {
             if write.after == value {
                 return Some(write.original);
-            } else if entry.finished {
+            } else if entry.finished && !was_restored {
                 break;
             }
         }

@@ -3,6 +3,7 @@
 pub mod association;
 pub mod budget;
 pub mod cluster;
+pub mod coverage;
 pub mod delivery;
 pub mod edit;
 pub mod error;

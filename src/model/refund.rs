@@ -1,15 +1,16 @@
 //! Refunds: jobs whose charge is given back.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::time::{Time, Window};
 use super::tree::AssocIndex;
 
 /// A row of a budget sheet that gives a job back.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Refund {
     pub line: usize,
+    pub account: Text,
     pub cluster: String,
     /// As the row names it.
     pub job: Text,
@@ -19,12 +20,11 @@ pub struct Refund {
     pub from: Option<Time>,
     /// The fraction of the charge that comes back.
     pub part: f64,
-    #[serde(skip)]
     pub runs: Vec<JobRun>,
 }
 
 /// A run of a job that a refund names.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobRun {
     pub job_id: i64,
     /// The array or heterogeneous job that it is part of.
@@ -32,6 +32,7 @@ pub struct JobRun {
     pub label: Text,
     pub submit: Time,
     pub span: Window,
+    #[serde(skip)]
     pub payer: Option<AssocIndex>,
     /// No further run of its job can follow it.
     pub is_last: bool,

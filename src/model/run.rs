@@ -218,8 +218,8 @@ impl Run {
     /// further wins; then the richer source; then `self`. The other fills what the winner lacks.
     pub fn merged_with(self, other: &Self) -> Self {
         let rank = |run: &Self| {
-            // sacct's text can say that a job is over without saying when, and then has it end as it starts.
-            let is_timed = run.source != Source::Sacct || run.start != run.end;
+            // A job ends as it starts where sacct's text does not say when it ended, and after a fix of runaway jobs.
+            let is_timed = run.start != run.end;
             (run.end.is_some() && run.state != VANISHED, run.start.is_some(), is_timed, run.source)
         };
         let (mut winner, loser) = if rank(&self) >= rank(other) { (self, other) } else { (other.clone(), &self) };

@@ -22,6 +22,7 @@ pub fn cluster(tree: &str) -> Cluster {
         zone: Tz::UTC,
         as_of: Time(1_000_000),
         first_job: Time::DAWN,
+        holes: Vec::new(),
         roster,
         has_flat_tree: false,
         qos: Default::default(),

@@ -50,7 +50,8 @@ pub struct Roster {
     /// The root, then users, then accounts, each by name and partition: the order of siblings.
     histories: Vec<AssocHistory>,
     by_key: HashMap<AssocKey, AssocIndex>,
-    by_id: HashMap<i64, AssocIndex>,
+    /// `None` for an id that several associations have had, as after a restore of the database.
+    by_id: HashMap<i64, Option<AssocIndex>>,
     /// The accounts alone: every tree looks up each association's parent.
     accounts: HashMap<Text, AssocIndex>,
 }
@@ -74,9 +75,12 @@ impl Roster {
         }
         let entries = || AssocIndex::all(histories.len()).zip(&histories);
         let by_key = entries().map(|(assoc, history)| (history.last().value.key(), assoc)).collect();
-        let by_id = entries()
-            .flat_map(|(assoc, history)| history.rows().iter().filter_map(move |row| Some((row.value.id?, assoc))))
-            .collect();
+        let mut by_id = HashMap::<i64, Option<AssocIndex>>::default();
+        for (assoc, history) in entries() {
+            for id in history.rows().iter().filter_map(|row| row.value.id) {
+                by_id.entry(id).or_insert(Some(assoc)).take_if(|holder| *holder != assoc);
+            }
+        }
         let latest = entries().map(|(assoc, history)| (assoc, &history.last().value));
         let accounts = latest
             .filter(|(_, row)| !row.is_user() && row.partition.is_empty())
@@ -137,9 +141,26 @@ impl Roster {
         self.by_key.get(key).copied()
     }
 
+    /// `None` for a reused id too, since that alone does not say who is meant.
     #[inline]
     pub fn find_id(&self, id: i64) -> Option<AssocIndex> {
-        self.by_id.get(&id).copied()
+        self.by_id.get(&id).copied().flatten()
+    }
+
+    pub fn is_reused(&self, id: i64) -> bool {
+        self.by_id.get(&id) == Some(&None)
+    }
+
+    /// As `find_id`, for a record that has a time and no names. A reused id is its latest holder's by then.
+    pub fn find_id_at(&self, id: i64, time: Time) -> Option<AssocIndex> {
+        if !self.is_reused(id) {
+            return self.find_id(id);
+        }
+        let since = |assoc: AssocIndex| {
+            Some((self.histories[assoc].rows().iter().find(|row| row.value.id == Some(id))?.valid_from, assoc))
+        };
+        let holders = || self.indexes().filter_map(since);
+        holders().filter(|(from, _)| *from <= time).max().or_else(|| holders().min()).map(|(_, assoc)| assoc)
     }
 
     /// The association that Slurm would charge a job to, for runs that do not carry its id.

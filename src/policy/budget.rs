@@ -123,6 +123,10 @@ impl<'a> BudgetState<'a> {
         self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.current).window.from)
     }
 
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
     pub fn opening(&self) -> Option<Time> {
         self.opening
     }

@@ -49,7 +49,14 @@ impl<T: Editable> Replay<T> {
         if edits.peek().is_some() {
             let values = seen.iter().map(|row| &row.value).chain(known.values().map(|history| &history.last().value));
             for (place, value) in values.enumerate() {
-                value.targets().into_iter().for_each(|target| by_target.entry(target).or_default().push(place));
+                for target in value.targets() {
+                    let is_id = matches!(target, Target::Association(_) | Target::QosId(_));
+                    let places = by_target.entry(target).or_default();
+                    // After a restore, the id of a row that is gone can be that of a row that was seen.
+                    if places.is_empty() || !is_id {
+                        places.push(place);
+                    }
+                }
             }
         }
         let new = earlier.iter().enumerate().filter(|(_, history)| history.is_none());

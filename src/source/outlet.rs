@@ -22,6 +22,7 @@ pub struct Outlet<'a, 's> {
     sink: &'a mut Sink<'s>,
     batches: Vec<(String, Vec<Run>)>,
     left_out: BTreeSet<String>,
+    is_of_jobs: bool,
     pub notes: Vec<String>,
 }
 
@@ -30,7 +31,15 @@ impl<'a, 's> Outlet<'a, 's> {
     const MOST_CLUSTERS: usize = 200;
 
     pub fn new(clusters: &'a ClusterChoice, bad_row: &'a mut BadRow<'s>, sink: &'a mut Sink<'s>) -> Self {
-        Self { clusters, bad_row, sink, batches: Vec::new(), left_out: BTreeSet::new(), notes: Vec::new() }
+        Self {
+            clusters,
+            bad_row,
+            sink,
+            batches: Vec::new(),
+            left_out: BTreeSet::new(),
+            is_of_jobs: false,
+            notes: Vec::new(),
+        }
     }
 
     /// The batch of the cluster that a row names, if it is wanted.
@@ -61,6 +70,16 @@ impl<'a, 's> Outlet<'a, 's> {
         (self.sink)(cluster, SourceBatch::Runs(std::mem::replace(runs, Vec::with_capacity(SOURCE_BATCH_ROWS))))
     }
 
+    /// Marks the end of a file of jobs, which covers only its own time.
+    pub fn end_file(&mut self) -> Result<()> {
+        self.is_of_jobs = true;
+        for (cluster, runs) in &mut self.batches {
+            (self.sink)(cluster, SourceBatch::Runs(std::mem::take(runs)))?;
+            (self.sink)(cluster, SourceBatch::EndOfFile)?;
+        }
+        Ok(())
+    }
+
     pub fn facts(&mut self, cluster: &str, facts: Facts) -> Result<()> {
         let Some(index) = self.batch(cluster)? else { return Ok(()) };
         (self.sink)(&self.batches[index].0, SourceBatch::Facts(Box::new(facts)))
@@ -82,6 +101,9 @@ impl<'a, 's> Outlet<'a, 's> {
         }
         for (cluster, runs) in self.batches {
             (self.sink)(&cluster, SourceBatch::Runs(runs))?;
+            if self.is_of_jobs {
+                (self.sink)(&cluster, SourceBatch::EndOfFile)?;
+            }
         }
         Ok(self.notes)
     }

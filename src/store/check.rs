@@ -10,7 +10,7 @@ use super::past::PAST;
 use super::record::Stored;
 use super::transaction::Transaction;
 use super::version::refuse_newer;
-use super::{GENERATIONS, Store, current_folder, generations, journal, readings, statements, upgrade};
+use super::{GENERATIONS, Store, current_folder, generations, journal, mixed, readings, statements, upgrade};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
@@ -57,6 +57,15 @@ pub fn check(root: &Path) -> Result<StoreCheck> {
         store.manifest.files.iter().filter_map(|entry| file_fault(&store, entry)).collect();
     if faults.is_empty() {
         faults = repeated_runs(&store)?;
+        for cluster in store.cluster_names() {
+            faults.extend(mixed::first_mixed_folder(&store, cluster)?.map(|folder| StoreFault {
+                cluster: cluster.into(),
+                path: folder.into(),
+                problem: format!("the runs of two different databases are mixed in {cluster}, so its usage and bills are too high"),
+                remedy: "restore the store from a backup from before that; or pull or import the right database into a \
+                         new store, and copy journal/ and statements/ there".into(),
+            }));
+        }
     }
     faults.extend(strays(&store).into_iter().map(|path| StoreFault {
         cluster: String::new(),

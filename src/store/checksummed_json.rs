@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::readers::Readers;
 use super::safe_write;
 use super::version::refuse_newer;
 use crate::model::error::{Error, ErrorContext, Result};
@@ -19,7 +20,8 @@ fn seal(rest: &[u8]) -> String {
 /// `value` must become an object.
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec(value).context(|| format!("cannot encode {}", path.display()))?;
-    safe_write::replace(path, &[seal(&json[1..]).as_bytes(), &json[1..]].concat())
+    // The folder around it says who may read it.
+    safe_write::replace(path, &[seal(&json[1..]).as_bytes(), &json[1..]].concat(), Readers::Everyone)
 }
 
 /// A file without a checksum is read as it is. `T` must deny unknown fields, or a damaged checksum would pass for none.

@@ -22,8 +22,14 @@ impl FactMerge<'_, '_> {
         let known = self.before.and_then(|state| state.position.as_ref());
         let continued =
             known.zip(facts.position.as_ref()).filter(|(known, new)| known.cluster_created == new.cluster_created);
-        let replayed = continued.filter(|_| !self.is_old).map(|(known, _)| known.last_change);
-        let edits = |subject| facts.log.iter().flat_map(move |log| log.edits(subject, replayed));
+        let replayed = continued.filter(|_| !self.is_old && !self.has_lost_jobs).map(|(known, _)| known.last_change);
+        // A restored or rebuilt database gives out the ids of its log again, so there the times say what is new.
+        let played_until =
+            self.before.filter(|_| known.is_some() && replayed.is_none() && !self.is_old).map(|state| state.as_of);
+        let edits = |subject| {
+            let edits = facts.log.iter().flat_map(move |log| log.edits(subject, replayed));
+            edits.filter(move |edit| Some(edit.time) > played_until)
+        };
         // A first reading of slurmdbd dates everything better than the text files before it could.
         let afresh = facts.position.is_some() && known.is_none();
         if facts.position.is_some() && !self.is_old {

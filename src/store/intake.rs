@@ -10,6 +10,7 @@ use foldhash::HashSet;
 
 use super::Store;
 use super::column_batch::{COLUMN_BATCH_ROWS, ColumnBatch, ColumnBatcher};
+use super::continuity::DeliveryExtent;
 use super::manifest::StoredTable;
 use super::record::{FileGroup, Stored};
 use crate::model::Text;
@@ -55,6 +56,7 @@ pub struct IntakeTotals {
     pub is_whole_table: bool,
     /// The accounts and users on runs whose source brings no tree.
     pub members: HashSet<(Text, Text)>,
+    pub extent: DeliveryExtent,
 }
 
 pub struct Intake<'a, F> {
@@ -101,6 +103,7 @@ impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
                 (self.send)(&cluster, IntakeBatch::TakenAt(time))?;
             }
             SourceBatch::WholeTable => lane.totals.is_whole_table = true,
+            SourceBatch::EndOfFile => lane.totals.extent.end_file(),
             SourceBatch::Runs(runs) => {
                 self.waiting += runs.len();
                 lane.sort(&cluster, runs);
@@ -147,7 +150,8 @@ impl Lane {
     fn new(base: Option<&Store>, cluster: &str) -> Self {
         let files = base.into_iter().flat_map(|store| store.files(StoredTable::Jobs, cluster));
         let stored = files.filter_map(|entry| Some(entry.ranges.job_ids?.1)).max();
-        Self { stored, seen: stored, ..Self::default() }
+        let extent = DeliveryExtent::after(base.and_then(|store| store.state(cluster).ok()));
+        Self { stored, seen: stored, totals: IntakeTotals { extent, ..IntakeTotals::default() }, ..Self::default() }
     }
 
     fn sort(&mut self, cluster: &str, runs: Vec<Run>) {
@@ -192,6 +196,7 @@ impl Lane {
 impl IntakeTotals {
     fn count(&mut self, run: &Run) {
         self.rows_read += 1;
+        self.extent.add(run);
         self.latest = self.latest.max(run.submit).max(run.start).max(run.end);
         if run.source != Source::Slurmdbd {
             self.members.insert((run.account.clone(), run.user.clone()));

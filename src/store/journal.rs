@@ -27,7 +27,8 @@ struct Versioned<T> {
 impl Store {
     /// Every entry.
     pub fn journal(&self, cluster: &str) -> Result<Journal> {
-        files(self.root(), cluster)?.iter().map(|path| read(path)).collect::<Result<_>>().map(Journal::new)
+        let entries = files(self.root(), cluster)?.iter().map(|path| read(path)).collect::<Result<_>>()?;
+        Ok(Journal::new(entries, self.state(cluster)?.restores.clone()))
     }
 
     /// Without the priorities before those that the last pull saw: a site adds to them each night, and no
@@ -46,7 +47,7 @@ impl Store {
                 entries.push(entry);
             }
         }
-        Ok(Journal::new(entries))
+        Ok(Journal::new(entries, self.state(cluster)?.restores.clone()))
     }
 
     /// Fails if an entry is damaged, or is missing before a later one.

@@ -1,6 +1,6 @@
 //! A generation's list of files, and what is known about each cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::safe_write::write_synced;
 use super::version::refuse_newer;
+use crate::model::coverage::Coverage;
 use crate::model::delivery::Position;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::history::History;
 use crate::model::settings::Settings;
 use crate::model::time::{Time, Window};
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const CHECKSUM: &str = "manifest.crc32";
 
@@ -41,6 +42,28 @@ pub struct ClusterState {
     pub last_full_read: Option<Time>,
     #[serde(default)]
     pub imported: Imported,
+    /// The times whose jobs some pull or import has brought.
+    #[serde(default)]
+    pub covered: Coverage,
+    /// The generations that found the database restored or rebuilt, so that it may have older exported values.
+    #[serde(default)]
+    pub restores: Vec<u64>,
+    /// `PrivateData` in slurmdbd.conf, if that file was ever read.
+    #[serde(default)]
+    pub slurmdbd_private_data: Option<BTreeSet<String>>,
+}
+
+impl ClusterState {
+    pub fn is_public(&self) -> bool {
+        /// The words of `PrivateData` for things that the store holds.
+        const STORED: [&str; 6] = ["accounts", "events", "jobs", "reservations", "usage", "users"];
+        let hides_nothing = |words: &BTreeSet<String>| STORED.iter().all(|word| !words.contains(*word));
+        let settings = &self.settings.last().value;
+        let is_seen = !settings.assumed && settings.pbs.is_none() && settings.faults.is_empty();
+        is_seen
+            && hides_nothing(&settings.private_data)
+            && self.slurmdbd_private_data.as_ref().is_some_and(hides_nothing)
+    }
 }
 
 /// What the files that were imported left unsaid.

@@ -1,11 +1,10 @@
 //! The one way in: every source's batches pass through here into one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 use foldhash::HashSet;
 
-use super::column_batch;
 use super::file::MAX_ROWS;
 use super::intake::{IntakeBatch, IntakeTotals};
 use super::lock::Lock;
@@ -17,13 +16,18 @@ use super::states::FactMerge;
 use super::transaction::Transaction;
 use super::unchanged::Unchanged;
 use super::{SettingsFrom, SettingsUpdate, Store, upgrade};
+use super::{column_batch, continuity};
+use crate::model::coverage::{self, Coverage};
 use crate::model::delivery::Facts;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::history::History;
 use crate::model::run::{Run, Source, VANISHED};
 use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
-use crate::model::time::Time;
+use crate::model::time::{DAY, Time};
+
+/// An as-of time that lies further beyond the last record is a slip of the hand.
+const LONGEST_SILENCE: i64 = 2 * 366 * DAY;
 
 /// What the command line and the config file say about one cluster's data.
 #[derive(Debug, Clone)]
@@ -33,6 +37,8 @@ pub struct Terms {
     pub as_of: Option<Time>,
     pub settings: SettingsUpdate,
     pub settings_from: Option<SettingsFrom>,
+    /// `PrivateData` in slurmdbd.conf, if that file could be read.
+    pub slurmdbd_private_data: Option<BTreeSet<String>>,
 }
 
 /// What one import did for one cluster.
@@ -162,8 +168,11 @@ impl<'a> Merge<'a> {
     fn finish(&mut self, cluster: &str, mut incoming: Incoming, terms: &Terms, now: Time) -> Result<Merged> {
         let before = self.transaction.manifest.clusters.get(cluster).cloned();
         let known_until = before.as_ref().map(|state| state.as_of);
-        let IntakeTotals { rows_read, latest, is_whole_table, members } = std::mem::take(&mut incoming.totals);
+        let IntakeTotals { rows_read, latest, is_whole_table, members, extent } = std::mem::take(&mut incoming.totals);
         let taken = terms.as_of.or(latest).or(known_until).unwrap_or(now);
+        refuse_far_as_of(taken, latest.unwrap_or(now).max(known_until.unwrap_or_default()), terms.zone)?;
+        let is_database = incoming.facts.iter().any(|facts| facts.position.is_some());
+        let has_lost_jobs = is_database && !incoming.is_old && extent.lacks_latest_job();
         let position = incoming.facts.iter().find_map(|facts| facts.position.clone()).filter(|_| !incoming.is_old);
         let release = incoming.facts.iter().find_map(|facts| facts.release).filter(|_| !incoming.is_old);
         if let Some((base, last_seen)) =
@@ -172,6 +181,9 @@ impl<'a> Merge<'a> {
             close_vanished(&mut incoming, base.open_runs(cluster)?, last_seen);
         }
         incoming.flush(&mut self.transaction, cluster)?;
+        if let Some(base) = self.base.filter(|_| is_database) {
+            extent.refuse_other_database(base, &self.transaction, cluster)?;
+        }
         incoming.rollups.finish(&mut self.transaction, cluster)?;
         self.transaction.compact::<Run>(cluster)?;
         let mut imported = before.as_ref().map(|state| state.imported.clone()).unwrap_or_default();
@@ -182,6 +194,7 @@ impl<'a> Merge<'a> {
             as_of: taken,
             stated_as_of: terms.as_of,
             is_old: incoming.is_old,
+            has_lost_jobs,
             imported: &mut imported,
         };
         let reminders = incoming.facts.iter().flat_map(|facts| facts.reminders.clone()).collect();
@@ -198,13 +211,34 @@ impl<'a> Merge<'a> {
             position: None,
             last_full_read: None,
             imported: Imported::default(),
+            covered: Coverage::default(),
+            restores: Vec::new(),
+            slurmdbd_private_data: None,
         });
+        let known_holes = state.covered.holes(state.as_of);
         state.imported = imported;
         // A stated time may correct an earlier statement, unless the store holds later data than this input.
         let is_newest = !incoming.is_old && latest.is_some_and(|latest| latest >= state.latest_seen);
         state.as_of = if was_undated || (is_newest && terms.as_of.is_some()) { taken } else { state.as_of.max(taken) };
         state.latest_seen = state.latest_seen.max(latest.unwrap_or_default());
         state.zone = terms.zone;
+        state.slurmdbd_private_data = terms.slurmdbd_private_data.clone().or(state.slurmdbd_private_data);
+        for window in extent.windows(taken, known_until.filter(|_| !was_undated), is_database, has_lost_jobs) {
+            state.covered.add(window);
+        }
+        state.covered.end_at(state.as_of);
+        continuity::cover_idle_times(&self.transaction, cluster, &mut state)?;
+        if has_lost_jobs {
+            state.restores.push(self.transaction.manifest.generation);
+            incoming.notes.push(format!(
+                "{cluster}: the database lacks jobs that the last pull saw, so it was restored, rebuilt or purged. The \
+                 store keeps those jobs, with their accounts and users. Any that the database lost before a pull saw them are missing"
+            ));
+        }
+        for hole in state.covered.holes(state.as_of).into_iter().filter(|hole| !known_holes.contains(hole)).take(3) {
+            let (cause, remedy) = (coverage::spoken(hole, state.zone), coverage::remedy(hole, cluster, state.zone));
+            incoming.notes.push(format!("{cluster}: {cause}, so balances across that time are unknown; {remedy}"));
+        }
         SettingsUpdate { release, ..terms.settings.clone() }.apply(&mut state.settings, terms.settings_from, taken);
         if position.is_some() {
             state.position = position;
@@ -219,6 +253,15 @@ impl<'a> Merge<'a> {
         let runs_added = runs_stored.saturating_sub(self.base.map_or(0, |store| count(&store.manifest)));
         Ok(Merged { cluster: cluster.to_owned(), rows_read, runs_added, runs_stored, notes: incoming.notes, reminders })
     }
+}
+
+fn refuse_far_as_of(as_of: Time, last_record: Time, zone: Tz) -> Result<()> {
+    if as_of - last_record <= LONGEST_SILENCE {
+        return Ok(());
+    }
+    let (as_of, last) = (as_of.spoken(zone), last_record.spoken(zone));
+    Err(Error::new(format!("--as-of: {as_of} is years after the last record, of {last}. Nothing was stored"))
+        .hint("give the time when the data was taken, or leave the flag out"))
 }
 
 /// Ends the runs that were open and are gone from the database, which would otherwise be charged for ever.

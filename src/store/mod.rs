@@ -15,6 +15,7 @@ pub mod check;
 mod checksummed_json;
 mod column;
 mod column_batch;
+mod continuity;
 mod external_readers;
 mod facts;
 mod file;
@@ -24,9 +25,11 @@ pub mod journal;
 pub mod lock;
 pub mod manifest;
 pub mod merge;
+mod mixed;
 mod newcomers;
 pub mod nights;
 mod past;
+pub mod readers;
 pub mod readings;
 mod record;
 mod rollups;
@@ -97,6 +100,11 @@ impl Store {
         self.manifest.format_version < manifest::FORMAT_VERSION
     }
 
+    /// Whether Slurm is known to show everyone all that the store holds.
+    pub fn is_public(&self) -> bool {
+        !self.manifest.clusters.is_empty() && self.manifest.clusters.values().all(ClusterState::is_public)
+    }
+
     pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
         self.manifest.clusters.keys().map(String::as_str)
     }
@@ -137,6 +145,7 @@ impl Store {
             unexported: (!journal.entries().is_empty()).then(|| without_exports(&roster, &journal).into()),
             journal: journal.into(),
             first_job: self.times(name).map_or(state.as_of, |times| times.from),
+            holes: state.covered.holes(state.as_of),
             has_flat_tree: state.imported.has_flat_tree,
             name: name.to_owned(),
             zone: state.zone,

@@ -11,7 +11,7 @@ use super::version::refuse_newer;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::Time;
 
-const FILE: &str = "nightly.json";
+pub(super) const FILE: &str = "nightly.json";
 const FORMAT_VERSION: u32 = 1;
 
 /// `S` is what is kept of each cluster's last mail.
@@ -53,6 +53,7 @@ impl<S: Serialize + DeserializeOwned> Nights<S> {
         safe_write::replace(
             &lock.root().join(FILE),
             &serde_json::to_vec_pretty(self).context(|| format!("cannot encode {FILE}"))?,
+            lock.private_readers(),
         )
     }
 }

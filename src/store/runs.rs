@@ -101,7 +101,12 @@ impl MergeBatch {
             let Some(index) = same.or_else(|| self.position(&stored, |run| reads_the_same(run, &stored, zone))) else {
                 continue;
             };
-            let Some(incoming) = self.runs[index].take() else { continue };
+            let Some(mut incoming) = self.runs[index].take() else { continue };
+            if incoming.assoc_id.is_some() && incoming.assoc_id == stored.assoc_id && !stored.user.is_empty() {
+                // slurmdbd names a run's user through this id, which is someone else's once the database is rebuilt.
+                // A real rename reaches the runs with the associations.
+                incoming.user.clone_from(&stored.user);
+            }
             let merged = if is_old { stored.clone().merged_with(&incoming) } else { incoming.merged_with(&stored) };
             if merged != stored {
                 self.runs[index] = Some(merged);

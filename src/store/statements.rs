@@ -100,7 +100,10 @@ impl Log {
 
     pub fn close(&mut self, lock: &Lock, event: StatementEvent, month: &impl Serialize) -> Result<()> {
         if self.events.is_empty() {
-            fs::create_dir_all(&self.folder).context(|| format!("cannot make {}", self.folder.display()))?;
+            let closed = lock.private_readers().create_folder(&lock.root().join(STATEMENTS));
+            closed
+                .and_then(|()| fs::create_dir_all(&self.folder))
+                .context(|| format!("cannot make {}", self.folder.display()))?;
             safe_write::sync_folder(&lock.root().join(STATEMENTS))?;
             safe_write::sync_folder(lock.root())?;
             // After this, a month without a log is always damage.

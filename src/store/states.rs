@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::manifest::{ClusterState, FileEntry, Imported};
 use super::record::Stored;
@@ -30,6 +30,8 @@ pub struct FactMerge<'a, 'l> {
     pub stated_as_of: Option<Time>,
     /// The store has seen later data than this input holds.
     pub is_old: bool,
+    /// The database is not as the last pull left it: it was restored, rebuilt or purged.
+    pub has_lost_jobs: bool,
     pub imported: &'a mut Imported,
 }
 
@@ -92,8 +94,13 @@ impl FactMerge<'_, '_> {
             history::prepend(History::group(rows, T::identity), until, older.finish(), self.as_of)
         } else {
             if afresh {
-                let renewed: HashSet<T::Key> = seen.iter().map(|row| row.value.identity()).collect();
-                let is_kept = |row: &Dated<T>| !renewed.contains(&row.value.identity());
+                let renewed: HashMap<T::Key, Option<i64>> =
+                    seen.iter().map(|row| (row.value.identity(), row.value.id_and_name().0)).collect();
+                // A state with another id is from the database before a rebuild, and runs still carry that id.
+                let is_kept = |row: &Dated<T>| {
+                    let own = row.value.id_and_name().0;
+                    renewed.get(&row.value.identity()).is_none_or(|id| own.is_some() && own != *id)
+                };
                 rows.retain(is_kept);
                 T::edit_past(self.transaction, self.cluster, |past| retain(past, is_kept))?;
             }
@@ -118,8 +125,10 @@ impl FactMerge<'_, '_> {
         seen: &mut [Sighting<T>],
         is_old: bool,
     ) -> Result<()> {
-        let (stored, sighted) = (rows.iter().map(|row| &row.value), seen.iter().map(|row| &row.value));
-        let names = if is_old { renames(sighted, stored) } else { renames(stored, sighted) };
+        let mut names = renames(rows, seen);
+        if is_old {
+            names = names.into_iter().map(|((id, stored), sighted)| ((id, sighted), stored)).collect();
+        }
         if names.is_empty() {
             return Ok(());
         }
@@ -132,7 +141,7 @@ impl FactMerge<'_, '_> {
         }
         runs::rewrite(self.transaction, self.cluster, |run| {
             let (id, name) = T::copy_in(run);
-            id.and_then(|id| names.get(&id)).is_some_and(|new| std::mem::replace(name, new.clone()) != *new)
+            id.and_then(|id| names.get(&(id, name.clone()))).map(|new| name.clone_from(new)).is_some()
         })
     }
 }
@@ -141,8 +150,8 @@ impl FactMerge<'_, '_> {
 pub trait Tracked: Editable + 'static {
     fn id_and_name(&self) -> (Option<i64>, &Text);
     fn name_mut(&mut self) -> &mut Text;
-    /// Whether a row with the same id is this thing under another name, rather than a reuse of the id.
-    fn could_become(&self, other: &Self) -> bool;
+    /// Whether `seen`, which has the id of the `stored` state, is the same thing rather than a reuse of the id.
+    fn is_same(stored: &Dated<Self>, seen: &Sighting<Self>) -> bool;
     fn copy_in(run: &mut Run) -> (Option<i64>, &mut Text);
 
     /// As `past::set_aside`. A QOS has so few states that they all stay together.
@@ -165,8 +174,8 @@ impl Tracked for Association {
         &mut self.user
     }
 
-    fn could_become(&self, other: &Self) -> bool {
-        (&self.account, &self.partition, self.created) == (&other.account, &other.partition, other.created)
+    fn is_same(Dated { value: stored, .. }: &Dated<Self>, Sighting { value: seen, .. }: &Sighting<Self>) -> bool {
+        (&stored.account, &stored.partition, stored.created) == (&seen.account, &seen.partition, seen.created)
     }
 
     fn copy_in(run: &mut Run) -> (Option<i64>, &mut Text) {
@@ -199,8 +208,9 @@ impl Tracked for Qos {
         &mut self.name
     }
 
-    fn could_become(&self, _: &Self) -> bool {
-        true
+    fn is_same(stored: &Dated<Self>, seen: &Sighting<Self>) -> bool {
+        // One that is gone has a last state from after the restore that gave its id away.
+        !stored.value.deleted && seen.created.is_none_or(|created| created <= stored.valid_from)
     }
 
     fn copy_in(run: &mut Run) -> (Option<i64>, &mut Text) {
@@ -208,25 +218,30 @@ impl Tracked for Qos {
     }
 }
 
-/// The new name of each id whose name differs between `old` and `new`.
-fn renames<'a, T: Tracked>(old: impl Iterator<Item = &'a T>, new: impl Iterator<Item = &'a T>) -> BTreeMap<i64, Text> {
-    let old: foldhash::HashMap<i64, &T> = old.filter_map(|row| Some((row.id_and_name().0?, row))).collect();
+/// For an id and the name that it had, the name that it has now.
+type Renames = BTreeMap<(i64, Text), Text>;
+
+fn renames<T: Tracked>(stored: &[Dated<T>], seen: &[Sighting<T>]) -> Renames {
+    let by_id: HashMap<i64, &Sighting<T>> =
+        seen.iter().filter_map(|row| Some((row.value.id_and_name().0?, row))).collect();
     let mut names = BTreeMap::new();
-    for row in new {
-        let (Some(id), name) = row.id_and_name() else { continue };
-        if old.get(&id).is_some_and(|before| before.id_and_name().1 != name && before.could_become(row)) {
-            names.insert(id, name.clone());
+    for state in stored {
+        let (Some(id), name) = state.value.id_and_name() else { continue };
+        let Some(row) = by_id.get(&id).filter(|row| T::is_same(state, row)) else { continue };
+        if row.value.id_and_name().1 != name {
+            names.insert((id, name.clone()), row.value.id_and_name().1.clone());
         }
     }
     names
 }
 
-/// Says whether any of `rows` has one of the ids.
-fn rename<'a, T: Tracked>(rows: impl Iterator<Item = &'a mut T>, names: &BTreeMap<i64, Text>) -> bool {
+/// Says whether any of `rows` was renamed.
+fn rename<'a, T: Tracked>(rows: impl Iterator<Item = &'a mut T>, names: &Renames) -> bool {
     let mut is_renamed = false;
     for row in rows {
-        if let Some(name) = row.id_and_name().0.and_then(|id| names.get(&id)) {
-            *row.name_mut() = name.clone();
+        let (id, name) = row.id_and_name();
+        if let Some(new) = id.and_then(|id| names.get(&(id, name.clone()))) {
+            *row.name_mut() = new.clone();
             is_renamed = true;
         }
     }

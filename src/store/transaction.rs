@@ -15,6 +15,7 @@ use super::safe_write::{sync_folder, write_synced};
 use super::{CURRENT, GENERATIONS, Store, generations};
 use crate::model::error::{ErrorContext, Result};
 use crate::model::run::Run;
+use crate::model::time::Window;
 
 /// A replaced generation stays this long, for readers that are still in it.
 const GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -41,8 +42,12 @@ impl<'l> Transaction<'l> {
         fs::create_dir_all(&staging).context(|| format!("cannot create {}", staging.display()))?;
         let mut manifest = base.map(|store| store.manifest.clone()).unwrap_or_default();
         let upgrades = base.is_some_and(Store::needs_upgrade);
-        if upgrades {
-            manifest.clusters.values_mut().for_each(|state| state.last_full_read = None);
+        for (name, state) in manifest.clusters.iter_mut().filter(|_| upgrades) {
+            state.last_full_read = None;
+            // Earlier versions did not keep what each delivery covered.
+            if let Some(times) = base.and_then(|store| store.times(name)) {
+                state.covered.add(Window::new(times.from, state.as_of));
+            }
         }
         manifest.format_version = FORMAT_VERSION;
         manifest.generation = manifest.generation.max(generations(lock.root()).last().copied().unwrap_or(0)) + 1;

@@ -1,7 +1,8 @@
 //! Brings a generation of an earlier format version up to the present one, as part of the commit that replaces it.
 //!
 //! Version 2 added columns to `jobs` and `qos`, ranges to the files of events and changes, and files of past states. Until the
-//! upgrade, readers take those columns to be blank, and read the other tables whole.
+//! upgrade, readers take those columns to be blank, and read the other tables whole. Version 3 added what each
+//! delivery covered to the manifest.
 
 use super::manifest::FileEntry;
 use super::record::Stored;

@@ -36,7 +36,9 @@ pub fn idle_charges(data: &ClusterData, rolled: &Rolled, uses: &[(i64, Window)])
         // Each hour's remainder is dropped.
         let each: i64 =
             idle_by_hour(reservation, rolled, uses, &outages).map(|idle| idle / ids.len().max(1) as i64).sum();
-        charges.extend(ids.iter().filter_map(|&id| data.cluster.roster.find_id(id)).map(|node| (node, each)));
+        charges.extend(
+            ids.iter().filter_map(|&id| data.cluster.roster.find_id_at(id, reservation.start)).map(|node| (node, each)),
+        );
     }
     Ok(charges)
 }

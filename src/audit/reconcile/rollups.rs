@@ -37,7 +37,7 @@ impl Rolled {
             let rows: Vec<Rollup> = data.store.rows_of(&cluster.name, |entry| entry.path == file.path)?;
             for row in rows.iter().filter(|row| row.tres == CPU && (window.from..window.to).contains(&row.start)) {
                 starts.insert(row.start);
-                if let Some(assoc) = row.assoc_id.and_then(|id| cluster.roster.find_id(id)) {
+                if let Some(assoc) = row.assoc_id.and_then(|id| cluster.roster.find_id_at(id, row.start)) {
                     own_seconds[assoc] += row.alloc_seconds as f64;
                 }
             }

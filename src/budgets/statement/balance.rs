@@ -137,6 +137,7 @@ impl<'a> Outline<'a> {
 fn why_unknown(gap: Option<Gap>) -> &'static str {
     match gap {
         Some(Gap::History(_)) => "unknown: stored history is too short",
+        Some(Gap::Hole(_)) => "unknown: stored history has a hole",
         Some(Gap::Size) => "unknown: the cluster's size is not known",
         None => "unknown",
     }

@@ -12,7 +12,6 @@ use clap::{Args, Subcommand};
 use super::{Context, Outcome, ingest, terminal};
 use crate::model::error::Result;
 use crate::source::sacct::best_command;
-use crate::store::lock::Lock;
 
 /// Read files into the store, with no database server
 #[derive(Args)]
@@ -42,7 +41,7 @@ impl ImportCommand {
         {
             return terminal::print_text(&best_command(!command.steps.no_steps)).map(|()| Outcome::Done);
         }
-        let lock = Lock::acquire(&context.store_path)?;
+        let lock = context.lock()?;
         let written = match self.kind {
             Kind::Dump(command) => command.run(context, &lock)?,
             Kind::Sacct(command) => command.run(context, &lock)?,

@@ -78,7 +78,9 @@ impl ImportPbs {
         let mut written = self.text.import(&ingest, &clusters, |outlet| {
             let read = |file: &PathBuf| ResourceGroup::read(FileKind::ResourceGroup.open(file)?, &mut outlet.notes);
             let given = self.resource_group.as_ref().map(read).transpose()?;
-            files.iter().try_for_each(|file| logs.read(FileKind::Pbs.open(file)?, outlet))?;
+            files
+                .iter()
+                .try_for_each(|file| logs.read(FileKind::Pbs.open(file)?, outlet).and_then(|()| outlet.end_file()))?;
             logs.finish(outlet)?;
             let stored =
                 || (!before.associations.is_empty()).then(|| ResourceGroup::behind(before.associations.iter()));

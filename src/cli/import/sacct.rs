@@ -54,7 +54,11 @@ impl ImportSacct {
                 zones: &zones,
                 with_steps: !self.steps.no_steps,
             };
-            self.files.iter().try_for_each(|file| sacct::read(FileKind::Sacct.open(file)?, &options, outlet))
+            for file in &self.files {
+                sacct::read(FileKind::Sacct.open(file)?, &options, outlet)?;
+                outlet.end_file()?;
+            }
+            Ok(())
         })?;
         note_pbs_clusters(&ingest, &mut written);
         note_flat_trees(&mut written, "; `sfair import sacctmgr` reads the real one")?;

@@ -14,7 +14,9 @@ use super::ingest::machine_zone;
 use super::{Context, Outcome, init, terminal};
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::parse_zone;
+use crate::slurm;
 use crate::source::slurm_conf::{self, ConfPairs};
+use crate::store::readers::Readers;
 use crate::store::safe_write;
 
 const SLURM_CONFS: [&str; 4] =
@@ -53,11 +55,11 @@ impl InitCommand {
         }
         let folder = config.parent().unwrap_or(Path::new("/"));
         let site = self.site(globals, &config, folder)?;
-        create_folder(folder)?;
+        create_folder(folder, Readers::Everyone)?;
         if !site.password_file.exists() {
             write_password(&site.password_file).context(|| format!("cannot write {}", site.password_file.display()))?;
         }
-        safe_write::replace(&config, init::words::config_file(&site).as_bytes())?;
+        safe_write::replace(&config, init::words::config_file(&site).as_bytes(), Readers::Everyone)?;
         terminal::print_text(&init::words::next_steps(&site)).map(|()| Outcome::Done)
     }
 
@@ -96,6 +98,8 @@ impl InitCommand {
             database: setting(&lines, "storageloc").unwrap_or_else(|| "slurm_acct_db".into()),
             zone: self.timezone.as_deref().map_or_else(machine_zone, parse_zone)?,
             cluster: cluster.or_else(|| globals.cluster.clone()),
+            slurmdbd_conf: self.slurmdbd_conf.as_deref().map(absolute).transpose()?,
+            slurm_bin: slurm::find("sshare").and_then(|file| absolute(file.parent()?).ok()),
             slurm_conf: slurm_conf.as_deref().map(absolute).transpose()?,
         })
     }

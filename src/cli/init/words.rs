@@ -21,6 +21,10 @@ pub struct Setup {
     pub zone: Tz,
     pub cluster: Option<String>,
     pub slurm_conf: Option<PathBuf>,
+    /// Where it is not the one beside slurm.conf.
+    pub slurmdbd_conf: Option<PathBuf>,
+    /// The folder in which Slurm's commands were found.
+    pub slurm_bin: Option<PathBuf>,
 }
 
 fn toml_text(text: &str) -> String {
@@ -44,9 +48,13 @@ pub fn config_file(site: &Setup) -> String {
     let cluster = match (&site.cluster, &site.slurm_conf) {
         (Some(name), Some(path)) => {
             format!(
-                "[cluster.{}]\nslurm_conf = {}",
+                "[cluster.{}]\nslurm_conf = {}{}",
                 if is_plain(name) { name.clone() } else { toml_text(name) },
-                toml_path(path)
+                toml_path(path),
+                site.slurmdbd_conf
+                    .iter()
+                    .map(|path| format!("\nslurmdbd_conf = {}", toml_path(path)))
+                    .collect::<String>()
             )
         }
         _ => "# [cluster.NAME]\n# slurm_conf = \"/etc/slurm/slurm.conf\"".into(),
@@ -59,6 +67,11 @@ version = {FORMAT_VERSION}
 store = {store}
 # Without a sheet, budgets are each account's GrpTRESMins. `sfair budgets --write-sheet budgets.csv` drafts one.
 # budgets = "budgets.csv"
+# Where Slurm hides anything, only you can read the store, reports and metrics. Statements are always closed.
+# This group may read them too: add the web server and node_exporter to it.
+# read_group = "hpc-admins"
+# The folder of sshare and sacctmgr, since cron has a short PATH.
+{slurm_bin}
 
 # One section for each slurmdbd database; each may serve several clusters.
 [database.main]
@@ -93,12 +106,12 @@ silent_first_night = true
 # nightly = ["priority", "limits"]
 # formula = "budget"
 # plan_only = true
-# The guards. The nightly job and `apply --yes` refuse a plan that moves the factor of more of the users by over 0.1,
-# that gives the default to more of the accounts, or that would kill a running job.
-max_moved_percent = 25
-max_defaulted_percent = 10
-kill_jobs = false
+# The guards need no settings: a suspect edit waits for you, and no job is killed. See docs/export.md.
 "#,
+        slurm_bin = site
+            .slurm_bin
+            .as_deref()
+            .map_or("# slurm_bin = \"/opt/slurm/bin\"".into(), |folder| format!("slurm_bin = {}", toml_path(folder))),
         store = toml_path(&site.store),
         url = toml_text(&format!("mysql://sfair@{host}:{}/{}", site.port, site.database)),
         password_file = toml_path(&site.password_file),
@@ -138,11 +151,17 @@ SQL
 
 3. Add this line with `crontab -e`. Cron then mails you only when something is new:
 
-15 2 * * * {cron_command}",
+15 4 * * * {cron_command}
+
+For `me` and `explain` to be about now, add this line too. It leaves the hours of the nightly job free:
+
+*/5 0-3,6-23 * * * {pull_command} >/dev/null 2>&1",
         config = site.config.display(),
         password_file = shell_path(&site.password_file),
         host = site.host,
         reports = site.reports.display(),
+        pull_command =
+            format!("{} --config {} pull", shell_path(&site.program), shell_path(&site.config)).replace('%', "\\%"),
         cron_command = nightly.replace('%', "\\%"),
     )
 }

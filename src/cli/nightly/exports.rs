@@ -108,7 +108,7 @@ impl Exports {
         let checked = PreparedApply::check(writer(context, lock, &data.store, name)?, &draft.plan)?;
         let path = cluster.plan_path(kind, "plan");
         if !checked.due.is_empty() {
-            plan_file::write(&path, &draft.plan)?;
+            plan_file::write(&path, &draft.plan, context.readers()?)?;
         }
         self.has_applied = true;
         let made = checked.run()?;
@@ -162,7 +162,7 @@ impl Audited<'_> {
     /// Saves a plan for an administrator to apply, beside the last one that a night applied. Gives its path for a shell.
     fn propose(&self, draft: &DraftPlan) -> Result<String> {
         let path = self.plan_path(draft.plan.kind, "proposed.plan");
-        plan_file::write(&path, &draft.plan)?;
+        plan_file::write(&path, &draft.plan, self.context.readers()?)?;
         Ok(shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned())
     }
 }

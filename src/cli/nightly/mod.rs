@@ -30,7 +30,7 @@ Exits 0 whatever it finds, and 2 if any part of the night failed or an export wa
 The [nightly] section of the config file has further settings.
 
 Example:
-  15 2 * * *  sfair --config /etc/sfair/sfair.toml nightly --out /var/www/sfair")]
+  15 4 * * *  sfair --config /etc/sfair/sfair.toml nightly --out /var/www/sfair")]
 pub struct NightlyCommand {
     /// Where latest/, the dated reports and sfair.prom go [default: `out` under [nightly] in the config file]
     #[arg(long, value_name = "DIR")]
@@ -79,7 +79,7 @@ impl NightlyCommand {
         let earlier = std::fs::read_to_string(archive.metrics()).unwrap_or_default();
         let (was_failing, last_success) = metrics::earlier_run(&earlier);
         let mut progress = Progress { metrics: None, was_failing, last_success };
-        let lock = Lock::acquire(&context.store_path);
+        let lock = context.lock();
         let mut night = match &lock {
             Ok(lock) => self.remembered_night(context, lock, &archive, &mut progress),
             Err(error) => Err(error.clone()),
@@ -92,7 +92,10 @@ impl NightlyCommand {
             let mut metrics = progress.metrics.unwrap_or_default();
             metrics.add_run(context.now, night.is_ok(), last_success);
             let text = carried + &metrics.text();
-            night = night.and(archive.create().and_then(|()| safe_write::replace(&archive.metrics(), text.as_bytes())));
+            let write = |readers| {
+                archive.create(readers).and_then(|()| safe_write::replace(&archive.metrics(), text.as_bytes(), readers))
+            };
+            night = night.and(context.readers().and_then(write));
         }
         night.map_err(|error| failure(context, &archive, is_published, error))?;
         if progress.was_failing && !self.dry_run {

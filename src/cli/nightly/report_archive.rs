@@ -12,6 +12,7 @@ use crate::config::NightlyConfig;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{DAY, Time};
 use crate::report::pages::INDEX;
+use crate::store::readers::Readers;
 
 const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
 const LATEST: &str = "latest";
@@ -45,15 +46,16 @@ impl ReportArchive {
         self.root.join("sfair.prom")
     }
 
-    pub fn create(&self) -> Result<()> {
-        create_folder(&self.root)
+    pub fn create(&self, readers: Readers) -> Result<()> {
+        create_folder(&self.root, readers)
     }
 
     /// The place for tonight's report, out of sight until it is published.
-    pub fn stage(&self) -> Result<PathBuf> {
+    pub fn stage(&self, readers: Readers) -> Result<PathBuf> {
         let staging = self.root.join(".staging");
         let _ = fs::remove_dir_all(&staging);
-        create_folder(&staging)?;
+        self.create(readers)?;
+        create_folder(&staging, readers)?;
         fs::write(staging.join(BEGUN), "").context(|| format!("cannot write to {}", staging.display()))?;
         Ok(staging)
     }
@@ -79,8 +81,8 @@ impl ReportArchive {
     }
 
     /// Removes the dated reports that are too old, and the oldest of the rest until they fit their space.
-    /// The latest always stays, and anything else in the folder is not ours.
-    pub fn prune(&self, config: &NightlyConfig, now: Time) {
+    /// The latest always stays, and anything else in the folder is not ours. Those that stay are closed as tonight's is.
+    pub fn prune(&self, config: &NightlyConfig, now: Time, readers: Readers) {
         let latest = self.root.join(fs::read_link(self.latest()).unwrap_or_default());
         let mut reports = Vec::new();
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
@@ -96,6 +98,8 @@ impl ReportArchive {
             if *path != latest && (is_old || bytes > u64::from(config.keep_megabytes) * 1_000_000) {
                 // A failure costs only space, and the next night tries again.
                 let _ = fs::remove_dir_all(path);
+            } else {
+                let _ = readers.restrict(path);
             }
         }
     }

@@ -79,7 +79,7 @@ fn deliver(
     let unsent = sender.as_ref().map(|sender| sender.send(None, &books.log, &statements, Some(closing), &folder));
     let has_unsent = unsent.transpose()?.is_some_and(|sending| sending.count > 0);
     if is_new || has_unsent || !folder.exists() {
-        write_pages(&statements, Some(closing), &folder)?;
+        write_pages(context, &statements, Some(closing), &folder)?;
     }
     let Some(sender) = sender.filter(|_| is_new || has_unsent) else { return Ok(()) };
     let sending = sender.send(Some(lock), &books.log, &statements, Some(closing), &folder)?;

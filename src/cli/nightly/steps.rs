@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
-use super::thresholds::{Memory, ThresholdFlags};
+use super::thresholds::Thresholds;
 use super::{NightlyCommand, Progress, statements};
 use crate::budgets::balances::Balances;
 use crate::cli::args::time_flag;
@@ -90,7 +90,9 @@ impl NightlyCommand {
             failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
         let reported = self.report(context, &clusters, listings, archive, progress);
-        let told = reported.and_then(|reported| self.tell(context, &clusters, &reported, events, archive, nights));
+        let told = reported.and_then(|reported| {
+            self.tell(context, (!self.dry_run).then_some(lock), &clusters, &reported, events, archive, nights)
+        });
         failures.extend(told.err());
         failures.extend(exports.texts.iter().try_for_each(|text| terminal::print_text(text)).err());
         if progress.metrics.is_some() && !archive.index().exists() {
@@ -121,47 +123,52 @@ impl NightlyCommand {
         archive: &ReportArchive,
         progress: &mut Progress,
     ) -> Result<Vec<Reported>> {
-        let staging = (!self.dry_run).then(|| archive.stage()).transpose()?;
+        let readers = context.readers()?;
+        let staging = (!self.dry_run).then(|| archive.stage(readers)).transpose()?;
         let (mut reported, mut metrics) = (Vec::new(), Metrics::default());
         for data in clusters {
             let name = &data.cluster.name;
             let previous = folder_of(&archive.latest(), name, clusters.len());
             let dossier = ReportCommand::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
             if let Some(staging) = &staging {
-                write_cluster(&dossier, &folder_of(staging, name, clusters.len()), context.now)?;
+                write_cluster(context, &dossier, &folder_of(staging, name, clusters.len()))?;
             }
             metrics.add_cluster(&dossier, context.now);
             reported.push(Reported::of(dossier));
         }
         if let Some(staging) = staging {
             let names: Vec<String> = clusters.iter().map(|data| data.cluster.name.clone()).collect();
-            ReportCommand { out: staging.clone(), ..ReportCommand::default() }.write_index(&names, names.len())?;
+            ReportCommand { out: staging.clone(), ..ReportCommand::default() }.write_index(
+                context,
+                &names,
+                names.len(),
+            )?;
             archive.publish(&staging, context.now)?;
-            archive.prune(&context.config.nightly, context.now);
+            archive.prune(&context.config.nightly, context.now, readers);
             progress.metrics = Some(metrics);
         }
         Ok(reported)
     }
 
     /// Tells budgets' owners, writes the users' own files, and prints the mail.
+    #[allow(clippy::too_many_arguments)]
     fn tell(
         &self,
         context: &Context,
+        lock: Option<&Lock>,
         clusters: &[ClusterData],
         reported: &[Reported],
         mut events: Events,
         archive: &ReportArchive,
         nights: &mut Nights<Summary>,
     ) -> Result<()> {
-        // Nothing may fail between telling an owner and remembering it, or they would be told every night.
         let latest = std::path::absolute(archive.latest()).context(|| "cannot find the working folder")?;
-        let flags = ThresholdFlags { is_dry_run: self.dry_run, is_silent: self.silent_thresholds };
         let contacts = delivery::contacts(context, clusters).map(|found| found.unwrap_or_default().0);
-        let mut memory = Memory::new(nights, &context.config.nightly, flags);
+        let mut memory = Thresholds::new(context, lock, nights, self.silent_thresholds);
         for (data, reported) in clusters.iter().zip(reported).filter(|(data, _)| data.sheet_fault().is_none()) {
             // Without their addresses, owners are told on a later night.
             let (name, Ok(contacts)) = (&data.cluster.name, &contacts) else { break };
-            let told = memory.tell(&reported.statement, &folder_of(&latest, name, clusters.len()), contacts);
+            let told = memory.tell(&reported.statement, &folder_of(&latest, name, clusters.len()), contacts)?;
             events.entry(name.clone()).or_default().extend(told);
         }
         memory.finish();

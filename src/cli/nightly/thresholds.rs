@@ -1,18 +1,20 @@
 //! Runs the site's command, once, when a budget crosses a threshold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::process::Command;
 
 use crate::budgets::balances::{Balance, Balances};
+use crate::cli::Context;
+use crate::cli::hook::{Hook, HookOutcome};
 use crate::config::NightlyConfig;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
+use crate::model::units::Hours;
 use crate::output::prose::some_of;
 use crate::report::mail::MailEvent;
 use crate::report::news::Summary;
 use crate::report::pages::account_path;
-use crate::slurm;
 use crate::source::contacts::Contacts;
+use crate::store::lock::Lock;
 use crate::store::nights::Nights;
 
 /// What is remembered of one budget's period; one that several clusters share has one key.
@@ -27,39 +29,43 @@ fn is_of(key: &str, cluster: &str) -> bool {
     key.split('/').next().unwrap_or_default().split(',').any(|name| name == cluster)
 }
 
+/// A key without its period.
+fn budget_of(key: &str) -> &str {
+    key.rsplit_once('/').map_or(key, |(budget, _)| budget)
+}
+
 /// The thresholds that owners have been told of.
-pub struct Memory<'a> {
+pub struct Thresholds<'a> {
     nights: &'a mut Nights<Summary>,
     config: &'a NightlyConfig,
-    flags: ThresholdFlags,
+    hook: Hook<'a>,
+    /// Without it, this is a dry run.
+    lock: Option<&'a Lock>,
+    is_silent: bool,
+    has_hung: bool,
     /// The budgets that were looked at tonight, by `key`, with what is to be remembered of each.
     tonight: BTreeMap<String, Option<f64>>,
     clusters: Vec<String>,
 }
 
-/// What the command line says about running `on_threshold`.
-#[derive(Clone, Copy)]
-pub struct ThresholdFlags {
-    pub is_dry_run: bool,
-    pub is_silent: bool,
-}
-
-impl<'a> Memory<'a> {
-    pub fn new(nights: &'a mut Nights<Summary>, config: &'a NightlyConfig, flags: ThresholdFlags) -> Self {
-        Self { nights, config, flags, tonight: BTreeMap::new(), clusters: Vec::new() }
+impl<'a> Thresholds<'a> {
+    pub fn new(context: &'a Context, lock: Option<&'a Lock>, nights: &'a mut Nights<Summary>, is_silent: bool) -> Self {
+        let config = &context.config.nightly;
+        let hook = Hook::new(context, &config.on_threshold);
+        Self { nights, config, hook, lock, is_silent, has_hung: false, tonight: BTreeMap::new(), clusters: Vec::new() }
     }
 
     /// Tells the owners of the budgets that are past a higher threshold than before, and gives the events to mail.
-    pub fn tell(&mut self, statement: &Balances, report: &Path, contacts: &Contacts) -> Vec<MailEvent> {
+    pub fn tell(&mut self, statement: &Balances, report: &Path, contacts: &Contacts) -> Result<Vec<MailEvent>> {
         let (config, cluster) = (self.config, &statement.cluster);
         if config.on_threshold.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         self.clusters.push(cluster.clone());
         // A store from before `watched` was kept shows its earlier nights only by the thresholds.
         let is_watched =
             self.nights.watched.contains(cluster) || self.nights.thresholds.keys().any(|key| is_of(key, cluster));
-        let is_silent = self.flags.is_silent || (config.silent_first_night && !is_watched);
+        let is_silent = self.is_silent || (config.silent_first_night && !is_watched);
         let (mut events, mut untold) = (Vec::new(), Vec::new());
         for balance in &statement.balances {
             let key = key(statement, balance);
@@ -76,14 +82,31 @@ impl<'a> Memory<'a> {
                 let owner = if addresses.is_empty() { "its owner".into() } else { format!("its owner ({addresses})") };
                 if is_silent {
                     untold.push(format!("{} ({threshold}%)", balance.account));
-                } else if self.flags.is_dry_run {
-                    events.push(MailEvent { tag: "WOULD", text: format!("{what}; {owner} would be told.") });
-                } else if let Err(error) = run(&config.on_threshold, statement, balance, threshold, report, addresses) {
+                } else if self.has_hung {
                     reached = known;
-                    let text = format!("{what}, but {}. It will be tried again.", error.cause);
-                    events.push(MailEvent { tag: "FAILED", text });
+                } else if let Some(lock) = self.lock {
+                    // It is recorded first, so that neither a kill nor a full disk can have the owner told twice.
+                    self.remember(lock, &key, reached)?;
+                    let (tag, outcome) = match run(&self.hook, statement, balance, threshold, report, addresses) {
+                        HookOutcome::Done => ("TOLD", format!("; {owner} has been told.")),
+                        HookOutcome::Failed(cause) => {
+                            reached = known;
+                            self.remember(lock, &key, reached)?;
+                            ("FAILED", format!(", but {cause}. It will be tried again."))
+                        }
+                        HookOutcome::Hung(cause) => {
+                            self.has_hung = true;
+                            (
+                                "FAILED",
+                                format!(
+                                    ", but {cause}. See whether {owner} was told, since it is not tried again. Other owners wait for the next night."
+                                ),
+                            )
+                        }
+                    };
+                    events.push(MailEvent { tag, text: what + &outcome });
                 } else {
-                    events.push(MailEvent { tag: "TOLD", text: format!("{what}; {owner} has been told.") });
+                    events.push(MailEvent { tag: "WOULD", text: format!("{what}; {owner} would be told.") });
                 }
             }
             self.tonight.insert(key, reached);
@@ -94,40 +117,46 @@ impl<'a> Memory<'a> {
                 some_of(&untold, ", ")
             )));
         }
-        events
+        Ok(events)
     }
 
-    /// Replaces all that was known of tonight's clusters, so that a budget that was topped up can cross again.
+    fn remember(&mut self, lock: &Lock, key: &str, reached: Option<f64>) -> Result<()> {
+        let before = self.nights.thresholds.remove_entry(key);
+        self.nights.thresholds.extend(reached.map(|reached| (key.to_owned(), reached)));
+        self.nights.write(lock).inspect_err(|_| {
+            self.nights.thresholds.remove(key);
+            self.nights.thresholds.extend(before);
+        })
+    }
+
+    /// Replaces all that was known of tonight's budgets, so that one that was topped up can cross again. A budget that
+    /// is missing tonight keeps its place, since a row that was lost may come back.
     pub fn finish(self) {
         let Nights { thresholds, watched, .. } = self.nights;
-        thresholds.retain(|key, _| !self.clusters.iter().any(|cluster| is_of(key, cluster)));
+        let seen: BTreeSet<&str> = self.tonight.keys().map(|key| budget_of(key)).collect();
+        thresholds.retain(|key, _| !seen.contains(budget_of(key)));
         thresholds.extend(self.tonight.into_iter().filter_map(|(key, reached)| Some((key, reached?))));
         watched.extend(self.clusters);
     }
 }
 
-/// Names and numbers go in the environment, where no shell reads them.
 fn run(
-    words: &[String],
+    hook: &Hook,
     statement: &Balances,
     balance: &Balance,
     threshold: f64,
     report: &Path,
     addresses: String,
-) -> Result<()> {
-    let hours = |hours: Option<f64>| format!("{:.0}", hours.unwrap_or(0.0));
-    // The site's own arguments are not logged, since they may hold a password.
-    log::debug!("running {} for {} at {threshold}%", words[0], balance.account);
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env("SFAIR_PAGE", report.join(account_path(&balance.account))).envs([
-        ("SFAIR_CLUSTER", statement.cluster.clone()),
-        ("SFAIR_ACCOUNT", balance.account.to_string()),
-        ("SFAIR_CONTACTS", addresses),
-        ("SFAIR_TRES", balance.tres.to_string()),
-        ("SFAIR_THRESHOLD", threshold.to_string()),
-        ("SFAIR_USED_HOURS", hours(balance.used_hours.map(f64::from))),
-        ("SFAIR_BUDGET_HOURS", hours(balance.budget_hours.map(f64::from))),
-    ]);
-    let reply = slurm::finish(command, &words[0])?;
-    if reply.succeeded { Ok(()) } else { Err(Error::new(format!("{} failed: {}", words[0], reply.stderr.trim()))) }
+) -> HookOutcome {
+    let hours = |hours: Option<Hours>| format!("{:.0}", hours.unwrap_or_default().0);
+    hook.call(&[
+        ("SFAIR_PAGE", report.join(account_path(&balance.account)).as_ref()),
+        ("SFAIR_CLUSTER", statement.cluster.as_ref()),
+        ("SFAIR_ACCOUNT", balance.account.as_ref()),
+        ("SFAIR_CONTACTS", addresses.as_ref()),
+        ("SFAIR_TRES", balance.tres.as_ref()),
+        ("SFAIR_THRESHOLD", threshold.to_string().as_ref()),
+        ("SFAIR_USED_HOURS", hours(balance.used_hours).as_ref()),
+        ("SFAIR_BUDGET_HOURS", hours(balance.budget_hours).as_ref()),
+    ])
 }

@@ -7,7 +7,10 @@ use crate::budgets::statement::closed::ClosedMonth;
 use crate::budgets::statement::document::Money;
 use crate::budgets::statement::{self, CheckedStatements, StatementRequest};
 use crate::cli::Context;
+use crate::engine::budgets::{BudgetScan, Gap};
 use crate::engine::data::ClusterData;
+use crate::model::cluster::Cluster;
+use crate::model::coverage;
 use crate::model::error::{Error, Result};
 use crate::model::rates::Rates;
 use crate::model::time::{Period, Time, Window};
@@ -160,6 +163,14 @@ impl<'a> Books<'a> {
             ))
             .hint("close it after a pull or import from beyond its end"));
         }
+        if let Some((hole, cluster)) = self.hole_behind(window)? {
+            return Err(Error::new(format!(
+                "{name} cannot be closed: on {}, {}",
+                cluster.name,
+                coverage::spoken(hole, cluster.zone)
+            ))
+            .hint(coverage::remedy(hole, &cluster.name, cluster.zone)));
+        }
         match self.first_open() {
             Some(open) if open != window => Err(Error::new(format!(
                 "{name} cannot be closed on {}: months are closed in order, and the next is {}",
@@ -168,6 +179,25 @@ impl<'a> Books<'a> {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// A hole in history that reaches into the month, or that leaves one of its balances unknown.
+    fn hole_behind(&self, month: Window) -> Result<Option<(Window, &Cluster)>> {
+        let data = self.data.without_faulty_sheet();
+        let budgets = BudgetScan::new(&data)?;
+        let mut holes = Vec::from_iter(self.data.cluster.hole_in(month));
+        let peers = self.data.budgets.sheet.iter().flatten().flat_map(|sheet| &sheet.peers);
+        let clusters: Vec<&Cluster> = [self.data].into_iter().chain(peers).map(|data| &data.cluster).collect();
+        if clusters.iter().any(|cluster| !cluster.holes.is_empty()) {
+            for state in budgets.states(month.to - 1) {
+                if let Some(Gap::Hole(hole)) = budgets.gap(&state) {
+                    holes.push(hole);
+                }
+            }
+        }
+        Ok(holes
+            .first()
+            .and_then(|hole| Some((*hole, clusters.into_iter().find(|cluster| cluster.holes.contains(hole))?))))
     }
 
     fn check_has_data(&self, ClosedMonth { statements, .. }: &ClosedMonth) -> Result<()> {

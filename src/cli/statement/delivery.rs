@@ -1,18 +1,19 @@
 //! Each account's page and CSV file, and the site's command that sends them.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use rayon::prelude::*;
 
 use crate::budgets::statement::document::{AccountStatement, Statements};
 use crate::budgets::{sheet, statement};
 use crate::cli::args::create_folder;
+use crate::cli::hook::{Hook, HookOutcome};
 use crate::cli::{Context, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::output::number::counted;
 use crate::output::prose::some_of;
+use crate::parallel;
 use crate::report::pages::{file_name, statement_page};
 use crate::slurm;
 use crate::source::contacts::Contacts;
@@ -23,13 +24,19 @@ fn path(folder: &Path, own: &AccountStatement, extension: &str) -> PathBuf {
     folder.join(format!("{}.{extension}", file_name(&own.account)))
 }
 
-pub fn write_pages(statements: &Statements, closing: Option<&StatementEvent>, folder: &Path) -> Result<()> {
-    create_folder(folder)?;
+pub fn write_pages(
+    context: &Context,
+    statements: &Statements,
+    closing: Option<&StatementEvent>,
+    folder: &Path,
+) -> Result<()> {
+    let readers = context.private_readers()?;
+    create_folder(folder, readers)?;
     let write = |own: &AccountStatement| {
         let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
         let csv = sheet::csv(statement::words::table_of(statements, &own.account, &own.ledgers))?;
         for (path, bytes) in [(path(folder, own, "html"), page.into_bytes()), (path(folder, own, "csv"), csv)] {
-            std::fs::write(&path, bytes).context(|| format!("cannot write {}", path.display()))?;
+            readers.write(&path, bytes)?;
         }
         Ok(())
     };
@@ -46,7 +53,7 @@ pub fn contacts(context: &Context, clusters: &[ClusterData]) -> Result<Option<(C
 }
 
 pub struct Sender<'a> {
-    words: &'a [String],
+    hook: Hook<'a>,
     contacts: Contacts,
 }
 
@@ -69,7 +76,7 @@ impl<'a> Sender<'a> {
             .hint("docs/statements.md has an example"));
         };
         terminal::notes(notes);
-        Ok(Self { words, contacts })
+        Ok(Self { hook: Hook::new(context, words), contacts })
     }
 
     /// Each account gets a closing once. Without the lock, it is a dry run.
@@ -95,13 +102,24 @@ impl<'a> Sender<'a> {
             } else if addresses.is_empty() {
                 unknown.push(account.to_string());
             } else if let Some((lock, closing)) = lock.zip(closing) {
-                if let Err(error) = self.run(statements, own, closing, &addresses, &folder) {
-                    sending.failures.push(format!("{account}'s statement was not sent: {}", error.cause));
-                    continue;
-                }
+                // It is recorded first, so that neither a kill nor a full disk can have it sent twice.
                 sent.insert(account.clone());
                 log.set_sent(lock, closing, &sent)?;
-                sending.count += 1;
+                match self.run(statements, own, closing, &addresses, &folder) {
+                    HookOutcome::Done => sending.count += 1,
+                    HookOutcome::Failed(cause) => {
+                        sent.remove(account);
+                        log.set_sent(lock, closing, &sent)?;
+                        sending.failures.push(format!("{account}'s statement was not sent: {cause}"));
+                    }
+                    HookOutcome::Hung(cause) => {
+                        sending.failures.push(format!(
+                            "{account}'s statement may not have been sent, and is not sent again: {cause}. \
+                             The statements after it wait for the next try"
+                        ));
+                        break;
+                    }
+                }
             } else {
                 sending.report.push(format!("Would send {} to {addresses}", path(&folder, own, "html").display()));
                 sending.count += 1;
@@ -116,7 +134,6 @@ impl<'a> Sender<'a> {
         Ok(sending)
     }
 
-    /// Names and numbers go in the environment, where no shell reads them.
     fn run(
         &self,
         statements: &Statements,
@@ -124,24 +141,18 @@ impl<'a> Sender<'a> {
         closing: &StatementEvent,
         to: &str,
         folder: &Path,
-    ) -> Result<()> {
-        let (program, money) = (&self.words[0], &statements.money);
-        log::debug!("running {program} for {}", own.account);
+    ) -> HookOutcome {
+        let money = &statements.money;
         let amount = own.owed().map(|owed| format!("{owed:.*}", usize::from(money.decimals))).unwrap_or_default();
-        let mut command = Command::new(program);
-        command
-            .args(&self.words[1..])
-            .env("SFAIR_PAGE", path(folder, own, "html"))
-            .env("SFAIR_CSV", path(folder, own, "csv"));
-        command.envs([
-            ("SFAIR_CLUSTER", statements.cluster.as_str()),
-            ("SFAIR_ACCOUNT", &own.account),
-            ("SFAIR_MONTH", &closing.month),
-            ("SFAIR_CONTACTS", to),
-            ("SFAIR_AMOUNT", &amount),
-            ("SFAIR_CURRENCY", &money.currency),
-        ]);
-        let reply = slurm::finish(command, program)?;
-        if reply.succeeded { Ok(()) } else { Err(Error::new(format!("{program} failed: {}", reply.stderr.trim()))) }
+        self.hook.call(&[
+            ("SFAIR_PAGE", path(folder, own, "html").as_ref()),
+            ("SFAIR_CSV", path(folder, own, "csv").as_ref()),
+            ("SFAIR_CLUSTER", statements.cluster.as_ref()),
+            ("SFAIR_ACCOUNT", own.account.as_ref()),
+            ("SFAIR_MONTH", closing.month.as_ref()),
+            ("SFAIR_CONTACTS", to.as_ref()),
+            ("SFAIR_AMOUNT", amount.as_ref()),
+            ("SFAIR_CURRENCY", money.currency.as_ref()),
+        ])
     }
 }

@@ -88,7 +88,7 @@ impl StatementCommand {
         }
         context.store()?;
         let writes = self.close || self.reopen || (self.send && !self.dry_run);
-        let lock = writes.then(|| Lock::acquire(&context.store_path)).transpose()?;
+        let lock = writes.then(|| context.lock()).transpose()?;
         let mut clusters = context.all_data(&context.store()?)?;
         if self.log {
             return context.print("", log(&clusters)?).map(|()| Outcome::Done);
@@ -117,13 +117,17 @@ impl StatementCommand {
             terminal::notes(notes.filter(|note| told.insert(note.clone())));
         }
         if let Some(path) = &self.xlsx {
-            safe_write::replace(path, &sheet::xlsx(statement::words::table(&all), "statements")?)?;
+            safe_write::replace(
+                path,
+                &sheet::xlsx(statement::words::table(&all), "statements")?,
+                context.private_readers()?,
+            )?;
         }
         let mut failures = Vec::new();
         for ((statements, closing), data) in all.iter().zip(&closings).zip(&clusters) {
             let Some(out) = &self.out else { break };
             let folder = folder_of(out, &statements.cluster, stored);
-            write_pages(statements, closing.as_ref(), &folder)?;
+            write_pages(context, statements, closing.as_ref(), &folder)?;
             if let Some(sender) = &sender {
                 let log = data.store.statement_log(&statements.cluster)?;
                 let sending = sender.send(lock.as_ref(), &log, statements, closing.as_ref(), &folder)?;

@@ -6,7 +6,7 @@ use crate::engine::budgets::{BudgetUsage, Gap, own_limit};
 use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::budget::Spending;
-use crate::model::time::Time;
+use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::policy::formula::budget;
 use crate::policy::formula::snapshot::Snapshot;
@@ -33,6 +33,8 @@ pub enum BudgetDoubt {
     BeforeCluster(Time),
     /// The store lacks the jobs before this time.
     BeforeStore(Time),
+    /// The store lacks the jobs of this time.
+    Hole(Window),
     /// The budget is a percentage, and the cluster's size is not known throughout.
     Size,
 }
@@ -50,6 +52,7 @@ pub(super) fn by_assoc(usage: &BudgetUsage, snapshot: &Snapshot) -> HashMap<Asso
     let doubt = |gap| match gap {
         Gap::History(start) if registered.is_some_and(|first| start <= first) => BudgetDoubt::BeforeCluster(start),
         Gap::History(start) => BudgetDoubt::BeforeStore(start),
+        Gap::Hole(hole) => BudgetDoubt::Hole(hole),
         Gap::Size => BudgetDoubt::Size,
     };
     let budgets = found.iter().flatten().map(|(spending, state)| TightestBudget {

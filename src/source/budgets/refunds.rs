@@ -61,8 +61,9 @@ pub fn read(rows: &[SheetRow], clusters: &KnownClusters, jobs: &impl Jobs, fault
     for claim in claims {
         let Some((member, runs)) = faults.check(claim.line, claim.find(clusters, &stored)) else { continue };
         let Some(part) = faults.check(claim.line, claim.part(member, &runs, jobs)) else { continue };
-        let Claim { line, job, tres, from, .. } = claim;
-        let refund = Refund { line, cluster: clusters[member].name.clone(), job: job.into(), tres, from, part, runs };
+        let Claim { line, account, job, tres, from, .. } = claim;
+        let refund =
+            Refund { line, account, cluster: clusters[member].name.clone(), job: job.into(), tres, from, part, runs };
         for run in &refund.runs {
             let others = given.entry((member, run.label.clone(), run.span.from)).or_default();
             if let Some(other) = others.iter().map(|&other| &refunds[other]).find(|other| overlap(other, &refund)) {

@@ -9,7 +9,7 @@ mod partition;
 mod syntax;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use self::nodes::Nodes;
@@ -73,6 +73,19 @@ fn pair(key: &str, value: &str) -> Pair {
 pub fn read_lines(path: &Path) -> Result<Vec<ConfPairs>> {
     let ConfText { lines, faults } = ConfText::read(path)?;
     faults.into_iter().next().map_or(Ok(lines), Err)
+}
+
+/// `PrivateData` in a slurmdbd.conf. `None` if the file cannot be read, as is usual for anyone but root and SlurmUser.
+pub fn private_data(path: &Path) -> Option<BTreeSet<String>> {
+    let lines = read_lines(path).ok()?;
+    Some(
+        lines
+            .iter()
+            .flatten()
+            .filter(|pair| pair.key == "privatedata")
+            .flat_map(|pair| values::words(&pair.value))
+            .collect(),
+    )
 }
 
 fn interpret(name: &str, ConfText { lines, faults }: ConfText) -> Result<Conf> {

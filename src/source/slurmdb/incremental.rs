@@ -1,7 +1,8 @@
 //! Which job rows can have changed since the last pull, asked so that the server uses an index.
 
-use super::query::TableQuery;
+use super::query::{Database, Decode, TableQuery};
 use crate::model::delivery::Position;
+use crate::model::error::Result;
 use crate::model::run::Run;
 use crate::model::time::{HOUR, Time};
 
@@ -15,6 +16,16 @@ const COUNTER_OVERLAP: u64 = 500;
 const IDS_PER_QUERY: usize = 2000;
 /// Some steps stay open for ever, and each costs every pull a little.
 const MOST_AWAITING_STEPS: usize = 1000;
+
+/// Whether the database still has the job that had ended last. If not, it was restored, rebuilt or purged since.
+pub fn has_latest_job(database: &mut dyn Database, cluster: &str, position: &Position) -> Result<bool> {
+    if !position.has_ended_job() {
+        return Ok(true);
+    }
+    let jobs = TableQuery::named("jobs", cluster).only("ended_at", &[&position.latest_end.0]);
+    let ids = TableQuery { columns: vec!["id_job"], ..jobs }.collect(database, |row| row["id_job"].int())?;
+    Ok(ids.into_iter().flatten().any(|id| position.is_latest(id, Some(position.latest_end))))
+}
 
 pub fn lately_ended(jobs: &TableQuery, position: &Position) -> TableQuery {
     jobs.only("ended_since", &[&(position.latest_end.0 - ENDED_OVERLAP).max(1)])
@@ -54,7 +65,12 @@ pub fn trim_awaiting(keys: &mut Vec<u64>) {
 
 /// Moves `position` past `run`. A time beyond `now` is a faulty clock's, and would hide later rows.
 pub fn advance(position: &mut Position, run: &Run, now: Time) {
-    position.latest_end = position.latest_end.max(run.end.filter(|&end| end <= now).unwrap_or_default());
+    if let Some(end) = run.end.filter(|&end| end <= now) {
+        position.first_end = position.first_end.or(Some(end)).min(Some(end));
+        if end >= position.latest_end {
+            (position.latest_end, position.latest_job) = (end, Some(run.job_id));
+        }
+    }
     let Some(key) = run.job_db_inx else { return };
     match position.highest_keys.binary_search_by_key(&(key >> SERIES_SHIFT), |highest| highest >> SERIES_SHIFT) {
         Ok(series) => position.highest_keys[series] = position.highest_keys[series].max(key),

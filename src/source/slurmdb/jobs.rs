@@ -42,8 +42,8 @@ pub type Suspensions = HashMap<u64, Vec<(Time, Option<Time>)>>;
 
 pub struct JobDecoder<'a> {
     catalogue: &'a Catalogue,
-    /// The account and user of each association.
-    owners: HashMap<i64, (Text, Text)>,
+    /// The account and user of each association, and when it was made.
+    owners: HashMap<i64, (Text, Text, Option<Time>)>,
     reservations: HashMap<i64, Text>,
     suspensions: Suspensions,
     allocations: Allocations,
@@ -58,7 +58,9 @@ impl<'a> JobDecoder<'a> {
         reservations: HashMap<i64, Text>,
         suspensions: Suspensions,
     ) -> Self {
-        let owners = associations.filter_map(|row| Some((row.id?, (row.account.clone(), row.user.clone())))).collect();
+        let owners = associations
+            .filter_map(|row| Some((row.id?, (row.account.clone(), row.user.clone(), row.created))))
+            .collect();
         Self {
             catalogue,
             owners,
@@ -79,17 +81,24 @@ impl<'a> JobDecoder<'a> {
         ] = values else {
             return Err(Error::new("a job row has the wrong number of columns"));
         };
-        let owner = assoc.int().and_then(|id| self.owners.get(&id));
+        let mut owner = assoc.int().and_then(|id| self.owners.get(&id));
+        // An archive that is loaded into a rebuilt database keeps the ids of the database before.
+        let is_stale = |(name, _, created): &mut &(Text, Text, Option<Time>)| {
+            *created > submit.time()
+                && !account.bytes().is_empty()
+                && !account.bytes().eq_ignore_ascii_case(name.as_bytes())
+        };
+        let has_stale_id = owner.take_if(is_stale).is_some();
         // A runaway fix can copy INFINITE from the eligible time; the row is closed all the same.
         let is_endless = end.unsigned().is_some_and(|end| end >= NO_VAL);
         let status = exit.finite().filter(|_| end.time().is_some());
         let mut run = Run {
             job_id: id.int().unwrap_or_default(),
             account: match owner {
-                Some((name, _)) if account.bytes().is_empty() => name.clone(),
+                Some((name, ..)) if account.bytes().is_empty() => name.clone(),
                 _ => account.text(),
             },
-            user: owner.map(|(_, user)| user.clone()).unwrap_or_default(),
+            user: owner.map(|(_, user, _)| user.clone()).unwrap_or_default(),
             partition: partition.text(),
             qos: self.catalogue.qos_name(qos.id()),
             state: state_name(state.unsigned().unwrap_or(0)),
@@ -100,7 +109,7 @@ impl<'a> JobDecoder<'a> {
             end: if is_endless { start.time().or(submit.time()) } else { end.time() },
             cpus_req: cpus_req.finite(),
             time_limit_seconds: time_limit.finite().map(|minutes| minutes * MINUTE),
-            assoc_id: assoc.int(),
+            assoc_id: assoc.int().filter(|_| !has_stale_id),
             qos_id: qos.id(),
             reservation_id: reservation.id(),
             reservation: reservation.id().and_then(|id| self.reservations.get(&id)).cloned().unwrap_or_default(),

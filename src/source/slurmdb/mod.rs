@@ -83,12 +83,19 @@ pub fn read(database: &mut dyn Database, request: &PullOptions, sink: &mut Sink)
         let unknown = Error::unknown("cluster", wanted, clusters.iter().map(|cluster| &cluster.name));
         clusters = vec![clusters.into_iter().find(|cluster| cluster.name.eq_ignore_ascii_case(wanted)).ok_or(unknown)?];
     }
-    let resume = |Registered { name, created, .. }: &Registered| {
+    let mut resumable = BTreeMap::new();
+    for Registered { name, created, .. } in &clusters {
+        let Some(resume @ Resume { position, .. }) = request.resume.get(name.as_str()) else { continue };
         // The steps that earlier pulls left out are only found by reading everything.
-        let can_go_on =
-            |position: &Position| position.cluster_created == *created && !(position.lacks_steps && request.with_steps);
-        request.resume.get(name.as_str()).filter(|resume| can_go_on(&resume.position))
-    };
+        let lacks_steps = position.lacks_steps && request.with_steps;
+        if position.cluster_created == *created
+            && !lacks_steps
+            && incremental::has_latest_job(database, name, position)?
+        {
+            resumable.insert(name, resume);
+        }
+    }
+    let resume = |cluster: &Registered| resumable.get(&cluster.name).copied();
     let catalogue = Arc::new(Catalogue::read(database)?);
     let known_changes: Vec<_> = clusters
         .iter()

@@ -180,6 +180,9 @@ pub(super) fn spent(words: &Words, budget: &TightestBudget) -> String {
         (Some(BudgetDoubt::BeforeStore(start)), _) => {
             format!("{at_least}; the stored jobs go back only to {}.", words.date(start))
         }
+        (Some(BudgetDoubt::Hole(hole)), _) => {
+            format!("{at_least}; the jobs from {} to {} are not stored.", words.date(hole.from), words.date(hole.to))
+        }
         (Some(BudgetDoubt::Size), _) => {
             format!("{has} used {used} {unit}; {its} budget is a part of the cluster's size, which is not fully known.")
         }

@@ -19,8 +19,14 @@ use crate::output::prose::Voice;
 use crate::output::table::{Cell, Column, Table};
 
 /// The first explanation's fields, and all of them under `associations`.
-pub fn of_associations(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>, text: &str) -> Value {
-    let associations: Vec<Value> = all.iter().map(association).collect();
+pub fn of_associations(
+    explainer: &Explainer,
+    all: &[Explanation],
+    versus: Option<&UserVersus>,
+    text: &str,
+    voice: Voice,
+) -> Value {
+    let associations: Vec<Value> = all.iter().map(|it| association(it, voice)).collect();
     let mut object = merged([about(explainer), associations.first().cloned().unwrap_or_default()]);
     if let Some(versus) = versus {
         object["decided_at"] = account(explainer, versus.ancestor);
@@ -55,7 +61,7 @@ pub fn of_job(job: &Charged, text: &str) -> Value {
 }
 
 /// For CSV: one row for each association.
-pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>) -> Table<'static> {
+pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>, voice: Voice) -> Table<'static> {
     let tree = explainer.tree();
     let mut columns = name_columns(tree);
     columns.extend(["raw_usage", "fairshare", "decided_at"].map(Column::data));
@@ -67,7 +73,12 @@ pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVer
     };
     let rows: Vec<_> = match versus {
         Some(versus) => [all[0].assoc, versus.other].map(|assoc| row(assoc, Some(versus.ancestor))).into(),
-        None => all.iter().map(|one| row(one.assoc, one.deciding().map(|level| level.within))).collect(),
+        None => all
+            .iter()
+            .map(|one| {
+                row(one.assoc, one.deciding().map(|level| level.within).filter(|&within| may_name(one, within, voice)))
+            })
+            .collect(),
     };
     Table::new(columns, rows).of_cluster(&explainer.snapshot.cluster.name)
 }
@@ -99,12 +110,25 @@ fn decided_at(it: &Explanation) -> Value {
     it.deciding().map_or(Value::Null, |level| account(it.explainer, level.within))
 }
 
-fn association(it: &Explanation) -> Value {
+/// In private, a user is told of their own account and association. An account is told of itself and its users.
+fn may_name(it: &Explanation, other: AssocIndex, voice: Voice) -> bool {
+    let (own, other) = (it.association(), it.explainer.tree().association(other));
+    voice == Voice::Open
+        || (own.account == other.account && (own.user == other.user || !own.is_user() || !other.is_user()))
+}
+
+fn association(it: &Explanation, voice: Voice) -> Value {
     let explainer = it.explainer;
+    let named = |assoc| if may_name(it, assoc, voice) { account(explainer, assoc) } else { Value::Null };
+    let level = |one: &TreeLevel| {
+        let unnamed = json!({ "account": null, "user": null, "partition": null });
+        let hidden = if may_name(it, one.assoc, voice) { Value::Null } else { unnamed };
+        merged([level(explainer, one), hidden, json!({ "within": named(one.within) })])
+    };
     let budget = it.budget.as_ref().map(|budget| {
         let is_sized = !matches!(budget.doubt, Some(BudgetDoubt::Size));
         json!({
-            "account": account(explainer, budget.holder),
+            "account": named(budget.holder),
             "tres": budget.tres,
             "budget_hours": is_sized.then_some(budget.spending.budget_hours),
             "used_hours": budget.spending.used_hours,
@@ -114,18 +138,18 @@ fn association(it: &Explanation) -> Value {
     let own = json!({
         "fairshare": it.fairshare,
         "factor_in_force": explainer.in_force.as_ref().and_then(|in_force| in_force.factor(it.assoc)),
-        "decided_at": decided_at(it),
+        "decided_at": it.deciding().map(|level| named(level.within)),
         "raw_usage": explainer.snapshot.raw_usage[it.assoc],
         "place": it.places.map(|[best, _]| best.place),
         "places": explainer.users_of(Tree::ROOT).len(),
         "highest_fairshare": it.places.map(|[best, _]| best.fairshare),
         "lowest_fairshare": it.places.map(|[_, worst]| worst.fairshare),
-        "levels": it.levels.iter().map(|one| level(explainer, one)).collect::<Vec<_>>(),
-        "jobs": it.jobs.iter().map(|one| job(explainer, one)).collect::<Vec<_>>(),
+        "levels": it.levels.iter().map(level).collect::<Vec<_>>(),
+        "jobs": it.jobs.iter().filter(|one| may_name(it, one.assoc, voice)).map(|one| job(explainer, one)).collect::<Vec<_>>(),
         "idle_part": it.idle_part(),
         "budget": budget,
-        "forecast": forecast(it),
-        "paragraphs": paragraphs(it, Voice::Open),
+        "forecast": forecast(it, voice),
+        "paragraphs": paragraphs(it, voice),
     });
     merged([names(explainer, it.assoc), own])
 }
@@ -151,7 +175,7 @@ fn job(explainer: &Explainer, job: &HeavyJob) -> Value {
     merged([own, names(explainer, job.assoc)])
 }
 
-fn forecast(it: &Explanation) -> Value {
+fn forecast(it: &Explanation, voice: Voice) -> Value {
     let (explainer, forecast) = (it.explainer, &it.forecast);
     let step = |ForecastPoint { at, factors }: &ForecastPoint| {
         json!({
@@ -162,7 +186,7 @@ fn forecast(it: &Explanation) -> Value {
     };
     json!({
         "next_reset": forecast.reset.map(|reset| time(explainer, reset)),
-        "if_idle": names(explainer, forecast.idle),
+        "if_idle": may_name(it, forecast.idle, voice).then(|| names(explainer, forecast.idle)),
         "pace_from": time(explainer, forecast.recent.from),
         "steps": forecast.steps.iter().map(step).collect::<Vec<_>>(),
         "within_share": forecast.within_share.map(|date| time(explainer, date)),
