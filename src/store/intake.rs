@@ -31,7 +31,7 @@ pub enum IntakeBatch {
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
     /// The last batch of each cluster.
-    Totals(IntakeTotals),
+    Totals(Box<IntakeTotals>),
 }
 
 impl IntakeBatch {
@@ -122,7 +122,7 @@ impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
 
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, IntakeBatch::Totals(lane.totals)))
+        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, IntakeBatch::Totals(Box::new(lane.totals))))
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -147,7 +147,7 @@ impl<'a> Merge<'a> {
                 }
                 incoming.facts.push(*facts);
             }
-            IntakeBatch::Totals(totals) => incoming.totals = totals,
+            IntakeBatch::Totals(totals) => incoming.totals = *totals,
         }
         Ok(())
     }

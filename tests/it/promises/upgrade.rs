@@ -77,7 +77,7 @@ fn the_first_write_upgrades_every_file_in_one_commit_and_changes_no_answer() {
     assert!(sandbox.store_content() == content && version(&sandbox) == 1, "neither a question nor a failure writes");
 
     sandbox.run(&import_other_cluster(&sandbox)).ok();
-    assert_eq!(version(&sandbox), 2);
+    assert_eq!(version(&sandbox), 3);
     assert_eq!(sandbox.path("store/current").read_link().unwrap().to_str(), Some("generations/2"));
     assert_eq!((answers(&sandbox), beside()), (before, journal));
     sandbox.run("check").ok();
@@ -118,7 +118,7 @@ fn the_next_pull_fills_the_new_columns_and_keeps_the_runs_that_slurm_has_purged(
         let purged = expected.iter().filter(|run| run["job_id"].as_i64() <= Some(20)).count();
         assert_eq!(sandbox.rows(&pull)[0]["rows_read"], expected.len() - purged);
         assert_eq!(sandbox.duckdb("from jobs where cluster = 'elbe' order by job_id, submit, start"), expected);
-        assert_eq!(version(&sandbox), 2);
+        assert_eq!(version(&sandbox), 3);
         sandbox.run("check").ok();
         // An old dump can fill the purged ones too.
         recording.import_into(&sandbox, february);
@@ -132,7 +132,7 @@ fn a_damaged_store_can_be_repaired_and_is_upgraded_by_that() {
     sandbox.write("store/current/jobs/submit_month=2026-02/000001-00002.parquet", "damaged");
     sandbox.run(&import_other_cluster(&sandbox)).refused(&["000001-00002.parquet", "sfair check"]);
     sandbox.run("check --repair").ok();
-    assert_eq!(version(&sandbox), 2);
+    assert_eq!(version(&sandbox), 3);
 }
 
 #[track_caller]
@@ -142,7 +142,7 @@ fn assert_recovers(sandbox: &Sandbox, usage: &[Value]) {
     sandbox.run("check").ok();
     sandbox.run(&import_other_cluster(sandbox)).ok();
     assert_eq!(sandbox.rows("usage --by user --cluster elbe"), usage);
-    assert!(sandbox.read("store/current/manifest.json").contains("\"format_version\": 2"));
+    assert!(sandbox.read("store/current/manifest.json").contains("\"format_version\": 3"));
 }
 
 #[test]
