@@ -122,7 +122,9 @@ impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
 
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        self.lanes.into_iter().try_for_each(|(cluster, lane)| (self.send)(&cluster, IntakeBatch::Totals(Box::new(lane.totals))))
+        self.lanes
+            .into_iter()
+            .try_for_each(|(cluster, lane)| (self.send)(&cluster, IntakeBatch::Totals(Box::new(lane.totals))))
     }
 
     fn flush(&mut self) -> Result<()> {
