@@ -5,7 +5,7 @@ function make(tag, parent, properties) {
 
 function readOff(figure) {
   const plot = figure.querySelector(".plot"), svg = plot.firstChild;
-  const [head, ...rows] = figure.querySelector("table").rows;
+  const [head, ...all] = figure.querySelector("table").rows, rows = all.filter(({ dataset: { x, y } }) => x || y);
   const cursor = make("div", plot, { className: "cursor", hidden: true });
   const output = make("output", plot, { hidden: true });
   let current = -1;
@@ -16,7 +16,7 @@ function readOff(figure) {
     const { cells, dataset: { x, y } } = rows[index];
     output.replaceChildren();
     make("strong", output, { textContent: cells[0].textContent });
-    for (const cell of [...cells].slice(1).filter(cell => cell.textContent)) {
+    for (const cell of [...cells].slice(1).filter(cell => cell.textContent && !head.cells[cell.cellIndex].matches(".on-request:not(.picked)"))) {
       make("span", output, { textContent: `${head.cells[cell.cellIndex].textContent}: ${cell.textContent}` });
     }
     const box = svg.getBoundingClientRect(), outer = plot.getBoundingClientRect();
@@ -45,6 +45,34 @@ function readOff(figure) {
   };
 }
 
+// Lets the reader pick a series that has no colour of its own, and draws it from the chart's numbers.
+function offerOthers(figure) {
+  const [head, ...rows] = figure.querySelector("table").rows, others = [...head.querySelectorAll(".on-request")];
+  if (!others.length) return;
+  const caption = figure.querySelector("figcaption"), svg = figure.querySelector("[viewBox]"), { width, height } = svg.viewBox.baseVal;
+  const key = make("span", caption, { hidden: true }), label = new Text();
+  key.append(make("i", key, { className: "line", style: "color:#7b2fbe" }), label);
+  const choice = make("select", caption, { ariaLabel: "Draw another" });
+  choice.add(new Option(`Draw one of ${others.length} more…`, ""));
+  others.sort((a, b) => a.textContent.localeCompare(b.textContent, "en", { numeric: true }));
+  for (const other of others) choice.add(new Option(other.textContent, other.cellIndex));
+  const path = svg.appendChild(document.createElementNS(svg.namespaceURI, "path"));
+  for (const [name, value] of [["stroke", "#7b2fbe"], ["stroke-width", 3], ["stroke-linecap", "round"]]) path.setAttribute(name, value);
+  choice.onchange = () => {
+    const picked = head.cells[choice.value || -1];
+    for (const other of others) other.classList.toggle("picked", other === picked);
+    key.hidden = !picked;
+    label.data = picked?.textContent ?? "";
+    let steps = "", isDown = false;
+    for (const row of picked ? rows : []) {
+      const text = row.cells[picked.cellIndex].textContent.replaceAll(",", "");
+      if (text) steps += `${isDown ? "L" : "M"}${row.dataset.x * width / 100} ${(1 - text / figure.dataset.top) * height}h0`;
+      isDown = Boolean(text);
+    }
+    path.setAttribute("d", steps);
+  };
+}
+
 // The chart as a file of its own, with the heading, the title and the legend that the page gives it.
 function asFile(figure) {
   const add = (parent, tag, attributes, text = "") => {
@@ -64,7 +92,7 @@ function asFile(figure) {
   add(file, "text", { x, y: y += 20 }, `${figure.querySelector(".axis").textContent} (${document.title})`);
   add(file, "svg", { x: x + room("Left"), y: y += 16, width, height, overflow: "visible" }).append(...plot.firstChild.cloneNode(true).childNodes);
   y += height + room("Bottom") + 18;
-  for (const key of figure.querySelectorAll("figcaption i")) {
+  for (const key of figure.querySelectorAll("figcaption :not([hidden]) > i")) {
     const text = key.nextSibling.data, size = 36 + 7.5 * text.length, isLine = key.matches(".line, .dashed");
     if (x + size > whole) [x, y] = [10, y + 18];
     const pen = { stroke: key.style.color, "stroke-width": isLine ? 2 : 10, "stroke-dasharray": key.matches(".dashed") ? 4 : "none" };
@@ -80,6 +108,7 @@ function asFile(figure) {
 
 for (const figure of document.querySelectorAll("figure")) {
   readOff(figure);
+  offerOthers(figure);
   const name = `${document.title} ${figure.querySelector(".axis").textContent}`.replace(/[^\p{L}\d]+/gu, "-");
   const save = make("a", figure, { className: "save", textContent: "Save as SVG", href: "#", download: name + ".svg" });
   save.onclick = save.oncontextmenu = () => { save.href = URL.createObjectURL(asFile(figure)); };

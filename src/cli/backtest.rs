@@ -5,10 +5,12 @@ use clap::Args;
 
 use super::args::Span;
 use super::budget_args::BudgetArgs;
+use super::plot::Plot;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
-use crate::fairshare::backtest::{self, Case, GroupLevel};
+use crate::fairshare::backtest::{self, Backtest, GroupLevel};
+use crate::fairshare::plot;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Period, Time, Window};
 use crate::output::prose;
@@ -39,6 +41,8 @@ pub struct BacktestCommand {
     budgets: BudgetArgs,
     #[command(flatten)]
     what_if: WhatIf,
+    #[command(flatten)]
+    plot: Plot,
 }
 
 fn level(text: &str) -> std::result::Result<GroupLevel, &'static str> {
@@ -59,15 +63,27 @@ impl BacktestCommand {
         self.budgets.apply(context, &mut actual)?;
         let days = self.days(&actual, context.format)?;
         let variants = self.what_if.apply_each(actual.clone())?;
-        let results = variants.iter().map(|data| backtest::Backtest::new(data, &days, &formulas));
+        let results = variants.iter().map(|data| Backtest::new(data, &days, &formulas));
         let results = results.collect::<Result<Vec<_>>>()?;
         let mut said = HashSet::new();
         terminal::notes(results.iter().flat_map(|result| &result.notes).filter(|note| said.insert(*note)));
-        if context.format == Format::Table {
-            let as_is = self.what_if.is_asked().then(|| backtest::Backtest::new(&actual, &days, &formulas[..1]));
-            self.sum_up(context, &results, as_is.transpose()?.as_ref())?;
-        } else {
+        let mut contrasts = Vec::new();
+        if context.format == Format::Table || self.plot.is_asked() {
+            let as_is = self.what_if.is_asked().then(|| Backtest::new(&actual, &days, &formulas[..1])).transpose()?;
+            contrasts = backtest::contrasts(&results, as_is.as_ref(), self.level);
+        }
+        let caption = self.what_if.under(&backtest::table::caption(&results[0]));
+        self.plot.write(context, || Ok(plot::backtest(&results, self.level, &contrasts, &caption)))?;
+        if context.format != Format::Table {
             terminal::print(|out| backtest::table::write_rows(&results, context.format, out))?;
+            return Ok(Outcome::Done);
+        }
+        terminal::print(|out| writeln!(out, "{caption}\n{}\n", backtest::table::REPLAY))?;
+        context.print("", backtest::table::steadiness(&results))?;
+        for contrast in &contrasts {
+            let (sentence, table) = backtest::table::shifts(&results[0], contrast, self.level);
+            terminal::print_text(&format!("\n{}", prose::wrap(&sentence)))?;
+            table.map_or(Ok(()), |table| context.print("", table))?;
         }
         Ok(Outcome::Done)
     }
@@ -88,41 +104,5 @@ impl BacktestCommand {
             days.retain(has_data);
         }
         Ok(days)
-    }
-
-    /// Places are compared with those under the first formula, without the what-ifs. With only one formula and no
-    /// what-if, the last day is compared with the first.
-    fn sum_up(
-        &self,
-        context: &Context,
-        results: &[backtest::Backtest],
-        as_is: Option<&backtest::Backtest>,
-    ) -> Result<()> {
-        let first = &results[0];
-        let caption = self.what_if.under(&backtest::table::caption(first));
-        terminal::print(|out| writeln!(out, "{caption}\n{}\n", backtest::table::REPLAY))?;
-        context.print("", backtest::table::steadiness(results))?;
-        let show = |what: &str, headings: [&str; 2], before: Case, after: Case| {
-            let shifts = first.shifts(before, after, self.level);
-            let (sentence, table) = backtest::table::shifts(first, what, headings, self.level, &shifts);
-            terminal::print_text(&format!("\n{}", prose::wrap(&sentence)))?;
-            table.map_or(Ok(()), |table| context.print("", table))
-        };
-        if as_is.is_none() && first.formulas.len() == 1 {
-            let [before, after] =
-                [0, first.days.len() - 1].map(|day| Case { days: &first.days[day..=day], formula: 0 });
-            return show("From the first day to the last", ["First day", "Last day"], before, after);
-        }
-        let (as_it_is, as_asked) = if as_is.is_some() { (" as it is", " as asked") } else { ("", "") };
-        let old = format!("{}{as_it_is}", first.formulas[0].name());
-        for result in results {
-            for formula in usize::from(as_is.is_none())..result.formulas.len() {
-                let mut new = backtest::table::label(results, result, formula);
-                new += if results.len() == 1 { as_asked } else { "" };
-                let before = as_is.unwrap_or(first).case(0);
-                show(&format!("With {new}, against {old}"), [&old, &new], before, result.case(formula))?;
-            }
-        }
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::args::At;
 use super::budget_args::BudgetArgs;
+use super::plot::Plot;
 use super::{Context, Outcome, terminal};
 use crate::budgets::balances::{self, Balances, Detail};
 use crate::budgets::{self, draft, sheet};
@@ -41,8 +42,10 @@ pub struct BudgetsCommand {
     #[arg(long, visible_alias = "periods")]
     history: bool,
     /// Draft a sheet, CSV or xlsx, from each account's GrpTRESMins
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history", "account", "user"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history", "account", "user", "plot"])]
     write_sheet: Option<PathBuf>,
+    #[command(flatten)]
+    plot: Plot,
 }
 
 impl BudgetsCommand {
@@ -57,7 +60,11 @@ impl BudgetsCommand {
     }
 
     fn print(&self, context: &Context, clusters: &[ClusterData]) -> Result<()> {
-        let detail = if self.history { Detail::PastPeriods } else { Detail::Balances };
+        let detail = match (self.history, self.plot.is_asked()) {
+            (true, _) => Detail::PastPeriods,
+            (false, true) => Detail::BurnDown,
+            (false, false) => Detail::Balances,
+        };
         let statement = |data: &ClusterData| balances::statement(data, self.at.resolve(&data.cluster)?, detail);
         let mut statements: Vec<Balances> = clusters.iter().map(statement).collect::<Result<_>>()?;
         if !self.account.is_empty() || !self.user.is_empty() {
@@ -69,7 +76,9 @@ impl BudgetsCommand {
             let notes = statement.notes.iter().cloned().chain(reasons.take(MOST_REASONS));
             terminal::notes(notes.filter(|note| told.insert(note.clone())));
         }
-        context.print(&budgets::words::caption(&statements), budgets::words::table(&statements))?;
+        let caption = budgets::words::caption(&statements);
+        self.plot.write(context, || Ok(budgets::charts::picture(&statements, &caption)))?;
+        context.print(&caption, budgets::words::table(&statements))?;
         for statement in statements.iter().filter(|_| context.format == Format::Table) {
             let place = if statements.len() > 1 { format!("{}: ", statement.cluster) } else { String::new() };
             for line in budgets::words::footer(statement, self.history) {

@@ -2,10 +2,11 @@ use clap::Args;
 
 use super::args::At;
 use super::budget_args::BudgetArgs;
+use super::plot::Plot;
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::engine::timeline::Timeline;
-use crate::fairshare::shares;
+use crate::fairshare::{plot, shares};
 use crate::model::error::Result;
 
 /// Put fairshare formulas side by side
@@ -21,6 +22,8 @@ pub struct CompareCommand {
     budgets: BudgetArgs,
     #[command(flatten)]
     what_if: WhatIf,
+    #[command(flatten)]
+    plot: Plot,
 }
 
 impl CompareCommand {
@@ -33,7 +36,9 @@ impl CompareCommand {
         terminal::notes(&timeline.notes);
         let snapshot = timeline.snapshot(at);
         let table = shares::comparison(&snapshot, &formulas, snapshot.tree.walk().collect())?;
-        context.print(&self.what_if.under(&format!("Fairshare on {}", shares::caption(&snapshot))), table)?;
+        let caption = self.what_if.under(&format!("Fairshare on {}", shares::caption(&snapshot)));
+        self.plot.write(context, || plot::comparison(&snapshot, &formulas, &caption))?;
+        context.print(&caption, table)?;
         Ok(Outcome::Done)
     }
 }

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -60,9 +59,7 @@ impl MeCommand {
         match context.format {
             Format::Table => terminal::print_text(&me::words::text(&summaries, context.now)),
             Format::Csv => context.print("", me::words::table(&summaries, context.now)),
-            Format::Json => terminal::print(|out| {
-                writeln!(out, "{:#}", serde_json::json!(me::words::objects(&summaries, context.now)))
-            }),
+            Format::Json => terminal::print_json(&me::words::objects(&summaries, context.now)),
         }?;
         Ok(Outcome::Done)
     }

@@ -29,6 +29,7 @@ mod me;
 mod nightly;
 mod pending;
 mod plan;
+mod plot;
 mod priority_audit;
 mod pull;
 mod query;

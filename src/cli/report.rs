@@ -15,11 +15,11 @@ use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::listing::Sshare;
 use crate::model::time::{Period, Time, Window};
-use crate::output::table::{Column, Format, Table};
+use crate::output::table::{Format, Table};
 use crate::queue::limits::words::pending;
 use crate::report::news::{self, Summary};
 use crate::report::pages::{self, INDEX, SUMMARY, WriteFile};
-use crate::report::{self, Dossier, ReportScope};
+use crate::report::{self, CheckedReport, ReportScope};
 use crate::store::readers::Readers;
 use crate::store::version::refuse_newer;
 use crate::{audit, budgets};
@@ -89,8 +89,8 @@ impl ReportCommand {
         if context.format == Format::Table {
             terminal::print_text(&index)?;
         } else {
-            let rows = clusters.iter().map(|data| vec![data.cluster.name.as_str().into(), index.as_str().into()]);
-            context.print("", Table::new(vec![Column::data("cluster"), Column::data("index")], rows))?;
+            let table = Table::of(&clusters).data("cluster", |data| &data.cluster.name).data("index", |_| &index);
+            context.print("", table.build())?;
         }
         Ok(Outcome::Done)
     }
@@ -126,7 +126,7 @@ impl ReportCommand {
         data: &'a ClusterData,
         listing: Option<Result<Sshare>>,
         previous: &Path,
-    ) -> Result<Dossier<'a>> {
+    ) -> Result<CheckedReport<'a>> {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
         let guarantees = GuaranteeArgs::default().resolve(context, &data.cluster.name)?;
         let mut report =
@@ -144,24 +144,24 @@ impl ReportCommand {
         }
         let mut findings: Vec<_> =
             audited.iter().filter_map(|audited| pages::audit_finding(audited, &data.cluster)).collect();
-        findings.extend(budgets::words::findings(&report.statement));
+        findings.extend(budgets::words::findings(&report.balances));
         findings.extend(pending::findings(&report.limits.controller, &report.limits.stuck()));
         findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let (findings, accepted) = open_and_accepted(context, data, findings);
         let before = read_summary(previous)?
             .filter(|before| before.cluster == data.cluster.name && before.at <= report.snapshot.at);
-        Ok(Dossier::new(report, audited.and_then(Result::ok), findings, accepted, before))
+        Ok(CheckedReport::new(report, audited.and_then(Result::ok), findings, accepted, before))
     }
 
-    pub fn write(&self, context: &Context, dossiers: &[Dossier]) -> Result<()> {
-        for dossier in dossiers {
-            write_cluster(context, dossier, &folder_of(&self.out, &dossier.summary.cluster, dossiers.len()))?;
+    pub fn write(&self, context: &Context, reports: &[CheckedReport]) -> Result<()> {
+        for checked in reports {
+            write_cluster(context, checked, &folder_of(&self.out, &checked.summary.cluster, reports.len()))?;
         }
         self.write_index(
             context,
-            &dossiers.iter().map(|dossier| dossier.summary.cluster.clone()).collect::<Vec<_>>(),
-            dossiers.len(),
+            &reports.iter().map(|checked| checked.summary.cluster.clone()).collect::<Vec<_>>(),
+            reports.len(),
         )
     }
 
@@ -175,11 +175,11 @@ impl ReportCommand {
     }
 }
 
-pub fn write_cluster(context: &Context, dossier: &Dossier, folder: &Path) -> Result<()> {
+pub fn write_cluster(context: &Context, checked: &CheckedReport, folder: &Path) -> Result<()> {
     let readers = context.readers()?;
     create_folder(folder, readers)?;
     let replaces_one = folder.join(SUMMARY).exists();
-    let left_out = pages::render(dossier, context.now, &|path, content| save(folder, path, readers, content))?;
+    let left_out = pages::render(checked, context.now, &|path, content| save(folder, path, readers, content))?;
     // A page or table of the earlier report would otherwise stay, and look current.
     for path in left_out.iter().filter(|_| replaces_one) {
         let _ = std::fs::remove_file(folder.join(path));

@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::args::{Span, create_folder};
 use super::budget_args::BudgetArgs;
 use super::changes::Changes;
+use super::plot::Plot;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
@@ -39,6 +40,8 @@ pub struct SimulateCommand {
     /// Also write a page with charts: a file that ends in .html, or else a folder to hold index.html
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    plot: Plot,
     /// How many perturbed replays give the range of a difference [default: from 3 to 12, by the number of jobs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
     repeats: Option<u8>,
@@ -88,7 +91,8 @@ impl SimulateCommand {
             );
         }
         let (window, policies) = (self.window(&data)?, self.changes.policies(context, &data)?);
-        let repeats = self.repeats.map(usize::from).or((is_by_job && self.out.is_none()).then_some(0));
+        let repeats =
+            self.repeats.map(usize::from).or((is_by_job && self.out.is_none() && !self.plot.is_asked()).then_some(0));
         let simulation = Simulation::new(&data, window, &policies, repeats, &terminal::progress("Replaying"))?;
         terminal::notes(&simulation.notes);
         let grouped = if is_by_job { vec![GroupBy::Usage(Key::Account)] } else { by };
@@ -96,6 +100,7 @@ impl SimulateCommand {
             let path = write_page(&simulation, &grouped, out, context.readers()?)?;
             terminal::notes([format!("the page is {}", path.display())]);
         }
+        self.plot.write(context, || Ok(simulation::picture(&simulation, &grouped)))?;
         let verdicts = simulation
             .changed
             .iter()

@@ -23,6 +23,13 @@ pub fn print_text(text: &str) -> Result<()> {
     print(|out| writeln!(out, "{}", text.trim_end_matches('\n')))
 }
 
+pub fn print_json(answer: &impl serde::Serialize) -> Result<()> {
+    print(|out| {
+        serde_json::to_writer_pretty(&mut *out, answer)?;
+        writeln!(out)
+    })
+}
+
 /// Writes to stderr. A message can quote an argument or a setting, so passwords in URLs are taken out here, once.
 pub fn say(text: &str) {
     let _ = writeln!(io::stderr(), "{}", without_passwords(text));

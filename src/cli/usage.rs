@@ -2,6 +2,7 @@ use clap::Args;
 
 use super::args::Span;
 use super::grouping::{Grouping, distinct};
+use super::plot::Plot;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
@@ -29,6 +30,8 @@ pub struct UsageCommand {
     /// Add each TRES as a percentage of the cluster's capacity, and of the partition's where a row is of one
     #[arg(long, visible_alias = "capacity")]
     percent: bool,
+    #[command(flatten)]
+    plot: Plot,
 }
 
 impl UsageCommand {
@@ -38,9 +41,11 @@ impl UsageCommand {
         question.extra_tres = distinct(tres.filter(|name| !ALWAYS_SUMMED.contains(&name.as_str())));
         let clusters = context.all_data(&context.store()?)?;
         let (mut rows, mut captions): (Vec<UsageRow>, Vec<String>) = Default::default();
+        let mut windows = Vec::new();
         for data in &clusters {
             let (name, zone) = (&data.cluster.name, data.cluster.zone);
             question.window = self.span.resolve(zone, data.extent())?;
+            windows.push((&data.cluster, question.window));
             captions.push(format!(
                 "Usage on {name} from {} to {}, in hours held",
                 question.window.from.spoken(zone),
@@ -58,6 +63,7 @@ impl UsageCommand {
             rows.sort_by(|a, b| b.group.seconds[0].total_cmp(&a.group.seconds[0]));
             rows.truncate(top);
         }
+        self.plot.write(context, || Ok(usage::plot::picture(&question, &windows, &rows, &captions.join("\n"))))?;
         context.print(&captions.join("\n"), usage::table::table(&question, rows, self.percent))?;
         Ok(Outcome::Done)
     }

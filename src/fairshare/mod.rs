@@ -3,4 +3,5 @@
 pub mod backtest;
 pub mod explain;
 pub mod exported;
+pub mod plot;
 pub mod shares;

@@ -1,31 +1,13 @@
 //! The tables of `shares` and `compare`.
 
+use crate::model::association::Association;
 use crate::model::error::Result;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::output::columns::TableBuilder;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::FairshareResult;
 use crate::policy::formula::snapshot::Snapshot;
-
-/// `account`, `user` and `partition`; people see the last only if some association has one.
-pub fn name_columns(tree: &Tree) -> Vec<Column> {
-    let has_partitions = tree.walk().any(|assoc| !tree.association(assoc).partition.is_empty());
-    vec![
-        Column::text("account", "Account"),
-        Column::text("user", "User"),
-        Column::text("partition", "Partition").shown_if(has_partitions),
-    ]
-}
-
-pub fn name_cells(tree: &Tree, assoc: AssocIndex) -> Vec<Cell> {
-    let association = tree.association(assoc);
-    vec![
-        Cell::Nested(tree[assoc].depth, association.account.clone()),
-        (&association.user).into(),
-        (&association.partition).into(),
-    ]
-}
 
 pub fn shares<'a>(snapshot: &'a Snapshot, formula: &Formula, assocs: Vec<AssocIndex>) -> Result<Table<'a>> {
     let (tree, results) = (&snapshot.tree, formula.results(snapshot)?);
@@ -81,4 +63,13 @@ pub fn with_names<'a, Row: 'a>(
 /// `elbe as of 3 March 2026 12:00 CET`
 pub fn caption(snapshot: &Snapshot) -> String {
     format!("{} as of {}", snapshot.cluster.name, snapshot.at.spoken(snapshot.cluster.zone))
+}
+
+/// `u11 (cfd, partition gpu)`, or an account's name.
+pub fn title(association: &Association) -> String {
+    match (association.user.as_str(), association.partition.as_str()) {
+        ("", _) => association.account.to_string(),
+        (user, "") => format!("{user} ({})", association.account),
+        (user, partition) => format!("{user} ({}, partition {partition})", association.account),
+    }
 }

@@ -4,7 +4,8 @@ use textwrap::{Options, WordSplitter};
 
 use super::number;
 use super::table::{Cell, Format, Style, Table};
-use crate::model::time::{DAY, HOUR, MINUTE};
+use crate::model::time::{DAY, HOUR, MINUTE, Period};
+use crate::model::tres;
 use crate::model::units::Seconds;
 
 /// Narrow enough to survive being quoted in a mail.
@@ -84,4 +85,24 @@ pub fn half_life(seconds: i64) -> String {
 pub fn short(value: f64, decimals: usize) -> String {
     let text = number::grouped(value, decimals);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+}
+
+/// `CPU-hours`
+pub fn hours_of(name: &str) -> String {
+    match name {
+        tres::CPU => "CPU-hours".into(),
+        tres::GPU => "GPU-hours".into(),
+        tres::MEM => "MiB-hours".into(),
+        other => format!("{other}-hours"),
+    }
+}
+
+pub fn period_name(period: Period) -> &'static str {
+    match period {
+        Period::Day => "day",
+        Period::Week | Period::IsoWeek => "week",
+        Period::Month => "month",
+        Period::Quarter => "quarter",
+        Period::Year => "year",
+    }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use chrono::{DateTime, FixedOffset, SecondsFormat};
 use chrono_tz::Tz;
+use rayon::prelude::*;
 use textwrap::core::display_width;
 
 use super::number;
@@ -18,21 +19,6 @@ pub enum Format {
     Table,
     Csv,
     Json,
-}
-
-impl Format {
-    /// Neighbouring cells of a row of JSON or else CSV, with no separator at either end.
-    pub fn fields(self, names: &[&str], cells: &[Cell]) -> io::Result<Vec<u8>> {
-        if self == Self::Json {
-            let field = |(name, cell)| Ok([serde_json::to_vec(name)?, serde_json::to_vec(cell)?].join(&b':'));
-            return Ok(names.iter().zip(cells).map(field).collect::<io::Result<Vec<_>>>()?.join(&b','));
-        }
-        let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
-        writer.write_record(cells.iter().map(|cell| cell.for_csv().into_owned()))?;
-        let mut line = writer.into_inner().map_err(csv::IntoInnerError::into_error)?;
-        line.pop();
-        Ok(line)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -229,7 +215,7 @@ impl<'a> Table<'a> {
             row.push(cell.clone());
             row
         });
-        Self::new(self.columns, rows)
+        Self { columns: self.columns, rows: Box::new(rows) }
     }
 
     /// Appends the rows of a table that has the same columns.
@@ -238,17 +224,42 @@ impl<'a> Table<'a> {
     }
 
     pub fn write(self, format: Format, out: &mut impl Write) -> io::Result<()> {
+        self.write_part(format, true, true, out)
+    }
+
+    /// Writes CSV or JSON of millions of rows as one table, and encodes several of its parts at once. The first part
+    /// must have a row.
+    pub fn write_in_parts<Part: Sync>(
+        parts: &'a [Part],
+        table: impl Fn(&'a Part) -> Self + Sync,
+        format: Format,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        const AT_ONCE: usize = 8;
+        let encode = |index: usize| {
+            let mut bytes = Vec::new();
+            table(&parts[index]).write_part(format, index == 0, index + 1 == parts.len(), &mut bytes).map(|()| bytes)
+        };
+        for first in (0..parts.len()).step_by(AT_ONCE) {
+            let encoded: Vec<_> = (first..parts.len().min(first + AT_ONCE)).into_par_iter().map(encode).collect();
+            encoded.into_iter().try_for_each(|bytes| out.write_all(&bytes?))?;
+        }
+        Ok(())
+    }
+
+    fn write_part(self, format: Format, is_first: bool, is_last: bool, out: &mut impl Write) -> io::Result<()> {
         match format {
             Format::Table => self.write_for_people(out),
-            Format::Csv => self.named_columns().write_csv(out),
-            Format::Json => self.named_columns().write_json(out),
+            Format::Csv => self.named_columns().write_csv(is_first, out),
+            Format::Json => self.named_columns().write_json(is_first, is_last, out),
         }
     }
 
     /// The rows as JSON has them, to be part of a larger object.
     pub fn into_objects(self) -> Vec<serde_json::Value> {
         let Self { columns, rows } = self.named_columns();
-        let field = |(column, cell): (&Column, Cell)| (column.name.clone(), serde_json::json!(cell));
+        let field =
+            |(column, cell): (&Column, Cell)| (column.name.clone(), serde_json::to_value(cell).unwrap_or_default());
         rows.map(|row| serde_json::Value::Object(columns.iter().zip(row).map(field).collect())).collect()
     }
 
@@ -261,7 +272,7 @@ impl<'a> Table<'a> {
         self.columns.retain(|column| !column.name.is_empty());
         let named =
             move |row: Vec<Cell>| row.into_iter().zip(&is_named).filter(|pair| *pair.1).map(|pair| pair.0).collect();
-        Self::new(self.columns, self.rows.map(named))
+        Self { columns: self.columns, rows: Box::new(self.rows.map(named)) }
     }
 
     fn write_for_people(self, out: &mut impl Write) -> io::Result<()> {
@@ -293,13 +304,15 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn write_csv(self, out: &mut impl Write) -> io::Result<()> {
+    fn write_csv(self, with_header: bool, out: &mut impl Write) -> io::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
         let raw = |error: csv::Error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         };
-        writer.write_record(self.columns.iter().map(|column| &column.name)).map_err(raw)?;
+        if with_header {
+            writer.write_record(self.columns.iter().map(|column| &column.name)).map_err(raw)?;
+        }
         for row in self.rows {
             row.iter().try_for_each(|cell| writer.write_field(cell.for_csv().as_bytes())).map_err(raw)?;
             writer.write_record(None::<&[u8]>).map_err(raw)?;
@@ -307,12 +320,12 @@ impl<'a> Table<'a> {
         writer.flush()
     }
 
-    fn write_json(self, out: &mut impl Write) -> io::Result<()> {
+    fn write_json(self, is_first: bool, is_last: bool, out: &mut impl Write) -> io::Result<()> {
         let keys: Vec<String> =
             self.columns.iter().map(|column| format!("{}:", serde_json::Value::from(column.name.as_str()))).collect();
-        out.write_all(b"[")?;
+        out.write_all(if is_first { b"[" } else { b"" })?;
         for (index, row) in self.rows.enumerate() {
-            out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
+            out.write_all(if is_first && index == 0 { b"\n" } else { b",\n" })?;
             for (index, (key, cell)) in keys.iter().zip(&row).enumerate() {
                 out.write_all(if index == 0 { b"{" } else { b"," })?;
                 out.write_all(key.as_bytes())?;
@@ -320,7 +333,7 @@ impl<'a> Table<'a> {
             }
             out.write_all(b"}")?;
         }
-        out.write_all(b"\n]\n")
+        out.write_all(if is_last { b"\n]\n" } else { b"" })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Dossier;
+use super::CheckedReport;
 use crate::audit::AuditVerdict;
 use crate::model::finding::Severity;
 use crate::model::time::Time;
@@ -28,8 +28,8 @@ impl Metrics {
         }
     }
 
-    pub fn add_cluster(&mut self, dossier: &Dossier, now: Time) {
-        let report = &dossier.report;
+    pub fn add_cluster(&mut self, checked: &CheckedReport, now: Time) {
+        let report = &checked.report;
         let cluster = ("cluster", report.snapshot.cluster.name.as_str());
         let as_of = report.snapshot.cluster.as_of;
         self.set(DATA_TIME, "The time up to which the store is complete.", &[cluster], as_of.0 as f64);
@@ -44,7 +44,7 @@ impl Metrics {
             let help = "An account's usage as the scheduler counts it, in billing-seconds.";
             self.set("sfair_raw_usage_seconds", help, &[cluster, account], report.snapshot.raw_usage[assoc]);
         }
-        for balance in &report.statement.balances {
+        for balance in &report.balances.balances {
             let shared = balance.shared_with.join(",");
             let labels = [cluster, ("account", &balance.account), ("tres", &balance.tres), ("shared_with", &shared)];
             let labels = &labels[..if shared.is_empty() { 3 } else { 4 }];
@@ -67,10 +67,10 @@ impl Metrics {
             }
         }
         for severity in [Severity::Notice, Severity::Warning, Severity::Critical] {
-            let count = dossier.findings.iter().filter(|finding| finding.severity == severity).count();
+            let count = checked.findings.iter().filter(|finding| finding.severity == severity).count();
             self.set("sfair_findings", "The open findings.", &[cluster, ("severity", severity.name())], count as f64);
         }
-        if let Some(audit) = &dossier.audit {
+        if let Some(audit) = &checked.audit {
             self.set(
                 "sfair_audit_mismatches",
                 "The associations that differ from sshare.",

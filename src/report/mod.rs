@@ -87,9 +87,9 @@ pub struct Report<'a> {
     /// How many more lie in the window, before those.
     pub earlier_changes: usize,
     pub explainer: Explainer<'a>,
-    pub statement: Balances,
-    pub ledgers: Statements,
-    /// Why the config file's budget sheet cannot be used. `statement` then has no balances.
+    pub balances: Balances,
+    pub statements: Statements,
+    /// Why the config file's budget sheet cannot be used. `balances` is then empty.
     pub sheet_fault: Option<&'a Error>,
     /// Those whose time limit had passed by the report's instant.
     pub runaways: Vec<Runaway>,
@@ -101,7 +101,7 @@ pub struct Report<'a> {
     pub notes: Vec<String>,
     /// The live accounts below the root: parents before children, and siblings by name.
     in_order: Vec<AssocIndex>,
-    /// Indexes in `statement.balances`, by account.
+    /// Indexes in `balances.balances`, by account.
     balance_places: HashMap<AssocIndex, Vec<usize>>,
 }
 
@@ -112,7 +112,7 @@ pub struct DayOfUsage {
 }
 
 /// A report with what was found in it, and what the last one said.
-pub struct Dossier<'a> {
+pub struct CheckedReport<'a> {
     pub report: Report<'a>,
     pub audit: Option<Audit>,
     /// The gravest first.
@@ -123,7 +123,7 @@ pub struct Dossier<'a> {
     pub before: Option<Summary>,
 }
 
-impl<'a> Dossier<'a> {
+impl<'a> CheckedReport<'a> {
     pub fn new(
         report: Report<'a>,
         audit: Option<Audit>,
@@ -193,11 +193,11 @@ impl<'a> Report<'a> {
         // It holds every association's usage at every instant, and the scans below need the room.
         drop(timeline);
         let in_order = accounts_in_order(&snapshot.tree);
-        let mut statement = balances::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
+        let mut balances = balances::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
         let places: HashMap<AssocIndex, usize> = in_order.iter().copied().zip(0..).collect();
-        statement.balances.sort_by_key(|balance| places.get(&balance.assoc).copied());
+        balances.balances.sort_by_key(|balance| places.get(&balance.assoc).copied());
         let mut balance_places = HashMap::<AssocIndex, Vec<usize>>::default();
-        for (place, balance) in statement.balances.iter().enumerate() {
+        for (place, balance) in balances.balances.iter().enumerate() {
             balance_places.entry(balance.assoc).or_default().push(place);
         }
         let (changes, earlier_changes) = changes::changes(cluster, window);
@@ -216,8 +216,8 @@ impl<'a> Report<'a> {
             changes,
             earlier_changes,
             explainer: Explainer::new(data, at, &Formula::Slurm)?,
-            ledgers: statement::month_so_far(&data.without_faulty_sheet(), at, scope.period)?,
-            statement,
+            statements: statement::month_so_far(&data.without_faulty_sheet(), at, scope.period)?,
+            balances,
             sheet_fault: data.sheet_fault(),
             runaways: data.runaways()?.into_iter().filter(|run| run.span.to < at).collect(),
             limits: LimitState::new(data, at, CountersFor::Limited)?,
@@ -245,8 +245,8 @@ impl<'a> Report<'a> {
     }
 
     /// The account's own budgets.
-    pub fn balances(&self, account: AssocIndex) -> impl Iterator<Item = &Balance> {
-        self.balance_places.get(&account).into_iter().flatten().map(|&place| &self.statement.balances[place])
+    pub fn balances_of(&self, account: AssocIndex) -> impl Iterator<Item = &Balance> {
+        self.balance_places.get(&account).into_iter().flatten().map(|&place| &self.balances.balances[place])
     }
 
     /// The accounts among which the cluster is first divided, the heaviest first.

@@ -2,6 +2,7 @@
 
 pub mod efficiency;
 pub mod filters;
+pub mod plot;
 pub mod table;
 pub mod utilisation;
 

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod period;
+mod plots;
 mod reading;
 
 use std::process::Command;
@@ -181,11 +182,11 @@ fn pages_work_in_a_browser_and_names_stay_text() {
     );
 
     use calamine::{Data, Reader};
-    let mut workbook: calamine::Xlsx<_> = calamine::open_workbook(sandbox.path("report/data/report.xlsx")).unwrap();
+    let mut workbook: calamine::Xlsx<_> = calamine::open_workbook(sandbox.path("report/data/readable.xlsx")).unwrap();
     assert!(
-        workbook.worksheet_range("accounts").unwrap().cells().any(|(_, _, cell)| *cell == Data::String(HOSTILE.into()))
+        workbook.worksheet_range("Accounts").unwrap().cells().any(|(_, _, cell)| *cell == Data::String(HOSTILE.into()))
     );
-    assert!(workbook.worksheet_formula("accounts").unwrap().is_empty());
+    assert!(workbook.worksheet_formula("Accounts").unwrap().is_empty());
     assert!(sandbox.read("report/data/accounts.csv").contains("\n\"'=1+1<b>"));
 }
 

@@ -21,7 +21,7 @@ use crate::report::mail::{self, MailEvent, Night};
 use crate::report::metrics::Metrics;
 use crate::report::news::Summary;
 use crate::report::origin::Origin;
-use crate::report::{Dossier, pages};
+use crate::report::{CheckedReport, pages};
 use crate::slurm;
 use crate::store::Store;
 use crate::store::lock::Lock;
@@ -45,11 +45,11 @@ struct Reported {
 }
 
 impl Reported {
-    fn of(dossier: Dossier) -> Self {
-        let (trust, mut statement) = (pages::trust(&dossier), dossier.report.statement);
+    fn of(checked: CheckedReport) -> Self {
+        let (trust, mut statement) = (pages::trust(&checked), checked.report.balances);
         statement.balances.iter_mut().for_each(|balance| balance.burn_down = Vec::new());
-        let summary = Summary { factors: BTreeMap::new(), ..dossier.summary };
-        Self { statement, findings: dossier.findings, summary, is_audited: dossier.audit.is_some(), trust }
+        let summary = Summary { factors: BTreeMap::new(), ..checked.summary };
+        Self { statement, findings: checked.findings, summary, is_audited: checked.audit.is_some(), trust }
     }
 }
 
@@ -129,12 +129,12 @@ impl NightlyCommand {
         for data in clusters {
             let name = &data.cluster.name;
             let previous = folder_of(&archive.latest(), name, clusters.len());
-            let dossier = ReportCommand::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
+            let checked = ReportCommand::default().gather(context, data, listings.remove(name).flatten(), &previous)?;
             if let Some(staging) = &staging {
-                write_cluster(context, &dossier, &folder_of(staging, name, clusters.len()))?;
+                write_cluster(context, &checked, &folder_of(staging, name, clusters.len()))?;
             }
-            metrics.add_cluster(&dossier, context.now);
-            reported.push(Reported::of(dossier));
+            metrics.add_cluster(&checked, context.now);
+            reported.push(Reported::of(checked));
         }
         if let Some(staging) = staging {
             let names: Vec<String> = clusters.iter().map(|data| data.cluster.name.clone()).collect();

@@ -176,18 +176,23 @@ impl<'a> Backtest<'a> {
         })
     }
 
-    /// The mean place of each group's users in two cases, from the largest rise to the largest fall.
-    /// The cases' days are paired in order, and the groups are those of the tree on this backtest's last day.
-    pub fn shifts(&self, before: Case, after: Case, level: GroupLevel) -> Vec<Shift> {
+    /// Each user with their group, in the tree on the last day.
+    pub fn groups(&self, level: GroupLevel) -> Vec<(AssocIndex, AssocIndex)> {
         let tree = self.cluster.roster.tree_at(self.days.last().map_or(self.cluster.as_of, |day| day.at));
-        let group_of = |&user: &AssocIndex| {
+        let with_group = |&user: &AssocIndex| {
             let is_group = |&up: &AssocIndex| match level {
                 GroupLevel::User => true,
                 GroupLevel::Account => up != user,
                 GroupLevel::Depth(depth) => up != user && tree[up].depth <= depth,
             };
-            tree.path_up(user).find(is_group).unwrap_or(user)
+            (user, tree.path_up(user).find(is_group).unwrap_or(user))
         };
+        self.users.iter().map(with_group).collect()
+    }
+
+    /// The mean place of each group's users in two cases, from the largest rise to the largest fall.
+    /// The cases' days are paired in order.
+    pub fn shifts(&self, before: Case, after: Case, level: GroupLevel) -> Vec<Shift> {
         // For each user: the days, and the sums of their places.
         let mut user_sums = vec![[0.0; 3]; self.users.len()];
         for (old, new) in before.days.iter().zip(after.days) {
@@ -199,14 +204,50 @@ impl<'a> Backtest<'a> {
             }
         }
         let mut groups = BTreeMap::<AssocIndex, [f64; 3]>::new();
-        for (user, own) in self.users.iter().zip(user_sums).filter(|(_, [days, ..])| *days > 0.0) {
-            groups.entry(group_of(user)).or_default().iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+        for ((_, group), own) in self.groups(level).into_iter().zip(user_sums).filter(|(_, [days, ..])| *days > 0.0) {
+            groups.entry(group).or_default().iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
         }
         let shift = |(group, [days, old, new]): (_, [f64; 3])| Shift { group, before: old / days, after: new / days };
         let mut shifts: Vec<Shift> = groups.into_iter().map(shift).collect();
         shifts.sort_by(|a, b| b.rise().total_cmp(&a.rise()));
         shifts
     }
+}
+
+/// Two cases whose places are set against each other.
+pub struct Contrast {
+    /// `With budget, against slurm`
+    pub what: String,
+    /// The names of the two cases.
+    pub headings: [String; 2],
+    pub shifts: Vec<Shift>,
+}
+
+/// Places are compared with those under the first formula, without the what-ifs: `as_is`, if any was asked. With only
+/// one formula and no what-if, the last day is compared with the first.
+pub fn contrasts(results: &[Backtest], as_is: Option<&Backtest>, level: GroupLevel) -> Vec<Contrast> {
+    let first = &results[0];
+    if as_is.is_none() && first.formulas.len() == 1 {
+        let [before, after] = [0, first.days.len() - 1].map(|day| Case { days: &first.days[day..=day], formula: 0 });
+        return vec![Contrast {
+            what: "From the first day to the last".into(),
+            headings: ["First day", "Last day"].map(String::from),
+            shifts: first.shifts(before, after, level),
+        }];
+    }
+    let (as_it_is, as_asked) = if as_is.is_some() { (" as it is", " as asked") } else { ("", "") };
+    let (old, mut contrasts) = (format!("{}{as_it_is}", first.formulas[0].name()), Vec::new());
+    for result in results {
+        for formula in usize::from(as_is.is_none())..result.formulas.len() {
+            let new = table::label(results, result, formula) + if results.len() == 1 { as_asked } else { "" };
+            contrasts.push(Contrast {
+                what: format!("With {new}, against {old}"),
+                headings: [old.clone(), new],
+                shifts: first.shifts(as_is.unwrap_or(first).case(0), result.case(formula), level),
+            });
+        }
+    }
+    contrasts
 }
 
 /// The mean place of a user, or of an account's users, in two cases.

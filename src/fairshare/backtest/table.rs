@@ -2,15 +2,14 @@
 
 use std::io::{self, Write};
 
-use super::{Backtest, GroupLevel, NEAR_ZERO, Shift};
+use super::{Backtest, Contrast, Day, GroupLevel, NEAR_ZERO};
+use crate::fairshare::shares::title;
 use crate::model::association::Association;
 use crate::model::tree::AssocIndex;
 use crate::output::number::{counted, grouped, percent};
 use crate::output::prose::{duration, listed};
-use crate::output::table::{Cell, Column, Format, Style, Table};
+use crate::output::table::{Cell, Format, Style, Table};
 
-const COLUMNS: [&str; 10] =
-    ["time", "account", "user", "partition", "formula", "fairshare", "cluster", "place", "tied", "half_life_seconds"];
 /// How many of those who rise, and of those who fall, are named.
 const NAMED: usize = 5;
 
@@ -44,53 +43,41 @@ pub fn label(backtests: &[Backtest], backtest: &Backtest, formula: usize) -> Str
 }
 
 /// How much each formula's factors jump, and how well they tell users apart.
-pub fn steadiness(backtests: &[Backtest]) -> Table<'static> {
-    let columns = vec![
-        Column::text("formula", "Formula"),
-        Column::new("mean", "Mean factor", Style::Amount),
-        Column::new("near_zero", &format!("Below {NEAR_ZERO}"), Style::Amount),
-        Column::new("mean_jump", "Mean daily jump", Style::Amount),
-        Column::new("tied", "Tied", Style::Amount),
-        Column::new("mean_move", "Daily move in place", Style::Amount),
-        Column::text("largest_jump", "Largest jump"),
-    ];
+pub fn steadiness<'a>(backtests: &'a [Backtest]) -> Table<'a> {
     let mut rows = Vec::new();
     for backtest in backtests {
         for formula in 0..backtest.formulas.len() {
-            let mut cells = vec![label(backtests, backtest, formula).into()];
-            cells.extend(steadiness_texts(backtest, formula).map(Cell::from));
-            rows.push(cells);
+            rows.push((backtest, formula, backtest.steadiness(formula)));
         }
     }
-    Table::new(columns, rows)
+    let fixed = |number: f64, decimals: usize| format!("{number:.decimals$}");
+    Table::of(rows)
+        .text("formula", "Formula", |(backtest, formula, _)| label(backtests, backtest, *formula))
+        .number("mean", "Mean factor", Style::Amount, move |(.., found)| found.as_ref().map(|it| fixed(it.mean, 3)))
+        .number("near_zero", &format!("Below {NEAR_ZERO}"), Style::Amount, |(.., found)| {
+            found.as_ref().map(|it| percent(it.near_zero))
+        })
+        .number("mean_jump", "Mean daily jump", Style::Amount, move |(.., found)| {
+            found.as_ref().map(|it| fixed(it.mean_jump, 4))
+        })
+        .number("tied", "Tied", Style::Amount, |(.., found)| found.as_ref().map(|it| percent(it.tied)))
+        .number("mean_move", "Daily move in place", Style::Amount, move |(.., found)| {
+            found.as_ref().map(|it| fixed(it.mean_move, 4))
+        })
+        .text("largest_jump", "Largest jump", |(backtest, _, found)| match found.as_ref().map(|it| it.largest_jump) {
+            None => "no user has a factor".into(),
+            Some(None) => "none".into(),
+            Some(Some(jump)) => {
+                let Association { user, account, .. } = association(backtest, jump.assoc);
+                format!("{:+.3}, {user} ({account}) on {}", jump.change, jump.at.date(backtest.cluster.zone))
+            }
+        })
+        .build()
 }
 
-fn steadiness_texts(backtest: &Backtest, formula: usize) -> [String; 6] {
-    let Some(found) = backtest.steadiness(formula) else {
-        return ["", "", "", "", "", "no user has a factor"].map(String::from);
-    };
-    let largest = found.largest_jump.map_or("none".into(), |jump| {
-        let Association { user, account, .. } = association(backtest, jump.assoc);
-        format!("{:+.3}, {user} ({account}) on {}", jump.change, jump.at.date(backtest.cluster.zone))
-    });
-    [
-        format!("{:.3}", found.mean),
-        percent(found.near_zero),
-        format!("{:.4}", found.mean_jump),
-        percent(found.tied),
-        format!("{:.4}", found.mean_move),
-        largest,
-    ]
-}
-
-/// Who rises and who falls, under a sentence that counts them. `headings` name the two cases.
-pub fn shifts(
-    backtest: &Backtest,
-    what: &str,
-    headings: [&str; 2],
-    level: GroupLevel,
-    shifts: &[Shift],
-) -> (String, Option<Table<'static>>) {
+/// Who rises and who falls, under a sentence that counts them.
+pub fn shifts<'a>(backtest: &'a Backtest, contrast: &'a Contrast, level: GroupLevel) -> (String, Option<Table<'a>>) {
+    let Contrast { what, headings, shifts } = contrast;
     let (noun, heading) = if level == GroupLevel::User { ("user", "User") } else { ("account", "Account") };
     let rises = &shifts[..shifts.partition_point(|shift| shift.rise() > 0.0)];
     let falls = &shifts[shifts.partition_point(|shift| shift.rise() >= 0.0)..];
@@ -110,66 +97,40 @@ pub fn shifts(
     let most = if rises.len().max(falls.len()) > NAMED { " These move most." } else { "" };
     let sentence = format!("{what}: {}, by {whose} from 0 (last) to 1 (first).{most}", listed(&counts));
 
-    let row = |shift: &Shift| {
-        let name = match association(backtest, shift.group) {
-            Association { user, account, .. } if user.is_empty() => account.to_string(),
-            Association { user, account, partition, .. } if partition.is_empty() => format!("{user} ({account})"),
-            Association { user, account, partition, .. } => format!("{user} ({account}, partition {partition})"),
-        };
-        let numbers = [format!("{:.3}", shift.before), format!("{:.3}", shift.after), format!("{:+.3}", shift.rise())];
-        [name].into_iter().chain(numbers).map(Cell::from).collect()
-    };
-    let mut columns = vec![Column::text(noun, heading)];
-    columns.extend([headings[0], headings[1], "Change"].map(|heading| Column::new(heading, heading, Style::Amount)));
-    let named = rises.iter().take(NAMED).chain(&falls[falls.len().saturating_sub(NAMED)..]);
-    (sentence, Some(Table::new(columns, named.map(row).collect::<Vec<_>>())))
+    let table = Table::of(rises.iter().take(NAMED).chain(&falls[falls.len().saturating_sub(NAMED)..]))
+        .text(noun, heading, |shift| title(association(backtest, shift.group)))
+        .number("before", &headings[0], Style::ShortFactor, |shift| shift.before)
+        .number("after", &headings[1], Style::ShortFactor, |shift| shift.after)
+        .number("change", "Change", Style::Amount, |shift| format!("{:+.3}", shift.rise()));
+    (sentence, Some(table.build()))
 }
 
-/// One row for each half-life, day, association and formula. There can be millions, and all their cells but the
-/// factor and the place repeat, so those are encoded once rather than through a `Table`.
+/// One row for each half-life, day, association and formula.
 pub fn write_rows(backtests: &[Backtest], format: Format, out: &mut impl Write) -> io::Result<()> {
-    let is_json = format == Format::Json;
-    let encode = |first: usize, cells: &[Cell]| format.fields(&COLUMNS[first..], cells);
-    let field = |column: usize, cell: Cell| io::Result::Ok([b",", &encode(column, &[cell])?[..]].concat());
-    let [fairshare_key, place_key, tied_key] =
-        [5, 7, 8].map(|column| if is_json { format!(",\"{}\":", COLUMNS[column]) } else { ",".into() });
-    let (open, none, close) = if is_json { (",\n{", "null", "}") } else { ("", "", "\n") };
-    if is_json { out.write_all(b"[") } else { writeln!(out, "{}", COLUMNS.join(",")) }?;
-    // No comma comes before the first object.
-    let (mut rows, mut skipped) = (Vec::new(), usize::from(is_json));
-    for backtest in backtests {
-        let cluster = backtest.cluster;
-        let name = |(_, row): (_, &Association)| encode(1, &[&row.account, &row.user, &row.partition].map(Cell::from));
-        let names = cluster.roster.all().map(name).collect::<io::Result<Vec<_>>>()?;
-        let formulas = backtest.formulas.iter().map(|formula| field(4, formula.name().into()));
-        let formulas = formulas.collect::<io::Result<Vec<_>>>()?;
-        let cluster_name = field(6, cluster.name.as_str().into())?;
-        for day in &backtest.days {
-            let start = [open.as_bytes(), &encode(0, &[Cell::time(day.at, cluster.zone)])?, b","].concat();
-            let end = [&field(9, cluster.settings.at(day.at).half_life.into())?, close.as_bytes()].concat();
-            let places: Vec<_> = (0..formulas.len()).map(|formula| backtest.places(day, formula)).collect();
-            for &assoc in &day.assocs {
-                for (formula, label) in formulas.iter().enumerate() {
-                    let place = places[formula][assoc];
-                    [&start, &names[assoc], label].iter().for_each(|piece| rows.extend_from_slice(piece));
-                    push_number(&mut rows, &fairshare_key, day.factor(formula, assoc), none)?;
-                    rows.extend_from_slice(&cluster_name);
-                    push_number(&mut rows, &place_key, place.map(|place| place.place), none)?;
-                    push_number(&mut rows, &tied_key, place.map(|place| place.tied), none)?;
-                    rows.extend_from_slice(&end);
-                }
-            }
-            out.write_all(&rows[std::mem::take(&mut skipped)..])?;
-            rows.clear();
-        }
-    }
-    out.write_all(if is_json { b"\n]\n" } else { b"" })
+    let days: Vec<(&Backtest, &Day)> =
+        backtests.iter().flat_map(|backtest| backtest.days.iter().map(move |day| (backtest, day))).collect();
+    Table::write_in_parts(&days, |&(backtest, day)| rows_of_day(backtest, day), format, out)
 }
 
-fn push_number(row: &mut Vec<u8>, key: &str, number: Option<impl serde::Serialize>, none: &str) -> io::Result<()> {
-    row.extend_from_slice(key.as_bytes());
-    match number {
-        Some(number) => Ok(serde_json::to_writer(row, &number)?),
-        None => row.write_all(none.as_bytes()),
+fn rows_of_day<'a>(backtest: &'a Backtest, day: &'a Day) -> Table<'a> {
+    let (cluster, formulas) = (backtest.cluster, 0..backtest.formulas.len());
+    let places: Vec<_> = formulas.clone().map(|formula| backtest.places(day, formula)).collect();
+    let mut rows = Vec::new();
+    for &assoc in &day.assocs {
+        rows.extend(formulas.clone().map(|formula| (assoc, formula, places[formula][assoc])));
     }
+    let time = Cell::from(&*Cell::time(day.at, cluster.zone).exact());
+    let half_life = cluster.settings.at(day.at).half_life;
+    Table::of(rows)
+        .data("time", move |_| time.clone())
+        .data("account", |&(assoc, ..)| &association(backtest, assoc).account)
+        .data("user", |&(assoc, ..)| &association(backtest, assoc).user)
+        .data("partition", |&(assoc, ..)| &association(backtest, assoc).partition)
+        .data("formula", |&(_, formula, _)| backtest.formulas[formula].name())
+        .data("fairshare", |&(assoc, formula, _)| day.factor(formula, assoc))
+        .data("cluster", |_| &cluster.name)
+        .data("place", |(.., place)| place.map(|place| place.place))
+        .data("tied", |(.., place)| place.map(|place| place.tied))
+        .data("half_life_seconds", move |_| half_life)
+        .build()
 }

@@ -1,20 +1,23 @@
 //! An axis of numbers, from 0.
 
-use super::Axis;
+use plotters::coord::ranged1d::Ranged;
+use plotters::coord::types::RangedCoordf64;
+
+use super::{Axis, Tick};
 use crate::output::number::grouped;
 use crate::output::prose::short;
 
-/// A phone has room for no more steps between labels.
-const MOST_STEPS: f64 = 5.0;
+/// A phone has room for no more labels.
+const MOST_TICKS: usize = 6;
 
 pub struct Scale {
-    top: f64,
+    pub top: f64,
 }
 
 impl Scale {
     pub fn new(axis: Axis, values: impl Iterator<Item = f64>) -> Self {
         let top = values.fold(axis.at_least, f64::max);
-        Self { top: if top > 0.0 { top } else { 1.0 } }
+        Self { top: if top > 1e-6 { top } else { 1.0 } }
     }
 
     /// How far along the axis a value lies, from 0 to 1.
@@ -22,13 +25,16 @@ impl Scale {
         (value / self.top).clamp(0.0, 1.0)
     }
 
-    /// Each round value's `part`, and its label.
-    pub fn ticks(&self) -> Vec<(f64, String)> {
-        let power = 10_f64.powf((self.top / 10.0).log10().floor());
-        let steps = [1.0, 2.0, 5.0, 10.0, 20.0, 50.0].map(|multiple| multiple * power);
-        let step = steps.into_iter().find(|step| self.top / step <= MOST_STEPS + 1e-9).unwrap_or(self.top);
-        let values = (0..).map(|count| f64::from(count) * step).take_while(|value| *value <= self.top * (1.0 + 1e-9));
-        values.map(|value| (self.part(value), label(value))).collect()
+    /// At the round values that plotters chooses.
+    pub fn ticks(&self) -> Vec<Tick> {
+        // Without the slack, rounding could drop the tick at the very end.
+        let values = RangedCoordf64::from(0.0..self.top * (1.0 + 1e-9)).key_points(MOST_TICKS);
+        values.into_iter().map(|value| Tick::new(self.part(value), &label(value))).collect()
+    }
+
+    /// For the bottom of a plot, where a narrow one has room for only every other label.
+    pub fn ticks_across(&self) -> Vec<Tick> {
+        self.ticks().into_iter().enumerate().map(|(index, tick)| Tick { is_minor: index % 2 == 1, ..tick }).collect()
     }
 
     /// With as many decimals as the axis calls for.
@@ -54,7 +60,7 @@ mod tests {
     fn ticks_are_round_and_few() {
         let labels = |top: f64| {
             let ticks = Scale::new(Axis::of(""), [top].into_iter()).ticks();
-            ticks.into_iter().map(|(_, label)| label).collect::<Vec<_>>().join(" ")
+            ticks.into_iter().map(|tick| tick.text).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(labels(1.0), "0 0.2 0.4 0.6 0.8 1");
         assert_eq!(labels(3840.0), "0 1k 2k 3k");

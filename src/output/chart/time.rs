@@ -5,23 +5,22 @@ use std::collections::BTreeMap;
 use chrono::Datelike;
 use chrono_tz::Tz;
 
-use super::drawing::{Drawing, Pen, percent};
 use super::scale::Scale;
-use super::{Axis, Chart, ChartRow, Series, SeriesShape, with_points};
-use crate::model::error::Result;
+use super::{Axis, Chart, ChartRow, Series, SeriesShape, Shape, Tick, percent, with_points};
 use crate::model::time::{DAY, Period, Time, Window};
+use crate::output::number::grouped;
 
 /// A phone has room for this many dates.
 const MOST_TICKS: usize = 6;
 
 /// Lines through instants, marked instants and stacked daily bars.
-pub fn over_time(window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+pub fn over_time(window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Chart {
     let has_days = series.iter().any(|series| matches!(series.shape, SeriesShape::Bar | SeriesShape::Step));
     draw(&TimeAxis::new(window, zone, has_days.then_some(Period::Day)), y, series)
 }
 
 /// Each point stands for the whole day, week or month in which it lies.
-pub fn by_period(period: Period, window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+pub fn by_period(period: Period, window: Window, zone: Tz, y: Axis, series: &[Series<Time>]) -> Chart {
     draw(&TimeAxis::new(window, zone, Some(period)), y, series)
 }
 
@@ -71,11 +70,11 @@ impl TimeAxis {
     }
 
     /// Round dates, each with its year under it.
-    fn ticks(&self) -> Vec<(f64, Vec<String>)> {
+    fn ticks(&self) -> Vec<Tick> {
         let (period, forms) = match (self.whole.seconds() / DAY, self.period) {
-            (1500.., _) | (_, Some(Period::Year)) => (Period::Year, &["%Y"][..]),
-            (100.., _) | (_, Some(Period::Month)) => (Period::Month, &["%b", "%Y"][..]),
-            _ => (Period::Day, &["%-d %b", "%Y"][..]),
+            (1500.., _) | (_, Some(Period::Year)) => (Period::Year, ["%Y", ""]),
+            (100.., _) | (_, Some(Period::Month)) => (Period::Month, ["%b", "%Y"]),
+            _ => (Period::Day, ["%-d %b", "%Y"]),
         };
         let mut stretches: Vec<Window> = period.covering(self.whole, self.zone).collect();
         stretches.retain(|stretch| stretch.from >= self.whole.from);
@@ -86,13 +85,14 @@ impl TimeAxis {
         let skipped = stretches.iter().take_while(|stretch| period == Period::Month && is_off_beat(stretch)).count();
         let tick = |stretch: &Window| {
             let x = if self.period == Some(period) { self.middle(*stretch) } else { self.x(stretch.from) };
-            (x, forms.iter().map(|form| stretch.from.local(self.zone).format(form).to_string()).collect())
+            let [text, year] = forms.map(|form| stretch.from.local(self.zone).format(form).to_string());
+            Tick { year, ..Tick::new(x, &text) }
         };
         stretches.iter().skip(skipped).step_by(step).map(tick).collect()
     }
 }
 
-fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
+fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Chart {
     let series = with_points(series);
     let mut stacks = BTreeMap::<Time, f64>::new();
     for (time, amount) in
@@ -102,20 +102,24 @@ fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
     }
     let heights = series.iter().flat_map(|series| &series.points).map(|(_, height)| *height);
     let scale = Scale::new(y, heights.chain(stacks.values().copied()));
-    let mut drawing = Drawing::upright(&scale);
-    for (x, lines) in axis.ticks() {
-        drawing.tick(x, &lines, false);
-    }
+    let mut chart = Chart {
+        top: scale.top,
+        across: axis.ticks(),
+        up: scale.ticks(),
+        ..Chart::new(y.title, &format!("Date ({})", axis.zone), &series)
+    };
+    let on_request = series.iter().filter(|series| series.shape == SeriesShape::OnRequest).count();
+    chart.omission =
+        (on_request > 0).then(|| format!("Not drawn on their own: {} more.", grouped(on_request as f64, 0)));
     let mut stacked = BTreeMap::new();
     let mut rows = BTreeMap::<Time, Vec<String>>::new();
     for (column, own) in series.iter().enumerate() {
-        add_series(&mut drawing, axis, &scale, own, &mut stacked);
+        add_series(&mut chart.shapes, axis, &scale, own, &mut stacked);
         for &(time, value) in &own.points {
             let row = rows.entry(axis.stretch(time).from).or_insert_with(|| vec![String::new(); series.len()]);
             row[column] = if own.shape == SeriesShape::Mark { "yes".into() } else { scale.shown(value) };
         }
     }
-    let mut chart = Chart::new(&drawing, y.title, &format!("Date ({})", axis.zone), &series)?;
     let has_total = series.iter().filter(|series| series.shape == SeriesShape::Bar).count() > 1;
     chart.headings.extend(has_total.then(|| "all together".into()));
     for (time, mut values) in rows {
@@ -128,18 +132,18 @@ fn draw(axis: &TimeAxis, y: Axis, series: &[Series<Time>]) -> Result<Chart> {
             values,
         });
     }
-    Ok(chart)
+    chart
 }
 
 /// `stacked` has the height of the bars so far, by the start of their stretch.
 fn add_series(
-    drawing: &mut Drawing,
+    shapes: &mut Vec<Shape>,
     axis: &TimeAxis,
     scale: &Scale,
     series: &Series<Time>,
     stacked: &mut BTreeMap<Time, f64>,
 ) {
-    let down = |value: f64| 1.0 - scale.part(value);
+    let (up, colour) = (|value: f64| scale.part(value), series.colour);
     let points: Vec<(Window, f64)> = series.points.iter().map(|&(time, value)| (axis.stretch(time), value)).collect();
     // A period without a value breaks the line.
     let unbroken = points.chunk_by(|a, b| axis.period.is_none() || a.0.to == b.0.from);
@@ -149,28 +153,32 @@ fn add_series(
                 let (left, right, below) =
                     (axis.x(stretch.from), axis.x(stretch.to), stacked.entry(stretch.from).or_default());
                 let gap = 0.08 * (right - left);
-                drawing.bar((left + gap, down(*below + amount)), (right - gap, down(*below)), series.colour);
+                shapes.push(Shape::Bar {
+                    corners: [(left + gap, up(*below + amount)), (right - gap, up(*below))],
+                    colour,
+                });
                 *below += amount;
             }
         }
+        SeriesShape::OnRequest => {}
         SeriesShape::Mark => {
             for x in points.iter().map(|(stretch, _)| axis.middle(*stretch)) {
-                drawing.line([(x, 0.0), (x, 1.0)], series.colour, Pen::Solid);
+                shapes.push(Shape::line([(x, 0.0), (x, 1.0)], colour));
             }
         }
         SeriesShape::Step => {
             let ends =
-                |&(stretch, level): &(Window, f64)| [stretch.from, stretch.to].map(|end| (axis.x(end), down(level)));
-            unbroken.for_each(|piece| drawing.line(piece.iter().flat_map(ends), series.colour, Pen::Solid));
+                |&(stretch, level): &(Window, f64)| [stretch.from, stretch.to].map(|end| (axis.x(end), up(level)));
+            shapes.extend(unbroken.map(|piece| Shape::line(piece.iter().flat_map(ends), colour)));
         }
         SeriesShape::Line | SeriesShape::Dashed | SeriesShape::Dot => {
-            let spot = |&(stretch, value): &(Window, f64)| (axis.middle(stretch), down(value));
-            let pen = if series.shape == SeriesShape::Dashed { Pen::Dashed } else { Pen::Solid };
+            let spot = |&(stretch, value): &(Window, f64)| (axis.middle(stretch), up(value));
+            let is_dashed = series.shape == SeriesShape::Dashed;
             for piece in unbroken {
                 if piece.len() == 1 || series.shape == SeriesShape::Dot {
-                    piece.iter().for_each(|point| drawing.dot(spot(point), series.colour));
+                    shapes.extend(piece.iter().map(|point| Shape::Dot { spot: spot(point), colour }));
                 } else {
-                    drawing.line(piece.iter().map(spot), series.colour, pen);
+                    shapes.push(Shape::Line { spots: piece.iter().map(spot).collect(), colour, is_dashed });
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! One user's screen. It names no other user, and no job but the user's own.
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Overview;
@@ -13,7 +14,7 @@ use crate::model::units::Hours;
 use crate::model::user_summary::UserSummary;
 use crate::output::number::{amount, grouped};
 use crate::output::prose::{Voice, duration, ordinal, wrap};
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::{Cell, Table};
 use crate::queue::limits;
 use crate::queue::limits::listing::UserLimits;
 use crate::queue::limits::pending::Stuck;
@@ -105,34 +106,52 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
     )
 }
 
+/// One association, for scripts.
+#[derive(Serialize)]
+struct AssociationRow<'a> {
+    user: &'a str,
+    account: &'a str,
+    partition: &'a str,
+    fairshare: Option<f64>,
+    factor_in_force: Option<f64>,
+    place: Option<usize>,
+    running_jobs: i64,
+    pending_jobs: i64,
+    budget_status: &'a str,
+    default_qos: &'a str,
+    as_of: Cell,
+    cluster: &'a str,
+    budgets: Vec<Value>,
+    limits: Vec<Value>,
+    waiting_jobs: Vec<Value>,
+}
+
 fn row(overview: &Overview, listing: &UserLimits) -> Map<String, Value> {
     let (controller, assoc) = (&overview.limits.controller, listing.assoc);
     let (association, cluster) = (controller.tree.association(assoc), controller.cluster);
-    let [running, pending] = overview.jobs(assoc);
+    let [running_jobs, pending_jobs] = overview.jobs(assoc);
     let balances = overview.balances(assoc);
     let status =
         balances.iter().map(|balance| balance.status).max().or(overview.lacks_budgets.then_some(Status::Unknown));
-    let cells: [(&str, Cell); 12] = [
-        ("user", (&association.user).into()),
-        ("account", (&association.account).into()),
-        ("partition", (&association.partition).into()),
-        ("fairshare", overview.results[assoc].fairshare.into()),
-        ("factor_in_force", overview.in_force.as_ref().and_then(|in_force| in_force.factor(assoc)).into()),
-        ("place", overview.place(assoc).map(|(place, _)| place as i64).into()),
-        ("running_jobs", running.into()),
-        ("pending_jobs", pending.into()),
-        ("budget_status", status.map_or("", Status::name).into()),
-        ("default_qos", (&listing.default_qos).into()),
-        ("as_of", Cell::time(controller.at, cluster.zone)),
-        ("cluster", cluster.name.as_str().into()),
-    ];
-    let mut row: Map<String, Value> =
-        cells.into_iter().map(|(name, cell)| (name.into(), serde_json::json!(cell))).collect();
-    row.insert("budgets".into(), budgets::words::table_of(&overview.budgets, balances).into_objects().into());
-    row.insert("limits".into(), limits::words::rows(controller, std::slice::from_ref(listing)).into_objects().into());
     let waiting = overview.waiting.by_assoc.get(&assoc).map_or(&[][..], Vec::as_slice);
-    row.insert("waiting_jobs".into(), own_jobs::table(waiting, cluster.zone).into_objects().into());
-    row
+    let row = AssociationRow {
+        user: &association.user,
+        account: &association.account,
+        partition: &association.partition,
+        fairshare: overview.results[assoc].fairshare,
+        factor_in_force: overview.in_force.as_ref().and_then(|in_force| in_force.factor(assoc)),
+        place: overview.place(assoc).map(|(place, _)| place),
+        running_jobs,
+        pending_jobs,
+        budget_status: status.map_or("", Status::name),
+        default_qos: &listing.default_qos,
+        as_of: Cell::time(controller.at, cluster.zone),
+        cluster: &cluster.name,
+        budgets: budgets::words::table_of(&overview.budgets, balances).into_objects(),
+        limits: limits::words::rows(controller, std::slice::from_ref(listing)).into_objects(),
+        waiting_jobs: own_jobs::table(waiting, cluster.zone).into_objects(),
+    };
+    serde_json::to_value(row).and_then(serde_json::from_value).expect("a struct is a JSON object")
 }
 
 pub fn text(summaries: &[UserSummary], now: Time) -> String {
@@ -159,12 +178,16 @@ pub fn objects(summaries: &[UserSummary], now: Time) -> Vec<Map<String, Value>> 
 
 /// The same without the lists of budgets, limits and waiting jobs.
 pub fn table(summaries: &[UserSummary], now: Time) -> Table<'static> {
-    let mut objects = objects(summaries, now);
-    objects.iter_mut().for_each(|object| object.retain(|_, value| !value.is_array()));
-    let columns = objects.first().into_iter().flat_map(Map::keys).map(|name| Column::data(name)).collect();
-    let cell = |value: &Value| match value.as_str() {
-        Some(text) => text.into(),
-        None => value.as_i64().map_or(value.as_f64().into(), Cell::Int),
-    };
-    Table::new(columns, objects.into_iter().map(move |object| object.values().map(cell).collect()))
+    let objects = objects(summaries, now);
+    let fields = objects.first().into_iter().flatten().filter(|(_, value)| !value.is_array());
+    let names: Vec<String> = fields.map(|(name, _)| name.clone()).collect();
+    let mut table = Table::of(objects);
+    for name in names {
+        table = table.data(&name.clone(), move |object| match object.get(&name) {
+            Some(Value::String(text)) => text.into(),
+            Some(Value::Number(number)) => number.as_i64().map_or(number.as_f64().into(), Cell::Int),
+            _ => Cell::Null,
+        });
+    }
+    table.build()
 }

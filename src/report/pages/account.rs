@@ -6,7 +6,6 @@ use super::page::{Block, Grid, Section};
 use super::{budgets, factor_text, members, since, usage};
 use crate::budgets::balances::Balance;
 use crate::budgets::words::{day, unit};
-use crate::fairshare::explain::heaviest::HeavyJob;
 use crate::fairshare::explain::{self, Explanation};
 use crate::model::Text;
 use crate::model::error::Result;
@@ -14,10 +13,10 @@ use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, Time};
 use crate::model::tree::AssocIndex;
 use crate::model::units::{Hours, Seconds};
-use crate::output::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
+use crate::output::chart::{self, Axis, GREY, INK, NameRows, PALETTE, Series, SeriesShape};
 use crate::output::number::{amount, counted, percent};
 use crate::output::prose::Voice;
-use crate::output::table::{Cell, Column, Style};
+use crate::output::table::{Cell, Style, Table};
 use crate::policy::formula::definition::Basis;
 use crate::queue::limits::listing::UserLimits;
 use crate::report::trend::IN_FORCE;
@@ -57,17 +56,17 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
         true => report.explainer.explain(assoc)?,
         false => report.explainer.explain_present(assoc),
     };
-    let balances = || report.balances(assoc);
+    let balances = || report.balances_of(assoc);
     let mut sections = vec![headline(report, shared, &explanation)];
     for balance in balances() {
-        sections.extend(budgets::burn_down(&report.statement, balance, Voice::Private)?);
+        sections.extend(budgets::burn_down(&report.balances, balance, Voice::Private));
     }
-    sections.extend(crate::report::pages::ledger::section(&report.ledgers, report.name(assoc)));
+    sections.extend(crate::report::pages::ledger::section(&report.statements, report.name(assoc)));
     sections.extend(
         [
-            factor(report, shared, assoc)?,
-            levels(&explanation)?,
-            users(report, assoc)?,
+            factor(report, shared, assoc),
+            levels(&explanation),
+            users(report, assoc),
             members::projects(report, assoc),
             members::members(report, assoc),
             jobs(report, &explanation),
@@ -81,7 +80,7 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
 
 fn headline(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
     let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.assoc).map(factor_text));
-    let mut figures: Vec<_> = report.balances(explanation.assoc).filter_map(hours_left).collect();
+    let mut figures: Vec<_> = report.balances_of(explanation.assoc).filter_map(hours_left).collect();
     figures.push((
         format!("CPU-hours {}", since(report)),
         amount(Seconds(report.cpu_seconds(explanation.assoc)).hours()),
@@ -118,14 +117,14 @@ fn hours_left(row: &Balance) -> Option<(String, String, String)> {
 
 /// It names the level that the text above it does. Left out on a flat tree, where the text says it all, and under a
 /// formula that does not weigh shares.
-fn levels(explanation: &Explanation) -> Result<Option<Section>> {
+fn levels(explanation: &Explanation) -> Option<Section> {
     let named: Vec<_> =
         explain::words::level_names(explanation, Voice::Private).into_iter().zip(&explanation.levels).collect();
     let (names, parts): (Vec<String>, Vec<(f64, f64)>) =
         named.iter().filter_map(|(name, level)| Some((name.clone(), (level.share?, level.usage)))).unzip();
     let basis = explanation.explainer.basis;
     let deciding = named.iter().find(|(_, level)| Some(*level) == explanation.deciding());
-    let Some((name, level)) = deciding.filter(|_| parts.len() > 1 && basis.weighs_shares()) else { return Ok(None) };
+    let (name, level) = deciding.filter(|_| parts.len() > 1 && basis.weighs_shares())?;
     let share = level.share.map(|share| format!(" on a share of {}", percent(share))).unwrap_or_default();
     let standing = format!("{} of its level's usage{share}", percent(level.usage));
     let answer = match basis {
@@ -135,51 +134,28 @@ fn levels(explanation: &Explanation) -> Result<Option<Section>> {
         _ if level.multiple().is_some_and(|multiple| multiple > 1.0) => format!("Most of all {name}: {standing}"),
         _ => format!("What counts most is {name}, which is within its share: {standing}"),
     };
-    Ok(Some(Section::new("Which level holds us back?", answer).half().with([usage::paired_bars(
-        &names,
-        &parts,
-        "Percent of its level, from the top down",
-    )?])))
+    let chart = usage::paired_bars(NameRows::all(&names), &parts, "Percent of its level, from the top down");
+    Some(Section::new("Which level holds us back?", answer).half().with([chart]))
 }
 
 fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
     let jobs = Some(explanation.jobs).filter(|jobs| !jobs.is_empty())?;
-    let columns = [
-        Column::text("job", "Job"),
-        Column::text("user", "User"),
-        Column::text("start", "Started"),
-        Column::new("cpus", "CPUs", Style::Amount),
-        Column::new("gpus", "GPUs", Style::Amount),
-        Column::new("seconds", "Hours run", Style::SecondsAsHours),
-        Column::text("qos", "QOS"),
-        Column::new("left", "Billing-hours still counted", Style::SecondsAsHours),
-    ];
-    let row = |job: &HeavyJob| {
-        let label =
-            if job.is_array { format!("array {} ({})", job.id, counted(job.runs, "run")) } else { job.id.to_string() };
-        let (user, start) = (
-            &report.snapshot.tree.association(job.assoc).user,
-            Cell::time(job.first_start, report.snapshot.cluster.zone),
-        );
-        vec![
-            label.into(),
-            user.into(),
-            start,
-            job.cpus.into(),
-            (job.gpus > 0).then_some(job.gpus).into(),
-            job.seconds.into(),
-            (&job.qos).into(),
-            job.left.into(),
-        ]
-    };
+    let table = Table::of(jobs)
+        .for_people("Job", |job| match job.is_array {
+            true => format!("array {} ({})", job.id, counted(job.runs, "run")),
+            false => job.id.to_string(),
+        })
+        .for_people("User", |job| &report.snapshot.tree.association(job.assoc).user)
+        .for_people("Started", |job| Cell::time(job.first_start, report.snapshot.cluster.zone))
+        .number("", "CPUs", Style::Amount, |job| job.cpus)
+        .number("", "GPUs", Style::Amount, |job| (job.gpus > 0).then_some(job.gpus))
+        .number("", "Hours run", Style::SecondsAsHours, |job| job.seconds)
+        .for_people("QOS", |job| &job.qos)
+        .number("", "Billing-hours still counted", Style::SecondsAsHours, |job| job.left);
     let part = jobs.iter().map(|job| job.left).sum::<f64>() / report.snapshot.raw_usage[explanation.assoc];
     let these = if jobs.len() == 1 { "One job makes".into() } else { format!("These {} make", jobs.len()) };
     let answer = format!("{these} up {} of the usage that counts", percent(part.min(1.0)));
-    Some(Section::new("Which jobs weigh most?", answer).with([Block::Grid(Grid::new(
-        &columns,
-        &jobs.iter().map(row).collect::<Vec<_>>(),
-        |_| None,
-    ))]))
+    Some(Section::new("Which jobs weigh most?", answer).with([table.build().into()]))
 }
 
 fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
@@ -187,7 +163,7 @@ fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
     let used = report.used_qos.as_ref().map(|used| used.get(name).map_or(&[][..], Vec::as_slice));
     let listings = UserLimits::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
     let table = crate::queue::limits::words::of_account(controller, &listings, true)?;
-    let grid = Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None);
+    let grid = Grid::of(table, |_| None);
     let narrowed = used.map(|_| {
         Block::Aside(format!(
             "These hold under the default QOS and those that were used {}: {}. `sfair limits --account {name}` lists \
@@ -203,8 +179,8 @@ fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
     )
 }
 
-fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<Section>> {
-    let Some(now) = report.trend.now(IN_FORCE, assoc) else { return Ok(None) };
+fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Option<Section> {
+    let now = report.trend.now(IN_FORCE, assoc)?;
     let (zone, name) = (report.snapshot.cluster.zone, report.name(assoc));
     let days: Vec<_> = report.trend.series(IN_FORCE, assoc).collect();
     let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
@@ -237,33 +213,19 @@ fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<Option<
         Series::new("usage reset", GREY, SeriesShape::Mark, resets),
         Series::new("shares changed", INK, SeriesShape::Mark, changes.map(|&time| (time, 0.0))),
     ]);
-    let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series)?;
-    Ok(Some(Section::new("When did our factor fall?", answer).half().with([Block::Chart(chart)])))
+    let chart = chart::over_time(report.window, zone, Axis::FACTOR, &series);
+    Some(Section::new("When did our factor fall?", answer).half().with([chart.into()]))
 }
 
-fn users(report: &Report, assoc: AssocIndex) -> Result<Option<Section>> {
+fn users(report: &Report, assoc: AssocIndex) -> Option<Section> {
     let total = report.cpu_seconds(assoc);
-    let Some(users) = report.users.get(report.name(assoc)).filter(|_| total > 0.0) else { return Ok(None) };
-    let (named, rest) = users.split_at(users.len().min(MOST_USERS));
-    let mut bars: Vec<(String, f64)> =
-        named.iter().map(|(user, seconds)| (user.to_string(), Seconds(*seconds).hours().0)).collect();
-    bars.extend(
-        (!rest.is_empty()).then(|| {
-            (format!("{} others", rest.len()), Seconds(rest.iter().map(|(_, seconds)| seconds).sum()).hours().0)
-        }),
-    );
-    let answer = format!(
-        "{} used {} of {} CPU-hours {}",
-        bars[0].0,
-        percent(bars[0].1 / Seconds(total).hours().0),
-        amount(Seconds(total).hours()),
-        since(report)
-    );
-    let (names, used): (Vec<String>, Vec<f64>) = bars.into_iter().unzip();
-    let chart = chart::by_name(
-        &names,
-        Axis::of("CPU-hours"),
-        &[Series::new("", PALETTE[0], SeriesShape::Bar, used.into_iter().enumerate())],
-    )?;
-    Ok(Some(Section::new("Who used it?", answer).half().with([Block::Chart(chart)])))
+    let users = report.users.get(report.name(assoc)).filter(|_| total > 0.0)?;
+    let (heaviest, seconds) = users.first()?;
+    let hours = amount(Seconds(total).hours());
+    let answer = format!("{heaviest} used {} of {hours} CPU-hours {}", percent(seconds / total), since(report));
+    let names: Vec<String> = users.iter().map(|(user, _)| user.to_string()).collect();
+    let hours = users.iter().map(|(_, seconds)| Seconds(*seconds).hours().0);
+    let bars = Series::new("", PALETTE[0], SeriesShape::Bar, hours.enumerate());
+    let chart = chart::by_name(NameRows::first(MOST_USERS, &names), Axis::of("CPU-hours"), &[bars]);
+    Some(Section::new("Who used it?", answer).half().with([chart.into()]))
 }

@@ -10,14 +10,14 @@ use crate::model::finding::{Finding, Severity};
 use crate::output::number::counted;
 use crate::report::news::Turn;
 use crate::report::origin::Origin;
-use crate::report::{Dossier, mail};
+use crate::report::{CheckedReport, mail};
 
 /// The front page has room for this many lines of findings, and of changes.
 const MOST_LINES: usize = 6;
 
 /// One sentence on the agreement with the scheduler.
-pub fn trust(dossier: &Dossier) -> String {
-    match (&dossier.audit, dossier.report.origin) {
+pub fn trust(checked: &CheckedReport) -> String {
+    match (&checked.audit, checked.report.origin) {
         (Some(done), _) => audit::words::summary(done),
         (None, Origin::Slurm) => "Not checked against sshare.".into(),
         (None, Origin::Pbs) => "Worked out from the accounting logs, and not checked against pbsfs.".into(),
@@ -51,11 +51,11 @@ pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Findi
     }
 }
 
-pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
-    let notes = dossier.report.notes.iter().map(Block::note);
-    let mut groups = findings::groups(&dossier.findings);
+pub fn front(checked: &CheckedReport, datasets: &Datasets) -> Vec<Section> {
+    let notes = checked.report.notes.iter().map(Block::note);
+    let mut groups = findings::groups(&checked.findings);
     let since = |group: &[&Finding]| {
-        group.iter().filter_map(|finding| dossier.summary.findings.get(&finding.key)).map(|open| open.since).max()
+        group.iter().filter_map(|finding| checked.summary.findings.get(&finding.key)).map(|open| open.since).max()
     };
     groups.sort_by_key(|group| std::cmp::Reverse((since(group), group[0].severity)));
     let line = |group: &Vec<&Finding>| {
@@ -67,8 +67,8 @@ pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
             ..item(first)
         }
     };
-    let kinds = (groups.len() < dossier.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
-    let count = counted(dossier.findings.len(), "finding") + &kinds.unwrap_or_default();
+    let kinds = (groups.len() < checked.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
+    let count = counted(checked.findings.len(), "finding") + &kinds.unwrap_or_default();
     let attention = match groups.len() {
         0 => Section::new("What needs me today?", "Nothing: there are no findings"),
         _ => Section::new("What needs me today?", count).with([
@@ -76,9 +76,9 @@ pub fn front(dossier: &Dossier, datasets: &Datasets) -> Vec<Section> {
             Block::Links(vec![Link::new("Every finding, with its evidence and remedy", AUDIT)]),
         ]),
     };
-    [Section::new("Can I trust it?", trust(dossier)).with(notes), attention]
+    [Section::new("Can I trust it?", trust(checked)).with(notes), attention]
         .into_iter()
-        .chain(news(dossier, datasets))
+        .chain(news(checked, datasets))
         .collect()
 }
 
@@ -98,22 +98,22 @@ fn item(finding: &Finding) -> Item {
     }
 }
 
-fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
-    let (before, zone) = (dossier.before.as_ref()?, dossier.report.snapshot.cluster.zone);
-    let turns = dossier.summary.turns(Some(before)).into_iter().map(|(turn, _, open)| Item {
+fn news(checked: &CheckedReport, datasets: &Datasets) -> Option<Section> {
+    let (before, zone) = (checked.before.as_ref()?, checked.report.snapshot.cluster.zone);
+    let turns = checked.summary.turns(Some(before)).into_iter().map(|(turn, _, open)| Item {
         tag: mail::tag(turn).to_lowercase(),
         tone: if turn == Turn::Cleared { "good" } else { open.severity.name() },
         text: open.summary.clone(),
         ..Item::default()
     });
-    let moves = dossier.summary.moves(before).into_iter().map(|(account, old, new)| Item {
+    let moves = checked.summary.moves(before).into_iter().map(|(account, old, new)| Item {
         tag: "factor".into(),
         text: format!("{account} {} from {old:.2} to {new:.2}.", if new < old { "fell" } else { "rose" }),
         href: datasets.page_of(account),
         ..Item::default()
     });
-    let edits = dossier.report.changes.iter().filter(|change| change.time > before.at).count();
-    let is_cut = dossier.report.earlier_changes > 0 && edits == dossier.report.changes.len();
+    let edits = checked.report.changes.iter().filter(|change| change.time > before.at).count();
+    let is_cut = checked.report.earlier_changes > 0 && edits == checked.report.changes.len();
     let text =
         format!("{}{} to shares, limits or QOS.", if is_cut { "At least " } else { "" }, counted(edits, "change"));
     let edits = (edits > 0).then(|| Item {
@@ -131,18 +131,18 @@ fn news(dossier: &Dossier, datasets: &Datasets) -> Option<Section> {
 }
 
 /// The page with every finding, the audit and the reconciliation.
-pub fn sections(dossier: &Dossier, datasets: &mut Datasets) -> Vec<Section> {
+pub fn sections(checked: &CheckedReport, datasets: &mut Datasets) -> Vec<Section> {
     let sections = [
-        all_findings(dossier, datasets),
-        accepted(dossier),
-        Some(agreement(dossier, datasets)),
-        reconciliation(dossier, datasets),
+        all_findings(checked, datasets),
+        accepted(checked),
+        Some(agreement(checked, datasets)),
+        reconciliation(checked, datasets),
     ];
     sections.into_iter().flatten().collect()
 }
 
-fn all_findings(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
-    if dossier.findings.is_empty() {
+fn all_findings(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Section> {
+    if checked.findings.is_empty() {
         return None;
     }
     let in_full = |group: Vec<&Finding>| {
@@ -160,41 +160,41 @@ fn all_findings(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
             ..item(first)
         }
     };
-    let groups = findings::groups(&dossier.findings);
+    let groups = findings::groups(&checked.findings);
     let items: Vec<Item> = groups.into_iter().map(in_full).collect();
-    let table = findings::table(&dossier.findings, &dossier.summary.cluster);
-    let all = if items.len() < dossier.findings.len() {
+    let table = findings::table(&checked.findings, &checked.summary.cluster);
+    let all = if items.len() < checked.findings.len() {
         datasets.show("findings", table)
     } else {
         vec![datasets.keep("findings", table)]
     };
-    let section = Section::new("What needs attention?", counted(dossier.findings.len(), "finding"));
+    let section = Section::new("What needs attention?", counted(checked.findings.len(), "finding"));
     let hint = "To stop showing a finding, add its key to accepted_findings in the config file.";
     Some(section.with([Block::Items(items)]).with(all).with([Block::Aside(hint.into())]))
 }
 
 /// Only their keys, so that what was accepted long ago can still be found.
-fn accepted(dossier: &Dossier) -> Option<Section> {
-    let keys = findings::some_of(dossier.accepted.iter().map(|finding| finding.key.clone()));
-    let answer = format!("The config file accepts {}", counted(dossier.accepted.len(), "finding"));
-    (!dossier.accepted.is_empty()).then(|| Section::new("What is left out?", answer).with([Block::Aside(keys)]))
+fn accepted(checked: &CheckedReport) -> Option<Section> {
+    let keys = findings::some_of(checked.accepted.iter().map(|finding| finding.key.clone()));
+    let answer = format!("The config file accepts {}", counted(checked.accepted.len(), "finding"));
+    (!checked.accepted.is_empty()).then(|| Section::new("What is left out?", answer).with([Block::Aside(keys)]))
 }
 
-fn agreement(dossier: &Dossier, datasets: &mut Datasets) -> Section {
-    let (cluster, section) = (dossier.report.snapshot.cluster, Section::new("Does it match sshare?", trust(dossier)));
-    match &dossier.audit {
+fn agreement(checked: &CheckedReport, datasets: &mut Datasets) -> Section {
+    let (cluster, section) = (checked.report.snapshot.cluster, Section::new("Does it match sshare?", trust(checked)));
+    match &checked.audit {
         Some(done) => section
             .with(audit::words::remedies(done, cluster).into_iter().map(Block::Paragraph))
             .with(datasets.show("audit", audit::words::table(done, cluster, false))),
-        None if dossier.report.origin == Origin::Slurm => section.with([Block::Aside(
+        None if checked.report.origin == Origin::Slurm => section.with([Block::Aside(
             "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),
         )]),
         None => Section { question: "Does it match the scheduler?", ..section },
     }
 }
 
-fn reconciliation(dossier: &Dossier, datasets: &mut Datasets) -> Option<Section> {
-    let (report, cluster) = (&dossier.report, dossier.report.snapshot.cluster);
+fn reconciliation(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Section> {
+    let (report, cluster) = (&checked.report, checked.report.snapshot.cluster);
     let reconciliation = report.reconciliation.as_ref()?;
     let summary = reconcile::words::summary(reconciliation);
     let comments =

@@ -4,7 +4,7 @@ use super::datasets::Datasets;
 use super::page::{Block, Section};
 use super::since;
 use crate::output::number::counted;
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::{Cell, Table};
 use crate::report::Report;
 use crate::report::origin::Origin;
 
@@ -12,36 +12,18 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     if report.changes.is_empty() {
         return Vec::new();
     }
-    let names = [
-        ("time", "When"),
-        ("dated", "Dated by"),
-        ("actor", "By"),
-        ("account", "Account"),
-        ("user", "User"),
-        ("partition", "Partition"),
-        ("qos", "QOS"),
-        ("field", "What"),
-        ("before", "Before"),
-        ("after", "After"),
-    ];
-    let rows = report.changes.iter().map(|change| {
-        let key = &change.association;
-        let dated = if change.exact { "Slurm's log" } else { "first sight" };
-        let texts = [
-            dated,
-            &change.actor,
-            &key.account,
-            &key.user,
-            &key.partition,
-            &change.qos,
-            &change.field,
-            &change.before,
-            &change.after,
-        ];
-        [Cell::time(change.time, report.snapshot.cluster.zone)].into_iter().chain(texts.map(Cell::from)).collect()
-    });
-    let table =
-        datasets.show("changes", Table::new(names.map(|(name, heading)| Column::text(name, heading)).into(), rows));
+    let table = Table::of(&report.changes)
+        .text("time", "When", |change| Cell::time(change.time, report.snapshot.cluster.zone))
+        .text("dated", "Dated by", |change| if change.exact { "Slurm's log" } else { "first sight" })
+        .text("actor", "By", |change| &change.actor)
+        .text("account", "Account", |change| &change.association.account)
+        .text("user", "User", |change| &change.association.user)
+        .text("partition", "Partition", |change| &change.association.partition)
+        .text("qos", "QOS", |change| &change.qos)
+        .text("field", "What", |change| &change.field)
+        .text("before", "Before", |change| &change.before)
+        .text("after", "After", |change| &change.after);
+    let table = datasets.show("changes", table.build());
     let all = counted(report.changes.len() + report.earlier_changes, "change");
     let answer = format!("{all} to shares, limits and QOS {}", since(report));
     let cut = (report.earlier_changes > 0).then(|| {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use rust_xlsxwriter::{Format as CellFormat, Workbook, XlsxError};
-
 use super::page::{Block, Grid, Link};
 use super::workbook::{self, TitledTable};
 use super::{Save, account_path};
@@ -11,10 +9,10 @@ use crate::model::error::{ErrorContext, Result};
 use crate::output::number::counted;
 use crate::output::table::{Cell, Column, Format, Table};
 
-/// It has the cells of the CSV files.
-const WORKBOOK: &str = "data/report.xlsx";
-const WORKBOOK_FOR_PEOPLE: &str = "data/readable.xlsx";
-/// Every table that a report can have. Its sheet for people has its name, in words.
+const WORKBOOK: &str = "data/readable.xlsx";
+/// Earlier releases wrote it beside the other, and it would look current if it stayed.
+const FORMER_WORKBOOK: &str = "data/report.xlsx";
+/// Every table that a report can have. Its sheet in the workbook has its name, in words.
 const NAMES: [&str; 19] = [
     "accounts",
     "audit",
@@ -79,18 +77,21 @@ impl Datasets {
         if self.sets.iter().all(|set| set.name != name) {
             self.sets.push(Dataset { name, columns: table.columns, rows: table.rows.collect() });
         }
-        self.link(name)
+        self.links(name, self.sets.iter().any(|set| set.name == name && set.rows.len() <= MOST_IN_WORKBOOK))
     }
 
-    /// The links to a table's files.
-    pub fn link(&mut self, name: &'static str) -> Block {
+    /// The links to the files of a table that `save` will be given as a long one.
+    pub fn link_long(&mut self, name: &'static str) -> Block {
+        self.links(name, false)
+    }
+
+    fn links(&mut self, name: &'static str, is_in_workbook: bool) -> Block {
         debug_assert!(NAMES.contains(&name));
         self.linked.insert(name);
-        Block::Links(vec![
-            Link::new("CSV", format!("data/{name}.csv")),
-            Link::new("JSON", format!("data/{name}.json")),
-            Link::new("Workbook", WORKBOOK_FOR_PEOPLE),
-        ])
+        let mut links =
+            vec![Link::new("CSV", format!("data/{name}.csv")), Link::new("JSON", format!("data/{name}.json"))];
+        links.extend(is_in_workbook.then(|| Link::new(&format!("Workbook, sheet “{}”", sheet_title(name)), WORKBOOK)));
+        Block::Links(links)
     }
 
     /// Keeps a table, and gives it for a page, with the links after it.
@@ -107,24 +108,18 @@ impl Datasets {
         blocks
     }
 
-    /// Saves each table that a page links to, and the workbooks. `about` opens the one for people.
+    /// Saves each table that a page links to, and the workbook, which `about` opens.
     pub fn save(&self, long: &[LongTable], about: &[String], save: Save) -> Result<()> {
-        self.save_for_people(about, save)?;
-        let mut workbook = Workbook::new();
         for set in &self.sets {
-            save_table(set.name, &|| Table::new(set.columns.clone(), set.rows.iter().cloned()), &mut workbook, save)?;
+            let table = || Table { columns: set.columns.clone(), rows: Box::new(set.rows.iter().cloned()) };
+            save_table(set.name, &table, save)?;
         }
         for (name, table) in long.iter().filter(|(name, _)| self.linked.contains(name)) {
-            save_table(name, table, &mut workbook, save)?;
+            save_table(name, table, save)?;
         }
-        let bytes = workbook.save_to_buffer().context(|| "cannot make the workbook")?;
-        save(WORKBOOK, &|out| out.write_all(&bytes))
-    }
-
-    fn save_for_people(&self, about: &[String], save: Save) -> Result<()> {
         let (mut about, mut sheets) = (about.to_vec(), Vec::new());
         for Dataset { name, columns, rows } in &self.sets {
-            let title = name[..1].to_uppercase() + &name[1..].replace('_', " ");
+            let title = sheet_title(name);
             if rows.len() > MOST_IN_WORKBOOK {
                 about.push(format!("{title} has {}, and is only in {name}.csv.", counted(rows.len(), "row")));
             } else {
@@ -133,43 +128,24 @@ impl Datasets {
         }
         sheets.sort_by_key(|sheet| !sheet.title.starts_with("Period"));
         let bytes = workbook::for_people(&about, &sheets).context(|| "cannot make the workbook")?;
-        save(WORKBOOK_FOR_PEOPLE, &|out| out.write_all(&bytes))
+        save(WORKBOOK, &|out| out.write_all(&bytes))
     }
 
     /// The paths of the tables that this report does not have.
     pub fn left_out(&self) -> impl Iterator<Item = String> {
         let absent = NAMES.into_iter().filter(|name| !self.linked.contains(name));
-        absent.flat_map(|name| FORMATS.map(|(_, extension)| format!("data/{name}.{extension}")))
+        let files = absent.flat_map(|name| FORMATS.map(|(_, extension)| format!("data/{name}.{extension}")));
+        files.chain([FORMER_WORKBOOK.into()])
     }
 }
 
-fn save_table<'a>(name: &str, table: &dyn Fn() -> Table<'a>, workbook: &mut Workbook, save: Save) -> Result<()> {
+fn sheet_title(name: &str) -> String {
+    name[..1].to_uppercase() + &name[1..].replace('_', " ")
+}
+
+fn save_table<'a>(name: &str, table: &dyn Fn() -> Table<'a>, save: Save) -> Result<()> {
     for (format, extension) in FORMATS {
         save(&format!("data/{name}.{extension}"), &|mut out| table().write(format, &mut out))?;
-    }
-    let table = if table().rows.nth(MOST_IN_WORKBOOK).is_some() {
-        let note = format!("This table has more than {}. It is whole in {name}.csv.", counted(MOST_IN_WORKBOOK, "row"));
-        Table::new(vec![Column::data("note")], [vec![note.into()]])
-    } else {
-        table()
-    };
-    add_worksheet(workbook, name, table.named_columns()).context(|| "cannot make the workbook")
-}
-
-fn add_worksheet(workbook: &mut Workbook, name: &str, table: Table) -> std::result::Result<(), XlsxError> {
-    let (sheet, bold) = (workbook.add_worksheet().set_name(name)?, CellFormat::new().set_bold());
-    sheet.set_freeze_panes(1, 0)?;
-    for (index, column) in (0..).zip(&table.columns) {
-        sheet.write_string_with_format(0, index, &column.name, &bold)?;
-        sheet.set_column_width(index, column.name.len().max(12) as f64 + 2.0)?;
-    }
-    for (row, cells) in (1..).zip(table.rows) {
-        for (column, cell) in (0..).zip(cells) {
-            match cell.number().filter(|number| number.is_finite()) {
-                Some(number) => sheet.write_number(row, column, number)?,
-                None => sheet.write_string(row, column, workbook::text(&cell))?,
-            };
-        }
     }
     Ok(())
 }

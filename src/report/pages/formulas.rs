@@ -2,11 +2,12 @@
 
 use super::datasets::Datasets;
 use super::page::{Block, Item, Section};
-use crate::model::error::{Result, excerpt};
+use crate::model::error::excerpt;
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
-use crate::output::chart::{self, Axis, PALETTE, Series, SeriesShape};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::chart::{self, Axis, NameRows, PALETTE, Series, SeriesShape};
+use crate::output::columns::TableBuilder;
+use crate::output::table::{Cell, Style, Table};
 use crate::policy::formula::Formula;
 use crate::report::Report;
 use crate::report::origin::Origin;
@@ -19,8 +20,8 @@ const MOST_TRENDS: usize = 8;
 const LEAST_MOVE: f64 = 0.005;
 const PLACE: Axis = Axis { title: "Place among users, from 0 (last) to 1 (first)", at_least: 1.0 };
 
-pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
-    let Some(differences) = differences(report, datasets)? else { return Ok(Vec::new()) };
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
+    let Some(differences) = differences(report, datasets) else { return Vec::new() };
     let disputed = disputed(report);
     let meaning = |formula: &Formula| Item {
         tag: label(report, formula),
@@ -36,18 +37,18 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
         Section::new("Side by side", "Each account's factor, and its users' mean place, under each formula")
             .with(datasets.show("formulas", table(report))),
     ];
-    let links = datasets.link(BY_DAY);
+    let links = datasets.link_long(BY_DAY);
     for &assoc in disputed.iter().take(MOST_TRENDS) {
         let chart = chart::over_time(
             report.window,
             report.snapshot.cluster.zone,
             Axis { title: "Place (1 is first)", ..PLACE },
             &place_lines(report, assoc),
-        )?;
-        sections.push(Section::new("Over time", verdict(report, assoc)).half().with([Block::Chart(chart)]));
+        );
+        sections.push(Section::new("Over time", verdict(report, assoc)).half().with([chart.into()]));
     }
     sections.push(Section::new("", "Every account's factors and places over time").with([links]));
-    Ok(sections)
+    sections
 }
 
 /// The accounts that have users, first those whose place differs most between the formulas.
@@ -61,15 +62,19 @@ fn disputed(report: &Report) -> Vec<AssocIndex> {
     disputed.into_iter().map(|(assoc, _)| assoc).collect()
 }
 
-pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
+pub fn differences(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     let shown: Vec<AssocIndex> = disputed(report).into_iter().take(MOST_BARS).collect();
-    let Some(&first) = shown.first() else { return Ok(None) };
+    let &first = shown.first()?;
     let names: Vec<String> = shown.iter().map(|&assoc| report.name(assoc).to_string()).collect();
     let bars = |(index, formula): (usize, &Formula)| {
         let places = shown.iter().enumerate().filter_map(|(row, &assoc)| Some((row, place_now(report, index, assoc)?)));
         Series::new(label(report, formula), PALETTE[index % PALETTE.len()], SeriesShape::Bar, places)
     };
-    let chart = chart::by_name(&names, PLACE, &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>())?;
+    let chart = chart::by_name(
+        NameRows::all(&names),
+        PLACE,
+        &report.trend.formulas.iter().enumerate().map(bars).collect::<Vec<_>>(),
+    );
     let meaning = "A bar is the mean place of the account's users. Users to whom a formula gives no factor keep their \
                    places, and the others trade theirs.";
     let is_same = furthest(report, first).is_some_and(|(_, places)| distance(places) < LEAST_MOVE);
@@ -79,31 +84,16 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Result<Option<Se
         verdict(report, first)
     };
     let section = Section::new("Where do the formulas differ most?", answer).half();
-    Ok(Some(section.with([
-        Block::Chart(chart),
-        Block::Aside(meaning.into()),
-        datasets.keep("formulas", table(report)),
-    ])))
+    Some(section.with([chart.into(), Block::Aside(meaning.into()), datasets.keep("formulas", table(report))]))
 }
 
 fn table<'a>(report: &'a Report) -> Table<'a> {
-    let formulas = &report.trend.formulas;
-    let place_column = |formula: &Formula| {
-        let heading = format!("{}, place", label(report, formula));
-        Column::new(&format!("{}_place", formula.name()), &heading, Style::ShortFactor)
-    };
-    let mut columns = vec![Column::text("account", "Account")];
-    columns.extend(factor_columns(report));
-    columns.push(Column::data("cluster"));
-    columns.extend(formulas.iter().map(place_column));
-    let row = move |assoc| {
-        let mut cells = vec![account_cell(report, assoc)];
-        cells.extend(factor_cells(report, assoc));
-        cells.push(report.snapshot.cluster.name.as_str().into());
-        cells.extend((0..formulas.len()).map(|formula| Cell::from(place_now(report, formula, assoc))));
-        cells
-    };
-    Table::new(columns, report.accounts().map(row))
+    let mut table = factors(report).data("cluster", |_| &report.snapshot.cluster.name);
+    for (index, formula) in report.trend.formulas.iter().enumerate() {
+        let (name, heading) = (format!("{}_place", formula.name()), format!("{}, place", label(report, formula)));
+        table = table.number(&name, &heading, Style::ShortFactor, move |&assoc| place_now(report, index, assoc));
+    }
+    table.build()
 }
 
 fn place(report: &Report, day: usize, formula: usize, assoc: AssocIndex) -> Option<f64> {
@@ -164,34 +154,28 @@ pub fn ranker(report: &Report) -> String {
     }
 }
 
-pub fn account_cell(report: &Report, assoc: AssocIndex) -> Cell {
-    Cell::Nested(report.snapshot.tree[assoc].depth - 1, report.name(assoc).clone())
+/// Begins a table of all accounts, indented as in the tree.
+pub fn accounts<'a>(report: &'a Report) -> TableBuilder<'a, AssocIndex> {
+    Table::of(report.accounts()).text("account", "Account", |&assoc| {
+        Cell::Nested(report.snapshot.tree[assoc].depth - 1, report.name(assoc).clone())
+    })
 }
 
-/// A column for each formula, and two for one that gives accounts only their users' range.
-pub fn factor_columns(report: &Report) -> Vec<Column> {
-    let columns = |(index, formula): (usize, &Formula)| {
+/// The same with a column for each formula, and two for one that gives accounts only their users' range.
+pub fn factors<'a>(report: &'a Report) -> TableBuilder<'a, AssocIndex> {
+    let mut table = accounts(report);
+    for (index, formula) in report.trend.formulas.iter().enumerate() {
         let (name, label) = (formula.name(), label(report, formula));
-        let column = |name: &str, heading: &str| Column::new(name, heading, Style::ShortFactor);
-        match is_ranged(report, index) {
-            true => vec![
-                column(&format!("{name}_lowest"), &format!("{label}, lowest user")),
-                column(&format!("{name}_highest"), &format!("{label}, highest user")),
-            ],
-            false => vec![column(name, &label)],
-        }
-    };
-    report.trend.formulas.iter().enumerate().flat_map(columns).collect()
-}
-
-pub fn factor_cells(report: &Report, assoc: AssocIndex) -> Vec<Cell> {
-    let cells = |index| {
-        let factor = report.trend.now(index, assoc);
-        [factor.map(|factor| factor.lowest), factor.map(|factor| factor.highest)]
-            .into_iter()
-            .take(1 + usize::from(is_ranged(report, index)))
-    };
-    (0..report.trend.formulas.len()).flat_map(cells).map(Cell::from).collect()
+        let lowest = move |&assoc: &AssocIndex| report.trend.now(index, assoc).map(|factor| factor.lowest);
+        let highest = move |&assoc: &AssocIndex| report.trend.now(index, assoc).map(|factor| factor.highest);
+        table = match is_ranged(report, index) {
+            true => table
+                .number(&format!("{name}_lowest"), &format!("{label}, lowest user"), Style::ShortFactor, lowest)
+                .number(&format!("{name}_highest"), &format!("{label}, highest user"), Style::ShortFactor, highest),
+            false => table.number(name, &label, Style::ShortFactor, lowest),
+        };
+    }
+    table
 }
 
 fn is_ranged(report: &Report, formula: usize) -> bool {
@@ -203,22 +187,20 @@ pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
     let times: Vec<Cell> = trend.instants.iter().map(|&time| Cell::time(time, cluster.zone)).collect();
     let rows_of = move |assoc: AssocIndex| {
         let mut rows = Vec::new();
-        for (index, formula) in trend.formulas.iter().enumerate() {
-            for (day, time) in times.iter().enumerate() {
-                let Some(factor) = trend.factor(day, index, assoc) else { continue };
-                rows.push(vec![
-                    time.clone(),
-                    report.name(assoc).into(),
-                    formula.name().into(),
-                    factor.lowest.into(),
-                    factor.highest.into(),
-                    cluster.name.as_str().into(),
-                    place(report, day, index, assoc).into(),
-                ]);
+        for formula in 0..trend.formulas.len() {
+            for day in 0..trend.instants.len() {
+                rows.extend(trend.factor(day, formula, assoc).map(|factor| (assoc, formula, day, factor)));
             }
         }
         rows
     };
-    let columns = ["time", "account", "formula", "lowest", "highest", "cluster", "place"].map(Column::data);
-    Table::new(columns.into(), report.accounts().flat_map(rows_of))
+    Table::of(report.accounts().flat_map(rows_of))
+        .data("time", move |&(_, _, day, _)| times[day].clone())
+        .data("account", |&(assoc, ..)| report.name(assoc))
+        .data("formula", |&(_, formula, ..)| trend.formulas[formula].name())
+        .data("lowest", |(.., factor)| factor.lowest)
+        .data("highest", |(.., factor)| factor.highest)
+        .data("cluster", |_| &cluster.name)
+        .data("place", |&(assoc, formula, day, _)| place(report, day, formula, assoc))
+        .build()
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::page::{Block, Grid, Page, Section};
+use super::page::{Block, Page, Section};
 use crate::budgets::statement;
 use crate::budgets::statement::document::{AccountStatement, Statements};
 use crate::budgets::statement::words::LedgerDetail;
@@ -10,7 +10,6 @@ use crate::budgets::words::day;
 use crate::model::error::{ErrorContext, Result};
 use crate::model::time::Time;
 use crate::output::number::counted;
-use crate::output::table::Table;
 
 /// The month so far. `None` for an account with neither a budget nor usage.
 pub fn section(statements: &Statements, account: &str) -> Option<Section> {
@@ -31,8 +30,8 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
             .with(statement::words::caveats(statements).into_iter().map(Block::note)),
     ];
     if !own.users.is_empty() {
-        let [users, jobs] =
-            [LedgerDetail::User, LedgerDetail::Job].map(|by| [grid(statement::words::consumers(by, by.of(own)))]);
+        let [users, jobs] = [LedgerDetail::User, LedgerDetail::Job]
+            .map(|by| [Block::from(statement::words::consumers(by, by.of(own)))]);
         sections.push(Section::new("Who used them?", counted(own.users.len(), "user")).with(users));
         sections.push(Section::new("In which jobs?", "The heaviest, before any refund").with(jobs));
     }
@@ -50,10 +49,7 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
 
 fn blocks(statements: &Statements, own: &AccountStatement) -> Vec<Block> {
     let bridges = statement::words::bridges(own).into_iter().map(Block::Paragraph);
-    let grids = own.ledgers.chunks(1).map(|ledger| grid(statement::words::table_of(statements, &own.account, ledger)));
+    let grids =
+        own.ledgers.chunks(1).map(|ledger| Block::from(statement::words::table_of(statements, &own.account, ledger)));
     grids.chain(bridges).collect()
-}
-
-fn grid(table: Table) -> Block {
-    Block::Grid(Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None))
 }

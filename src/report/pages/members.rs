@@ -8,7 +8,7 @@ use crate::fairshare::explain;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::output::number::counted;
 use crate::output::prose::Voice;
-use crate::output::table::{Cell, Column, Style};
+use crate::output::table::{Cell, Style, Table};
 use crate::report::Report;
 use crate::report::trend::IN_FORCE;
 
@@ -36,24 +36,14 @@ pub fn explained(report: &Report, account: AssocIndex) -> Vec<Member> {
 /// The account's own users.
 pub fn members(report: &Report, account: AssocIndex) -> Option<Section> {
     let users: Vec<AssocIndex> = users(report, account).collect();
-    let columns = [
-        Column::text("user", "User"),
-        Column::text("partition", "Partition"),
-        Column::new("fairshare", "Fairshare", Style::ShortFactor),
-        Column::new("shares", "Shares", Style::Amount),
-        Column::new("usage", "Billing-hours counted", Style::SecondsAsHours),
-    ];
-    let row = |&user: &AssocIndex| {
-        let association = report.snapshot.tree.association(user);
-        vec![
-            (&association.user).into(),
-            (&association.partition).into(),
-            report.explainer.results[user].fairshare.into(),
-            shares(report, user),
-            report.snapshot.raw_usage[user].into(),
-        ]
-    };
-    let mut grid = Grid::new(&columns, &users.iter().map(row).collect::<Vec<_>>(), |_| None);
+    let tree = &report.snapshot.tree;
+    let table = Table::of(&users)
+        .for_people("User", |&&user| &tree.association(user).user)
+        .for_people("Partition", |&&user| &tree.association(user).partition)
+        .number("", "Fairshare", Style::ShortFactor, |&&user| report.explainer.results[user].fairshare)
+        .number("", "Shares", Style::Amount, |&&user| shares(report, user))
+        .number("", "Billing-hours counted", Style::SecondsAsHours, |&&user| report.snapshot.raw_usage[user]);
+    let mut grid = Grid::of(table.build(), |_| None);
     for (row, &user) in grid.rows.iter_mut().zip(&users) {
         row[0].href = Some(format!("#{}", anchor(report, user)));
     }
@@ -67,24 +57,15 @@ pub fn members(report: &Report, account: AssocIndex) -> Option<Section> {
 pub fn projects(report: &Report, account: AssocIndex) -> Option<Section> {
     let mut below = report.children(account);
     below.retain(|&child| !report.snapshot.tree.association(child).is_user());
-    let columns = [
-        Column::text("account", "Account"),
-        Column::text("fairshare", "Fairshare"),
-        Column::new("shares", "Shares", Style::Amount),
-        Column::new("usage", "Billing-hours counted", Style::SecondsAsHours),
-        Column::new("cpu_seconds", &format!("CPU-hours {}", since(report)), Style::SecondsAsHours),
-    ];
-    let row = |&child: &AssocIndex| {
-        vec![
-            report.name(child).into(),
-            report.trend.now(IN_FORCE, child).map(factor_text).into(),
-            shares(report, child),
-            report.snapshot.raw_usage[child].into(),
-            report.cpu_seconds(child).into(),
-        ]
-    };
-    let beside = |name: &str| Some(format!("{}.html", file_name(name)));
-    let grid = Grid::new(&columns, &below.iter().map(row).collect::<Vec<_>>(), beside);
+    let table = Table::of(&below)
+        .text("account", "Account", |&&child| report.name(child))
+        .for_people("Fairshare", |&&child| report.trend.now(IN_FORCE, child).map(factor_text))
+        .number("", "Shares", Style::Amount, |&&child| shares(report, child))
+        .number("", "Billing-hours counted", Style::SecondsAsHours, |&&child| report.snapshot.raw_usage[child])
+        .number("", &format!("CPU-hours {}", since(report)), Style::SecondsAsHours, |&&child| {
+            report.cpu_seconds(child)
+        });
+    let grid = Grid::of(table.build(), |name| Some(format!("{}.html", file_name(name))));
     (!below.is_empty())
         .then(|| Section::new("What is below it?", counted(below.len(), "account")).with([Block::Grid(grid)]))
 }

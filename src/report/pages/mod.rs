@@ -27,7 +27,7 @@ pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
 pub use self::ledger::statement_page;
 use self::page::{Link, Page, Section};
-use super::{Dossier, Report};
+use super::{CheckedReport, Report};
 use crate::model::error::{ErrorContext, Result};
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
@@ -52,24 +52,24 @@ pub type WriteFile<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 pub type Save<'a> = &'a (dyn Fn(&str, WriteFile) -> Result<()> + Sync);
 
 /// Hands each file of one cluster's report to `save`. Gives the paths that an earlier report may have, and this one lacks.
-pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
-    let (report, cluster) = (&dossier.report, &dossier.summary.cluster);
+pub fn render(checked: &CheckedReport, now: Time, save: Save) -> Result<Vec<String>> {
+    let (report, cluster) = (&checked.report, &checked.summary.cluster);
     let mut datasets = Datasets::new(cluster, report.accounts().map(|assoc| report.name(assoc).to_string()));
     let mut pages = vec![
-        (INDEX, "Overview", front::sections(dossier, &mut datasets)?),
+        (INDEX, "Overview", front::sections(checked, &mut datasets)),
         (
             PERIOD,
             if report.has_period { "The period" } else { "Twelve months" },
-            period::sections(report, &mut datasets)?,
+            period::sections(report, &mut datasets),
         ),
-        ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)?),
-        ("budgets.html", "Budgets", budgets::sections(&report.statement, &mut datasets)?),
-        ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)?),
-        (AUDIT, "Audit", attention::sections(dossier, &mut datasets)),
+        ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)),
+        ("budgets.html", "Budgets", budgets::sections(&report.balances, &mut datasets)),
+        ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)),
+        (AUDIT, "Audit", attention::sections(checked, &mut datasets)),
         (CHANGES, "Changes", changes::sections(report, &mut datasets)),
     ];
     let empty = pages.extract_if(.., |(_, _, sections)| sections.is_empty()).map(|(path, ..)| path.to_owned());
-    let left_out = empty.chain(datasets.left_out()).chain(former_pages(dossier, &datasets)).collect();
+    let left_out = empty.chain(datasets.left_out()).chain(former_pages(checked, &datasets)).collect();
     let menu: Vec<Link> = pages.iter().map(|(path, name, _)| Link::new(name, *path)).collect();
     let stamp = stamp(report, now);
     let page =
@@ -89,7 +89,7 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     save_page(&Page { members: members::explained(report, Tree::ROOT), ..roots_users }, save)?;
     save(NAMES, &|out| members::write_names(report, out))?;
     let shared = account::Shared::new(report);
-    save(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &dossier.summary)?))?;
+    save(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &checked.summary)?))?;
     let write_account = |assoc| {
         let name = report.name(assoc);
         // No menu and no search: the page is sent on its own, and they lead to every account.
@@ -98,11 +98,9 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
     };
     let accounts: Vec<_> = report.accounts().collect();
     let write_data = || {
-        let long: [LongTable; 2] = [
-            (formulas::BY_DAY, &|| formulas::by_day(report)),
-            (usage::BY_DAY, &|| usage::by_day(report).of_cluster(cluster)),
-        ];
-        datasets.save(&long, &about(dossier, &stamp), save)
+        let long: [LongTable; 2] =
+            [(formulas::BY_DAY, &|| formulas::by_day(report)), (usage::BY_DAY, &|| usage::by_day(report))];
+        datasets.save(&long, &about(checked, &stamp), save)
     };
     let (data, pages) = rayon::join(write_data, || accounts.into_par_iter().try_for_each(write_account));
     data.and(pages)?;
@@ -110,9 +108,9 @@ pub fn render(dossier: &Dossier, now: Time, save: Save) -> Result<Vec<String>> {
 }
 
 /// The pages of accounts that the store or the last report knows, but that do not exist at this report's instant.
-fn former_pages(dossier: &Dossier, datasets: &Datasets) -> Vec<String> {
-    let stored = dossier.report.snapshot.cluster.roster.histories().iter().map(|history| &history.last().value.account);
-    let reported = dossier.before.iter().flat_map(|before| before.factors.keys());
+fn former_pages(checked: &CheckedReport, datasets: &Datasets) -> Vec<String> {
+    let stored = checked.report.snapshot.cluster.roster.histories().iter().map(|history| &history.last().value.account);
+    let reported = checked.before.iter().flat_map(|before| before.factors.keys());
     let known: BTreeSet<_> = stored.chain(reported).collect();
     known.into_iter().filter(|name| datasets.page_of(name).is_none()).map(|name| account_path(name)).collect()
 }
@@ -154,12 +152,12 @@ fn stamp(report: &Report, now: Time) -> String {
 }
 
 /// What a reader of the workbook needs to know, who has none of the pages.
-fn about(dossier: &Dossier, stamp: &str) -> Vec<String> {
-    let (report, zone) = (&dossier.report, dossier.report.snapshot.cluster.zone);
+fn about(checked: &CheckedReport, stamp: &str) -> Vec<String> {
+    let (report, zone) = (&checked.report, checked.report.snapshot.cluster.zone);
     vec![
-        format!("Usage and fairshare on {}", dossier.summary.cluster),
+        format!("Usage and fairshare on {}", checked.summary.cluster),
         stamp.replace("this page", "this file"),
-        trust(dossier),
+        trust(checked),
         format!("The sheets whose names begin with Period cover the time {}.", during(report.review.window, zone)),
         format!("Times are those of {zone}. An empty cell is a figure that is unknown, or that does not apply."),
     ]

@@ -5,7 +5,7 @@ use askama::Template;
 use crate::budgets::balances::Status;
 use crate::model::finding::Severity;
 use crate::output::chart::Chart;
-use crate::output::table::{Cell, Column, Style};
+use crate::output::table::{Cell, Column, Style, Table};
 
 #[derive(Template, Default)]
 #[template(path = "page.html")]
@@ -72,9 +72,21 @@ pub enum Block {
     /// Headline numbers: each with its label, and a few words under it.
     Figures(Vec<(String, String, String)>),
     Items(Vec<Item>),
-    Chart(Chart),
+    Chart(Box<Chart>),
     Grid(Grid),
     Links(Vec<Link>),
+}
+
+impl From<Chart> for Block {
+    fn from(chart: Chart) -> Self {
+        Self::Chart(Box::new(chart))
+    }
+}
+
+impl From<Table<'_>> for Block {
+    fn from(table: Table) -> Self {
+        Self::Grid(Grid::of(table, |_| None))
+    }
 }
 
 impl Block {
@@ -114,6 +126,10 @@ pub struct GridCell {
 }
 
 impl Grid {
+    pub fn of(table: Table, account_link: impl Fn(&str) -> Option<String>) -> Self {
+        Self::new(&table.columns, &table.rows.collect::<Vec<_>>(), account_link)
+    }
+
     /// `account_link` gives the page of each name in a column called `account`.
     pub fn new(columns: &[Column], rows: &[Vec<Cell>], account_link: impl Fn(&str) -> Option<String>) -> Self {
         // A column without any value would only take room.

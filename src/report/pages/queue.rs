@@ -2,14 +2,13 @@
 
 use super::datasets::Datasets;
 use super::page::{Block, Section};
-use crate::model::error::Result;
-use crate::output::chart::{self, Axis, PALETTE, Series, SeriesShape};
+use crate::output::chart::{self, Axis, NameRows, PALETTE, Series, SeriesShape};
 use crate::output::number::counted;
 use crate::queue::waits::words::weights;
 use crate::report::Report;
 
-pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
-    let Some(influences) = &report.influences else { return Ok(Vec::new()) };
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
+    let Some(influences) = &report.influences else { return Vec::new() };
     let parts = influences.terms.iter().map(|one| 100.0 * one.of_spread).enumerate();
     let series = [Series::new("of the spread", PALETTE[0], SeriesShape::Bar, parts)];
     let [from, to] =
@@ -21,14 +20,14 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
     );
     let answer = Section::new("What orders the queue?", weights::answer(influences));
     if influences.terms.is_empty() {
-        return Ok(vec![answer]);
+        return vec![answer];
     }
-    let chart = chart::by_name(&weights::names(influences), Axis::of("Percent of the spread"), &series)?;
+    let chart = chart::by_name(NameRows::all(&weights::names(influences)), Axis::of("Percent of the spread"), &series);
     let table = datasets.show("priority_terms", weights::table(influences));
-    Ok(vec![
-        answer.half().with([Block::Chart(chart), Block::Aside(method)]),
+    vec![
+        answer.half().with([chart.into(), Block::Aside(method)]),
         Section::new("What does each weight decide?", "The terms of the priority, among jobs that competed")
             .half()
             .with(table),
-    ])
+    ]
 }

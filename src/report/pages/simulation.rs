@@ -2,11 +2,11 @@
 
 use askama::Template;
 
-use super::page::{Block, Grid, Page, Section};
+use super::page::{Block, Page, Section};
 use crate::model::error::{ErrorContext, Result};
 use crate::model::time::HOUR;
-use crate::output::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
-use crate::output::table::Table;
+use crate::output::chart::picture::{MOST_ROWS, Panel, Picture};
+use crate::output::chart::{self, Axis, Chart, GREY, INK, NameRows, PALETTE, Series, SeriesShape};
 use crate::queue::simulate::groups::{GroupBy, JobGroup};
 use crate::queue::simulate::words::CAVEAT;
 use crate::queue::simulate::{self, Played, Simulation};
@@ -14,14 +14,10 @@ use crate::queue::simulate::{self, Played, Simulation};
 /// The charts show the groups that the changes move most.
 const MOST_BARS: usize = 12;
 
-fn grid(table: Table) -> Block {
-    Block::Grid(Grid::new(&table.columns, &table.rows.collect::<Vec<_>>(), |_| None))
-}
-
 pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
     let mut sections = Vec::new();
     for changed in &simulation.changed {
-        let chart = waits_chart(simulation, by, Some(changed))?;
+        let chart = waits_chart(simulation, by, Some(changed), MOST_BARS).into();
         sections.push(
             Section::new("Who would wait longer?", simulate::words::verdict(simulation, by, changed))
                 .half()
@@ -29,13 +25,13 @@ pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
         );
     }
     let trust = Section::new("Can we trust it?", simulate::words::trust(simulation)).half();
-    sections.push(trust.with([waits_chart(simulation, by, None)?, Block::Aside(CAVEAT.into())]));
+    sections.push(trust.with([waits_chart(simulation, by, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
     let overall = Section::new("What about the cluster as a whole?", "Waits and utilisation over all jobs")
-        .with([grid(simulate::words::overall(simulation))]);
+        .with([Block::from(simulate::words::overall(simulation))]);
     let casualties = simulate::words::casualties(simulation).into_iter().map(Block::Paragraph);
     sections.push(overall.with(casualties).with([Block::Aside(simulate::words::starving(simulation))]));
     let figures = Section::new("What are the figures?", "Mean waits from submission, in hours")
-        .with([grid(simulate::words::table(simulation, by))]);
+        .with([Block::from(simulate::words::table(simulation, by))]);
     sections.push(
         figures
             .with(simulate::words::range_method(simulation).map(Block::Aside))
@@ -44,15 +40,27 @@ pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
     if !simulation.gaps.is_empty() {
         let gaps =
             Section::new("What does the replay leave out?", "Each thing, with the part of the jobs that it touches");
-        sections.push(gaps.with([grid(simulate::words::gaps(simulation))]));
+        sections.push(gaps.with([Block::from(simulate::words::gaps(simulation))]));
     }
     let (title, stamp) =
         (format!("Who would wait on {}", simulation.data.cluster.name), simulate::words::caption(simulation) + ".");
     Page { title, stamp, sections, ..Page::default() }.render().context(|| "cannot lay out the page")
 }
 
+/// The page's charts, with their verdicts.
+pub fn picture(simulation: &Simulation, by: &[GroupBy]) -> Picture {
+    let mut panels = Vec::new();
+    for changed in &simulation.changed {
+        let chart = waits_chart(simulation, by, Some(changed), MOST_ROWS);
+        panels.push(Panel { text: simulate::words::verdict(simulation, by, changed), chart });
+    }
+    panels
+        .push(Panel { text: simulate::words::trust(simulation), chart: waits_chart(simulation, by, None, MOST_ROWS) });
+    Picture { heading: simulate::words::caption(simulation), panels }
+}
+
 /// The replay with no change, beside the one with `changed` or else beside what happened.
-fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>) -> Result<Block> {
+fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>, most: usize) -> Chart {
     let (baseline, other) =
         (&simulation.baseline.outcomes[0], changed.map_or(&simulation.actual, |played| &played.outcomes[0]));
     let hours = |outcome, group: &JobGroup| {
@@ -66,9 +74,8 @@ fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>
     let weight = |(group, [a, b]): &(JobGroup, [f64; 2])| {
         if changed.is_some() { (a - b).abs() } else { group.jobs.len() as f64 }
     };
-    if rows.len() > MOST_BARS {
+    if rows.len() > most {
         rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-        rows.truncate(MOST_BARS);
     }
     let bars = |label: &str, colour, side: usize| {
         Series::new(label, colour, SeriesShape::Bar, rows.iter().map(|(_, pair)| pair[side]).enumerate())
@@ -85,5 +92,5 @@ fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>
         series.push(bars("What happened", PALETTE[1], 1));
     }
     let names: Vec<String> = rows.iter().map(|(group, _)| group.names.join(" ")).collect();
-    chart::by_name(&names, Axis::of("Mean wait in hours"), &series).map(Block::Chart)
+    chart::by_name(NameRows::first(most, &names), Axis::of("Mean wait in hours"), &series)
 }

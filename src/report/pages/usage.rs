@@ -4,24 +4,21 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::datasets::Datasets;
-use super::formulas::account_cell;
 use super::page::{Block, Section};
-use super::{members, since};
+use super::{formulas, members, queue, since};
 use crate::budgets::words::unit;
-use crate::model::Text;
 use crate::model::association::ROOT;
 use crate::model::cluster::Cluster;
-use crate::model::error::Result;
 use crate::model::time::{Period, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Seconds;
-use crate::output::chart::{self, Axis, GREY, INK, PALETTE, Series, SeriesShape};
+use crate::output::chart::{self, Axis, GREY, INK, NameRows, PALETTE, Series, SeriesShape};
 use crate::output::number::{amount, percent};
-use crate::output::prose::duration;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::prose::{duration, period_name};
+use crate::output::table::{Cell, Style, Table};
 use crate::queue::guarantees::{self, Shortfalls};
 use crate::report::trend::IN_FORCE;
-use crate::report::{DayOfUsage, Report, waiting};
+use crate::report::{Report, waiting};
 use crate::usage::ALWAYS_SUMMED;
 
 pub const BY_DAY: &str = "usage_by_day";
@@ -31,9 +28,9 @@ const MOST_BARS: usize = 10;
 /// Fewer accounts than this say nothing about a trend.
 const FEWEST_FOR_A_TREND: usize = 5;
 
-pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let mut sections: Vec<Section> =
-        against_shares(report, datasets)?.into_iter().chain(utilisation(report, datasets)?).collect();
+        against_shares(report, datasets).into_iter().chain(utilisation(report, datasets)).collect();
     if !sections.is_empty() {
         let table = datasets.show("shares_and_usage", tree_table(report));
         sections.push(
@@ -44,17 +41,16 @@ pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>
             .with(table),
         );
     }
-    sections.extend(crate::report::pages::queue::sections(report, datasets)?);
-    sections.extend(waiting(report, datasets)?.into_iter().chain(guarantees(report, datasets)));
-    Ok(sections)
+    sections.extend(queue::sections(report, datasets));
+    sections.extend(waiting(report, datasets).into_iter().chain(guarantees(report, datasets)));
+    sections
 }
 
-pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Result<Option<Section>> {
-    let mut top = report.top_accounts();
+pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Option<Section> {
+    let top = report.top_accounts();
     let excess = |assoc: AssocIndex| report.usage_part(assoc) - report.targets[assoc];
     let most = top.iter().copied().max_by(|&a, &b| excess(a).total_cmp(&excess(b)));
-    let Some(most) = most.filter(|_| report.snapshot.raw_usage[Tree::ROOT] > 0.0) else { return Ok(None) };
-    top.truncate(MOST_BARS);
+    let most = most.filter(|_| report.snapshot.raw_usage[Tree::ROOT] > 0.0)?;
     let names: Vec<String> = top.iter().map(|&assoc| report.name(assoc).to_string()).collect();
     let parts: Vec<(f64, f64)> = top.iter().map(|&assoc| (report.targets[assoc], report.usage_part(assoc))).collect();
     let answer = format!(
@@ -63,42 +59,33 @@ pub fn against_shares(report: &Report, datasets: &mut Datasets) -> Result<Option
         percent(report.usage_part(most)),
         percent(report.targets[most])
     );
-    let blocks =
-        [paired_bars(&names, &parts, "Percent of the cluster")?, datasets.keep("shares_and_usage", tree_table(report))];
-    Ok(Some(Section::new("Who gets more or less than their share?", answer).half().with(blocks)))
+    let blocks = [
+        paired_bars(NameRows::first(MOST_BARS, &names), &parts, "Percent of the cluster"),
+        datasets.keep("shares_and_usage", tree_table(report)),
+    ];
+    Some(Section::new("Who gets more or less than their share?", answer).half().with(blocks))
 }
 
 /// Each name's part of the shares beside its part of the usage.
-pub fn paired_bars(names: &[String], parts: &[(f64, f64)], title: &str) -> Result<Block> {
+pub fn paired_bars(names: NameRows, parts: &[(f64, f64)], title: &str) -> Block {
     let bars = |label, colour, part: fn(&(f64, f64)) -> f64| {
         Series::new(label, colour, SeriesShape::Bar, parts.iter().map(|parts| 100.0 * part(parts)).enumerate())
     };
     let series =
         [bars("shares", GREY, |parts| parts.0), bars("usage, as the scheduler counts it", PALETTE[0], |parts| parts.1)];
-    chart::by_name(names, Axis::of(title), &series).map(Block::Chart)
+    chart::by_name(names, Axis::of(title), &series).into()
 }
 
 fn tree_table<'a>(report: &'a Report) -> Table<'a> {
-    let columns = vec![
-        Column::text("account", "Account"),
-        Column::new("raw_shares", "Shares", Style::Amount),
-        Column::new("shares_percent", "Of all shares", Style::Percent),
-        Column::new("usage_percent", "Of all usage", Style::Percent),
-        Column::new("times_share", "Times its share", Style::Amount),
-        Column::new("raw_usage", "Billing-hours counted", Style::SecondsAsHours),
-    ];
-    let row = |assoc| {
-        let (target, part) = (report.targets[assoc], report.usage_part(assoc));
-        let shares = members::shares(report, assoc);
-        let numbers = [
-            Some(100.0 * target),
-            Some(100.0 * part),
-            (target > 0.0).then(|| part / target),
-            Some(report.snapshot.raw_usage[assoc]),
-        ];
-        [account_cell(report, assoc), shares].into_iter().chain(numbers.map(Cell::from)).collect()
-    };
-    Table::new(columns, report.accounts().map(row))
+    formulas::accounts(report)
+        .number("raw_shares", "Shares", Style::Amount, |&assoc| members::shares(report, assoc))
+        .number("shares_percent", "Of all shares", Style::Percent, |&assoc| 100.0 * report.targets[assoc])
+        .number("usage_percent", "Of all usage", Style::Percent, |&assoc| 100.0 * report.usage_part(assoc))
+        .number("times_share", "Times its share", Style::Amount, |&assoc| {
+            (report.targets[assoc] > 0.0).then(|| report.usage_part(assoc) / report.targets[assoc])
+        })
+        .number("raw_usage", "Billing-hours counted", Style::SecondsAsHours, |&assoc| report.snapshot.raw_usage[assoc])
+        .build()
 }
 
 /// One account's seconds of a TRES, by the start of each stretch of time.
@@ -115,22 +102,13 @@ impl Stack {
 
 /// The heaviest of `stacks` as bars, with the rest as one, under a line for the capacity. `tres` is 0 for CPUs and 1
 /// for GPUs. A stack without a name goes with the rest. Their order decides their colours.
-pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mut stacks: Vec<Stack>) -> Result<Block> {
+pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, stacks: Vec<Stack>) -> Block {
     let in_hours = |(time, seconds): (Time, f64)| (time, Seconds(seconds).hours().0);
-    let mut ranks: Vec<usize> =
-        (0..stacks.len()).filter(|&rank| stacks[rank].total() > 0.0 && !stacks[rank].name.is_empty()).collect();
-    ranks.sort_by_cached_key(|&rank| Reverse(stacks[rank].total() as u64));
-    ranks.truncate(PALETTE.len());
-    ranks.sort();
-    let (mut series, mut rest) = (Vec::new(), BTreeMap::<Time, f64>::new());
-    for (&rank, colour) in ranks.iter().zip(chart::colours(&ranks)) {
-        let seconds = std::mem::take(&mut stacks[rank].seconds);
-        series.push(Series::new(&stacks[rank].name, colour, SeriesShape::Bar, seconds.into_iter().map(in_hours)));
-    }
-    for (time, seconds) in stacks.into_iter().flat_map(|stack| stack.seconds).filter(|(_, seconds)| *seconds > 0.0) {
-        *rest.entry(time).or_default() += seconds;
-    }
-    series.push(Series::new("other", GREY, SeriesShape::Bar, rest.into_iter().map(in_hours)));
+    let bars = |Stack { name, seconds }| {
+        let held = seconds.into_iter().filter(|(_, seconds)| *seconds > 0.0);
+        Series::new(name, GREY, SeriesShape::Bar, held.map(in_hours))
+    };
+    let mut series = chart::largest_in_colour(stacks.into_iter().map(bars).collect());
     // The capacity for half a day would look as if half the cluster had gone.
     let mut stretches: Vec<Window> = grain.covering(window, cluster.zone).collect();
     if stretches.iter().any(|stretch| stretch.clip(window) == *stretch) {
@@ -139,22 +117,12 @@ pub fn stacked(cluster: &Cluster, window: Window, grain: Period, tres: usize, mu
     let known = |stretch: Window| cluster.known_capacity_seconds(ALWAYS_SUMMED[tres], stretch.clip(window));
     let capacity = stretches.into_iter().filter_map(|stretch| Some((stretch.from, known(stretch)?)));
     series.push(Series::new("capacity", INK, SeriesShape::Step, capacity.map(in_hours)));
-    let title = format!("{} a {}", unit(ALWAYS_SUMMED[tres]), grain_name(grain));
-    chart::by_period(grain, window, cluster.zone, Axis::of(&title), &series).map(Block::Chart)
-}
-
-pub fn grain_name(grain: Period) -> &'static str {
-    match grain {
-        Period::Day => "day",
-        Period::Week | Period::IsoWeek => "week",
-        Period::Month => "month",
-        Period::Quarter => "quarter",
-        Period::Year => "year",
-    }
+    let title = format!("{} a {}", unit(ALWAYS_SUMMED[tres]), period_name(grain));
+    chart::by_period(grain, window, cluster.zone, Axis::of(&title), &series).into()
 }
 
 /// A section on the CPUs and, if any was held, one on the GPUs.
-pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let (cluster, mut sections) = (report.snapshot.cluster, Vec::new());
     let grain = if report.has_period { report.review.grain } else { Period::Day };
     let mut top = report.top_accounts();
@@ -189,27 +157,25 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Result<Vec<Secti
         sections.push(
             Section::new(question, answer)
                 .half()
-                .with([stacked(cluster, known, grain, tres, stacks)?])
+                .with([stacked(cluster, known, grain, tres, stacks)])
                 .with(report.review.why_unknown(cluster, known).map(Block::note))
-                .with([datasets.link(BY_DAY)]),
+                .with([datasets.link_long(BY_DAY)]),
         );
     }
-    Ok(sections)
+    sections
 }
 
 pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
-    let row = |account: &Text, day: &DayOfUsage| {
-        let date = day.start.date(report.snapshot.cluster.zone).to_string();
-        [account.into(), date.into(), Cell::Int(day.runs as i64)]
-            .into_iter()
-            .chain(day.seconds.map(Cell::sum))
-            .collect()
-    };
-    let rows = report.daily.iter().flat_map(move |(account, days)| days.iter().map(move |day| row(account, day)));
-    Table::new(
-        ["account", "day", "runs", "cpu_seconds", "gpu_seconds", "billing_seconds"].map(Column::data).into(),
-        rows,
-    )
+    let cluster = report.snapshot.cluster;
+    Table::of(report.daily.iter().flat_map(|(account, days)| days.iter().map(move |day| (account, day))))
+        .data("account", |&(account, _)| account)
+        .data("day", |(_, day)| day.start.date(cluster.zone).to_string())
+        .data("runs", |(_, day)| day.runs)
+        .data("cpu_seconds", |(_, day)| Cell::sum(day.seconds[0]))
+        .data("gpu_seconds", |(_, day)| Cell::sum(day.seconds[1]))
+        .data("billing_seconds", |(_, day)| Cell::sum(day.seconds[2]))
+        .data("cluster", |_| &cluster.name)
+        .build()
 }
 
 pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
@@ -233,7 +199,7 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     )
 }
 
-fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+fn waiting(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let mean_factor = |assoc| {
         let days = report.trend.series(IN_FORCE, assoc);
         Some(days.clone().map(|(_, factor)| factor.middle()).sum::<f64>() / days.count() as f64)
@@ -244,7 +210,7 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         .filter_map(|assoc| Some((assoc, mean_factor(assoc)?, report.waits.get(report.name(assoc))?)))
         .collect();
     if accounts.is_empty() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     let points: Vec<(f64, f64)> =
         accounts.iter().map(|(_, factor, waits)| (*factor, waits.median as f64 / 60.0)).collect();
@@ -262,27 +228,17 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
         Axis { title: "Median wait (minutes)", at_least: 1.0 },
     );
     let names: Vec<String> = accounts.iter().map(|&(assoc, ..)| report.name(assoc).to_string()).collect();
-    let chart = chart::scatter(&names, x, y, &[Series::new("one account", PALETTE[0], SeriesShape::Dot, points)])?;
-    let columns = vec![
-        Column::text("account", "Account"),
-        Column::new("mean_fairshare", "Mean factor", Style::ShortFactor),
-        Column::new("runs", "Runs", Style::Amount),
-        Column::new("median_wait_seconds", "Median wait (hours)", Style::SecondsAsHours),
-        Column::new("p90_wait_seconds", "90% within (hours)", Style::SecondsAsHours),
-    ];
-    let rows = accounts.iter().map(|&(assoc, factor, waits)| {
-        vec![
-            report.name(assoc).into(),
-            factor.into(),
-            Cell::Int(waits.runs as i64),
-            waits.median.into(),
-            waits.ninetieth.into(),
-        ]
-    });
-    Ok(vec![
-        Section::new("Does fairshare work here?", answer).half().with([Block::Chart(chart), Block::Aside(WAIT.into())]),
+    let chart = chart::scatter(&names, x, y, &Series::new("one account", PALETTE[0], SeriesShape::Dot, points));
+    let table = Table::of(accounts)
+        .text("account", "Account", |&(assoc, ..)| report.name(assoc))
+        .number("mean_fairshare", "Mean factor", Style::ShortFactor, |&(_, factor, _)| factor)
+        .number("runs", "Runs", Style::Amount, |(.., waits)| waits.runs)
+        .number("median_wait_seconds", "Median wait (hours)", Style::SecondsAsHours, |(.., waits)| waits.median)
+        .number("p90_wait_seconds", "90% within (hours)", Style::SecondsAsHours, |(.., waits)| waits.ninetieth);
+    vec![
+        Section::new("Does fairshare work here?", answer).half().with([chart.into(), Block::Aside(WAIT.into())]),
         Section::new("Who waited?", format!("Each account's own jobs that started {}", since(report)))
             .half()
-            .with(datasets.show("waiting", Table::new(columns, rows))),
-    ])
+            .with(datasets.show("waiting", table.build())),
+    ]
 }

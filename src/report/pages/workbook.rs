@@ -30,7 +30,7 @@ pub fn for_people(about: &[String], sheets: &[TitledTable]) -> Result<Vec<u8>, X
 }
 
 /// A text that a cell can hold. A string cell is never evaluated, whatever it begins with.
-pub fn text(cell: &Cell) -> String {
+fn text(cell: &Cell) -> String {
     cell.exact().chars().take(LONGEST_TEXT).collect()
 }
 

@@ -98,12 +98,9 @@ fn a_month_closes_before_its_reset_and_a_period_without_jobs_is_refused() {
     sandbox.run("report --out report --month 2026-02").ok();
     assert!(sandbox.read("report/index.html").contains("As of 28 February 2026 23:59"));
     assert!(data(&sandbox, "budgets").iter().any(|row| number(&row["slurm_counter_hours"]) > 1000.0));
-    for file in ["report", "readable"] {
-        let mut workbook: calamine::Xlsx<_> =
-            calamine::open_workbook(sandbox.path(&format!("report/data/{file}.xlsx"))).unwrap();
-        for (name, sheet) in workbook.worksheets() {
-            assert!(sheet.rows().next().unwrap().iter().all(|cell| !cell.to_string().is_empty()), "{file}: {name}");
-        }
+    let mut workbook: calamine::Xlsx<_> = calamine::open_workbook(sandbox.path("report/data/readable.xlsx")).unwrap();
+    for (name, sheet) in workbook.worksheets() {
+        assert!(sheet.rows().next().unwrap().iter().all(|cell| !cell.to_string().is_empty()), "{name}");
     }
     sandbox.run("report --out report --month 2025-01").refused(&["outside the stored jobs of elbe"]);
     sandbox.run("report --out report --month 2026-04").refused(&["outside the stored jobs of elbe"]);

@@ -11,7 +11,7 @@ use crate::model::tres::{BILLING, MEM};
 use crate::model::units::Seconds;
 use crate::output::number::{amount, counted};
 use crate::output::prose::{Voice, duration, grid, short, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 use crate::policy::formula::levels::ratio;
 
 /// How many runs of an array or a requeued job people are shown.
@@ -140,40 +140,26 @@ impl Charged<'_> {
     }
 
     /// One row for each of `bills`.
-    pub fn table(&self, bills: Vec<&Bill>) -> Table<'static> {
-        let columns = vec![
-            Column::text("job", "Job"),
-            Column::data("state"),
-            Column::data("partition"),
-            Column::data("qos"),
-            Column::data("tres"),
-            Column::text("start", "Start"),
-            Column::data("charged_until"),
-            Column::new("seconds", "Hours", Style::SecondsAsHours),
-            Column::new("suspended_seconds", "Suspended", Style::SecondsAsHours)
-                .shown_if(self.sum(|bill| bill.suspended_seconds) > 0.0),
-            Column::new("rate", "Rate", Style::Amount),
-            Column::new("usage_factor", "Factor", Style::Amount),
-            Column::new("charged", "Charged", Style::SecondsAsHours),
-            Column::new("raw_usage", "Left", Style::SecondsAsHours),
-            Column::data("cluster"),
-            Column::data("is_runaway"),
-        ];
+    pub fn table<'b>(&'b self, bills: Vec<&'b Bill>) -> Table<'b> {
         let cluster = self.explainer.snapshot.cluster;
-        let row = |bill: &Bill| {
-            let Bill { run, span, .. } = bill;
-            let mut cells = Vec::from([&run.job_label, &run.state, &run.partition, &run.qos].map(Cell::from));
-            cells.extend([
-                bill.tres.to_string().into(),
-                Cell::time(span.from, cluster.zone),
-                Cell::time(span.to, cluster.zone),
-            ]);
-            cells.extend([span.seconds().into(), Cell::sum(bill.suspended_seconds)]);
-            cells.extend([bill.rate.per_second, bill.usage_factor, bill.charged, bill.left].map(Cell::from));
-            cells.extend([cluster.name.as_str().into(), Cell::Bool(self.is_runaway(bill))]);
-            cells
-        };
-        Table::new(columns, bills.into_iter().map(row).collect::<Vec<_>>())
+        Table::of(bills)
+            .text("job", "Job", |bill| &bill.run.job_label)
+            .data("state", |bill| &bill.run.state)
+            .data("partition", |bill| &bill.run.partition)
+            .data("qos", |bill| &bill.run.qos)
+            .data("tres", |bill| bill.tres.to_string())
+            .text("start", "Start", |bill| Cell::time(bill.span.from, cluster.zone))
+            .data("charged_until", |bill| Cell::time(bill.span.to, cluster.zone))
+            .number("seconds", "Hours", Style::SecondsAsHours, |bill| bill.span.seconds())
+            .number("suspended_seconds", "Suspended", Style::SecondsAsHours, |bill| Cell::sum(bill.suspended_seconds))
+            .shown_if(self.sum(|bill| bill.suspended_seconds) > 0.0)
+            .number("rate", "Rate", Style::Amount, |bill| bill.rate.per_second)
+            .number("usage_factor", "Factor", Style::Amount, |bill| bill.usage_factor)
+            .number("charged", "Charged", Style::SecondsAsHours, |bill| bill.charged)
+            .number("raw_usage", "Left", Style::SecondsAsHours, |bill| bill.left)
+            .data("cluster", |_| &cluster.name)
+            .data("is_runaway", |bill| self.is_runaway(bill))
+            .build()
     }
 
     fn settings(&self, bill: &Bill) -> &Settings {
@@ -205,15 +191,17 @@ impl Charged<'_> {
     }
 
     fn weights(&self, bill: &Bill) -> String {
-        let mut columns = vec![Column::text("tres", "Resource")];
-        columns.extend(["Held", "Weight", "Per hour"].map(|heading| Column::new(heading, heading, Style::Amount)));
-        let row = |(name, count, weight): (&str, i64, f64)| {
-            let (name, scale) = if name == MEM { ("mem (GiB)", 1024.0) } else { (name, 1.0) };
-            let numbers = [short(count as f64 / scale, 2), short(weight * scale, 4), short(count as f64 * weight, 2)];
-            [name.into()].into_iter().chain(numbers.map(Cell::from)).collect()
-        };
         let terms = self.terms(bill);
-        if terms.is_empty() { String::new() } else { grid(Table::new(columns, terms.into_iter().map(row))) }
+        if terms.is_empty() {
+            return String::new();
+        }
+        let scale = |name: &str| if name == MEM { 1024.0 } else { 1.0 };
+        let table = Table::of(terms)
+            .for_people("Resource", |&(name, ..)| if name == MEM { "mem (GiB)" } else { name })
+            .number("", "Held", Style::Amount, |&(name, count, _)| short(count as f64 / scale(name), 2))
+            .number("", "Weight", Style::Amount, |&(name, _, weight)| short(weight * scale(name), 4))
+            .number("", "Per hour", Style::Amount, |&(_, count, weight)| short(count as f64 * weight, 2));
+        grid(table.build())
     }
 
     fn product(&self, bill: &Bill) -> String {

@@ -1,24 +1,161 @@
 //! Explanations for scripts. Usage is in billing-seconds.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::job::Charged;
 use super::paragraphs;
 use crate::fairshare::explain::budget::BudgetDoubt;
-use crate::fairshare::explain::forecast::ForecastPoint;
 use crate::fairshare::explain::heaviest::HeavyJob;
 use crate::fairshare::explain::levels::TreeLevel;
 use crate::fairshare::explain::versus::UserVersus;
 use crate::fairshare::explain::{Explainer, Explanation};
-use crate::fairshare::shares::{name_cells, name_columns};
+use crate::fairshare::shares::with_names;
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::output::prose::Voice;
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::{Cell, Table};
 
 /// The first explanation's fields, and all of them under `associations`.
+#[derive(Serialize)]
+struct AssociationsJson<'a> {
+    #[serde(flatten)]
+    about: About<'a>,
+    #[serde(flatten)]
+    first: Option<AssociationJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vs: Option<VersusJson<'a>>,
+    associations: Vec<AssociationJson<'a>>,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct About<'a> {
+    cluster: &'a str,
+    time: Cell,
+    formula: &'a str,
+}
+
+/// All are null where the reader may not be told of the association.
+#[derive(Serialize, Default)]
+struct Names<'a> {
+    account: Option<&'a str>,
+    user: Option<&'a str>,
+    partition: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct AssociationJson<'a> {
+    #[serde(flatten)]
+    names: Names<'a>,
+    fairshare: Option<f64>,
+    factor_in_force: Option<f64>,
+    decided_at: Option<&'a str>,
+    raw_usage: f64,
+    place: Option<usize>,
+    places: usize,
+    highest_fairshare: Option<f64>,
+    lowest_fairshare: Option<f64>,
+    levels: Vec<LevelJson<'a>>,
+    jobs: Vec<HeavyJobJson<'a>>,
+    idle_part: Option<f64>,
+    budget: Option<BudgetJson<'a>>,
+    forecast: ForecastJson<'a>,
+    paragraphs: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct LevelJson<'a> {
+    #[serde(flatten)]
+    names: Names<'a>,
+    within: Option<&'a str>,
+    share: Option<f64>,
+    usage: f64,
+    places_lost: usize,
+}
+
+#[derive(Serialize)]
+struct HeavyJobJson<'a> {
+    job_id: i64,
+    is_array: bool,
+    runs: usize,
+    start: Cell,
+    raw_usage: f64,
+    #[serde(flatten)]
+    names: Names<'a>,
+}
+
+#[derive(Serialize)]
+struct BudgetJson<'a> {
+    account: Option<&'a str>,
+    tres: &'a str,
+    budget_hours: Option<Cell>,
+    used_hours: Cell,
+    fairshare: Cell,
+}
+
+#[derive(Serialize)]
+struct ForecastJson<'a> {
+    next_reset: Option<Cell>,
+    if_idle: Option<Names<'a>>,
+    pace_from: Cell,
+    steps: Vec<ForecastStepJson>,
+    within_share: Option<Cell>,
+}
+
+#[derive(Serialize)]
+struct ForecastStepJson {
+    time: Cell,
+    highest_fairshare: f64,
+    lowest_fairshare: f64,
+}
+
+#[derive(Serialize)]
+struct VersusJson<'a> {
+    #[serde(flatten)]
+    names: Names<'a>,
+    fairshare: Option<f64>,
+    place: Option<usize>,
+    first: Option<&'static str>,
+    overtaking: Option<OvertakingJson>,
+    levels: Vec<LevelJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct OvertakingJson {
+    since: Cell,
+    runs: usize,
+    latest_job_id: Option<i64>,
+}
+
+#[derive(Serialize)]
+struct ChargedJobJson<'a> {
+    #[serde(flatten)]
+    about: About<'a>,
+    job: &'a str,
+    account: &'a str,
+    user: &'a str,
+    partition: &'a str,
+    state: &'a str,
+    charged: f64,
+    raw_usage: f64,
+    fairshare: Option<f64>,
+    decided_at: Option<&'a str>,
+    runs: Vec<ChargedRunJson<'a>>,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct ChargedRunJson<'a> {
+    /// The run's row of the CSV.
+    #[serde(flatten)]
+    row: Value,
+    weights: BTreeMap<&'a str, f64>,
+}
+
 pub fn of_associations(
     explainer: &Explainer,
     all: &[Explanation],
@@ -26,61 +163,65 @@ pub fn of_associations(
     text: &str,
     voice: Voice,
 ) -> Value {
-    let associations: Vec<Value> = all.iter().map(|it| association(it, voice)).collect();
-    let mut object = merged([about(explainer), associations.first().cloned().unwrap_or_default()]);
-    if let Some(versus) = versus {
-        object["decided_at"] = account(explainer, versus.ancestor);
-        object["vs"] = self::versus(explainer, versus);
+    let mut first = all.first().map(|first| association(first, voice));
+    if let Some((first, versus)) = first.as_mut().zip(versus) {
+        first.decided_at = names(explainer, versus.ancestor).account;
     }
-    merged([object, json!({ "associations": associations, "text": text })])
+    value(AssociationsJson {
+        about: about(explainer),
+        first,
+        vs: versus.map(|versus| self::versus(explainer, versus)),
+        associations: all.iter().map(|one| association(one, voice)).collect(),
+        text,
+    })
 }
 
 pub fn of_job(job: &Charged, text: &str) -> Value {
     let (explainer, last) = (job.explainer, job.last());
-    let table = job.table(job.bills.iter().collect());
-    let run = |(cells, bill): (Vec<Cell>, _)| {
-        let fields = table.columns.iter().zip(cells).map(|(column, cell)| (column.name.clone(), json!(cell)));
-        let weights = job.terms(bill).into_iter().map(|(tres, _, weight)| (tres.to_owned(), json!(weight)));
-        merged([Value::Object(fields.collect()), json!({ "weights": weights.collect::<Map<_, _>>() })])
-    };
-    let runs: Vec<Value> = table.rows.zip(job.bills).map(run).collect();
-    let own = json!({
-        "job": job.id,
-        "account": last.account,
-        "user": last.user,
-        "partition": last.partition,
-        "state": last.state,
-        "charged": job.sum(|bill| bill.charged),
-        "raw_usage": job.sum(|bill| bill.left),
-        "fairshare": job.payer.and_then(|payer| payer.fairshare),
-        "decided_at": job.payer.map(decided_at),
-        "runs": runs,
-        "text": text,
-    });
-    merged([about(explainer), own])
+    let mut runs = Vec::new();
+    for (row, bill) in job.table(job.bills.iter().collect()).into_objects().into_iter().zip(job.bills) {
+        let weights = job.terms(bill).into_iter().map(|(tres, _, weight)| (tres, weight)).collect();
+        runs.push(ChargedRunJson { row, weights });
+    }
+    value(ChargedJobJson {
+        about: about(explainer),
+        job: job.id,
+        account: &last.account,
+        user: &last.user,
+        partition: &last.partition,
+        state: &last.state,
+        charged: job.sum(|bill| bill.charged),
+        raw_usage: job.sum(|bill| bill.left),
+        fairshare: job.payer.and_then(|payer| payer.fairshare),
+        decided_at: job.payer.and_then(|payer| names(explainer, payer.deciding()?.within).account),
+        runs,
+        text,
+    })
+}
+
+fn value(answer: impl Serialize) -> Value {
+    serde_json::to_value(answer).expect("JSON of a plain struct")
 }
 
 /// For CSV: one row for each association.
-pub fn table(explainer: &Explainer, all: &[Explanation], versus: Option<&UserVersus>, voice: Voice) -> Table<'static> {
-    let tree = explainer.tree();
-    let mut columns = name_columns(tree);
-    columns.extend(["raw_usage", "fairshare", "decided_at"].map(Column::data));
-    let row = |assoc: AssocIndex, decided_at: Option<AssocIndex>| {
-        let mut cells = name_cells(tree, assoc);
-        cells.extend([explainer.snapshot.raw_usage[assoc].into(), explainer.results[assoc].fairshare.into()]);
-        cells.push(decided_at.map(|assoc| &tree.association(assoc).account).into());
-        cells
-    };
+pub fn table<'a>(
+    explainer: &'a Explainer,
+    all: &[Explanation],
+    versus: Option<&UserVersus>,
+    voice: Voice,
+) -> Table<'a> {
+    let decided_at =
+        |one: &Explanation| one.deciding().map(|level| level.within).filter(|&up| may_name(one, up, voice));
     let rows: Vec<_> = match versus {
-        Some(versus) => [all[0].assoc, versus.other].map(|assoc| row(assoc, Some(versus.ancestor))).into(),
-        None => all
-            .iter()
-            .map(|one| {
-                row(one.assoc, one.deciding().map(|level| level.within).filter(|&within| may_name(one, within, voice)))
-            })
-            .collect(),
+        Some(versus) => [all[0].assoc, versus.other].map(|assoc| (assoc, Some(versus.ancestor))).into(),
+        None => all.iter().map(|one| (one.assoc, decided_at(one))).collect(),
     };
-    Table::new(columns, rows).of_cluster(&explainer.snapshot.cluster.name)
+    with_names(Table::of(rows), explainer.tree(), true, |&(assoc, _)| assoc)
+        .data("raw_usage", |&(assoc, _)| explainer.snapshot.raw_usage[assoc])
+        .data("fairshare", |&(assoc, _)| explainer.results[assoc].fairshare)
+        .data("decided_at", |&(_, within)| names(explainer, within?).account)
+        .data("cluster", |_| &explainer.snapshot.cluster.name)
+        .build()
 }
 
 pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
@@ -88,26 +229,22 @@ pub fn merged<const N: usize>(objects: [Value; N]) -> Value {
     Value::Object(objects.into_iter().flat_map(fields).collect())
 }
 
-fn about(explainer: &Explainer) -> Value {
+fn about<'a>(explainer: &'a Explainer) -> About<'a> {
     let snapshot = &explainer.snapshot;
-    json!({ "cluster": snapshot.cluster.name, "time": time(explainer, snapshot.at), "formula": explainer.formula.name() })
+    About { cluster: &snapshot.cluster.name, time: time(explainer, snapshot.at), formula: explainer.formula.name() }
 }
 
 fn time(explainer: &Explainer, time: Time) -> Cell {
     Cell::time(time, explainer.snapshot.cluster.zone)
 }
 
-fn account(explainer: &Explainer, assoc: AssocIndex) -> Value {
-    json!(explainer.tree().association(assoc).account)
-}
-
-fn names(explainer: &Explainer, assoc: AssocIndex) -> Value {
+fn names<'a>(explainer: &'a Explainer, assoc: AssocIndex) -> Names<'a> {
     let association = explainer.tree().association(assoc);
-    json!({ "account": association.account, "user": association.user, "partition": association.partition })
-}
-
-fn decided_at(it: &Explanation) -> Value {
-    it.deciding().map_or(Value::Null, |level| account(it.explainer, level.within))
+    Names {
+        account: Some(&association.account),
+        user: Some(&association.user),
+        partition: Some(&association.partition),
+    }
 }
 
 /// In private, a user is told of their own account and association. An account is told of itself and its users.
@@ -117,100 +254,88 @@ fn may_name(it: &Explanation, other: AssocIndex, voice: Voice) -> bool {
         || (own.account == other.account && (own.user == other.user || !own.is_user() || !other.is_user()))
 }
 
-fn association(it: &Explanation, voice: Voice) -> Value {
+fn association<'a>(it: &'a Explanation, voice: Voice) -> AssociationJson<'a> {
     let explainer = it.explainer;
-    let named = |assoc| if may_name(it, assoc, voice) { account(explainer, assoc) } else { Value::Null };
-    let level = |one: &TreeLevel| {
-        let unnamed = json!({ "account": null, "user": null, "partition": null });
-        let hidden = if may_name(it, one.assoc, voice) { Value::Null } else { unnamed };
-        merged([level(explainer, one), hidden, json!({ "within": named(one.within) })])
-    };
-    let budget = it.budget.as_ref().map(|budget| {
-        let is_sized = !matches!(budget.doubt, Some(BudgetDoubt::Size));
-        json!({
-            "account": named(budget.holder),
-            "tres": budget.tres,
-            "budget_hours": is_sized.then_some(budget.spending.budget_hours),
-            "used_hours": budget.spending.used_hours,
-            "fairshare": budget.fairshare,
-        })
-    });
-    let own = json!({
-        "fairshare": it.fairshare,
-        "factor_in_force": explainer.in_force.as_ref().and_then(|in_force| in_force.factor(it.assoc)),
-        "decided_at": it.deciding().map(|level| named(level.within)),
-        "raw_usage": explainer.snapshot.raw_usage[it.assoc],
-        "place": it.places.map(|[best, _]| best.place),
-        "places": explainer.users_of(Tree::ROOT).len(),
-        "highest_fairshare": it.places.map(|[best, _]| best.fairshare),
-        "lowest_fairshare": it.places.map(|[_, worst]| worst.fairshare),
-        "levels": it.levels.iter().map(level).collect::<Vec<_>>(),
-        "jobs": it.jobs.iter().filter(|one| may_name(it, one.assoc, voice)).map(|one| job(explainer, one)).collect::<Vec<_>>(),
-        "idle_part": it.idle_part(),
-        "budget": budget,
-        "forecast": forecast(it, voice),
-        "paragraphs": paragraphs(it, voice),
-    });
-    merged([names(explainer, it.assoc), own])
-}
-
-fn level(explainer: &Explainer, level: &TreeLevel) -> Value {
-    let own = json!({
-        "within": account(explainer, level.within),
-        "share": level.share,
-        "usage": level.usage,
-        "places_lost": level.ahead,
-    });
-    merged([names(explainer, level.assoc), own])
-}
-
-fn job(explainer: &Explainer, job: &HeavyJob) -> Value {
-    let own = json!({
-        "job_id": job.id,
-        "is_array": job.is_array,
-        "runs": job.runs,
-        "start": time(explainer, job.first_start),
-        "raw_usage": job.left,
-    });
-    merged([own, names(explainer, job.assoc)])
-}
-
-fn forecast(it: &Explanation, voice: Voice) -> Value {
-    let (explainer, forecast) = (it.explainer, &it.forecast);
-    let step = |ForecastPoint { at, factors }: &ForecastPoint| {
-        json!({
-            "time": time(explainer, *at),
-            "highest_fairshare": factors.highest,
-            "lowest_fairshare": factors.lowest,
-        })
-    };
-    json!({
-        "next_reset": forecast.reset.map(|reset| time(explainer, reset)),
-        "if_idle": may_name(it, forecast.idle, voice).then(|| names(explainer, forecast.idle)),
-        "pace_from": time(explainer, forecast.recent.from),
-        "steps": forecast.steps.iter().map(step).collect::<Vec<_>>(),
-        "within_share": forecast.within_share.map(|date| time(explainer, date)),
-    })
-}
-
-fn versus(explainer: &Explainer, versus: &UserVersus) -> Value {
-    let first = versus.order.map(|order| match order {
-        Ordering::Greater => "asker",
-        Ordering::Equal => "neither",
-        Ordering::Less => "other",
-    });
-    let own = json!({
-        "fairshare": versus.place.map(|place| place.fairshare),
-        "place": versus.place.map(|place| place.place),
-        "first": first,
-        "overtaking": versus.overtaking.as_ref().map(|found| {
-            json!({
-                "since": time(explainer, found.since),
-                "runs": found.runs,
-                "latest_job_id": found.latest.map(|start| start.job_id),
-            })
+    let told = |assoc| if may_name(it, assoc, voice) { names(explainer, assoc) } else { Names::default() };
+    let jobs = it.jobs.iter().filter(|job| may_name(it, job.assoc, voice));
+    AssociationJson {
+        names: names(explainer, it.assoc),
+        fairshare: it.fairshare,
+        factor_in_force: explainer.in_force.as_ref().and_then(|in_force| in_force.factor(it.assoc)),
+        decided_at: it.deciding().and_then(|level| told(level.within).account),
+        raw_usage: explainer.snapshot.raw_usage[it.assoc],
+        place: it.places.map(|[best, _]| best.place),
+        places: explainer.users_of(Tree::ROOT).len(),
+        highest_fairshare: it.places.map(|[best, _]| best.fairshare),
+        lowest_fairshare: it.places.map(|[_, worst]| worst.fairshare),
+        levels: it.levels.iter().map(|one| level(one, told)).collect(),
+        jobs: jobs.map(|job| heavy_job(explainer, job)).collect(),
+        idle_part: it.idle_part(),
+        budget: it.budget.as_ref().map(|budget| BudgetJson {
+            account: told(budget.holder).account,
+            tres: &budget.tres,
+            budget_hours: (!matches!(budget.doubt, Some(BudgetDoubt::Size)))
+                .then(|| budget.spending.budget_hours.into()),
+            used_hours: budget.spending.used_hours.into(),
+            fairshare: budget.fairshare.into(),
         }),
-        "levels": versus.fork.iter().map(|one| level(explainer, one)).collect::<Vec<_>>(),
+        forecast: forecast(it, voice),
+        paragraphs: paragraphs(it, voice),
+    }
+}
+
+fn level<'a>(level: &TreeLevel, told: impl Fn(AssocIndex) -> Names<'a>) -> LevelJson<'a> {
+    LevelJson {
+        names: told(level.assoc),
+        within: told(level.within).account,
+        share: level.share,
+        usage: level.usage,
+        places_lost: level.ahead,
+    }
+}
+
+fn heavy_job<'a>(explainer: &'a Explainer, job: &HeavyJob) -> HeavyJobJson<'a> {
+    HeavyJobJson {
+        job_id: job.id,
+        is_array: job.is_array,
+        runs: job.runs,
+        start: time(explainer, job.first_start),
+        raw_usage: job.left,
+        names: names(explainer, job.assoc),
+    }
+}
+
+fn forecast<'a>(it: &'a Explanation, voice: Voice) -> ForecastJson<'a> {
+    let (explainer, forecast) = (it.explainer, &it.forecast);
+    let steps = forecast.steps.iter().map(|step| ForecastStepJson {
+        time: time(explainer, step.at),
+        highest_fairshare: step.factors.highest,
+        lowest_fairshare: step.factors.lowest,
     });
-    merged([names(explainer, versus.other), own])
+    ForecastJson {
+        next_reset: forecast.reset.map(|reset| time(explainer, reset)),
+        if_idle: may_name(it, forecast.idle, voice).then(|| names(explainer, forecast.idle)),
+        pace_from: time(explainer, forecast.recent.from),
+        steps: steps.collect(),
+        within_share: forecast.within_share.map(|date| time(explainer, date)),
+    }
+}
+
+fn versus<'a>(explainer: &'a Explainer, versus: &UserVersus) -> VersusJson<'a> {
+    VersusJson {
+        names: names(explainer, versus.other),
+        fairshare: versus.place.map(|place| place.fairshare),
+        place: versus.place.map(|place| place.place),
+        first: versus.order.map(|order| match order {
+            Ordering::Greater => "asker",
+            Ordering::Equal => "neither",
+            Ordering::Less => "other",
+        }),
+        overtaking: versus.overtaking.as_ref().map(|found| OvertakingJson {
+            since: time(explainer, found.since),
+            runs: found.runs,
+            latest_job_id: found.latest.map(|start| start.job_id),
+        }),
+        levels: versus.fork.iter().map(|one| level(one, |assoc| names(explainer, assoc))).collect(),
+    }
 }

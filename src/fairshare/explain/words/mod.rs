@@ -11,10 +11,11 @@ mod versus;
 use self::phrases::{Words, span};
 use super::versus::UserVersus;
 use super::{Explainer, Explanation};
+use crate::fairshare::shares;
 use crate::model::tree::AssocIndex;
 use crate::output::number::percent;
 use crate::output::prose::{Voice, grid, listed, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::formula::definition::{Basis, FairshareResult};
 
 /// One sentence: the factor, and where that stands.
@@ -54,12 +55,7 @@ pub fn level_names(explanation: &Explanation, voice: Voice) -> Vec<String> {
 
 /// `u11 (cfd, partition gpu)`, or an account's name.
 pub fn title(explainer: &Explainer, assoc: AssocIndex) -> String {
-    let association = explainer.tree().association(assoc);
-    match (association.user.as_str(), association.partition.as_str()) {
-        ("", _) => association.account.to_string(),
-        (user, "") => format!("{user} ({})", association.account),
-        (user, partition) => format!("{user} ({}, partition {partition})", association.account),
-    }
+    shares::title(explainer.tree().association(assoc))
 }
 
 /// `SUBJECT on elbe, as of 3 March 2026 12:00 CET`
@@ -73,22 +69,17 @@ pub fn ticket(explanations: &[Explanation], voice: Voice) -> String {
     if let [only] = explanations {
         return body(only, voice);
     }
-    let columns = vec![
-        Column::text("association", "Association"),
-        Column::new("fairshare", "FairShare", Style::Factor),
-        Column::text("default", ""),
-    ];
-    let row = |one: &Explanation| {
-        let default = if one.association().is_default { "default account" } else { "" };
-        vec![title(one.explainer, one.assoc).into(), one.fairshare.into(), default.into()]
-    };
+    let table = Table::of(explanations)
+        .for_people("Association", |one| title(one.explainer, one.assoc))
+        .number("", "FairShare", Style::Factor, |one| one.fairshare)
+        .for_people("", |one| one.association().is_default.then_some("default account"));
     let intro = format!(
         "You have {} associations, each with a fairshare of its own. A job gets that of the account and partition \
          that it is submitted to.",
         explanations.len()
     );
     let section = |one: &Explanation| format!("== {} ==\n\n{}", title(one.explainer, one.assoc), body(one, voice));
-    let overview = [wrap(&intro), grid(Table::new(columns, explanations.iter().map(row)))];
+    let overview = [wrap(&intro), grid(table.build())];
     joined(overview.into_iter().chain(explanations.iter().map(section)))
 }
 
@@ -130,20 +121,15 @@ fn body(explanation: &Explanation, voice: Voice) -> String {
     joined(opening(&words).map(wrapped).into_iter().chain(table).chain(closing(&words).map(wrapped)))
 }
 
-fn levels(words: &Words) -> Table<'static> {
-    let columns = vec![
-        Column::text("level", "Level"),
-        Column::text("within", "Within"),
-        Column::new("share", "Share", Style::Amount),
-        Column::new("usage", "Usage", Style::Amount),
-        Column::new("ahead", "Places lost", Style::Amount).shown_if(words.explainer.basis == Basis::Rank),
-    ];
-    let rows = words.it.levels.iter().map(|level| {
-        let share = level.share.map_or("parent".into(), percent);
-        let texts = [words.name(level.assoc), words.name(level.within), share, percent(level.usage)];
-        texts.map(Cell::from).into_iter().chain([Cell::Int(level.ahead as i64)]).collect()
-    });
-    Table::new(columns, rows.collect::<Vec<_>>())
+fn levels<'a>(words: &'a Words) -> Table<'a> {
+    Table::of(&words.it.levels)
+        .for_people("Level", |level| words.name(level.assoc))
+        .for_people("Within", |level| words.name(level.within))
+        .number("", "Share", Style::Amount, |level| level.share.map_or("parent".into(), percent))
+        .number("", "Usage", Style::Amount, |level| percent(level.usage))
+        .number("", "Places lost", Style::Amount, |level| level.ahead)
+        .shown_if(words.explainer.basis == Basis::Rank)
+        .build()
 }
 
 fn joined(blocks: impl IntoIterator<Item = String>) -> String {

@@ -11,7 +11,7 @@ use crate::model::tree::Tree;
 use crate::model::units::Seconds;
 use crate::output::number::{counted, grouped};
 use crate::output::prose::{grid, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::formula::Formula;
 use crate::policy::formula::definition::Basis;
 
@@ -129,25 +129,19 @@ fn parting(words: &Words, versus: &UserVersus) -> String {
     format!("{decides}The two of you are compared {place}:")
 }
 
-fn table(words: &Words, versus: &UserVersus) -> Table<'static> {
-    let columns = vec![
-        Column::text("name", "Who"),
-        Column::new("share", "Share", Style::Amount),
-        Column::new("usage", "Usage", Style::Amount),
-        Column::text("verdict", ""),
-    ];
-    let row = |level: &TreeLevel| {
-        let verdict = match level.multiple() {
+fn table<'a>(words: &'a Words, versus: &'a UserVersus) -> Table<'a> {
+    Table::of(&versus.fork)
+        .for_people("Who", |level| member(words, versus, level))
+        .number("", "Share", Style::Amount, |level| level.share.map_or("parent".into(), part))
+        .number("", "Usage", Style::Amount, |level| part(level.usage))
+        .for_people("", |level| match level.multiple() {
             None => "uses the shares of the account",
             Some(f64::INFINITY) => "no shares",
             Some(0.0) => "no usage",
             Some(multiple) if multiple > 1.0 => "over the share",
             Some(_) => "within the share",
-        };
-        let name = member(words, versus, level);
-        [name, level.share.map_or("parent".into(), part), part(level.usage), verdict.into()].map(Cell::from).into()
-    };
-    Table::new(columns, versus.fork.iter().map(row).collect::<Vec<_>>())
+        })
+        .build()
 }
 
 fn reason(words: &Words, versus: &UserVersus) -> String {

@@ -8,14 +8,13 @@ use chrono_tz::Tz;
 
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
-use super::usage::{self, Stack, grain_name};
+use super::usage::{self, Stack};
 use super::{PERIOD, during};
-use crate::model::error::Result;
 use crate::model::time::{HOUR, MINUTE, Time, Window};
 use crate::model::units::Seconds;
-use crate::output::chart::{self, Axis, GREY, PALETTE, Series, SeriesShape};
+use crate::output::chart::{self, Axis, GREY, NameRows, PALETTE, Series, SeriesShape};
 use crate::output::number::{amount, counted, grouped, percent};
-use crate::output::prose::{duration, listed};
+use crate::output::prose::{duration, listed, period_name};
 use crate::report::Report;
 use crate::report::review::{Review, ReviewRow, Totals};
 use crate::usage::efficiency::EfficiencySums;
@@ -26,33 +25,33 @@ const CPUS: usize = 0;
 const GPUS: usize = 1;
 const NAMES: [&str; 2] = ["CPU", "GPU"];
 
-pub fn sections(report: &Report, datasets: &mut Datasets) -> Result<Vec<Section>> {
+pub fn sections(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let review = &report.review;
     if review.window.seconds() == 0 && !report.has_period {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     let mut sections = vec![headline(report).with([datasets.keep("period", tables::summary(report))])];
     if review.whole.runs == 0 {
-        return Ok(sections);
+        return sections;
     }
-    sections.extend(by_account(report)?);
+    sections.extend(by_account(report));
     let answer = "Each account with those below it, the heaviest first";
     sections
         .push(Section::new("Who used it?", answer).with(datasets.show("period_accounts", tables::accounts(report))));
     for tres in [CPUS, GPUS] {
-        sections.extend(partition_chart(report, tres)?);
+        sections.extend(partition_chart(report, tres));
     }
     sections.push(partitions(report, datasets));
     sections.extend(
-        [active_users(report)?, Some(sizes(review, datasets)?), waits(report)?, Some(efficiency(report)?)]
+        [active_users(report), Some(sizes(review, datasets)), waits(report), Some(efficiency(report))]
             .into_iter()
             .flatten(),
     );
-    let answer = format!("The whole cluster, {0} by {0}", grain_name(review.grain));
+    let answer = format!("The whole cluster, {0} by {0}", period_name(review.grain));
     sections.push(
         Section::new("How did it go?", answer).with(datasets.show("period_over_time", tables::over_time(report))),
     );
-    Ok(sections)
+    sections
 }
 
 /// The headline for the front page, with the way to the rest.
@@ -121,7 +120,7 @@ fn caveats(report: &Report) -> Vec<Block> {
 }
 
 /// A chart of CPU time and, if any GPU was held, one of GPU time.
-fn by_account(report: &Report) -> Result<Vec<Section>> {
+fn by_account(report: &Report) -> Vec<Section> {
     let review = &report.review;
     let (mut sections, mut accounts) = (Vec::new(), Vec::from_iter(&review.accounts));
     accounts.sort_by_cached_key(|part| Reverse(part.own.values().map(|held| held[CPUS]).sum::<f64>() as u64));
@@ -145,25 +144,26 @@ fn by_account(report: &Report) -> Result<Vec<Section>> {
             percent(most.total() / used),
             amount(Seconds(used).hours())
         );
-        let chart = usage::stacked(report.snapshot.cluster, review.window, review.grain, tres, stacks)?;
+        let chart = usage::stacked(report.snapshot.cluster, review.window, review.grain, tres, stacks);
         sections.push(Section::new(["Who used the CPUs?", "Who used the GPUs?"][tres], answer).half().with([chart]));
     }
-    Ok(sections)
+    sections
 }
 
 /// Left out where no partition's size is known.
-fn partition_chart(report: &Report, tres: usize) -> Result<Option<Section>> {
+fn partition_chart(report: &Report, tres: usize) -> Option<Section> {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
-    let (mut series, mut ranks, mut wholes) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut series, mut wholes) = (Vec::new(), Vec::new());
     let mut partitions: Vec<(usize, &ReviewRow)> = review.partitions.iter().enumerate().collect();
     partitions.sort_by(|a, b| b.1.totals.seconds[tres].total_cmp(&a.1.totals.seconds[tres]));
+    let mut ranks = Vec::new();
     for (rank, part) in partitions {
         let busy = |held, window| review.utilisation(cluster, Some(&part.name), tres, held, window);
         let points = review.stretches.iter().enumerate().filter_map(|(index, &stretch)| {
             Some((stretch.from, 100.0 * busy(part.own.get(&index).copied().unwrap_or_default(), stretch)?))
         });
-        let line = Series::new(tables::name(part), GREY, SeriesShape::Line, points);
-        if !line.points.is_empty() && series.len() < PALETTE.len() {
+        let line = Series::new(tables::name(part), GREY, SeriesShape::OnRequest, points);
+        if !line.points.is_empty() {
             ranks.push(rank);
             wholes.extend(
                 busy(part.totals.seconds, review.window).map(|whole| format!("{} in {}", percent(whole), part.name)),
@@ -172,15 +172,18 @@ fn partition_chart(report: &Report, tres: usize) -> Result<Option<Section>> {
         }
     }
     if series.is_empty() {
-        return Ok(None);
+        return None;
     }
-    series.iter_mut().zip(chart::colours(&ranks)).for_each(|(line, colour)| line.colour = colour);
+    ranks.truncate(PALETTE.len());
+    for (line, colour) in series.iter_mut().zip(chart::colours(&ranks)) {
+        (line.colour, line.shape) = (colour, SeriesShape::Line);
+    }
     wholes.truncate(3);
     let answer = if wholes.is_empty() { "It is known for only a part of the period".into() } else { listed(&wholes) };
     let title = format!("Percent of the partition's {}s", NAMES[tres]);
-    let chart = chart::by_period(review.grain, review.window, cluster.zone, Axis::percent(&title), &series)?;
+    let chart = chart::by_period(review.grain, review.window, cluster.zone, Axis::percent(&title), &series);
     let question = ["How busy were the partitions' CPUs?", "How busy were the partitions' GPUs?"][tres];
-    Ok(Some(Section::new(question, answer).half().with([Block::Chart(chart)])))
+    Some(Section::new(question, answer).half().with([chart.into()]))
 }
 
 fn partitions(report: &Report, datasets: &mut Datasets) -> Section {
@@ -205,22 +208,20 @@ fn over_stretches(review: &Review, value: impl Fn(&Totals) -> Option<f64>) -> Ve
 }
 
 /// Left out where the runs name no users.
-fn active_users(report: &Report) -> Result<Option<Section>> {
+fn active_users(report: &Report) -> Option<Section> {
     let review = &report.review;
-    let Some(most) = review.by_stretch.iter().map(|totals| totals.users).max().filter(|&most| most > 0) else {
-        return Ok(None);
-    };
-    let grain = grain_name(review.grain);
+    let most = review.by_stretch.iter().map(|totals| totals.users).max().filter(|&most| most > 0)?;
+    let grain = period_name(review.grain);
     let answer =
         format!("{}, and at most {} in one {grain}", counted(review.whole.users, "user"), grouped(most as f64, 0));
     let series =
         [Series::new("", PALETTE[0], SeriesShape::Bar, over_stretches(review, |totals| Some(totals.users as f64)))];
     let axis = Axis { title: &format!("Users with a running job, by {grain}"), at_least: 3.0 };
-    let chart = chart::by_period(review.grain, review.window, zone(report), axis, &series)?;
-    Ok(Some(Section::new("How many people ran jobs?", answer).half().with([Block::Chart(chart)])))
+    let chart = chart::by_period(review.grain, review.window, zone(report), axis, &series);
+    Some(Section::new("How many people ran jobs?", answer).half().with([chart.into()]))
 }
 
-fn sizes(review: &Review, datasets: &mut Datasets) -> Result<Section> {
+fn sizes(review: &Review, datasets: &mut Datasets) -> Section {
     let classes = tables::size_classes(review);
     let names: Vec<String> = classes.iter().map(|(name, _)| name.clone()).collect();
     let of_runs = |totals: &Totals| totals.runs as f64 / review.whole.runs as f64;
@@ -240,14 +241,14 @@ fn sizes(review: &Review, datasets: &mut Datasets) -> Result<Section> {
             )
         },
     );
-    let chart = chart::by_name(&names, Axis::of("Percent"), &series)?;
+    let chart = chart::by_name(NameRows::all(&names), Axis::of("Percent"), &series);
     let links = datasets.keep("period_sizes", tables::sizes(review));
-    Ok(Section::new("How large were the jobs?", answer).half().with([Block::Chart(chart), links]))
+    Section::new("How large were the jobs?", answer).half().with([chart.into(), links])
 }
 
-fn waits(report: &Report) -> Result<Option<Section>> {
+fn waits(report: &Report) -> Option<Section> {
     let review = &report.review;
-    let Some(whole) = &review.whole.waits else { return Ok(None) };
+    let whole = review.whole.waits.as_ref()?;
     let longest = review.by_stretch.iter().filter_map(|totals| Some(totals.waits.as_ref()?.ninetieth)).max();
     let (unit, title) = if longest > Some(3 * HOUR) { (HOUR, "Hours waited") } else { (MINUTE, "Minutes waited") };
     let median = over_stretches(review, |totals| Some(totals.waits.as_ref()?.median as f64 / unit as f64));
@@ -256,18 +257,14 @@ fn waits(report: &Report) -> Result<Option<Section>> {
         Series::new("half start within", PALETTE[0], SeriesShape::Line, median),
         Series::new("nine in ten start within", PALETTE[1], SeriesShape::Line, ninetieth),
     ];
-    let chart = chart::by_period(review.grain, review.window, zone(report), Axis { title, at_least: 3.0 }, &series)?;
+    let chart = chart::by_period(review.grain, review.window, zone(report), Axis { title, at_least: 3.0 }, &series);
     let within =
         |seconds: i64| if seconds == 0 { "at once".into() } else { format!("within {}", duration(seconds.into())) };
     let answer = format!("Half started {}, and nine in ten {}", within(whole.median), within(whole.ninetieth));
-    Ok(Some(
-        Section::new("How long did jobs wait?", answer)
-            .half()
-            .with([Block::Chart(chart), Block::Aside(usage::WAIT.into())]),
-    ))
+    Some(Section::new("How long did jobs wait?", answer).half().with([chart.into(), Block::Aside(usage::WAIT.into())]))
 }
 
-fn efficiency(report: &Report) -> Result<Section> {
+fn efficiency(report: &Report) -> Section {
     let (review, used) = (&report.review, &report.review.whole.used);
     let parts =
         [(used.cpu_efficiency(), "of the CPU time"), (used.memory_efficiency(), "of the memory at their peaks")];
@@ -276,7 +273,7 @@ fn efficiency(report: &Report) -> Result<Section> {
     let question = "Did jobs use what they held?";
     if parts.is_empty() {
         let why = Block::Aside("No run was measured. The command sfair efficiency says what that takes.".into());
-        return Ok(Section::new(question, "That is unknown").half().with([why]));
+        return Section::new(question, "That is unknown").half().with([why]);
     }
     let caveat = Block::Aside(summary(used));
     let line = |label, colour, part: fn(&EfficiencySums) -> Option<f64>| {
@@ -291,12 +288,7 @@ fn efficiency(report: &Report) -> Result<Section> {
         line("CPU time", PALETTE[0], EfficiencySums::cpu_efficiency),
         line("peak memory", PALETTE[1], EfficiencySums::memory_efficiency),
     ];
-    let chart = chart::by_period(
-        review.grain,
-        review.window,
-        zone(report),
-        Axis::percent("Percent of what was held"),
-        &series,
-    )?;
-    Ok(Section::new(question, format!("They used {}", listed(&parts))).half().with([Block::Chart(chart), caveat]))
+    let chart =
+        chart::by_period(review.grain, review.window, zone(report), Axis::percent("Percent of what was held"), &series);
+    Section::new(question, format!("They used {}", listed(&parts))).half().with([chart.into(), caveat])
 }
