@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
+use crate::model::charge_unit::is_unit_name;
 use crate::model::error::{Error, Result};
 use crate::model::plan::PlanKind;
+use crate::model::stage::Stages;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -34,6 +36,11 @@ pub struct Config {
     pub hide_other_formulas: bool,
     /// The keys of findings that are no longer to be shown.
     pub accepted_findings: Vec<String>,
+    #[serde(rename = "stage")]
+    pub stages: Stages,
+    /// A site's own units of charge, as SQL expressions, by name.
+    #[serde(deserialize_with = "by_unit_name")]
+    pub charges: BTreeMap<String, String>,
     pub nightly: NightlyConfig,
     pub export: Export,
     pub statements: StatementsConfig,
@@ -61,6 +68,10 @@ pub struct NightlyConfig {
     pub on_threshold: Vec<String>,
     /// The first night with `on_threshold` only notes who is past a threshold already.
     pub silent_first_night: bool,
+    /// Open OnDemand's balance file.
+    pub ondemand: Option<PathBuf>,
+    /// What that file counts, where not the TRES that most budgets count.
+    pub ondemand_tres: Option<String>,
 }
 
 impl Default for NightlyConfig {
@@ -74,6 +85,8 @@ impl Default for NightlyConfig {
             thresholds: vec![80.0, 100.0],
             on_threshold: Vec::new(),
             silent_first_night: false,
+            ondemand: None,
+            ondemand_tres: None,
         }
     }
 }
@@ -238,6 +251,18 @@ fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     })
 }
 
+/// Names are in lower case, as those of all TRES are.
+fn by_unit_name<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<BTreeMap<String, String>, D::Error> {
+    let mut units = BTreeMap::new();
+    for (name, expression) in BTreeMap::<String, String>::deserialize(deserializer)? {
+        if !is_unit_name(&name.to_lowercase()) || units.insert(name.to_lowercase(), expression).is_some() {
+            let cause = format!("a unit of charge cannot be named '{name}': it needs a word of its own, such as su");
+            return Err(serde::de::Error::custom(cause));
+        }
+    }
+    Ok(units)
+}
+
 /// A time in quotes, or as TOML's own date-time.
 fn time_text<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {
@@ -279,6 +304,7 @@ impl Config {
             &mut config.me_dir,
             &mut config.slurm_bin,
             &mut config.nightly.out,
+            &mut config.nightly.ondemand,
             &mut config.export.values,
             &mut config.statements.rates,
             &mut config.statements.out,

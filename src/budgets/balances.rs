@@ -11,6 +11,8 @@ use crate::engine::schedule::{Holders, Measure};
 use crate::engine::tally::{ScanWarnings, Tally};
 use crate::model::Text;
 use crate::model::budget::Renewal;
+use crate::model::budget_scope::BudgetScope;
+use crate::model::charge_unit::is_unit_name;
 use crate::model::error::Result;
 use crate::model::limits::Limit;
 use crate::model::time::{DAY, Period, Time, Window};
@@ -19,6 +21,7 @@ use crate::model::tres::CPU;
 use crate::model::units::{Hours, Minutes, Seconds};
 use crate::policy::budget::{BudgetState, UsageSource};
 use crate::policy::charge::Charge;
+use crate::policy::stages::StageStatus;
 
 /// The pace is the average over this many days, or over the period so far if that is shorter.
 pub const PACE_DAYS: i64 = 14;
@@ -48,6 +51,7 @@ pub struct Balances {
     pub is_enforced: bool,
     /// No slurm.conf was given, so what Slurm does about a budget is not known.
     pub is_assumed: bool,
+    pub is_pbs: bool,
     pub counter_decays: bool,
     /// In the order of the tree, then by TRES and period.
     pub balances: Vec<Balance>,
@@ -68,7 +72,8 @@ impl Balances {
                 tree.path_up(assoc).for_each(|up| is_kept[up] = true);
             }
         }
-        self.balances.retain(|balance| is_kept[balance.assoc]);
+        let is_theirs = |user: &str| users.is_empty() || user.is_empty() || is_among(users, user);
+        self.balances.retain(|balance| is_kept[balance.assoc] && is_theirs(&balance.scope.user));
     }
 }
 
@@ -106,6 +111,7 @@ pub struct Balance {
     pub assoc: AssocIndex,
     pub account: Text,
     pub tres: Text,
+    pub scope: BudgetScope,
     /// The other clusters that draw on it.
     pub shared_with: Vec<String>,
     pub renewal: Renewal,
@@ -117,24 +123,29 @@ pub struct Balance {
     pub budget_hours: Option<Hours>,
     pub used_hours: Option<Hours>,
     pub remaining_hours: Option<Hours>,
+    /// What its stages are measured by.
+    pub own_hours: Option<Hours>,
+    /// `None` where the balance is unknown.
+    pub stage: Option<StageStatus>,
     /// How many of `remaining_hours` were granted `once`.
     pub once_hours: Hours,
     /// How many of those were bought.
     pub bought_hours: Hours,
-    /// The least `remaining_hours` of this TRES along the path to the root.
+    /// `remaining_hours`, or less if another budget that counts the same runs would stop them sooner.
     pub available_hours: Option<Hours>,
-    /// The account above that has less left, if there is one.
+    /// That budget's account, which is this one or one above.
     pub limited_by: Option<Text>,
+    pub limiting_scope: BudgetScope,
     /// The use that stored jobs account for: a floor, where `used_hours` is not known.
     pub counted_hours: Hours,
     pub gap: Option<Gap>,
     /// For a percentage: the cap, and the use, as fractions of the period's capacity.
     pub of_capacity: Option<(f64, f64)>,
-    /// `GrpTRESRaw`, which decays. Past periods and PBS clusters have none.
+    /// `GrpTRESRaw`, which decays. Only a present budget of a whole account, in one of Slurm's TRES, has it.
     pub slurm_counter_hours: Option<Hours>,
     /// The account's `GrpTRESMins` as Slurm has it, whoever set it.
     pub slurm_limit_hours: Option<Hours>,
-    /// Slurm enforces limits, and its counter has reached one on this account or above.
+    /// Slurm enforces limits, and has reached one that holds back all the jobs that the budget counts.
     pub is_stopped: bool,
     pub pace: Option<Pace>,
     /// When nothing is available any more at the pace, if that is still to come within the period.
@@ -151,6 +162,15 @@ pub struct Balance {
 impl Balance {
     pub fn is_overspent(&self) -> bool {
         self.remaining_hours.is_some_and(|hours| hours < Hours::ZERO)
+    }
+
+    pub fn has_stages(&self) -> bool {
+        self.stage.as_ref().is_some_and(StageStatus::has_stages)
+    }
+
+    /// What tells it from its cluster's other budgets, for a key: `lab`, `cpu`, `month`, `user=ann`.
+    pub fn key_parts(&self) -> Vec<String> {
+        [self.account.to_string(), self.tres.to_string()].into_iter().chain(self.scope.key_parts()).collect()
     }
 
     pub fn used_fraction(&self) -> Option<f64> {
@@ -179,7 +199,8 @@ pub fn statement_with_tally<T: Tally>(
     }
     let past = if detail == Detail::PastPeriods { want_past_periods(&mut budgets, at) } else { Vec::new() };
     let has_counters = settings.pbs.is_none();
-    let names: BTreeSet<Text> = states.iter().filter(|_| has_counters).map(|state| state.budget.tres.clone()).collect();
+    let names = states.iter().map(|state| state.budget.tres.clone());
+    let names: BTreeSet<Text> = names.filter(|tres| has_counters && !is_unit_name(tres)).collect();
     let measures = names.iter().cloned().map(Measure::Tres).collect();
     let counters = DecayedTally::new(cluster, Holders::Associations, &[at], measures);
     let (usage, (sum, extra), warnings) = budgets.scan(&(&counters, extra))?;
@@ -187,13 +208,14 @@ pub fn statement_with_tally<T: Tally>(
     let tree = cluster.roster.tree_at(at);
     let mut balances: Vec<Balance> = past.into_iter().flat_map(|closing| closed(&usage, closing)).collect();
     let mut current = current(&usage, &tree, states, at, detail);
-    for (tres, counter) in names.iter().zip(counters.finish(sum)) {
-        add_slurms_view(&mut current, data, &tree, at, tres, &counter);
-    }
+    let totals = |counter: DecayedUsage| tree.totals(&counter.own(at, Charge::total));
+    let counters = names.into_iter().zip(counters.finish(sum).into_iter().map(totals)).collect();
+    add_slurms_view(&mut current, &tree, &counters, settings.enforces("limits"));
     balances.extend(current);
     let places: BTreeMap<AssocIndex, usize> = tree.accounts().zip(0..).collect();
     balances.sort_by_cached_key(|row| {
-        (places.get(&row.assoc).copied().unwrap_or(usize::MAX), row.assoc, row.tres.clone(), row.shared_with.clone())
+        let place = places.get(&row.assoc).copied().unwrap_or(usize::MAX);
+        (place, row.assoc, row.tres.clone(), row.scope.unnamed(), row.scope.name.clone(), row.shared_with.clone())
     });
 
     let mut notes = crate::engine::timeline::notes(cluster, at, ScanWarnings { stored_rate: 0, ..warnings });
@@ -207,6 +229,7 @@ pub fn statement_with_tally<T: Tally>(
         sheet,
         is_enforced: settings.enforces("limits"),
         is_assumed: settings.assumed,
+        is_pbs: settings.pbs.is_some(),
         counter_decays: settings.half_life > 0,
         balances,
         notes,
@@ -306,6 +329,7 @@ fn balance(usage: &BudgetUsage, usage_at: &UsageAt, state: &BudgetState, end: Ti
     let BudgetState { assoc, budget, .. } = state;
     let (period, gap) = (state.current, usage.budgets.gap(state));
     let funds = state.funds(end, usage_at);
+    let stages = &usage.budgets.data.cluster.stages;
     let known = |hours: Hours| gap.is_none().then_some(hours);
     let expiry = budget.grants.iter().filter(|grant| grant.renewal == Renewal::Once).map(|grant| grant.end()).max();
     let of_capacity = period
@@ -315,6 +339,7 @@ fn balance(usage: &BudgetUsage, usage_at: &UsageAt, state: &BudgetState, end: Ti
         assoc: *assoc,
         account: budget.account.clone(),
         tres: budget.tres.clone(),
+        scope: budget.scope.clone(),
         shared_with: budget.shared_with.clone(),
         renewal: period.allowance.map_or(Renewal::Once, |grant| grant.renewal),
         period_start: period.window.from,
@@ -323,10 +348,14 @@ fn balance(usage: &BudgetUsage, usage_at: &UsageAt, state: &BudgetState, end: Ti
         budget_hours: (gap.is_none() || (gap != Some(Gap::Size) && !state.depends_on_use())).then_some(funds.granted),
         used_hours: known(funds.used),
         remaining_hours: known(funds.remaining()),
+        own_hours: known(funds.own_hours()),
+        stage: known(funds.remaining())
+            .map(|left| StageStatus::of(stages, &budget.scope.name, funds.own_hours(), left)),
         once_hours: known(funds.once_hours()).unwrap_or_default(),
         bought_hours: known(funds.bought_hours()).unwrap_or_default(),
         available_hours: known(funds.remaining()),
         limited_by: None,
+        limiting_scope: BudgetScope::default(),
         counted_hours: funds.used,
         gap,
         of_capacity: of_capacity.map(|(cap, capacity)| (cap, funds.used / capacity)),
@@ -356,25 +385,55 @@ fn own_status(balance: &Balance, at: Time) -> Status {
     }
 }
 
-/// What an account can still spend is the least along its path, and it ends when the first budget on that path does.
+/// What one budget means for the others that count some of its runs.
+struct Ceiling {
+    scope: BudgetScope,
+    is_known: bool,
+    /// What can be used before it stops the jobs, if it ever does.
+    hours: Option<Hours>,
+    runs_out: Option<Time>,
+    status: Status,
+}
+
+impl Ceiling {
+    fn of(row: &Balance) -> Self {
+        let hours = row.stage.as_ref().and_then(|stage| stage.hours_to_stop);
+        // Where stages let the jobs run on, the end of its hours is nothing to the others.
+        let (runs_out, status) = match hours {
+            _ if hours == row.remaining_hours => (row.runs_out, row.status),
+            Some(hours) if hours <= Hours::ZERO => (None, Status::Exhausted),
+            _ => (None, Status::Ok),
+        };
+        Self { scope: row.scope.clone(), is_known: row.remaining_hours.is_some(), hours, runs_out, status }
+    }
+}
+
+/// What can still be spent is the least that any budget over the same runs allows, and it ends when the first does.
 fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
-    let mut caps = BTreeMap::<_, Vec<_>>::new();
+    let mut ceilings = BTreeMap::<_, Vec<Ceiling>>::new();
     for row in balances.iter() {
-        caps.entry((row.assoc, row.tres.clone())).or_default().push((row.remaining_hours, row.runs_out, row.status));
+        ceilings.entry((row.assoc, row.tres.clone(), row.scope.user.clone())).or_default().push(Ceiling::of(row));
     }
     for row in balances.iter_mut() {
         let Some(mut least) = row.remaining_hours else { continue };
-        let mut is_known = true;
+        let (mut is_known, users) = (true, BTreeSet::from([Text::default(), row.scope.user.clone()]));
         for up in tree.path_up(row.assoc) {
-            for &(remaining, runs_out, status) in caps.get(&(up, row.tres.clone())).into_iter().flatten() {
-                is_known &= remaining.is_some();
-                if let Some(remaining) = remaining.filter(|&remaining| remaining < least) {
-                    (least, row.limited_by) = (remaining, Some(tree.association(up).account.clone()));
+            let account = || Some(tree.association(up).account.clone());
+            for ceiling in users.iter().filter_map(|user| ceilings.get(&(up, row.tres.clone(), user.clone()))).flatten()
+            {
+                if !ceiling.scope.includes(&row.scope) {
+                    continue;
                 }
-                if runs_out.is_some_and(|time| row.runs_out.is_none_or(|own| time < own)) {
-                    (row.runs_out, row.runs_out_with) = (runs_out, Some(tree.association(up).account.clone()));
+                is_known &= ceiling.is_known;
+                if let Some(hours) = ceiling.hours.filter(|&hours| hours < least) {
+                    (least, row.limited_by, row.limiting_scope) = (hours, account(), ceiling.scope.clone());
                 }
-                row.status = if status == Status::Unknown { row.status } else { row.status.max(status) };
+                if ceiling.runs_out.is_some_and(|time| row.runs_out.is_none_or(|own| time < own)) {
+                    (row.runs_out, row.runs_out_with) = (ceiling.runs_out, account());
+                }
+                if ceiling.status != Status::Unknown {
+                    row.status = row.status.max(ceiling.status);
+                }
             }
         }
         row.available_hours = is_known.then_some(least);
@@ -384,25 +443,24 @@ fn cap_by_ancestors(balances: &mut [Balance], tree: &Tree) {
     }
 }
 
-fn add_slurms_view(
-    balances: &mut [Balance],
-    data: &ClusterData,
-    tree: &Tree,
-    at: Time,
-    tres: &Text,
-    counter: &DecayedUsage,
-) {
-    let counters = tree.totals(&counter.own(at, Charge::total));
-    let limits = |assoc| tree.association(assoc).limits.per_tres(Limit::GrpTRESMins);
-    let minutes = |assoc| limits(assoc).and_then(|limits| limits.get(tres)).map(Minutes);
-    let is_reached = |assoc: AssocIndex| {
-        minutes(assoc).is_some_and(|minutes| Seconds(counters[assoc]) >= minutes.seconds())
-            || limits(assoc).is_some_and(|limits| limits.get(CPU) == Some(0))
-    };
-    let is_enforced = data.cluster.settings.at(at).enforces("limits");
-    for balance in balances.iter_mut().filter(|balance| balance.tres == *tres) {
-        balance.slurm_counter_hours = Some(Seconds(counters[balance.assoc]).hours());
-        balance.slurm_limit_hours = minutes(balance.assoc).map(Minutes::hours);
-        balance.is_stopped = is_enforced && tree.path_up(balance.assoc).any(is_reached);
+/// `counters` are Slurm's, in seconds, by TRES and association.
+fn add_slurms_view(balances: &mut [Balance], tree: &Tree, counters: &BTreeMap<Text, Vec<f64>>, is_enforced: bool) {
+    for balance in balances {
+        let counter = |assoc: AssocIndex| counters.get(&balance.tres).map(|counters| Seconds(counters[assoc]));
+        let limit =
+            |assoc, tres: &str| tree.association(assoc).limits.per_tres(Limit::GrpTRESMins)?.get(tres).map(Minutes);
+        let is_reached = |assoc: AssocIndex| {
+            limit(assoc, &balance.tres).zip(counter(assoc)).is_some_and(|(limit, counter)| counter >= limit.seconds())
+                || limit(assoc, CPU) == Some(Minutes(0))
+                || tree.association(assoc).limits.count(Limit::GrpJobs) == Some(0)
+        };
+        let holders = balance.scope.holders(tree, balance.assoc);
+        balance.is_stopped = is_enforced
+            && (tree.path_up(balance.assoc).any(is_reached)
+                || (!holders.is_empty() && holders.into_iter().all(|holder| tree.path_up(holder).any(is_reached))));
+        if let Some(counter) = counter(balance.assoc).filter(|_| !balance.scope.is_narrowed()) {
+            balance.slurm_counter_hours = Some(counter.hours());
+            balance.slurm_limit_hours = limit(balance.assoc, &balance.tres).map(Minutes::hours);
+        }
     }
 }

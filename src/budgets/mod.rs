@@ -3,6 +3,9 @@
 pub mod balances;
 pub mod charts;
 pub mod draft;
+mod names;
+pub mod ondemand;
 pub mod sheet;
+pub mod stages;
 pub mod statement;
 pub mod words;

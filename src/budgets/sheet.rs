@@ -5,27 +5,23 @@ use rust_xlsxwriter::{Workbook, XlsxError};
 use super::draft::DraftBudget;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
-use crate::output::table::{Cell, Column, Format, Table};
+use crate::output::table::{Cell, Format, Table};
 
 pub fn table<'a>(drafts: &'a [DraftBudget], names_clusters: bool) -> Table<'a> {
-    let names = ["account", "tres", "hours", "period", "from", "until", "cluster", "note"];
-    let row = move |draft: &DraftBudget| {
-        let date = |time: Time| match time.date(draft.zone) {
-            date if Time::midnight(date, draft.zone) == time => date.to_string().into(),
-            _ => Cell::time(time, draft.zone),
-        };
-        vec![
-            (&draft.account).into(),
-            (&draft.tres).into(),
-            draft.hours.map(|hours| Cell::sum(hours.0)).into(),
-            draft.renewal.name().into(),
-            draft.from.map(date).into(),
-            Cell::Null,
-            names_clusters.then_some(draft.cluster.as_str()).into(),
-            draft.hours.map(|_| "from GrpTRESMins").into(),
-        ]
+    let date = |draft: &DraftBudget, time: Time| match time.date(draft.zone) {
+        date if Time::midnight(date, draft.zone) == time => date.to_string().into(),
+        _ => Cell::time(time, draft.zone),
     };
-    Table::new(names.map(Column::data).into(), drafts.iter().map(row))
+    Table::of(drafts)
+        .data("account", |draft| draft.account.clone())
+        .data("tres", |draft| draft.tres.clone())
+        .data("hours", |draft| draft.hours.map(|hours| Cell::sum(hours.0)))
+        .data("period", |draft| draft.renewal.name())
+        .data("from", move |draft| draft.from.map(|time| date(draft, time)))
+        .data("until", |_| Cell::Null)
+        .data("cluster", move |draft| names_clusters.then(|| draft.cluster.clone()))
+        .data("note", |draft| draft.hours.map(|_| "from GrpTRESMins"))
+        .build()
 }
 
 pub fn csv(table: Table) -> Result<Vec<u8>> {

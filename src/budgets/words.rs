@@ -5,25 +5,19 @@ use std::collections::BTreeMap;
 use chrono_tz::Tz;
 
 use super::balances::{Balance, Balances, PACE_DAYS, Pace, Status};
+pub use super::names::{scope_words, title, unit};
+use super::stages;
 use crate::engine::budgets::Gap;
+use crate::model::Text;
 use crate::model::coverage;
 use crate::model::finding::{Finding, Severity};
+use crate::model::stage::Restrictions;
 use crate::model::time::Time;
 use crate::model::units::Hours;
-use crate::model::{Text, tres};
 use crate::output::number::amount;
 use crate::output::prose::{Voice, duration, some_of};
-use crate::output::table::{Cell, Column, Style, Table};
-
-/// `CPU-hours`
-pub fn unit(name: &str) -> String {
-    match name {
-        tres::CPU => "CPU-hours".into(),
-        tres::GPU => "GPU-hours".into(),
-        tres::MEM => "MiB-hours".into(),
-        other => format!("{other}-hours"),
-    }
-}
+use crate::output::table::{Cell, Style, Table};
+use crate::policy::stages::NextStage;
 
 /// `24 October 2026`
 pub fn day(time: Time, zone: Tz) -> String {
@@ -48,89 +42,96 @@ pub fn caption(statements: &[Balances]) -> String {
     statements.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// People see only the columns that tell them something.
-fn columns(statements: &[Balances]) -> Vec<Column> {
-    let any = |has: fn(&Balance) -> bool| statements.iter().flat_map(|statement| &statement.balances).any(has);
-    let hours = |name, heading| Column::new(name, heading, Style::Amount);
-    let shown = |heading| Column::for_people(heading);
-    vec![
-        Column::text("account", "Account"),
-        Column::text("tres", "TRES"),
-        Column::data("period_start"),
-        Column::data("period_end"),
-        shown("From"),
-        shown("To").shown_if(any(|row| row.period_end.is_some())),
-        hours("budget_hours", "Budget"),
-        hours("used_hours", "Used"),
-        hours("remaining_hours", "Left"),
-        hours("available_hours", "Available").shown_if(any(|row| row.available_hours != row.remaining_hours)),
-        hours("slurm_counter_hours", "GrpTRESRaw").shown_if(any(|row| row.slurm_counter_hours.is_some())),
-        Column::data("runs_out"),
-        shown("Runs out").shown_if(any(|row| row.runs_out.is_some())),
-        Column::text("status", "Status"),
-        hours("pace_hours_per_day", "Per day").shown_if(any(|row| row.runs_out.is_some())),
-        Column::data("pace_since"),
-        Column::new("cap_percent", "Cap", Style::Percent).shown_if(any(|row| row.of_capacity.is_some())),
-        Column::new("used_percent", "Of capacity", Style::Percent).shown_if(any(|row| row.of_capacity.is_some())),
-        Column::data("period"),
-        Column::data("once_hours"),
-        Column::data("limited_by"),
-        Column::data("slurm_limit_hours"),
-        Column::data("shared_with"),
-        Column::text("cluster", "Cluster").shown_if(statements.len() > 1),
-        Column::text("note", "Note").shown_if(any(|row| !remark(row).is_empty())),
-    ]
+/// The budget that leaves `row` less than it has itself.
+fn limiter(row: &Balance) -> Option<String> {
+    Some(title(row.limited_by.as_ref()?, &row.limiting_scope))
 }
 
 pub fn table(statements: &[Balances]) -> Table<'_> {
-    let rows = statements.iter().flat_map(|statement| statement.balances.iter().map(|row| cells(statement, row)));
-    Table::new(columns(statements), rows)
+    table_with(statements, statements.iter().flat_map(|all| all.balances.iter().map(move |row| (all, row))).collect())
 }
 
 /// Some of one statement's balances.
 pub fn table_of<'a>(statement: &'a Balances, balances: Vec<&'a Balance>) -> Table<'a> {
-    Table::new(columns(std::slice::from_ref(statement)), balances.into_iter().map(|row| cells(statement, row)))
+    table_with(std::slice::from_ref(statement), balances.into_iter().map(|row| (statement, row)).collect())
 }
 
-fn cells(statement: &Balances, row: &Balance) -> Vec<Cell> {
-    let time = |time: Option<Time>| Cell::from(time.map(|time| Cell::time(time, statement.zone)));
-    let date = |time: Option<Time>| Cell::from(time.map(|time| time.date(statement.zone).to_string()));
-    vec![
-        (&row.account).into(),
-        (&row.tres).into(),
-        time(Some(row.period_start)),
-        time(row.period_end),
-        date(Some(row.period_start)),
-        date(row.period_end),
-        row.budget_hours.into(),
-        row.used_hours.into(),
-        row.remaining_hours.into(),
-        row.available_hours.into(),
-        row.slurm_counter_hours.into(),
-        time(row.runs_out),
-        date(row.runs_out),
-        row.status.name().into(),
-        row.pace.map(|pace| pace.hours_per_day).into(),
-        time(row.pace.map(|pace| pace.window.from)),
-        row.of_capacity.map(|(cap, _)| 100.0 * cap).into(),
-        row.of_capacity.map(|(_, used)| 100.0 * used).into(),
-        row.renewal.name().into(),
-        row.remaining_hours.map(|_| row.once_hours).into(),
-        row.limited_by.clone().unwrap_or_default().into(),
-        row.slurm_limit_hours.into(),
-        row.shared_with.join(",").into(),
-        statement.cluster.as_str().into(),
-        remark(row).into(),
-    ]
+/// People see only the columns that tell them something.
+fn table_with<'a>(statements: &[Balances], rows: Vec<(&'a Balances, &'a Balance)>) -> Table<'a> {
+    let shown: Vec<&Balance> = rows.iter().map(|(_, row)| *row).collect();
+    let any = |has: fn(&Balance) -> bool| shown.iter().any(|row| has(row));
+    let time = |all: &Balances, time: Option<Time>| time.map(|time| Cell::time(time, all.zone));
+    let date = |all: &Balances, time: Option<Time>| time.map(|time| time.date(all.zone).to_string());
+    fn next(row: &Balance) -> Option<&NextStage> {
+        row.stage.as_ref().filter(|_| !row.is_past)?.next.as_ref()
+    }
+    let restrictions = |row: &Balance| row.stage.as_ref().map(|stage| stage.restrictions);
+    Table::of(rows)
+        .text("account", "Account", |(_, row)| row.account.clone())
+        .for_people("For", |(_, row)| scope_words(&row.scope))
+        .shown_if(any(|row| !row.scope.is_plain()))
+        .text("tres", "TRES", |(_, row)| row.tres.clone())
+        .data("period_start", move |(all, row)| time(all, Some(row.period_start)))
+        .data("period_end", move |(all, row)| time(all, row.period_end))
+        .for_people("From", move |(all, row)| date(all, Some(row.period_start)))
+        .for_people("To", move |(all, row)| date(all, row.period_end))
+        .shown_if(any(|row| row.period_end.is_some()))
+        .number("budget_hours", "Budget", Style::Amount, |(_, row)| row.budget_hours)
+        .number("used_hours", "Used", Style::Amount, |(_, row)| row.used_hours)
+        .number("remaining_hours", "Left", Style::Amount, |(_, row)| row.remaining_hours)
+        .number("available_hours", "Available", Style::Amount, |(_, row)| row.available_hours)
+        .shown_if(any(|row| row.available_hours != row.remaining_hours))
+        .number("slurm_counter_hours", "GrpTRESRaw", Style::Amount, |(_, row)| row.slurm_counter_hours)
+        .shown_if(any(|row| row.slurm_counter_hours.is_some()))
+        .data("runs_out", move |(all, row)| time(all, row.runs_out))
+        .for_people("Runs out", move |(all, row)| date(all, row.runs_out))
+        .shown_if(any(|row| row.runs_out.is_some()))
+        .text("status", "Status", |(_, row)| row.status.name())
+        .number("pace_hours_per_day", "Per day", Style::Amount, |(_, row)| row.pace.map(|pace| pace.hours_per_day))
+        .shown_if(any(|row| row.runs_out.is_some()))
+        .data("pace_since", move |(all, row)| time(all, row.pace.map(|pace| pace.window.from)))
+        .number("cap_percent", "Cap", Style::Percent, |(_, row)| row.of_capacity.map(|(cap, _)| 100.0 * cap))
+        .shown_if(any(|row| row.of_capacity.is_some()))
+        .number("used_percent", "Of capacity", Style::Percent, |(_, row)| row.of_capacity.map(|(_, used)| 100.0 * used))
+        .shown_if(any(|row| row.of_capacity.is_some()))
+        .data("period", |(_, row)| row.renewal.name())
+        .data("once_hours", |(_, row)| row.remaining_hours.map(|_| row.once_hours))
+        .data("limited_by", |(_, row)| row.limited_by.clone().unwrap_or_default())
+        .data("slurm_limit_hours", |(_, row)| row.slurm_limit_hours)
+        .data("shared_with", |(_, row)| row.shared_with.join(","))
+        .data("budget", |(_, row)| row.scope.name.clone())
+        .data("user", |(_, row)| row.scope.user.clone())
+        .data("partition", |(_, row)| row.scope.partition.clone())
+        .data("qos", |(_, row)| row.scope.qos.clone())
+        .data("own_hours", |(_, row)| row.own_hours)
+        .text("stage", "Stage", |(_, row)| row.stage_name().to_owned())
+        .shown_if(any(|row| !row.stage_name().is_empty()))
+        .text("next_stage", "Next stage", |(_, row)| next(row).map(|next| next.name.clone()).unwrap_or_default())
+        .shown_if(any(|row| next(row).is_some()))
+        .number("hours_to_next_stage", "After", Style::Amount, |(_, row)| next(row).map(|next| next.hours))
+        .shown_if(any(|row| next(row).is_some()))
+        .data("max_factor", move |(_, row)| restrictions(row).and_then(|it| it.factor))
+        .data("max_jobs", move |(_, row)| restrictions(row).and_then(|it| it.max_jobs))
+        .data("stop", move |(_, row)| restrictions(row).map(|it| it.stop))
+        .text("cluster", "Cluster", |(all, _)| all.cluster.clone())
+        .shown_if(statements.len() > 1)
+        .text("note", "Note", |(_, row)| remark(row))
+        .shown_if(any(|row| !remark(row).is_empty()))
+        .build()
+}
+
+/// Whether the site's policy is that its jobs do not start: in a stage that stops them or, without stages, once overspent.
+fn should_be_stopped(row: &Balance) -> bool {
+    if row.has_stages() { row.stage.as_ref().is_some_and(|stage| stage.restrictions.stop) } else { row.is_overspent() }
 }
 
 fn remark(row: &Balance) -> String {
-    let state = match (row.gap, &row.limited_by) {
+    let state = match (row.gap, limiter(row)) {
         (Some(Gap::History(_)), _) => format!("history too short: {} or more used", amount(row.counted_hours)),
         (Some(Gap::Hole(_)), _) => format!("hole in history: {} or more used", amount(row.counted_hours)),
         (Some(Gap::Size), _) => "cluster size unknown".into(),
         _ if row.is_overspent() && row.is_past => "went over".into(),
-        _ if row.is_overspent() && !row.is_stopped && row.slurm_counter_hours.is_some() => {
+        _ if row.is_overspent() && should_be_stopped(row) && !row.is_stopped && row.slurm_counter_hours.is_some() => {
             "overspent, not stopped by Slurm".into()
         }
         _ if row.is_overspent() => "overspent".into(),
@@ -149,7 +150,12 @@ fn remark(row: &Balance) -> String {
 /// Why a balance is unknown, and what would make it known.
 pub fn why_unknown(statement: &Balances, row: &Balance) -> Option<String> {
     let gap = row.gap?;
-    let budget = format!("{}'s {} balance from {}", row.account, row.tres, day(row.period_start, statement.zone));
+    let budget = format!(
+        "{}'s {} balance from {}",
+        title(&row.account, &row.scope),
+        row.tres,
+        day(row.period_start, statement.zone)
+    );
     Some(match gap {
         Gap::History(start) => format!(
             "{budget} is unknown: stored history starts on {}, and holds {} {} of it. \
@@ -178,14 +184,16 @@ pub fn footer(statement: &Balances, has_history: bool) -> Vec<String> {
     let mut paragraphs: Vec<String> =
         findings.iter().take(MOST).map(|finding| format!("{} {}", finding.summary, finding.evidence)).collect();
     let is_blocked = |row: &&Balance| row.status == Status::Exhausted && row.own_status != Status::Exhausted;
-    let mut blocked = BTreeMap::<&Text, Vec<String>>::new();
+    let mut blocked = BTreeMap::<String, Vec<String>>::new();
     for row in rows().filter(is_blocked) {
-        row.limited_by.iter().for_each(|above| blocked.entry(above).or_default().push(row.account.to_string()));
+        limiter(row)
+            .into_iter()
+            .for_each(|above| blocked.entry(above).or_default().push(title(&row.account, &row.scope)));
     }
     for (above, mut accounts) in blocked.into_iter().take(MOST) {
         accounts.dedup();
         paragraphs.push(format!(
-            "Exhausted only because the budget of {above}, above them, is used up: {}. `Left` is what each has of its own, \
+            "Exhausted only because the budget of {above}, which covers them, is used up: {}. `Left` is what each has of its own, \
              and `Available` what {above} has.",
             some_of(&accounts, ", ")
         ));
@@ -219,36 +227,40 @@ pub fn findings(statement: &Balances) -> Vec<Finding> {
 
 fn finding(statement: &Balances, row: &Balance) -> Option<Finding> {
     let (used, budget) = (row.used_hours?, row.budget_hours?);
+    let (should_stop, stage) = (should_be_stopped(row), row.stage.as_ref()?);
     let (severity, evidence, remedy) = match row.own_status {
-        _ if row.is_overspent() && row.slurm_counter_hours.is_none() => {
+        _ if should_stop && statement.is_pbs => {
             (Severity::Critical, "PBS knows nothing of this budget.".into(), "Hold its jobs, or top it up.")
         }
-        _ if row.is_overspent() && statement.is_assumed => (
+        _ if should_stop && statement.is_assumed => (
             Severity::Warning,
             "Whether Slurm is stopping it is not known, since the cluster's settings are assumed.".into(),
             "Give the real settings to pull or import with --slurm-conf.",
         ),
-        _ if row.is_overspent() && !row.is_stopped => (
+        _ if should_stop && !row.is_stopped => (
             Severity::Critical,
             format!("Slurm is not stopping it: {}.", why_not_stopped(statement, row)),
             "To make Slurm enforce budgets, see `sfair plan limits --help`.",
         ),
-        _ if row.is_overspent() => {
+        _ if should_stop => {
             (Severity::Warning, "Slurm is holding its jobs.".into(), "Add a `once` row to the sheet to top it up.")
         }
-        Status::Warning => {
+        _ if row.has_stages() && stage.restrictions != Restrictions::default() => {
+            (Severity::Warning, String::new(), "Add a `once` row to the sheet to top it up.")
+        }
+        status if status == Status::Warning || row.is_overspent() || stage.current.is_some() => {
             (Severity::Notice, forecast(row, statement.zone, Voice::Open), "Tell its owner, or top it up.")
         }
         _ => return None,
     };
-    let subject = [row.account.as_str(), &row.tres].into_iter().chain(row.shared_with.iter().map(String::as_str));
+    let evidence = format!("{} {evidence}", stages::sentences(stage, &row.tres)).trim().to_owned();
     Some(Finding {
-        key: format!("budget/{}", subject.collect::<Vec<_>>().join("/")),
+        key: format!("budget/{}", [row.key_parts(), row.shared_with.clone()].concat().join("/")),
         severity,
         account: Some(row.account.clone()),
         summary: format!(
             "{} has used {} of {} {} since {}.",
-            row.account,
+            title(&row.account, &row.scope),
             amount(used),
             amount(budget),
             unit(&row.tres),
@@ -264,6 +276,7 @@ fn why_not_stopped(statement: &Balances, row: &Balance) -> String {
     let counter = amount(row.slurm_counter_hours.unwrap_or_default());
     match row.slurm_limit_hours {
         _ if !statement.is_enforced => "AccountingStorageEnforce lacks `limits`".into(),
+        None if row.slurm_counter_hours.is_none() => "none of its limits holds these jobs back".into(),
         None => format!("no GrpTRESMins for {} is on record", row.tres),
         Some(limit) if statement.counter_decays => {
             format!("its counter decays, and reads {counter} against a limit of {}", amount(limit))
@@ -274,9 +287,16 @@ fn why_not_stopped(statement: &Balances, row: &Balance) -> String {
 
 /// When a budget runs out, with the pace that this assumes. Empty where the balance is unknown or overspent.
 pub fn forecast(row: &Balance, zone: Tz, voice: Voice) -> String {
-    let name = |above: &Text| if voice == Voice::Private { "an account above".into() } else { above.clone() };
+    let name = |above: &Text| match voice {
+        _ if *above == row.account => "another of its budgets".into(),
+        Voice::Private => "an account above".into(),
+        Voice::Open => above.clone(),
+    };
     let above = row.limited_by.as_ref().filter(|_| row.status == Status::Exhausted);
     match (row.pace.map(|measured| pace(measured, &row.tres)), row.runs_out, &row.runs_out_with, above) {
+        (.., Some(above)) if *above == row.account => {
+            "Nothing is left of another of its budgets, which caps it.".into()
+        }
         (.., Some(above)) => format!("Nothing is left of the budget of {}, which caps it.", name(above)),
         (_, Some(time), Some(above), _) => {
             format!("It is capped by {}, which at its own recent pace runs out on {}.", name(above), day(time, zone))

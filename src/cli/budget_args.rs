@@ -10,12 +10,15 @@ use super::Context;
 use crate::engine::data::{BudgetSheet, BudgetSource, ClusterData};
 use crate::engine::refunds;
 use crate::model::budget::{Cycle, Renewal};
-use crate::model::error::Result;
+use crate::model::charge_unit::ChargeUnit;
+use crate::model::error::{Error, Result};
 use crate::model::refund::JobRun;
 use crate::model::time::Period;
 use crate::model::units::Hours;
 use crate::source::budgets;
 use crate::source::sheet::Sheet;
+use crate::usage::Key;
+use crate::usage::filters::unknown_names;
 
 #[derive(Args, Default, Clone)]
 pub struct BudgetArgs {
@@ -84,6 +87,9 @@ fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option
         }
         content => content?,
     };
+    // As a fault of the sheet, a unit that cannot be worked out stops only what needs the budgets.
+    let is_counted = |unit: &&ChargeUnit| budgets.iter().any(|budget| budget.tres == unit.name);
+    data.cluster.units.iter().filter(is_counted).try_for_each(ChargeUnit::check)?;
     peers.retain(|peer| budgets.iter().any(|budget| budget.shared_with.contains(&peer.cluster.name)));
     Ok(Arc::new(BudgetSheet { name: sheet.name.clone(), budgets, refunds, row_notes, peers, notes }))
 }
@@ -97,5 +103,10 @@ impl budgets::Jobs for StoredJobs<'_> {
 
     fn charged(&self, cluster: usize, runs: &[JobRun], tres: &str) -> Result<Hours> {
         refunds::charged(self.0[cluster], runs, tres)
+    }
+
+    fn unknown(&self, column: &str, name: &str) -> Result<Option<Error>> {
+        let key = [Key::User, Key::Partition].into_iter().find(|key| key.name() == column).unwrap_or(Key::Qos);
+        Ok(unknown_names(self.0, key, &[name.into()])?.pop())
     }
 }

@@ -7,12 +7,15 @@ use super::budget_args::BudgetArgs;
 use super::plot::Plot;
 use super::{Context, Outcome, terminal};
 use crate::budgets::balances::{self, Balances, Detail};
+use crate::budgets::ondemand::{self, BalanceFile};
 use crate::budgets::{self, draft, sheet};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
+use crate::model::tres::canonical_name;
 use crate::output::number::counted;
 use crate::output::prose;
 use crate::output::table::Format;
+use crate::store::readers::Readers;
 use crate::store::safe_write;
 use crate::usage::Key;
 use crate::usage::filters::unknown_names;
@@ -44,6 +47,9 @@ pub struct BudgetsCommand {
     /// Draft a sheet, CSV or xlsx, from each account's GrpTRESMins
     #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history", "account", "user", "plot"])]
     write_sheet: Option<PathBuf>,
+    /// Write Open OnDemand's balance file: each user's available hours in each account
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["write_sheet", "history", "account", "user", "plot"])]
+    ondemand: Option<PathBuf>,
     #[command(flatten)]
     plot: Plot,
 }
@@ -52,9 +58,18 @@ impl BudgetsCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let mut clusters = context.all_data(&context.store()?)?;
         self.budgets.apply_to_all(context, &mut clusters)?;
-        match &self.write_sheet {
-            Some(path) => self.write_sheet(context, path, clusters)?,
-            None => self.print(context, &clusters)?,
+        match (&self.write_sheet, &self.ondemand) {
+            (Some(path), _) => self.write_sheet(context, path, clusters)?,
+            (_, Some(path)) => {
+                for data in &clusters {
+                    let balances = balances::statement(data, self.at.resolve(&data.cluster)?, Detail::Balances)?;
+                    let unknown =
+                        balances.balances.iter().filter_map(|row| budgets::words::why_unknown(&balances, row));
+                    terminal::notes(unknown.take(MOST_REASONS));
+                    terminal::print_text(&write_ondemand(context, data, &balances, path, clusters.len())?)?;
+                }
+            }
+            _ => self.print(context, &clusters)?,
         }
         Ok(Outcome::Done)
     }
@@ -129,4 +144,30 @@ impl BudgetsCommand {
         let next = if has_limits { "Edit it" } else { "No account has a GrpTRESMins: fill in the hours" };
         terminal::print_text(&format!("Wrote {rows} to {path}. {next}, then run: sfair budgets --budgets {path}"))
     }
+}
+
+/// Says what it wrote. With several `clusters`, each has a file of its own: `balances-elbe.json`.
+pub fn write_ondemand(
+    context: &Context,
+    data: &ClusterData,
+    balances: &Balances,
+    path: &Path,
+    clusters: usize,
+) -> Result<String> {
+    let tres = context.config.nightly.ondemand_tres.as_deref();
+    let tres = tres.map_or_else(|| ondemand::usual_tres(balances), canonical_name);
+    let (tree, as_of) = (data.cluster.roster.tree_at(balances.at), balances.at.min(data.cluster.as_of));
+    let file = BalanceFile::new(balances, &tree, &tres, as_of.0)?;
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("-{}.json", balances.cluster));
+    let path = if clusters > 1 { path.with_file_name(name) } else { path.to_owned() };
+    let readers = context.readers()?;
+    safe_write::replace(&path, &serde_json::to_vec_pretty(&file).map_err(Error::new)?, readers)?;
+    let who = match readers {
+        Readers::Everyone => "Whoever can read it sees everyone's balances.",
+        Readers::Group(_) => "Only read_group can read it, so OnDemand shows balances only to that group's members.",
+        Readers::Owner => "Only you can read it, and OnDemand reads it as each user: name their group as read_group.",
+    };
+    let (count, unit) = (counted(file.balances.len(), "balance"), budgets::words::unit(&tres));
+    Ok(prose::wrap(&format!("Wrote {count}, in {unit}, to {}. {who}", path.display())))
 }

@@ -18,7 +18,7 @@ use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
 use crate::slurm;
 use crate::source::input::Input;
-use crate::sql::site_formula;
+use crate::sql::{charge, site_formula};
 use crate::store::Store;
 use crate::store::lock::Lock;
 use crate::store::readers::Readers;
@@ -120,6 +120,7 @@ impl Context {
     /// As `data_of`, for the clusters that a budget sheet speaks of.
     pub fn without_budgets(&self, store: &Store, name: &str) -> Result<ClusterData> {
         let mut cluster = store.cluster(name)?;
+        cluster.stages = self.config.stages.clone();
         if let Some(own) = self.config.cluster(name) {
             let in_config = |error: Error| error.at(format!("[cluster.{name}] in the config file"));
             cluster.zone = own.timezone.as_deref().map_or(Ok(cluster.zone), parse_zone).map_err(in_config)?;
@@ -133,6 +134,7 @@ impl Context {
             let empty = windows(&own.no_jobs, cluster.zone).map_err(|error| in_config(error.at("no_jobs")))?;
             cluster.holes = coverage::without(&cluster.holes, &empty);
         }
+        cluster.units = charge::units(&self.config.charges, store, &cluster)?;
         Ok(ClusterData::new(store.clone(), cluster))
     }
 

@@ -4,21 +4,25 @@ use clap::Args;
 
 use super::args::At;
 use super::{Context, Outcome, terminal};
+use crate::budgets::statement::price::JobPrice;
+use crate::budgets::statement::rate_sheet::RateSheet;
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::records::Reservation;
-use crate::model::request::{Per, Request};
-use crate::model::time::Time;
+use crate::model::request::{Per, Request, UNLIMITED_MINUTES};
+use crate::model::run::Run;
+use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tres::{CPU, MEM};
 use crate::output::table::Format;
 use crate::policy::limits::verdict::LimitVerdict;
+use crate::queue::limits::pending::StartAdvice;
 use crate::queue::limits::words::{fits, obstacles};
 use crate::queue::limits::{CountersFor, LimitState};
 use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
 use crate::source::sbatch;
 use crate::store::manifest::StoredTable;
 
-/// Say whether a job would start as far as limits go, would wait, or could never start
+/// Say whether a job would start as far as limits go, would wait, or could never start, and what it would cost
 #[derive(Args)]
 #[command(
     after_help = "Exits 1 if the job can never start, or if sbatch would refuse it now. A script that is malformed exits 2.\n\n\
@@ -84,9 +88,15 @@ impl FitsCommand {
         let answer = state.fits(request)?;
         let unchecked = [script.unchecked, obstacles::unchecked(controller, &answer)].concat();
         terminal::notes(script.notes.iter().chain(&state.notes()).chain(&unchecked));
+        let price = price(context, &data, &answer, controller.at);
         match context.format {
-            Format::Table => terminal::print_text(&fits::text(controller, &answer, &unchecked))?,
-            _ => context.print("", fits::rows(controller, &answer, &unchecked))?,
+            Format::Table => {
+                terminal::print_text(&fits::text(controller, &answer, &unchecked))?;
+                price.iter().try_for_each(|price| context.comment(&price.text()))?;
+            }
+            _ => {
+                context.print("", JobPrice::add_columns(price.as_ref(), fits::rows(controller, &answer, &unchecked)))?
+            }
         }
         Ok(Outcome::finding_if(answer.assessment.verdict == LimitVerdict::Never || answer.assessment.is_rejected()))
     }
@@ -106,6 +116,31 @@ impl FitsCommand {
         flag("--gpus", self.gpus.as_deref(), |text| set_gpus(&mut request, text, Per::Job))?;
         Ok(request)
     }
+}
+
+/// `None` for a job that can never start or has no time limit. What keeps it from being priced leaves the verdict alone.
+fn price(context: &Context, data: &ClusterData, answer: &StartAdvice, at: Time) -> Option<JobPrice> {
+    let StartAdvice { request, assessment, .. } = answer;
+    let minutes = assessment.job.minutes;
+    if assessment.verdict == LimitVerdict::Never || !(1..UNLIMITED_MINUTES).contains(&minutes) {
+        return None;
+    }
+    let job = Run {
+        account: request.account.clone(),
+        user: request.user.clone(),
+        partition: assessment.partition.clone(),
+        qos: assessment.qos.clone(),
+        tres_alloc: assessment.job.tres.to_string().into(),
+        ..Run::default()
+    };
+    let sheet = super::statement::rate_sheet(context, data, None).or_else(|error| {
+        terminal::notes([format!("the price is given in hours alone: {}", error.cause)]);
+        RateSheet::empty(&context.config.statements)
+    });
+    let price = sheet.and_then(|sheet| JobPrice::new(data, job, Window::new(at, at + minutes * MINUTE), sheet));
+    let price = price.map_err(|error| terminal::notes([format!("the job cannot be priced: {}", error.cause)])).ok()?;
+    terminal::notes(&price.notes);
+    Some(price)
 }
 
 /// Only slurmdbd's database lists reservations.

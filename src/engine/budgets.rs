@@ -8,12 +8,13 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::data::{BudgetSheet, ClusterData};
-use super::refunds::Refunds;
+use super::refunds::{self, Refunds};
 use super::stored_history::StoredHistory;
 use super::tally::{ScanWarnings, Tally};
 use super::undecayed::{Metric, UndecayedUsage};
 use crate::model::association::AssocKey;
-use crate::model::budget::{Budget, Cycle, Grant, GrantAmount, Renewal, Spending};
+use crate::model::budget::{Budget, Cycle, Grant, GrantAmount, Renewal};
+use crate::model::budget_scope::BudgetScope;
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::time::{Time, Window};
@@ -61,6 +62,7 @@ pub struct BudgetScan<'a> {
     accounts: Vec<AssocIndex>,
     /// What the scan must measure, and when.
     metrics: BTreeSet<Metric>,
+    scopes: BTreeSet<BudgetScope>,
     instants: HashSet<Time>,
 }
 
@@ -114,7 +116,8 @@ impl<'a> BudgetScan<'a> {
         let sharer = |sharer| SharingCluster::new(sharer, Refunds::new(data, &sharer.cluster.name));
         let clusters = clusters.map(sharer).collect::<Result<_>>()?;
         let accounts = data.cluster.roster.accounts().collect();
-        Ok(Self { data, sheet, clusters, accounts, metrics: BTreeSet::new(), instants: HashSet::default() })
+        let (metrics, scopes, instants) = Default::default();
+        Ok(Self { data, sheet, clusters, accounts, metrics, scopes, instants })
     }
 
     pub fn history(&self) -> StoredHistory {
@@ -165,6 +168,7 @@ impl<'a> BudgetScan<'a> {
                 Budget {
                     account: cluster.roster.latest(assoc).account.clone(),
                     tres,
+                    scope: BudgetScope::default(),
                     shared_with: Vec::new(),
                     zone: cluster.zone,
                     grants: vec![Grant::new(amount, renewal)],
@@ -204,7 +208,7 @@ impl<'a> BudgetScan<'a> {
     }
 
     /// The budgets at `at` that are a percentage of a size that is unknown, so that no factor can follow from them.
-    fn unsized_states(&self, at: Time) -> Vec<BudgetState<'a>> {
+    pub(super) fn unsized_states(&self, at: Time) -> Vec<BudgetState<'a>> {
         let is_unsized = |state: &BudgetState| {
             let Some(from) = state.sized_from().filter(|_| self.gap(state) == Some(Gap::Size)) else { return false };
             let sharers = || self.sharers(&state.budget).map(|sharer| &self.clusters[sharer]);
@@ -229,8 +233,15 @@ impl<'a> BudgetScan<'a> {
 
     /// Asks for what a budget's balance needs, and for its use at `instants`.
     pub fn want(&mut self, state: &BudgetState, instants: impl IntoIterator<Item = Time>) {
-        self.metrics.extend(state.physicalities().map(|is_physical| (state.budget.tres.clone(), is_physical)));
-        self.instants.extend(state.instants().chain(instants));
+        let Budget { tres, scope, .. } = &*state.budget;
+        self.metrics.extend(BTreeSet::from_iter(state.physicalities()).into_iter().map(|it| (tres.clone(), it)));
+        self.scopes.extend(scope.is_narrowed().then(|| scope.unnamed()));
+        self.want_instants(state.instants().chain(instants));
+    }
+
+    /// Asks for the use at `instants`, of the budgets that are wanted anyway.
+    pub fn want_instants(&mut self, instants: impl IntoIterator<Item = Time>) {
+        self.instants.extend(instants);
     }
 
     /// Asks for what the budget formulas need at `instants`.
@@ -254,6 +265,7 @@ impl<'a> BudgetScan<'a> {
         let tally_of = |sharer: &SharingCluster<'a>| {
             let instants = self.instants.iter().copied();
             UndecayedUsage::new(&sharer.data.cluster.roster, &self.metrics, instants, sharer.refunds.clone())
+                .with_scopes(&self.scopes)
         };
         let own = tally_of(&self.clusters[0]);
         let ((sums, extra), warnings) = self.data.tally(&(&own, extra))?;
@@ -303,6 +315,7 @@ impl<'a> BudgetScan<'a> {
                 cluster.name
             )
         }));
+        notes.extend(refunds::lapse_note(self.data, &states));
         let behind = self.clusters[1..].iter().map(|peer| &peer.data.cluster).filter(|peer| peer.as_of < at);
         notes.extend(behind.map(|peer| {
             format!(
@@ -340,31 +353,6 @@ impl<'a> BudgetUsage<'a> {
         let peers = self.budgets.clusters.iter().zip(&self.usages).skip(1);
         let peers = peers.map(|(peer, usage)| usage.covered(&peer.data.cluster.roster.tree_at(at)));
         UsageAt { usage: self, covered: [self.usages[0].covered(tree)].into_iter().chain(peers).collect() }
-    }
-
-    /// Each account's most used budget at one of the instants of `for_formulas`.
-    pub fn spending(&self, tree: &Tree, at: Time) -> Vec<Option<Spending>> {
-        let mut spending: Vec<_> =
-            self.most_used(tree, at).into_iter().map(|found| found.map(|(spending, _)| spending)).collect();
-        for state in self.budgets.unsized_states(at) {
-            // Those above go too, or the account would inherit a factor from them.
-            tree.path_up(state.assoc).for_each(|up| spending[up] = None);
-        }
-        spending
-    }
-
-    /// As `spending`, with the budget that it is of.
-    pub fn most_used(&self, tree: &Tree, at: Time) -> Vec<Option<(Spending, Box<BudgetState<'a>>)>> {
-        let usage_at = self.at(tree, at);
-        let mut found: Vec<Option<(Spending, _)>> = std::iter::repeat_with(|| None).take(tree.size()).collect();
-        for state in self.budgets.states(at) {
-            let (assoc, funds) = (state.assoc, state.funds(at, &usage_at));
-            let this = Spending { budget_hours: funds.granted, used_hours: funds.used };
-            if found[assoc].as_ref().is_none_or(|(other, _)| other.fraction() < this.fraction()) {
-                found[assoc] = Some((this, Box::new(state)));
-            }
-        }
-        found
     }
 
     /// What a reader of the factors at `at` should know.
@@ -414,7 +402,7 @@ impl UsageAt<'_> {
         let (metric, account) = ((budget.tres.clone(), is_physical), AssocKey::of_account(&budget.account));
         let hours = move |sharer: usize| {
             let assoc = budgets.clusters[sharer].data.cluster.roster.find(&account)?;
-            Some((sharer, usages[sharer].hours(&metric, &self.covered[sharer][assoc], window)))
+            Some((sharer, usages[sharer].hours(&metric, &budget.scope, &self.covered[sharer][assoc], window)))
         };
         budgets.sharers(budget).filter_map(hours)
     }

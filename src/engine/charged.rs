@@ -11,6 +11,7 @@ use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::{self, Tres};
+use crate::model::units::Seconds;
 use crate::policy::billing::{self, BillingRate};
 use crate::policy::charge::UsageFactors;
 
@@ -38,6 +39,11 @@ pub struct PricedAllocation<'a> {
 }
 
 impl PricedAllocation<'_> {
+    pub fn nothing() -> Self {
+        let (tres, rate) = (Tres::default(), BillingRate { per_second: 0.0, is_stored: false });
+        Self { tres, cpus: 0, gpus: 0, nodes: 0, mem_mib: 0, billing: 0, rate, usage_factors: &[] }
+    }
+
     pub fn usage_factor_at(&self, time: Time) -> f64 {
         let step = self.usage_factors.iter().rfind(|(from, _)| *from <= time);
         step.or(self.usage_factors.first()).map_or(1.0, |(_, factor)| *factor)
@@ -67,6 +73,19 @@ pub struct ChargedRun<'a> {
     pub is_resumed: bool,
     pub priced: &'a PricedAllocation<'a>,
     pub fields: &'a dyn RunFields,
+    /// Its charges in those of the site's own units that the scan was asked for.
+    pub units: &'a [UnitCharge<'a>],
+}
+
+/// A run's charge by one expression.
+pub struct UnitCharge<'a> {
+    pub unit: &'a str,
+    /// When that expression holds.
+    pub era: Window,
+    /// A unit counts as an hour.
+    pub whole: Seconds,
+    /// The time over which `whole` is spread.
+    pub over: Window,
 }
 
 impl ChargedRun<'_> {
@@ -74,11 +93,31 @@ impl ChargedRun<'_> {
     pub fn active_seconds(&self, window: Window) -> f64 {
         self.fields.active_seconds(self.span, window)
     }
+
+    /// The TRES-seconds of the run in `window`, of which `seconds` count. A site's own unit is charged as it is, whatever
+    /// the usage factor and the suspensions.
+    #[inline]
+    pub fn tres_seconds(&self, tres: &str, window: Window, seconds: f64) -> f64 {
+        self.priced.count(tres) * seconds + self.unit_seconds(tres, window)
+    }
+
+    /// 0 unless `unit` is one of the site's own.
+    #[inline]
+    pub fn unit_seconds(&self, unit: &str, window: Window) -> f64 {
+        let mut sum = 0.0;
+        for charge in self.units.iter().filter(|charge| charge.unit == unit) {
+            let within = self.span.clip(window).clip(charge.era);
+            sum += charge.whole.0 * (within.seconds() as f64 / charge.over.seconds() as f64);
+        }
+        sum
+    }
 }
 
 pub struct Charger<'a> {
     view: RunView<'a>,
     overrides: &'a Overrides,
+    /// `each` also gives the runs that ended in the second in which they began.
+    pub keeps_empty_runs: bool,
     /// By QOS.
     usage_factors: HashMap<&'a str, Vec<(Time, f64)>>,
 }
@@ -91,7 +130,7 @@ impl<'a> Charger<'a> {
             steps.dedup_by_key(|step| step.1);
             usage_factors.insert(name.as_str(), steps);
         }
-        Self { view, overrides, usage_factors }
+        Self { view, overrides, keeps_empty_runs: false, usage_factors }
     }
 
     /// Calls `step` with each run of one batch that held resources within `window`.
@@ -108,7 +147,8 @@ impl<'a> Charger<'a> {
         for run in batch {
             let run: &R = run.borrow();
             let Some(span) = view.span(run) else { continue };
-            if span.seconds() == 0 || span.to < window.from || span.from > window.to {
+            let is_dropped = span.seconds() == 0 && !(self.keeps_empty_runs && run.end().is_some());
+            if is_dropped || span.to < window.from || span.from > window.to {
                 continue;
             }
             if !dropped.is_empty() && run.start().is_some_and(|start| dropped.contains(&(run.job_id(), start))) {
@@ -126,7 +166,14 @@ impl<'a> Charger<'a> {
                 Some(code) => *payers.entry(code).or_insert_with(|| view.payer_by_names(run)),
                 None => view.payer_by_names(run),
             });
-            step(&ChargedRun { assoc, span, is_resumed: view.resumed_at(run).is_some(), priced, fields: run });
+            step(&ChargedRun {
+                assoc,
+                span,
+                is_resumed: view.resumed_at(run).is_some(),
+                priced,
+                fields: run,
+                units: &[],
+            });
         }
     }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::charged::{ChargedRun, Charger, Overrides};
 use super::tally::{ScanWarnings, Tally};
+use super::unit_charges::UnitCharger;
 use super::view::RunView;
 use crate::model::Text;
 use crate::model::budget::{Budget, Renewal};
+use crate::model::charge_unit::ChargeInputs;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::refund::Refund;
@@ -15,7 +17,7 @@ use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 use crate::store::Store;
-use crate::store::scan::StoredRun;
+use crate::store::scan::{ScanBatch, StoredRun};
 
 /// What every question is asked of. A what-if edits `cluster` and `overrides`.
 #[derive(Debug, Clone)]
@@ -94,10 +96,43 @@ impl ClusterData {
         })
     }
 
+    /// As `fold`, with each run's charge in those of `tres` that are the site's own units.
+    pub fn fold_with_units<A: Send>(
+        &self,
+        window: Window,
+        tres: &[&str],
+        begin: impl Fn() -> A + Sync,
+        step: impl Fn(&mut A, &ChargedRun) + Sync,
+    ) -> Result<Vec<A>> {
+        let Some(units) = UnitCharger::new(&self.cluster.units, tres, window)? else {
+            return self.fold(window, begin, step);
+        };
+        let mut charger = Charger::new(self.view()?, &self.overrides);
+        charger.keeps_empty_runs = true;
+        let add = |total: &mut A, batch: &ScanBatch| {
+            let mut inputs = ChargeInputs::default();
+            charger.each::<StoredRun>(batch.runs(), window, |run| units.add_input(&mut inputs, run));
+            let (values, mut place, mut outcome) = (units.evaluate(&inputs)?, 0, Ok(()));
+            charger.each::<StoredRun>(batch.runs(), window, |run| {
+                if outcome.is_ok() {
+                    outcome = units.charge(&values, place, run, |run| step(total, run));
+                }
+                place += 1;
+            });
+            outcome
+        };
+        let add_unless_failed = |part: &mut Result<A>, batch: &ScanBatch| {
+            if let Ok(Err(fault)) = part.as_mut().map(|total| add(total, batch)) {
+                *part = Err(fault);
+            }
+        };
+        self.store.fold_batches(&self.cluster.name, window, || Ok(begin()), add_unless_failed)?.into_iter().collect()
+    }
+
     pub fn tally<T: Tally>(&self, tally: &T) -> Result<(T::Sum, ScanWarnings)> {
         let both = (tally, &ScanWarnings::default());
         let Some(window) = both.window() else { return Ok(both.begin()) };
-        let mut parts = self.fold(window, || both.begin(), |sum, run| both.add(sum, run))?;
+        let mut parts = self.fold_with_units(window, &both.tres(), || both.begin(), |sum, run| both.add(sum, run))?;
         let mut sum = parts.pop().unwrap_or_else(|| both.begin());
         parts.into_iter().for_each(|part| both.merge(&mut sum, part));
         Ok(sum)

@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, Mul};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::charged::ChargedRun;
@@ -31,6 +31,14 @@ impl Counted {
         let held = run.active_seconds(window);
         Self { held, suspended: run.span.clip(window).seconds() as f64 - held, charged: charged_seconds(run, window) }
     }
+
+    /// The run's TRES-seconds in `window`, given these as its seconds there.
+    #[inline]
+    fn times(self, run: &ChargedRun, tres: &str, window: Window) -> Self {
+        let (mut counted, in_unit) = (self * run.priced.count(tres), run.unit_seconds(tres, window));
+        counted += Self { held: in_unit, suspended: 0.0, charged: in_unit };
+        counted
+    }
 }
 
 impl AddAssign for Counted {
@@ -53,6 +61,8 @@ pub struct ChargedItem {
     pub account: AssocIndex,
     pub partition: Text,
     pub qos: Text,
+    /// Empty unless some budget is for this user.
+    pub user: Text,
     /// The start of the stretch between two cuts in which it was used.
     pub used: Time,
 }
@@ -92,6 +102,8 @@ pub struct Itemiser<'a> {
     /// The part of `window` in which jobs are told apart.
     jobs_window: Window,
     accounts: Vec<AssocIndex>,
+    /// Those that budgets are for, in lower case.
+    users: HashSet<Text>,
     refunds: Refunds<'a>,
 }
 
@@ -103,7 +115,9 @@ impl<'a> Itemiser<'a> {
         cuts.sort();
         cuts.dedup();
         let (accounts, refunds) = (accounts_of(&data.cluster.roster), Refunds::new(data, &data.cluster.name));
-        Self { tres, cuts, window, jobs_window, accounts, refunds }
+        let budgets = data.budgets.sheet.iter().flatten().flat_map(|sheet| &sheet.budgets);
+        let users = budgets.map(|budget| budget.scope.user.to_lowercase()).filter(|user| !user.is_empty()).collect();
+        Self { tres, cuts, window, jobs_window, accounts, users, refunds }
     }
 
     /// The stretches between cuts that `span` meets.
@@ -114,11 +128,13 @@ impl<'a> Itemiser<'a> {
         stretches.take_while(move |stretch| stretch.clip(span).seconds() > 0)
     }
 
-    fn item(run: &ChargedRun, account: AssocIndex, stretch: Window) -> ChargedItem {
+    fn item(&self, run: &ChargedRun, account: AssocIndex, stretch: Window) -> ChargedItem {
+        let user = (!self.users.is_empty()).then(|| Text::from(run.fields.user()).to_lowercase());
         ChargedItem {
             account,
             partition: run.fields.partition().into(),
             qos: run.fields.qos().into(),
+            user: user.filter(|user| self.users.contains(user)).unwrap_or_default(),
             used: stretch.from,
         }
     }
@@ -138,9 +154,9 @@ impl<'a> Itemiser<'a> {
                     let booked = if span == earlier { refund.from } else { stretch.clip(span).to - 1 };
                     if (self.window.from..self.window.to).contains(&booked) {
                         let refunded = Refunded { job: job.clone(), line: refund.row.map(|row| row.line), booked };
-                        let sums = items.refunded.entry((Self::item(run, account, stretch), refunded));
+                        let sums = items.refunded.entry((self.item(run, account, stretch), refunded));
                         sums.or_insert_with(|| self.zeros())[place] +=
-                            Counted::of(run, stretch.clip(span)) * (refund.part * run.priced.count(tres));
+                            Counted::of(run, stretch.clip(span)).times(run, tres, stretch.clip(span)) * refund.part;
                     }
                 }
             }
@@ -155,6 +171,10 @@ impl Tally for Itemiser<'_> {
         Some(self.refunds.widened(self.window))
     }
 
+    fn tres(&self) -> Vec<&str> {
+        self.tres.iter().map(Text::as_str).collect()
+    }
+
     fn begin(&self) -> Items {
         Items::default()
     }
@@ -164,9 +184,9 @@ impl Tally for Itemiser<'_> {
         let Some(account) = run.assoc.map(|assoc| self.accounts[assoc]) else { return };
         for stretch in self.stretches(run.span.clip(self.window)) {
             let counted = Counted::of(run, stretch);
-            let sums = items.used.entry(Self::item(run, account, stretch)).or_insert_with(|| self.zeros());
+            let sums = items.used.entry(self.item(run, account, stretch)).or_insert_with(|| self.zeros());
             for (tres, sum) in self.tres.iter().zip(sums) {
-                *sum += counted * run.priced.count(tres);
+                *sum += counted.times(run, tres, stretch);
             }
         }
         if run.span.clip(self.jobs_window).seconds() > 0 {

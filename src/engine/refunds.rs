@@ -6,11 +6,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::charged::ChargedRun;
 use super::data::ClusterData;
+use crate::model::budget::Cap;
 use crate::model::error::Result;
 use crate::model::refund::{JobRun, Refund};
 use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::units::{Hours, Seconds};
+use crate::policy::budget::BudgetState;
 use crate::policy::charge::weighted_seconds;
 
 const NODE_FAIL: &str = "NODE_FAIL";
@@ -82,6 +84,30 @@ impl<'a> Refunds<'a> {
     }
 }
 
+/// Says so if a refund without a date goes back to a period that is over, where its hours are of no use.
+pub fn lapse_note(data: &ClusterData, states: &[BudgetState]) -> Option<String> {
+    let (sheet, cluster) = (data.budgets.sheet.as_ref()?.as_ref().ok()?, &data.cluster);
+    let undated = || sheet.refunds.iter().filter(|row| row.from.is_none() && row.cluster == cluster.name);
+    let tree = undated().next().map(|_| cluster.roster.tree_at(cluster.as_of))?;
+    let lapses = |row: &Refund, run: &JobRun, state: &BudgetState| {
+        let is_drawn_on = run.payer.is_some_and(|payer| tree.path_up(payer).any(|up| up == state.assoc))
+            && !state.budget.scope.is_narrowed()
+            && row.covers(&state.budget.tres)
+            && state.budget.grants[0].start() < run.span.to;
+        let keeps_all = state.current.allowance.is_none_or(|grant| grant.carry.unspent == Some(Cap::All));
+        run.span.from < state.current.window.from && !keeps_all && is_drawn_on
+    };
+    let is_lapsed = |row: &&Refund| row.runs.iter().any(|run| states.iter().any(|state| lapses(row, run, state)));
+    let lapsed: Vec<&Refund> = undated().filter(is_lapsed).collect();
+    let (last, earlier) = lapsed.split_last()?;
+    let others = if earlier.is_empty() { String::new() } else { format!(" (as do {} more refunds)", earlier.len()) };
+    Some(format!(
+        "{}:{}: the refund of job {} has no date, so it goes back to a period that is over{others}, and its hours lapse \
+         unless they are carried over. A date in `from` gives them to the period of that date",
+        sheet.name, last.line, last.job
+    ))
+}
+
 /// For two runs with the same start. The subjobs of a PBS array share one id.
 fn is_same(named: &JobRun, run: &ChargedRun) -> bool {
     named.job_id == run.fields.job_id() && named.label == run.fields.job_label()
@@ -95,7 +121,14 @@ pub fn runs_of(data: &ClusterData, ids: &BTreeSet<i64>) -> Result<Vec<JobRun>> {
         if !ids.contains(&job_id) && whole_id.is_none_or(|whole| !ids.contains(&whole)) {
             return;
         }
-        let Some(span) = view.span(run).filter(|span| span.seconds() > 0) else { return };
+        let Some(mut span) = view.span(run) else { return };
+        if span.seconds() == 0 {
+            // Only a site's own unit can have charged it, for the second in which it began.
+            if data.cluster.units.is_empty() || run.tres_alloc().is_empty() {
+                return;
+            }
+            span.to = span.from + 1;
+        }
         found.push(JobRun {
             job_id,
             whole_id,
@@ -115,8 +148,8 @@ pub fn charged(data: &ClusterData, runs: &[JobRun], tres: &str) -> Result<Hours>
     let Some(window) = runs.iter().map(|run| run.span).reduce(Window::joined) else { return Ok(Hours::ZERO) };
     let add = |sum: &mut f64, run: &ChargedRun| {
         if runs.iter().any(|named| named.span.from == run.span.from && is_same(named, run)) {
-            *sum += run.priced.count(tres) * weighted_seconds(run.priced.usage_factors, run.span);
+            *sum += run.tres_seconds(tres, run.span, weighted_seconds(run.priced.usage_factors, run.span));
         }
     };
-    Ok(Seconds(data.fold(window, || 0.0, add)?.into_iter().sum()).hours())
+    Ok(Seconds(data.fold_with_units(window, &[tres], || 0.0, add)?.into_iter().sum()).hours())
 }

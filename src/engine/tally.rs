@@ -11,6 +11,10 @@ pub trait Tally: Sync {
 
     /// The time in which a run can count. `None` if this tally needs no runs of its own.
     fn window(&self) -> Option<Window>;
+    /// The TRES that it counts, if any of them can be a site's own unit.
+    fn tres(&self) -> Vec<&str> {
+        Vec::new()
+    }
     fn begin(&self) -> Self::Sum;
     /// It can be given runs outside its window too.
     fn add(&self, sum: &mut Self::Sum, run: &ChargedRun);
@@ -34,6 +38,10 @@ impl<A: Tally, B: Tally> Tally for (&A, &B) {
 
     fn window(&self) -> Option<Window> {
         self.0.window().into_iter().chain(self.1.window()).reduce(Window::joined)
+    }
+
+    fn tres(&self) -> Vec<&str> {
+        [self.0.tres(), self.1.tres()].concat()
     }
 
     fn begin(&self) -> Self::Sum {

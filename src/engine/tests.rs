@@ -179,8 +179,9 @@ fn true_use_has_usage_factors_and_physical_use_leaves_out_suspension() {
     let tally = UndecayedUsage::new(&cluster.roster, &metrics, [Time(0), Time(4 * HOUR)], Default::default());
     let sums = sum(&cluster, &runs, &tally);
     let (covered, usage) = (tally.covered(&cluster.roster.tree_at(Time(0))), tally.finish(sums));
-    let hours =
-        metrics.iter().map(|metric| usage.hours(metric, &covered[Tree::ROOT], Window::new(Time(0), Time(4 * HOUR)))[0]);
+    let hours = metrics.iter().map(|metric| {
+        usage.hours(metric, &Default::default(), &covered[Tree::ROOT], Window::new(Time(0), Time(4 * HOUR)))[0]
+    });
     assert_eq!(hours.collect::<Vec<_>>(), [Hours(24.0), Hours(6.0)]);
 }
 
@@ -250,7 +251,7 @@ fn stepping_through_every_period_equals_the_batch() {
         let mut charged = Vec::new();
         for (run, priced) in runs.iter().zip(&prices) {
             let (assoc, span, is_resumed) = (view.payer(run), view.span(run).unwrap(), view.resumed_at(run).is_some());
-            charged.push(ChargedRun { assoc, span, is_resumed, priced, fields: run });
+            charged.push(ChargedRun { assoc, span, is_resumed, priced, fields: run, units: &[] });
         }
         for at in instants {
             // slurmctld does not calculate during an outage.

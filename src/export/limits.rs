@@ -129,7 +129,8 @@ fn row(base: &Base, balance: &Balance, counter: Hours) -> DraftRow {
     let Minutes(limit) = limit(counter, left(balance));
     let mut row = base.row(balance.assoc, Setting::Minutes(balance.tres.clone()), Value::Number(limit));
     let spending = balance.budget_hours.zip(balance.used_hours);
-    row.spending = spending.map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours });
+    row.spending =
+        spending.map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours, ..Spending::default() });
     row.counter_hours = Some(counter);
     row.change.counter = Some(counter.whole_minutes().0);
     row

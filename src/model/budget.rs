@@ -5,7 +5,9 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::Text;
+use super::budget_scope::BudgetScope;
 use super::error::{Error, Result};
+use super::stage::Restrictions;
 use super::time::{Period, Time, Window};
 use super::units::Hours;
 
@@ -14,6 +16,8 @@ use super::units::Hours;
 pub struct Budget {
     pub account: Text,
     pub tres: Text,
+    #[serde(default, skip_serializing_if = "BudgetScope::is_plain")]
+    pub scope: BudgetScope,
     /// The other clusters that draw on it.
     pub shared_with: Vec<String>,
     /// Whose calendar its periods follow.
@@ -189,10 +193,16 @@ impl Cap {
 }
 
 /// How much of an account's budget is gone.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Spending {
     pub budget_hours: Hours,
     pub used_hours: Hours,
+    /// What stages are measured by.
+    pub own_hours: Hours,
+    /// The place of its stage among the cluster's.
+    pub stage: Option<usize>,
+    /// The strictest that any budget of the association, or of an account above, puts in force.
+    pub restrictions: Restrictions,
 }
 
 impl Spending {

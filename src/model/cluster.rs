@@ -6,12 +6,14 @@ use std::sync::Arc;
 use chrono_tz::Tz;
 
 use super::Text;
+use super::charge_unit::ChargeUnit;
 use super::history::History;
 use super::journal::Journal;
 use super::qos::Qos;
 use super::reading::Reading;
 use super::records::Event;
 use super::settings::Settings;
+use super::stage::Stages;
 use super::time::{MINUTE, Time, Window};
 use super::tree::{AssocIndex, Roster};
 
@@ -39,6 +41,10 @@ pub struct Cluster {
     pub usage_resets: Vec<UsageReset>,
     /// When slurmctld was not running, as far as the site has recorded. In order, and apart.
     pub outages: Vec<Window>,
+    /// The site's stages, through which budgets pass.
+    pub stages: Stages,
+    /// The site's own units of charge.
+    pub units: Vec<ChargeUnit>,
     /// The adopted `sshare` readings, in order of time.
     pub readings: Vec<Reading>,
     /// What sfair has written to Slurm, without the priorities that were since replaced.

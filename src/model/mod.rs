@@ -2,6 +2,8 @@
 
 pub mod association;
 pub mod budget;
+pub mod budget_scope;
+pub mod charge_unit;
 pub mod cluster;
 pub mod coverage;
 pub mod delivery;
@@ -28,6 +30,7 @@ pub mod run;
 pub mod run_fields;
 pub mod settings;
 pub mod spread;
+pub mod stage;
 pub mod steps;
 pub mod time;
 #[cfg(test)]

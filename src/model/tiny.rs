@@ -30,6 +30,8 @@ pub fn cluster(tree: &str) -> Cluster {
         sizes: Vec::new(),
         usage_resets: Vec::new(),
         outages: Vec::new(),
+        stages: Default::default(),
+        units: Vec::new(),
         readings: Vec::new(),
         journal: Default::default(),
         unexported: None,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::model::budget::{Budget, Cap, Cycle, Grant, GrantAmount, Renewal};
 use crate::model::time::{Time, Window};
@@ -37,6 +38,23 @@ impl BudgetPeriod {
     }
 }
 
+/// A period as it is kept, since a daily budget has thousands: its window, and its allowance's place among the grants.
+type PeriodRef = (Window, Option<u32>);
+
+fn period_of(budget: &Budget, (window, grant): PeriodRef) -> BudgetPeriod {
+    BudgetPeriod { window, allowance: grant.map(|place| budget.grants[place as usize]) }
+}
+
+/// The funds as some of a budget's earlier periods left them, so that a later state need not go through those again.
+/// It serves one `UsageSource`.
+#[derive(Default)]
+pub struct FundsSoFar {
+    earlier: Arc<[PeriodRef]>,
+    /// How many of them are done.
+    count: usize,
+    funds: Funds,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Event {
     Expiry,
@@ -69,7 +87,9 @@ pub struct BudgetState<'a> {
     pub budget: Cow<'a, Budget>,
     now: Time,
     /// Earlier periods, which matter only if they can have spent `once` hours, or can pass hours on.
-    earlier: Vec<BudgetPeriod>,
+    /// States of one budget share the list, of which each has the first `earlier_count`.
+    earlier: Arc<[PeriodRef]>,
+    earlier_count: usize,
     pub current: BudgetPeriod,
     /// In order of time, the future included.
     events: Vec<(Time, Event)>,
@@ -85,42 +105,64 @@ impl<'a> BudgetState<'a> {
         let begun = || budget.grants.iter().filter(|grant| grant.start() <= now);
         let first_once = begun().find(|grant| grant.renewal.cycle().is_none());
         let once_since = first_once.map(|grant| grant.from.unwrap_or(dawn.min(now)));
-        let recurring: Vec<(&Grant, Cycle)> =
-            begun().filter_map(|grant| Some((grant, grant.renewal.cycle()?))).collect();
-        let open = |to| once_since.map(|from| BudgetPeriod { window: Window::new(from, to), allowance: None });
-        let period = recurring_period(&budget, &recurring, now).or_else(|| open(Time::NEVER))?;
-        let carries = begun().any(|grant| grant.renewal.cycle().is_none() && grant.end() > period.window.from);
+        let recurring = recurring_grants(&budget, now);
+        let open = |to| once_since.map(|from| (Window::new(from, to), None));
+        let current = recurring_period(&budget, &recurring, now).or_else(|| open(Time::NEVER))?;
+        let period = period_of(&budget, current);
+        let carries = has_once_hours(&budget, now, period.window);
         let opening = begun().rfind(|grant| grant.renewal == Renewal::Opening).map(Grant::start);
-        let carries_over = recurring.iter().any(|(grant, _)| grant.carry.is_set());
+        let carries_over = recurring.iter().any(|(_, grant, _)| grant.carry.is_set());
         // An opening balance has in it whatever was carried over, and a row without a date begins with stored history.
-        let passes_on = |period: &BudgetPeriod| {
+        let passes_on = |period: &PeriodRef| {
+            let period = period_of(&budget, *period);
             let floor = opening.or(period.allowance.and_then(|grant| grant.from)).unwrap_or(dawn);
             period.carries() && floor < period.window.to
         };
-        let before = |later: &BudgetPeriod| {
-            let start = later.window.from;
+        let before = |(later, _): &PeriodRef| {
+            let start = later.from;
             let previous = || recurring_period(&budget, &recurring, start - 1);
             if carries && once_since.is_some_and(|since| since < start) {
                 return previous().or_else(|| open(start));
             }
             carries_over.then(previous).flatten().filter(passes_on)
         };
-        let mut earlier: Vec<BudgetPeriod> = std::iter::successors(before(&period), before).collect();
+        let mut earlier: Vec<PeriodRef> = std::iter::successors(before(&current), before).collect();
         earlier.reverse();
-        let start = earlier.first().unwrap_or(&period).window.from;
+        let start = earlier.first().unwrap_or(&current).0.from;
         let opening = opening.filter(|&opening| opening >= start);
         let is_undated = carries && opening.is_none() && first_once.is_some_and(|grant| grant.from.is_none());
         let events = events(&budget, start, opening);
-        Some(Self { assoc, budget, now, earlier, current: period, events, opening, is_undated })
+        let (earlier_count, earlier) = (earlier.len(), earlier.into());
+        Some(Self { assoc, budget, now, earlier, earlier_count, current: period, events, opening, is_undated })
     }
 
-    fn periods(&self) -> impl Iterator<Item = &BudgetPeriod> {
-        self.earlier.iter().chain([&self.current])
+    /// What `new` gives for the same budget at an earlier instant, if that has this state's earlier periods before it.
+    /// That saves listing them again.
+    pub fn rewound(&self, now: Time) -> Option<Self> {
+        let earlier_count = self.earlier().partition_point(|(window, _)| window.to <= now);
+        let kept = self.earlier().get(earlier_count).map_or(self.current, |&kept| period_of(&self.budget, kept));
+        let has_new_grant = self.budget.grants.iter().any(|grant| now < grant.start() && grant.start() <= self.now);
+        let [then, today] = [kept, self.current].map(|period| has_once_hours(&self.budget, now, period.window));
+        let is_alike = (kept.window.from..=self.now).contains(&now) && kept.allowance.is_some() && !has_new_grant;
+        (is_alike && then == today).then(|| Self { now, earlier_count, current: kept, ..self.clone() })
+    }
+
+    /// Whether one was rewound from the other.
+    pub fn shares_periods_with(&self, other: &Self) -> bool {
+        self.earlier_count > 0 && Arc::ptr_eq(&self.earlier, &other.earlier)
+    }
+
+    fn earlier(&self) -> &[PeriodRef] {
+        &self.earlier[..self.earlier_count]
+    }
+
+    fn periods(&self) -> impl Iterator<Item = BudgetPeriod> {
+        self.earlier().iter().map(|&period| period_of(&self.budget, period)).chain([self.current])
     }
 
     /// The time from which all use must be known.
     pub fn counted_from(&self) -> Time {
-        self.opening.unwrap_or(self.earlier.first().unwrap_or(&self.current).window.from)
+        self.opening.unwrap_or(self.earlier().first().map_or(self.current.window, |first| first.0).from)
     }
 
     pub fn now(&self) -> Time {
@@ -138,18 +180,19 @@ impl<'a> BudgetState<'a> {
 
     /// The earliest time at which the clusters' size must be known, if any.
     pub fn sized_from(&self) -> Option<Time> {
-        self.periods().find(|period| period.is_physical()).map(|period| period.window.from)
+        let has_percentage = self.budget.grants.iter().any(|grant| matches!(grant.amount, GrantAmount::OfCapacity(_)));
+        has_percentage.then(|| self.periods().find(BudgetPeriod::is_physical))?.map(|period| period.window.from)
     }
 
     /// Whether earlier use decides how many hours the period has in all, and not only how many are left.
     pub fn depends_on_use(&self) -> bool {
         let is_settled = |(time, event): &(Time, Event)| *time > self.now || matches!(event, Event::Granted(..));
-        !self.earlier.is_empty() || !self.events.iter().all(is_settled)
+        self.earlier_count > 0 || !self.events.iter().all(is_settled)
     }
 
     /// For each period, whether `funds` counts its use physically.
     pub fn physicalities(&self) -> impl Iterator<Item = bool> {
-        self.periods().map(BudgetPeriod::is_physical)
+        self.periods().map(|period| period.is_physical())
     }
 
     /// The instants at which `funds` reads the use, apart from its `end`.
@@ -160,24 +203,38 @@ impl<'a> BudgetState<'a> {
 
     /// The current period's hours, with the use up to `end`: now, or the next second to close a period.
     pub fn funds(&self, end: Time, usage: &impl UsageSource) -> Funds {
-        let mut funds = Funds::default();
-        let mut events = self.events.iter().take_while(|(time, _)| *time <= self.now).peekable();
-        let counted_from = self.counted_from();
-        for period in self.periods() {
-            funds.begin(period, |window| usage.capacity(&self.budget, window));
-            let used = |from: Time, to: Time| {
-                let window = Window::new(from.max(counted_from), to);
-                if window.seconds() > 0 { usage.used(&self.budget, window, period.is_physical()) } else { Hours::ZERO }
-            };
-            let mut from = period.window.from;
-            while let Some(&(time, event)) = events.next_if(|(time, _)| *time < period.window.to) {
-                funds.spend(used(from, time));
-                funds.apply(time, event);
-                from = time;
-            }
-            funds.spend(used(from, period.window.to.min(end)));
+        self.funds_from(&mut FundsSoFar::default(), end, usage)
+    }
+
+    /// As `funds`. It starts from `so_far` where that is of this state's earlier periods, and brings it up to their end.
+    pub fn funds_from(&self, so_far: &mut FundsSoFar, end: Time, usage: &impl UsageSource) -> Funds {
+        if !Arc::ptr_eq(&so_far.earlier, &self.earlier) || so_far.count > self.earlier_count {
+            *so_far = FundsSoFar { earlier: Arc::clone(&self.earlier), ..FundsSoFar::default() };
         }
+        for &period in &self.earlier()[so_far.count..] {
+            self.pass(&mut so_far.funds, period_of(&self.budget, period), end, usage);
+        }
+        so_far.count = self.earlier_count;
+        let mut funds = so_far.funds.clone();
+        self.pass(&mut funds, self.current, end, usage);
         funds
+    }
+
+    /// Takes `funds` through one period, up to `end` at most.
+    fn pass(&self, funds: &mut Funds, period: BudgetPeriod, end: Time, usage: &impl UsageSource) {
+        funds.begin(&period, |window| usage.capacity(&self.budget, window));
+        let used = |from: Time, to: Time| {
+            let window = Window::new(from.max(self.counted_from()), to);
+            if window.seconds() > 0 { usage.used(&self.budget, window, period.is_physical()) } else { Hours::ZERO }
+        };
+        let mut from = period.window.from;
+        let events = &self.events[self.events.partition_point(|(time, _)| *time < from)..];
+        for &(time, event) in events.iter().take_while(|(time, _)| *time <= self.now && *time < period.window.to) {
+            funds.spend(used(from, time));
+            funds.apply(time, event);
+            from = time;
+        }
+        funds.spend(used(from, period.window.to.min(end)));
     }
 
     /// When a steady use of `per_second` hours empties `funds`, if that is before the period ends.
@@ -200,23 +257,36 @@ impl<'a> BudgetState<'a> {
     }
 }
 
+/// Those that have begun, each with its place among all grants.
+fn recurring_grants(budget: &Budget, now: Time) -> Vec<(u32, &Grant, Cycle)> {
+    let begun = (0..).zip(&budget.grants).filter(|(_, grant)| grant.start() <= now);
+    begun.filter_map(|(place, grant)| Some((place, grant, grant.renewal.cycle()?))).collect()
+}
+
+/// Whether hours that were granted once, by `now`, can last into `period`.
+fn has_once_hours(budget: &Budget, now: Time, period: Window) -> bool {
+    let mut once = budget.grants.iter().filter(|grant| grant.renewal.cycle().is_none());
+    once.any(|grant| grant.start() <= now && grant.end() > period.from)
+}
+
 /// The first grant holds for the whole period of its date; a later one from the first period on or after its date.
-fn recurring_period(budget: &Budget, recurring: &[(&Grant, Cycle)], time: Time) -> Option<BudgetPeriod> {
-    let (&(mut grant, mut cycle), later) = recurring.split_first()?;
-    let mut anchor = grant.start();
+fn recurring_period(budget: &Budget, recurring: &[(u32, &Grant, Cycle)], time: Time) -> Option<PeriodRef> {
+    let (&(mut place, first, mut cycle), later) = recurring.split_first()?;
+    let mut anchor = first.start();
     // The calendar is slow, and the first period's start matters only before the first date.
     let mut since = if time < anchor { cycle.around(anchor, anchor, budget.zone).from } else { Time::DAWN };
-    for &(next, next_cycle) in later {
+    for &(next_place, next, next_cycle) in later {
         let date = next.start().max(since);
         let period = cycle.around(date, anchor, budget.zone);
         let switch = if period.from.max(since) == date { date } else { period.to };
         if switch > time {
             break;
         }
-        (grant, cycle, anchor, since) = (next, next_cycle, if next_cycle == cycle { anchor } else { switch }, switch);
+        (place, cycle, anchor, since) =
+            (next_place, next_cycle, if next_cycle == cycle { anchor } else { switch }, switch);
     }
     let period = cycle.around(time, anchor, budget.zone).clip(Window::new(since, Time::NEVER));
-    (time >= since).then_some(BudgetPeriod { window: period, allowance: Some(*grant) })
+    (time >= since).then_some((period, Some(place)))
 }
 
 /// What happens from `start` on. At one instant, hours expire before others are granted, and an opening balance is last.
@@ -253,6 +323,8 @@ pub struct Funds {
     pub movements: Vec<Movement>,
     /// The period's grant, and its hours.
     allowance: Option<(Grant, Hours)>,
+    /// That grant reached its `until` within the period.
+    has_expired: bool,
     recurring: Hours,
     /// The `once` hours that are left. A correction can leave a pool below zero.
     once: BTreeMap<Pool, Hours>,
@@ -265,6 +337,22 @@ pub struct Funds {
 impl Funds {
     pub fn remaining(&self) -> Hours {
         self.granted - self.used
+    }
+
+    /// What stages are measured by: the period's grant while that holds, and otherwise all hours but those carried.
+    pub fn own_hours(&self) -> Hours {
+        let carried = self.movements.iter().filter(|movement| movement.cause == MovementCause::Carried);
+        match self.allowance {
+            Some((_, hours)) if hours > Hours::ZERO && !self.has_expired => hours,
+            Some(_) if self.has_expired => {
+                self.once.values().copied().sum::<Hours>().max(Hours::ZERO) + self.taken_hours()
+            }
+            _ => (self.granted - carried.map(|movement| movement.hours).sum()).max(Hours::ZERO),
+        }
+    }
+
+    fn taken_hours(&self) -> Hours {
+        self.taken.iter().map(|(_, hours)| *hours).sum()
     }
 
     /// How many of the remaining hours were granted `once`.
@@ -292,6 +380,7 @@ impl Funds {
         });
         self.movements.clear();
         self.taken.clear();
+        self.has_expired = false;
         (self.granted, self.used) = (self.once.values().copied().sum(), Hours::ZERO);
         (self.recurring, self.overdraft) = (Hours::ZERO, Hours::ZERO);
         if let Some((grant, hours)) = self.allowance.filter(|(grant, _)| grant.end() > start) {
@@ -351,6 +440,7 @@ impl Funds {
                     [false, true].iter().filter_map(|&is_bought| self.once.remove(&(time, is_bought))).sum();
                 if self.allowance.is_some_and(|(grant, hours)| grant.until == Some(time) && hours > Hours::ZERO) {
                     expired += std::mem::take(&mut self.recurring);
+                    self.has_expired = true;
                 }
                 self.record(time, MovementCause::Expired, -expired);
             }
@@ -418,7 +508,8 @@ mod tests {
 
     fn state(grants: &[Grant], today: i64) -> BudgetState<'static> {
         let (account, tres, grants) = ("a".into(), "cpu".into(), grants.to_vec());
-        let budget = Budget { account, tres, shared_with: Vec::new(), zone: chrono_tz::UTC, grants };
+        let (scope, shared_with) = Default::default();
+        let budget = Budget { account, tres, scope, shared_with, zone: chrono_tz::UTC, grants };
         BudgetState::new(Tree::ROOT, Cow::Owned(budget), day(today), Time::DAWN).unwrap()
     }
 
@@ -474,6 +565,34 @@ mod tests {
             funds(&[grant(500.0, Renewal::Once, 0), grant(80.0, Renewal::Opening, 5)], 7, 10.0),
             [500.0, 440.0, 60.0]
         );
+    }
+
+    #[test]
+    fn a_rewound_state_with_carried_funds_gives_what_a_new_one_does() {
+        let (mut random, mut rewound) = (fastrand::Rng::with_seed(7), 0);
+        for _ in 0..300 {
+            let row = |_| {
+                let renewal =
+                    [TEN_DAYS, Renewal::Every(Cycle::Days(3)), Renewal::Once, Renewal::Opening][random.usize(..4)];
+                let (from, cap) = (random.i64(0..40), (renewal.cycle().is_some() && random.bool()).then_some(Cap::All));
+                let until = random.bool().then(|| day(from + random.i64(1..60)));
+                Grant { until, carry: Carry { unspent: cap, overspent: cap }, ..grant(50.0, renewal, from) }
+            };
+            let mut grants: Vec<Grant> = (0..3).map(row).collect();
+            grants.sort_by_key(Grant::start);
+            let (last, mut so_far) = (state(&grants, 80), FundsSoFar::default());
+            for (today, quick) in (0..80).filter_map(|today| Some((today, last.rewound(day(today))?))) {
+                let new = state(&grants, today);
+                let funds =
+                    [quick.funds_from(&mut so_far, day(today), &Steady(7.0)), new.funds(day(today), &Steady(7.0))];
+                let [ours, theirs] = funds.map(|funds| (funds.granted, funds.used, funds.movements));
+                assert_eq!(ours, theirs, "day {today} of {grants:?}");
+                let facts = |state: &BudgetState| (state.current, state.counted_from(), state.is_undated);
+                assert_eq!(facts(&quick), facts(&new), "day {today} of {grants:?}");
+                rewound += 1;
+            }
+        }
+        assert!(rewound > 3000, "{rewound}");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A budget's balance over any window, as what came in and what went out. Each balance in it is `BudgetState`'s own.
 
-use super::budget::{BudgetState, Movement, UsageSource};
+use super::budget::{BudgetState, Funds, Movement, UsageSource};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 
@@ -28,15 +28,16 @@ pub struct Turnover {
     pub closing: Hours,
 }
 
-/// In order of time. `last` is the last instant whose grants count.
+/// In order of time. `last` is the last instant whose grants count. `state_at` also gets the next part's state.
 pub fn parts<'a>(
     window: Window,
     last: Time,
-    state_at: impl Fn(Time) -> Option<BudgetState<'a>>,
+    state_at: impl Fn(Time, Option<&BudgetState<'a>>) -> Option<BudgetState<'a>>,
 ) -> Vec<PeriodPart<'a>> {
-    let (mut parts, mut to, mut now) = (Vec::new(), window.to, last);
+    let (mut parts, mut to, mut now) = (Vec::<PeriodPart>::new(), window.to, last);
     loop {
-        let state = state_at(now);
+        let later = parts.last().and_then(|later| later.state.as_ref());
+        let state = state_at(now, later);
         let start = state.as_ref().map(|state| state.current.window.from.max(state.opening().unwrap_or(Time::DAWN)));
         let from = start.map_or(window.from, |start| start.max(window.from));
         parts.push(PeriodPart { window: Window::new(from, to), state });
@@ -49,8 +50,14 @@ pub fn parts<'a>(
 }
 
 /// A budget's first row holds for the whole of its period, so the `is_first` part has that period's earlier grants too.
-pub fn turnover(state: &BudgetState, window: Window, is_first: bool, usage: &impl UsageSource) -> Turnover {
-    let funds = state.funds(window.to, usage);
+/// `funds` are those at the part's end.
+pub fn turnover(
+    state: &BudgetState,
+    funds: Funds,
+    window: Window,
+    is_first: bool,
+    usage: &impl UsageSource,
+) -> Turnover {
     let closing = funds.remaining();
     let scale = funds.granted.max(funds.used);
     let mut movements = funds.movements;

@@ -15,3 +15,4 @@ pub mod priority;
 pub mod rates;
 pub mod scheduler;
 pub mod solve;
+pub mod stages;

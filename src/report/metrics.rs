@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use super::CheckedReport;
 use crate::audit::AuditVerdict;
+use crate::budgets::balances::Balance;
 use crate::model::finding::Severity;
+use crate::model::stage::Restrictions;
 use crate::model::time::Time;
+use crate::model::units::Hours;
 
 /// The metrics that describe the job rather than a cluster, and are written after a failure too.
 const OF_THE_RUN: &str = "sfair_last_";
@@ -45,26 +48,7 @@ impl Metrics {
             self.set("sfair_raw_usage_seconds", help, &[cluster, account], report.snapshot.raw_usage[assoc]);
         }
         for balance in &report.balances.balances {
-            let shared = balance.shared_with.join(",");
-            let labels = [cluster, ("account", &balance.account), ("tres", &balance.tres), ("shared_with", &shared)];
-            let labels = &labels[..if shared.is_empty() { 3 } else { 4 }];
-            // Prometheus wants base units, so hours become seconds.
-            for (name, help, hours) in [
-                ("sfair_budget_seconds", "The current period's budget, in TRES-seconds.", balance.budget_hours),
-                ("sfair_budget_used_seconds", "The undecayed use of the budget.", balance.used_hours),
-                (
-                    "sfair_budget_remaining_seconds",
-                    "What is left of the budget; negative when overspent.",
-                    balance.remaining_hours,
-                ),
-                (
-                    "sfair_budget_available_seconds",
-                    "The least that is left along the path to the root.",
-                    balance.available_hours,
-                ),
-            ] {
-                self.set(name, help, labels, hours.map_or(f64::NAN, |hours| hours.seconds().0));
-            }
+            self.add_balance(cluster.1, balance);
         }
         for severity in [Severity::Notice, Severity::Warning, Severity::Critical] {
             let count = checked.findings.iter().filter(|finding| finding.severity == severity).count();
@@ -78,6 +62,48 @@ impl Metrics {
                 audit.count(AuditVerdict::Mismatch) as f64,
             );
         }
+    }
+
+    fn add_balance(&mut self, cluster: &str, balance: &Balance) {
+        let (shared, scope) = (balance.shared_with.join(","), &balance.scope);
+        let mut labels = vec![("cluster", cluster), ("account", &balance.account), ("tres", &balance.tres)];
+        labels.extend([("shared_with", shared.as_str()), ("budget", &scope.name), ("user", &scope.user)]);
+        labels.extend([("partition", scope.partition.as_str()), ("qos", &scope.qos)]);
+        labels.retain(|(_, text)| !text.is_empty());
+        // Prometheus wants base units, so hours become seconds.
+        let seconds = |hours: Option<Hours>| hours.map_or(f64::NAN, |hours| hours.seconds().0);
+        for (name, help, hours) in [
+            ("sfair_budget_seconds", "The current period's budget, in TRES-seconds.", balance.budget_hours),
+            ("sfair_budget_used_seconds", "The undecayed use of the budget.", balance.used_hours),
+            (
+                "sfair_budget_remaining_seconds",
+                "What is left of the budget; negative when overspent.",
+                balance.remaining_hours,
+            ),
+            (
+                "sfair_budget_available_seconds",
+                "The least that is left along the path to the root.",
+                balance.available_hours,
+            ),
+        ] {
+            self.set(name, help, &labels, seconds(hours));
+        }
+        let Some(stage) = balance.stage.as_ref().filter(|stage| stage.has_stages()) else { return };
+        if let Some(current) = &stage.current {
+            let labels = [&labels[..], &[("stage", &current.name)]].concat();
+            self.set("sfair_budget_stage", "1 for the stage that the budget is in.", &labels, 1.0);
+        }
+        if let Some(next) = &stage.next {
+            let labels = [&labels[..], &[("next_stage", &next.name)]].concat();
+            let help = "What can be used before the next stage begins.";
+            self.set("sfair_budget_next_stage_seconds", help, &labels, seconds(Some(next.hours)));
+        }
+        let Restrictions { factor, max_jobs, stop } = stage.restrictions;
+        let help = "The most that the budget's stage lets the priority factor be.";
+        self.set("sfair_budget_max_factor", help, &labels, factor.unwrap_or(1.0));
+        let max_jobs = if stop { Some(0) } else { max_jobs };
+        let help = "How many jobs the budget's stage lets run at once; 0 if it stops them.";
+        self.set("sfair_budget_max_jobs", help, &labels, max_jobs.map_or(f64::NAN, |jobs| jobs as f64));
     }
 
     pub fn add_run(&mut self, now: Time, succeeded: bool, last_success: Option<Time>) {

@@ -4,18 +4,30 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::budgets::entry::KnownClusters;
-use super::sheet::Sheet;
+use super::sheet::{OtherColumns, Sheet};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 
 #[derive(Debug, Default)]
-pub struct Contacts(BTreeMap<Text, Vec<String>>);
+pub struct Contacts {
+    addresses: BTreeMap<Text, Vec<String>>,
+    /// The sheet's further columns, such as a cost centre.
+    pub columns: Vec<ContactColumn>,
+}
+
+#[derive(Debug)]
+pub struct ContactColumn {
+    pub heading: String,
+    /// By account: each different text of its rows.
+    pub values: BTreeMap<Text, Vec<String>>,
+}
 
 impl Contacts {
     /// Also gives what the reader should know. An account may have several rows.
     pub fn read(path: &Path, clusters: &[&Cluster]) -> Result<(Self, Vec<String>)> {
-        let (sheet, clusters) = (Sheet::read(path, &["account", "email"], &[])?, KnownClusters::new(clusters));
+        let sheet = Sheet::read(path, &["account", "email"], &[], OtherColumns::Kept)?;
+        let clusters = KnownClusters::new(clusters);
         let (mut contacts, mut faults) = (Self::default(), sheet.faults());
         for row in sheet.rows() {
             if faults.is_full() {
@@ -25,11 +37,14 @@ impl Contacts {
             let Some((account, addresses)) = account.zip(faults.check(row.line, addresses(row.text("email")))) else {
                 continue;
             };
-            let known = contacts.0.entry(account).or_default();
             for address in addresses {
-                if !known.iter().any(|known| known == address) {
-                    known.push(address.into());
+                add_once(&mut contacts.addresses, &account, address);
+            }
+            for (place, (heading, text)) in row.kept().enumerate() {
+                if place == contacts.columns.len() {
+                    contacts.columns.push(ContactColumn { heading: heading.into(), values: BTreeMap::new() });
                 }
+                add_once(&mut contacts.columns[place].values, &account, text);
             }
         }
         faults.finish()?;
@@ -38,7 +53,14 @@ impl Contacts {
 
     /// Joined by commas, as mail programs take them. Empty if the account has none.
     pub fn of(&self, account: &str) -> String {
-        self.0.get(account).map(|addresses| addresses.join(",")).unwrap_or_default()
+        self.addresses.get(account).map(|addresses| addresses.join(",")).unwrap_or_default()
+    }
+}
+
+fn add_once(texts: &mut BTreeMap<Text, Vec<String>>, account: &Text, text: &str) {
+    let known = texts.entry(account.clone()).or_default();
+    if !text.is_empty() && !known.iter().any(|known| known == text) {
+        known.push(text.into());
     }
 }
 

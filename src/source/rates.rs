@@ -5,7 +5,7 @@ use std::path::Path;
 use rust_decimal::Decimal;
 
 use super::budgets::entry::{KnownClusters, date};
-use super::sheet::{Faults, Sheet, SheetRow};
+use super::sheet::{Faults, OtherColumns, Sheet, SheetRow};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -15,7 +15,12 @@ use crate::model::rates::{Rate, Rates};
 const MOST: f64 = 1e9;
 
 pub fn open(path: &Path) -> Result<Sheet> {
-    let sheet = Sheet::read(path, &["tres", "rate"], &["partition", "qos", "account", "from", "cluster"])?;
+    let sheet = Sheet::read(
+        path,
+        &["tres", "rate"],
+        &["partition", "qos", "account", "from", "cluster"],
+        OtherColumns::Checked,
+    )?;
     if sheet.rows().next().is_none() {
         return Err(Error::new("there is no row below the header").at(&sheet.name));
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::sheet::{Sheet, SheetRow};
+use super::sheet::{OtherColumns, Sheet, SheetRow};
 use crate::model::association::AssocKey;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -21,7 +21,7 @@ pub struct UsageFile {
 
 /// The rows of `cluster`. Every association needs one: a missing row would pass for an idle user.
 pub fn read(path: &Path, cluster: &Cluster) -> Result<UsageFile> {
-    let sheet = Sheet::read(path, &REQUIRED, &OPTIONAL)?;
+    let sheet = Sheet::read(path, &REQUIRED, &OPTIONAL, OtherColumns::Kept)?;
     let refused = |error: Error| error.at(&sheet.name);
     let versions = sheet.rows().filter_map(|row| row.number("format_version").ok().flatten());
     if let Some(version) = versions.reduce(f64::max).filter(|&version| version > FORMAT_VERSION) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::sheet::{Sheet, SheetRow};
+use super::sheet::{OtherColumns, Sheet, SheetRow};
 use crate::model::association::{AssocKey, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::plan::{MOST_SHARES, check_name, spoken};
@@ -30,7 +30,7 @@ pub fn read<K: Copy + Ord>(
     path: &Path,
     find: impl Fn(&AssocKey) -> Result<Vec<K>>,
 ) -> Result<(GivenValues<K>, Vec<String>)> {
-    let sheet = Sheet::read(path, &["account"], &["user", "partition", "fairshare", "shares"])?;
+    let sheet = Sheet::read(path, &["account"], &["user", "partition", "fairshare", "shares"], OtherColumns::Checked)?;
     let mut faults = sheet.faults();
     let (mut factors, mut shares, mut setters) = (Vec::new(), Vec::new(), BTreeMap::new());
     // A row that names a partition beats the one for all of the user's.

@@ -1,6 +1,6 @@
 //! A site's own formula: an SQL expression over a frame with one row for each account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use polars::prelude::{Column, DataFrame, DataType, Expr, IntoLazy, PolarsError, PolarsResult, col};
 use polars::sql::sql_expr;
@@ -14,8 +14,8 @@ use crate::policy::formula::levels::{inherited, user_sums};
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::formula::{Formula, SiteFormula};
 
-const TEXTS: [&str; 2] = ["account", "parent"];
-const NUMBERS: [&str; 14] = [
+const TEXTS: [&str; 3] = ["account", "parent", "stage"];
+const NUMBERS: [&str; 16] = [
     "depth",
     "users",
     "raw_shares",
@@ -30,7 +30,11 @@ const NUMBERS: [&str; 14] = [
     "capacity_hours",
     "used_hours",
     "budget_hours",
+    "own_hours",
+    "remaining_hours",
 ];
+/// The columns that come from the budgets.
+const OF_BUDGETS: [&str; 5] = ["used_hours", "budget_hours", "own_hours", "remaining_hours", "stage"];
 /// `compare` has columns of these names beside the formulas'.
 const RESERVED: [&str; 4] = ["account", "user", "partition", "cluster"];
 const RESULT: &str = "fairshare";
@@ -57,16 +61,7 @@ fn parse(name: &str, expression: &str) -> Result<Formula> {
     let check = || {
         limits::check(&limits::tokens(expression).map_err(|error| error.at("it does not parse"))?)?;
         let expr = compile(expression)?;
-        let mut columns: Vec<String> = (&expr)
-            .into_iter()
-            .filter_map(|part| if let Expr::Column(column) = part { Some(column.to_string()) } else { None })
-            .collect();
-        columns.sort();
-        columns.dedup();
-        let known = || TEXTS.iter().chain(&NUMBERS);
-        if let Some(column) = columns.iter().find(|column| !known().any(|known| known == column)) {
-            return Err(Error::unknown("column", column, known()));
-        }
+        let columns = columns_of(&expr, &[&TEXTS[..], &NUMBERS].concat())?;
         let texts = TEXTS.map(|name| Column::new(name.into(), ["root"]));
         let numbers = NUMBERS.map(|name| Column::new(name.into(), [1.0]));
         let sample = evaluate(expr, 1, texts.into_iter().chain(numbers).collect())?;
@@ -77,7 +72,7 @@ fn parse(name: &str, expression: &str) -> Result<Formula> {
             name: name.into(),
             expression: expression.into(),
             needs: Needs {
-                budgets: columns.iter().any(|column| column == "used_hours" || column == "budget_hours"),
+                budgets: columns.iter().any(|column| OF_BUDGETS.contains(&column.as_str())),
                 capacity: columns.iter().any(|column| column == "capacity_hours"),
             },
             results,
@@ -140,7 +135,20 @@ fn first_line(error: &PolarsError) -> String {
     excerpt(error.to_string().lines().next().unwrap_or_default()).into()
 }
 
-fn compile(expression: &str) -> Result<Expr> {
+/// The columns that `expr` reads, which must all be `known`.
+pub(super) fn columns_of(expr: &Expr, known: &[&str]) -> Result<Vec<String>> {
+    let mut columns = BTreeSet::new();
+    for part in expr {
+        match part {
+            Expr::Column(name) if known.contains(&name.as_str()) => drop(columns.insert(name.to_string())),
+            Expr::Column(name) => return Err(Error::unknown("column", name, known)),
+            _ => {}
+        }
+    }
+    Ok(columns.into_iter().collect())
+}
+
+pub(super) fn compile(expression: &str) -> Result<Expr> {
     match sql_expr(expression) {
         // SQL reads `2 used_hours` as 2 under another name.
         Ok(Expr::Alias(_, word)) => {
@@ -154,7 +162,7 @@ fn compile(expression: &str) -> Result<Expr> {
     }
 }
 
-fn evaluate(expr: Expr, rows: usize, columns: Vec<Column>) -> Result<Vec<Option<f64>>> {
+pub(super) fn evaluate(expr: Expr, rows: usize, columns: Vec<Column>) -> Result<Vec<Option<f64>>> {
     let failed = |error: PolarsError| Error::new(format!("it cannot be worked out: {}", first_line(&error)));
     let run = || -> PolarsResult<Column> {
         let frame = DataFrame::new(rows, columns)?.lazy().with_column(expr.alias(RESULT)).collect()?;
@@ -170,7 +178,12 @@ fn evaluate(expr: Expr, rows: usize, columns: Vec<Column>) -> Result<Vec<Option<
 /// Only the columns that the formula names, since a backtest builds them for every day.
 fn columns(snapshot: &Snapshot, site: &SiteFormula, accounts: &[AssocIndex]) -> Result<Vec<Column>> {
     let associations = || accounts.iter().map(|&assoc| snapshot.tree.association(assoc));
+    let stage = |&assoc: &AssocIndex| {
+        let place = inherited(&snapshot.tree, &snapshot.spending, assoc).and_then(|spending| spending.stage);
+        place.map_or("", |place| snapshot.cluster.stages[place].name.as_str())
+    };
     let mut columns = vec![
+        Column::new("stage".into(), accounts.iter().map(stage).collect::<Vec<_>>()),
         Column::new("account".into(), associations().map(|row| row.account.as_str()).collect::<Vec<_>>()),
         Column::new("parent".into(), associations().map(|row| row.parent.as_str()).collect::<Vec<_>>()),
     ];
@@ -215,6 +228,8 @@ impl<'a> Source<'a> {
             }
             "used_hours" => each(&|assoc| spending(assoc).map(|spending| spending.used_hours.0)),
             "budget_hours" => each(&|assoc| spending(assoc).map(|spending| spending.budget_hours.0)),
+            "own_hours" => each(&|assoc| spending(assoc).map(|spending| spending.own_hours.0)),
+            "remaining_hours" => each(&|assoc| spending(assoc).map(|it| (it.budget_hours - it.used_hours).0)),
             "norm_shares" => working(Formula::Slurm, |result| result.norm_shares),
             "norm_usage" => working(Formula::Slurm, |result| result.norm_usage),
             "effective_usage" => working(Formula::Slurm, |result| result.effective_usage),

@@ -157,6 +157,8 @@ impl Store {
             sizes,
             usage_resets: Vec::new(),
             outages: Vec::new(),
+            stages: Default::default(),
+            units: Vec::new(),
         })
     }
 

@@ -1,21 +1,29 @@
-//! Closed months: `statements/CLUSTER/000003-2026-03.json` for each closing, and `log.json`, which says which of them
-//! stand. They lie beside the generations. A closing's file is written before the log names it, and never changes.
+//! Closed months: `statements/CLUSTER/000003-2026-03.json.gz` for each closing, and `log.json`, which says which of them
+//! stand. They lie beside the generations. A closing's file is written before the log names it, and what it says
+//! never changes. In format 1 it was not compressed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use chrono_tz::Tz;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
+use super::version::refuse_newer;
 use super::{Store, checksummed_json, safe_write};
 use crate::model::Text;
 use crate::model::error::{Error, ErrorContext, Result};
-use crate::model::time::Time;
+use crate::model::time::{Period, Time, Window};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 pub(super) const STATEMENTS: &str = "statements";
+const COMPRESSED: &str = "json.gz";
 const LOG: &str = "log.json";
 const RESTORE: &str = "restore it from a backup: no pull can bring back a closed month";
 
@@ -43,6 +51,15 @@ pub struct StatementEvent {
     pub at: Time,
     pub by: String,
     pub reason: String,
+    /// The site's units of charge at a closing, each with its expression.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub charges: BTreeMap<String, String>,
+}
+
+impl StatementEvent {
+    pub fn window(&self, zone: Tz) -> Result<Window> {
+        Ok(Period::Month.around(Time::parse(&format!("{}-15", self.month), zone)?, zone))
+    }
 }
 
 /// Every closing and reopening of one cluster's months, oldest first.
@@ -55,7 +72,9 @@ pub struct Log {
 impl Store {
     pub fn statement_log(&self, cluster: &str) -> Result<Log> {
         let folder = self.root().join(STATEMENTS).join(cluster);
-        let is_json = |file: fs::DirEntry| file.path().extension().is_some_and(|extension| extension == "json");
+        let is_json = |file: fs::DirEntry| {
+            file.path().extension().is_some_and(|extension| extension == "json" || extension == "gz")
+        };
         let has_files = match fs::read_dir(&folder) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
             files => files.context(|| format!("cannot read {}", folder.display()))?.flatten().any(is_json),
@@ -95,7 +114,44 @@ impl Log {
 
     /// What was frozen at a closing.
     pub fn month<T: DeserializeOwned>(&self, closing: &StatementEvent) -> Result<T> {
-        read(&self.path(closing, "json"))
+        let path = self.path(closing, COMPRESSED);
+        if !path.exists() {
+            return read(&if self.is_uncompressed(closing) { self.path(closing, "json") } else { path });
+        }
+        let packed = fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
+        let damaged = |cause: String| Error::new(format!("{} is damaged: {cause}", path.display())).hint(RESTORE);
+        let mut json = Vec::new();
+        // gzip has a checksum of its own.
+        GzDecoder::new(&packed[..]).read_to_end(&mut json).map_err(|error| damaged(error.to_string()))?;
+        match serde_json::from_slice::<Versioned<T>>(&json) {
+            Ok(file) if file.format_version <= FORMAT_VERSION => Ok(file.content),
+            file => refuse_newer(&path, &json, FORMAT_VERSION)
+                .and(file.map(|file| file.content).map_err(|error| damaged(error.to_string()))),
+        }
+    }
+
+    pub fn is_uncompressed(&self, closing: &StatementEvent) -> bool {
+        self.path(closing, "json").exists()
+    }
+
+    /// Writes a closing's file, in place of an uncompressed one if there is one.
+    pub fn write_month(&self, lock: &Lock, closing: &StatementEvent, month: &impl Serialize) -> Result<()> {
+        let (path, plain) = (self.path(closing, COMPRESSED), self.path(closing, "json"));
+        let pack = || {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+            encoder.write_all(&serde_json::to_vec(&Versioned { format_version: FORMAT_VERSION, content: month })?)?;
+            encoder.finish()
+        };
+        safe_write::replace(
+            &path,
+            &pack().context(|| format!("cannot encode {}", path.display()))?,
+            lock.private_readers(),
+        )?;
+        if plain.exists() {
+            fs::remove_file(&plain).context(|| format!("cannot remove {}", plain.display()))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn close(&mut self, lock: &Lock, event: StatementEvent, month: &impl Serialize) -> Result<()> {
@@ -109,7 +165,7 @@ impl Log {
             // After this, a month without a log is always damage.
             write(&self.folder.join(LOG), &self.events)?;
         }
-        write(&self.path(&event, "json"), month)?;
+        self.write_month(lock, &event, month)?;
         self.add(lock, event)
     }
 

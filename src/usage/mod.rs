@@ -106,7 +106,7 @@ pub fn usage_in_tree_at(data: &ClusterData, question: &Question, at: Time) -> Re
     let tres = question.tres();
     sums_in_tree_at(data, question, at, tres.len(), |sums, run, stretch| {
         let seconds = run.active_seconds(stretch);
-        sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += run.priced.count(tres) * seconds);
+        sums.iter_mut().zip(&tres).for_each(|(sum, tres)| *sum += run.tres_seconds(tres, stretch, seconds));
     })
 }
 
@@ -146,30 +146,35 @@ pub fn sums_in_tree_at(
     let grouped = NAMED.map(|key| question.by.contains(&key));
     // A column is decoded only if it is read.
     let is_read = NAMED.map(|key| question.by.contains(&key) || question.only.iter().any(|(only, _)| *only == key));
-    let parts = data.fold(question.window, HashMap::<Slot, UsageGroup>::default, |groups, run| {
-        let mut names = [
-            if is_read[0] { run.fields.account() } else { "" },
-            if is_read[1] { run.fields.user() } else { "" },
-            if is_read[2] { run.fields.partition() } else { "" },
-            if is_read[3] { run.fields.qos() } else { "" },
-        ];
-        if let Some(assoc) = run.assoc.filter(|_| by_payer) {
-            names[0] = &data.cluster.roster.latest(assoc).account;
-        }
-        if !question.only.is_empty() && !NAMED.into_iter().zip(names).all(|(key, name)| is_wanted(key, name)) {
-            return;
-        }
-        let first = stretches.partition_point(|stretch| stretch.to <= run.span.from);
-        for (index, stretch) in
-            stretches.iter().enumerate().skip(first).take_while(|(_, stretch)| stretch.from < run.span.to)
-        {
-            let slot =
-                (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
-            let group = groups.entry(slot).or_insert_with(|| UsageGroup::new(*stretch, width));
-            group.runs += 1;
-            add(&mut group.seconds, run, *stretch);
-        }
-    })?;
+    let parts = data.fold_with_units(
+        question.window,
+        &question.tres(),
+        HashMap::<Slot, UsageGroup>::default,
+        |groups, run| {
+            let mut names = [
+                if is_read[0] { run.fields.account() } else { "" },
+                if is_read[1] { run.fields.user() } else { "" },
+                if is_read[2] { run.fields.partition() } else { "" },
+                if is_read[3] { run.fields.qos() } else { "" },
+            ];
+            if let Some(assoc) = run.assoc.filter(|_| by_payer) {
+                names[0] = &data.cluster.roster.latest(assoc).account;
+            }
+            if !question.only.is_empty() && !NAMED.into_iter().zip(names).all(|(key, name)| is_wanted(key, name)) {
+                return;
+            }
+            let first = stretches.partition_point(|stretch| stretch.to <= run.span.from);
+            for (index, stretch) in
+                stretches.iter().enumerate().skip(first).take_while(|(_, stretch)| stretch.from < run.span.to)
+            {
+                let slot =
+                    (std::array::from_fn(|key| if grouped[key] { names[key].into() } else { Text::default() }), index);
+                let group = groups.entry(slot).or_insert_with(|| UsageGroup::new(*stretch, width));
+                group.runs += 1;
+                add(&mut group.seconds, run, *stretch);
+            }
+        },
+    )?;
 
     let labels: Vec<Vec<Text>> = stretches
         .iter()

@@ -2,6 +2,7 @@
 
 use super::utilisation::{Utilisation, is_by_partition};
 use super::{Key, Question, UsageGroup};
+use crate::model::charge_unit::is_unit_name;
 use crate::model::tres::{BILLING, CPU, GPU};
 use crate::output::table::{Cell, Column, Style, Table};
 
@@ -24,7 +25,11 @@ pub fn table(question: &Question, rows: Vec<UsageRow>, with_capacity: bool) -> T
     ]);
     columns.extend(question.extra_tres.iter().map(|tres| {
         let unit = if tres == "mem" { "MiB" } else { tres };
-        Column::new(&format!("{tres}_seconds"), &format!("{unit}-hours"), Style::SecondsAsHours)
+        Column::new(
+            &format!("{tres}_seconds"),
+            &if is_unit_name(tres) { unit.into() } else { format!("{unit}-hours") },
+            Style::SecondsAsHours,
+        )
     }));
     // `cluster` was released as the column after `capacity_percent`, so the other percentages follow it.
     let mut percents = if with_capacity { percent_columns(question, &rows) } else { Vec::new() }.into_iter();

@@ -93,6 +93,32 @@ fn a_sheet_that_could_be_misread_is_refused() {
 }
 
 #[test]
+fn a_column_that_would_change_the_meaning_is_refused_and_one_for_people_is_not() {
+    let sandbox = sandbox();
+    let budgets = |headings: &str, cells: &str| {
+        sandbox.write("s.csv", format!("account,hours,{headings}\na,5,{cells}\n"));
+        sandbox.run("budgets --budgets s.csv")
+    };
+    for heading in ["queue", "Start date", "expires", "unit", "GPU hours", "partiton", "carry-overs 2", "valid to"] {
+        budgets(heading, "x").refused(&["s.csv:1", heading]);
+        budgets(heading, "").ok();
+    }
+    budgets("PI,cost centre,used,note: start", "Meier,4711,3,soon").ok();
+    budgets("carry_over", "0.25").ok().notes(&["s.csv:2: carry_over is in hours", "25%"]);
+    sandbox.write("s.csv", "account,Hours (GPU)\na,5\n");
+    sandbox.run("budgets --budgets s.csv").refused(&["without its 'gpu'", "column named tres"]);
+
+    sandbox.write("r.csv", "tres,rate,user,until\ncpu,1,u01,2026-07-01\n");
+    sandbox.run("statement --rates r.csv").refused(&["r.csv:1", "'user' or 'until'"]);
+    sandbox.write("r.csv", "tres,Rate (EUR),currency\ncpu,1,EUR\ngpu,1,EUR\n");
+    sandbox.run("statement --rates r.csv").ok();
+    sandbox.write("r.csv", "tres,rate,currency\ncpu,1,EUR\ngpu,1,USD\n");
+    sandbox.run("statement --rates r.csv").refused(&["'currency'"]);
+    sandbox.write("v.csv", "account,fairshare,qos\na,0.5,high\n");
+    sandbox.run("plan priority --values v.csv").refused(&["v.csv:1", "'qos'"]);
+}
+
+#[test]
 fn a_sheet_that_unpacks_beyond_the_limit_is_refused() {
     let sandbox = sandbox();
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));

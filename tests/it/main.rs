@@ -1,5 +1,6 @@
 //! All integration tests, in one binary: each further one would link polars again.
 
+mod allocation;
 mod apply;
 mod audit;
 mod budget_sheets;

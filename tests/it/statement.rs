@@ -323,7 +323,7 @@ fn the_faults_of_both_sheets_are_reported_in_one_run_each_with_its_row() {
 }
 
 #[test]
-fn a_leaders_page_names_no_other_account_and_keeps_text_as_text() {
+fn a_leaders_page_names_only_the_accounts_below_it_and_keeps_text_as_text() {
     let sandbox = alpine().imported();
     let note = "=cmd()<script>alert(1)</script>";
     sandbox.write(
@@ -334,7 +334,15 @@ fn a_leaders_page_names_no_other_account_and_keeps_text_as_text() {
     let accounts = ["science", "physics", "biology", "genomics", "engineering", "passthrough", "robotics", "cfd"];
     for (account, extension) in accounts.iter().flat_map(|account| [(account, "html"), (account, "csv")]) {
         let text = sandbox.read(&format!("out/{account}.{extension}"));
-        assert!(accounts.iter().all(|other| text.contains(other) == (other == account)), "{account}.{extension}");
+        let below: &[&str] = match (*account, extension) {
+            ("science", "html") => &["physics", "biology"],
+            ("biology", "html") => &["genomics"],
+            ("engineering", "html") => &["passthrough", "cfd"],
+            ("passthrough", "html") => &["robotics"],
+            _ => &[],
+        };
+        let named: Vec<&str> = accounts.into_iter().filter(|other| other != account && text.contains(other)).collect();
+        assert!(text.contains(account) && named == below, "{account}.{extension} names {named:?}");
     }
     assert!(sandbox.read("out/engineering.csv").contains(",'=cmd()"));
     sandbox.run("report --out report --budgets sheet.csv --at 2026-03-31").ok();
@@ -387,4 +395,50 @@ fn budgets_are_narrowed_by_account_or_user_and_say_when_a_parent_is_the_cause() 
     sandbox.run("budgets --user u3").refused(&["unknown user", "u03"]);
     let words = ["capped by students, which is 284 over", "only because the budget of students"];
     sandbox.run("budgets --account team-b").ok().says(&words);
+}
+
+#[test]
+fn each_payer_has_one_row_and_the_amounts_add_up_to_the_whole_bill() {
+    let sandbox = alpine().imported();
+    sandbox.write("sfair.toml", "[statements]\nrates = 'rates.csv'\ncurrency = 'EUR'\ncontacts = 'contacts.csv'");
+    sandbox.write("rates.csv", "tres,rate\ncpu,0.02\ngpu,1\n");
+    sandbox.write("contacts.csv", "account,email,cost centre,start\nrobotics,a@example.org,=4711,May\n");
+    let rows = sandbox.rows("statement --month 2026-03 --by account");
+    let [cpus, gpus] = ["cpu", "gres/gpu"].map(|tres| charged(tres, MARCH, |_| true));
+    let robotics = row(&rows, &[("account", "robotics"), ("cost centre", "=4711"), ("currency", "EUR")]);
+    assert_near(&robotics["amount"], 0.02 * cpus + gpus, 0.05);
+    assert_near(&robotics["charged_cpu_hours"], cpus, 1e-6);
+    assert!(rows.iter().all(|row| row["account"] != "engineering"), "a faculty without jobs of its own pays nothing");
+    let sql = "SELECT sum(0.02 * charged_cpu_seconds + charged_gpu_seconds) / 3600 AS bill FROM usage";
+    let bill = number(&sandbox.rows(&format!("query '{sql}' --month 2026-03"))[0]["bill"]);
+    assert_close(sum(&rows, "amount", &[]), bill, 0.5);
+
+    let faculty = sandbox.rows("statement --month 2026-03 --by account --account engineering");
+    assert!(faculty.contains(robotics) && faculty.len() < rows.len());
+    let total = format!("Total: {:.2} EUR", sum(&faculty, "amount", &[]));
+    sandbox.run("statement --month 2026-03 --by account --account engineering").ok().says(&[&total]);
+    sandbox.run("statement --month 2026-03 --account engineering").ok().says(&["Amount (EUR)", "By account:", "cfd"]);
+    sandbox.run("statement --month 2026-03 --close").ok();
+    assert_eq!(sandbox.rows("statement --month 2026-03 --by account"), rows);
+}
+
+#[test]
+fn a_rate_for_a_type_that_no_job_has_and_a_refund_that_lapses_get_a_word() {
+    let sandbox = Sandbox::new();
+    let times = "2026-03-10T00:00:00|2026-03-10T00:00:00|2026-03-10T10:00:00";
+    let job = format!("1|c|lab|ann|batch|{times}|COMPLETED|cpu=4,gres/gpu:1g.10gb=4,gres/gpu=4");
+    sandbox
+        .write("jobs.psv", format!("JobID|Cluster|Account|User|Partition|Submit|Start|End|State|AllocTRES\n{job}\n"));
+    sandbox.run("import sacct jobs.psv --timezone UTC --as-of 2026-04-02").ok();
+    let stderr = |flag: &str, sheet: &str| {
+        sandbox.write("s.csv", sheet);
+        sandbox.run(&format!("statement --month 2026-04 {flag} s.csv")).ok().stderr
+    };
+    let misspelt = stderr("--rates", "tres,rate\ncpu,0\ngpu,1\ngpu:1g.10g,0.2\n");
+    assert!(misspelt.contains("'gres/gpu:1g.10g', which no job has had; the nearest names are gres/gpu:1g.10gb"));
+    assert!(!stderr("--rates", "tres,rate\ncpu,0\ngpu:1g.10gb,0.2\n").contains("no job has had"));
+    for (carry, from, lapses) in [("", "", true), ("all", "", false), ("", "2026-04-01", false)] {
+        let sheet = format!("account,hours,carry_over,kind,job,from\nlab,100,{carry}\nlab,,,refund,1,{from}\n");
+        assert_eq!(stderr("--budgets", &sheet).contains("s.csv:3: the refund of job 1 has no date"), lapses, "{sheet}");
+    }
 }

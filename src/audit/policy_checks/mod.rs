@@ -289,7 +289,12 @@ fn allowances(data: &ClusterData, at: Time) -> Result<Vec<Allowance>> {
         let hours = recurring.unwrap_or_else(|| once.map(hours).sum());
         Allowance { assoc, tres: budget.tres.clone(), is_recurring: recurring.is_some(), hours }
     };
-    Ok(BudgetScan::new(data)?.states(at).into_iter().map(allowance).collect())
+    Ok(BudgetScan::new(data)?
+        .states(at)
+        .into_iter()
+        .filter(|state| !state.budget.scope.is_narrowed())
+        .map(allowance)
+        .collect())
 }
 
 /// An account's part of the shares and of the budgets, among the siblings whose budget is like its own.

@@ -8,11 +8,11 @@ use crate::engine::budgets::{BudgetScan, Gap, UsageAt};
 use crate::model::budget::{Budget, GrantAmount};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
-use crate::policy::budget::{BudgetState, Movement, MovementCause};
+use crate::policy::budget::{BudgetState, FundsSoFar, Movement, MovementCause};
 use crate::policy::ledger::{self, PartStart, PeriodPart, Turnover, is_noise};
 
 /// A budget over the window, before any run is read.
-pub struct Outline<'a> {
+pub struct BudgetOutline<'a> {
     pub budget: Cow<'a, Budget>,
     window: Window,
     /// In the second before the window, as the budget was then.
@@ -23,19 +23,20 @@ pub struct Outline<'a> {
 }
 
 /// The budgets' use, under the tree from just before the window and under that of its end.
-pub struct Trees<'a> {
+pub struct UsageUnderTrees<'a> {
     pub budgets: &'a BudgetScan<'a>,
     pub before: UsageAt<'a>,
     pub after: UsageAt<'a>,
 }
 
 /// What the month before was closed with.
-pub struct Closed {
+pub struct CarriedIn {
     pub balance: Option<Hours>,
-    pub corrections: Vec<StatementLine>,
+    /// `None` for a ledger that has no amounts, since another of its TRES has them.
+    pub corrections: Option<Vec<StatementLine>>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> BudgetOutline<'a> {
     /// `last` is the last instant whose grants count.
     pub fn new(
         budgets: &BudgetScan<'a>,
@@ -44,13 +45,15 @@ impl<'a> Outline<'a> {
         window: Window,
         last: Time,
     ) -> Self {
-        let state = |budget: &Cow<'a, Budget>, at| {
+        let state = |budget: &Cow<'a, Budget>, at, later: Option<&BudgetState<'a>>| {
             // Hours without a date come in when stored history starts.
             let is_undated = budget.grants.iter().any(|grant| grant.from.is_none() && grant.renewal.cycle().is_none());
-            budgets.state(budget.clone(), at).filter(|_| !is_undated || at >= budgets.dawn(budget))
+            let rewound = later.filter(|later| later.budget == *budget).and_then(|later| later.rewound(at));
+            rewound.or_else(|| budgets.state(budget.clone(), at)).filter(|_| !is_undated || at >= budgets.dawn(budget))
         };
-        let previous = former.and_then(|former| state(&former, window.from - 1));
-        let (revised, parts) = (state(&budget, window.from - 1), ledger::parts(window, last, |at| state(&budget, at)));
+        let parts = ledger::parts(window, last, |at, later| state(&budget, at, later));
+        let revised = state(&budget, window.from - 1, parts[0].state.as_ref());
+        let previous = former.and_then(|former| state(&former, window.from - 1, revised.as_ref()));
         Self { budget, window, previous, revised, parts }
     }
 
@@ -63,74 +66,79 @@ impl<'a> Outline<'a> {
     }
 
     pub fn want(&self, budgets: &mut BudgetScan) {
-        self.previous.iter().chain(&self.revised).for_each(|state| budgets.want(state, [self.window.from]));
-        for PeriodPart { window, state } in &self.parts {
-            state.iter().for_each(|state| budgets.want(state, [window.from, window.to]));
+        let before = self.previous.iter().chain(&self.revised).map(|state| (state, [self.window.from; 2]));
+        let within =
+            self.parts.iter().filter_map(|part| Some((part.state.as_ref()?, [part.window.from, part.window.to])));
+        let mut later = None;
+        for (state, instants) in before.chain(within).rev() {
+            // A state that was rewound needs nothing of its earlier periods that the later one does not.
+            match later.replace(state) {
+                Some(later) if state.shares_periods_with(later) => budgets.want_instants(instants),
+                _ => budgets.want(state, instants),
+            }
         }
     }
 
     pub fn lines(
         &self,
-        trees: &Trees,
+        trees: &UsageUnderTrees,
         style: &LedgerStyle,
         postings: &[Posting],
-        closed: Option<Closed>,
+        closed: Option<CarriedIn>,
     ) -> Vec<StatementLine> {
-        let mut book = Book { style, lines: Vec::new(), date: self.window.from, balance: Some(Hours::ZERO) };
-        let balance = |state: &Option<BudgetState>, usage| match state {
+        let mut draft = LedgerDraft { style, lines: Vec::new(), date: self.window.from, balance: Some(Hours::ZERO) };
+        let (mut under_former, mut so_far) = (FundsSoFar::default(), FundsSoFar::default());
+        let balance = |state: &Option<BudgetState>, usage, so_far: &mut FundsSoFar| match state {
             Some(state) if trees.budgets.gap(state).is_some() => None,
-            Some(state) => Some(state.funds(self.window.from, usage).remaining()),
+            Some(state) => Some(state.funds_from(so_far, self.window.from, usage).remaining()),
             None => Some(Hours::ZERO),
         };
-        let previous = balance(&self.previous, &trees.before);
+        let previous = balance(&self.previous, &trees.before, &mut under_former);
         let former_gap = self.previous.as_ref().and_then(|state| trees.budgets.gap(state));
         let opening = closed.as_ref().map_or(previous, |closed| closed.balance);
-        book.add(PostingKind::Opening, opening, if opening.is_some() { "" } else { why_unknown(former_gap) });
+        draft.add(PostingKind::Opening, opening, if opening.is_some() { "" } else { why_unknown(former_gap) });
         if let Some(closed) = closed {
-            book.extend(closed.corrections);
+            let note = match closed.corrections {
+                Some(_) => "the hours granted or expired in closed months have changed",
+                None => "the use or the hours of closed months have changed",
+            };
+            draft.extend(closed.corrections.into_iter().flatten());
             if previous.is_some() {
-                book.settle(
-                    PostingKind::Correction,
-                    previous,
-                    "the hours granted or expired in closed months have changed",
-                );
+                draft.settle(PostingKind::Correction, previous, note);
             }
         }
 
         let (mut is_first, mut gap) = (self.revised.is_none(), None);
         for (place, PeriodPart { window, state }) in self.parts.iter().enumerate() {
-            book.date = window.from;
+            draft.date = window.from;
             let Some(state) = state else {
-                book.without_budget(style.lines(postings, *window, false), *window);
+                draft.without_budget(style.lines(postings, *window, false), *window);
                 continue;
             };
-            let turnover = ledger::turnover(state, *window, is_first, &trees.after);
+            let revised = (place == 0).then(|| balance(&self.revised, &trees.before, &mut under_former)).flatten();
+            let moved = (place == 0).then(|| balance(&self.revised, &trees.after, &mut so_far)).flatten();
+            let funds = state.funds_from(&mut so_far, window.to, &trees.after);
+            let turnover = ledger::turnover(state, funds, *window, is_first, &trees.after);
             gap = trees.budgets.gap(state);
             // Where all that was left lapses, it does not matter whose use or which limit had left it.
             let starts_afresh = turnover.start == PartStart::NewPeriod && state.counted_from() == window.from;
-            if place == 0 && !starts_afresh && turnover.start != PartStart::OpeningBalance {
-                let [revised, moved] = [&trees.before, &trees.after].map(|usage| balance(&self.revised, usage));
-                if let Some((revised, moved)) = revised.zip(moved) {
-                    book.settle(PostingKind::Grant, Some(revised), "GrpTRESMins was changed");
-                    book.settle(
-                        PostingKind::Correction,
-                        Some(moved),
-                        "an account has moved in or out, with its past use",
-                    );
-                }
+            let goes_on = !starts_afresh && turnover.start != PartStart::OpeningBalance;
+            if let Some((revised, moved)) = revised.zip(moved).filter(|_| goes_on) {
+                draft.settle(PostingKind::Grant, Some(revised), "GrpTRESMins was changed");
+                draft.settle(PostingKind::Correction, Some(moved), "an account has moved in or out, with its past use");
             }
             let is_known = gap.is_none() || starts_afresh;
-            book.begin(turnover.start, is_known.then_some(turnover.brought_forward), is_first);
+            draft.begin(turnover.start, is_known.then_some(turnover.brought_forward), is_first);
             let is_physical = state.current.is_physical();
             let elsewhere = trees.after.used_elsewhere(&self.budget, *window, is_physical);
-            book.run(&turnover, gap, style.lines(postings, *window, is_physical), *window);
+            draft.run(&turnover, gap, style.lines(postings, *window, is_physical), *window);
             if elsewhere != Hours::ZERO {
-                book.add(PostingKind::Usage, Some(-elsewhere), &format!("on {}", self.budget.shared_with.join(", ")));
+                draft.add(PostingKind::Usage, Some(-elsewhere), &format!("on {}", self.budget.shared_with.join(", ")));
             }
-            (book.balance, is_first) = (gap.is_none().then_some(turnover.closing), false);
+            (draft.balance, is_first) = (gap.is_none().then_some(turnover.closing), false);
         }
-        book.add(PostingKind::Closing, book.balance, if book.balance.is_some() { "" } else { why_unknown(gap) });
-        book.lines
+        draft.add(PostingKind::Closing, draft.balance, if draft.balance.is_some() { "" } else { why_unknown(gap) });
+        draft.lines
     }
 }
 
@@ -144,7 +152,7 @@ fn why_unknown(gap: Option<Gap>) -> &'static str {
 }
 
 /// A ledger that is being written.
-struct Book<'a> {
+struct LedgerDraft<'a> {
     style: &'a LedgerStyle<'a>,
     lines: Vec<StatementLine>,
     date: Time,
@@ -152,7 +160,7 @@ struct Book<'a> {
     balance: Option<Hours>,
 }
 
-impl Book<'_> {
+impl LedgerDraft<'_> {
     fn line(&self, kind: PostingKind, hours: Option<Hours>, note: &str) -> StatementLine {
         // Adding 0 takes the sign off a zero.
         let hours = hours.map(|hours| hours + Hours::ZERO);

@@ -1,11 +1,14 @@
 //! Statements as values. A closed month keeps them as they are, so a change here is a change to the store's format.
 
+use std::collections::BTreeMap;
+
 use chrono_tz::Tz;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::itemised::Counted;
 use crate::model::Text;
+use crate::model::budget_scope::BudgetScope;
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 
@@ -33,20 +36,42 @@ pub struct Money {
     pub decimals: u8,
 }
 
-/// It covers the account's descendants, and names none of them.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// It covers the account's descendants.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AccountStatement {
     pub account: Text,
     pub ledgers: Vec<Ledger>,
     /// Heaviest first, as are `jobs`.
     pub users: Vec<Consumer>,
     pub jobs: Vec<Consumer>,
+    /// The account, then each one above it. `divide_among_payers` fills this and the next two.
+    #[serde(skip)]
+    pub lineage: Vec<Text>,
+    /// The part that is not for an account below.
+    #[serde(skip)]
+    pub own: AccountUse,
+    /// The accounts directly below it.
+    #[serde(skip)]
+    pub projects: Vec<AccountUse>,
+}
+
+/// What an account owes, and its hours before any refund.
+#[derive(Debug, Clone, Default)]
+pub struct AccountUse {
+    pub account: Text,
+    pub amount: Option<Decimal>,
+    /// As a `Consumer`'s.
+    pub seconds: [f64; 4],
+    /// Those charged of each other TRES that is priced.
+    pub other_seconds: BTreeMap<Text, f64>,
 }
 
 /// The lines of one budget, or those of a TRES for which the account has none.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ledger {
     pub tres: Text,
+    #[serde(default, skip_serializing_if = "BudgetScope::is_plain")]
+    pub scope: BudgetScope,
     pub shared_with: Vec<String>,
     pub lines: Vec<StatementLine>,
 }
@@ -132,10 +157,58 @@ impl Ledger {
         self.lines.last().filter(|line| line.kind == PostingKind::Closing)
     }
 
+    /// Each line's hours to two decimals. What rounding takes from one line goes to the next, so that the printed lines
+    /// add up to the printed balance.
+    pub fn printed_hours(&self) -> Vec<Option<f64>> {
+        let (mut exact, mut printed, mut all) = (0.0, 0.0, Vec::new());
+        for line in &self.lines {
+            let Some(Hours(hours)) = line.hours else {
+                all.push(None);
+                continue;
+            };
+            let hundredths = match line.kind {
+                _ if self.closing().is_none() => 100.0 * hours,
+                PostingKind::Closing if (100.0 * (hours - exact)).abs() < 0.01 => printed,
+                PostingKind::Closing => 100.0 * hours,
+                _ => {
+                    exact += hours;
+                    // The small excess keeps a half on one side, whatever floats have lost on the way.
+                    (100.0 * exact + 1e-4).round() - printed
+                }
+            };
+            printed += hundredths;
+            all.push(Some(hundredths / 100.0));
+        }
+        all
+    }
+
     /// The use of all lines.
     pub fn counted(&self) -> Counted {
         let mut sum = Counted::default();
         self.lines.iter().filter_map(|line| line.counted).for_each(|counted| sum += counted);
         sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_lines_add_up_to_the_printed_balance_and_each_is_within_a_hundredth() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let mut hours: Vec<f64> = (0..6).map(|_| f64::from(random.i32(-90_000..90_000)) / 3600.0).collect();
+            hours.insert(3, 4000.0);
+            hours.push(hours.iter().sum());
+            let line = |&hours: &f64| StatementLine { hours: Some(Hours(hours)), ..StatementLine::default() };
+            let mut lines: Vec<StatementLine> = hours.iter().map(line).collect();
+            lines[7].kind = PostingKind::Closing;
+            let ledger = Ledger { tres: "cpu".into(), scope: BudgetScope::default(), shared_with: Vec::new(), lines };
+            let printed: Vec<f64> = ledger.printed_hours().into_iter().flatten().collect();
+            let hundredths: Vec<i64> = printed.iter().map(|hours| (100.0 * hours).round() as i64).collect();
+            assert_eq!((hundredths[..7].iter().sum::<i64>(), hundredths[3]), (hundredths[7], 400_000), "{hours:?}");
+            assert!(printed.iter().zip(&hours).all(|(printed, exact)| (printed - exact).abs() <= 0.0101), "{hours:?}");
+        }
     }
 }

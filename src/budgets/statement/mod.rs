@@ -5,17 +5,21 @@ mod balance;
 pub mod closed;
 mod consumers;
 pub mod document;
+pub mod months;
+mod payers;
 mod postings;
+pub mod price;
+pub mod rate_sheet;
+pub mod tables;
 pub mod words;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::balance::{Closed, Outline, Trees};
-use self::closed::{Billed, ClosedMonth, Corrections, MONTHS_CORRECTED};
+use self::balance::{BudgetOutline, CarriedIn, UsageUnderTrees};
+use self::closed::{Billed, ClosedMonth, Corrections, Inputs, LateRefunds, MONTHS_CORRECTED};
 use self::document::{AccountStatement, Ledger, Money, StatementLine, Statements};
-pub use self::postings::Ties;
-use self::postings::{LedgerStyle, Posting};
+use self::postings::{LedgerStyle, Posting, Ties};
 use crate::engine::budgets::BudgetScan;
 use crate::engine::data::ClusterData;
 use crate::engine::itemised::Itemiser;
@@ -23,6 +27,7 @@ use crate::engine::tally::ScanWarnings;
 use crate::engine::timeline;
 use crate::model::Text;
 use crate::model::budget::Budget;
+use crate::model::budget_scope::BudgetScope;
 use crate::model::error::Result;
 use crate::model::rates::{Rate, Rates};
 use crate::model::time::{Period, Time, Window};
@@ -49,8 +54,8 @@ pub struct CheckedStatements {
     pub ties: Ties,
 }
 
-/// A budget among those of one cluster: its account, its TRES and the clusters that share it.
-type BudgetKey = (Text, Text, Vec<String>);
+/// A budget among those of one cluster: its account, its TRES, its scope and the clusters that share it.
+type BudgetKey = (Text, Text, BudgetScope, Vec<String>);
 
 /// The ledgers alone, in hours, for the month of `at`. They count up to `at`, or to the end of a `period` that it closes.
 pub fn month_so_far(data: &ClusterData, at: Time, period: Option<Window>) -> Result<Statements> {
@@ -78,13 +83,13 @@ pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<Chec
         notes.push("the store has lost jobs of closed months, so those months get no corrections".into());
     }
     let listed = postings::listed(rates);
-    let mut names: BTreeSet<Text> = listed.iter().chain(outlines.keys().map(|(_, tres, _)| tres)).cloned().collect();
+    let mut names: BTreeSet<Text> = listed.iter().chain(outlines.keys().map(|(_, tres, ..)| tres)).cloned().collect();
     let counted: BTreeSet<Text> = names.iter().map(|name| untyped(name).into()).collect();
     names.extend(counted.iter().chain(billed.iter().flat_map(|month| &month.tres)).cloned());
     let all_rates = || rates.rows().chain(billed.iter().flat_map(|month| month.rates.rows()));
     names.extend(all_rates().map(|rate| rate.tres.clone()));
     let names: Vec<Text> = names.into_iter().collect();
-    let cuts = outlines.values().flat_map(Outline::cuts).chain(all_rates().filter_map(|rate| rate.from));
+    let cuts = outlines.values().flat_map(BudgetOutline::cuts).chain(all_rates().filter_map(|rate| rate.from));
     let cuts = cuts.chain(billed.iter().flat_map(|month| [month.window.from, month.window.to])).collect();
     let scanned = billed.iter().map(|month| month.window).fold(window, Window::joined);
     let by_job = if request.has_consumers { window } else { Window::new(window.from, window.from) };
@@ -92,8 +97,9 @@ pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<Chec
 
     let (postings, mut ties) = (postings::postings(&items, &names), Ties::new());
     let mut corrections = Corrections::new();
+    let late = request.closed.map(|closed| LateRefunds::since(&closed.inputs, data)).unwrap_or_default();
     for month in &mut billed {
-        correct(data, request, month, &postings, &mut corrections, &mut ties);
+        correct(data, request, month, &postings, &late, &mut corrections, &mut ties);
     }
     if billed.iter().any(|month| !month.rates.is_empty() && !month.has_prices_in(&request.money)) {
         notes.push("months that were closed in another currency get corrections of their hours alone".into());
@@ -101,20 +107,22 @@ pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<Chec
     corrections.values_mut().flatten().for_each(|line| line.date = window.from);
 
     let (former_tree, tree) = (cluster.roster.tree_at(window.from - 1), cluster.roster.tree_at(last));
-    let trees = Trees {
+    let trees = UsageUnderTrees {
         budgets: &usage.budgets,
         before: usage.at(&former_tree, window.from - 1),
         after: usage.at(&tree, last),
     };
     let postings = postings::by_account(postings::within(&postings, window), &tree, &[rates], &mut ties);
-    let writer = Writer { request, window, trees, listed, outlines: &outlines, closings, corrections };
+    let writer = LedgerWriter { request, window, trees, listed, outlines: &outlines, closings, corrections };
     let (mut accounts, mut consumers) = (Vec::new(), consumers::by_account(&items, &tree));
     for assoc in accounts_in_order(&tree) {
         let account = tree.association(assoc).account.clone();
         let is_live = tree[assoc].live || former_tree[assoc].live;
         let ledgers = writer.ledgers(assoc, &account, is_live, &postings[assoc]);
         let (users, jobs) = std::mem::take(&mut consumers[assoc]);
-        accounts.extend((!ledgers.is_empty()).then_some(AccountStatement { account, ledgers, users, jobs }));
+        if !ledgers.is_empty() || (assoc != Tree::ROOT && !users.is_empty()) {
+            accounts.push(AccountStatement { account, ledgers, users, jobs, ..AccountStatement::default() });
+        }
     }
 
     let name = |assoc| tree.association(assoc).account.clone();
@@ -129,7 +137,7 @@ pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<Chec
     if !outlines.is_empty() || usage.budgets.sheet.is_some() {
         notes.extend(usage.budgets.notes(last));
     }
-    let statements = Statements {
+    let mut statements = Statements {
         cluster: cluster.name.clone(),
         zone: cluster.zone,
         window: request.window,
@@ -139,24 +147,10 @@ pub fn statements(data: &ClusterData, request: &StatementRequest) -> Result<Chec
         accounts,
         notes,
     };
-    Ok(CheckedStatements { month: ClosedMonth { statements, billed, inputs: serde_json::Value::Null }, ties })
-}
-
-/// What a month that ends at `end` is worked out from.
-pub fn inputs(data: &ClusterData, rates: &Rates, end: Time) -> Result<serde_json::Value> {
-    let (budgets, tree) = (BudgetScan::new(data)?, data.cluster.roster.tree_at(end - 1));
-    let name = |assoc| &tree.association(assoc).account;
-    let parents: BTreeMap<_, _> =
-        accounts_in_order(&tree).into_iter().map(|assoc| (name(assoc), tree[assoc].parent.map(name))).collect();
-    Ok(serde_json::json!({
-        "rates": rates,
-        "parents": parents,
-        "sheet": budgets.sheet.map(|sheet| &sheet.name),
-        "budgets": budgets.all(end - 1),
-        "refunds": budgets.sheet.map(|sheet| &sheet.refunds),
-        "notes": budgets.sheet.map(|sheet| &sheet.row_notes),
-        "refund_node_failures": data.budgets.refunds_node_failures,
-    }))
+    let parents = accounts_in_order(&tree).into_iter().map(|assoc| (name(assoc), tree[assoc].parent.map(name)));
+    let inputs = Inputs::new(&usage.budgets, last, rates, parents.collect());
+    statements.divide_among_payers(&inputs.parents);
+    Ok(CheckedStatements { month: ClosedMonth { statements, billed, unchanged: Vec::new(), inputs }, ties })
 }
 
 /// The live ones in the tree's order, then those that are gone or still to come.
@@ -170,7 +164,7 @@ fn closings(closed: Option<&ClosedMonth>) -> BTreeMap<BudgetKey, Option<Hours>> 
     let mut closings = BTreeMap::new();
     for AccountStatement { account, ledgers, .. } in closed.iter().flat_map(|closed| &closed.statements.accounts) {
         for ledger in ledgers {
-            let key = (account.clone(), ledger.tres.clone(), ledger.shared_with.clone());
+            let key = (account.clone(), ledger.tres.clone(), ledger.scope.clone(), ledger.shared_with.clone());
             closings.extend(ledger.closing().map(|line| (key, line.hours)));
         }
     }
@@ -183,22 +177,31 @@ fn outlines<'a>(
     closings: &BTreeMap<BudgetKey, Option<Hours>>,
     window: Window,
     last: Time,
-) -> BTreeMap<BudgetKey, Outline<'a>> {
+) -> BTreeMap<BudgetKey, BudgetOutline<'a>> {
     let by_key = |at| -> BTreeMap<BudgetKey, Cow<'a, Budget>> {
-        let key = |budget: &Budget| (budget.account.clone(), budget.tres.clone(), budget.shared_with.clone());
+        let key = |budget: &Budget| {
+            (budget.account.clone(), budget.tres.clone(), budget.scope.clone(), budget.shared_with.clone())
+        };
         budgets.all(at).into_iter().map(|budget| (key(&budget), budget)).collect()
     };
     let (mut former, mut current) = (by_key(window.from - 1), by_key(last));
     let was_left = |key: &BudgetKey| closings.get(key).is_some_and(|&hours| hours != Some(Hours::ZERO));
     for key in former.keys().chain(closings.keys().filter(|key| was_left(key))) {
-        current.entry(key.clone()).or_insert_with_key(|(account, tres, shared_with)| {
-            let (account, tres, shared_with) = (account.clone(), tres.clone(), shared_with.clone());
-            Cow::Owned(Budget { account, tres, shared_with, zone: budgets.data.cluster.zone, grants: Vec::new() })
+        current.entry(key.clone()).or_insert_with_key(|key| {
+            let (account, tres, scope, shared_with) = key.clone();
+            Cow::Owned(Budget {
+                account,
+                tres,
+                scope,
+                shared_with,
+                zone: budgets.data.cluster.zone,
+                grants: Vec::new(),
+            })
         });
     }
     let mut outlines = BTreeMap::new();
     for (key, budget) in current {
-        let outline = Outline::new(budgets, budget, former.remove(&key), window, last);
+        let outline = BudgetOutline::new(budgets, budget, former.remove(&key), window, last);
         if outline.has_begun() || was_left(&key) {
             outlines.insert(key, outline);
         }
@@ -212,13 +215,14 @@ fn correct(
     request: &StatementRequest,
     month: &mut Billed,
     postings: &[Posting],
+    late: &LateRefunds,
     corrections: &mut Corrections,
     ties: &mut Ties,
 ) {
     let (tree, own_rates) = (data.cluster.roster.tree_at(month.window.to - 1), month.rates.clone());
     let sheets = if month.has_prices_in(&request.money) { vec![request.rates, &own_rates] } else { Vec::new() };
     let postings = postings::by_account(postings::within(postings, month.window), &tree, &sheets, ties);
-    month.correct(&postings, &tree, &request.money, data.cluster.zone, corrections);
+    month.correct(&postings, late, &tree, &request.money, data.cluster.zone, corrections);
     // Today's sheet takes the place of the month's own, unless that is still needed for something.
     let own: foldhash::HashSet<*const Rate> = own_rates.rows().map(std::ptr::from_ref).collect();
     let mut chosen = postings[Tree::ROOT].iter().filter_map(|posting| posting.rate).peekable();
@@ -227,45 +231,47 @@ fn correct(
     }
 }
 
-struct Writer<'a> {
+struct LedgerWriter<'a> {
     request: &'a StatementRequest<'a>,
     /// As far as it is counted.
     window: Window,
-    trees: Trees<'a>,
+    trees: UsageUnderTrees<'a>,
     listed: BTreeSet<Text>,
-    outlines: &'a BTreeMap<BudgetKey, Outline<'a>>,
+    outlines: &'a BTreeMap<BudgetKey, BudgetOutline<'a>>,
     closings: BTreeMap<BudgetKey, Option<Hours>>,
     corrections: Corrections,
 }
 
-impl Writer<'_> {
+impl LedgerWriter<'_> {
     /// One for each of the account's budgets, and one for each other TRES that has any line.
     fn ledgers(&self, assoc: AssocIndex, account: &Text, is_live: bool, postings: &[Posting]) -> Vec<Ledger> {
         let start = (account.clone(), Text::default());
-        let own = self.outlines.range((account.clone(), Text::default(), Vec::new())..);
+        let own = self.outlines.range((account.clone(), Text::default(), BudgetScope::default(), Vec::new())..);
         let own = own.take_while(|(key, _)| key.0 == account).filter(|_| is_live || !postings.is_empty());
         let corrected = self.corrections.range(start..).take_while(|(key, _)| key.0 == account);
         let mut corrections: BTreeMap<&Text, Vec<StatementLine>> =
             corrected.map(|(key, lines)| (&key.1, lines.clone())).collect();
         let mut unwritten: BTreeSet<&Text> = self.listed.iter().collect();
-        let style = |tres, has_budget, is_first: bool| LedgerStyle {
+        let style = |tres, scope, is_first: bool| LedgerStyle {
             account: assoc,
             tres,
-            has_budget,
+            scope,
             is_priced: is_first && !self.request.rates.is_empty(),
             decimals: self.request.money.decimals,
             row_notes: self.trees.budgets.sheet.map(|sheet| &sheet.row_notes),
         };
         let mut ledgers = Vec::new();
-        for (key @ (_, tres, shared_with), outline) in own {
+        for (key @ (_, tres, scope, shared_with), outline) in own {
             // Where two budgets count the same hours, only one has their cost.
-            let style = style(tres, true, unwritten.remove(tres));
-            let closed = self.request.closed.map(|_| Closed {
+            let is_whole = !scope.is_narrowed();
+            let style = style(tres, Some(scope), is_whole && unwritten.remove(tres));
+            let is_first = is_whole && ledgers.iter().all(|it: &Ledger| it.tres != tres || it.scope.is_narrowed());
+            let closed = self.request.closed.map(|_| CarriedIn {
                 balance: self.closings.get(key).copied().unwrap_or(Some(Hours::ZERO)),
-                corrections: corrections.remove(tres).unwrap_or_default(),
+                corrections: is_first.then(|| corrections.remove(tres).unwrap_or_default()),
             });
             let lines = outline.lines(&self.trees, &style, postings, closed);
-            ledgers.push(Ledger { tres: tres.clone(), shared_with: shared_with.clone(), lines });
+            ledgers.push(Ledger { tres: tres.clone(), scope: scope.clone(), shared_with: shared_with.clone(), lines });
         }
         let has_cost =
             |lines: &[StatementLine]| lines.iter().any(|line| line.amount.is_some_and(|amount| !amount.is_zero()));
@@ -280,11 +286,12 @@ impl Writer<'_> {
         for tres in others.into_iter().filter(|_| is_wanted) {
             let mut lines = corrections.remove(tres).unwrap_or_default();
             if unwritten.contains(tres) {
-                lines.extend(style(tres, false, true).lines(postings, self.window, false));
+                lines.extend(style(tres, None, true).lines(postings, self.window, false));
             }
-            ledgers.extend((!lines.is_empty()).then(|| Ledger { tres: tres.clone(), shared_with: Vec::new(), lines }));
+            let (scope, shared_with) = Default::default();
+            ledgers.extend((!lines.is_empty()).then(|| Ledger { tres: tres.clone(), scope, shared_with, lines }));
         }
-        ledgers.sort_by_key(|ledger| (ledger.tres != CPU, ledger.tres.clone()));
+        ledgers.sort_by_key(|ledger| (ledger.tres != CPU, ledger.tres.clone(), ledger.scope.is_narrowed()));
         ledgers
     }
 }

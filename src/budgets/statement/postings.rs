@@ -7,6 +7,8 @@ use rust_decimal::Decimal;
 use super::document::{PostingKind, StatementLine};
 use crate::engine::itemised::{ChargedItem, Counted, Items, Refunded};
 use crate::model::Text;
+use crate::model::budget_scope::BudgetScope;
+use crate::model::charge_unit::is_unit_name;
 use crate::model::rates::{Rate, Rates};
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
@@ -75,7 +77,7 @@ pub fn by_account<'a>(
 ) -> Vec<Vec<Posting<'a>>> {
     let (mut covered, mut lineages) = (vec![Vec::new(); tree.size()], vec![Vec::new(); tree.size()]);
     for &posting in postings {
-        let ChargedItem { account, partition, qos, used } = posting.item;
+        let ChargedItem { account, partition, qos, used, .. } = posting.item;
         let lineage: &mut Vec<Text> = &mut lineages[*account];
         if lineage.is_empty() {
             lineage.extend(tree.path_up(*account).map(|up| tree.association(up).account.clone()));
@@ -97,7 +99,8 @@ pub fn by_account<'a>(
 pub struct LedgerStyle<'a> {
     pub account: AssocIndex,
     pub tres: &'a Text,
-    pub has_budget: bool,
+    /// Of the ledger's budget, if it has one.
+    pub scope: Option<&'a BudgetScope>,
     /// Its lines have the amounts for this TRES, and should each have one.
     pub is_priced: bool,
     pub decimals: u8,
@@ -112,7 +115,10 @@ impl LedgerStyle<'_> {
     pub fn lines(&self, postings: &[Posting], window: Window, is_physical: bool) -> Vec<StatementLine> {
         let mut sums = BTreeMap::<Key, (Time, Counted, f64)>::new();
         for posting in within(postings, window).iter().filter(|posting| posting.is_of(self.tres)) {
-            let ChargedItem { account, partition, qos, .. } = posting.item;
+            let ChargedItem { account, partition, qos, user, .. } = posting.item;
+            if self.scope.is_some_and(|scope| !scope.counts(user, partition, qos)) {
+                continue;
+            }
             let refund = posting.refunded.map(|refunded| (&refunded.job, refunded.line));
             let rate = posting.rate.filter(|_| self.is_priced).map(|rate| (&rate.tres, rate.price));
             let (date, counted, own) = sums.entry((refund, partition, qos, rate)).or_default();
@@ -130,7 +136,7 @@ impl LedgerStyle<'_> {
             let is_unpriced = self.is_priced && counted.charged != 0.0 && amount(counted.charged).is_none();
             let remarks = [
                 refund.map(|(_, line)| line.map_or("a node failed".into(), |line| self.note(line))),
-                (self.has_budget && priced_as != self.tres).then(|| priced_as.to_string()),
+                (self.scope.is_some() && priced_as != self.tres).then(|| priced_as.to_string()),
                 (rate.is_some() && self.tres == MEM).then(|| "the rate is for a GiB".into()),
                 (is_physical && counted.held != counted.charged).then(|| "this budget counts hours held".into()),
                 is_unpriced.then(|| "no rate".into()),
@@ -138,7 +144,7 @@ impl LedgerStyle<'_> {
             lines.push(StatementLine {
                 date,
                 kind: if refund.is_some() { PostingKind::Refund } else { PostingKind::Usage },
-                tres: if self.has_budget { self.tres } else { priced_as }.clone(),
+                tres: if self.scope.is_some() { self.tres } else { priced_as }.clone(),
                 partition: partition.clone(),
                 qos: qos.clone(),
                 hours: Some(Seconds(0.0 - if is_physical { counted.held } else { counted.charged }).hours()),
@@ -164,8 +170,8 @@ impl LedgerStyle<'_> {
 pub fn listed(rates: &Rates) -> BTreeSet<Text> {
     use crate::model::tres::{BILLING, CPU, GPU, NODE};
     let mut listed: BTreeSet<Text> = rates.rows().map(|rate| untyped(&rate.tres).into()).collect();
-    // These two stand for all that a job holds.
-    if !listed.contains(BILLING) && !listed.contains(NODE) {
+    // Each of these stands for all that a job holds.
+    if !listed.iter().any(|tres| tres == BILLING || tres == NODE || is_unit_name(tres)) {
         listed.extend([CPU.into(), GPU.into()]);
     }
     listed

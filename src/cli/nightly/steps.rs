@@ -11,7 +11,7 @@ use crate::cli::args::time_flag;
 use crate::cli::audit::live_listing;
 use crate::cli::report::{ReportCommand, folder_of, write_cluster};
 use crate::cli::statement::delivery;
-use crate::cli::{Context, me, terminal};
+use crate::cli::{Context, budgets, me, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::finding::Finding;
@@ -183,6 +183,11 @@ impl NightlyCommand {
                     events.extend(strangers.filter(|_| !nights.told.contains_key(name)).map(MailEvent::note))
                 }
                 Err(error) => written = Err(error),
+            }
+            let ondemand = context.config.nightly.ondemand.as_ref();
+            if let Some(path) = ondemand.filter(|_| !self.dry_run && data.sheet_fault().is_none()) {
+                let all = data.store.cluster_names().count();
+                written = written.and(budgets::write_ondemand(context, data, &reported.statement, path, all).map(drop));
             }
             print_mail(context, archive, data, reported, &events, nights)?;
         }

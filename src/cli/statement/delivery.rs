@@ -32,7 +32,7 @@ pub fn write_pages(
     create_folder(folder, readers)?;
     let write = |own: &AccountStatement| {
         let page = statement_page(statements, own, closing.map(|closing| closing.at))?;
-        let csv = sheet::csv(statement::words::table_of(statements, &own.account, &own.ledgers))?;
+        let csv = sheet::csv(statement::tables::lines_of(statements, &own.account, &own.ledgers))?;
         for (path, bytes) in [(path(folder, own, "html"), page.into_bytes()), (path(folder, own, "csv"), csv)] {
             readers.write(&path, bytes)?;
         }

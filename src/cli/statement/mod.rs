@@ -1,29 +1,31 @@
 //! `sfair statement`
 
-pub mod books;
 pub mod delivery;
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
+use rust_decimal::Decimal;
 
-use self::books::Books;
 use self::delivery::{Sender, write_pages};
 use super::args::Span;
 use super::budget_args::BudgetArgs;
 use super::report::folder_of;
 use super::{Context, Outcome, terminal};
-use crate::budgets::statement::document::Statements;
-use crate::budgets::statement::words::LedgerDetail;
+use crate::budgets::statement::document::{Money, Statements};
+use crate::budgets::statement::months::Months;
+use crate::budgets::statement::rate_sheet::RateSheet;
+use crate::budgets::statement::tables::LedgerDetail;
 use crate::budgets::{sheet, statement};
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
+use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Period, Window};
 use crate::output::number::counted;
 use crate::output::prose;
-use crate::output::table::{Cell, Column, Format, Table};
+use crate::output::table::{Cell, Format, Table};
 use crate::store::lock::Lock;
 use crate::store::safe_write;
 use crate::store::statements::{Action, StatementEvent};
@@ -32,7 +34,7 @@ use crate::store::statements::{Action, StatementEvent};
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair statement --month 2026-03 --account p-climate
-  sfair statement --month 2026-03 --rates rates.csv --format csv
+  sfair statement --month 2026-03 --rates rates.csv --by account --format csv
   sfair statement --month 2026-03 --close --xlsx march.xlsx --out march
   sfair statement --month 2026-03 --out march --send --dry-run")]
 pub struct StatementCommand {
@@ -46,7 +48,7 @@ pub struct StatementCommand {
     /// A rate sheet, CSV or xlsx [default: `rates` under [statements] in the config file]
     #[arg(long, value_name = "SHEET")]
     rates: Option<PathBuf>,
-    /// List who used the hours, or the heaviest jobs, instead of the ledgers
+    /// List what each account pays, who used the hours, or the heaviest jobs, instead of the ledgers
     #[arg(long, value_enum)]
     by: Option<LedgerDetail>,
     /// Freeze the finished month for all accounts, so that it prints the same from now on
@@ -119,7 +121,7 @@ impl StatementCommand {
         if let Some(path) = &self.xlsx {
             safe_write::replace(
                 path,
-                &sheet::xlsx(statement::words::table(&all), "statements")?,
+                &sheet::xlsx(statement::tables::lines(&all), "statements")?,
                 context.private_readers()?,
             )?;
         }
@@ -135,7 +137,7 @@ impl StatementCommand {
                 failures.extend(sending.failures);
             }
         }
-        self.print(context, &all, &closings)?;
+        self.print(context, &clusters, &all, &closings)?;
         if failures.is_empty() { Ok(Outcome::Done) } else { Err(Error::new(failures.join("\n"))) }
     }
 
@@ -167,28 +169,31 @@ impl StatementCommand {
     fn issue(&self, context: &Context, lock: Option<&Lock>, clusters: &[ClusterData]) -> Result<Vec<Issued>> {
         let mut drafts = Vec::new();
         for data in clusters {
-            let (books, window) = (Books::open(context, data)?, self.window(data)?);
-            let month = match books.closing_of(window) {
-                Some(closing) => books.log.month(closing)?,
-                None => books.work_out(window, self.rates.as_deref(), self.close)?,
+            let (months, window) = (Months::open(data, context.now)?, self.window(data)?);
+            let month = match months.closing_of(window) {
+                Some(closing) => months.closed(closing)?,
+                None => months.work_out(window, rate_sheet(context, data, self.rates.as_deref()), self.close)?,
             };
-            drafts.push((books, window, month));
+            drafts.push((months, window, month));
         }
         let mut issued = Vec::new();
-        for (mut books, window, month) in drafts {
-            if books.closing_of(window).is_some() {
+        for (mut months, window, month) in drafts {
+            if months.closing_of(window).is_some() {
                 let is_asked_anew = self.close || self.rates.is_some() || self.budgets.budgets.is_some();
                 let note = "the month is closed, and is shown as it was then, whatever the sheets say now";
                 terminal::notes(is_asked_anew.then_some(note));
             } else if let Some(lock) = lock.filter(|_| self.close) {
-                books.close(lock, &month, self.reason.as_deref().unwrap_or_default())?;
-                terminal::say(&format!("Closed {} on {}.", books.name(window), month.statements.cluster));
+                months.close(lock, &month, self.reason.as_deref().unwrap_or_default())?;
+                terminal::say(&format!("Closed {} on {}.", months.name(window), month.statements.cluster));
             }
-            terminal::notes(books.note(window));
+            terminal::notes(months.note(window));
             let mut statements = month.statements;
             let is_named = |name: &str| self.account.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
-            statements.accounts.retain(|own| self.account.is_empty() || is_named(&own.account));
-            issued.push(Issued { statements, closing: books.closing_of(window).cloned() });
+            // A faculty's bill is that of its projects.
+            let depth = if self.by == Some(LedgerDetail::Account) { usize::MAX } else { 1 };
+            let is_wanted = |lineage: &[Text]| lineage.iter().take(depth).any(|account| is_named(account));
+            statements.accounts.retain(|own| self.account.is_empty() || is_wanted(&own.lineage));
+            issued.push(Issued { statements, closing: months.closing_of(window).cloned() });
         }
         Ok(issued)
     }
@@ -204,39 +209,65 @@ impl StatementCommand {
     fn reopen(&self, context: &Context, lock: &Lock, clusters: &[ClusterData]) -> Result<()> {
         let mut reopenable = Vec::new();
         for data in clusters {
-            let (books, window) = (Books::open(context, data)?, self.window(data)?);
-            if books.closing_of(window).is_some() {
-                books.check_reopenable(window)?;
-                reopenable.push((books, window, &data.cluster.name));
+            let (months, window) = (Months::open(data, context.now)?, self.window(data)?);
+            if months.closing_of(window).is_some() {
+                months.check_reopenable(window)?;
+                reopenable.push((months, window, &data.cluster.name));
             }
         }
         if reopenable.is_empty() {
             return Err(Error::new("that month is not closed").hint("`sfair statement --log` lists those that are"));
         }
-        for (mut books, window, cluster) in reopenable {
-            books.reopen(lock, window, self.reason.as_deref().unwrap_or_default())?;
-            terminal::say(&format!("Reopened {} on {cluster}.", books.name(window)));
+        for (mut months, window, cluster) in reopenable {
+            months.reopen(lock, window, self.reason.as_deref().unwrap_or_default())?;
+            terminal::say(&format!("Reopened {} on {cluster}.", months.name(window)));
         }
         Ok(())
     }
 
-    fn print(&self, context: &Context, all: &[Statements], closings: &[Option<StatementEvent>]) -> Result<()> {
+    fn print(
+        &self,
+        context: &Context,
+        clusters: &[ClusterData],
+        all: &[Statements],
+        closings: &[Option<StatementEvent>],
+    ) -> Result<()> {
         let caption = |(statements, closing): (_, &Option<StatementEvent>)| {
             statement::words::caption(statements, closing.as_ref().map(|closing| closing.at))
         };
         let captions: Vec<String> = all.iter().zip(closings).map(caption).collect();
-        if let Some(by) = self.by {
-            return context.print(&captions.join("\n"), statement::words::all_consumers(by, all));
+        if self.by == Some(LedgerDetail::Account) {
+            let contacts = delivery::contacts(context, clusters)?.unwrap_or_default().0;
+            context.print(&captions.join("\n"), statement::tables::payers(all, &contacts.columns))?;
+            let mut totals = BTreeMap::<&str, Decimal>::new();
+            for statements in all {
+                statements
+                    .total()
+                    .into_iter()
+                    .for_each(|total| *totals.entry(&statements.money.currency).or_default() += total);
+            }
+            let sums = totals.into_iter().map(|(currency, total)| {
+                statement::words::sum_of_money(total, &Money { currency: currency.into(), ..all[0].money.clone() })
+            });
+            let sums: Vec<String> = sums.collect();
+            return if sums.is_empty() { Ok(()) } else { context.comment(&format!("Total: {}", prose::listed(&sums))) };
+        } else if let Some(by) = self.by {
+            return context.print(&captions.join("\n"), statement::tables::all_consumers(by, all));
         } else if context.format != Format::Table {
-            return context.print("", statement::words::table(all));
+            return context.print("", statement::tables::lines(all));
         }
         let mut parts = Vec::new();
         for (statements, caption) in all.iter().zip(captions) {
             parts.push(caption);
             if statements.accounts.is_empty() {
                 parts.push("There is neither a budget nor any usage to show.".into());
+            } else if self.out.is_none() && self.xlsx.is_none() && self.close {
+                let summary = statement::words::summary(statements);
+                parts.push(format!("The month has {summary}. Without --close, this command prints them."));
             } else if self.out.is_none() && self.xlsx.is_none() {
                 parts.extend(statements.accounts.iter().map(|own| statement::words::text(statements, own)));
+                let is_whole_bill = self.account.is_empty() && statements.total().is_some();
+                parts.extend(is_whole_bill.then(|| format!("These are {}.", statement::words::summary(statements))));
             } else {
                 let places: Vec<String> =
                     self.out.iter().chain(&self.xlsx).map(|path| path.display().to_string()).collect();
@@ -248,19 +279,27 @@ impl StatementCommand {
     }
 }
 
-fn log(clusters: &[ClusterData]) -> Result<Table<'static>> {
+/// The sheet that `flag` names, or else the config file's.
+pub fn rate_sheet(context: &Context, data: &ClusterData, flag: Option<&Path>) -> Result<RateSheet> {
+    let config = &context.config.statements;
+    let Some(path) = flag.or(config.rates.as_deref()) else { return RateSheet::empty(config) };
+    let others = data.store.cluster_names().filter(|name| *name != data.cluster.name);
+    let others = others.map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<_>>>()?;
+    RateSheet::read(path, config, &[data].into_iter().chain(&others).collect::<Vec<_>>())
+}
+
+fn log(clusters: &[ClusterData]) -> Result<Table<'_>> {
     let mut rows = Vec::new();
     for ClusterData { store, cluster, .. } in clusters {
-        for StatementEvent { action, month, at, by, reason, .. } in store.statement_log(&cluster.name)?.events {
-            let action = if action == Action::Close { "close" } else { "reopen" };
-            let (at, cluster) = (Cell::time(at, cluster.zone), cluster.name.as_str());
-            rows.push(vec![month.into(), action.into(), at, by.into(), reason.into(), cluster.into()]);
-        }
+        rows.extend(store.statement_log(&cluster.name)?.events.into_iter().map(|event| (cluster, event)));
     }
-    let names = [("month", "Month"), ("action", "Action"), ("time", "Time"), ("user", "By"), ("reason", "Reason")];
-    let cluster = Column::text("cluster", "Cluster").shown_if(clusters.len() > 1);
-    Ok(Table::new(
-        names.into_iter().map(|(name, heading)| Column::text(name, heading)).chain([cluster]).collect(),
-        rows,
-    ))
+    let table = Table::of(rows)
+        .text("month", "Month", |(_, event)| event.month.clone())
+        .text("action", "Action", |(_, event)| if event.action == Action::Close { "close" } else { "reopen" })
+        .text("time", "Time", |(cluster, event)| Cell::time(event.at, cluster.zone))
+        .text("user", "By", |(_, event)| event.by.clone())
+        .text("reason", "Reason", |(_, event)| event.reason.clone())
+        .text("cluster", "Cluster", |(cluster, _)| cluster.name.clone())
+        .shown_if(clusters.len() > 1);
+    Ok(table.build())
 }

@@ -65,7 +65,7 @@ impl<'a> ReplayStart<'a> {
 
     pub fn charged(&self, kind: usize, assoc: Option<AssocIndex>, span: Window) -> ChargedRun<'_> {
         let (fields, priced) = &self.prices[kind];
-        ChargedRun { assoc, span, is_resumed: false, priced, fields: *fields }
+        ChargedRun { assoc, span, is_resumed: false, priced, fields: *fields, units: &[] }
     }
 
     /// With the factors of the scheduler's own formula.

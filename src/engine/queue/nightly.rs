@@ -5,7 +5,6 @@ use chrono_tz::Tz;
 
 use super::fairshare::Stepped;
 use crate::engine::budgets::{BudgetScan, BudgetUsage};
-use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::model::error::Result;
 use crate::model::time::{Period, Time, Window};
@@ -79,18 +78,15 @@ impl Fairshare for Exporting<'_> {
 
     fn recalculate(&mut self, now: Time) {
         let Some(night) = std::iter::from_fn(|| self.nights.pop_if(|night| *night <= now)).last() else { return };
-        if let Some(budgets) = &mut self.budgets {
-            let since_last = Window::new(self.stepped.snapshot.at, night);
-            let parts = self.stepped.uncharged.iter().map(|run| ChargedRun { span: run.span.clip(since_last), ..*run });
-            budgets.own_use().add_more(parts.filter(|part| part.span.seconds() > 0));
-        }
+        let (since_last, units) = (Window::new(self.stepped.snapshot.at, night), &self.stepped.snapshot.cluster.units);
+        let charged = self.budgets.as_mut().map(|it| it.own_use().add_more(units, &self.stepped.uncharged, since_last));
         self.stepped.advance(night);
         let snapshot = &mut self.stepped.snapshot;
         if let Some(budgets) = &self.budgets {
             snapshot.spending = budgets.spending(&snapshot.tree, night);
         }
         // A night on which the formula fails exports nothing.
-        if let Ok(factors) = self.export.factors(snapshot) {
+        if let Ok(factors) = charged.transpose().and_then(|_| self.export.factors(snapshot)) {
             let weight = exported_weight(snapshot.settings);
             self.points = factors.into_iter().map(|factor| weight * factor.unwrap_or(0.0)).collect();
         }

@@ -35,10 +35,12 @@ fn exponential(fraction: f64) -> f64 {
 }
 
 /// Gives each association the factor of the nearest account with a budget, going up; none if there is none.
+/// A stage can cap it.
 fn results(Snapshot { tree, spending, .. }: &Snapshot, curve: fn(f64) -> f64) -> Vec<FairshareResult> {
     let result = |assoc| {
-        let fraction = inherited(tree, spending, assoc).map(Spending::fraction);
-        FairshareResult { effective_usage: fraction, fairshare: fraction.map(curve), ..FairshareResult::default() }
+        let spending = inherited(tree, spending, assoc);
+        let fairshare = spending.map(|spending| spending.restrictions.capped(curve(spending.fraction())));
+        FairshareResult { effective_usage: spending.map(Spending::fraction), fairshare, ..FairshareResult::default() }
     };
     tree.indexes().map(result).collect()
 }

@@ -96,7 +96,7 @@ fn a_budget_formula_reads_only_the_nearest_budget() {
     let mut snapshot = snapshot(&cluster, &[("ann@a", 1e9)]);
     for (name, budget, used) in [("a", 100.0, 50.0), ("b", 100.0, 300.0), ("c", 0.0, 0.0)] {
         snapshot.spending[find(&cluster, name)] =
-            Some(Spending { budget_hours: Hours(budget), used_hours: Hours(used) });
+            Some(Spending { budget_hours: Hours(budget), used_hours: Hours(used), ..Spending::default() });
     }
     assert_factors("budget", &snapshot, &[("ann@a", 0.75), ("b", 0.0), ("c", 0.0)]);
     assert_factors("budget-exp", &snapshot, &[("ann@a", 0.5_f64.sqrt()), ("b", 0.125), ("c", 0.0)]);

@@ -112,7 +112,8 @@ impl<'a> Overview<'a> {
     /// The budgets that an association draws on, the nearest first.
     pub fn balances(&self, assoc: AssocIndex) -> Vec<&Balance> {
         let of = |up| self.budgets.balances.iter().filter(move |balance| balance.assoc == up);
-        self.tree().path_up(assoc).flat_map(of).collect()
+        let is_drawn_on = |balance: &&Balance| balance.scope.counts_some_of(self.tree().association(assoc));
+        self.tree().path_up(assoc).flat_map(of).filter(is_drawn_on).collect()
     }
 }
 

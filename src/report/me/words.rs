@@ -82,7 +82,8 @@ pub fn runaways(ids: &[i64]) -> String {
 }
 
 fn budget(overview: &Overview, balance: &Balance) -> String {
-    let (name, unit, zone) = (&balance.account, budgets::words::unit(&balance.tres), overview.budgets.zone);
+    let name = budgets::words::title(&balance.account, &balance.scope);
+    let (unit, zone) = (budgets::words::unit(&balance.tres), overview.budgets.zone);
     let day = |time: Time| budgets::words::day(time, zone);
     let (Some(granted), Some(used)) = (balance.budget_hours, balance.used_hours) else {
         let lacking = if balance.gap == Some(Gap::Size) { "the cluster's size" } else { "history" };
@@ -94,15 +95,24 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
     };
     let until = balance.period_end.map(|end| format!(" until {}", day(end))).unwrap_or_default();
     let cap = balance.limited_by.as_ref().zip(balance.available_hours).filter(|_| granted > used);
-    let cap = cap.map(|(above, hours)| format!(" {above} caps that at {}.", amount(hours.max(Hours::ZERO))));
+    let cap = cap.map(|(above, hours)| {
+        format!(
+            " {} caps that at {}.",
+            budgets::words::title(above, &balance.limiting_scope),
+            amount(hours.max(Hours::ZERO))
+        )
+    });
+    let stage = balance.stage.as_ref().filter(|stage| stage.has_stages());
+    let stage = stage.map(|stage| format!(" {}", budgets::stages::sentences(stage, &balance.tres)));
     let forecast = balance.runs_out.map(|_| format!(" {}", budgets::words::forecast(balance, zone, Voice::Open)));
     format!(
-        "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}",
+        "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}{}",
         amount(used),
         amount(granted),
         day(balance.period_start),
         cap.unwrap_or_default(),
-        forecast.unwrap_or_default()
+        forecast.unwrap_or_default(),
+        stage.unwrap_or_default()
     )
 }
 

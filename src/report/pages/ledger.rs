@@ -1,12 +1,12 @@
-//! An account's ledger: as a section of its page in the report, and as a statement of its own. Neither names another account.
+//! An account's ledger: as a section of its page in the report, and as a statement of its own. Only the latter names the accounts below.
 
 use askama::Template;
 
 use super::page::{Block, Page, Section};
 use crate::budgets::statement;
 use crate::budgets::statement::document::{AccountStatement, Statements};
-use crate::budgets::statement::words::LedgerDetail;
-use crate::budgets::words::day;
+use crate::budgets::statement::tables::{self, LedgerDetail};
+use crate::budgets::words::{day, scope_words};
 use crate::model::error::{ErrorContext, Result};
 use crate::model::time::Time;
 use crate::output::number::counted;
@@ -29,9 +29,13 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
             .with(blocks(statements, own))
             .with(statement::words::caveats(statements).into_iter().map(Block::note)),
     ];
+    if let Some(projects) = tables::projects(statements, own) {
+        let answer = format!("{} below {}", counted(own.projects.len(), "account"), own.account);
+        sections.push(Section::new("Which accounts used them?", answer).with([Block::from(projects)]));
+    }
     if !own.users.is_empty() {
-        let [users, jobs] = [LedgerDetail::User, LedgerDetail::Job]
-            .map(|by| [Block::from(statement::words::consumers(by, by.of(own)))]);
+        let [users, jobs] =
+            [LedgerDetail::User, LedgerDetail::Job].map(|by| [Block::from(tables::consumers(by, by.of(own)))]);
         sections.push(Section::new("Who used them?", counted(own.users.len(), "user")).with(users));
         sections.push(Section::new("In which jobs?", "The heaviest, before any refund").with(jobs));
     }
@@ -49,7 +53,14 @@ pub fn statement_page(statements: &Statements, own: &AccountStatement, closed: O
 
 fn blocks(statements: &Statements, own: &AccountStatement) -> Vec<Block> {
     let bridges = statement::words::bridges(own).into_iter().map(Block::Paragraph);
-    let grids =
-        own.ledgers.chunks(1).map(|ledger| Block::from(statement::words::table_of(statements, &own.account, ledger)));
-    grids.chain(bridges).collect()
+    let mut blocks = Vec::new();
+    for ledger in &own.ledgers {
+        blocks.extend(
+            (!ledger.scope.is_plain()).then(|| Block::Paragraph(format!("Budget: {}", scope_words(&ledger.scope)))),
+        );
+        blocks.push(Block::from(tables::narrow(statements, &own.account, ledger)));
+    }
+    let total = own.owed().map(|owed| statement::words::sum_of_money(owed, &statements.money));
+    blocks.extend(total.map(|total| Block::Paragraph(format!("Total: {total}"))).into_iter().chain(bridges));
+    blocks
 }

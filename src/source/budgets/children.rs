@@ -50,7 +50,7 @@ pub fn hand_down(
                 let first =
                     stays.iter().filter(|(_, stay)| stay.to > since).map(|(_, stay)| stay.from.max(since)).min();
                 let day = first.map(|first| Period::Day.around(first, clusters.zone(&entry.members)));
-                let key = (depth(&families, &entry.account), &entry.account, &entry.tres, &entry.members);
+                let key = (depth(&families, &entry.account), &entry.account, &entry.tres, &entry.scope, &entry.members);
                 groups.entry(key).or_default().push(Split { entry, children: day.map(within).unwrap_or_default() });
             }
         }

@@ -1,5 +1,6 @@
 //! One row of a budget sheet, checked against the clusters.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
@@ -7,6 +8,8 @@ use foldhash::HashMap;
 
 use crate::model::Text;
 use crate::model::budget::{Cap, Carry, Grant, GrantAmount, Renewal};
+use crate::model::budget_scope::BudgetScope;
+use crate::model::charge_unit::is_unit_name;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
@@ -16,6 +19,7 @@ use crate::source::sheet::{Faults, SheetRow};
 
 /// Far above any real budget, and low enough that its minutes fit Slurm's integers.
 const MOST_HOURS: f64 = 1e15;
+pub const SCOPE: [&str; 4] = ["budget", "user", "partition", "qos"];
 pub const CARRY: [&str; 2] = ["carry_over", "carry_overspend"];
 
 pub struct BudgetEntry {
@@ -24,6 +28,7 @@ pub struct BudgetEntry {
     /// The row is for each child of the account: `students/*`.
     pub for_children: bool,
     pub tres: Text,
+    pub scope: BudgetScope,
     /// The clusters that share it, in order of name.
     pub members: Vec<usize>,
     pub hours: HoursCell,
@@ -68,6 +73,17 @@ impl BudgetEntry {
         Grant { amount, renewal, from, until, is_bought, carry, line: Some(line) }
     }
 
+    /// A carry-over of 0.25 is in hours, but whoever wrote it most likely meant a quarter.
+    pub fn doubt(&self) -> Option<String> {
+        CARRY.into_iter().zip([self.carry.unspent, self.carry.overspent]).find_map(|(column, cap)| match cap? {
+            Cap::Hours(Hours(hours)) if hours <= 1.0 => Some(format!(
+                "{column} is in hours, so at most {hours} of them pass on; for a part of the period's hours, write {}%",
+                (1e4 * hours).round() / 100.0
+            )),
+            _ => None,
+        })
+    }
+
     fn checked(self) -> Result<Self> {
         let recurs = self.renewal.cycle().is_some();
         let fault = match self.hours {
@@ -83,6 +99,9 @@ impl BudgetEntry {
             HoursCell::Amount(GrantAmount::OfCapacity(_)) if !recurs => {
                 "a percentage needs a period that recurs".into()
             }
+            HoursCell::Amount(GrantAmount::OfCapacity(_)) if is_unit_name(&self.tres) => {
+                format!("a cluster has no capacity in {}, of which this could be a percentage", self.tres)
+            }
             HoursCell::Amount(GrantAmount::Hours(hours)) if hours < Hours::ZERO && recurs => {
                 "recurring hours cannot be negative; a correction has the period once".into()
             }
@@ -97,6 +116,8 @@ pub struct KnownClusters<'a> {
     all: &'a [&'a Cluster],
     /// Each cluster's accounts, deleted ones included, by their names in lower case.
     accounts: Vec<HashMap<Text, Text>>,
+    /// The users of all of them, likewise, once a row has named one.
+    users: OnceCell<HashMap<Text, Text>>,
 }
 
 impl<'a> KnownClusters<'a> {
@@ -108,7 +129,7 @@ impl<'a> KnownClusters<'a> {
             let rows = cluster.roster.histories().iter().map(|history| &history.last().value);
             rows.filter(|row| !row.is_user()).map(|row| (row.account.to_lowercase(), row.account.clone())).collect()
         };
-        Self { all, accounts: all.iter().map(accounts).collect() }
+        Self { all, accounts: all.iter().map(accounts).collect(), users: OnceCell::new() }
     }
 
     pub fn has_account(&self, name: &str) -> bool {
@@ -146,6 +167,7 @@ impl<'a> KnownClusters<'a> {
             account: account?,
             for_children: parent.is_some(),
             tres: tres?,
+            scope: self.scope(row),
             members: named.and(Some(members))?,
             hours: hours?,
             renewal: renewal?,
@@ -156,6 +178,21 @@ impl<'a> KnownClusters<'a> {
             carry: Carry { unspent: unspent?, overspent: overspent? },
         };
         faults.check(line, entry.checked())
+    }
+
+    /// As Slurm spells the name, if any of the clusters has an association for it.
+    pub fn user(&self, name: &str) -> Option<&Text> {
+        let rows = || self.all.iter().flat_map(|cluster| cluster.roster.all()).map(|(_, row)| &row.user);
+        let users = self.users.get_or_init(|| rows().map(|user| (user.to_lowercase(), user.clone())).collect());
+        users.get(name.to_lowercase().as_str())
+    }
+
+    /// Rows that differ only in the case of these names are one budget.
+    fn scope(&self, row: &SheetRow) -> BudgetScope {
+        let [name, user, partition, qos] = SCOPE.map(|column| Text::from(row.text(column).to_lowercase()));
+        let [partition, qos] = [partition, qos].map(|name| if name == "*" { Text::default() } else { name });
+        let user = if user.is_empty() { user } else { self.user(&user).cloned().unwrap_or(user) };
+        BudgetScope { name, user, partition, qos }
     }
 
     /// The clusters that a cell lists.
@@ -186,6 +223,8 @@ impl<'a> KnownClusters<'a> {
         let sizes = || scope.iter().flat_map(|&member| &self[member].sizes);
         let usual = [tres::CPU, tres::GPU, tres::BILLING, tres::MEM, tres::NODE];
         let known = || usual.into_iter().chain(sizes().flat_map(|size| size.tres.iter().map(|(name, _)| name)));
+        let units = || scope.iter().flat_map(|&member| &self[member].units).filter(|unit| unit.expression.is_some());
+        let known = || known().chain(units().map(|unit| unit.name.as_str()));
         if known().any(|known| known == name) || (sizes().next().is_none() && name.contains('/')) {
             return Ok(name);
         }

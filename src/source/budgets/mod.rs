@@ -5,20 +5,23 @@ pub(super) mod entry;
 mod refunds;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use self::entry::{BudgetEntry, CARRY, EntryKind, HoursCell, KnownClusters};
+use self::entry::{BudgetEntry, CARRY, EntryKind, HoursCell, KnownClusters, SCOPE};
 pub use self::refunds::Jobs;
-use super::sheet::{Faults, Sheet, SheetRow, first_notes};
+use super::sheet::{Faults, OtherColumns, Sheet, SheetRow, first_notes};
 use crate::model::Text;
 use crate::model::budget::{Budget, Grant, Renewal};
+use crate::model::budget_scope::BudgetScope;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::refund::Refund;
+use crate::model::stage::Stages;
 
 pub fn open(path: &Path) -> Result<Sheet> {
-    let optional = [&["tres", "period", "from", "until", "cluster", "kind", "job"][..], &CARRY].concat();
-    Sheet::read(path, &["account", "hours"], &optional)
+    let optional = [&["tres", "period", "from", "until", "cluster", "kind", "job"][..], &CARRY, &SCOPE].concat();
+    Sheet::read(path, &["account", "hours"], &optional, OtherColumns::Checked)
 }
 
 pub struct BudgetRows {
@@ -68,6 +71,10 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl 
         }
         entries.extend(clusters.entry(row, renewal, &mut faults));
     }
+    let doubts = entries.iter().filter_map(|entry| Some(format!("{}:{}: {}", sheet.name, entry.line, entry.doubt()?)));
+    notes.extend(first_notes(doubts.collect()));
+    check_scopes(&entries, &clusters, jobs, &mut faults)?;
+    notes.extend(check_stages(&entries, &clusters[KnownClusters::OWN].stages, &mut faults));
     let mut drafts = Drafts::default();
     for entry in &entries {
         if let (HoursCell::Amount(amount), false) = (entry.hours, entry.for_children) {
@@ -79,8 +86,53 @@ pub fn read(sheet: &Sheet, clusters: &[&Cluster], renewal: Renewal, jobs: &impl 
     Ok(BudgetRows { budgets: drafts.into_budgets(&clusters), refunds, row_notes, notes })
 }
 
-/// An account, a TRES and the clusters that share them, as places in `KnownClusters`.
-type Key = (Text, Text, Vec<usize>);
+/// A budget for a misspelt user, partition or QOS would count no use at all.
+fn check_scopes(
+    entries: &[BudgetEntry],
+    clusters: &KnownClusters,
+    jobs: &impl Jobs,
+    faults: &mut Faults,
+) -> Result<()> {
+    let mut checked = BTreeMap::<(&str, &Text), Option<Error>>::new();
+    for BudgetEntry { line, scope, .. } in entries {
+        for (column, name) in [("user", &scope.user), ("partition", &scope.partition), ("qos", &scope.qos)] {
+            if name.is_empty() || faults.is_full() || (column == "user" && clusters.user(name).is_some()) {
+                continue;
+            }
+            if let Entry::Vacant(unchecked) = checked.entry((column, name)) {
+                unchecked.insert(jobs.unknown(column, name)?);
+            }
+            checked[&(column, name)].iter().for_each(|fault| faults.add(*line, fault.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// A stage that names a budget of which the sheet has none. If the sheet has one of nearly that name, it is a fault.
+fn check_stages(entries: &[BudgetEntry], stages: &Stages, faults: &mut Faults) -> Vec<String> {
+    let mut notes = Vec::new();
+    for stage in stages.iter() {
+        for name in stage.budgets.iter().flatten().map(|name| name.to_lowercase()) {
+            if entries.iter().any(|entry| entry.scope.name == name) {
+                continue;
+            }
+            let cause = format!("the stage '{}' in the config file is for a budget named '{name}'", stage.name);
+            let is_near = |other: &str| other.len() > 3 && strsim::osa_distance(other, &name) == 1;
+            match entries.iter().find(|entry| is_near(&entry.scope.name) && !stage.applies_to(&entry.scope.name)) {
+                Some(near) => faults.add(near.line, Error::new(format!("{cause}, and this is '{}'", near.scope.name))),
+                None => notes.push(format!("{cause}, and the sheet has none")),
+            }
+        }
+    }
+    notes
+}
+
+/// An account, a TRES, a scope and the clusters that share them, as places in `KnownClusters`.
+type Key = (Text, Text, BudgetScope, Vec<usize>);
+
+fn key(account: &Text, entry: &BudgetEntry) -> Key {
+    (account.clone(), entry.tres.clone(), entry.scope.clone(), entry.members.clone())
+}
 
 struct Draft {
     line: usize,
@@ -93,7 +145,7 @@ struct Drafts(BTreeMap<Key, Vec<Draft>>);
 
 impl Drafts {
     fn add(&mut self, entry: &BudgetEntry, account: &Text, grant: Grant, faults: &mut Faults) {
-        let drafts = self.0.entry((account.clone(), entry.tres.clone(), entry.members.clone())).or_default();
+        let drafts = self.0.entry(key(account, entry)).or_default();
         let kind = |grant: &Grant| std::mem::discriminant(&grant.renewal);
         let clashes = |other: &&Draft| {
             grant.renewal != Renewal::Once && kind(&other.grant) == kind(&grant) && other.grant.from == grant.from
@@ -104,7 +156,7 @@ impl Drafts {
             Some(other) => faults.add(
                 entry.line,
                 Error::new(format!("line {} also sets {account}'s {} hours from that date", other.line, entry.tres))
-                    .hint("give a change a later date in `from`, and a top-up the period once"),
+                    .hint("give a change a later date in `from`, a top-up the period once, and a second budget a name in `budget`"),
             ),
             None => {
                 let place = drafts.partition_point(|other| other.grant.from <= grant.from);
@@ -115,16 +167,17 @@ impl Drafts {
 
     /// The grants of the account that `entry` names, in order of date.
     fn grants(&self, entry: &BudgetEntry) -> Vec<Grant> {
-        let drafts = self.0.get(&(entry.account.clone(), entry.tres.clone(), entry.members.clone()));
+        let drafts = self.0.get(&key(&entry.account, entry));
         drafts.into_iter().flatten().map(|draft| draft.grant).collect()
     }
 
     fn into_budgets(self, clusters: &KnownClusters) -> Vec<Budget> {
-        let budget = |((account, tres, members), drafts): (Key, Vec<Draft>)| {
+        let budget = |((account, tres, scope, members), drafts): (Key, Vec<Draft>)| {
             let others = members.iter().filter(|&&member| member != KnownClusters::OWN);
             members.contains(&KnownClusters::OWN).then(|| Budget {
                 account,
                 tres,
+                scope,
                 shared_with: others.map(|&member| clusters[member].name.clone()).collect(),
                 zone: clusters.zone(&members),
                 grants: drafts.iter().map(|draft| draft.grant).collect(),

@@ -23,6 +23,8 @@ pub trait Jobs {
     /// The runs that held resources, of the jobs, arrays and heterogeneous jobs with these ids.
     fn runs(&self, cluster: usize, ids: &BTreeSet<i64>) -> Result<Vec<JobRun>>;
     fn charged(&self, cluster: usize, runs: &[JobRun], tres: &str) -> Result<Hours>;
+    /// A fault, if no cluster has a `user`, `partition` or `qos` of that name, nor ever ran a job under it.
+    fn unknown(&self, column: &str, name: &str) -> Result<Option<Error>>;
 }
 
 /// A row, before its job is looked for.
@@ -95,7 +97,7 @@ impl<'a> Claim<'a> {
         let zone = clusters.zone(named.as_deref().unwrap_or_default());
         let from = faults.check(line, date(row, "from", zone));
         let recurs = !["", "once"].contains(&row.word("period").as_str());
-        let stray = ["until"].into_iter().chain(CARRY).find(|column| !row.text(column).is_empty());
+        let stray = ["until", "budget"].into_iter().chain(CARRY).find(|column| !row.text(column).is_empty());
         if let Some(column) = recurs.then_some("period").or(stray) {
             faults.add(line, Error::new(format!("a refund is given once, and has no {column}")));
         }

@@ -1,6 +1,7 @@
 //! Sheets as people save them, CSV or xlsx: the header is wherever the wanted column names are.
 
 mod grid;
+mod headings;
 mod spelling;
 
 use std::collections::BTreeMap;
@@ -9,12 +10,12 @@ use std::path::Path;
 use chrono_tz::Tz;
 
 use self::grid::{SheetCell, SheetGrid, SheetLine};
+pub use self::headings::OtherColumns;
+use self::headings::{Headings, NOTE, is_heading};
 use self::spelling::Habits;
 use crate::model::error::{Error, Result, excerpt};
 use crate::model::time::Time;
 
-/// The one column that is for people alone.
-const NOTE: &str = "note";
 /// A sheet with more faults than this has something wrong throughout, and a longer list would not help.
 const MOST_FAULTS: usize = 50;
 const MOST_NOTES: usize = 20;
@@ -25,6 +26,8 @@ pub struct Sheet {
     /// What the reader should know: columns that were left unread.
     pub notes: Vec<String>,
     columns: BTreeMap<String, usize>,
+    /// The site's own columns, where those are kept.
+    kept: Vec<(String, usize)>,
     /// In a CSV file, the header's number of fields.
     width: Option<usize>,
     lines: Vec<SheetLine>,
@@ -48,7 +51,7 @@ pub struct Faults {
 
 impl Sheet {
     /// Reads the table whose header has all of `required`. Names are given in lower case; `-` is stdin.
-    pub fn read(path: &Path, required: &[&str], optional: &[&str]) -> Result<Self> {
+    pub fn read(path: &Path, required: &[&str], optional: &[&str], other_columns: OtherColumns) -> Result<Self> {
         let (name, grids) = grid::read(path)?;
         let header = |grid: &SheetGrid| grid.lines.iter().position(|line| line.names_all(required));
         let (mut found, mut others) = (Vec::new(), Vec::new());
@@ -64,18 +67,19 @@ impl Sheet {
             return Err(error.at(name).hint("keep one, and hide or remove the others"));
         }
         let (index, grid) = found.into_iter().next().ok_or_else(|| no_header(&others, required).at(&name))?;
-        Self::below(name, grid, index, &[required, optional].concat())
+        Self::below(name, grid, index, &[required, optional].concat(), other_columns)
     }
 
-    fn below(name: String, mut grid: SheetGrid, header: usize, wanted: &[&str]) -> Result<Self> {
+    fn below(name: String, mut grid: SheetGrid, header: usize, wanted: &[&str], others: OtherColumns) -> Result<Self> {
         let mut lines = grid.lines.split_off(header);
         let header = lines.remove(0);
         let place = format!("{name}:{}", header.number);
-        let (mut columns, notes) = match_columns(&header, wanted).map_err(|error| error.at(&place))?;
         if let Some(line) = grid.open_quote {
             return Err(Error::new("a quotation mark opens here and is never closed").at(format!("{name}:{line}")));
         }
         lines.retain(|line| !line.is_comment() && line.cells != header.cells);
+        let Headings { wanted: mut columns, kept, notes } =
+            Headings::of(&header, &lines, wanted, others).map_err(|error| error.at(&place))?;
         let texts = lines.iter().flat_map(|line| columns.values().filter_map(|index| line.cells.get(index)));
         let habits = Habits::of(texts.filter(|cell| cell.number.is_none()).map(|cell| &*cell.text), grid.separator);
         // A note can hold anything, and so has no say in how numbers and dates are read.
@@ -87,6 +91,7 @@ impl Sheet {
             width: grid.separator.and(header.cells.keys().last().map(|last| last + 1)),
             name,
             columns,
+            kept,
             lines,
         })
     }
@@ -117,6 +122,12 @@ impl<'a> SheetRow<'a> {
     /// Trimmed, and empty for an empty cell.
     pub fn text(&self, column: &str) -> &'a str {
         self.cell(column).map_or("", |cell| &cell.text)
+    }
+
+    /// The heading and the text of each of the site's own columns.
+    pub fn kept(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let text = |index| self.cells.cells.get(index).map_or("", |cell| cell.text.as_str());
+        self.sheet.kept.iter().map(move |(heading, index)| (heading.as_str(), text(index)))
     }
 
     pub fn note(&self) -> &'a str {
@@ -203,39 +214,6 @@ impl SheetLine {
     fn is_comment(&self) -> bool {
         self.cells.get(&0).is_some_and(|cell| cell.text.starts_with('#') && !cell.is_error())
     }
-}
-
-/// A heading's letters, without a remark in brackets or a plural's s.
-fn stem(heading: &str) -> String {
-    let letters = heading.chars().take_while(|c| !"([".contains(*c)).filter(|c| c.is_alphanumeric());
-    let stem = letters.collect::<String>().to_lowercase();
-    stem.strip_suffix('s').map_or_else(|| stem.clone(), str::to_owned)
-}
-
-fn is_heading(text: &str, column: &str) -> bool {
-    text.len() < 80 && stem(text) == stem(column)
-}
-
-fn match_columns(header: &SheetLine, wanted: &[&str]) -> Result<(BTreeMap<String, usize>, Vec<String>)> {
-    let (mut columns, mut notes) = (BTreeMap::new(), Vec::new());
-    for (&index, SheetCell { text, .. }) in &header.cells {
-        let is_slip =
-            |column: &&&str| !header.names(column) && strsim::damerau_levenshtein(&text.to_lowercase(), column) == 1;
-        if let Some(column) = wanted.iter().find(|column| is_heading(text, column)) {
-            if columns.insert(column.to_string(), index).is_some() {
-                return Err(Error::new(format!("two columns are named {column}")).hint("rename or remove one"));
-            }
-            if text.contains(['(', '[']) {
-                notes.push(format!("the column '{text}' is read as {column}, whatever its brackets say"));
-            }
-        } else if let Some(column) = wanted.iter().find(is_slip) {
-            // Left unread, it would silently give every row the default.
-            return Err(Error::new(format!("unknown column '{text}'")).hint(format!("is it meant to be {column}?")));
-        } else if !is_heading(text, NOTE) {
-            notes.push(format!("the column '{}' is not read; those that are: {}", excerpt(text), wanted.join(", ")));
-        }
-    }
-    Ok((columns, notes))
 }
 
 fn no_header(grids: &[SheetGrid], required: &[&str]) -> Error {

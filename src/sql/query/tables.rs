@@ -240,6 +240,11 @@ fn budgets_frame(rows: &[Balance]) -> PolarsResult<DataFrame> {
         time("runs_out", |row| row.runs_out)?,
         text("status", |row| row.status.name().into()),
         text("shared_with", |row| row.shared_with.join(",")),
+        text("budget", |row| row.scope.name.to_string()),
+        text("user", |row| row.scope.user.to_string()),
+        text("partition", |row| row.scope.partition.to_string()),
+        text("qos", |row| row.scope.qos.to_string()),
+        text("stage", |row| row.stage_name().into()),
     ];
     DataFrame::new(rows.len(), columns)
 }

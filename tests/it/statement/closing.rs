@@ -95,17 +95,36 @@ fn months_close_when_finished_and_in_order_and_reopening_is_recorded() {
 fn check_finds_a_closed_month_that_is_changed_or_gone() {
     let sandbox = site("");
     sandbox.run("statement --month 2026-03 --close").ok();
-    for name in ["000001-2026-03.json", "log.json"] {
+    for name in ["000001-2026-03.json.gz", "log.json"] {
         let path = format!("store/statements/alpine/{name}");
-        let sound = sandbox.read(&path);
+        let sound = std::fs::read(sandbox.path(&path)).unwrap();
         sandbox.run("check").ok();
-        sandbox.write(&path, sound.replace("2026-03", "2026-02").replace("9000.0", "9900.0"));
-        sandbox.run("check").exits(1).says(&[name, "checksum", "backup"]);
+        let mut changed = sound.clone();
+        changed[sound.len() / 2] ^= 1;
+        sandbox.write(&path, changed);
+        sandbox.run("check").exits(1).says(&[name, "damaged", "backup"]);
         sandbox.run("statement --month 2026-03").refused(&["damaged"]);
         std::fs::remove_file(sandbox.path(&path)).unwrap();
         sandbox.run("check").exits(1).says(&[name, "missing"]);
         sandbox.write(&path, sound);
     }
+}
+
+#[test]
+fn a_refund_that_comes_after_the_closing_keeps_its_job_and_its_reason() {
+    let sandbox = site("");
+    let closed = sandbox.run("statement --month 2026-03 --close").ok().says(&["statements, for", "EUR in all"]);
+    assert!(closed.stdout.lines().count() < 5, "{}", closed.stdout);
+    sandbox.write("sheet.csv", format!("{HEADER}{BUDGET}robotics,,,,,,refund,195,,,the file system was down\n"));
+    add_late_job(&sandbox, 9001, "2026-03-25");
+    let april = sandbox.rows("statement --month 2026-04 --close");
+    let of = |job| row(&april, &[("account", "robotics"), ("kind", "correction"), ("tres", "cpu"), ("job_label", job)]);
+    let hours = charged("cpu", MARCH, |job| job["JobID"] == "195");
+    assert_eq!(of("195")["note"], "March 2026: refunded after closing; the file system was down");
+    assert_near(&of("195")["hours"], hours, 1e-9);
+    assert_near(&of("195")["amount"], -0.02 * hours, 0.005);
+    assert_near(&of("")["hours"], -50.0, 1e-9);
+    assert!(sandbox.rows("statement --month 2026-05").iter().all(|line| line["kind"] != "correction"));
 }
 
 /// A site whose command adds a line to `told`, and fails for the account named in `down`.

@@ -1,9 +1,10 @@
 //! The answer: the factor, what it means on this cluster, and how it relates to the budget.
 
 use super::phrases::{Words, part, sentences, span};
-use crate::budgets::words::unit;
+use crate::budgets::stages;
+use crate::budgets::words::{title, unit};
 use crate::fairshare::explain::Place;
-use crate::fairshare::explain::budget::{BudgetDoubt, TightestBudget};
+use crate::fairshare::explain::budget::{BudgetDoubt, StagedBudget, TightestBudget};
 use crate::fairshare::exported;
 use crate::model::spread::Spread;
 use crate::model::tree::Tree;
@@ -14,7 +15,7 @@ use crate::policy::formula::Formula;
 use crate::policy::formula::definition::Basis;
 
 pub(super) fn paragraph(words: &Words) -> String {
-    sentences([factor(words), queue(words), in_use(words), budget(words), effect(words)])
+    sentences([factor(words), queue(words), in_use(words), budget(words), stages(words), effect(words)])
 }
 
 /// The factor that jobs really get, where exported values or priorities have a part in it.
@@ -167,9 +168,19 @@ fn budget(words: &Words) -> String {
     sentences([spent(words, budget), above.unwrap_or_default(), would.unwrap_or_default()])
 }
 
+/// For each budget with stages: the one that it is in, and the next.
+fn stages(words: &Words) -> String {
+    let said = |it: &StagedBudget| {
+        let whose = title(&words.name(it.account), &it.scope);
+        format!("The budget of {whose} has stages. {}", stages::sentences(&it.stage, &it.tres))
+    };
+    words.it.budget.iter().flat_map(|budget| &budget.staged).map(said).collect::<Vec<_>>().join(" ")
+}
+
 /// `You have used 50% of your budget: 1,800 of 3,600 CPU-hours remain.`
 pub(super) fn spent(words: &Words, budget: &TightestBudget) -> String {
-    let (spending, its) = (&budget.spending, words.its(budget.holder));
+    let (spending, its) = (&budget.spending, format!("{} {}", words.its(budget.holder), budget.scope.name));
+    let its = its.trim_end();
     let (has, unit) = (words.does(budget.holder, ["have", "has"]), unit(&budget.tres));
     let [used, whole] = [spending.used_hours, spending.budget_hours].map(amount);
     let at_least = format!("{has} used at least {used} of {its} budget of {whole} {unit}");

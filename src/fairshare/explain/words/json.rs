@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::job::Charged;
 use super::paragraphs;
-use crate::fairshare::explain::budget::BudgetDoubt;
+use crate::fairshare::explain::budget::{BudgetDoubt, StagedBudget};
 use crate::fairshare::explain::heaviest::HeavyJob;
 use crate::fairshare::explain::levels::TreeLevel;
 use crate::fairshare::explain::versus::UserVersus;
@@ -95,6 +95,21 @@ struct BudgetJson<'a> {
     budget_hours: Option<Cell>,
     used_hours: Cell,
     fairshare: Cell,
+    budget: &'a str,
+    stages: Vec<StageJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct StageJson<'a> {
+    account: Option<&'a str>,
+    tres: &'a str,
+    budget: &'a str,
+    stage: &'a str,
+    max_factor: Option<f64>,
+    max_jobs: Option<i64>,
+    stop: bool,
+    next_stage: &'a str,
+    hours_to_next_stage: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -278,9 +293,25 @@ fn association<'a>(it: &'a Explanation, voice: Voice) -> AssociationJson<'a> {
                 .then(|| budget.spending.budget_hours.into()),
             used_hours: budget.spending.used_hours.into(),
             fairshare: budget.fairshare.into(),
+            budget: &budget.scope.name,
+            stages: budget.staged.iter().map(|staged| stage(staged, told(staged.account).account)).collect(),
         }),
         forecast: forecast(it, voice),
         paragraphs: paragraphs(it, voice),
+    }
+}
+
+fn stage<'a>(StagedBudget { tres, scope, stage, .. }: &'a StagedBudget, account: Option<&'a str>) -> StageJson<'a> {
+    StageJson {
+        account,
+        tres,
+        budget: &scope.name,
+        stage: stage.current.as_ref().map_or("", |stage| &stage.name),
+        max_factor: stage.restrictions.factor,
+        max_jobs: stage.restrictions.max_jobs,
+        stop: stage.restrictions.stop,
+        next_stage: stage.next.as_ref().map_or("", |next| &next.name),
+        hours_to_next_stage: stage.next.as_ref().map(|next| next.hours.0),
     }
 }
 

@@ -1,46 +1,53 @@
 //! One cluster's months: working an open one out, and closing and reopening them in order.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use serde::Deserialize;
 
-use crate::budgets::statement::closed::ClosedMonth;
-use crate::budgets::statement::document::Money;
-use crate::budgets::statement::{self, CheckedStatements, StatementRequest};
-use crate::cli::Context;
+use super::closed::{Billed, ClosedMonth};
+use super::rate_sheet::RateSheet;
+use super::{CheckedStatements, StatementRequest};
 use crate::engine::budgets::{BudgetScan, Gap};
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::coverage;
 use crate::model::error::{Error, Result};
-use crate::model::rates::Rates;
 use crate::model::time::{Period, Time, Window};
-use crate::source::rates;
-use crate::source::sheet::Faults;
 use crate::store::lock::Lock;
 use crate::store::statements::{Action, Log, StatementEvent};
-use crate::usage::Key;
-use crate::usage::filters::unknown_names;
 
-/// An amount must keep its digits as a float in JSON.
-const MOST_DECIMALS: u8 = 4;
-
-pub struct Books<'a> {
-    context: &'a Context,
+pub struct Months<'a> {
     data: &'a ClusterData,
+    /// The time that the log gives for a closing or a reopening.
+    now: Time,
     pub log: Log,
 }
 
-/// A rate sheet's sound rows, and what is wrong or doubtful about it so far.
-#[derive(Default)]
-struct RateSheet {
-    rates: Rates,
-    faults: Option<Faults>,
-    notes: Vec<String>,
+/// The one part of a closed month that the months after it need.
+#[derive(Deserialize)]
+struct OnlyBilled {
+    billed: Vec<Billed>,
 }
 
-impl<'a> Books<'a> {
-    pub fn open(context: &'a Context, data: &'a ClusterData) -> Result<Self> {
-        Ok(Self { context, data, log: data.store.statement_log(&data.cluster.name)? })
+impl<'a> Months<'a> {
+    pub fn open(data: &'a ClusterData, now: Time) -> Result<Self> {
+        Ok(Self { data, now, log: data.store.statement_log(&data.cluster.name)? })
+    }
+
+    /// A month as it was closed.
+    pub fn closed(&self, closing: &StatementEvent) -> Result<ClosedMonth> {
+        let mut month: ClosedMonth = self.log.month(closing)?;
+        month.statements.divide_among_payers(&month.inputs.parents);
+        Ok(month)
+    }
+
+    /// The last closed month, with all that has been billed up to it.
+    fn last_closed(&self) -> Result<Option<ClosedMonth>> {
+        let mut closings = self.log.closed();
+        let Some(last) = closings.pop() else { return Ok(None) };
+        let mut month: ClosedMonth = self.log.month(last)?;
+        while let Some(earlier) = closings.pop().filter(|_| !month.unchanged.is_empty()) {
+            month.restore_unchanged(self.log.month::<OnlyBilled>(earlier)?.billed);
+        }
+        Ok(Some(month))
     }
 
     fn month_of(&self, time: Time) -> Window {
@@ -59,8 +66,7 @@ impl<'a> Books<'a> {
 
     /// The month after the last closed one.
     pub fn first_open(&self) -> Option<Window> {
-        let first_day = format!("{}-01", self.log.closed().last()?.month);
-        Some(self.month_of(self.month_of(Time::parse(&first_day, self.data.cluster.zone).ok()?).to))
+        Some(self.month_of(self.log.closed().last()?.window(self.data.cluster.zone).ok()?.to))
     }
 
     /// What a reader of an open window should know about the closed months.
@@ -79,8 +85,8 @@ impl<'a> Books<'a> {
     }
 
     /// An open window, from today's jobs and sheets. The faults of both sheets are reported together.
-    pub fn work_out(&self, window: Window, rates: Option<&Path>, is_closing: bool) -> Result<ClosedMonth> {
-        let (cluster, config) = (&self.data.cluster, &self.context.config.statements);
+    pub fn work_out(&self, window: Window, rates: Result<RateSheet>, is_closing: bool) -> Result<ClosedMonth> {
+        let cluster = &self.data.cluster;
         if window.from > cluster.as_of {
             let end = cluster.as_of.spoken(cluster.zone);
             return Err(Error::new(format!(
@@ -90,65 +96,31 @@ impl<'a> Books<'a> {
         } else if is_closing {
             self.check_closable(window)?;
         }
-        let money = Money { currency: config.currency.clone(), decimals: config.decimals.unwrap_or(2) };
-        if money.decimals > MOST_DECIMALS {
-            return Err(Error::new(format!(
-                "decimals under [statements] in the config file is at most {MOST_DECIMALS}"
-            )));
-        }
         let mut errors: Vec<Error> = self.data.sheet_fault().cloned().into_iter().collect();
-        let sheet = rates.or(config.rates.as_deref()).map(|path| self.rates(path)).transpose();
-        let sheet = sheet.map_err(|error| errors.push(error)).ok().flatten().unwrap_or_default();
+        let sheet = rates.map_err(|error| errors.push(error)).unwrap_or_default();
         let follows = self.first_open().is_some_and(|open| open.from == window.from);
-        let closed = self.log.closed().last().filter(|_| follows).map(|last| self.log.month(last)).transpose()?;
+        let closed = if follows { self.last_closed()? } else { None };
         let request = StatementRequest {
             window,
             until: cluster.as_of,
             rates: &sheet.rates,
-            money,
+            money: sheet.money.clone(),
             closed: closed.as_ref(),
             has_consumers: true,
         };
-        let CheckedStatements { mut month, ties } = statement::statements(&self.data.without_faulty_sheet(), &request)?;
-        if let Some(mut faults) = sheet.faults {
-            for ([first, second], example) in ties {
-                let tie = Error::new(format!("this rate ties with that on line {first}, for {example}"));
-                faults.add(second, tie.hint("add a row that names what both do"));
-            }
-            errors.extend(faults.finish().err());
+        let CheckedStatements { mut month, ties } = super::statements(&self.data.without_faulty_sheet(), &request)?;
+        match sheet.finish(ties) {
+            Ok(notes) => month.statements.notes.extend(notes),
+            Err(faults) => errors.push(faults),
         }
         if !errors.is_empty() {
             return Err(Error::new(errors.iter().map(Error::to_string).collect::<Vec<_>>().join("\n")));
         }
-        month.statements.notes.extend(sheet.notes);
         if is_closing {
             self.check_has_data(&month)?;
-            month.inputs = statement::inputs(self.data, &sheet.rates, window.to)?;
+            month.drop_unchanged(closed.as_ref().map_or(&[], |closed| &closed.billed));
         }
         Ok(month)
-    }
-
-    fn rates(&self, path: &Path) -> Result<RateSheet> {
-        let (sheet, data) = (rates::open(path)?, self.data);
-        let others = data.store.cluster_names().filter(|name| *name != data.cluster.name);
-        let others = others.map(|name| self.context.without_budgets(&data.store, name)).collect::<Result<Vec<_>>>()?;
-        let all: Vec<&ClusterData> = [data].into_iter().chain(&others).collect();
-        let (mut faults, mut notes) = (sheet.faults(), sheet.notes.clone());
-        let rates = rates::read(&sheet, &all.iter().map(|data| &data.cluster).collect::<Vec<_>>(), &mut faults);
-        for key in [Key::Partition, Key::Qos] {
-            let names = rates.rows().map(|rate| if key == Key::Qos { &rate.qos } else { &rate.partition });
-            let names: BTreeSet<String> = names.filter(|name| !name.is_empty()).map(ToString::to_string).collect();
-            for Error { cause, hint } in unknown_names(&all, key, &Vec::from_iter(names))? {
-                let hint = hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-                notes.push(format!("{} has a rate for the {cause}{hint}", sheet.name));
-            }
-        }
-        if self.context.config.statements.currency.is_empty() {
-            notes.push(
-                "the amounts have no currency; name one with `currency` under [statements] in the config file".into(),
-            );
-        }
-        Ok(RateSheet { rates, faults: Some(faults), notes })
     }
 
     fn check_closable(&self, window: Window) -> Result<()> {
@@ -213,7 +185,24 @@ impl<'a> Books<'a> {
 
     /// `month` is from `work_out`, for closing.
     pub fn close(&mut self, lock: &Lock, month: &ClosedMonth, reason: &str) -> Result<()> {
+        self.shrink_old(lock)?;
         self.log.close(lock, self.event(Action::Close, month.statements.window, reason), month)
+    }
+
+    /// Rewrites the months of format 1, which are not compressed, and each of which repeats what was billed before it.
+    /// It goes from the last to the first, so that the month before is still whole, even after a crash.
+    fn shrink_old(&self, lock: &Lock) -> Result<()> {
+        let standing = self.log.closed();
+        for closing in self.log.events.iter().rev().filter(|event| self.log.is_uncompressed(event)) {
+            // A damaged month is left as it is, for `check` to report.
+            let Ok(mut month) = self.log.month::<ClosedMonth>(closing) else { continue };
+            let before = standing.windows(2).find(|pair| pair[1].number == closing.number).map(|pair| pair[0]);
+            if let Some(Ok(OnlyBilled { billed })) = before.map(|before| self.log.month(before)) {
+                month.drop_unchanged(&billed);
+            }
+            self.log.write_month(lock, closing, &month)?;
+        }
+        Ok(())
     }
 
     pub fn check_reopenable(&self, window: Window) -> Result<()> {
@@ -231,6 +220,8 @@ impl<'a> Books<'a> {
         let name = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
         let by = name.unwrap_or_else(|| format!("uid {}", uzers::get_current_uid()));
         let (number, month) = (self.log.events.len() + 1, self.name(window));
-        StatementEvent { number, action, month, at: self.context.now, by, reason: reason.into() }
+        let units = self.data.cluster.units.iter().filter(|_| action == Action::Close);
+        let charges = units.filter_map(|unit| Some((unit.name.to_string(), unit.expression.clone()?))).collect();
+        StatementEvent { number, action, month, at: self.now, by, reason: reason.into(), charges }
     }
 }
