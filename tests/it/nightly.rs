@@ -1,6 +1,7 @@
 //! `init` and `nightly`, as an admin and cron run them.
 
 mod exports;
+mod monitoring;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
