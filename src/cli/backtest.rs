@@ -23,7 +23,11 @@ const DEFAULT_DAYS: i64 = 30;
 /// It replays the jobs that ran, and does not reschedule them. The table sums each formula up; CSV and JSON have
 /// every association's factor and place for each day, at the time of day of --from. The default window is the last 30 days.
 #[derive(Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "\
+The jobs start when they really did. `simulate` schedules them anew, to show who would wait longer, and `compare` shows the \
+factors at one instant.
+
+Examples:
   sfair backtest --month 2026-03 --formulas slurm,budget,capacity
   sfair backtest --from 2026-01-01 --to 2026-07-01 --formulas slurm --half-life 3-0,14-0,28-0 --level 1
   sfair backtest --from 2026-03-01 --to 2026-04-01 --format csv > factors.csv")]

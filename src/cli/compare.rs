@@ -11,7 +11,11 @@ use crate::model::error::Result;
 
 /// Put fairshare formulas side by side
 #[derive(Args)]
-#[command(after_help = "Example:\n  sfair compare --formulas slurm,budget,capacity --at 2026-03-03T12:00")]
+#[command(after_help = "\
+This shows the factors at one instant. `backtest` follows them from day to day, and `simulate` shows who would wait longer.
+
+Example:
+  sfair compare --formulas slurm,budget,capacity --at 2026-03-03T12:00")]
 pub struct CompareCommand {
     /// The formulas, as `sfair shares --help` lists them
     #[arg(long, value_delimiter = ',', default_value = "slurm,budget", value_name = "F,G")]

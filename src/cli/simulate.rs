@@ -25,7 +25,8 @@ const DEFAULT_DAYS: i64 = 31;
 /// Replay the stored jobs through a model of Slurm's scheduler, to see who would wait longer under another policy
 #[derive(Args)]
 #[command(after_help = "\
-The window is by default the last 31 days. Several values of one setting make a sweep.
+The window is by default the last 31 days. Several values of one setting make a sweep. To see only how factors would change, which is \
+quicker and exact, use `compare` for one instant or `backtest` for many days.
 
 Examples:
   sfair simulate --month 2026-09 --set-shares astro=150
