@@ -1,8 +1,4 @@
 // Reads a chart's values off its table of numbers, by pointer, touch or arrow keys, and saves it as SVG.
-function make(tag, parent, properties) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
-}
-
 function readOff(figure) {
   const plot = figure.querySelector(".plot"), svg = plot.firstChild;
   const [head, ...all] = figure.querySelector("table").rows, rows = all.filter(({ dataset: { x, y } }) => x || y);

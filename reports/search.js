@@ -1,7 +1,7 @@
 // Finds a user or an account. Each cluster's names are in a script, since a page from file:// may load nothing else.
 const search = document.querySelector(".search"), box = search.querySelector("input"), found = search.querySelector("ul");
 const MOST_FOUND = 12, known = [];
-let awaited = null;
+let awaited = null, isEnterKept = false;
 
 // Each file of names calls this.
 function addNames(cluster, entries) {
@@ -31,6 +31,10 @@ function list() {
   const more = matches.length - shown.length;
   const remark = awaited ? "Searching…" : more ? `And ${more} more.` : shown.length ? "" : "No user or account of that name is in the tree.";
   if (remark) make("li", found, { className: "aside", textContent: remark });
+  if (isEnterKept && !awaited) {
+    isEnterKept = false;
+    found.querySelector("a")?.click();
+  }
 }
 
 function load() {
@@ -45,11 +49,12 @@ function load() {
   }
 }
 
-box.oninput = list;
+box.oninput = () => { isEnterKept = false; list(); };
 addEventListener("pageshow", () => setTimeout(list));
 search.onkeydown = event => {
   const stops = [box, ...found.querySelectorAll("a")], step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "Enter" && event.target === box) stops[1]?.click();
+  // The names may still be on their way.
+  if (event.key === "Enter" && event.target === box) { isEnterKept = true; list(); }
   if (!step) return;
   event.preventDefault();
   stops[stops.indexOf(event.target) + step]?.focus();

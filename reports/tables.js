@@ -1,31 +1,34 @@
 // Sorts a table by the heading that is clicked, and filters it by the box above it.
-for (const grid of document.querySelectorAll(".grid")) {
+for (const [place, grid] of document.querySelectorAll(".grid").entries()) {
   const body = grid.querySelector("tbody");
   const rows = [...body.rows];
   const headings = [...grid.querySelectorAll("th")];
-  headings.forEach((heading, column) => heading.addEventListener("click", () => {
-    const numeric = heading.classList.contains("n");
-    // Numbers go largest first and names from A; a third click restores the tree's order.
-    const cycle = numeric ? [null, "descending", "ascending"] : [null, "ascending", "descending"];
-    const order = cycle[(cycle.indexOf(heading.getAttribute("aria-sort")) + 1) % 3];
+  const sort = (column, order) => {
     headings.forEach(other => other.removeAttribute("aria-sort"));
     const sorted = [...rows];
     if (order) {
-      heading.setAttribute("aria-sort", order);
+      headings[column].setAttribute("aria-sort", order);
       const sign = order === "ascending" ? 1 : -1;
       const collator = new Intl.Collator("en", { numeric: true });
-      // Among numbers, a word such as "parent" goes last with the blanks.
-      const isBlank = cell => numeric ? !cell.dataset.value : cell.textContent === "";
+      // Whichever the order, numbers come before words such as "parent", and blanks come last.
+      const kind = cell => cell.dataset.value ? 0 : cell.textContent ? 1 : 2;
       sorted.sort((a, b) => {
         const [x, y] = [a.cells[column], b.cells[column]];
-        const blanks = isBlank(x) - isBlank(y);
-        if (blanks) return blanks;
-        return sign * (x.dataset.value && y.dataset.value ? x.dataset.value - y.dataset.value || 0 : collator.compare(x.textContent, y.textContent));
+        return kind(x) - kind(y) || sign * (kind(x) ? collator.compare(x.textContent, y.textContent) : x.dataset.value - y.dataset.value);
       });
     }
     body.classList.toggle("sorted", Boolean(order));
     body.append(...sorted);
+  };
+  headings.forEach((heading, column) => heading.addEventListener("click", () => {
+    // Numbers go largest first and names from A; a third click restores the tree's order.
+    const cycle = heading.matches(".n") ? [null, "descending", "ascending"] : [null, "ascending", "descending"];
+    const order = cycle[(cycle.indexOf(heading.getAttribute("aria-sort")) + 1) % 3];
+    sort(column, order);
+    // The browser gives this back after Back.
+    history.replaceState({ ...history.state, [place]: [column, order] }, "");
   }));
+  if (headings[history.state?.[place]?.[0]]) sort(...history.state[place]);
   const box = grid.querySelector("input");
   const filter = () => {
     const words = box.value.toLowerCase().split(/\s+/);

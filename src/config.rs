@@ -210,6 +210,8 @@ pub struct ClusterConfig {
     pub outages: Vec<TimeRange>,
     /// Times that no pull or import covers, and from which no job is to be expected.
     pub no_jobs: Vec<TimeRange>,
+    /// The cluster's size at times for which slurmdbd's events give none.
+    pub sizes: Vec<SizeConfig>,
     pub accepted_findings: Vec<String>,
     /// Nodes, by account.
     pub guarantees: BTreeMap<String, u32>,
@@ -225,6 +227,16 @@ pub struct UsageResetConfig {
     #[serde(default)]
     pub user: String,
     pub partition: Option<String>,
+}
+
+/// It holds until the next one begins.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SizeConfig {
+    #[serde(deserialize_with = "time_text")]
+    pub from: String,
+    /// As `sacctmgr show cluster` prints it.
+    pub tres: String,
 }
 
 #[derive(Debug, Deserialize)]

@@ -13,10 +13,12 @@ use crate::model::cluster::{Cluster, UsageReset};
 use crate::model::coverage;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_zone};
+use crate::model::tres::{CPU, Tres};
 use crate::model::units::Hours;
 use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
 use crate::slurm;
+use crate::source::amounts;
 use crate::source::input::Input;
 use crate::sql::{charge, site_formula};
 use crate::store::Store;
@@ -133,6 +135,8 @@ impl Context {
             cluster.outages = windows(&own.outages, cluster.zone).map_err(|error| in_config(error.at("outages")))?;
             let empty = windows(&own.no_jobs, cluster.zone).map_err(|error| in_config(error.at("no_jobs")))?;
             cluster.holes = coverage::without(&cluster.holes, &empty);
+            let sizes = own.sizes.iter().map(|size| stated_size(size, cluster.zone)).collect::<Result<_>>();
+            cluster.state_sizes(sizes.map_err(|error| in_config(error.at("sizes")))?);
         }
         cluster.units = charge::units(&self.config.charges, store, &cluster)?;
         Ok(ClusterData::new(store.clone(), cluster))
@@ -182,6 +186,13 @@ fn windows(given: &[config::TimeRange], zone: Tz) -> Result<Vec<Window>> {
         windows.push(window);
     }
     Ok(Window::union(windows))
+}
+
+fn stated_size(size: &config::SizeConfig, zone: Tz) -> Result<(Time, Tres)> {
+    let tres = amounts::tres(&size.tres).filter(|tres| tres.count(CPU) > 0 && tres.iter().all(|(_, count)| count >= 0));
+    let refusal =
+        || Error::new(format!("'{}' is not a cluster's size", size.tres)).hint("write it as cpu=160,gres/gpu=4");
+    Ok((Time::parse(&size.from, zone)?, tres.ok_or_else(refusal)?))
 }
 
 fn usage_reset(cluster: &Cluster, reset: &config::UsageResetConfig) -> Result<UsageReset> {

@@ -103,10 +103,8 @@ impl ReportCommand {
         let first_day = Period::Day.around(data.extent().from, cluster.zone).from;
         let period =
             self.span.is_given().then(|| self.span.resolve(cluster.zone, Window::new(first_day, at))).transpose()?;
-        if let Some(period) = period.filter(|period| self.at.at.is_none() && period.to <= at) {
-            // At the end of a month, usage is reset and budgets are renewed. Its report shows how it closed.
-            let is_midnight = Period::Day.around(period.to, cluster.zone).from == period.to;
-            at = period.to - i64::from(is_midnight);
+        if let Some(period) = period.filter(|_| self.at.at.is_none()) {
+            at = ReportScope::closing_instant(period, at, cluster.zone);
         }
         let grain = self.by.map(|step| [Period::Day, Period::IsoWeek, Period::Month, Period::Year][step as usize]);
         Ok(ReportScope { at, period, grain, depth: self.depth.map(NonZeroUsize::get) })
@@ -169,7 +167,12 @@ impl ReportCommand {
     pub fn write_index(&self, context: &Context, clusters: &[String], stored: usize) -> Result<()> {
         if stored > 1 {
             let readers = context.readers()?;
-            pages::render_index(clusters, &|path, content| save(&self.out, path, readers, content))?;
+            let (store, mut states) = (context.store()?, Vec::new());
+            for name in clusters {
+                let zone = context.without_budgets(&store, name)?.cluster.zone;
+                states.extend(read_summary(&folder_of(&self.out, name, stored))?.map(|summary| (summary, zone)));
+            }
+            pages::render_index(&states, context.now, &|path, content| save(&self.out, path, readers, content))?;
         }
         Ok(())
     }

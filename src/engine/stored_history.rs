@@ -24,7 +24,7 @@ pub struct StoredHistory {
 impl StoredHistory {
     /// From the cluster's first event, unless jobs were purged; without events, from the earliest submit.
     pub fn of(data: &ClusterData) -> Result<Self> {
-        let Some(registered) = data.cluster.sizes.first().map(|event| event.start) else {
+        let Some(registered) = data.cluster.first_event() else {
             return Ok(Self { start: data.extent().from, is_purged: false });
         };
         // A purge spares jobs that have not ended, however old.

@@ -16,6 +16,7 @@ use super::settings::Settings;
 use super::stage::Stages;
 use super::time::{MINUTE, Time, Window};
 use super::tree::{AssocIndex, Roster};
+use super::tres::Tres;
 
 /// slurmdbd can record a size a little after the first job, or after the end of the size before it.
 const LATE_SIZE: i64 = 5 * MINUTE;
@@ -92,6 +93,32 @@ impl Cluster {
     /// The associations as their administrators set them: budgets and plans start from these.
     pub fn own_roster(&self) -> &Roster {
         self.unexported.as_deref().unwrap_or(&self.roster)
+    }
+
+    /// When the first size that was not merely stated begins.
+    pub fn first_event(&self) -> Option<Time> {
+        self.sizes.iter().find(|event| event.state != Event::STATED).map(|event| event.start)
+    }
+
+    /// Fills the times that no event gives a size for. Each of `stated` holds from its time until the next one's.
+    pub fn state_sizes(&mut self, mut stated: Vec<(Time, Tres)>) {
+        stated.sort_by_key(|(from, _)| *from);
+        let mut added = Vec::new();
+        for (index, (from, tres)) in stated.iter().enumerate() {
+            let until = stated.get(index + 1).map_or(Time::NEVER, |(next, _)| *next);
+            for gap in self.unsized_within(Window::new(*from, until)) {
+                let end = Some(gap.to).filter(|&end| end < Time::NEVER);
+                added.push(Event {
+                    start: gap.from,
+                    end,
+                    state: Event::STATED,
+                    tres: tres.clone(),
+                    ..Event::default()
+                });
+            }
+        }
+        self.sizes.extend(added);
+        self.sizes.sort_by_key(|event| event.start);
     }
 
     /// The stretches of time over which the cluster had a known count of `tres`, down nodes included.

@@ -19,6 +19,9 @@ pub struct Event {
 }
 
 impl Event {
+    /// The state of a size that the config file gives. No event of Slurm's has it.
+    pub const STATED: i64 = -1;
+
     pub fn is_cluster_size(&self) -> bool {
         self.node.is_empty() && self.state == 0
     }

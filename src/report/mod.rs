@@ -1,6 +1,7 @@
 //! Everything that a report shows about one cluster, from a handful of scans.
 
 pub mod changes;
+pub mod known_part;
 pub mod mail;
 pub mod me;
 pub mod metrics;
@@ -13,9 +14,11 @@ pub mod waiting;
 
 use std::collections::BTreeMap;
 
+use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use self::changes::PolicyChange;
+use self::known_part::KnownPart;
 use self::news::Summary;
 use self::origin::Origin;
 use self::review::{Held, Review};
@@ -64,6 +67,15 @@ pub struct ReportScope {
     pub depth: Option<usize>,
 }
 
+impl ReportScope {
+    /// The instant of a report on a period that is over by `latest`. At the end of a month, usage is reset and budgets
+    /// are renewed, so the month's report is of the second before, and shows how it closed.
+    pub fn closing_instant(period: Window, latest: Time, zone: Tz) -> Time {
+        let is_midnight = Period::Day.around(period.to, zone).from == period.to;
+        if period.to <= latest { period.to - i64::from(is_midnight) } else { latest }
+    }
+}
+
 pub struct Report<'a> {
     pub snapshot: Snapshot<'a>,
     pub origin: Origin,
@@ -73,6 +85,9 @@ pub struct Report<'a> {
     pub window: Window,
     pub has_period: bool,
     pub review: Review,
+    /// Of the review's window and of the charts', where utilisation is unknown for the rest.
+    pub known_of_review: Option<KnownPart>,
+    pub known_of_window: Option<KnownPart>,
     pub trend: Trend,
     /// Each account's usage by day, descendants included.
     pub daily: BTreeMap<Text, Vec<DayOfUsage>>,
@@ -206,6 +221,8 @@ impl<'a> Report<'a> {
             targets: targets(&snapshot.tree),
             window,
             has_period: scope.period.is_some(),
+            known_of_review: KnownPart::new(data, review.history, review.window)?,
+            known_of_window: KnownPart::new(data, review.history, window.clip(Window::new(Time::DAWN, cluster.as_of)))?,
             review,
             trend,
             daily: daily(data, window)?,

@@ -100,7 +100,7 @@ fn the_demo_needs_no_server_and_its_suggestions_work() {
 }
 
 /// A recording whose size is known only from `known_from` on, as after a purge of slurmdbd's events.
-fn sized_from(name: &str, known_from: &str) -> Sandbox {
+pub fn sized_from(name: &str, known_from: &str) -> Sandbox {
     let (recording, sandbox) = (Recording::named(name), Sandbox::new());
     let database = Database::of(&recording, recording.last());
     let start = chrono::DateTime::parse_from_rfc3339(known_from).unwrap().timestamp();
@@ -157,7 +157,10 @@ fn a_figure_that_needs_an_unknown_size_is_unknown() {
 
     sandbox.run("report --out report --at 2026-02-28").ok();
     let front = sandbox.read("report/index.html");
-    assert!(front.contains(why) && !front.contains("of capacity") && !front.contains("Under capacity"), "{front}");
+    assert!(
+        front.contains(why) && front.contains("of capacity from 26 February") && !front.contains("Under capacity"),
+        "{front}"
+    );
     let accounts: Vec<Value> = serde_json::from_str(&sandbox.read("report/data/accounts.json")).unwrap();
     assert!(accounts.iter().all(|account| account["capacity"].is_null()));
 }

@@ -1,6 +1,7 @@
 //! The report, in a real browser.
 
 mod agreement;
+mod overview;
 mod period;
 mod plots;
 mod reading;
@@ -135,13 +136,13 @@ fn pages_work_in_a_browser_and_names_stay_text() {
     assert_eq!(pages.keys().filter(|path| path.starts_with("accounts/")).count(), 14);
     for page in pages.values() {
         assert!(
-            ["7 April 2026 12:00 CEST", "fair-tree", "days old"]
+            ["7 April 2026 12:00 CEST", "fair-tree", "days before this page was made"]
                 .iter()
                 .all(|word| page["stamp"].as_str().unwrap().contains(word))
         );
     }
     let front = &pages["index.html"];
-    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 5);
+    assert!(front["text"].as_str().unwrap().contains(HOSTILE) && front["charts"] == 6);
     assert_eq!(front["filtered"], json!(["idle-a", "idle-b"]));
     let [falling, rising]: [Vec<f64>; 2] = serde_json::from_value(pages["usage.html"]["orders"].clone()).unwrap();
     assert!(

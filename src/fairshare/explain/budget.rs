@@ -68,7 +68,7 @@ pub(super) fn by_assoc(usage: &BudgetUsage, snapshot: &Snapshot) -> HashMap<Asso
         it.holders.iter().for_each(|&holder| staged[holder].push(budget.clone()));
     }
     let is_spent = |&assoc: &AssocIndex| snapshot.spending[assoc].is_some_and(|spending| spending.fraction() >= 1.0);
-    let registered = usage.budgets.data.cluster.sizes.first().map(|event| event.start);
+    let registered = usage.budgets.data.cluster.first_event();
     let doubt = |gap| match gap {
         Gap::History(start) if registered.is_some_and(|first| start <= first) => BudgetDoubt::BeforeCluster(start),
         Gap::History(start) => BudgetDoubt::BeforeStore(start),

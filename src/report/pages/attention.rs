@@ -1,13 +1,14 @@
 //! Whether the numbers can be trusted, what needs attention, and what has changed since the last report.
 
 use super::datasets::Datasets;
-use super::page::{Block, Item, Link, Section};
-use super::{AUDIT, file_name, since};
+use super::page::{Block, Grid, Item, Link, Section};
+use super::{AUDIT, CHANGES, file_name, since};
 use crate::audit::{self, Audit, findings, reconcile};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::finding::{Finding, Severity};
 use crate::output::number::counted;
+use crate::output::table::Table;
 use crate::report::news::Turn;
 use crate::report::origin::Origin;
 use crate::report::{CheckedReport, mail};
@@ -116,12 +117,8 @@ fn news(checked: &CheckedReport, datasets: &Datasets) -> Option<Section> {
     let is_cut = checked.report.earlier_changes > 0 && edits == checked.report.changes.len();
     let text =
         format!("{}{} to shares, limits or QOS.", if is_cut { "At least " } else { "" }, counted(edits, "change"));
-    let edits = (edits > 0).then(|| Item {
-        tag: "settings".into(),
-        text,
-        href: Some(crate::report::pages::CHANGES.into()),
-        ..Item::default()
-    });
+    let edits =
+        (edits > 0).then(|| Item { tag: "settings".into(), text, href: Some(CHANGES.into()), ..Item::default() });
     let mut items: Vec<Item> = edits.into_iter().chain(turns).chain(moves).collect();
     let count = if items.is_empty() { "Nothing of note".into() } else { counted(items.len(), "thing") };
     let more =
@@ -145,32 +142,29 @@ fn all_findings(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Sect
     if checked.findings.is_empty() {
         return None;
     }
-    let in_full = |group: Vec<&Finding>| {
-        let likewise =
-            if group.len() > 1 { format!(" Likewise {} more, listed below.", group.len() - 1) } else { String::new() };
+    let mut blocks = Vec::new();
+    for group in findings::groups(&checked.findings) {
         let first = group[0];
-        Item {
+        let page = first.account.as_deref().and_then(|account| datasets.page_of(account));
+        blocks.push(Block::Items(vec![Item {
             id: anchor(&first.key),
-            href: first
-                .account
-                .as_deref()
-                .and_then(|account| datasets.page_of(account))
-                .filter(|_| first.kind() == "budget"),
-            detail: format!("{}{likewise} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
+            href: page.filter(|_| first.kind() == "budget"),
+            detail: format!("{} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
             ..item(first)
+        }]));
+        if group.len() > 1 {
+            let others = Table::of(&group[1..])
+                .text("account", "Account", |finding| finding.account.clone())
+                .for_people("Likewise", |finding| &finding.summary)
+                .for_people("Evidence", |finding| &finding.evidence)
+                .for_people("Key", |finding| &finding.key);
+            blocks.push(Block::Grid(Grid::of(others.build(), |account| datasets.page_of(account))));
         }
-    };
-    let groups = findings::groups(&checked.findings);
-    let items: Vec<Item> = groups.into_iter().map(in_full).collect();
-    let table = findings::table(&checked.findings, &checked.summary.cluster);
-    let all = if items.len() < checked.findings.len() {
-        datasets.show("findings", table)
-    } else {
-        vec![datasets.keep("findings", table)]
-    };
+    }
+    blocks.push(datasets.keep("findings", findings::table(&checked.findings, &checked.summary.cluster)));
     let section = Section::new("What needs attention?", counted(checked.findings.len(), "finding"));
     let hint = "To stop showing a finding, add its key to accepted_findings in the config file.";
-    Some(section.with([Block::Items(items)]).with(all).with([Block::Aside(hint.into())]))
+    Some(section.with(blocks).with([Block::Aside(hint.into())]))
 }
 
 /// Only their keys, so that what was accepted long ago can still be found.
@@ -196,12 +190,11 @@ fn agreement(checked: &CheckedReport, datasets: &mut Datasets) -> Section {
 fn reconciliation(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Section> {
     let (report, cluster) = (&checked.report, checked.report.snapshot.cluster);
     let reconciliation = report.reconciliation.as_ref()?;
-    let summary = reconcile::words::summary(reconciliation);
-    let comments =
-        reconcile::words::commentary(reconciliation, cluster).into_iter().filter(|comment| *comment != summary);
+    let mut comments = reconcile::words::commentary(reconciliation, cluster).into_iter();
+    let summary = comments.next()?;
     let window = format!("CPU-hours {}, up to {}.", since(report), reconciliation.window.to.spoken(cluster.zone));
     Some(
-        Section::new("Why do sacct and sreport differ?", summary.clone())
+        Section::new("Why do sacct and sreport differ?", summary)
             .with([Block::Aside(window)])
             .with(datasets.show("reconciliation", reconcile::words::table(reconciliation, &cluster.name)))
             .with(comments.map(Block::Aside)),

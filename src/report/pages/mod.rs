@@ -27,12 +27,16 @@ pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
 pub use self::ledger::statement_page;
 use self::page::{Link, Page, Section};
+use super::known_part::KnownPart;
+use super::news::Summary;
 use super::{CheckedReport, Report};
 use crate::model::error::{ErrorContext, Result};
+use crate::model::finding::Severity;
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, MINUTE, Period, Time, Window};
 use crate::model::tree::Tree;
 use crate::output::number;
+use crate::output::prose::duration;
 use crate::policy::formula::Formula;
 
 pub const INDEX: &str = "index.html";
@@ -116,23 +120,42 @@ fn former_pages(checked: &CheckedReport, datasets: &Datasets) -> Vec<String> {
 }
 
 /// The page above the reports of several clusters, each in a folder of its own.
-pub fn render_index(clusters: &[String], save: Save) -> Result<()> {
-    let item = |name: &String| page::Item {
-        tag: "cluster".into(),
-        text: name.clone(),
-        href: Some(format!("{}/{INDEX}", file_name(name))),
-        ..Default::default()
+pub fn render_index(clusters: &[(Summary, Tz)], now: Time, save: Save) -> Result<()> {
+    let has_findings = |(summary, _): &&(Summary, Tz)| !summary.findings.is_empty();
+    let answer = match clusters.iter().filter(has_findings).count() {
+        0 => "No cluster has a finding".into(),
+        count => format!("Findings on {count} of {}", number::counted(clusters.len(), "cluster")),
     };
-    let section = Section::new("", number::counted(clusters.len(), "cluster"))
-        .with([page::Block::Items(clusters.iter().map(item).collect())]);
+    let items = clusters.iter().map(|(summary, zone)| cluster_state(summary, *zone, now)).collect();
     let page = Page {
         path: INDEX.into(),
         title: "Fairshare".into(),
-        search: Some(clusters.iter().map(|name| file_name(name)).collect()),
-        sections: vec![section],
+        search: Some(clusters.iter().map(|(summary, _)| file_name(&summary.cluster)).collect()),
+        sections: vec![Section::new("What needs me today?", answer).with([page::Block::Items(items)])],
         ..Page::default()
     };
     save_page(&page, save)
+}
+
+fn cluster_state(summary: &Summary, zone: Tz, now: Time) -> page::Item {
+    let gravest = summary.findings.values().rev().max_by_key(|open| open.severity);
+    let critical = summary.findings.values().filter(|open| open.severity == Severity::Critical).count();
+    let findings = gravest.map_or("No findings.".into(), |open| {
+        let critical = if critical > 0 { format!(", {critical} critical") } else { String::new() };
+        format!("{}{critical}. The gravest: {}", number::counted(summary.findings.len(), "finding"), open.summary)
+    });
+    page::Item {
+        tag: gravest.map_or("ok", |open| open.severity.name()).into(),
+        tone: gravest.map_or("good", |open| open.severity.name()),
+        text: summary.cluster.clone(),
+        href: Some(format!("{}/{INDEX}", file_name(&summary.cluster))),
+        detail: format!(
+            "As of {}, {} before this page was made. {findings}",
+            summary.at.spoken(zone),
+            age(now - summary.at)
+        ),
+        ..Default::default()
+    }
 }
 
 fn save_page(page: &Page, save: Save) -> Result<()> {
@@ -143,10 +166,10 @@ fn save_page(page: &Page, save: Save) -> Result<()> {
 fn stamp(report: &Report, now: Time) -> String {
     let (cluster, at) = (report.snapshot.cluster, report.snapshot.at);
     format!(
-        "As of {}, under the {} formula. The data runs to {} and was {} old when this page was made.",
+        "As of {}, under the {} formula. The data ends {}, {} before this page was made.",
         at.spoken(cluster.zone),
         Formula::Slurm.resolved(report.snapshot.settings).name(),
-        if at == cluster.as_of { "then".into() } else { cluster.as_of.spoken(cluster.zone) },
+        if at == cluster.as_of { "there".into() } else { format!("on {}", cluster.as_of.spoken(cluster.zone)) },
         age(now - cluster.as_of)
     )
 }
@@ -201,6 +224,17 @@ fn since(report: &Report) -> String {
     match report.has_period {
         true => during(report.window, zone),
         false => report.window.from.local(zone).format("since %-d %B").to_string(),
+    }
+}
+
+/// `from 1 April 2026 to 7 April 2026 12:00`, or `in the 40 days that are known`.
+fn known_time(known: &KnownPart, zone: Tz) -> String {
+    match known.windows[..] {
+        [only] => during(only, zone),
+        _ => format!(
+            "in the {} that are known",
+            duration(known.windows.iter().map(|window| window.seconds()).sum::<i64>().into())
+        ),
     }
 }
 

@@ -4,6 +4,7 @@ use askama::Template;
 
 use crate::budgets::balances::Status;
 use crate::model::finding::Severity;
+use crate::model::time::{DAY, HOUR, MINUTE};
 use crate::output::chart::Chart;
 use crate::output::table::{Cell, Column, Style, Table};
 
@@ -126,6 +127,12 @@ pub struct GridCell {
 }
 
 impl Grid {
+    /// Whether a phone shows each row as a card, in which every figure stands under its label. An administrator's
+    /// long tables stay tables, to be sorted and compared.
+    pub fn has_cards(&self, is_for_administrators: bool) -> bool {
+        self.headings.len() > 3 && (!is_for_administrators || self.rows.len() <= 12)
+    }
+
     pub fn of(table: Table, account_link: impl Fn(&str) -> Option<String>) -> Self {
         Self::new(&table.columns, &table.rows.collect::<Vec<_>>(), account_link)
     }
@@ -147,13 +154,34 @@ impl Grid {
         };
         let field = |cell: &Cell, column: &Column| GridCell {
             text: cell.shown(column.style),
-            value: cell.number().map(|number| number.clamp(-1e18, 1e18)).or_else(|| gravity(cell, column)),
+            value: sort_value(cell, column).map(|number| number.clamp(-1e18, 1e18)),
             depth: if let Cell::Nested(depth, _) = cell { *depth } else { 0 },
             href: (column.name == "account").then(|| account_link(&cell.exact())).flatten(),
         };
         let row = |row: &Vec<Cell>| shown.iter().map(|&(index, column)| field(&row[index], column)).collect();
         Self { headings: shown.iter().map(heading).collect(), rows: rows.iter().map(row).collect() }
     }
+}
+
+fn sort_value(cell: &Cell, column: &Column) -> Option<f64> {
+    match cell {
+        Cell::Text(text) => gravity(cell, column).or_else(|| leading_number(text)),
+        _ => cell.number(),
+    }
+}
+
+/// The number with which a text such as `1,200.50 EUR`, `+3%` or `0.2 to 0.4` begins. A time is given in seconds.
+fn leading_number(text: &str) -> Option<f64> {
+    let mut words = text.split(' ');
+    let digits = words.next()?.trim_end_matches('%').replace(',', "");
+    let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit() || b"+-.".contains(&byte));
+    let seconds = match words.next().map(|word| word.trim_end_matches('s')) {
+        Some("minute") => MINUTE,
+        Some("hour") => HOUR,
+        Some("day") => DAY,
+        _ => 1,
+    };
+    Some(digits.parse::<f64>().ok().filter(|_| is_plain)? * seconds as f64)
 }
 
 /// Sorts words that rate something by what they mean, the gravest first.
@@ -164,4 +192,14 @@ fn gravity(cell: &Cell, column: &Column) -> Option<f64> {
         _ => return None,
     };
     order.iter().position(|word| *word == cell.exact()).map(|place| place as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn texts_that_begin_with_a_number_sort_by_it() {
+        let texts = ["1,200.50 EUR", "-3.5%", "+0.25", "0.2 to 0.4", "2 hours", "2026-03-01", "1e5", "inf", "parent"];
+        let expected = [Some(1200.5), Some(-3.5), Some(0.25), Some(0.2), Some(7200.0), None, None, None, None];
+        assert_eq!(texts.map(super::leading_number), expected);
+    }
 }

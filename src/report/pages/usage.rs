@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::datasets::Datasets;
 use super::page::{Block, Section};
-use super::{formulas, members, queue, since};
+use super::{formulas, known_time, members, queue, since};
 use crate::budgets::words::unit;
 use crate::model::association::ROOT;
 use crate::model::cluster::Cluster;
@@ -151,7 +151,12 @@ pub fn utilisation(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
         });
         let known = report.window.clip(Window::new(Time::DAWN, cluster.as_of));
         let part = report.review.utilisation(cluster, None, tres, [used; 3], known);
-        let of_capacity = part.map(|part| format!(", {} of capacity", percent(part))).unwrap_or_default();
+        let in_known_part = report.known_of_window.as_ref().and_then(|known| {
+            let part = percent(known.utilisation(cluster, None, tres)?);
+            Some(format!("; {part} of capacity {}", known_time(known, cluster.zone)))
+        });
+        let of_capacity =
+            part.map(|part| format!(", {} of capacity", percent(part))).or(in_known_part).unwrap_or_default();
         let answer =
             format!("{} {} {}{of_capacity}", amount(Seconds(used).hours()), unit(ALWAYS_SUMMED[tres]), since(report));
         sections.push(

@@ -7,7 +7,7 @@ use crate::support::{Recording, Sandbox, number, row};
 
 /// Runs the body of an async function. `open(path)` shows a page of the report at a phone's width and gives its
 /// document, and `type(box, text)` types.
-fn drive(sandbox: &Sandbox, script: &str) -> Value {
+pub fn drive(sandbox: &Sandbox, script: &str) -> Value {
     let driver = r#"<body><iframe width="360" height="700"></iframe><script>
 const frame = document.querySelector("iframe"), pause = () => new Promise(done => setTimeout(done, 200));
 const after = async action => {

@@ -9,7 +9,7 @@ use chrono_tz::Tz;
 use super::datasets::Datasets;
 use super::page::{Block, Link, Section};
 use super::usage::{self, Stack};
-use super::{PERIOD, during};
+use super::{PERIOD, during, known_time};
 use crate::model::time::{HOUR, MINUTE, Time, Window};
 use crate::model::units::Seconds;
 use crate::output::chart::{self, Axis, GREY, NameRows, PALETTE, Series, SeriesShape};
@@ -87,6 +87,13 @@ fn headline(report: &Report) -> Section {
         Some(totals.waits.as_ref()?.median as f64)
     });
     add("CPU efficiency".into(), percent, &|totals, _| totals.used.cpu_efficiency());
+    if let Some(known) = &report.known_of_review {
+        let figure = |tres: usize| {
+            let part = percent(known.utilisation(cluster, None, tres)?);
+            Some((format!("{}s in use", NAMES[tres]), part, format!("only {}", known_time(known, cluster.zone))))
+        };
+        figures.extend([CPUS, GPUS].into_iter().filter_map(figure));
+    }
 
     let used = review.whole.seconds[CPUS];
     let change = match review.before.as_ref().and_then(|before| tables::change(used, before.seconds[CPUS])) {
@@ -165,9 +172,11 @@ fn partition_chart(report: &Report, tres: usize) -> Option<Section> {
         let line = Series::new(tables::name(part), GREY, SeriesShape::OnRequest, points);
         if !line.points.is_empty() {
             ranks.push(rank);
-            wholes.extend(
-                busy(part.totals.seconds, review.window).map(|whole| format!("{} in {}", percent(whole), part.name)),
-            );
+            let whole = match &report.known_of_review {
+                Some(known) => known.utilisation(cluster, Some(&part.name), tres),
+                None => busy(part.totals.seconds, review.window),
+            };
+            wholes.extend(whole.map(|whole| format!("{} in {}", percent(whole), part.name)));
             series.push(line);
         }
     }
@@ -179,7 +188,11 @@ fn partition_chart(report: &Report, tres: usize) -> Option<Section> {
         (line.colour, line.shape) = (colour, SeriesShape::Line);
     }
     wholes.truncate(3);
-    let answer = if wholes.is_empty() { "It is known for only a part of the period".into() } else { listed(&wholes) };
+    let answer = match &report.known_of_review {
+        _ if wholes.is_empty() => "It is known for only a part of the period".into(),
+        Some(known) => format!("{}, {}", listed(&wholes), known_time(known, cluster.zone)),
+        None => listed(&wholes),
+    };
     let title = format!("Percent of the partition's {}s", NAMES[tres]);
     let chart = chart::by_period(review.grain, review.window, cluster.zone, Axis::percent(&title), &series);
     let question = ["How busy were the partitions' CPUs?", "How busy were the partitions' GPUs?"][tres];
@@ -189,12 +202,15 @@ fn partition_chart(report: &Report, tres: usize) -> Option<Section> {
 fn partitions(report: &Report, datasets: &mut Datasets) -> Section {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
     let is_unknown = |part: &ReviewRow| {
-        review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window).is_none()
+        let in_part =
+            report.known_of_review.as_ref().and_then(|known| known.utilisation(cluster, Some(&part.name), CPUS));
+        in_part.or(review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window)).is_none()
     };
-    let note =
-        review.partitions.iter().any(is_unknown).then(|| {
-            Block::note("a partition's utilisation is left out unless its size is known for all of the period")
-        });
+    let note = review.partitions.iter().any(is_unknown).then(|| {
+        Block::note(
+            "a partition's utilisation is left out where no slurm.conf in the store gives its size for that time",
+        )
+    });
     let used = review.partitions.iter().filter(|part| part.totals.runs > 0).count();
     Section::new("Where did jobs run?", format!("In {}", counted(used, "partition")))
         .with(datasets.show("period_partitions", tables::partitions(report)))

@@ -68,6 +68,23 @@ fn with_utilisation<'a, Of: 'a>(
         })
 }
 
+/// Empty unless the review's utilisation is known for only a part of its time. `partition` says what a row is of: some
+/// partition, the whole cluster, or another time.
+fn with_known_part<'a, Of: 'a>(
+    mut table: TotalsTable<'a, Of>,
+    report: &'a Report,
+    partition: impl Fn(&Of) -> Option<Option<&'a str>> + Copy + 'a,
+) -> TotalsTable<'a, Of> {
+    for (tres, name) in ["CPU", "GPU"].into_iter().enumerate() {
+        let (key, heading) =
+            (format!("known_part_{}_percent", name.to_lowercase()), format!("{name}s in use, known part"));
+        table = table.number(&key, &heading, Style::Percent, move |(of, _)| {
+            percentage(report.known_of_review.as_ref()?.utilisation(report.snapshot.cluster, partition(of)?, tres))
+        });
+    }
+    table
+}
+
 fn with_change<'a>(table: TotalsTable<'a, &'a ReviewRow>) -> TotalsTable<'a, &'a ReviewRow> {
     let before = |part: &ReviewRow, tres: usize| part.before.map(|held| Cell::sum(held[tres]));
     let grown = |part: &ReviewRow, tres: usize| percentage(change(part.totals.seconds[tres], part.before?[tres]));
@@ -78,7 +95,7 @@ fn with_change<'a>(table: TotalsTable<'a, &'a ReviewRow>) -> TotalsTable<'a, &'a
         .number("gpu_change_percent", "Change in GPU-hours", Style::PercentChange, move |(part, _)| grown(part, 1))
 }
 
-fn by_window<'a>(report: &'a Report, rows: impl Iterator<Item = (Window, &'a Totals)> + 'a) -> Table<'a> {
+fn by_window<'a>(report: &'a Report, rows: impl Iterator<Item = (Window, &'a Totals)> + 'a) -> TotalsTable<'a, Window> {
     let (review, cluster) = (&report.review, report.snapshot.cluster);
     let table = Table::of(rows).text("from", "From", |(window, _)| Cell::time(window.from, cluster.zone)).text(
         "to",
@@ -87,18 +104,19 @@ fn by_window<'a>(report: &'a Report, rows: impl Iterator<Item = (Window, &'a Tot
     );
     let busy =
         move |&window: &Window, totals: &Totals, tres| review.utilisation(cluster, None, tres, totals.seconds, window);
-    with_efficiency(with_utilisation(with_totals(table, review), busy), review).build()
+    with_efficiency(with_utilisation(with_totals(table, review), busy), review).data("cluster", |_| &cluster.name)
 }
 
 /// The period and, where it is known, the one before.
 pub fn summary<'a>(report: &'a Report) -> Table<'a> {
     let review = &report.review;
     let before = review.before.as_ref().map(|totals| (review.window_before, totals));
-    by_window(report, [(review.window, &review.whole)].into_iter().chain(before))
+    let table = by_window(report, [(review.window, &review.whole)].into_iter().chain(before));
+    with_known_part(table, report, |&window| (window == review.window).then_some(None)).build()
 }
 
 pub fn over_time<'a>(report: &'a Report) -> Table<'a> {
-    by_window(report, report.review.stretches.iter().copied().zip(&report.review.by_stretch))
+    by_window(report, report.review.stretches.iter().copied().zip(&report.review.by_stretch)).build()
 }
 
 pub fn accounts<'a>(report: &'a Report) -> Table<'a> {
@@ -122,7 +140,8 @@ pub fn partitions<'a>(report: &'a Report) -> Table<'a> {
     let busy = move |part: &&ReviewRow, totals: &Totals, tres| {
         review.utilisation(cluster, Some(&part.name), tres, totals.seconds, review.window)
     };
-    with_efficiency(with_change(with_utilisation(with_totals(table, review), busy)), review).build()
+    let table = with_efficiency(with_change(with_utilisation(with_totals(table, review), busy)), review);
+    with_known_part(table.data("cluster", |_| &cluster.name), report, |&part| Some(Some(&part.name))).build()
 }
 
 /// Each class of size with its name, up to the largest that has a run.
