@@ -3,32 +3,39 @@
 use foldhash::HashMap;
 
 use crate::model::finding::Finding;
+use crate::model::settings::Settings;
 use crate::output::number::grouped;
 use crate::output::prose::{listed, wrap};
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::Table;
 
 /// More subjects than this are only counted.
 const MOST_NAMED: usize = 6;
 
 /// A row for each finding.
 pub fn table<'a>(findings: &'a [Finding], cluster: &str) -> Table<'a> {
-    let columns = vec![
-        Column::text("severity", "Severity"),
-        Column::text("finding", "Finding"),
-        Column::text("account", "Account"),
-        Column::text("summary", "Summary"),
-        Column::data("evidence"),
-        Column::data("remedy"),
-        Column::data("command"),
-        Column::data("key"),
-    ];
-    let row = |finding: &Finding| {
-        let Finding { key, severity, account, summary, evidence, remedy, command } = finding;
-        let texts =
-            [severity.name(), finding.kind(), account.as_deref().unwrap_or_default(), summary, evidence, remedy];
-        texts.into_iter().map(Cell::from).chain([command.as_deref().into(), key.as_str().into()]).collect()
-    };
-    Table::new(columns, findings.iter().map(row)).of_cluster(cluster)
+    Table::of(findings)
+        .text("severity", "Severity", |finding| finding.severity.name())
+        .text("finding", "Finding", |finding| finding.kind().to_owned())
+        .text("account", "Account", |finding| finding.account.clone().unwrap_or_default())
+        .text("summary", "Summary", |finding| finding.summary.clone())
+        .data("evidence", |finding| finding.evidence.clone())
+        .data("remedy", |finding| finding.remedy.clone())
+        .data("command", |finding| finding.command.clone())
+        .data("key", |finding| finding.key.clone())
+        .build()
+        .of_cluster(cluster)
+}
+
+/// The end of a sentence which says that there are no findings: what it does not cover.
+pub fn left_out(accepted: usize, settings: &Settings) -> String {
+    let mut text = String::new();
+    if accepted > 0 {
+        text += &format!(", beside {} that the config file accepts", grouped(accepted as f64, 0));
+    }
+    if settings.assumed {
+        text += ", but limits and weights were not checked, for want of the cluster's settings";
+    }
+    text
 }
 
 /// The findings that share a kind, a severity and a remedy, the gravest group first.

@@ -118,6 +118,8 @@ pub struct Audit {
     pub at: Time,
     /// The seconds by which the listing is later than the store's data.
     pub late: i64,
+    /// Our usage starts from an adopted reading, so the time before it was not checked.
+    pub is_from_reading: bool,
     /// In the order of `shares`, then those that only the listing has.
     pub rows: Vec<AuditRow>,
 }
@@ -227,7 +229,7 @@ fn compare(data: &ClusterData, snapshot: &Snapshot, listing: &Sshare) -> Result<
         AuditRow { key: tree.association(assoc).key(), depth: tree[assoc].depth, slurm, ours, cause, verdict }
     };
     let rows = tree.walk().map(row).chain(pairing.strangers.iter().map(|row| AuditRow::stranger(row))).collect();
-    Ok(Audit { at: snapshot.at, late, rows })
+    Ok(Audit { at: snapshot.at, late, is_from_reading: data.cluster.reading_at(snapshot.at).is_some(), rows })
 }
 
 impl Figures {

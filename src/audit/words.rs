@@ -9,7 +9,7 @@ use crate::model::time::{Time, Window};
 use crate::model::units::Seconds;
 use crate::output::number::{counted, grouped};
 use crate::output::prose::{duration, half_life, short, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 
 /// More causes than this are not spelled out one by one.
 const MOST_REMEDIES: usize = 10;
@@ -26,37 +26,29 @@ pub fn verdict(verdict: AuditVerdict) -> &'static str {
 
 /// CSV and JSON have each cause in full. People get a few words in the table, and the rest from `remedies`.
 pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Table<'a> {
-    let columns = vec![
-        Column::text("account", "Account"),
-        Column::text("user", "User"),
-        Column::text("partition", "Partition").shown_if(audit.rows.iter().any(|row| !row.key.partition.is_empty())),
-        // In sshare's own unit, since a difference of seconds matters here.
-        Column::new("slurm_raw_usage", "Slurm RawUsage", Style::Amount),
-        Column::new("raw_usage", "RawUsage", Style::Amount),
-        Column::new("slurm_fairshare", "Slurm FairShare", Style::Factor),
-        Column::new("fairshare", "FairShare", Style::Factor),
-        Column::text("verdict", "Verdict"),
-        Column::text("cause", "Cause").shown_if(audit.rows.iter().any(|row| row.cause.is_some())),
-    ];
-    let row = move |row: &AuditRow| {
-        let cause = row.cause.as_ref().map(|cause| match cause {
+    let cause = move |row: &AuditRow| {
+        row.cause.as_ref().map(|cause| match cause {
             UsageCause::Unexplained => format!("unexplained: {}", difference(row)),
             _ if for_people => brief(cause),
             _ => in_full(cause, cluster),
-        });
-        vec![
-            Cell::Nested(row.depth, row.key.account.clone()),
-            (&row.key.user).into(),
-            (&row.key.partition).into(),
-            row.slurm.raw_usage.map(Cell::sum).into(),
-            row.ours.raw_usage.map(|usage| if for_people { usage.trunc() } else { usage }).into(),
-            row.slurm.fairshare.into(),
-            row.ours.fairshare.into(),
-            verdict(row.verdict).into(),
-            cause.into(),
-        ]
+        })
     };
-    Table::new(columns, audit.rows.iter().map(row)).of_cluster(&cluster.name)
+    let as_shown = move |usage: f64| if for_people { usage.trunc() } else { usage };
+    Table::of(&audit.rows)
+        .text("account", "Account", |row| Cell::Nested(row.depth, row.key.account.clone()))
+        .text("user", "User", |row| row.key.user.clone())
+        .text("partition", "Partition", |row| row.key.partition.clone())
+        .shown_if(audit.rows.iter().any(|row| !row.key.partition.is_empty()))
+        // In sshare's own unit, since a difference of seconds matters here.
+        .number("slurm_raw_usage", "Slurm RawUsage", Style::Amount, |row| row.slurm.raw_usage.map(Cell::sum))
+        .number("raw_usage", "RawUsage", Style::Amount, move |row| row.ours.raw_usage.map(as_shown))
+        .number("slurm_fairshare", "Slurm FairShare", Style::Factor, |row| row.slurm.fairshare)
+        .number("fairshare", "FairShare", Style::Factor, |row| row.ours.fairshare)
+        .text("verdict", "Verdict", |row| verdict(row.verdict))
+        .text("cause", "Cause", move |row| cause(row))
+        .shown_if(audit.rows.iter().any(|row| row.cause.is_some()))
+        .build()
+        .of_cluster(&cluster.name)
 }
 
 /// `Slurm's RawUsage is 1.5% lower`, or else the same of its factor.
@@ -98,10 +90,11 @@ pub fn summary(audit: &Audit) -> String {
     let all = counted(audit.rows.len(), "association");
     let [explained, mismatched] = [AuditVerdict::Explained, AuditVerdict::Mismatch].map(|verdict| audit.count(verdict));
     let count = |count: usize| grouped(count as f64, 0);
+    let since = if audit.is_from_reading { ", counting on from an adopted reading" } else { "" };
     match audit.verdict() {
-        AuditVerdict::Match => format!("Matches sshare on all {all}."),
+        AuditVerdict::Match => format!("Matches sshare on all {all}{since}."),
         AuditVerdict::Explained => {
-            format!("Matches sshare on all {all}, {} of them within what Slurm leaves open.", count(explained))
+            format!("Matches sshare on all {all}, {} of them within what Slurm leaves open{since}.", count(explained))
         }
         AuditVerdict::Mismatch => format!("Does not match sshare on {} of {all}.{}", count(mismatched), worst(audit)),
     }

@@ -153,14 +153,16 @@ impl AuditCommand {
         let at = self.at.resolve(&data.cluster)?;
         let (timeline, influences) = (Timeline::new(data, &[at], &[])?, Influences::new(data, at)?);
         let snapshot = timeline.snapshot(at);
-        let (findings, _) = open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
+        let (findings, accepted) =
+            open_and_accepted(context, data, policy_findings(data, &snapshot, influences.as_ref())?);
         terminal::notes(&timeline.notes);
         terminal::notes(
             snapshot.settings.assumed.then_some("limits and weights were not checked, for want of those settings"),
         );
         let caption = shares::caption(&snapshot);
         if context.format == Format::Table && findings.is_empty() {
-            terminal::print_text(&format!("No policy findings for {caption}."))?;
+            let left_out = findings::left_out(accepted.len(), snapshot.settings);
+            terminal::print_text(&prose::wrap(&format!("No policy findings for {caption}{left_out}.")))?;
         } else {
             context.print(&format!("Policy findings for {caption}"), findings::table(&findings, &data.cluster.name))?;
         }

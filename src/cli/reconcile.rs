@@ -39,7 +39,8 @@ impl ReconcileCommand {
         let reconciliation = reconcile::reconcile(&data, self.window(&data, report.as_ref())?, report.as_ref())?;
         let caption = reconcile::words::caption(&reconciliation, name, zone);
         context.print(&caption, reconcile::words::table(&reconciliation, name))?;
-        let comments = reconcile::words::commentary(&reconciliation, &data.cluster);
+        let mut comments = vec![reconcile::words::summary(&reconciliation, reconciliation.window)];
+        comments.extend(reconcile::words::commentary(&reconciliation, &data.cluster));
         context.comment(&comments.iter().map(|comment| prose::wrap(comment)).collect::<Vec<_>>().join("\n"))?;
         Ok(Outcome::finding_if(reconciliation.unexplained_rows() > 0))
     }

@@ -62,7 +62,7 @@ impl<'a> Timeline<'a> {
         let last = instants.iter().copied().max().unwrap_or(cluster.as_of);
         let mut notes = notes(cluster, last, warnings);
         notes.extend(data.runaway_note(last)?);
-        notes.extend(pbs::notes(data, last)?);
+        notes.extend(pbs::notes(data, instants)?);
         notes.extend(budgets.iter().flat_map(|usage| usage.formula_notes(last)));
         notes.extend(data.what_if_notes(last, formulas));
         let unknown = unknown_capacity(cluster, instants, formulas)

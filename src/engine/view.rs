@@ -137,8 +137,9 @@ impl<'a> RunView<'a> {
     /// It ends at `Time::NEVER` while the run still waits. A run that carries on from a resize did not wait.
     pub fn wait(&self, run: &(impl RunFields + ?Sized)) -> Option<Window> {
         let has_run = run.start().is_some() && run.start() != run.end();
-        // In slurmdbd's own rows, a job without an eligible time was held. A requeue also wipes that time.
-        let since = run.eligible().or_else(|| run.submit().filter(|_| has_run || !run.is_from(Source::Slurmdbd)))?;
+        // In slurmdbd's own rows and PBS's, a job without an eligible time was held. A requeue also wipes that time.
+        let tells_holds = run.is_from(Source::Slurmdbd) || (run.is_from(Source::Pbs) && run.start().is_none());
+        let since = run.eligible().or_else(|| run.submit().filter(|_| has_run || !tells_holds))?;
         let until = run.start().or(run.end()).unwrap_or(Time::NEVER);
         self.resumed_at(run).is_none().then(|| Window::new(since, until))
     }

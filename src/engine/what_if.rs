@@ -22,7 +22,7 @@ impl ClusterData {
         let changes_usage = *has_half_life || !repriced.is_empty() || !dropped_runs.is_empty();
         let reading = cluster.reading_at(at).filter(|_| changes_usage).map(|reading| {
             let taken = reading.at.spoken(cluster.zone);
-            format!("usage up to {taken} is an adopted sshare reading, so the what-if applies only from then on")
+            format!("usage up to {taken} is the scheduler's own figure, so the what-if applies only from then on")
         });
         let capacity = (formulas.iter().any(|formula| formula.needs().capacity) && !repriced.is_empty())
             .then(|| "the cluster's capacity keeps the billing that Slurm recorded under the real weights".into());

@@ -62,7 +62,8 @@ pub fn with_names<'a, Row: 'a>(
 
 /// `elbe as of 3 March 2026 12:00 CET`
 pub fn caption(snapshot: &Snapshot) -> String {
-    format!("{} as of {}", snapshot.cluster.name, snapshot.at.spoken(snapshot.cluster.zone))
+    let Snapshot { cluster, at, .. } = *snapshot;
+    format!("{} as of {}{}", cluster.name, at.spoken(cluster.zone), crate::engine::pbs::estimate_mark(cluster, at))
 }
 
 /// `u11 (cfd, partition gpu)`, or an account's name.

@@ -9,6 +9,9 @@ use super::time::{DAY, Time};
 /// The group that takes every entity which `resource_group` does not list.
 pub const UNKNOWN: &str = "unknown";
 
+/// The usage that every association begins with, and never decays below.
+pub const LEAST_USAGE: f64 = 1.0;
+
 /// What to tell the user about a PBS cluster whose settings are assumed.
 pub fn assumption(cluster: &str) -> String {
     format!(

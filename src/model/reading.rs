@@ -1,4 +1,4 @@
-//! Slurm's counters at one instant, adopted in place of the history before it.
+//! The scheduler's counters at one instant, adopted in place of the history before it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::time::Time;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reading {
     pub at: Time,
-    /// In billing-seconds.
+    /// In billing-seconds, or in the units of PBS's `fairshare_usage_res`.
     pub raw_usage: Vec<f64>,
     /// `GrpTRESRaw`, in seconds. Empty if the listing lacked that column.
     pub tres: BTreeMap<Text, Vec<f64>>,

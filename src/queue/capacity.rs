@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::model::guarantee::Guarantee;
 use crate::output::number::counted;
 use crate::output::prose::{listed, wrap};
-use crate::output::table::{Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::layout::Pools;
 
 pub fn caption(pools: &Pools) -> String {
@@ -13,24 +13,21 @@ pub fn caption(pools: &Pools) -> String {
     let (nodes, size) = (counted(pools.nodes as usize, "node"), pools.job_nodes);
     let answer = match floating {
         0 => format!("no {size}-node job can run on {nodes} in either layout"),
-        _ if floating == fixed => format!("fixed pools and floating guarantees both keep {fixed} of {nodes} busy"),
-        _ => format!("fixed pools keep {fixed} of {nodes} busy, and floating guarantees {floating}"),
+        _ if floating == fixed => {
+            format!("fixed pools and floating guarantees both keep at most {fixed} of {nodes} busy")
+        }
+        _ => format!("fixed pools keep at most {fixed} of {nodes} busy, and floating guarantees at most {floating}"),
     };
     wrap(&format!("With {size}-node jobs waiting in every group, {answer}."))
 }
 
 pub fn table(pools: &Pools) -> Table<'_> {
-    let columns = vec![
-        Column::text("layout", "Layout"),
-        Column::new("jobs", "Jobs", Style::Amount),
-        Column::new("busy_nodes", "Busy nodes", Style::Amount),
-        Column::new("idle_nodes", "Idle nodes", Style::Amount),
-    ];
-    let row = |(name, jobs): (&str, u32)| {
-        let busy = jobs * pools.job_nodes;
-        vec![name.into(), jobs.into(), busy.into(), (pools.nodes - busy).into()]
-    };
-    Table::new(columns, [("static", pools.fixed_jobs()), ("floating", pools.floating_jobs())].map(row))
+    Table::of([("static", pools.fixed_jobs()), ("floating", pools.floating_jobs())])
+        .text("layout", "Layout", |(name, _)| *name)
+        .number("jobs", "Jobs", Style::Amount, |(_, jobs)| *jobs)
+        .number("busy_nodes", "Busy nodes", Style::Amount, |(_, jobs)| jobs * pools.job_nodes)
+        .number("idle_nodes", "Idle nodes", Style::Amount, |(_, jobs)| pools.nodes - jobs * pools.job_nodes)
+        .build()
 }
 
 fn quoted(word: &str) -> Cow<'_, str> {
@@ -40,11 +37,13 @@ fn quoted(word: &str) -> Cow<'_, str> {
 pub fn recipes(pools: &Pools) -> String {
     let caps = format!(
         "A plain cap of {shared} on everyone else (GrpTRES=node={shared} on their partition's QOS; \
-         max_run_res.nodect=[o:PBS_ALL={shared}] on their PBS queue) fills the cluster as well, but does not keep \
+         max_run_res.nodect=[o:PBS_ALL={shared}] on their PBS queue) can fill the cluster as well, but does not keep \
          one guaranteed group from taking another's nodes.",
         shared = pools.shared
     );
-    [slurm(pools), pbs(pools), wrap(&caps)].join("\n\n")
+    let most = "These are the most jobs that can run at once. A scheduler may stay below that, depending on whose jobs \
+                start first.";
+    [wrap(most), slurm(pools), pbs(pools), wrap(&caps)].join("\n\n")
 }
 
 fn slurm(pools: &Pools) -> String {
@@ -72,25 +71,48 @@ fn slurm(pools: &Pools) -> String {
 }
 
 fn pbs(pools: &Pools) -> String {
-    let names = || pools.guarantees.iter().map(|guarantee| guarantee.account.to_string());
-    let mut lines = vec!["create resource open_to type=string_array,flag=h".to_owned()];
-    for name in names() {
-        lines.push(format!("create queue {name} queue_type=execution,enabled=true,started=true"));
-        lines.push(format!("set queue {name} acl_group_enable=true,acl_groups={name},default_chunk.open_to={name}"));
+    let names: Vec<String> = pools.guarantees.iter().map(|guarantee| guarantee.account.to_string()).collect();
+    // The tag of everyone else must not be that of a group.
+    let mut others = "others".to_owned();
+    while names.contains(&others) {
+        others.push('_');
     }
-    lines.push("set queue workq default_chunk.open_to=others".into());
-    let tag = |nodes: u32, tags: String, priority: u32| {
+    let qmgr = |line: &str| format!("  qmgr -c {}", quoted(line));
+    let tag = |nodes: u32, tags: &str, priority: u32| {
         let line = format!("set node NODE resources_available.open_to=\"{tags}\",priority={priority}");
-        format!("\n  qmgr -c {}    # on {}", quoted(&line), counted(nodes as usize, "node"))
+        format!("{}    # on {}", qmgr(&line), counted(nodes as usize, "node"))
     };
-    let own = pools.guarantees.iter().map(|guarantee| tag(guarantee.nodes, guarantee.account.to_string(), 2));
-    let everyone = names().chain(["others".into()]).collect::<Vec<_>>().join(",");
-    let tags: String = own.chain((pools.shared > 0).then(|| tag(pools.shared, everyone, 1))).collect();
-    let how = format!(
-        "In PBS (not run: try it on a test server first), open each group's count of nodes to that group alone, and \
-         the rest to all. Add open_to to `resources` in sched_config, keep node_sort_key at \"sort_priority HIGH\", \
-         and give {} a queue:",
-        listed(&names().collect::<Vec<_>>())
-    );
-    wrap(&how) + &lines.iter().map(|line| format!("\n  qmgr -c {}", quoted(line))).collect::<String>() + &tags
+    let mut lines = vec![
+        wrap(&format!(
+            "In PBS (run on OpenPBS 23.06), open each group's count of nodes to that group alone, and the rest to \
+             all. Give {} a queue, since a job has its group's guarantee only there:",
+            listed(&names)
+        )),
+        qmgr("create resource open_to type=string_array,flag=hr"),
+    ];
+    for name in &names {
+        lines.push(qmgr(&format!("create queue {name} queue_type=execution,enabled=true,started=true")));
+        lines.push(qmgr(&format!(
+            "set queue {name} acl_group_enable=true,acl_groups={name},default_chunk.open_to={name}"
+        )));
+    }
+    lines.push(qmgr(&format!("set server default_chunk.open_to={others}")));
+    lines.extend(pools.guarantees.iter().map(|guarantee| tag(guarantee.nodes, &guarantee.account, 2)));
+    lines.extend((pools.shared > 0).then(|| tag(pools.shared, &format!("{},{others}", names.join(",")), 1)));
+    lines.extend([
+        wrap(
+            "In sched_config, add open_to to `resources`, keep node_sort_key at \"sort_priority HIGH\", and replace \
+             the lines for by_queue, or one queue gets all the shared nodes:",
+        ),
+        "  by_queue: false ALL".into(),
+        wrap(
+            "Then send pbs_sched a SIGHUP. Until then, anyone can take the guaranteed nodes. So can the jobs that were \
+             queued before, until you give each its own request again with `qalter -l select=...`.",
+        ),
+        wrap(&format!(
+            "This does not stop a user who writes open_to={} with `qalter -l select`, although qsub refuses it.",
+            names.first().map_or("GROUP", String::as_str)
+        )),
+    ]);
+    lines.join("\n")
 }

@@ -18,16 +18,18 @@ pub enum FileKind {
     SlurmConf,
     ResourceGroup,
     SchedConfig,
+    Pbsfs,
     Sshare,
     Sreport,
     Archive,
 }
 
 /// What a line of each kind looks like. The first line that looks like any decides.
-const SIGNS: [(FileKind, &str); 15] = [
+const SIGNS: [(FileKind, &str); 16] = [
     (FileKind::Archive, r"^(PK\x03\x04|BZh\d1AY|\u{fffd}7zXZ|\(\u{fffd}/\u{fffd})|^.{257}ustar"),
     (FileKind::Dump, r"^(-- (MySQL|MariaDB) dump|/\*M?!\d|(CREATE|DROP) TABLE |INSERT INTO )"),
     (FileKind::Pbs, r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];"),
+    (FileKind::Pbsfs, r"^(Fairshare usage units are in:|fairshare entity: |TREEROOT *: Grp:)"),
     (FileKind::Swf, r"^; *(Version|Computer|UnixStartTime|MaxJobs):|^ *\d+([ \t]+-?[\d.]+){17}[ \t]*$"),
     (FileKind::Sacctmgr, r"^(Cluster|Parent|Account|User|QOS) - "),
     (FileKind::Sshare, r"(^|[| ])(RawShares|NormShares|RawUsage|EffectvUsage)([| ]|$)"),
@@ -66,6 +68,7 @@ impl FileKind {
             Self::SlurmConf => ("Slurm's configuration", "give it to `sfair pull` or any import as --slurm-conf {}"),
             Self::ResourceGroup => ("a PBS resource_group", "run: sfair import pbs --resource-group {}"),
             Self::SchedConfig => ("a PBS sched_config", "run: sfair import pbs --sched-config {}"),
+            Self::Pbsfs => ("pbsfs output", "run: sfair import pbs --pbsfs {} --as-of TIME"),
             Self::Sshare => ("sshare output", "no import reads it; run: sfair audit --sshare {}"),
             Self::Sreport => ("sreport output", "no import reads it; run: sfair reconcile --sreport {}"),
             Self::Archive => ("an archive or a workbook", "unpack it, or save it as text; only gzip is read as it is"),

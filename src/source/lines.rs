@@ -29,12 +29,10 @@ impl Display for Line<'_> {
 }
 
 pub fn each_line(mut input: Input, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
-    let head = input.head()?;
-    let ending = if head.contains('\r') && !head.contains('\n') { b'\r' } else { b'\n' };
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
-        let read = input.reader.by_ref().take(LONGEST_LINE as u64 + 1).read_until(ending, &mut bytes);
+        let read = input.reader.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut bytes);
         let place = || format!("{}:{number}", input.name);
         if read.map_err(|error| unreadable(&error).at(place()))? == 0 {
             break;
@@ -42,11 +40,14 @@ pub fn each_line(mut input: Input, mut each: impl FnMut(Line) -> Result<()>) -> 
         if bytes.len() > LONGEST_LINE {
             return Err(too_long("line").at(place()));
         }
-        // The strict check is many times faster than the lossy one.
-        let text = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
-        // Files that were joined keep their byte-order marks.
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
-        each(Line { text, file: &input.name, number, is_ended: bytes.last() == Some(&ending) })?;
+        let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&bytes);
+        let (text, is_ended) = (text.trim_end_matches(['\n', '\r']), text.ends_with('\n'));
+        // Many rows would otherwise be read as one.
+        if number == 1 && text.contains('\r') {
+            let error = Error::new("its lines end in a carriage return alone").at(&input.name);
+            return Err(error.hint("save it with Unix or Windows line ends, or pass it through: tr '\\r' '\\n'"));
+        }
+        each(Line { text, file: &input.name, number, is_ended })?;
     }
     Ok(())
 }

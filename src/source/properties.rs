@@ -220,7 +220,7 @@ proptest! {
     fn trees_read_back(name in "x[a-z0-9_.-]{0,12}", about in "[a-z :#|,]{0,20}", shares in 0_u32..2_000_000_000) {
         let dump = format!("Cluster - 'c'\nParent - 'root'\nAccount - '{name}':Description='{about}':Fairshare={shares}\n");
         let group = ResourceGroup::read(input(format!("{name} 1 root {shares}\nu 2 {name} 1\n")), &mut Vec::new()).unwrap();
-        let mut trees = vec![group.associations(&Default::default(), [].iter()).0];
+        let mut trees = vec![group.associations(&Default::default(), [].iter(), [].iter()).0];
         for text in [dump, format!("Account|User|Share\n{name}||{shares}\n")] {
             let SourceBatch::Facts(facts) = batches(text, read_sacctmgr, false).unwrap().remove(0) else { panic!("no tree") };
             trees.push(facts.associations.unwrap().into_iter().map(|row| row.value).collect());

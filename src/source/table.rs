@@ -170,37 +170,22 @@ impl Dialect {
 
     /// The fields of a row that is quoted as CSV is, with `count` of them.
     pub fn unquote(&self, row: &str, count: usize) -> Option<Vec<String>> {
-        if !self.may_quote || !row.contains('"') {
+        let &[delimiter] = self.delimiter.as_bytes() else { return None };
+        // An odd number of quotes is a row that goes on in the next line, or a name with a quote in it.
+        if !self.may_quote || !row.contains('"') || row.matches('"').count() % 2 == 1 {
             return None;
         }
-        let (mut fields, mut rest) = (Vec::with_capacity(count), Some(row));
-        while let Some(text) = rest.filter(|_| fields.len() < count) {
-            let (field, length) = match text.strip_prefix('"') {
-                Some(inside) => {
-                    let length = closing_quote(inside)?;
-                    (inside[..length].replace("\"\"", "\""), length + 2)
-                }
-                None => text.split(&self.delimiter).next().map(|field| (field.to_owned(), field.len()))?,
-            };
-            fields.push(field);
-            rest = if length == text.len() { None } else { Some(text[length..].strip_prefix(&self.delimiter)?) };
-        }
-        (fields.len() == count && rest.is_none_or(|rest| self.is_blank(rest))).then_some(fields)
+        // No text has this byte, so a line break within a job's name does not end the row.
+        let never = csv::Terminator::Any(0xff);
+        let mut builder = csv::ReaderBuilder::new();
+        let mut reader = builder.delimiter(delimiter).terminator(never).has_headers(false).from_reader(row.as_bytes());
+        let record = reader.records().next()?.ok()?;
+        let fits = record.len() >= count && record.iter().skip(count).all(|field| field.trim().is_empty());
+        fits.then(|| record.iter().take(count).map(String::from).collect())
     }
 
     pub fn is_blank(&self, row: &str) -> bool {
         row.split(&self.delimiter).all(|field| field.trim_matches(|c: char| c.is_whitespace() || c == '"').is_empty())
-    }
-}
-
-fn closing_quote(text: &str) -> Option<usize> {
-    let mut from = 0;
-    loop {
-        let at = from + text[from..].find('"')?;
-        if !text[at + 1..].starts_with('"') {
-            return Some(at);
-        }
-        from = at + 2;
     }
 }
 
@@ -219,9 +204,9 @@ fn is_rule(line: &str) -> bool {
     line.starts_with("--") && line.bytes().all(|byte| b"- ".contains(&byte))
 }
 
-/// Each line with its number and the line after it. A carriage return alone ends a line too.
+/// Each line with its number and the line after it.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines = text.lines();
     let next = lines.clone().skip(1).chain([""]);
     lines.zip(next).enumerate().map(|(index, (line, next))| (index + 1, line, next))
 }

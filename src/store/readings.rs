@@ -1,8 +1,9 @@
-//! The adopted `sshare` readings. They lie beside the generations, since no pull can bring them back.
+//! The adopted readings of `sshare` and `pbsfs`. They lie beside the generations, since no pull can bring them back.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::checksummed_json;
@@ -11,11 +12,13 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{ErrorContext, Result};
 use crate::model::reading::Reading;
-use crate::model::time::Time;
+use crate::model::time::{DAY, Period, Time};
 use crate::model::tree::{Roster, Tree};
 
 pub const FILE: &str = "readings.json";
 const FORMAT_VERSION: u32 = 1;
+/// `pbsfs` is read every night, and every command loads this file. Of older listings, each month's first stays.
+const ALL_OF_PBS_KEPT: i64 = 31 * DAY;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +34,9 @@ struct Saved {
     tres: Vec<Text>,
     /// Those with any usage of their own.
     associations: Vec<Counts>,
+    /// PBS keeps usage by an entity's name, wherever that moves in the tree.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_by_name: bool,
 }
 
 /// Slurm's id follows an association through a rename; not every source has it.
@@ -56,8 +62,13 @@ pub fn adopt(lock: &Lock, cluster: &Cluster, reading: &Reading) -> Result<()> {
     let mut file = read(lock.root())?;
     let readings = file.clusters.entry(cluster.name.clone()).or_default();
     readings.retain(|other| other.at != reading.at);
-    readings.push(Saved::new(reading, &cluster.roster));
+    let is_pbs = cluster.settings.last().value.pbs.is_some();
+    readings.push(Saved::new(reading, &cluster.roster, is_pbs));
     readings.sort_by_key(|saved| saved.at);
+    if is_pbs {
+        let month = |saved: &Saved| Period::Month.around(saved.at, cluster.zone);
+        readings.dedup_by(|later, first| later.at < reading.at - ALL_OF_PBS_KEPT && month(later) == month(first));
+    }
     write(lock, file)
 }
 
@@ -86,7 +97,7 @@ fn write(lock: &Lock, file: File) -> Result<()> {
 }
 
 impl Saved {
-    fn new(reading: &Reading, roster: &Roster) -> Self {
+    fn new(reading: &Reading, roster: &Roster, is_by_name: bool) -> Self {
         let counts = roster.histories().iter().enumerate().map(|(assoc, history)| {
             let association = history.at(reading.at);
             Counts {
@@ -103,6 +114,7 @@ impl Saved {
             at: reading.at,
             tres: reading.tres.keys().cloned().collect(),
             associations: counts.filter(is_used).collect(),
+            is_by_name,
         }
     }
 
@@ -110,8 +122,11 @@ impl Saved {
         let zeros = vec![0.0; roster.histories().len()];
         let mut tres = vec![zeros.clone(); self.tres.len()];
         let mut raw_usage = zeros;
+        let live = roster.all().filter(|(_, row)| self.is_by_name && !row.deleted);
+        let entities: HashMap<&Text, _> = live.map(|(assoc, row)| (row.name(), assoc)).collect();
         for counts in self.associations {
-            let by_name = || roster.payer(&counts.account, &counts.user, &counts.partition);
+            let entity = entities.get(if counts.user.is_empty() { &counts.account } else { &counts.user }).copied();
+            let by_name = || entity.or_else(|| roster.payer(&counts.account, &counts.user, &counts.partition));
             let assoc = counts.id.and_then(|id| roster.find_id(id)).or_else(by_name).unwrap_or(Tree::ROOT);
             raw_usage[assoc] += counts.raw_usage;
             tres.iter_mut().zip(counts.tres_seconds).for_each(|(own, seconds)| own[assoc] += seconds);

@@ -377,7 +377,6 @@ fn a_listing_reads_the_same_as_people_save_it() {
         format!("\u{feff}$ date; sshare -a -l\r\nMon Jun 15 12:00:00 UTC 2026\r\n{}\r\n", long.replace('\n', "\r\n")),
         long.lines().map(|line| format!("{}\n", line.trim_end())).collect(),
         text.replace('\n', "|\n"),
-        text.replace('\n', "\r"),
         text.replace("| ", "|").replace('|', "\t"),
         text.lines().map(quoted).collect(),
         format!("CLUSTER: other\n{}\nCLUSTER: tundra\n{text}", last_listing(&Recording::named("monthly-22.05"))),

@@ -38,7 +38,7 @@ fn every_usual_form_gives_the_same_balances() {
         "\u{feff}Budgets;;\r\n\r\nAccount;TRES;Hours;Period;From\r\nA;CPU;12,5 %;14D;01.06.2026\r\n;;;;\r\n\
          b;GPU;1.234,5;Once;13.06.2026\r\nTotal;;1.234,5;;\r\n"
             .into(),
-        "from, hours, account, period, tres\r6/1/2026, 12.5%, a, 2 weeks,\r6/13/2026, \"1,234.5\", b, once, gres/gpu".into(),
+        "from, hours, account, period, tres\r6/1/2026, 12.5%, a, 2 weeks,\r6/13/2026,\"1,234.5\", b, once, gres/gpu".into(),
         b"# exported\naccount\thours\ttres\tperiod\tfrom\tnote\na\t12.5%\t\t14d\t1 June 2026\tM\xfcller\nb\t1234.5\tgpu\tonce\t13/06/26".into(),
         format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         workbook(),

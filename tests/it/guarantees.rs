@@ -57,11 +57,15 @@ fn shortfalls_equal_a_count_over_every_stretch_between_two_events() {
             cuts as (select distinct least(greatest(t, 1780358400), 1781222400) t from (select unnest([e, s, f]) t from j)),
             steps as (select t, lead(t) over (order by t) - t as secs,
                 {nodes} - (select coalesce(sum(n), 0) from j where s <= t and t < f) room from cuts),
-            missed as (select *, (select sum(n) from j where e <= t and t < s and n <= room) wanted from steps)
-            select sum(secs) as seconds, sum(secs * least(room, wanted)) node_seconds from missed where wanted > 0"
+            missed as (select *, (select sum(n) from j where e <= t and t < s and s - e > 5 and n <= room) wanted from steps),
+            numbered as (select *, count(*) filter (wanted is null) over (order by t) stretch from missed),
+            long as (select sum(secs) as seconds, sum(secs * least(room, wanted)) node_seconds from numbered
+                where wanted > 0 group by stretch having sum(secs) > 5)
+            select sum(seconds) as seconds, sum(node_seconds) node_seconds, count(*) episodes from long"
         ));
         assert_near(&row["shortfall_seconds"], number(&expected[0]["seconds"]), 0.0);
         assert_near(&row["shortfall_node_seconds"], number(&expected[0]["node_seconds"]), 0.0);
+        assert_eq!(row["episodes"], expected[0]["episodes"]);
     }
     let episodes = sandbox.rows("guarantees --from 2026-06-02 --to 2026-06-12 --guarantee a=1 --episodes");
     assert_near(&rows[0]["shortfall_seconds"], episodes.iter().map(|row| number(&row["shortfall_seconds"])).sum(), 0.0);
@@ -102,4 +106,25 @@ fn a_pbs_job_counts_under_its_place_in_the_resource_group_tree() {
     sandbox.write("s.csv", "account,hours,period\nphysics,5,once\n");
     let balance = &sandbox.rows("budgets --budgets s.csv")[0];
     assert!(balance["remaining_hours"] == -3.0 && balance["slurm_counter_hours"].is_null(), "{balance}");
+}
+
+#[test]
+fn the_seconds_that_the_scheduler_takes_are_no_miss() {
+    let sandbox = Recording::named("churn-26.05").imported();
+    // 35 more times, a job of b started within two seconds.
+    assert_eq!(sandbox.rows("guarantees --guarantee b=2")[0]["episodes"], 4);
+    sandbox.run("guarantees --guarantee b=2 --from 2020-01-01").ok().says(&["from 1 June 2026", "up to 5 seconds"]);
+
+    // For ten minutes there is always a job that waits, but each starts after two seconds.
+    let sandbox = Sandbox::new();
+    let job = |id: i64| {
+        let [submit, start, end] = [0, 2, 3].map(|later| 1_772_442_000 + id + later);
+        format!("{id}|a|{submit}|{submit}|{start}|{end}|1|1\n")
+    };
+    sandbox.write(
+        "jobs",
+        format!("JobID|Account|Submit|Eligible|Start|End|NCPUS|NNodes\n{}", String::from_iter((1..600).map(job))),
+    );
+    sandbox.run("import sacct jobs").ok();
+    assert_eq!(sandbox.rows("guarantees --guarantee a=9")[0]["episodes"], 0);
 }

@@ -98,6 +98,18 @@ fn missing_rollups_and_skipped_runs_are_causes_but_purged_jobs_are_not() {
     );
     let lost = seconds(&whole.rows("reconcile --from 2026-06-10 --to 2026-06-15")[0], "sreport");
     assert_eq!(seconds(&late.rows("reconcile --from 2026-06-01 --to 2026-06-15")[0], "not_rolled_up"), -lost);
+    let partly = late.run("reconcile --from 2026-06-01 --to 2026-06-15").ok().says(&["Only 216 of the 336 hours"]);
+    assert!(!partly.stdout.contains("Nothing is unexplained"));
+    late.run("reconcile --from 2026-06-11 --to 2026-06-15").ok().says(&["Nothing could be compared"]);
+    // Most sites purge the hours' rollups long before a yearly report.
+    let purged = pulled(
+        &["assoc_usage", "usage"]
+            .map(|table| format!("delete from tundra_{table}_hour_table where time_start < {tenth};"))
+            .concat(),
+    );
+    purged.run("report --from 2026-06-02 --to 2026-06-11 --out report").ok();
+    let page = purged.read("report/audit.html");
+    assert!(page.contains("Only 24 of the 216 hours") && page.contains("from 10 June 2026 00:00 UTC to 11 June"));
 
     // Job 2, of association 12, held 12 CPUs for 20 hours.
     let unrolled = "delete from tundra_assoc_usage_hour_table where id = 12;";
@@ -122,6 +134,7 @@ fn a_changed_report_is_a_finding_and_a_bad_one_is_refused() {
     let rows = reconcile(&sandbox, &report.replace("|cpu|7574950", "|cpu|7574951")).exits(1).rows();
     assert_eq!(rows.iter().map(|row| seconds(row, "unexplained")).collect::<Vec<_>>(), [0, 1, 0, 0, 0]);
     let without = |words: &str| report.split_inclusive('\n').filter(|line| !line.contains(words)).collect::<String>();
+    reconcile(&sandbox, &without("|root|")).ok().notes(&["for the 4 accounts that it lists"]);
     let cases: [(String, &[&str]); 9] = [
         (last_report(&Recording::named("monthly-26.05")), &["another cluster: elbe"]),
         (without("Utilization"), &["title"]),

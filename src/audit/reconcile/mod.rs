@@ -93,6 +93,8 @@ pub struct ReconciledRow {
 #[derive(Debug, Clone)]
 pub struct Reconciliation {
     pub window: Window,
+    /// How much of the window was compared with a figure of Slurm's.
+    pub compared_seconds: i64,
     /// The table that sreport reads for this window; `None` if the store has no rollups.
     pub grain: Option<Grain>,
     /// The saved report that was compared with, if it was not the stored rollups.
@@ -143,7 +145,11 @@ pub fn reconcile(data: &ClusterData, window: Window, report: Option<&Sreport>) -
         }
     };
     let origin = report.map(|report| report.origin.clone());
-    Ok(Reconciliation { window, grain: rolled.grain, origin, rows: accounts.into_iter().map(row).collect() })
+    // In the hours that have no rollup, both sides count nothing, which is no agreement.
+    let has_figures = report.is_some() || rolled.grain.is_some();
+    let compared_seconds = rolled.stretches.iter().filter(|_| has_figures).map(|stretch| stretch.seconds()).sum();
+    let rows = accounts.into_iter().map(row).collect();
+    Ok(Reconciliation { window, compared_seconds, grain: rolled.grain, origin, rows })
 }
 
 /// Depth first, deleted ones included.

@@ -2,11 +2,12 @@
 
 use chrono_tz::Tz;
 
-use super::{ReconciledRow, Reconciliation, SreportCause};
+use super::{Reconciliation, SreportCause};
 use crate::model::cluster::Cluster;
+use crate::model::time::{HOUR, Window};
 use crate::model::units::Seconds;
-use crate::output::number::{amount, counted};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::number::{amount, counted, grouped};
+use crate::output::table::{Cell, Style, Table};
 
 struct Words {
     /// Without `_cpu_seconds`.
@@ -48,23 +49,21 @@ fn occurs(reconciliation: &Reconciliation, cause: SreportCause) -> bool {
 
 /// People see only the causes that occur.
 pub fn table<'a>(reconciliation: &'a Reconciliation, cluster: &str) -> Table<'a> {
-    let column = |name: &str, heading| Column::new(&format!("{name}_cpu_seconds"), heading, Style::SecondsAsHours);
-    let mut columns = vec![Column::text("account", "Account"), column("sacct", "sacct")];
-    columns.extend(
-        SreportCause::ALL
-            .map(|cause| column(words(cause).column, words(cause).heading).shown_if(occurs(reconciliation, cause))),
-    );
-    columns.extend([
-        column("sreport", "sreport"),
-        Column::new("unexplained_cpu_seconds", "Unexplained (s)", Style::Amount),
-    ]);
-    let row = |row: &ReconciledRow| {
-        let mut cells = vec![Cell::Nested(row.depth, row.account.clone()), row.sums.sacct.into()];
-        cells.extend(row.sums.causes.map(Cell::from));
-        cells.extend([row.sums.sreport().into(), row.unexplained.into()]);
-        cells
-    };
-    Table::new(columns, reconciliation.rows.iter().map(row)).of_cluster(cluster)
+    let mut table = Table::of(&reconciliation.rows)
+        .text("account", "Account", |row| Cell::Nested(row.depth, row.account.clone()))
+        .number("sacct_cpu_seconds", "sacct", Style::SecondsAsHours, |row| row.sums.sacct);
+    for cause in SreportCause::ALL {
+        let Words { column, heading, .. } = words(cause);
+        let name = format!("{column}_cpu_seconds");
+        table = table
+            .number(&name, heading, Style::SecondsAsHours, move |row| row.sums.causes[cause as usize])
+            .shown_if(occurs(reconciliation, cause));
+    }
+    table
+        .number("sreport_cpu_seconds", "sreport", Style::SecondsAsHours, |row| row.sums.sreport())
+        .number("unexplained_cpu_seconds", "Unexplained (s)", Style::Amount, |row| row.unexplained)
+        .build()
+        .of_cluster(cluster)
 }
 
 pub fn caption(reconciliation: &Reconciliation, cluster: &str, zone: Tz) -> String {
@@ -72,8 +71,8 @@ pub fn caption(reconciliation: &Reconciliation, cluster: &str, zone: Tz) -> Stri
     format!("CPU-hours on {cluster} from {from} to {to}, from sacct to sreport")
 }
 
-/// One sentence on whether everything is accounted for.
-pub fn summary(reconciliation: &Reconciliation) -> String {
+/// Whether everything is accounted for, and how much of the period `asked` about was compared.
+pub fn summary(reconciliation: &Reconciliation, asked: Window) -> String {
     let against = match (&reconciliation.origin, reconciliation.grain) {
         (Some(origin), _) => origin.clone(),
         (None, Some(grain)) => format!("slurmdbd's {} rollups", grain.name()),
@@ -83,17 +82,37 @@ pub fn summary(reconciliation: &Reconciliation) -> String {
                 .into();
         }
     };
-    match reconciliation.unexplained_rows() {
-        0 => format!("Nothing is unexplained: the sreport figures, worked out from the runs, equal {against}."),
-        rows => {
-            format!("For {}, the sreport figure that the runs give differs from {against}.", counted(rows, "account"))
+    let (compared, all) = (reconciliation.compared_seconds, asked.seconds());
+    let listed = reconciliation.rows.iter().filter(|row| row.unexplained.is_some()).count();
+    let [compared_hours, all_hours] = [compared, all].map(|seconds| grouped((seconds / HOUR) as f64, 0));
+    // The hour that is under way is never rolled up.
+    let part =
+        (all - compared >= HOUR).then(|| format!("Only {compared_hours} of the {all_hours} hours could be compared. "));
+    let whose = if listed < reconciliation.rows.len() {
+        format!(" for the {} that it lists", counted(listed, "account"))
+    } else {
+        String::new()
+    };
+    match (reconciliation.unexplained_rows(), part) {
+        (0, _) if compared == 0 => "Nothing could be compared: none of these hours is rolled up.".into(),
+        (0, None) if whose.is_empty() => {
+            format!("Nothing is unexplained: the sreport figures, worked out from the runs, equal {against}.")
         }
+        (0, None) => format!("The sreport figures, worked out from the runs, equal {against}{whose}."),
+        (0, Some(part)) => {
+            format!("{part}In those, the sreport figures, worked out from the runs, equal {against}{whose}.")
+        }
+        (rows, part) => format!(
+            "{}For {}, the sreport figure that the runs give differs from {against}.",
+            part.unwrap_or_default(),
+            counted(rows, "account")
+        ),
     }
 }
 
-/// The summary, what each cause means, and what to look at next.
+/// What each cause means, and what to look at next.
 pub fn commentary(reconciliation: &Reconciliation, cluster: &Cluster) -> Vec<String> {
-    let mut lines = vec![summary(reconciliation)];
+    let mut lines = Vec::new();
     let gaps = || reconciliation.rows.iter().filter_map(|row| row.unexplained);
     if gaps().any(|seconds| seconds > 0) {
         lines.push(

@@ -5,9 +5,10 @@ use clap::Args;
 use foldhash::HashSet;
 
 use super::text::{SchedulerFlag, TextArgs, note_flat_trees};
-use crate::cli::Context;
 use crate::cli::args::time_flag;
 use crate::cli::ingest::{Ingest, Written};
+use crate::cli::{Context, terminal};
+use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::delivery::{Facts, Sighting};
 use crate::model::error::{Error, ErrorContext, Result};
@@ -15,30 +16,36 @@ use crate::model::pbs::{self, Owner, PbsSettings, UNKNOWN};
 use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::Window;
+use crate::model::tree::AssocIndex;
 use crate::policy::expression::Expression;
 use crate::source::kind::FileKind;
 use crate::source::outlet::Outlet;
+use crate::source::pbs::pbsfs::Pbsfs;
 use crate::source::pbs::resource_group::ResourceGroup;
 use crate::source::pbs::{Logs, sched_config};
-use crate::store::Store;
 use crate::store::lock::Lock;
 use crate::store::manifest::StoredTable;
+use crate::store::{Store, readings};
 
 /// Read the accounting logs of OpenPBS, PBS Pro or Torque, with the scheduler's tree and settings
 #[derive(Args)]
 #[command(after_help = "Example:
   cd /var/spool/pbs
-  sfair import pbs server_priv/accounting --resource-group sched_priv/resource_group --sched-config sched_priv/sched_config")]
+  sfair import pbs server_priv/accounting --resource-group sched_priv/resource_group --sched-config sched_priv/sched_config
+  pbsfs | sfair import pbs server_priv/accounting --pbsfs - --as-of now")]
 pub struct ImportPbs {
     /// Logs, plain or gzip, or folders of them; - is stdin
-    #[arg(required_unless_present_any = ["resource_group", "sched_config", "last_decay"])]
+    #[arg(required_unless_present_any = ["resource_group", "sched_config", "pbsfs", "last_decay"])]
     paths: Vec<PathBuf>,
-    /// The scheduler's fairshare tree [default: the stored one, else a flat one]
+    /// The scheduler's fairshare tree [default: that of --pbsfs, else the stored one, else a flat one]
     #[arg(long, value_name = "FILE")]
     resource_group: Option<PathBuf>,
     /// The scheduler's settings [default: the stored ones, else PBS's defaults]
     #[arg(long, value_name = "FILE")]
     sched_config: Option<PathBuf>,
+    /// What `pbsfs` printed at --as-of: usage starts from the scheduler's own figures. Without it, factors are an estimate
+    #[arg(long, value_name = "FILE")]
+    pbsfs: Option<PathBuf>,
     /// A time at which the scheduler decayed usage [default: the midnight before the first job]
     #[arg(long, value_name = "TIME")]
     last_decay: Option<String>,
@@ -53,6 +60,8 @@ struct Before {
     /// Empty unless they came from a `resource_group`.
     associations: Vec<Association>,
     owners: HashSet<Owner>,
+    /// The entities that have usage in some listing of `pbsfs`.
+    charged: BTreeSet<Text>,
 }
 
 impl ImportPbs {
@@ -66,7 +75,13 @@ impl ImportPbs {
         let store = ingest.base.as_ref().filter(|_| ingest.stored(name).is_some());
         let before = store.map(|store| Before::read(store, name)).transpose()?.unwrap_or_default();
         let mut logs = Logs::new(zone, store.map(|store| store.open_runs(name)).transpose()?.unwrap_or_default());
+        let listing = self.pbsfs.as_deref().map(|file| Pbsfs::read(FileKind::Pbsfs.open(file)?)).transpose()?;
+        let taken = ingest.stated_as_of(name)?;
+        if listing.is_some() && taken.is_none() && self.paths.is_empty() {
+            return Err(Error::new("pbsfs does not say when it was run").hint("give that time with --as-of"));
+        }
         let mut settings = self.settings(before.settings.as_ref())?;
+        listing.iter().try_for_each(|listing| listing.complete(&mut settings))?;
         settings.decayed_at = time_flag("--last-decay", self.last_decay.as_deref(), zone)?.or(settings.decayed_at);
         if before.settings.as_ref() != Some(&settings) {
             ingest.settings = Some(Settings::of_pbs(settings.clone()));
@@ -84,8 +99,14 @@ impl ImportPbs {
             logs.finish(outlet)?;
             let stored =
                 || (!before.associations.is_empty()).then(|| ResourceGroup::behind(before.associations.iter()));
-            match given.or_else(stored) {
-                Some(tree) => before.send_tree(&tree, &settings, &logs.owners, outlet),
+            let shown = listing.as_ref().filter(|_| given.is_none()).map(ResourceGroup::shown_in);
+            let tree = match shown {
+                Some(Err(unclear)) => Some(stored().ok_or(unclear)?),
+                Some(Ok(shown)) => Some(shown),
+                None => given.or_else(stored),
+            };
+            match tree {
+                Some(tree) => before.send_tree(&tree, &settings, &logs.owners, listing.as_ref(), outlet),
                 None if files.is_empty() => outlet.facts("", Facts::default()),
                 None => Ok(()),
             }
@@ -93,6 +114,18 @@ impl ImportPbs {
         note_flat_trees(&mut written, "; --resource-group gives the real one")?;
         for merged in written.clusters.iter_mut().filter(|_| settings.assumed) {
             merged.notes.push(pbs::assumption(&merged.cluster));
+        }
+        if let Some(listing) = listing {
+            let cluster = written.store.cluster(name)?;
+            let at = taken.unwrap_or(cluster.as_of);
+            readings::adopt(lock, &cluster, &listing.reading(&cluster.roster, at))?;
+            terminal::notes(taken.is_none().then(|| {
+                format!(
+                    "{} is taken to be from {}, where the logs end; --as-of says otherwise",
+                    listing.origin,
+                    at.spoken(zone)
+                )
+            }));
         }
         Ok(written)
     }
@@ -113,7 +146,10 @@ impl Before {
         let owners = store.fold_runs(name, Window::ALWAYS, HashSet::default, |owners, run| {
             owners.insert(run.owner());
         })?;
+        let is_charged = |assoc: AssocIndex| cluster.readings.iter().any(|reading| reading.raw_usage[assoc] > 0.0);
+        let charged = cluster.roster.all().filter(|(assoc, row)| row.parent == UNKNOWN && is_charged(*assoc));
         Ok(Self {
+            charged: charged.map(|(_, row)| row.name().clone()).collect(),
             settings: cluster.settings.last().value.pbs.clone(),
             associations: real.map(|history| history.last().value.as_ref().clone()).collect(),
             owners: owners.into_iter().flatten().collect(),
@@ -125,9 +161,14 @@ impl Before {
         tree: &ResourceGroup,
         settings: &PbsSettings,
         new: &HashSet<Owner>,
+        listing: Option<&Pbsfs>,
         outlet: &mut Outlet,
     ) -> Result<()> {
-        let (rows, unlisted) = tree.associations(settings, self.owners.union(new));
+        let listed = listing.into_iter().flat_map(Pbsfs::leaves).map(|entry| &entry.name);
+        let (rows, unlisted) = tree.associations(settings, self.owners.union(new), self.charged.iter().chain(listed));
+        if let Some(name) = listing.and_then(|listing| tree.first_difference(listing)) {
+            outlet.notes.push(format!("pbsfs and resource_group differ on {name}; the tree is resource_group's"));
+        }
         let keys: BTreeSet<_> = rows.iter().map(Association::key).collect();
         let was_assumed = self.settings.as_ref().is_some_and(|known| known.assumed);
         // PBS keeps usage by name, so an entity takes its past along when it moves.

@@ -25,10 +25,16 @@ pub fn caption(backtest: &Backtest) -> String {
     let times = [backtest.days.first(), backtest.days.last()].into_iter().flatten();
     let ends: Vec<String> = times.map(|day| day.at.spoken(backtest.cluster.zone)).collect();
     format!(
-        "Backtest on {}: {}, from {}",
+        "Backtest on {}: {}, from {}{}",
         backtest.cluster.name,
         counted(backtest.days.len(), "day"),
-        ends.join(" to ")
+        ends.join(" to "),
+        backtest
+            .days
+            .iter()
+            .map(|day| crate::engine::pbs::estimate_mark(backtest.cluster, day.at))
+            .max()
+            .unwrap_or_default()
     )
 }
 

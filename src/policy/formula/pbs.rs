@@ -3,6 +3,7 @@
 use super::classic::{self, Blend};
 use super::definition::{Basis, Definition, FairshareResult, Needs};
 use super::levels::Levels;
+use crate::model::pbs::LEAST_USAGE;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
 
@@ -13,9 +14,6 @@ pub const PBS: Definition = Definition {
     basis: Basis::Delivered,
     results: |snapshot| results(&snapshot.tree, &snapshot.raw_usage),
 };
-
-/// What every association begins with, and never decays below.
-pub const LEAST_USAGE: f64 = 1.0;
 
 /// `usage` includes descendants, and is 0 for an association that has only the least.
 ///

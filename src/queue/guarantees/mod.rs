@@ -12,13 +12,22 @@ use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
 use crate::model::run_fields::RunFields;
-use crate::model::time::{Time, Window};
+use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tres::{NODE, Tres};
+use crate::source::amounts::whole;
 use crate::store::scan::StoredRun;
+
+/// Slurm's default `sched_interval`: a job can wait this long for a free node while nothing is wrong.
+const DEFAULT_INTERVAL: i64 = MINUTE;
+/// However often the scheduler runs, a node takes some seconds to pass from one job to the next.
+const LEAST_DELAY: i64 = 5;
 
 #[derive(Debug, Clone)]
 pub struct Shortfalls {
+    /// The part of the window asked for that the stored jobs cover.
     pub window: Window,
+    /// A wait or a stretch of at most so many seconds is no miss.
+    pub scheduler_delay: i64,
     /// One for each guarantee, in order.
     pub rows: Vec<Shortfall>,
     pub notes: Vec<String>,
@@ -55,7 +64,7 @@ impl Shortfall {
 
 /// What matters of one run.
 #[derive(Clone, Copy)]
-struct Stay {
+struct WaitAndRun {
     waiting: Option<Window>,
     running: Option<Window>,
     has_eligible: bool,
@@ -64,7 +73,7 @@ struct Stay {
     jobs: i64,
 }
 
-impl Stay {
+impl WaitAndRun {
     fn of(view: &RunView, run: &StoredRun) -> Self {
         Self {
             waiting: view.wait(run).map(|wait| wait.clip(Window::new(Time::DAWN, view.cluster.as_of))),
@@ -82,21 +91,25 @@ pub fn shortfalls(data: &ClusterData, guarantees: &[Guarantee], window: Window) 
     let (guarantees, covering) = cover(data, guarantees, window.to)?;
     let begin = || vec![Vec::new(); guarantees.len()];
     let view = data.view()?;
-    let parts = data.fold_rows(window, begin, |stays, run| {
+    let parts = data.fold_rows(window, begin, |runs, run| {
         for &index in covering.get(view.account(run)).into_iter().flatten() {
-            stays[index].push(Stay::of(&view, run));
+            runs[index].push(WaitAndRun::of(&view, run));
         }
     })?;
     let all = || parts.iter().flatten().flatten();
-    let has_eligible = all().any(|stay| stay.has_eligible);
+    let has_eligible = all().any(|run| run.has_eligible);
+    let interval = cluster.settings.at(window.to).rules.scheduler_parameters.get("sched_interval");
+    let scheduler_delay = interval.and_then(|seconds| whole(seconds)).unwrap_or(DEFAULT_INTERVAL).max(LEAST_DELAY);
     let row = |(index, guarantee): (usize, Guarantee)| {
-        let stays = parts.iter().flat_map(|part| &part[index]);
-        let stays = stays.filter(|stay| stay.has_eligible || !has_eligible || stay.running.is_some());
-        Shortfall { episodes: episodes(guarantee.nodes.into(), stays, window), guarantee }
+        let runs = parts.iter().flat_map(|part| &part[index]);
+        let runs = runs.filter(|run| run.has_eligible || !has_eligible || run.running.is_some());
+        Shortfall { episodes: episodes(guarantee.nodes.into(), runs, window, scheduler_delay), guarantee }
     };
-    let mut notes = notes(all().filter(|stay| stay.running.is_some())).map_err(|error| error.at(&cluster.name))?;
+    let mut notes = notes(all().filter(|run| run.running.is_some())).map_err(|error| error.at(&cluster.name))?;
     notes.extend(data.outside_note(window));
-    Ok(Shortfalls { window, rows: guarantees.into_iter().enumerate().map(row).collect(), notes })
+    let rows = guarantees.into_iter().enumerate().map(row).collect();
+    let covered = Some(window.clip(data.extent())).filter(|covered| covered.seconds() > 0);
+    Ok(Shortfalls { window: covered.unwrap_or(window), scheduler_delay, rows, notes })
 }
 
 /// The places of the guarantees that cover each account.
@@ -120,13 +133,13 @@ fn cover(data: &ClusterData, guarantees: &[Guarantee], at: Time) -> Result<(Vec<
     Ok((named, covering))
 }
 
-fn notes<'a>(started: impl Iterator<Item = &'a Stay> + Clone) -> Result<Vec<String>> {
-    let unsized_runs = started.clone().filter(|stay| stay.nodes.is_none()).count();
+fn notes<'a>(started: impl Iterator<Item = &'a WaitAndRun> + Clone) -> Result<Vec<String>> {
+    let unsized_runs = started.clone().filter(|run| run.nodes.is_none()).count();
     if unsized_runs > 0 && unsized_runs == started.clone().count() {
         return Err(Error::new("the stored jobs do not say how many nodes they had")
             .hint("sacct gives them as NNodes or AllocTRES; an SWF trace has none"));
     }
-    let undated = started.filter(|stay| !stay.has_eligible).count();
+    let undated = started.filter(|run| !run.has_eligible).count();
     let notes = [
         (unsized_runs, "no node count, and count as one node"),
         (undated, "no eligible time, and count as waiting from their submission, holds and dependencies included"),
@@ -139,12 +152,19 @@ fn notes<'a>(started: impl Iterator<Item = &'a Stay> + Clone) -> Result<Vec<Stri
 }
 
 /// Steps through every moment at which a job began or ceased to wait or run.
-fn episodes<'a>(guaranteed: i64, stays: impl Iterator<Item = &'a Stay>, window: Window) -> Vec<Episode> {
+fn episodes<'a>(
+    guaranteed: i64,
+    runs: impl Iterator<Item = &'a WaitAndRun>,
+    window: Window,
+    delay: i64,
+) -> Vec<Episode> {
     // The time; the size of the waiting jobs, or 0 for running ones; the change in nodes.
     let mut changes: Vec<(Time, i64, i64)> = Vec::new();
-    for stay in stays {
-        let nodes = stay.nodes.unwrap_or(1).clamp(1, u32::MAX.into());
-        for (span, size, total) in [(stay.running, 0, nodes), (stay.waiting, nodes, nodes * stay.jobs.min(1 << 24))] {
+    for run in runs {
+        let nodes = run.nodes.unwrap_or(1).clamp(1, u32::MAX.into());
+        // A stream of jobs that each start promptly must not add up to one long stretch.
+        let waiting = run.waiting.filter(|wait| wait.seconds() > delay);
+        for (span, size, total) in [(run.running, 0, nodes), (waiting, nodes, nodes * run.jobs.min(1 << 24))] {
             if let Some(span) =
                 span.map(|span| span.clip(window)).filter(|span| span.seconds() > 0 && size <= guaranteed)
             {
@@ -170,5 +190,6 @@ fn episodes<'a>(guaranteed: i64, stays: impl Iterator<Item = &'a Stay>, window: 
             _ => episodes.push(Episode { window: Window::new(from, to), node_seconds }),
         }
     }
+    episodes.retain(|episode| episode.window.seconds() > delay);
     episodes
 }

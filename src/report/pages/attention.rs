@@ -2,7 +2,7 @@
 
 use super::datasets::Datasets;
 use super::page::{Block, Grid, Item, Link, Section};
-use super::{AUDIT, CHANGES, file_name, since};
+use super::{AUDIT, CHANGES, file_name};
 use crate::audit::{self, Audit, findings, reconcile};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -18,10 +18,14 @@ const MOST_LINES: usize = 6;
 
 /// One sentence on the agreement with the scheduler.
 pub fn trust(checked: &CheckedReport) -> String {
+    let snapshot = &checked.report.snapshot;
     match (&checked.audit, checked.report.origin) {
         (Some(done), _) => audit::words::summary(done),
         (None, Origin::Slurm) => "Not checked against sshare.".into(),
-        (None, Origin::Pbs) => "Worked out from the accounting logs, and not checked against pbsfs.".into(),
+        (None, Origin::Pbs) if crate::engine::pbs::is_estimate(snapshot.cluster, snapshot.at) => {
+            "The factors are an estimate from the accounting logs, and can be far from what pbsfs shows.".into()
+        }
+        (None, Origin::Pbs) => "Today's usage is the scheduler's own, from pbsfs. Other days are an estimate.".into(),
         (None, Origin::Trace) => "Worked out from a trace, which has no factors to check against.".into(),
     }
 }
@@ -71,7 +75,10 @@ pub fn front(checked: &CheckedReport, datasets: &Datasets) -> Vec<Section> {
     let kinds = (groups.len() < checked.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
     let count = counted(checked.findings.len(), "finding") + &kinds.unwrap_or_default();
     let attention = match groups.len() {
-        0 => Section::new("What needs me today?", "Nothing: there are no findings"),
+        0 => Section::new(
+            "What needs me today?",
+            format!("No findings{}", findings::left_out(checked.accepted.len(), checked.report.snapshot.settings)),
+        ),
         _ => Section::new("What needs me today?", count).with([
             Block::Items(groups.iter().take(MOST_LINES).map(line).collect()),
             Block::Links(vec![Link::new("Every finding, with its evidence and remedy", AUDIT)]),
@@ -190,9 +197,9 @@ fn agreement(checked: &CheckedReport, datasets: &mut Datasets) -> Section {
 fn reconciliation(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Section> {
     let (report, cluster) = (&checked.report, checked.report.snapshot.cluster);
     let reconciliation = report.reconciliation.as_ref()?;
-    let mut comments = reconcile::words::commentary(reconciliation, cluster).into_iter();
-    let summary = comments.next()?;
-    let window = format!("CPU-hours {}, up to {}.", since(report), reconciliation.window.to.spoken(cluster.zone));
+    let summary = reconcile::words::summary(reconciliation, report.window);
+    let comments = reconcile::words::commentary(reconciliation, cluster).into_iter();
+    let window = reconcile::words::caption(reconciliation, &cluster.name, cluster.zone) + ".";
     Some(
         Section::new("Why do sacct and sreport differ?", summary)
             .with([Block::Aside(window)])

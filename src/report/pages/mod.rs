@@ -166,9 +166,10 @@ fn save_page(page: &Page, save: Save) -> Result<()> {
 fn stamp(report: &Report, now: Time) -> String {
     let (cluster, at) = (report.snapshot.cluster, report.snapshot.at);
     format!(
-        "As of {}, under the {} formula. The data ends {}, {} before this page was made.",
+        "As of {}, under the {} formula{}. The data ends {}, {} before this page was made.",
         at.spoken(cluster.zone),
         Formula::Slurm.resolved(report.snapshot.settings).name(),
+        crate::engine::pbs::estimate_mark(cluster, at),
         if at == cluster.as_of { "there".into() } else { format!("on {}", cluster.as_of.spoken(cluster.zone)) },
         age(now - cluster.as_of)
     )

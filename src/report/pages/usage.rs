@@ -185,21 +185,22 @@ pub fn by_day<'a>(report: &'a Report) -> Table<'a> {
 
 pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
     let found = [(report.snapshot.cluster, report.shortfalls.clone()?)];
-    let Shortfalls { rows, notes, .. } = &found[0].1;
+    let Shortfalls { rows, notes, window, .. } = &found[0].1;
+    let when = super::during(*window, report.snapshot.cluster.zone);
     let answer = match rows.iter().max_by_key(|row| row.seconds()).filter(|row| row.seconds() > 0) {
         Some(row) => format!(
-            "No: {} waited below its guarantee for {} {}",
+            "No: {} waited below its guarantee for {} {when}",
             row.guarantee.account,
-            duration(row.seconds().into()),
-            since(report)
+            duration(row.seconds().into())
         ),
-        None => format!("Yes, at all times {}", since(report)),
+        None => format!("Yes: no job waited below a guarantee {when}"),
     };
     datasets.keep("guarantee_episodes", guarantees::words::episodes(&found));
     let notes = notes.iter().map(Block::note);
     Some(
         Section::new("Were guarantees kept?", answer)
             .with(datasets.show("guarantees", guarantees::words::totals(&found)))
+            .with([Block::Aside(guarantees::words::delay(&found[0].1))])
             .with(notes),
     )
 }

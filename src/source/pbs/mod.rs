@@ -3,6 +3,7 @@
 //! A job's records are followed from its queueing to its end. Each attempt that ends is one run; what is still
 //! queued or running when the logs end is an open one.
 
+pub mod pbsfs;
 mod record;
 pub mod resource_group;
 mod resources;
@@ -122,7 +123,9 @@ impl Logs {
             return Err(Error::new("the S record has no start"));
         }
         let job = self.jobs.entry(run.job_label.clone()).or_default();
-        run.eligible = run.eligible.max(job.requeued.as_ref().and_then(|before| before.end));
+        if run.eligible.is_some() || run.start.is_some() {
+            run.eligible = run.eligible.max(job.requeued.as_ref().and_then(|before| before.end));
+        }
         // Logs that overlap repeat what is known already.
         if job.run.as_ref().is_some_and(|known| known.start.is_some() && known.start >= run.start) {
             return Ok(run.start.map(|_| run));
@@ -194,7 +197,11 @@ impl Logs {
             state: state(record.kind, status, start.is_some()).into(),
             job_name: record.get("jobname").into(),
             submit: record.time("ctime")?.or(record.time("qtime")?),
-            eligible: record.time("etime")?,
+            // An etime of 0 tells that the job is held. A record without any tells nothing of holds.
+            eligible: match (record.kind, record.get("etime")) {
+                ("Q", "") => record.time("qtime")?,
+                _ => record.time("etime")?,
+            },
             start,
             end,
             cpus_req: requested.get(CPU),
@@ -205,7 +212,7 @@ impl Logs {
             array_job_id: task.map(|_| job_id),
             array_task_id: task,
             exit_code: status,
-            node_list: Vec::from_iter(resources::hosts(record)).join(",").into(),
+            node_list: Vec::from_iter(resources::nodes(record)).join(",").into(),
             source: Source::Pbs,
             ..Run::default()
         };

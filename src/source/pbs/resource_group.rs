@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::pbsfs::Pbsfs;
 use crate::model::Text;
 use crate::model::association::{AssocKey, Association, ROOT, Shares};
 use crate::model::error::{Error, Result};
@@ -48,6 +49,25 @@ impl ResourceGroup {
         Ok(())
     }
 
+    /// The tree that a listing shows, without the entities that only jobs brought in.
+    pub fn shown_in(listing: &Pbsfs) -> Result<Self> {
+        let mut tree = Self::default();
+        for (entry, parent) in listing.with_parents()? {
+            if entry.name != UNKNOWN && (parent != UNKNOWN || entry.id >= 0) {
+                tree.0.insert(entry.name.clone(), (parent.clone(), Shares::Count(entry.shares)));
+            }
+        }
+        Ok(tree)
+    }
+
+    /// The first name to which the listing gives other shares, or that only one of the two has.
+    pub fn first_difference<'a>(&'a self, listing: &'a Pbsfs) -> Option<&'a Text> {
+        let listed = listing.entries[1..].iter().filter(|entry| entry.name != UNKNOWN && entry.id >= 0);
+        let listed: BTreeMap<&Text, Shares> = listed.map(|entry| (&entry.name, Shares::Count(entry.shares))).collect();
+        let differs = |name: &&Text| self.0.get(*name).map(|(_, shares)| shares) != listed.get(name);
+        self.0.keys().chain(listed.keys().copied()).find(differs)
+    }
+
     /// The tree that `associations` was made from, without the entities that only jobs brought in.
     pub fn behind<'a>(associations: impl Iterator<Item = &'a Association>) -> Self {
         let is_own = |row: &&Association| !row.deleted && !row.parent.is_empty() && row.name() != UNKNOWN;
@@ -55,14 +75,16 @@ impl ResourceGroup {
         Self(listed.map(|row| (row.name().clone(), (row.parent.clone(), row.shares))).collect())
     }
 
-    /// The whole tree, with each entity among `owners` that it lacks in `unknown`; and those entities.
+    /// The whole tree, with each entity of `owners` and of `charged` that it lacks in `unknown`; and those entities.
     pub fn associations<'a>(
         &self,
         settings: &PbsSettings,
         owners: impl Iterator<Item = &'a Owner>,
+        charged: impl Iterator<Item = &'a Text>,
     ) -> (Vec<Association>, BTreeSet<Text>) {
         let entities = owners.map(|owner| settings.entity.of(owner, |name| self.0.contains_key(name)));
-        let unlisted: BTreeSet<Text> = entities.filter(|name| !self.0.contains_key(name)).collect();
+        let unlisted: BTreeSet<Text> =
+            entities.chain(charged.cloned()).filter(|name| !self.0.contains_key(name)).collect();
         let groups: BTreeSet<&Text> = self.0.values().map(|(parent, _)| parent).collect();
         let node = |name: &Text, parent: &str, shares| {
             let is_user = settings.entity.is_personal() && !groups.contains(name);

@@ -128,7 +128,7 @@ fn request(record: &PbsRecord) -> Result<Size> {
 pub fn requested_and_held(record: &PbsRecord) -> Result<(Tres, Tres)> {
     let some = |count: i64| (count > 0).then_some(count);
     let count = |key| read(record, key, "a list of hosts and slots", slots).map(some);
-    let nodes = some(hosts(record).len() as i64);
+    let nodes = some(nodes(record).len() as i64);
     // Some releases of Torque write a host's count of slots where others write the index of one, and give the total.
     let cpus = whole(record.get("total_execution_slots")).and_then(some).or(count("exec_host")?);
     let on_hosts = Size { cpus, gpus: count("exec_gpus")?, kibibytes: None, nodes };
@@ -137,9 +137,29 @@ pub fn requested_and_held(record: &PbsRecord) -> Result<(Tres, Tres)> {
     Ok((request.tres(), held.tres()))
 }
 
-pub fn hosts<'a>(record: &PbsRecord<'a>) -> BTreeSet<&'a str> {
+/// The nodes that the job held. One MoM can serve many, so `exec_host` names them only where there is no `exec_vnode`.
+pub fn nodes<'a>(record: &PbsRecord<'a>) -> BTreeSet<&'a str> {
     let hosts = record.get("exec_host").split('+').filter_map(|entry| entry.split(['/', '*']).next());
-    hosts.filter(|host| !host.is_empty()).collect()
+    let hosts = hosts.filter(|host| !host.is_empty());
+    // Both lists have an entry for each chunk, and a chunk lies on one node, so its first vnode stands for it.
+    let chunks = record.get("exec_vnode").split(")+(").filter(|chunk| !chunk.is_empty());
+    let vnodes: Vec<&str> =
+        chunks.filter_map(|chunk| chunk.trim_start_matches('(').split([':', '+', ')']).next()).collect();
+    if vnodes.is_empty() {
+        return hosts.collect();
+    }
+    vnodes.into_iter().zip(hosts.chain(std::iter::repeat(""))).map(|(vnode, host)| node_of(vnode, host)).collect()
+}
+
+/// A vnode can be a part of a node, such as a socket. It is then named after it: `n7[0]` or `n7-gpu1`.
+fn node_of<'a>(vnode: &'a str, host: &'a str) -> &'a str {
+    let short = host.split('.').next().filter(|short| !short.is_empty());
+    let part = short.and_then(|short| vnode.strip_prefix(short));
+    if part.is_some_and(|part| !part.starts_with(|c: char| c.is_ascii_alphanumeric())) {
+        return host;
+    }
+    let indexed = vnode.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
+    indexed.filter(|(node, index)| !node.is_empty() && whole(index).is_some()).map_or(vnode, |(node, _)| node)
 }
 
 /// Under PBS's own names and in its scheduler's units: seconds and KiB. Values that are text are left out.

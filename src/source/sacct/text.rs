@@ -89,8 +89,7 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
 
 /// The layout that a file begins with, and the line of its header; 0 if it has none.
 fn first_layout(head: &str, name: &str, options: &Options) -> Result<(Layout, usize)> {
-    let ending = if head.contains('\n') { '\n' } else { '\r' };
-    let lines = || head.split(ending).take(MOST_LINES_BEFORE_HEADER);
+    let lines = || head.lines().take(MOST_LINES_BEFORE_HEADER);
     for (index, line) in lines().enumerate() {
         let Some(layout) = Layout::of_header(line, options.delimiter) else { continue };
         let layout = layout.map_err(|error| error.at(format!("{name}:{}", index + 1)))?;

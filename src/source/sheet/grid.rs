@@ -5,7 +5,6 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
-use regex::Regex;
 
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::source::input::Input;
@@ -41,15 +40,10 @@ pub struct SheetCell {
 
 impl SheetCell {
     fn typed(text: &str) -> Option<Self> {
-        // East Asian keyboards type full-width letters and digits.
-        let narrow = |c: char| match c {
-            '\u{ff01}'..='\u{ff5e}' => char::from((u32::from(c) - 0xfee0) as u8),
-            _ => c,
-        };
-        let text = text.trim_matches(|c: char| c.is_whitespace() || "\u{200b}\u{feff}\u{1a}".contains(c));
+        let text = text.trim();
         // The apostrophe keeps a spreadsheet from running the text as a formula.
         let text = text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text);
-        (!text.is_empty()).then(|| Self { text: text.chars().map(narrow).collect(), number: None })
+        (!text.is_empty()).then(|| Self { text: text.into(), number: None })
     }
 
     /// What a formula that failed leaves, such as `#REF!`.
@@ -70,7 +64,7 @@ pub fn read(path: &Path) -> Result<(String, Vec<SheetGrid>)> {
     } else if bytes.starts_with(OLD_EXCEL_MAGIC) {
         Err(Error::new("it is an old or password-protected Excel workbook").hint("save it as xlsx or CSV"))
     } else {
-        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let text = String::from_utf8_lossy(&bytes);
         let used = |separator: &u8| *separator == b',' || bytes.contains(separator);
         SEPARATORS.into_iter().filter(used).map(|separator| split(&text, separator)).collect()
     };
@@ -84,21 +78,22 @@ fn too_large() -> Error {
 }
 
 fn split(text: &str, separator: u8) -> Result<SheetGrid> {
-    let spaced_quote = Regex::new(&format!(r#"(\x{separator:02x}) +""#)).expect("a valid pattern");
-    let text = spaced_quote.replace_all(text, "$1\"");
     let mut reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     let mut grid = SheetGrid { tab: None, separator: Some(separator), lines: Vec::new(), open_quote: None };
     let (mut record, mut start, mut next_line) = (csv::StringRecord::new(), 0, 1);
+    let bytes = text.as_bytes();
+    let ends_line = |&at: &usize| matches!(bytes[at], b'\n' | b'\r') && !bytes[at..].starts_with(b"\r\n");
     while reader.read_record(&mut record).map_err(Error::new)? {
         let end = reader.position().byte() as usize;
         // The reader's own line numbers leave out the empty lines before a record.
         let raw = &text[start..end];
-        let number = next_line + raw.len() - raw.trim_start_matches('\n').len();
-        if raw.trim().contains('\n') && raw.matches('"').count() % 2 == 1 {
+        let first = end - raw.trim_start_matches(['\r', '\n']).len();
+        let number = next_line + (start..first).filter(ends_line).count();
+        if raw.trim().contains(['\r', '\n']) && raw.matches('"').count() % 2 == 1 {
             grid.open_quote.get_or_insert(number);
         }
-        (start, next_line) = (end, next_line + raw.matches('\n').count());
+        (start, next_line) = (end, next_line + (start..end).filter(ends_line).count());
         let cells: BTreeMap<_, _> =
             record.iter().enumerate().filter_map(|(column, text)| Some((column, SheetCell::typed(text)?))).collect();
         grid.lines.extend((!cells.is_empty()).then_some(SheetLine { number, cells }));

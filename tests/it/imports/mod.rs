@@ -1,6 +1,7 @@
 //! The imports of text: sacct, sacctmgr, PBS and SWF.
 
 mod bad_input;
+mod openpbs;
 mod pbs;
 mod sacct;
 mod sacctmgr;

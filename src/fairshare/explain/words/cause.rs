@@ -233,8 +233,9 @@ pub(super) fn jobs(words: &Words) -> String {
     );
     let reading = words.explainer.snapshot.cluster.reading_at(words.explainer.snapshot.at).map(|reading| {
         format!(
-            "Usage up to {} is Slurm's own figure, which the stored jobs need not add up to.",
-            words.date(reading.at)
+            "Usage up to {} is {}'s own figure, which the stored jobs need not add up to.",
+            words.date(reading.at),
+            words.settings.scheduler()
         )
     });
     // A job outweighs the total only where the reading was taken after a reset that cleared it.

@@ -61,7 +61,8 @@ pub fn title(explainer: &Explainer, assoc: AssocIndex) -> String {
 /// `SUBJECT on elbe, as of 3 March 2026 12:00 CET`
 pub fn heading(explainer: &Explainer, subject: &str) -> String {
     let cluster = explainer.snapshot.cluster;
-    format!("{subject} on {}, as of {}", cluster.name, explainer.snapshot.at.spoken(cluster.zone))
+    let (at, mark) = (explainer.snapshot.at, crate::engine::pbs::estimate_mark(cluster, explainer.snapshot.at));
+    format!("{subject} on {}, as of {}{mark}", cluster.name, at.spoken(cluster.zone))
 }
 
 /// The text for one association, or for each of a user's several under a table of them all.
