@@ -3,8 +3,6 @@
 use std::marker::PhantomData;
 
 use arrow_array::RecordBatch;
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Int64Type, TimestampMillisecondType};
 
 use super::builder::Builders;
 use super::cell::StoredValue;
@@ -13,7 +11,6 @@ use super::record::{Record, Stored};
 use crate::model::Text;
 use crate::model::delivery::SOURCE_BATCH_ROWS;
 use crate::model::error::{Error, ErrorContext, Result};
-use crate::model::time::Time;
 
 /// Enough rows that the Parquet writer's cost for each call does not matter.
 pub const COLUMN_BATCH_ROWS: usize = 2048;
@@ -58,13 +55,6 @@ impl ColumnBatch {
         let mut batcher = ColumnBatcher::new(cluster, rows.len());
         rows.chunks(SOURCE_BATCH_ROWS).for_each(|rows| batcher.add(rows));
         batcher.finish()
-    }
-
-    /// In a batch of runs, each one's job id and submit time.
-    pub fn run_keys(&self) -> impl Iterator<Item = (i64, Option<Time>)> {
-        let ids = self.columns["job_id"].as_primitive::<Int64Type>().values().iter().copied();
-        let submits = self.columns["submit"].as_primitive::<TimestampMillisecondType>().iter();
-        ids.zip(submits.map(|millis| millis.map(|millis| Time(millis / 1000))))
     }
 
     pub fn rows(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Sorts a source's batches by their way into the store, on the source's own thread.
 //!
-//! Most runs need no comparison field by field: their ids show that they are new, or they are read again unchanged.
-//! They are put into columns at once, while they are still in the processor's cache.
+//! In a first pull, the ids show that every run is new. Such runs need no comparison, and are put into columns at once,
+//! while they are still in the processor's cache.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -25,8 +25,7 @@ pub enum IntakeBatch {
     TakenAt(Time),
     /// Runs that are neither in the store nor earlier in the input.
     New(Vec<(FileGroup, ColumnBatch)>),
-    /// slurmdbd's open runs, or runs of its whole job table, most of which the store holds as they are.
-    Reread(ColumnBatch),
+    /// Runs that the store may hold already.
     Runs(Vec<Run>),
     Rollups(Vec<Rollup>),
     Facts(Box<Facts>),
@@ -38,7 +37,6 @@ impl IntakeBatch {
     pub fn rows(&self) -> usize {
         match self {
             Self::New(batches) => batches.iter().map(|(_, batch)| batch.rows()).sum(),
-            Self::Reread(batch) => batch.rows(),
             Self::Runs(runs) => runs.len(),
             Self::Rollups(rows) => rows.len(),
             _ => 0,
@@ -67,14 +65,6 @@ pub struct Intake<'a, F> {
     waiting: usize,
 }
 
-/// A run's way into the store: see `IntakeBatch`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
-    New(FileGroup),
-    Reread,
-    Compared,
-}
-
 /// One cluster's rows, gathered until they are worth sending.
 #[derive(Default)]
 struct Lane {
@@ -82,7 +72,6 @@ struct Lane {
     stored: Option<i64>,
     seen: Option<i64>,
     new: BTreeMap<FileGroup, ColumnBatcher<Run>>,
-    reread: Option<ColumnBatcher<Run>>,
     others: Vec<Run>,
     rollups: Vec<Rollup>,
     totals: IntakeTotals,
@@ -133,16 +122,11 @@ impl<'a, F: FnMut(&str, IntakeBatch) -> Result<()>> Intake<'a, F> {
             let new = take(&mut lane.new).into_iter().map(|(place, batcher)| Ok((place, batcher.finish()?)));
             // The new runs go first, since the others may repeat them.
             let batches = [
-                Some(IntakeBatch::New(new.collect::<Result<_>>()?)),
-                lane.reread.take().map(ColumnBatcher::finish).transpose()?.map(IntakeBatch::Reread),
-                Some(IntakeBatch::Runs(take(&mut lane.others))),
-                Some(IntakeBatch::Rollups(take(&mut lane.rollups))),
+                IntakeBatch::New(new.collect::<Result<_>>()?),
+                IntakeBatch::Runs(take(&mut lane.others)),
+                IntakeBatch::Rollups(take(&mut lane.rollups)),
             ];
-            batches
-                .into_iter()
-                .flatten()
-                .filter(|batch| batch.rows() > 0)
-                .try_for_each(|batch| (self.send)(cluster, batch))?;
+            batches.into_iter().filter(|batch| batch.rows() > 0).try_for_each(|batch| (self.send)(cluster, batch))?;
         }
         Ok(())
     }
@@ -158,31 +142,18 @@ impl Lane {
 
     fn sort(&mut self, cluster: &str, runs: Vec<Run>) {
         runs.iter().for_each(|run| self.totals.count(run));
-        let ways: Vec<Way> = runs.iter().map(|run| self.way_of(run)).collect();
-        let mut sorted: Vec<(Way, &Run)> = ways.iter().copied().zip(&runs).collect();
-        sorted.sort_by_key(|(way, _)| *way);
-        for together in sorted.chunk_by(|a, b| a.0 == b.0) {
+        let places: Vec<Option<FileGroup>> = runs.iter().map(|run| self.is_new(run).then(|| run.place())).collect();
+        let mut new: Vec<(FileGroup, &Run)> =
+            places.iter().zip(&runs).filter_map(|(place, run)| Some(((*place)?, run))).collect();
+        new.sort_by_key(|(place, _)| *place);
+        for together in new.chunk_by(|a, b| a.0 == b.0) {
             // Only the first place gets room for a whole batch, since scattered runs can have hundreds of places.
             let capacity = if self.new.is_empty() { COLUMN_BATCH_ROWS } else { 0 };
-            let batcher = match together[0].0 {
-                Way::New(place) => self.new.entry(place).or_insert_with(|| ColumnBatcher::new(cluster, capacity)),
-                Way::Reread => self.reread.get_or_insert_with(|| ColumnBatcher::new(cluster, COLUMN_BATCH_ROWS)),
-                Way::Compared => continue,
-            };
+            let batcher = self.new.entry(together[0].0).or_insert_with(|| ColumnBatcher::new(cluster, capacity));
             batcher.add(&together.iter().map(|(_, run)| *run).collect::<Vec<_>>());
         }
-        if ways.contains(&Way::Compared) {
-            self.others.extend(runs.into_iter().zip(ways).filter(|(_, way)| *way == Way::Compared).map(|(run, _)| run));
-        }
-    }
-
-    fn way_of(&mut self, run: &Run) -> Way {
-        if self.is_new(run) {
-            Way::New(run.place())
-        } else if self.totals.is_whole_table || (run.end.is_none() && run.source == Source::Slurmdbd) {
-            Way::Reread
-        } else {
-            Way::Compared
+        if places.contains(&None) {
+            self.others.extend(runs.into_iter().zip(places).filter(|(_, place)| place.is_none()).map(|(run, _)| run));
         }
     }
 

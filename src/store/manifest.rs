@@ -152,10 +152,6 @@ impl Ranges {
     pub fn shares_ids(&self, other: &Self) -> bool {
         overlap(self.job_ids, other.job_ids)
     }
-
-    pub fn shares_submits(&self, other: &Self) -> bool {
-        overlap(self.submits, other.submits)
-    }
 }
 
 fn overlap<T: Ord>(a: Option<(T, T)>, b: Option<(T, T)>) -> bool {

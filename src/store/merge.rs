@@ -14,7 +14,6 @@ use super::rollups::Rollups;
 use super::runs::MergeBatch;
 use super::states::FactMerge;
 use super::transaction::Transaction;
-use super::unchanged::Unchanged;
 use super::{SettingsFrom, SettingsUpdate, Store, upgrade};
 use super::{column_batch, continuity};
 use crate::model::coverage::{self, Coverage};
@@ -63,7 +62,6 @@ pub struct Merge<'a> {
 #[derive(Default)]
 struct Incoming {
     newcomers: Newcomers,
-    unchanged: Unchanged,
     compared: MergeBatch,
     rollups: Rollups,
     facts: Vec<Facts>,
@@ -76,10 +74,10 @@ struct Incoming {
 }
 
 impl Incoming {
-    fn new(transaction: &Transaction, base: Option<&Store>, cluster: &str) -> Result<Self> {
+    fn new(base: Option<&Store>, cluster: &str) -> Result<Self> {
         let open = base.map(|store| store.open_keys(cluster, |run| run.is_from(Source::Slurmdbd))).transpose()?;
         let unseen = open.into_iter().flatten().collect();
-        Ok(Self { unseen, unchanged: Unchanged::new(transaction, cluster), ..Self::default() })
+        Ok(Self { unseen, ..Self::default() })
     }
 
     /// Takes runs that the store may hold in some form.
@@ -109,7 +107,7 @@ impl<'a> Merge<'a> {
 
     pub fn take(&mut self, cluster: &str, batch: IntakeBatch) -> Result<()> {
         if !self.clusters.contains_key(cluster) {
-            self.clusters.insert(cluster.to_owned(), Incoming::new(&self.transaction, self.base, cluster)?);
+            self.clusters.insert(cluster.to_owned(), Incoming::new(self.base, cluster)?);
         }
         let held: usize = self.clusters.values().map(|incoming| incoming.compared.len() + incoming.rollups.len()).sum();
         if held + batch.rows() > MAX_ROWS {
@@ -132,18 +130,13 @@ impl<'a> Merge<'a> {
                     incoming.newcomers.take(&mut self.transaction, cluster, place, &batch)?;
                 }
             }
-            IntakeBatch::Reread(batch) => {
-                batch.run_keys().for_each(|key| _ = incoming.unseen.remove(&key));
-                let others = incoming.unchanged.others(&self.transaction, &batch)?;
-                incoming.compare(others);
-            }
             IntakeBatch::Runs(runs) => incoming.compare(runs),
             IntakeBatch::Rollups(rows) => rows.into_iter().for_each(|row| incoming.rollups.push(row)),
             IntakeBatch::Facts(facts) => {
                 if facts.position.is_some() {
                     // slurmdbd's facts end a cluster's rows. Its buffers are freed, or those of all clusters would add up.
                     incoming.flush(&mut self.transaction, cluster)?;
-                    (incoming.compared, incoming.unchanged) = Default::default();
+                    incoming.compared = MergeBatch::default();
                 }
                 incoming.facts.push(*facts);
             }

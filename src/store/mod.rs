@@ -41,7 +41,6 @@ mod settings;
 pub mod statements;
 mod states;
 mod transaction;
-mod unchanged;
 mod upgrade;
 pub mod user_summaries;
 pub mod version;

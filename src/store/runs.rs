@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 
 use super::manifest::{FileEntry, Ranges, StoredTable};
-use super::record::Stored;
+use super::record::{OPEN, Stored};
 use super::run_index::RunIndex;
 use super::scan::{ScanBatch, StoredRun};
 use super::transaction::Transaction;
@@ -21,7 +21,7 @@ pub struct MergeBatch {
     /// A run is taken out once the store is known to hold it.
     runs: Vec<Option<Run>>,
     index: RunIndex,
-    /// Gathered as the runs arrive, to tell which files can hold them.
+    /// These tell which files can hold them.
     submits: Vec<Time>,
     ranges: Ranges,
     /// Some run can match a row of any submit time.
@@ -34,7 +34,6 @@ impl MergeBatch {
     }
 
     pub fn push(&mut self, run: Run) {
-        self.submits.extend(run.submit);
         run.widen(&mut self.ranges);
         self.by_start |= run.submit.is_none() || run.is_keyed_by_start();
         match self.position(&run, |other| other.is_same(&run)) {
@@ -72,15 +71,21 @@ impl MergeBatch {
 
     /// Stores the batch and empties it. With `is_old`, stored rows win where neither got further.
     pub fn flush(&mut self, transaction: &mut Transaction, cluster: &str, is_old: bool) -> Result<()> {
-        self.submits.sort_unstable();
-        for entry in transaction.files(StoredTable::Jobs, cluster) {
-            if self.may_meet(&entry.ranges) {
-                self.reconcile(transaction, &entry, is_old)?;
+        let files = transaction.files(StoredTable::Jobs, cluster);
+        let (open, closed): (Vec<_>, Vec<_>) = files.into_iter().partition(|entry| entry.kind == OPEN);
+        // Every pull reads the open runs again, and they can be of any age. Once they are found among the open files,
+        // the closed files beside them need not be read.
+        for entries in [open, closed] {
+            self.submits = self.runs.iter().flatten().filter_map(|run| run.submit).collect();
+            self.submits.sort_unstable();
+            for entry in entries {
+                if self.may_meet(&entry.ranges) {
+                    self.reconcile(transaction, &entry, is_old)?;
+                }
             }
         }
         transaction.add(cluster, self.runs.iter().flatten())?;
         self.runs.clear();
-        self.submits.clear();
         (self.index, self.ranges, self.by_start) = Default::default();
         Ok(())
     }
