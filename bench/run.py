@@ -61,8 +61,9 @@ class Bench:
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
         sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
-        # The workload's release has no qos_req.
-        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql.replace("`qos_req`", "NULL")])
+        # The workload's release lacks these columns.
+        sql = re.sub("`(qos_req|licenses|exclusive)`", "NULL", sql)
+        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql])
         ours, theirs = in_turn(lambda: fresh(self.store, pull), peer, rounds=15)
         self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Memory of `pull`", ours.megabytes, 300)

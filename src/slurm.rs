@@ -77,6 +77,22 @@ pub fn output<S: AsRef<OsStr>>(program: &str, arguments: &[S]) -> Result<String>
     Err(Error::new(format!("{program} failed: {}", said.trim())))
 }
 
+/// What `squeue` prints with times in Unix seconds. A pull waits for it, so it gets less time than other commands.
+pub fn squeue(arguments: &[String]) -> Result<String> {
+    const LONGEST_WAIT: Duration = Duration::from_secs(30);
+    let mut command = Command::new(find("squeue").ok_or_else(|| Error::new("squeue is not on PATH"))?);
+    command.args(arguments).env("SLURM_TIME_FORMAT", "%s");
+    // A user's own defaults would leave jobs out, or list each several times.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
+        command.env_remove(name);
+    }
+    match finish(command, Stdio::null(), "squeue", LONGEST_WAIT)? {
+        Some(reply) if reply.succeeded => Ok(reply.stdout),
+        Some(reply) => Err(Error::new(format!("squeue failed: {}", reply.stderr.lines().last().unwrap_or_default()))),
+        None => Err(Error::new(format!("squeue did not finish within {} seconds", LONGEST_WAIT.as_secs()))),
+    }
+}
+
 /// Runs `command` to its end. `None` if it had to be killed after `timeout`.
 pub fn finish(mut command: Command, input: Stdio, name: &str, timeout: Duration) -> Result<Option<Reply>> {
     let run = || -> io::Result<Option<Reply>> {

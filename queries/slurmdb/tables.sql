@@ -31,7 +31,8 @@ SELECT `job_db_inx`, `id_job`, `id_assoc`, `id_qos`, `id_resv`, `id_user`, `id_g
        `id_array_task`, `array_task_pending`, `array_task_str`, `het_job_id`, `het_job_offset`, `state`,
        `state_reason_prev`, `flags`, `exit_code`, `priority`, `timelimit`, `cpus_req`, `time_submit`,
        `time_eligible`, `time_start`, `time_end`, `time_suspended`, `account`, `partition`, `job_name`, `nodelist`,
-       `wckey`, `tres_alloc`, `tres_req`, `qos_req`, `constraints`, `array_max_tasks`, `submit_line`
+       `wckey`, `tres_alloc`, `tres_req`, `qos_req`, `constraints`, `array_max_tasks`, `submit_line`,
+       `licenses`, `exclusive`
 FROM `{cluster}_job_table`;
 
 -- name: steps

@@ -7,12 +7,15 @@ use clap::Args;
 use super::ingest::{self, Ingest, IngestArgs, Pulled, StepArgs, Written};
 use super::{Context, Outcome};
 use crate::config::DatabaseConfig;
+use crate::model::delivery::SourceBatch;
 use crate::model::error::{Error, Result};
-use crate::model::time::parse_zone;
+use crate::model::time::{Time, parse_zone};
+use crate::slurm;
 use crate::source::input::Input;
 use crate::source::slurmdb::server::{Address, Server};
 use crate::source::slurmdb::silence::silent_since;
 use crate::source::slurmdb::{self, PullOptions, Registered};
+use crate::source::squeue::{self, WaitingJobs};
 use crate::store::lock::Lock;
 
 const DEFAULT_TIMEOUT: u64 = 60;
@@ -152,8 +155,32 @@ impl PullCommand {
             with_steps: !self.steps.no_steps && database.steps != Some(false),
             scratch: lock.root(),
         };
-        let written =
-            ingest.run("Pulling", move |sink| slurmdb::read(&mut server, &request, sink).map(|()| server.close()))?;
+        let is_wanted = |name: &&str| context.cluster.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(name));
+        let is_live = matches!(ingest.pulled, Some(Pulled::Now)) && slurm::is_installed("squeue");
+        let names = clusters.iter().map(|cluster| cluster.name.as_str()).filter(|_| is_live).filter(is_wanted);
+        let waiting: BTreeMap<String, Result<WaitingJobs>> =
+            names.map(|name| (name.to_lowercase(), waiting_jobs(name, context.now))).collect();
+        let mut written = ingest.run("Pulling", |sink| {
+            let mut with_waiting = |cluster: &str, mut batch: SourceBatch| {
+                if let (SourceBatch::Runs(runs), Some(Ok(jobs))) = (&mut batch, waiting.get(&cluster.to_lowercase())) {
+                    runs.iter_mut().for_each(|run| jobs.add_to(run));
+                }
+                sink(cluster, batch)
+            };
+            slurmdb::read(&mut server, &request, &mut with_waiting).map(|()| server.close())
+        })?;
+        for merged in &mut written.clusters {
+            if let Some(Err(error)) = waiting.get(&merged.cluster) {
+                let cluster = &merged.cluster;
+                merged
+                    .reminders
+                    .push(format!("{cluster}: waiting jobs' reasons and layouts were not read: {}", error.cause));
+            }
+        }
         Ok(Some(written))
     }
+}
+
+fn waiting_jobs(cluster: &str, now: Time) -> Result<WaitingJobs> {
+    slurm::squeue(&squeue::arguments(cluster)).map(|listing| WaitingJobs::new(&listing, now))
 }

@@ -45,6 +45,7 @@ macro_rules! with_run_fields {
             array_pending het_job_id het_offset exit_code exit_signal reason priority backfilled wckey uid gid
             group project node_list job_db_inx source qos_req constraints array_throttle submit_options
             steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib
+            licenses exclusive seen_waiting seen_reason seen_partitions seen_priority seen_options
         }
     };
 }
@@ -120,7 +121,22 @@ pub struct Run {
     /// The highest sample of any step, added up over its GPUs.
     pub peak_gpu_percent: Option<i64>,
     pub peak_gpu_mem_kib: Option<i64>,
+    /// The licences that the job asked for, as Slurm writes them: `matlab:2,ansys`.
+    pub licenses: Text,
+    /// From 26.05: `no`, `node`, `user`, `mcs` or `topo`.
+    pub exclusive: Text,
+    /// When `squeue` last showed the job waiting. The fields below are what it showed then.
+    pub seen_waiting: Option<Time>,
+    pub seen_reason: Text,
+    pub seen_partitions: Text,
+    /// With several partitions, the highest.
+    pub seen_priority: Option<i64>,
+    /// In the form of `submit_options`, whether they were in the script or on the command line. `nice` is always there.
+    pub seen_options: Text,
 }
+
+/// The `seen_` fields of a run.
+type SeenWaiting = (Option<Time>, Option<i64>, [Text; 3]);
 
 /// A run's allocation, worked out once for the many runs that share it.
 #[derive(Debug, Clone, Default)]
@@ -167,6 +183,15 @@ impl Run {
                 self.peak_gpu_mem_kib,
             ] = sums;
         }
+    }
+
+    fn seen(&self) -> SeenWaiting {
+        let texts = [&self.seen_reason, &self.seen_partitions, &self.seen_options].map(Text::clone);
+        (self.seen_waiting, self.seen_priority, texts)
+    }
+
+    fn set_seen(&mut self, seen: SeenWaiting) {
+        (self.seen_waiting, self.seen_priority, [self.seen_reason, self.seen_partitions, self.seen_options]) = seen;
     }
 
     /// The time that decides the run's folder in the store.
@@ -227,6 +252,9 @@ impl Run {
         let fullness = |run: &Self| (run.used_cpu_ms.is_some(), run.peak_mem_kib.is_some(), run.steps);
         let sums = if fullness(loser) > fullness(&winner) { loser.step_sums() } else { winner.step_sums() };
         winner.set_step_sums(sums);
+        // A blank in one sighting by squeue is a fact, so the later sighting stays whole.
+        let seen = if loser.seen_waiting > winner.seen_waiting { loser.seen() } else { winner.seen() };
+        winner.set_seen(seen.clone());
         if winner.source == Source::Slurmdbd && loser.source == Source::Slurmdbd {
             // A blank in slurmdbd's own row is a fact; only what is joined from other tables can be purged.
             winner.user.fill(&loser.user);
@@ -235,6 +263,8 @@ impl Run {
             winner.suspensions.fill(&loser.suspensions);
             // The command line never changes, so here a blank is from a store of format version 1.
             winner.submit_options.fill(&loser.submit_options);
+            // Before 23.02, only squeue has them.
+            winner.licenses.fill(&loser.licenses);
             return winner;
         }
         if winner.source == Source::Sacct {
@@ -245,6 +275,7 @@ impl Run {
             ($_:ident: $($field:ident)*) => { $(winner.$field.fill(&loser.$field);)* };
         }
         with_run_fields!(fill);
+        winner.set_seen(seen);
         winner.set_step_sums(sums);
         if rank(&winner).1 != rank(loser).1 {
             // These describe the wait, which is over.

@@ -1,5 +1,8 @@
 //! The fields of a run that questions read, whether it is a `Run` or a row of a stored file.
 
+use std::collections::BTreeMap;
+
+use super::Text;
 use super::pbs::Owner;
 use super::run::{self, Run, Source};
 use super::time::{Time, Window};
@@ -13,7 +16,7 @@ macro_rules! with_scanned_fields {
                 peak_gpu_percent;
             times: submit eligible start end;
             texts: job_label account user group partition qos state tres_alloc tres_req tres_used suspensions node_list
-                reason qos_req constraints submit_options;
+                reason qos_req constraints submit_options exclusive seen_options;
         }
     };
 }
@@ -43,6 +46,20 @@ pub trait RunFields {
     /// The same for their account, group, user and partition.
     fn owner_code(&self) -> Option<u128> {
         None
+    }
+
+    /// All that is known of the job's scheduling options, in the form of `submit_options`. What slurmctld showed goes
+    /// before the command line, since it has the script's options and later changes too.
+    #[allow(dead_code)]
+    fn scheduling_options(&self) -> Text {
+        let exclusive = match self.exclusive() {
+            "" | "no" => String::new(),
+            "node" => "exclusive".into(),
+            kind => format!("exclusive={kind}"),
+        };
+        let all = [self.submit_options(), self.seen_options(), &exclusive].into_iter().flat_map(str::split_whitespace);
+        let by_name: BTreeMap<_, &str> = all.map(|option| (option.split('=').next(), option)).collect();
+        Vec::from_iter(by_name.into_values()).join(" ").into()
     }
 
     fn owner(&self) -> Owner {

@@ -33,6 +33,7 @@ mod report;
 mod shares;
 mod simulate;
 mod spark;
+mod squeue;
 mod statement;
 mod steps;
 mod store;

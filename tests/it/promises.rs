@@ -36,7 +36,7 @@ fn a_store_config_file_and_plan_of_format_version_1_open_whole() {
     let (sandbox, recording) = (version_1(), Recording::named("monthly-22.05"));
     sandbox.run("check").ok();
     assert_equals_snapshot(&sandbox, &recording, &recording.snapshots[0]);
-    let added = [&upgrade::ADDED[..], &["preempt", "preempt_mode"]].concat();
+    let added = [&upgrade::ADDED[..], &upgrade::ADDED_IN_3, &["preempt", "preempt_mode"]].concat();
     let tables = |sandbox: &Sandbox| crate::pull::tables_without(sandbox, &added);
     assert_eq!(tables(&sandbox), tables(&recording.imported_at(&recording.snapshots[0])));
     assert_eq!(row(&sandbox.rows("budgets"), &[("account", "p-climate")])["budget_hours"], 3600.0);

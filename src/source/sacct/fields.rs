@@ -53,6 +53,10 @@ pub enum Field {
     AveRSS,
     MaxRSS,
     TRESUsageInTot,
+    Constraints,
+    Licenses,
+    Exclusive,
+    SubmitLine,
     JobName,
 }
 
@@ -74,13 +78,17 @@ pub enum FieldShape {
     /// Something that Slurm writes, and that is not checked.
     Other,
     Path,
+    /// Features or licences, joined by `&`, `|` or commas.
+    Condition,
+    /// The command that submitted the job.
+    Command,
     /// Whatever a user typed.
     Free,
 }
 
 #[rustfmt::skip]
 pub const KEPT: [(Field, FieldShape); Field::JobName as usize + 1] = {
-    use {Field::*, FieldShape::{Count, Duration, Free, Id, Name, Names, Nodes, Other, Time, Tres}};
+    use {Field::*, FieldShape::{Command, Condition, Count, Duration, Free, Id, Name, Names, Nodes, Other, Time, Tres}};
     [
         (JobID, Id), (JobIDRaw, Id), (Cluster, Name), (Account, Name), (User, Name), (Group, Name), (Partition, Names),
         (QOS, Name), (AssocID, Count), (UID, Count), (GID, Count), (Submit, Time), (Eligible, Time), (Start, Time),
@@ -89,14 +97,14 @@ pub const KEPT: [(Field, FieldShape); Field::JobName as usize + 1] = {
         (Flags, Other), (NNodes, Count), (AllocNodes, Count), (NCPUS, Count), (AllocCPUS, Count), (ReqCPUS, Count),
         (CPUTime, Duration), (CPUTimeRAW, Count), (ReqMem, Other), (ReqTRES, Tres), (AllocTRES, Tres),
         (AllocGRES, Other), (Reservation, Name), (WCKey, Other), (NodeList, Nodes), (NTasks, Other), (TotalCPU, Other),
-        (UserCPU, Other), (SystemCPU, Other), (AveRSS, Other), (MaxRSS, Other), (TRESUsageInTot, Other), (JobName, Free),
+        (UserCPU, Other), (SystemCPU, Other), (AveRSS, Other), (MaxRSS, Other), (TRESUsageInTot, Other),
+        (Constraints, Condition), (Licenses, Condition), (Exclusive, Other), (SubmitLine, Command), (JobName, Free),
     ]
 };
 
-const FREE: &str = "admincomment comment constraints container extra licenses stderr stdin stdout submitline \
-                    systemcomment";
+const FREE: &str = "admincomment comment container extra stderr stdin stdout systemcomment";
 /// How the names of the remaining fields begin.
-const OTHER: &str = "ave blockid consumedenergy dbindex derivedexitcode exclusive failednode layout max mcslabel min \
+const OTHER: &str = "ave blockid consumedenergy dbindex derivedexitcode failednode layout max mcslabel min \
                      originalsluid oversubscribe planned qosr req reservationid reserved restarts resv \
                      segmentsize sluid tresusage wckeyid";
 
@@ -130,13 +138,14 @@ impl SacctColumn {
 
     /// Whether a wrong value here would change who is charged for what.
     pub fn matters(&self) -> bool {
-        self.field.is_some() && ![FieldShape::Free, FieldShape::Nodes, FieldShape::Other].contains(&self.shape)
+        use FieldShape::{Command, Condition, Free, Nodes, Other};
+        self.field.is_some() && ![Free, Command, Condition, Nodes, Other].contains(&self.shape)
     }
 }
 
 impl FieldShape {
     pub fn is_typed_by_users(self) -> bool {
-        matches!(self, Self::Free | Self::Path)
+        matches!(self, Self::Free | Self::Path | Self::Command)
     }
 
     pub fn may_hold(self, delimiter: &str) -> bool {
@@ -152,7 +161,8 @@ impl FieldShape {
             Self::Names => ",-_.",
             Self::Nodes => ",[]-_. ",
             Self::Other => ",=/:._- ",
-            Self::Path | Self::Free => return true,
+            Self::Condition => "&|,;*:@[]()!=._-",
+            Self::Path | Self::Free | Self::Command => return true,
         };
         delimiter.chars().all(|c| marks.contains(c))
     }
@@ -164,7 +174,14 @@ impl FieldShape {
         match self {
             Self::Free => Some(0),
             Self::Path => Some(if text.is_empty() || text.starts_with('/') { 0 } else { 2 }),
+            // This keeps the line's first words out of the field before it, which may be stored.
+            Self::Command => {
+                let program = text.split(' ').next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
+                let is_slurms = text.is_empty() || ["sbatch", "srun", "salloc", "scrontab"].contains(&program);
+                Some(if is_slurms && !text[..text.find(' ').unwrap_or(text.len())].contains('|') { 0 } else { 2 })
+            }
             _ if text.contains('\n') => None,
+            Self::Condition => Some(if text.contains(' ') { 2 } else { 0 }),
             Self::Id => fits(values::JobId::read(text).is_some()),
             Self::Time => fits(clock::Stamp::read(text).is_some()),
             Self::Duration => values::duration(text).map(|_| u32::from(text.matches(':').count() == 1)),

@@ -121,8 +121,12 @@ pub fn decode(job: &Value) -> Result<(Text, Run)> {
         wckey: job.text("wckey.wckey"),
         node_list: named("nodes").filter(|nodes| nodes != "None assigned").unwrap_or_default(),
         source: Source::SacctJson,
+        constraints: job.text("constraints"),
+        licenses: job.text("licenses"),
+        exclusive: job.words("exclusive").concat().to_ascii_lowercase().into(),
         ..Run::default()
     };
+    crate::source::submit_line::read_into(&mut run, &job.text("submit_line"));
     run.job_label = label(&run, job.text("array.task").as_bytes());
     run.array_pending = pending_tasks(&run.job_label).and_then(|tasks| tasks.ok()).filter(|_| start.or(end).is_none());
     AllocatedTres::new(job.tres("tres.allocated")?).give_to(&mut run);

@@ -26,8 +26,8 @@ pub fn best_command(with_steps: bool) -> String {
     format!(
         "SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 sacct --allusers {rows}--duplicates --parsable2 --noconvert \
          --starttime 2000-01-01 --endtime now --format JobID,JobIDRaw,Cluster,Account,User,Group,Partition,QOS,\
-         AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,ExitCode,Reason,Priority,Flags,NNodes,NCPUS,\
-         ReqCPUS,ReqTRES,AllocTRES,{measures}Reservation,NodeList,JobName"
+         AssocID,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,State,Constraints,ExitCode,Reason,Priority,Flags,\
+         NNodes,NCPUS,ReqCPUS,ReqTRES,AllocTRES,{measures}Reservation,NodeList,JobName,SubmitLine"
     )
 }
 

@@ -16,8 +16,8 @@ use crate::model::run::{Allocation, Run, Source};
 use crate::model::time::MINUTE;
 use crate::model::tres::{self, Tres};
 use crate::source::allocations::{AllocatedTres, Allocations};
-use crate::source::amounts;
 use crate::source::lines::{RowCount, not_a};
+use crate::source::{amounts, submit_line};
 
 /// The states of a job that has not ended.
 const UNDER_WAY: [&str; 8] =
@@ -151,6 +151,9 @@ impl<'a> SacctDecoder<'a> {
             gid: row.count(GID)?,
             node_list: Some(row.get(NodeList)).filter(|nodes| *nodes != "None assigned").unwrap_or_default().into(),
             source: Source::Sacct,
+            constraints: row.get(Constraints).into(),
+            licenses: row.get(Licenses).into(),
+            exclusive: row.get(Exclusive).to_ascii_lowercase().into(),
             ..Run::default()
         };
         run.state.make_ascii_uppercase();
@@ -164,6 +167,7 @@ impl<'a> SacctDecoder<'a> {
             }
             JobPart::Whole | JobPart::Step => {}
         }
+        submit_line::read_into(&mut run, row.get(SubmitLine));
         self.set_times(row, &mut run)?;
         self.set_resources(row, &mut run)?;
         if run.start.is_none() && run.end.is_none() {

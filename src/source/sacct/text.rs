@@ -167,7 +167,10 @@ impl Reader<'_, '_, '_> {
         {
             run.job_name.extend(["\n", line.text]);
         }
-        self.continued.add(format_args!("{} at {line}", last.name));
+        // A command of several lines is usual, and none of its later lines is kept.
+        if last.field != Some(Field::SubmitLine) {
+            self.continued.add(format_args!("{} at {line}", last.name));
+        }
         true
     }
 

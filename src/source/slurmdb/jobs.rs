@@ -7,13 +7,13 @@ use foldhash::HashMap;
 
 use super::catalogue::Catalogue;
 use super::query::{DbValue, Decode, NO_VAL};
-use super::submit_line::{array_throttle, scheduling_options};
 use crate::model::Text;
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::run::{RESIZING, Run, Source};
 use crate::model::time::{MINUTE, Time};
 use crate::source::allocations::{AllocatedTres, Allocations};
+use crate::source::submit_line::{array_throttle, scheduling_options};
 
 const STATES: [&str; 12] = [
     "PENDING",
@@ -78,6 +78,7 @@ impl<'a> JobDecoder<'a> {
             key, id, assoc, qos, reservation, uid, gid, array, task, tasks_pending, task_mask, het, het_offset,
             state, reason, flags, exit, priority, time_limit, cpus_req, submit, eligible, start, end, suspended,
             account, partition, name, nodes, wckey, allocated, requested, qos_req, constraints, throttle, line,
+            licenses, exclusive,
         ] = values else {
             return Err(Error::new("a job row has the wrong number of columns"));
         };
@@ -134,6 +135,8 @@ impl<'a> JobDecoder<'a> {
             source: Source::Slurmdbd,
             qos_req: qos_req.text(),
             constraints: constraints.text(),
+            licenses: licenses.text(),
+            exclusive: exclusive.text().to_ascii_lowercase(),
             ..Run::default()
         };
         run.job_label = label(&run, task_mask.bytes());

@@ -11,7 +11,6 @@ mod rollups;
 pub mod server;
 pub mod silence;
 mod steps;
-mod submit_line;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -13,13 +13,15 @@ const TABLES: &str = include_str!("../../../queries/slurmdb/tables.sql");
 const CHANGED: &str = include_str!("../../../queries/slurmdb/changed.sql");
 
 /// Columns that only some releases from 20.11 to 26.05 have, or that no calculation needs.
-const OPTIONAL: [&str; 9] = [
+const OPTIONAL: [&str; 11] = [
     "limit_factor",
     "time_force",
     "plan_secs",
     "resv_secs",
     "qos_req",
     "submit_line",
+    "licenses",
+    "exclusive",
     "constraints",
     "array_max_tasks",
     "rpc_version",

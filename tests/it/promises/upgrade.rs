@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::{copy_in, version_1};
 use crate::support::{Database, Ran, Recording, Sandbox, skipped};
 
+/// The columns of `jobs` that version 3 added.
+pub const ADDED_IN_3: [&str; 7] =
+    ["licenses", "exclusive", "seen_waiting", "seen_reason", "seen_partitions", "seen_priority", "seen_options"];
 /// The columns of `jobs` that version 2 added.
 pub const ADDED: [&str; 11] = [
     "qos_req",
@@ -43,7 +46,7 @@ fn version(sandbox: &Sandbox) -> i64 {
     let widths = sandbox.duckdb(
         "select distinct count(*) - 1 as n from parquet_schema('store/current/jobs/**/*.parquet') group by file_name",
     );
-    assert_eq!(widths, [serde_json::json!({"n": if version == 1 { 47 } else { 47 + ADDED.len() }})]);
+    assert_eq!(widths, [serde_json::json!({"n": if version == 1 { 47 } else { 47 + ADDED.len() + ADDED_IN_3.len() }})]);
     version
 }
 

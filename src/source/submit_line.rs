@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::Text;
+use crate::model::run::Run;
 
 /// The options that are kept, each with its short form.
 const KEPT: [(&str, &str); 31] = [
@@ -87,12 +88,23 @@ pub fn scheduling_options(line: &str, job_name: &str, component: usize) -> Text 
             kept.insert(name, value);
         }
     }
+    joined(kept)
+}
+
+/// Options in their stored form.
+pub fn joined(kept: BTreeMap<&str, Option<&str>>) -> Text {
     let mut options = Text::default();
     for (name, value) in kept {
         options.extend([if options.is_empty() { "" } else { " " }, name]);
         options.extend(value.into_iter().flat_map(|value| ["=", value]));
     }
     options
+}
+
+/// Sets the columns that come from the command line. The run's name and component must be set already.
+pub fn read_into(run: &mut Run, line: &str) {
+    run.submit_options = scheduling_options(line, &run.job_name, run.het_offset.unwrap_or(0) as usize);
+    run.array_throttle = array_throttle(&run.submit_options);
 }
 
 /// The `%4` of `array=1-8%4` among the kept `options`.
@@ -119,7 +131,7 @@ fn full_name(given: &str) -> &str {
 }
 
 /// Counts, times, lists of hosts and dependencies need no other characters. A list of hosts in a file has a slash.
-fn is_plain(value: &str) -> bool {
+pub fn is_plain(value: &str) -> bool {
     value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+,-.:=?@[]_*%".contains(&byte))
         || value.bytes().all(|byte| byte.is_ascii_digit() || b"/-:".contains(&byte))
 }
