@@ -20,7 +20,7 @@ fn a_pull_keeps_what_only_slurmctld_knows_of_a_waiting_job() {
     lab.run("scontrol update nodename=n1 AvailableFeatures=x,y ActiveFeatures=x,y").ok();
     for (options, _) in in_scripts {
         lab.sandbox.write("job", format!("#!/bin/sh\n#SBATCH {options}\ntrue\n"));
-        lab.run("sbatch --uid u01 --gid u01 -A a -t 10 -o /dev/null --export=KEY=s3cr3t --time-min=0 job 'a|b s3cr3t'")
+        lab.run("sbatch --uid u01 --gid u01 -A a -t 10 -o /dev/null --export=KEY=s3cr3t -m block job 'a|b s3cr3t'")
             .ok();
     }
     let now = lab.advance(2);
@@ -53,13 +53,15 @@ fn a_pull_keeps_what_only_slurmctld_knows_of_a_waiting_job() {
     assert_eq!(after[0]["seen_options"], rows[0]["seen_options"]);
 
     let from_database = lab.sandbox.duckdb("select job_name, constraints, submit_options from jobs where job_id = 1");
-    lab.run("scancel 5; sleep 1; eval \"$(sfair import sacct --best-command) -j 1,5\" > sacct.psv").ok();
+    lab.run("scancel 5").ok();
+    lab.pull();
+    lab.run("eval \"$(sfair import sacct --best-command) -j 1,5\" > sacct.psv").ok();
     let text = Sandbox::new();
     text.write("sacct.psv", lab.sandbox.read("sacct.psv"));
     text.run("import sacct sacct.psv").ok();
     let from_text = text.duckdb("select job_name, constraints, submit_options from jobs order by job_id");
     assert_eq!((&from_text[0], &from_text[1]["constraints"]), (&from_database[0], &json!("x|y")));
-    assert!(lab.sandbox.read("sacct.psv").contains("s3cr3t") && from_text[0]["submit_options"] == "time-min=0");
+    assert!(lab.sandbox.read("sacct.psv").contains("s3cr3t") && from_text[0]["submit_options"] == "distribution=block");
     assert!(!format!("{:?}{:?}", text.all_runs(), lab.sandbox.all_runs()).contains("s3cr3t"));
 }
 

@@ -1,13 +1,32 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex};
 
 use serde_json::{Value, json};
 
 use super::{Ran, Sandbox, not_installed, project, skipped};
 
-/// One cluster at a time: two would starve each other into time-outs.
-static TURN: Mutex<()> = Mutex::new(());
+/// How many clusters are running.
+static RUNNING: Mutex<usize> = Mutex::new(0);
+static ONE_STOPPED: Condvar = Condvar::new();
+
+/// The right to run a cluster. There is one for each core, since more would starve each other into time-outs.
+struct Turn;
+
+impl Turn {
+    fn wait() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        *ONE_STOPPED.wait_while(RUNNING.lock().unwrap(), |running| *running >= cores).unwrap() += 1;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *RUNNING.lock().unwrap() -= 1;
+        ONE_STOPPED.notify_one();
+    }
+}
 
 /// A live Slurm cluster on a stepped clock; see `tests/lab/README.md`.
 pub struct Lab {
@@ -16,7 +35,7 @@ pub struct Lab {
     root: String,
     process: Child,
     replies: BufReader<ChildStdout>,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Turn,
 }
 
 impl Lab {
@@ -31,7 +50,7 @@ impl Lab {
             not_installed("Slurm is not installed");
             return None;
         }
-        let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let _turn = Turn::wait();
         // A launch can lose a race within Slurm, and time out.
         for _ in 0..3 {
             let sandbox = Sandbox::new();
