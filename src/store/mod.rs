@@ -40,6 +40,8 @@ pub mod scan;
 mod settings;
 pub mod statements;
 mod states;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod upgrade;
 pub mod user_summaries;
