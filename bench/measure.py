@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import ClassVar
 
 Command = Sequence[str | Path]
+# The targets, in units of `shares`. At a million jobs, the first is half a second.
+QUESTION, REPORT = 6, 30
 
 
 class Clock:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from measure import Command, Cost, Table, in_turn, once
+from measure import QUESTION, Command, Cost, Table, in_turn, once
 
 NODES, CPUS, LOAD, JOBS_A_MONTH = 1000, 64, 0.9, 100_000
 ACCOUNTS, USERS_EACH = 500, 10
@@ -80,8 +80,8 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
         return once([binary, "--store", store, *arguments])
 
     shares, plain, started = in_turn(lambda: run("shares"), lambda: run("queue", "--no-estimates"), lambda: run("explain", "--job", "600000"), rounds=5)
-    table.ratio("`queue --no-estimates`, 10,000 waiting", plain.seconds, "`shares`", shares.seconds, 3)
-    table.ratio("`explain --job`, for one that has started", started.seconds, "`shares`", shares.seconds, 3)
+    table.ratio("`queue --no-estimates`, 10,000 waiting", plain.seconds, "`shares`", shares.seconds, QUESTION)
+    table.ratio("`explain --job`, for one that has started", started.seconds, "`shares`", shares.seconds, QUESTION)
     for what, cost, most in [("`queue` with estimates", run("queue"), 50), ("`simulate`, a month", month := run("simulate", "--month", "2026-01"), 250)]:
         table.ratio(what, cost.seconds, "`shares`", shares.seconds, most)
         table.size("Its memory", cost.megabytes, 500)

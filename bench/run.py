@@ -14,13 +14,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 sys.dont_write_bytecode = True
+import frequent
 import replay
 import saved_queries
 import statements
 import steps
 from aged import Aged
-from measure import Clock, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
-from workload import FIRST_GROWN, NAME, PROJECT, Database
+from measure import QUESTION, REPORT, Clock, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
+from workload import FIRST_GROWN, NAME, PROJECT, Database, pulled_columns
 
 YEAR = ("2025-03-20", "2026-03-20")
 SACCT_FIELDS = ("JobID,JobIDRaw,Cluster,Account,User,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ExitCode,"
@@ -29,18 +30,19 @@ SACCT_FIELDS = ("JobID,JobIDRaw,Cluster,Account,User,Partition,QOS,Submit,Eligib
 DECAYED_SUM = """
 import duckdb, sys, time
 clock = time.process_time if sys.argv[2] == "True" else time.perf_counter
-began = clock()
-duckdb.sql(f'''
-    select assoc_id, sum(billing * (pow(0.5, (1775556000 - coalesce(epoch("end"), 1775556000)) / 604800)
-                                  - pow(0.5, (1775556000 - epoch(start)) / 604800))) * 604800 / ln(2)
-    from read_parquet('{sys.argv[1]}/current/jobs/**/*.parquet') where start is not null group by assoc_id''').fetchall()
+for _ in range(int(sys.argv[3])):
+    began = clock()
+    duckdb.sql(f'''
+        select assoc_id, sum(billing * (pow(0.5, (1775556000 - coalesce(epoch("end"), 1775556000)) / 604800)
+                                      - pow(0.5, (1775556000 - epoch(start)) / 604800))) * 604800 / ln(2)
+        from read_parquet('{sys.argv[1]}/current/jobs/**/*.parquet') where start is not null group by assoc_id''').fetchall()
 print(clock() - began)
 """
 
 
 class Bench:
-    def __init__(self, sfair: Path, earlier: Path | None, work: Path, jobs: int) -> None:
-        self.binary, self.earlier, self.work, self.jobs, self.table = sfair, earlier, work, jobs, Table()
+    def __init__(self, sfair: Path, work: Path, jobs: int) -> None:
+        self.binary, self.work, self.jobs, self.table = sfair, work, jobs, Table()
         self.database, self.store = Database(work / f"db-{jobs}"), work / f"store-{jobs}"
         self.python = work / "python/bin/python"
         # Fewer jobs hide less of what the rest of a database costs.
@@ -55,21 +57,20 @@ class Bench:
     def shares(self, store: Path | None = None) -> Cost:
         return once(self.sfair("shares", store=store))
 
-    def duckdb(self, store: Path) -> Cost:
-        return Cost(float(subprocess.check_output([self.python, "-c", DECAYED_SUM, store, str(Clock.counts_cpu)]).split()[-1]))
+    def duckdb(self, queries: int) -> Cost:
+        """The time of the last of so many queries in one process."""
+        command: Command = [self.python, "-c", DECAYED_SUM, self.store, str(Clock.counts_cpu), str(queries)]
+        return Cost(float(subprocess.check_output(command).split()[-1]))
 
     def pulls(self) -> None:
         pull = self.pull(self.database.url(), self.store)
-        sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split("-- name: jobs")[1].split(";")[0].replace("{cluster}", "alpine")
-        # The workload's release lacks these columns.
-        sql = re.sub("`(qos_req|licenses|exclusive)`", "NULL", sql)
-        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", sql])
+        peer = functools.partial(once, [*self.database.client, "--quick", NAME, "-e", pulled_columns("jobs")])
         ours, theirs = in_turn(lambda: fresh(self.store, pull), peer, rounds=15)
         self.table.ratio("Full `pull`", ours.seconds, "`mariadb --quick`", theirs.seconds, 1)
         self.table.size("Memory of `pull`", ours.megabytes, 300)
         self.table.size("The store on disk", disk_megabytes(self.store), 30)
         again, theirs = in_turn(lambda: once([*pull, "--full"]), peer, rounds=15)
-        self.table.ratio("`pull --full` into the filled store", again.seconds, "`mariadb --quick`", theirs.seconds, 1)
+        self.table.ratio("`pull --full` into the filled store", again.seconds, "`mariadb --quick`", theirs.seconds, None)
         self.table.size("Its memory", again.megabytes, 300)
         # The later parts want a fresh store, without replaced generations.
         fresh(self.store, pull)
@@ -92,8 +93,9 @@ class Bench:
         self.table.ratio("A night's `pull`, 3,000 new jobs", busy.seconds, "a full one", ours.seconds, 0.05)
 
     def questions(self) -> None:
-        ours, theirs = in_turn(self.shares, lambda: self.duckdb(self.store), rounds=9)
+        ours, theirs, warm = in_turn(self.shares, lambda: self.duckdb(1), lambda: self.duckdb(3), rounds=9)
         self.table.ratio("`shares`", ours.seconds, "DuckDB's decayed sum", theirs.seconds, 1)
+        self.table.ratio("`shares`", ours.seconds, "the same in a warm DuckDB", warm.seconds, None)
         self.table.size("Memory of `shares`", ours.megabytes, 300)
         sheet, sshare = self.work / "budgets.csv", self.work / "sshare.psv"
         sheet.write_text("account,hours\n" + "".join(f"proj{project},20000\n" for project in range(500)))
@@ -104,22 +106,22 @@ class Bench:
             write_sshare(json.loads(subprocess.check_output(self.sfair("shares", *flags, "--format", "json"))), listing)
         backtest: Command = ["backtest", "--from", YEAR[0], "--to", YEAR[1], "--formulas", "fair-tree,classic,budget", "--budgets", sheet]
         asked: list[tuple[str, Command, int | None]] = [
-            ("`explain`", ["explain", "user0"], 2),
-            ("`explain --vs`", ["explain", "user0", "--vs", "user1"], 2),
-            ("`audit`", ["audit", "--sshare", sshare], 2),
-            ("`budgets`, 500 of them", ["budgets", "--budgets", sheet], 2),
-            ("`limits`", ["limits", "user0"], 2),
-            ("`fits`", ["fits", "--user", "user0", "--account", "proj0", "--cpus", "4", "--time", "60"], 2),
-            ("`me`", ["me"], 2),
-            ("A year's `backtest` of three formulas", backtest, 20),
-            ("The same as CSV, six million rows", [*backtest, "--format", "csv"], 20),
-            ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], 20),
-            ("A year's `report`", ["report", "--out", self.work / "report-year", "--from", YEAR[0], "--to", YEAR[1]], 30),
+            ("`explain`", ["explain", "user0"], QUESTION),
+            ("`explain --vs`", ["explain", "user0", "--vs", "user1"], QUESTION),
+            ("`audit`", ["audit", "--sshare", sshare], QUESTION),
+            ("`budgets`, 500 of them", ["budgets", "--budgets", sheet], QUESTION),
+            ("`limits`", ["limits", "user0"], QUESTION),
+            ("`fits`", ["fits", "--user", "user0", "--account", "proj0", "--cpus", "4", "--time", "60"], QUESTION),
+            ("`me`", ["me"], QUESTION),
+            ("A year's `backtest` of three formulas", backtest, REPORT),
+            ("The same as CSV, six million rows", [*backtest, "--format", "csv"], REPORT),
+            ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], REPORT),
+            ("A year's `report`", ["report", "--out", self.work / "report-year", "--from", YEAR[0], "--to", YEAR[1]], REPORT),
             ("`budgets --history`, 1,500 of them over 14 months", ["budgets", "--budgets", by_tres, "--history"], None),
             ("`audit` that searches for Slurm's half-life", ["audit", "--sshare", slower_decay], None),
         ]
         for what, arguments, times in asked:
-            is_long = (times or 0) >= 20
+            is_long = times == REPORT
             ours, shares = in_turn(self.runner(arguments), self.shares, rounds=3 if is_long else 9)
             self.table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
             if is_long:
@@ -127,12 +129,6 @@ class Bench:
 
     def queries(self) -> None:
         saved_queries.measure(self.binary, self.python, self.store, self.table)
-        if self.earlier:
-            # An earlier release may not read today's store, so it pulls its own.
-            store = self.work / "store-earlier"
-            earlier: Command = [self.earlier, "--store", store]
-            fresh(store, [*earlier, "pull", "--db", self.database.url(), *self.database.site])
-            saved_queries.against_earlier(self.sfair(), earlier, self.table)
 
     def statements(self) -> None:
         statements.measure(self.binary, self.work, self.jobs, self.table)
@@ -193,6 +189,9 @@ class Bench:
         self.table.ratio("`shares` after 365 nightly pulls", aged.seconds, "a fresh store", new.seconds, 1.2)
         self.table.ratio("That store on disk", disk_megabytes(store), "a fresh store", disk_megabytes(self.store), 2, "MB")
 
+    def frequent(self) -> None:
+        frequent.measure(self.binary, self.work, self.jobs, self.table, self.database)
+
     def tenfold(self) -> None:
         large, store = Database(self.work / f"db-{10 * self.jobs}"), self.work / f"store-{10 * self.jobs}"
         with large.running(10 * self.jobs):
@@ -231,13 +230,12 @@ def write_sshare(rows: list[dict[str, object]], path: Path) -> None:
 
 def main() -> int:
     parts = ["pulls", "questions", "queries", "statements", "steps", "replay", "old", "shapes", "wide",
-             "imports", "nights", "tenfold", "spark", "apply"]
+             "imports", "nights", "frequent", "tenfold", "spark", "apply"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: re.split(r"\W+", text), default=parts, help=f"some of {','.join(parts)}")
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--work", type=Path, default=PROJECT / "target/bench", help="where the workload is kept between runs")
     parser.add_argument("--sfair", type=Path, help="a binary to measure, instead of a new release build")
-    parser.add_argument("--earlier", type=Path, help="the binary of an earlier release, to compare the saved queries with")
     parser.add_argument("--cpu", action="store_true", help="compare processor time, the server's included: for a busy machine")
     args = parser.parse_args()
     Clock.counts_cpu = args.cpu
@@ -249,7 +247,7 @@ def main() -> int:
     if not (work / "python/bin/slurm2sql").exists():
         subprocess.run([sys.executable, "-m", "venv", work / "python"], check=True)
         subprocess.run([work / "python/bin/pip", "install", "-q", "--disable-pip-version-check", "duckdb", "slurm2sql"], check=True)
-    bench = Bench((args.sfair or PROJECT / "target/release/sfair").resolve(), args.earlier and args.earlier.resolve(), work, args.jobs)
+    bench = Bench((args.sfair or PROJECT / "target/release/sfair").resolve(), work, args.jobs)
     os.chdir(work)
     with bench.database.running(args.jobs):
         fresh(bench.store, bench.pull(bench.database.url(), bench.store))

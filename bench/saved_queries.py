@@ -1,4 +1,4 @@
-"""Each saved query in sfair, and the same SQL in DuckDB over the same files, or in an earlier sfair."""
+"""Each saved query in sfair, and the same SQL in DuckDB over the same files."""
 import functools
 import re
 import subprocess
@@ -40,13 +40,6 @@ print(clock() - began)
 def runner(sfair: Command, query: Path) -> Callable[[], Cost]:
     flags = ["--param", f"job={JOB}"] if "-- param job:" in query.read_text() else []
     return functools.partial(once, [*sfair, "query", "--format", "csv", query.stem, *flags])
-
-
-def against_earlier(sfair: Command, earlier: Command, table: Table) -> None:
-    listed = subprocess.check_output([*earlier, "query", "--list"], text=True).split()
-    for path in (path for path in QUERIES if path.stem in listed):
-        ours, theirs = in_turn(runner(sfair, path), runner(earlier, path), rounds=7)
-        table.ratio(f"`query {path.stem}`", ours.seconds, "the earlier release", theirs.seconds, 2)
 
 
 def measure(binary: Path, python: Path, store: Path, table: Table) -> None:

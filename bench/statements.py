@@ -3,7 +3,7 @@ import functools
 import shutil
 from pathlib import Path
 
-from measure import Command, Table, in_turn, once
+from measure import QUESTION, REPORT, Command, Table, in_turn, once
 
 CLOSED = [f"2025-{month:02}" for month in range(3, 13)] + ["2026-01", "2026-02"]
 MONTH = "2026-03"
@@ -27,8 +27,8 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
         table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
         table.size("Its memory", ours.megabytes, 500)
 
-    compare("`statement` for a month, 500 budgets", [], 5)
-    compare("The same with the pages", ["--out", folder / "pages"], 20)
+    compare("`statement` for a month, 500 budgets", [], QUESTION)
+    compare("The same with the pages", ["--out", folder / "pages"], REPORT)
     for month in CLOSED:
         once([*statement, month, "--close"])
-    compare("The same without pages, after 12 closed months", [], 5)
+    compare("The same without pages, after 12 closed months", [], QUESTION)

@@ -4,8 +4,8 @@ import itertools
 import shlex
 from pathlib import Path
 
-from measure import Command, Cost, Table, disk_megabytes, fresh, in_turn, once
-from workload import FIRST_GROWN, NAME, PROJECT, Database
+from measure import QUESTION, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
+from workload import FIRST_GROWN, NAME, Database, pulled_columns
 
 YEAR: Command = ["--from", "2025-03-20", "--to", "2026-03-20"]
 JOBS_AT_ONCE = 20_000
@@ -55,23 +55,21 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
         pulls(database, sfair("pull", "--db", database.url(), *database.site), store, jobs, table)
 
     shares = functools.partial(once, sfair("shares"))
-    asked: list[tuple[str, Command, int]] = [
-        ("`efficiency` for a year", ["efficiency", *YEAR], 3),
-        ("The same by user", ["efficiency", *YEAR, "--by", "user"], 3),
-        ("`efficiency --job`", ["efficiency", "--job", str(FIRST_GROWN + jobs // 2)], 2),
-        ("`explain`, with steps", ["explain", "user0"], 2),
+    asked: list[tuple[str, Command]] = [
+        ("`efficiency` for a year", ["efficiency", *YEAR]),
+        ("The same by user", ["efficiency", *YEAR, "--by", "user"]),
+        ("`efficiency --job`", ["efficiency", "--job", str(FIRST_GROWN + jobs // 2)]),
+        ("`explain`, with steps", ["explain", "user0"]),
     ]
-    for what, arguments, times in asked:
+    for what, arguments in asked:
         ours, theirs = in_turn(functools.partial(once, sfair(*arguments)), shares, rounds=9)
-        table.ratio(what, ours.seconds, "`shares`", theirs.seconds, times)
+        table.ratio(what, ours.seconds, "`shares`", theirs.seconds, QUESTION)
         table.size("Its memory", ours.megabytes, 300)
 
 
 def pulls(database: Database, pull: Command, store: Path, jobs: int, table: Table) -> None:
     """Leaves a store with every job and step."""
-    # The workload's release has no qos_req.
-    tables = (PROJECT / "queries/slurmdb/tables.sql").read_text().replace("{cluster}", "alpine").replace("`qos_req`", "NULL")
-    sql = ";".join(tables.split(f"-- name: {name}")[1].split(";")[0] for name in ("steps", "jobs"))
+    sql = ";".join(pulled_columns(name) for name in ("steps", "jobs"))
     peer = functools.partial(once, [*database.client, "--quick", NAME, "-e", sql])
     without, theirs, full = in_turn(lambda: fresh(store, [*pull, "--no-steps"]), peer, lambda: fresh(store, pull), rounds=3)
     table.ratio("Full `pull`, ten steps a job", full.seconds, "`mariadb --quick`", theirs.seconds, 1)

@@ -3,6 +3,7 @@ import contextlib
 import getpass
 import gzip
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,12 @@ NAME = "slurm_acct_db"
 FIRST_GROWN = 1_000_001
 AS_OF = "2026-04-07T12:00:00"
 os.environ["PATH"] += ":/usr/sbin"
+
+
+def pulled_columns(table: str) -> str:
+    """The query that `pull` makes, with NULL for the columns that the workload's release lacks."""
+    sql = (PROJECT / "queries/slurmdb/tables.sql").read_text().split(f"-- name: {table}\n")[1].split(";")[0]
+    return re.sub("`(qos_req|licenses|exclusive)`", "NULL", sql).replace("{cluster}", "alpine")
 
 
 def free_port() -> int:
