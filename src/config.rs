@@ -103,7 +103,7 @@ pub struct Export {
     pub formula: Option<String>,
     /// A sheet of hand-set values, in place of a formula.
     pub values: Option<PathBuf>,
-    #[serde(deserialize_with = "optional_factor")]
+    #[serde(deserialize_with = "optional::<_, 1>")]
     pub default: Option<f64>,
     #[serde(deserialize_with = "up_to::<_, 1000>")]
     pub boost: f64,
@@ -113,14 +113,22 @@ pub struct Export {
     pub max_age_hours: f64,
     #[serde(deserialize_with = "up_to::<_, 100>")]
     pub max_changed_percent: f64,
-    #[serde(deserialize_with = "up_to::<_, 100>")]
-    pub max_moved_percent: f64,
+    /// If it is set, it holds for a first plan too, and not only for an edit.
+    #[serde(deserialize_with = "optional::<_, 100>")]
+    pub max_moved_percent: Option<f64>,
     #[serde(deserialize_with = "up_to::<_, 100>")]
     pub max_defaulted_percent: f64,
-    /// Whether a plan may kill running jobs.
+    /// Whether a limit may be one at which Slurm kills running jobs.
     pub kill_jobs: bool,
     /// How many `sacctmgr`s may run at once.
     pub connections: NonZeroU8,
+}
+
+impl Export {
+    /// How many in a hundred an edit may move.
+    pub fn max_edited_percent(&self) -> f64 {
+        self.max_moved_percent.unwrap_or(25.0)
+    }
 }
 
 impl Default for Export {
@@ -137,9 +145,9 @@ impl Default for Export {
             max_age_hours: 36.0,
             // A plan from a formula rightly changes every account that has run anything.
             max_changed_percent: 100.0,
-            max_moved_percent: 100.0,
-            max_defaulted_percent: 100.0,
-            kill_jobs: true,
+            max_moved_percent: None,
+            max_defaulted_percent: 50.0,
+            kill_jobs: false,
             connections: const { NonZeroU8::new(8).unwrap() },
         }
     }
@@ -176,8 +184,8 @@ fn up_to<'de, D: Deserializer<'de>, const MOST: u32>(deserializer: D) -> std::re
     check_range("the value", f64::deserialize(deserializer)?, MOST.into()).map_err(serde::de::Error::custom)
 }
 
-fn optional_factor<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<f64>, D::Error> {
-    up_to::<_, 1>(deserializer).map(Some)
+fn optional<'de, D: Deserializer<'de>, const MOST: u32>(deserializer: D) -> std::result::Result<Option<f64>, D::Error> {
+    up_to::<_, MOST>(deserializer).map(Some)
 }
 
 /// It has no `Debug`, since the URL can hold a password.

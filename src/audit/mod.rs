@@ -135,8 +135,12 @@ impl Audit {
 
     /// Whether some mismatch is large enough to act on.
     pub fn matters(&self) -> bool {
+        self.that_matter().next().is_some()
+    }
+
+    pub fn that_matter(&self) -> impl Iterator<Item = &AuditRow> {
         let (part, amount) = USAGE_THAT_MATTERS;
-        self.mismatches().any(|row| {
+        self.mismatches().filter(move |row| {
             matches!(row.cause, Some(UsageCause::Shares { .. }))
                 || row.factor_difference().abs() >= FACTOR_THAT_MATTERS
                 || (row.usage_part() >= part && row.usage_difference().abs() >= amount)

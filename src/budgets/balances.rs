@@ -15,6 +15,7 @@ use crate::model::budget_scope::BudgetScope;
 use crate::model::charge_unit::is_unit_name;
 use crate::model::error::Result;
 use crate::model::limits::Limit;
+use crate::model::plan::{Setting, Value};
 use crate::model::time::{DAY, Period, Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::CPU;
@@ -210,7 +211,7 @@ pub fn statement_with_tally<T: Tally>(
     let mut current = current(&usage, &tree, states, at, detail);
     let totals = |counter: DecayedUsage| tree.totals(&counter.own(at, Charge::total));
     let counters = names.into_iter().zip(counters.finish(sum).into_iter().map(totals)).collect();
-    add_slurms_view(&mut current, &tree, &counters, settings.enforces("limits"));
+    add_slurms_view(&mut current, &cluster.with_unseen_writes(tree.clone(), at), &counters, settings.enforces("limits"));
     balances.extend(current);
     let places: BTreeMap<AssocIndex, usize> = tree.accounts().zip(0..).collect();
     balances.sort_by_cached_key(|row| {
@@ -452,15 +453,15 @@ fn add_slurms_view(balances: &mut [Balance], tree: &Tree, counters: &BTreeMap<Te
         let is_reached = |assoc: AssocIndex| {
             limit(assoc, &balance.tres).zip(counter(assoc)).is_some_and(|(limit, counter)| counter >= limit.seconds())
                 || limit(assoc, CPU) == Some(Minutes(0))
-                || tree.association(assoc).limits.count(Limit::GrpJobs) == Some(0)
+                || [Setting::Jobs, Setting::Tres(balance.tres.clone())].iter().any(|hold| hold.read(tree.association(assoc)) == Value::Number(0))
         };
         let holders = balance.scope.holders(tree, balance.assoc);
         balance.is_stopped = is_enforced
             && (tree.path_up(balance.assoc).any(is_reached)
                 || (!holders.is_empty() && holders.into_iter().all(|holder| tree.path_up(holder).any(is_reached))));
-        if let Some(counter) = counter(balance.assoc).filter(|_| !balance.scope.is_narrowed()) {
+        if let Some((holder, counter)) = balance.sole_holder(tree).and_then(|holder| Some((holder, counter(holder)?))) {
             balance.slurm_counter_hours = Some(counter.hours());
-            balance.slurm_limit_hours = limit(balance.assoc, &balance.tres).map(Minutes::hours);
+            balance.slurm_limit_hours = limit(holder, &balance.tres).map(Minutes::hours);
         }
     }
 }

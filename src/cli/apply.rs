@@ -55,7 +55,8 @@ impl ApplyCommand {
         let plan = plan_file::read(&self.plan)?;
         let (lock, store, cluster) = open(context, Some(&plan))?;
         let checked = apply::PreparedApply::check(writer(context, &lock, &store, &cluster)?, &plan)?;
-        let is_guarded = !(self.force || checked.is_begun || checked.due.is_empty());
+        // To accept a suspect sheet needs a word, even on a day when it changes nothing.
+        let is_guarded = !(self.force || checked.is_begun || (checked.due.is_empty() && plan.suspects.is_empty()));
         let objections = if is_guarded { objections(context, &store, &plan)? } else { Vec::new() };
         if self.yes && !objections.is_empty() {
             return Err(Error::new(objections.join("; ")).hint("pull and plan again, or apply it anyway with --force"));
@@ -110,13 +111,12 @@ fn conclude(context: &Context, cluster: &str, changes: usize, sentence: &str) ->
 
 /// What the guards, and Slurm's live counters, say against applying `plan` now.
 fn objections(context: &Context, store: &Store, plan: &Plan) -> Result<Vec<String>> {
-    let mut objections = guards::objections(plan, &context.config.export, context.now);
+    let settings = &store.state(&plan.cluster)?.settings.last().value;
+    let is_safe = plan.kind == PlanKind::Limits && live::is_safe(&plan.cluster, settings);
+    let mut objections = guards::objections(plan, &context.config.export, is_safe, context.now);
     if plan.changes.iter().any(|change| change.counter.is_some()) {
         match live_listing(&plan.cluster) {
-            Ok(listing) => {
-                let settings = &store.state(&plan.cluster)?.settings.last().value;
-                objections.extend(counters::objection(plan, &listing, settings, context.now));
-            }
+            Ok(listing) => objections.extend(counters::objection(plan, &listing, settings, context.now)),
             Err(error) => terminal::notes([format!("the plan's counters were not checked: {}", error.cause)]),
         }
     }

@@ -7,11 +7,16 @@ use super::audit::live_listing;
 use super::budget_args::BudgetArgs;
 use super::{Context, Outcome, terminal};
 use crate::config::check_range;
+use crate::engine::data::ClusterData;
 use crate::export::draft::{Base, DraftPlan};
+use crate::export::limits::StopMethod;
+use crate::export::live;
+use crate::export::review::Review;
 use crate::export::wanted::{ExportRequest, ValueSource};
 use crate::export::{self, commands, factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::plan::PlanKind;
+use crate::output::prose::some_of;
 use crate::output::table::Format;
 
 /// Plan the sacctmgr changes that make Slurm use computed factors or true budgets; changes nothing
@@ -38,7 +43,7 @@ enum What {
   sfair plan shares --values shares.csv --out shares.plan
   sfair plan shares --formula budget --out shares.plan")]
     Shares(Factors),
-    /// Set GrpTRESMins so that Slurm stops each account at its true, undecayed budget
+    /// Stop each account at its true, undecayed budget, and let its running jobs finish
     #[command(after_help = "Examples:\n  sfair plan limits --budgets budgets.csv --out limits.plan")]
     Limits(Common),
 }
@@ -85,11 +90,28 @@ impl PlanCommand {
         let mut data = context.data()?;
         common.budgets.apply(context, &mut data)?;
         let base = Base::new(&data, time_flag("--at", common.at.at.as_deref(), data.cluster.zone)?, context.now)?;
+        let config = &context.config.export;
+        let is_safe = kind == PlanKind::Limits && live::is_safe(&data.cluster.name, base.settings());
         let mut draft = match request {
             Some(request) => factors::plan(&base, kind, &request)?,
-            None => limits::plan(&base, &live_listing(&data.cluster.name))?,
+            None => limits::plan(&base, &live_listing(&data.cluster.name), StopMethod::new(is_safe, config.kill_jobs))?,
         };
-        let objections = guards::objections(&draft.plan, &context.config.export, context.now);
+        if let Some(first) = draft.unknown.first() {
+            let accounts: Vec<String> = draft.unknown.iter().map(|it| it.account.to_string()).collect();
+            return Err(Error::new(format!(
+                "the balance of {} is unknown, so nothing is planned from it",
+                some_of(&accounts, ", ")
+            ))
+            .hint(&first.why));
+        }
+        let review = (!draft.plan.accepts.is_empty()).then(|| review(context, &data)).transpose()?.flatten();
+        draft.suspect(
+            &review
+                .map(|review| review.suspects(base.at, config.max_edited_percent()))
+                .transpose()?
+                .unwrap_or_default(),
+        );
+        let objections = guards::objections(&draft.plan, config, is_safe, context.now);
         draft.warnings.extend(objections.iter().map(|why| format!("`apply --yes` will need --force: {why}.")));
         if let Some(path) = &common.out {
             plan_file::write(path, &draft.plan, context.readers()?)?;
@@ -113,7 +135,26 @@ impl Factors {
         check_range("--default", default.unwrap_or(0.0), 1.0)
             .and(check_range("--boost", boost, 1000.0))
             .map_err(Error::new)?;
-        Ok(ExportRequest { source, default, boost, funds: &config.funds })
+        Ok(ExportRequest { default, boost, is_unattended: false, ..unattended_request(context, source) })
+    }
+}
+
+pub(super) fn review<'a>(context: &Context, data: &'a ClusterData) -> Result<Option<Review<'a>>> {
+    Review::new(data, |name| context.without_budgets(&data.store, name))
+}
+
+/// What the config file asks for.
+pub(super) fn unattended_request(context: &Context, source: ValueSource) -> ExportRequest<'_> {
+    let config = &context.config.export;
+    let expression =
+        if let ValueSource::Formula(formula) = &source { context.config.formulas.get(formula.name()) } else { None };
+    ExportRequest {
+        source,
+        expression,
+        default: config.default,
+        boost: config.boost,
+        funds: &config.funds,
+        is_unattended: true,
     }
 }
 

@@ -12,6 +12,7 @@ use super::guarantees::GuaranteeArgs;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
+use crate::export::unbudgeted;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::listing::Sshare;
 use crate::model::time::{Period, Time, Window};
@@ -144,6 +145,9 @@ impl ReportCommand {
             audited.iter().filter_map(|audited| pages::audit_finding(audited, &data.cluster)).collect();
         findings.extend(budgets::words::findings(&report.balances));
         findings.extend(pending::findings(&report.limits.controller, &report.limits.stuck()));
+        if !context.config.export.nightly.is_empty() {
+            findings.extend(unbudgeted::findings(data, report.snapshot.at));
+        }
         findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let (findings, accepted) = open_and_accepted(context, data, findings);

@@ -40,6 +40,8 @@ pub fn commands<'a>(cluster: &str, changes: impl IntoIterator<Item = &'a Change>
             Setting::Priority => format!("priority={value}"),
             Setting::Shares => format!("fairshare={value}"),
             Setting::Minutes(tres) => format!("GrpTRESMins={tres}={value}"),
+            Setting::Jobs => format!("GrpJobs={value}"),
+            Setting::Tres(tres) => format!("GrpTRES={tres}={value}"),
             Setting::Dampening => {
                 commands.push(Command::Scontrol(["-M", cluster, "fsdampeningfactor", &value].map(String::from).into()));
                 continue;

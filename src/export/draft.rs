@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
 
+use super::review;
+use super::suspect::Suspect;
+use crate::budgets::balances::{Balance, Balances};
+use crate::budgets::words::why_unknown;
 use crate::engine::data::ClusterData;
 use crate::fairshare::exported::slurm_with;
 use crate::model::Text;
@@ -38,6 +42,10 @@ pub struct DraftPlan {
     pub moves: Vec<Move>,
     pub defaulted: Vec<String>,
     pub kills: Vec<Kill>,
+    /// The accounts whose values rest on a balance that is unknown. The plan must not be used with them in it.
+    pub unknown: Vec<Suspect>,
+    /// The accounts that had a value of their own from sfair, and now get the default.
+    pub lost_values: Vec<Suspect>,
 }
 
 /// A user's factor in force, before and after the plan.
@@ -57,6 +65,25 @@ pub struct Kill {
 }
 
 impl DraftPlan {
+    /// Leaves out the values of the accounts that `is_held` takes, and of their users. Says whose would have changed.
+    pub fn leave_out(&mut self, is_held: impl Fn(&Change) -> bool) -> BTreeSet<Text> {
+        // The user root fixes the scale of everyone's priorities.
+        let is_held = |change: &Change| change.user != ROOT && is_held(change);
+        self.rows.retain(|row| !is_held(&row.change));
+        let held: BTreeSet<Text> =
+            self.plan.changes.extract_if(.., |change| is_held(change)).map(|change| change.account).collect();
+        let (moves, kills) = (std::mem::take(&mut self.moves), std::mem::take(&mut self.kills));
+        self.set_moves(moves.into_iter().filter(|it| !held.contains(&it.key.account)));
+        self.set_kills(kills.into_iter().filter(|it| !held.contains(&it.account)).collect());
+        held
+    }
+
+    /// Has the guards refuse the plan for the sheet's `suspects`, and for the values that it loses.
+    pub fn suspect(&mut self, suspects: &[Suspect]) {
+        let others = self.lost_values.iter().filter(|lost| suspects.iter().all(|it| it.account != lost.account));
+        self.plan.suspects = suspects.iter().chain(others).map(|it| it.why.clone()).collect();
+    }
+
     /// Keeps the moves that are notable.
     pub(super) fn set_moves(&mut self, moves: impl Iterator<Item = Move>) {
         let distance = |it: &Move| (it.after - it.before).abs();
@@ -157,6 +184,28 @@ impl<'a> Base<'a> {
         self.journal.in_force(PlanKind::Priority).is_some()
     }
 
+    /// The plan whose values of this kind are in Slurm, or that last found them right.
+    pub fn last_plan(&self, kind: PlanKind) -> Option<&Plan> {
+        self.journal.standing().map(|entry| &entry.plan).find(|plan| plan.kind == kind)
+    }
+
+    pub fn has_accepted_sheet(&self) -> bool {
+        self.journal.standing().any(|entry| !entry.plan.accepts.is_empty())
+    }
+
+    /// Has `draft` rest on the budgets: it accepts the sheet's rows, ends with their period, and knows who is unknown.
+    pub fn rest_on(&self, balances: &Balances, draft: &mut DraftPlan) {
+        draft.plan.accepts = review::edited_rows(&self.own, &self.journal);
+        let live = || balances.balances.iter().filter(|balance| self.exists(balance.assoc));
+        let end =
+            live().filter_map(|balance| balance.period_end).filter(|&end| end > self.at).chain(self.next_reset()).min();
+        draft.plan.period_end = end.map(|end| end.local(draft.zone).fixed_offset());
+        let unknown = |balance: &Balance| {
+            Some(Suspect { account: balance.account.clone(), why: why_unknown(balances, balance)? + "." })
+        };
+        draft.unknown = live().filter_map(unknown).collect();
+    }
+
     /// When Slurm next clears its usage, if it ever does.
     pub fn next_reset(&self) -> Option<Time> {
         self.settings().reset_period.map(|period| period.around(self.at, self.data.cluster.zone).to)
@@ -240,6 +289,9 @@ impl<'a> Base<'a> {
             ages_from: local(if reads_usage && !self.is_chosen { self.at } else { self.now }),
             associations: self.latest.walk().count(),
             counters_read_at: None,
+            recipe: String::new(),
+            suspects: Vec::new(),
+            accepts: Vec::new(),
             effects: Some(Effects { users, accounts: self.latest.accounts().skip(1).count(), ..Effects::default() }),
             changes: rows.iter().filter(|row| row.is_change()).map(|row| row.change.clone()).collect(),
         };
@@ -256,6 +308,8 @@ impl<'a> Base<'a> {
             moves: Vec::new(),
             defaulted: Vec::new(),
             kills: Vec::new(),
+            unknown: Vec::new(),
+            lost_values: Vec::new(),
         })
     }
 }

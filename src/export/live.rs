@@ -10,7 +10,7 @@ use crate::model::settings::{Need, Settings};
 use crate::slurm;
 use crate::source::{amounts, slurm_conf};
 
-const FORMAT: &str = "format=Account,User,Partition,ParentName,Fairshare,Priority,GrpTRESMins";
+const FORMAT: &str = "format=Account,User,Partition,ParentName,Fairshare,Priority,GrpTRESMins,GrpJobs,GrpTRES";
 
 pub struct Live {
     associations: HashMap<AssocKey, Association>,
@@ -75,9 +75,15 @@ pub fn settings(cluster: &str) -> Result<Settings> {
     settings.require(Need::Fairshare).and(settings.require(Need::Priority)).map(|()| settings)
 }
 
+/// Whether `AccountingStorageEnforce` has `safe`: in the running controller, or else in the `stored` settings.
+pub fn is_safe(cluster: &str, stored: &Settings) -> bool {
+    settings(cluster).as_ref().unwrap_or(stored).enforce.contains("safe")
+}
+
 /// A line in `FORMAT`. It is read apart from imports, which fill blanks from the store and may skip rows.
 fn association(line: &str) -> Option<Association> {
-    let [account, user, partition, parent, shares, priority, minutes] = line.split('|').collect::<Vec<_>>()[..] else {
+    let fields: Vec<&str> = line.split('|').collect();
+    let [account, user, partition, parent, shares, priority, minutes, ref holds @ ..] = fields[..] else {
         return None;
     };
     let mut association = Association::plain(AssocKey::new(account, user, partition));
@@ -87,6 +93,10 @@ fn association(line: &str) -> Option<Association> {
     association.shares = if shares == "parent" { Shares::Parent } else { Shares::from_slurm(shares.parse().ok()?) };
     association.priority = if priority.is_empty() { None } else { Some(priority.parse().ok()?) };
     association.limits.set(Limit::GrpTRESMins, Some(LimitValue::PerTres(amounts::tres(minutes)?)));
+    if let [jobs, tres] = holds {
+        association.limits.set(Limit::GrpJobs, jobs.parse().ok().map(LimitValue::Count));
+        association.limits.set(Limit::GrpTRES, Some(LimitValue::PerTres(amounts::tres(tres)?)));
+    }
     Some(association)
 }
 

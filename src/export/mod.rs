@@ -1,6 +1,7 @@
 //! Plan, apply and roll back: the only place that changes Slurm.
 
 pub mod apply;
+pub mod audited;
 pub mod commands;
 pub mod counters;
 pub mod draft;
@@ -11,9 +12,12 @@ pub mod limits;
 pub mod live;
 pub mod plan_file;
 pub mod priority;
+pub mod review;
 mod rights;
 pub mod rollback;
 pub mod shares;
+pub mod suspect;
+pub mod unbudgeted;
 pub mod wanted;
 pub mod words;
 pub mod writer;

@@ -8,7 +8,7 @@ use crate::source::input::Input;
 use crate::store::readers::Readers;
 use crate::store::safe_write;
 
-const FORMAT_VERSION: i64 = 2;
+const FORMAT_VERSION: i64 = 3;
 const OPENING: &str = "# A plan for `sfair apply`";
 
 pub fn write(path: &Path, plan: &Plan, readers: Readers) -> Result<()> {
@@ -16,7 +16,7 @@ pub fn write(path: &Path, plan: &Plan, readers: Readers) -> Result<()> {
         return Err(Error::new(format!("{} exists, and is not a plan", path.display())).hint("give --out another name"));
     }
     let mut fields = toml::Table::try_from(plan).context(|| "cannot write the plan")?;
-    let changes = fields.remove("changes");
+    let (changes, accepts) = (fields.remove("changes"), fields.remove("accepts"));
     // Written inline, since the changes would otherwise fall under its heading.
     let effects = fields.remove("effects").map(|effects| format!("effects = {effects}\n")).unwrap_or_default();
     let mut text = format!(
@@ -30,7 +30,12 @@ pub fn write(path: &Path, plan: &Plan, readers: Readers) -> Result<()> {
             names.iter().filter_map(|name| Some(format!("{name} = {}", change.get(name)?))).collect();
         text += &format!("  {{ {} }},\n", pairs.join(", "));
     }
-    safe_write::replace(path, (text + "]\n").as_bytes(), readers)
+    text += "]\n";
+    if let Some(toml::Value::Array(accounts)) = accepts {
+        text +=
+            &format!("\naccepts = [\n{}]\n", accounts.iter().map(|rows| format!("  {rows},\n")).collect::<String>());
+    }
+    safe_write::replace(path, text.as_bytes(), readers)
 }
 
 pub fn read(path: &Path) -> Result<Plan> {

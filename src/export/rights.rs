@@ -53,7 +53,7 @@ fn raised(live: &Live, changes: &[Change]) -> Vec<String> {
     for change in changes {
         let (own, after) = (live.value(change).and_then(Value::number), change.after.number());
         let (before, after) = match change.setting {
-            Setting::Minutes(_) => (own, after),
+            Setting::Minutes(_) | Setting::Jobs | Setting::Tres(_) => (own, after),
             Setting::Priority => {
                 let above = inherited(&change.key());
                 // Slurm takes a priority of 0 for none.

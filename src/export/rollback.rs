@@ -76,7 +76,7 @@ impl<'a> PreparedRollback<'a> {
             let entries = || self.undone.iter().filter(|entry| entry.plan.kind == kind);
             let Some(latest) = entries().next() else { continue };
             let changes = self.changes.iter().filter(|change| change.setting.kind() == kind).cloned().collect();
-            let plan = Plan { source: "a rollback".into(), changes, ..latest.plan.clone() };
+            let plan = Plan { source: "a rollback".into(), changes, accepts: Vec::new(), ..latest.plan.clone() };
             let entry = self.writer.entry(latest.plan_id.clone(), plan, entries().map(|entry| entry.number).collect());
             made += self.writer.write(entry, &self.live, "run `sfair rollback` again to finish")?;
         }

@@ -28,6 +28,10 @@ pub struct ExportRequest<'a> {
     /// The factor for those who get none.
     pub default: Option<f64>,
     pub boost: f64,
+    /// A site's own formula, as the config file has it.
+    pub expression: Option<&'a String>,
+    /// An account that the formula gives no factor is left as it is, and does not stop the plan.
+    pub is_unattended: bool,
     /// Accounts whose `once` hours, and those below them, were not bought.
     pub funds: &'a [String],
 }
@@ -47,7 +51,8 @@ fn is_user_root(tree: &Tree, assoc: AssocIndex) -> bool {
     tree.association(assoc).user == ROOT && tree[assoc].parent == Some(Tree::ROOT)
 }
 
-pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) -> Result<Wanted> {
+pub fn of_formula(snapshot: &Snapshot, formula: &Formula, request: &ExportRequest) -> Result<Wanted> {
+    let default = request.default;
     let (tree, formula) = (&snapshot.tree, formula.resolved(snapshot.settings));
     let results = formula.results(snapshot)?;
     let mut factors = vec![None; tree.size()];
@@ -55,13 +60,19 @@ pub fn of_formula(snapshot: &Snapshot, formula: &Formula, default: Option<f64>) 
         factors[assoc] = results[assoc].fairshare;
     }
     let lacking = if formula == Formula::FAIR_TREE { Vec::new() } else { fill(tree, &mut factors, default) };
-    if !lacking.is_empty() && default.is_none() {
+    if !lacking.is_empty() && default.is_none() && !request.is_unattended {
         let names: Vec<String> = lacking.iter().map(|&assoc| spoken(&tree.association(assoc).key())).collect();
         return Err(Error::new(format!("the {} formula gives no factor to {}", formula.name(), some_of(&names, ", ")))
             .hint("give them a budget, or a factor with --default 0.5"));
     }
     let source = format!("the {} formula", formula.name());
-    Ok(Wanted { factors, named: vec![false; tree.size()], defaulted: lacking, source, reads_usage: true })
+    Ok(Wanted {
+        factors,
+        named: vec![false; tree.size()],
+        defaulted: if default.is_some() { lacking } else { Vec::new() },
+        source,
+        reads_usage: true,
+    })
 }
 
 /// Returns those who would run jobs with no factor, and gives them `default`.

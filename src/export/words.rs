@@ -7,7 +7,7 @@ use crate::model::plan::{Change, NOTABLE_MOVE, PlanKind, Setting, Value, spoken}
 use crate::model::time::Time;
 use crate::output::number::{counted, grouped};
 use crate::output::prose::{some_of, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 
 /// The summary names this many of the users whose factor moves.
 const MOVES_NAMED: usize = 3;
@@ -87,6 +87,18 @@ pub fn warnings(draft: &DraftPlan) -> Vec<String> {
     warnings.map(|warning| wrap(&format!("WARNING: {warning}"))).collect()
 }
 
+/// Which accounts the plan stops, and which it lets run again.
+pub fn holds(draft: &DraftPlan) -> Vec<String> {
+    let limits = || draft.plan.changes.iter().filter(|change| change.setting.kind() == PlanKind::Limits);
+    let accounts = |value: fn(&Change) -> Value| -> BTreeSet<String> {
+        limits().filter(|change| value(change) == Value::Number(0)).map(|change| change.account.to_string()).collect()
+    };
+    let (before, after) = (accounts(|change| change.before), accounts(|change| change.after));
+    let lists = [("Spent, so that new jobs wait", &after - &before), ("Jobs may start again", &before - &after)];
+    let told = lists.into_iter().filter(|(_, accounts)| !accounts.is_empty());
+    told.map(|(what, accounts)| wrap(&format!("{what}: {}.", some_of(&Vec::from_iter(accounts), ", ")))).collect()
+}
+
 /// A plan that the nightly job made and did not apply, for its mail.
 pub fn mailed(draft: &DraftPlan) -> String {
     let all = &draft.plan.changes;
@@ -101,49 +113,54 @@ pub fn mailed(draft: &DraftPlan) -> String {
 
 pub fn table(draft: &DraftPlan) -> Table<'_> {
     let any = |has: fn(&DraftRow) -> bool| draft.rows.iter().any(has);
-    let has_spending = any(|row| row.spending.is_some());
-    let (is_limits, is_shares) = (draft.plan.kind == PlanKind::Limits, draft.plan.kind == PlanKind::Shares);
-    let unit = match draft.plan.kind {
+    let (has_spending, kind) = (any(|row| row.spending.is_some()), draft.plan.kind);
+    let has_holds = any(|row| matches!(row.change.setting, Setting::Jobs | Setting::Tres(_)));
+    let unit = match kind {
         PlanKind::Priority => "Priority",
         PlanKind::Shares => "Shares",
+        PlanKind::Limits if has_holds => "Value",
         PlanKind::Limits => "GrpTRESMins",
     };
-    let columns = vec![
-        Column::text("account", "Account"),
-        Column::text("user", "User").shown_if(any(|row| !row.change.user.is_empty())),
-        Column::text("partition", "Partition").shown_if(any(|row| !row.change.partition.is_empty())),
-        Column::data("setting"),
-        Column::text("tres", "TRES").shown_if(is_limits),
-        Column::new("used_hours", "Used (h)", Style::Amount).shown_if(has_spending),
-        Column::new("budget_hours", "Budget (h)", Style::Amount).shown_if(has_spending),
-        Column::new("slurm_counter_hours", "Counter (h)", Style::Amount).shown_if(is_limits),
-        Column::new("fairshare_now", "Slurm now", Style::Factor).shown_if(any(|row| row.fairshare_now.is_some())),
-        Column::new("wanted", "Wanted", Style::Factor).shown_if(is_shares && any(|row| row.wanted.is_some())),
-        Column::new("fairshare", "Planned", Style::Factor).shown_if(!is_limits),
-        Column::data("before"),
-        Column::data("after"),
-        Column::text("change", unit),
-    ];
-    let cells = |row: &DraftRow| {
-        let Change { account, user, partition, setting, before, after, .. } = &row.change;
-        let (name, tres) = match setting {
-            Setting::Minutes(tres) => ("GrpTRESMins".to_owned(), tres.as_str()),
-            other => (other.to_string(), ""),
-        };
-        let mut cells = vec![account.into(), user.into(), partition.into(), name.into(), tres.into()];
-        let hours = [row.spending.map(|it| it.used_hours), row.spending.map(|it| it.budget_hours), row.counter_hours];
-        cells.extend(
-            hours.map(Cell::from).into_iter().chain([row.fairshare_now, row.wanted, row.fairshare].map(Cell::from)),
-        );
-        cells.extend([before, after].map(|value| match value {
-            Value::Parent => "parent".into(),
-            other => Cell::from(other.number()),
-        }));
-        let change = if row.is_change() { format!("{before} -> {after}") } else { format!("{after} (as now)") };
-        cells.push(if *setting == Setting::Dampening { format!("dampening {change}") } else { change }.into());
-        cells
-    };
-    Table::new(columns, draft.rows.iter().map(cells)).of_cluster(&draft.plan.cluster)
+    let value = |value: Value| if value == Value::Parent { "parent".into() } else { Cell::from(value.number()) };
+    Table::of(&draft.rows)
+        .text("account", "Account", |row| &row.change.account)
+        .text("user", "User", |row| &row.change.user)
+        .shown_if(any(|row| !row.change.user.is_empty()))
+        .text("partition", "Partition", |row| &row.change.partition)
+        .shown_if(any(|row| !row.change.partition.is_empty()))
+        .text("setting", "Limit", |row| name_and_tres(&row.change.setting).0)
+        .shown_if(has_holds)
+        .text("tres", "TRES", |row| name_and_tres(&row.change.setting).1)
+        .shown_if(kind == PlanKind::Limits)
+        .number("used_hours", "Used (h)", Style::Amount, |row| row.spending.map(|it| it.used_hours))
+        .shown_if(has_spending)
+        .number("budget_hours", "Budget (h)", Style::Amount, |row| row.spending.map(|it| it.budget_hours))
+        .shown_if(has_spending)
+        .number("slurm_counter_hours", "Counter (h)", Style::Amount, |row| row.counter_hours)
+        .shown_if(any(|row| row.counter_hours.is_some()))
+        .number("fairshare_now", "Slurm now", Style::Factor, |row| row.fairshare_now)
+        .shown_if(any(|row| row.fairshare_now.is_some()))
+        .number("wanted", "Wanted", Style::Factor, |row| row.wanted)
+        .shown_if(kind == PlanKind::Shares && any(|row| row.wanted.is_some()))
+        .number("fairshare", "Planned", Style::Factor, |row| row.fairshare)
+        .shown_if(kind != PlanKind::Limits)
+        .data("before", move |row| value(row.change.before))
+        .data("after", move |row| value(row.change.after))
+        .text("change", unit, |row| arrow(row))
+        .build()
+        .of_cluster(&draft.plan.cluster)
+}
+
+fn name_and_tres(setting: &Setting) -> (String, String) {
+    let text = setting.to_string();
+    let (name, tres) = text.split_once(' ').unwrap_or((&text, ""));
+    (name.into(), tres.into())
+}
+
+fn arrow(row: &DraftRow) -> String {
+    let Change { setting, before, after, .. } = &row.change;
+    let change = if row.is_change() { format!("{before} -> {after}") } else { format!("{after} (as now)") };
+    if *setting == Setting::Dampening { format!("dampening {change}") } else { change }
 }
 
 /// What follows the table. `file` is where the plan was saved.

@@ -8,14 +8,14 @@ use chrono_tz::Tz;
 use super::Text;
 use super::charge_unit::ChargeUnit;
 use super::history::History;
-use super::journal::Journal;
+use super::journal::{Journal, JournalEntry};
 use super::qos::Qos;
 use super::reading::Reading;
 use super::records::Event;
 use super::settings::Settings;
 use super::stage::Stages;
 use super::time::{MINUTE, Time, Window};
-use super::tree::{AssocIndex, Roster};
+use super::tree::{AssocIndex, Roster, Tree};
 use super::tres::Tres;
 
 /// slurmdbd can record a size a little after the first job, or after the end of the size before it.
@@ -68,6 +68,21 @@ impl Cluster {
         let note =
             || format!("{}: what sfair last wrote to Slurm is not in the store yet; pull to see its effect", self.name);
         self.is_behind_export.then(note)
+    }
+
+    /// The `tree` of `at` and, from the data's end on, what each apply and rollback has written since.
+    pub fn with_unseen_writes(&self, mut tree: Tree, at: Time) -> Tree {
+        let is_unseen = |entry: &&JournalEntry| {
+            entry.finished
+                && at >= self.as_of
+                && (entry.at > self.as_of || (entry.at == self.as_of && self.is_behind_export))
+        };
+        for change in self.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
+            if let Some(assoc) = self.roster.find(&change.key()) {
+                change.setting.write(tree.association_mut(assoc), change.after);
+            }
+        }
+        tree
     }
 
     /// Whether the tree is from a PBS `resource_group`.

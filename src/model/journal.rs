@@ -1,13 +1,15 @@
 //! What sfair has written to Slurm, and what the administrators had there before.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::Text;
 use super::association::Association;
 use super::history::{Dated, History};
-use super::plan::{Change, Plan, PlanKind, Setting, Slot, Value};
+use super::plan::{AccountRows, Change, Plan, PlanKind, Setting, Slot, Value};
 use super::time::{MINUTE, Time};
 use super::tree::Roster;
 
@@ -96,6 +98,15 @@ impl Journal {
         let of_kind = || self.standing().filter(move |entry| entry.plan.kind == kind);
         // A plan without changes only renews the values of an earlier one.
         of_kind().next().filter(|_| of_kind().any(|entry| !entry.plan.changes.is_empty()))
+    }
+
+    /// The budget sheet as the applies that stand have accepted it, by account.
+    pub fn accepted_rows(&self) -> BTreeMap<&Text, &AccountRows> {
+        let mut accepted = BTreeMap::new();
+        for rows in self.standing().flat_map(|entry| &entry.plan.accepts) {
+            accepted.entry(&rows.account).or_insert(rows);
+        }
+        accepted
     }
 
     /// Every slot that was ever written to, in no order.

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::association::{AssocKey, Association, Shares};
+use super::budget::Budget;
 use super::error::{Error, Result};
 use super::limits::{Limit, LimitValue};
+use super::refund::Refund;
 use super::time::Time;
 
 /// The priority that stands for a factor of 1.
@@ -45,6 +47,10 @@ pub enum Setting {
     Shares,
     /// `GrpTRESMins` for one TRES.
     Minutes(Text),
+    /// `GrpJobs`. At 0, it holds an account's new jobs and kills none.
+    Jobs,
+    /// `GrpTRES` for one TRES. At 0, it holds only the new jobs that need that TRES.
+    Tres(Text),
     /// The running controller's `FairShareDampeningFactor`, which belongs to no association.
     Dampening,
 }
@@ -54,7 +60,7 @@ impl Setting {
         match self {
             Self::Priority => PlanKind::Priority,
             Self::Shares | Self::Dampening => PlanKind::Shares,
-            Self::Minutes(_) => PlanKind::Limits,
+            Self::Minutes(_) | Self::Jobs | Self::Tres(_) => PlanKind::Limits,
         }
     }
 
@@ -64,6 +70,8 @@ impl Setting {
             Self::Priority => association.priority.into(),
             Self::Shares => association.shares.count().map_or(Value::Parent, |count| Value::Number(count.into())),
             Self::Minutes(tres) => association.limits.per_tres(Limit::GrpTRESMins).and_then(|all| all.get(tres)).into(),
+            Self::Tres(tres) => association.limits.per_tres(Limit::GrpTRES).and_then(|all| all.get(tres)).into(),
+            Self::Jobs => association.limits.count(Limit::GrpJobs).into(),
             Self::Dampening => Value::Unset,
         }
     }
@@ -72,11 +80,13 @@ impl Setting {
         match self {
             Self::Priority => association.priority = value.number(),
             Self::Shares => association.shares = value.number().map_or(Shares::Parent, Shares::from_slurm),
-            Self::Minutes(tres) => {
-                let mut all = association.limits.per_tres(Limit::GrpTRESMins).cloned().unwrap_or_default();
+            Self::Jobs => association.limits.set(Limit::GrpJobs, value.number().map(LimitValue::Count)),
+            Self::Minutes(tres) | Self::Tres(tres) => {
+                let limit = if matches!(self, Self::Tres(_)) { Limit::GrpTRES } else { Limit::GrpTRESMins };
+                let mut all = association.limits.per_tres(limit).cloned().unwrap_or_default();
                 all.0.remove(tres);
                 all.0.extend(value.number().map(|minutes| (tres.clone(), minutes)));
-                association.limits.set(Limit::GrpTRESMins, Some(LimitValue::PerTres(all)));
+                association.limits.set(limit, Some(LimitValue::PerTres(all)));
             }
             Self::Dampening => {}
         }
@@ -85,10 +95,11 @@ impl Setting {
     /// Whether Slurm would store `value` as it is. It wraps or ignores the others without a word.
     fn takes(&self, value: Value) -> bool {
         match (self, value) {
-            (Self::Priority | Self::Minutes(_), Value::Unset) | (Self::Shares, Value::Parent) => true,
-            (Self::Priority, Value::Number(priority)) => (0..i64::from(u32::MAX) - 1).contains(&priority),
+            (Self::Priority | Self::Minutes(_) | Self::Jobs | Self::Tres(_), Value::Unset)
+            | (Self::Shares, Value::Parent) => true,
+            (Self::Priority | Self::Jobs, Value::Number(number)) => (0..i64::from(u32::MAX) - 1).contains(&number),
             (Self::Shares, Value::Number(shares)) => (0..=MOST_SHARES).contains(&shares),
-            (Self::Minutes(_), Value::Number(minutes)) => minutes >= 0,
+            (Self::Minutes(_) | Self::Tres(_), Value::Number(number)) => number >= 0,
             (Self::Dampening, Value::Number(factor)) => (1..=u16::MAX.into()).contains(&factor),
             _ => false,
         }
@@ -101,6 +112,8 @@ impl Display for Setting {
             Self::Priority => f.write_str("Priority"),
             Self::Shares => f.write_str("Fairshare"),
             Self::Minutes(tres) => write!(f, "GrpTRESMins {tres}"),
+            Self::Jobs => f.write_str("GrpJobs"),
+            Self::Tres(tres) => write!(f, "GrpTRES {tres}"),
             Self::Dampening => f.write_str("FairShareDampeningFactor"),
         }
     }
@@ -117,8 +130,11 @@ impl TryFrom<String> for Setting {
 
     fn try_from(name: String) -> std::result::Result<Self, String> {
         let minutes = name.strip_prefix("GrpTRESMins ").map(|tres| Self::Minutes(tres.into()));
-        let plain = || [Self::Priority, Self::Shares, Self::Dampening].into_iter().find(|it| it.to_string() == name);
-        minutes.or_else(plain).ok_or_else(|| format!("unknown setting '{name}'"))
+        let count = || name.strip_prefix("GrpTRES ").map(|tres| Self::Tres(tres.into()));
+        let plain = || {
+            [Self::Priority, Self::Shares, Self::Jobs, Self::Dampening].into_iter().find(|it| it.to_string() == name)
+        };
+        minutes.or_else(count).or_else(plain).ok_or_else(|| format!("unknown setting '{name}'"))
     }
 }
 
@@ -206,7 +222,7 @@ impl Change {
         check_name("account", &self.account)?;
         check_name("user", &self.user)?;
         check_name("partition", &self.partition)?;
-        if let Setting::Minutes(tres) = &self.setting {
+        if let Setting::Minutes(tres) | Setting::Tres(tres) = &self.setting {
             check_name("TRES", &tres.replace(['/', ':'], "-"))?;
         }
         match [self.before, self.after].into_iter().find(|&value| !self.setting.takes(value)) {
@@ -255,7 +271,43 @@ pub struct Plan {
     /// A plan of format 1 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects: Option<Effects>,
+    /// A checksum of all that the factors rest on but usage and budgets, which tells an edit from a night's drift.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub recipe: String,
+    /// What looks like a mistake in its inputs, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<String>,
+    /// The accounts whose rows of the budget sheet differ from those of the plans before. To apply it is to accept them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepts: Vec<AccountRows>,
     pub changes: Vec<Change>,
+}
+
+/// What a budget sheet says of one account. It is empty once the account has left the sheet.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct AccountRows {
+    pub account: Text,
+    pub budgets: Vec<Budget>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refunds: Vec<Refund>,
+}
+
+/// Why a plan's values differ from those in force.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MoveCause {
+    /// No plan from the same formula or sheet is in force.
+    #[default]
+    First,
+    /// The recipe is the same, so it is usage, the calendar and the budgets.
+    Usage,
+    Edit,
+}
+
+impl MoveCause {
+    fn is_first(&self) -> bool {
+        *self == Self::First
+    }
 }
 
 /// What a plan does to people, as the guards count it.
@@ -270,13 +322,15 @@ pub struct Effects {
     /// Those that get the default factor, or that get their earlier limit back for want of a budget.
     pub defaulted_accounts: usize,
     pub killed_jobs: usize,
+    #[serde(default, skip_serializing_if = "MoveCause::is_first")]
+    pub cause: MoveCause,
 }
 
 impl Plan {
     /// Without what only the checks before an apply read. The journal keeps plans in this form.
     pub fn without_evidence(mut self) -> Self {
         self.changes.iter_mut().for_each(|change| change.counter = None);
-        Self { counters_read_at: None, effects: None, ..self }
+        Self { counters_read_at: None, effects: None, suspects: Vec::new(), ..self }
     }
 
     /// A checksum of the content, whatever the file's layout. The journal knows a plan by it.

@@ -99,7 +99,7 @@ pub fn tag(turn: Turn) -> &'static str {
     }
 }
 
-fn tagged(tag: &str, text: &str) -> String {
+pub fn tagged(tag: &str, text: &str) -> String {
     let first = format!("{tag:8}");
     let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent("        ").break_words(false);
     textwrap::fill(text.trim(), options.word_splitter(textwrap::WordSplitter::NoHyphenation))

@@ -106,6 +106,11 @@ impl Metrics {
         self.set("sfair_budget_max_jobs", help, &labels, max_jobs.map_or(f64::NAN, |jobs| jobs as f64));
     }
 
+    pub fn add_held_accounts(&mut self, cluster: &str, count: usize) {
+        let help = "The accounts whose exported values wait for an administrator.";
+        self.set("sfair_export_held_accounts", help, &[("cluster", cluster)], count as f64);
+    }
+
     pub fn add_run(&mut self, now: Time, succeeded: bool, last_success: Option<Time>) {
         self.set("sfair_last_run_timestamp_seconds", "When the nightly job last ran.", &[], now.0 as f64);
         self.set(SUCCESS, "1 if that run succeeded.", &[], f64::from(u8::from(succeeded)));

@@ -10,7 +10,7 @@ use super::past::PAST;
 use super::record::Stored;
 use super::transaction::Transaction;
 use super::version::refuse_newer;
-use super::{GENERATIONS, Store, current_folder, generations, journal, mixed, readings, statements, upgrade};
+use super::{GENERATIONS, Store, current_folder, generations, mixed, readings, upgrade};
 use crate::model::association::Association;
 use crate::model::error::{Error, Result};
 use crate::model::history::Dated;
@@ -74,13 +74,13 @@ pub fn check(root: &Path) -> Result<StoreCheck> {
         remedy: "remove it, or run `sfair check --repair`".into(),
     }));
     faults
-        .extend(readings::verify(root).err().map(|error| StoreFault::of("", format!("../{}", readings::FILE), error)));
+        .extend(readings::verify(root).err().map(|error| StoreFault::of("", format!("../{}", super::READINGS), error)));
     faults.extend(store.cluster_names().filter_map(|cluster| {
         let error = store.verify_journal(cluster).err()?;
-        Some(StoreFault::of(cluster, format!("../{}/{cluster}", journal::JOURNAL), error))
+        Some(StoreFault::of(cluster, format!("../{}/{cluster}", super::JOURNAL), error))
     }));
     for cluster in store.cluster_names() {
-        let fault = |error| StoreFault::of(cluster, format!("../{}/{cluster}", statements::STATEMENTS), error);
+        let fault = |error| StoreFault::of(cluster, format!("../{}/{cluster}", super::STATEMENTS), error);
         faults.extend(store.verify_statements(cluster).into_iter().map(fault));
     }
     let runs =

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::JOURNAL;
 use super::lock::Lock;
 use super::{Store, checksummed_json, safe_write};
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::journal::{Journal, JournalEntry};
 use crate::model::plan::PlanKind;
 
-const FORMAT_VERSION: u32 = 1;
-pub(super) const JOURNAL: &str = "journal";
+/// Version 2 added `GrpJobs`, `GrpTRES` and the accepted budgets.
+const FORMAT_VERSION: u32 = 2;
 const RESTORE: &str = "restore it from a backup: without it, exported values cannot be told from budgets and shares";
 
 #[derive(Serialize, Deserialize)]

@@ -6,16 +6,14 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::journal::JOURNAL;
 use super::readers::Readers;
-use super::statements::STATEMENTS;
-use super::{CURRENT, GENERATIONS, Store, nights, readings};
+use super::{CURRENT, GENERATIONS, JOURNAL, NIGHTS, READINGS, STATEMENTS, Store};
 use crate::model::error::{Error, ErrorContext, Result};
 
 const LOCK: &str = "lock";
 /// The folder of the commands that `sacctmgr` is running.
 pub const BATCHES: &str = "batches";
-const OWN_FILES: [&str; 8] = [LOCK, CURRENT, GENERATIONS, JOURNAL, STATEMENTS, BATCHES, nights::FILE, readings::FILE];
+const OWN_FILES: [&str; 8] = [LOCK, CURRENT, GENERATIONS, JOURNAL, STATEMENTS, BATCHES, NIGHTS, READINGS];
 
 #[derive(Debug)]
 pub struct Lock {

@@ -68,6 +68,10 @@ use crate::model::tree::Roster;
 
 const CURRENT: &str = "current";
 const GENERATIONS: &str = "generations";
+const JOURNAL: &str = "journal";
+const STATEMENTS: &str = "statements";
+const NIGHTS: &str = "nightly.json";
+const READINGS: &str = "readings.json";
 
 /// One generation of a store, fixed when it was opened.
 #[derive(Debug, Clone)]

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::NIGHTS;
 use super::lock::Lock;
 use super::safe_write;
 use super::version::refuse_newer;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::Time;
 
-pub(super) const FILE: &str = "nightly.json";
 const FORMAT_VERSION: u32 = 1;
 
 /// `S` is what is kept of each cluster's last mail.
@@ -31,7 +31,7 @@ pub struct Nights<S> {
 
 impl<S: Serialize + DeserializeOwned> Nights<S> {
     pub fn read(lock: &Lock) -> Result<Self> {
-        let path = lock.root().join(FILE);
+        let path = lock.root().join(NIGHTS);
         if !path.exists() {
             let (told, thresholds, watched) = Default::default();
             return Ok(Self {
@@ -51,8 +51,8 @@ impl<S: Serialize + DeserializeOwned> Nights<S> {
 
     pub fn write(&self, lock: &Lock) -> Result<()> {
         safe_write::replace(
-            &lock.root().join(FILE),
-            &serde_json::to_vec_pretty(self).context(|| format!("cannot encode {FILE}"))?,
+            &lock.root().join(NIGHTS),
+            &serde_json::to_vec_pretty(self).context(|| format!("cannot encode {NIGHTS}"))?,
             lock.private_readers(),
         )
     }

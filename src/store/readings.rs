@@ -6,6 +6,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::READINGS;
 use super::checksummed_json;
 use super::lock::Lock;
 use crate::model::Text;
@@ -15,7 +16,6 @@ use crate::model::reading::Reading;
 use crate::model::time::{DAY, Period, Time};
 use crate::model::tree::{Roster, Tree};
 
-pub const FILE: &str = "readings.json";
 const FORMAT_VERSION: u32 = 1;
 /// `pbsfs` is read every night, and every command loads this file. Of older listings, each month's first stays.
 const ALL_OF_PBS_KEPT: i64 = 31 * DAY;
@@ -84,7 +84,7 @@ pub(super) fn verify(root: &Path) -> Result<()> {
 }
 
 fn read(root: &Path) -> Result<File> {
-    let path = root.join(FILE);
+    let path = root.join(READINGS);
     if !path.try_exists().context(|| format!("cannot read {}", path.display()))? {
         return Ok(File::default());
     }
@@ -93,7 +93,7 @@ fn read(root: &Path) -> Result<File> {
 }
 
 fn write(lock: &Lock, file: File) -> Result<()> {
-    checksummed_json::write(&lock.root().join(FILE), &File { format_version: FORMAT_VERSION, ..file })
+    checksummed_json::write(&lock.root().join(READINGS), &File { format_version: FORMAT_VERSION, ..file })
 }
 
 impl Saved {

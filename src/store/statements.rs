@@ -14,6 +14,7 @@ use flate2::write::GzEncoder;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::STATEMENTS;
 use super::lock::Lock;
 use super::version::refuse_newer;
 use super::{Store, checksummed_json, safe_write};
@@ -22,7 +23,6 @@ use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::time::{Period, Time, Window};
 
 const FORMAT_VERSION: u32 = 2;
-pub(super) const STATEMENTS: &str = "statements";
 const COMPRESSED: &str = "json.gz";
 const LOG: &str = "log.json";
 const RESTORE: &str = "restore it from a backup: no pull can bring back a closed month";

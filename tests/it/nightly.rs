@@ -40,7 +40,7 @@ fn following_init_gives_a_first_report() {
     let steps = sandbox
         .run("init --slurm-conf etc/slurm.conf --timezone Europe/Berlin")
         .ok()
-        .says(&["GRANT SELECT ON acct", "15 2 * * *"])
+        .says(&["GRANT SELECT ON acct", "15 4 * * *"])
         .stdout;
     let password = sandbox.read("db.password");
     assert!(

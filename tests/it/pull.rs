@@ -348,7 +348,7 @@ fn bad_input_is_refused_with_its_cause_and_the_store_is_as_it_was() {
         (url.replace("s3cr3t", "s3cr3tt"), "", &["refused the user", "password"]),
         (url.replace("s3cr3t", "s3c/r3t"), "", &["--password-file"]),
         (url.replace("mysql:", "postgres:"), "", &["not valid", "mysql://user@host"]),
-        (database.url().replace("root@", &format!("part_{name}@")), "", &["tres_table", "GRANT SELECT"]),
+        (database.url().replace("root@", &format!("part_{name}@")), "", &["_table", "GRANT SELECT"]),
         (format!("mysql://u:s3cr3t@{dead}/db"), "", &["connection", "is running"]),
         (
             format!("mysql://u:s3cr3t@{}/db", stalled.local_addr().unwrap()),

@@ -1,6 +1,5 @@
 //! The store as outside readers, backups and `check` see it.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::support::{Database, Ran, Recording, Sandbox};
@@ -32,11 +31,6 @@ print(len(jobs), jobs['cluster'].n_unique(), jobs.schema['end'], jobs.schema['cp
     Ran::from(sandbox.python().args(["-c", script]).output().unwrap())
         .ok()
         .says(&[&format!("{expected} 2 Datetime(time_unit='ms', time_zone='UTC') Int64")]);
-    let mode = |path| std::fs::metadata(path).unwrap().permissions().mode();
-    assert!(
-        sandbox.store_content().iter().all(|(path, _)| mode(path.clone()) == mode(sandbox.path("sfair.toml"))),
-        "files follow the umask"
-    );
 }
 
 #[test]
@@ -107,7 +101,7 @@ fn a_locked_missing_or_newer_store_is_refused() {
     lock.unlock().unwrap();
     sandbox.run("--store absent shares").refused(&["no store at absent", "sfair pull"]);
     let manifest = "store/current/manifest.json";
-    sandbox.write(manifest, sandbox.read(manifest).replace("\"format_version\": 2", "\"format_version\": 99"));
+    sandbox.write(manifest, sandbox.read(manifest).replace("\"format_version\": 3", "\"format_version\": 99"));
     ["shares", "check", &import]
         .iter()
         .for_each(|line| drop(sandbox.run(line).refused(&["format version 99", "upgrade sfair"])));

@@ -1,6 +1,6 @@
 //! The steps of a night, in their order: pull, audit and export, close, report, tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
@@ -13,6 +13,7 @@ use crate::cli::report::{ReportCommand, folder_of, write_cluster};
 use crate::cli::statement::delivery;
 use crate::cli::{Context, budgets, me, terminal};
 use crate::engine::data::ClusterData;
+use crate::model::Text;
 use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::finding::Finding;
 use crate::model::listing::Sshare;
@@ -80,16 +81,28 @@ impl NightlyCommand {
             (false, true) => Mode::PlanOnly,
             (false, false) => Mode::Apply,
         };
-        let exports = Exports::run(context, lock, mode, &clusters, &listings);
-        failures.extend(exports.failures);
+        let mut exports = Exports::run(context, lock, mode, &clusters, &listings);
+        failures.append(&mut exports.failures);
         if exports.has_applied {
             clusters = self.clusters(context).unwrap_or(clusters);
         }
-        for data in &clusters {
+        // No month is closed from rows that look like a mistake, and no owner is told of them.
+        let is_suspect =
+            |cluster: &str, account: &Text| exports.suspect_rows.get(cluster).is_some_and(|all| all.contains(account));
+        for data in
+            clusters.iter().filter(|data| exports.suspect_rows.get(&data.cluster.name).is_none_or(BTreeSet::is_empty))
+        {
             let events = events.entry(data.cluster.name.clone()).or_default();
             failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
-        let reported = self.report(context, &clusters, listings, archive, progress);
+        let mut reported = self.report(context, &clusters, listings, archive, progress);
+        for Balances { cluster, balances, .. } in reported.iter_mut().flatten().map(|reported| &mut reported.statement)
+        {
+            balances.retain(|balance| !is_suspect(cluster, &balance.account));
+        }
+        if let Some(metrics) = &mut progress.metrics {
+            exports.held.iter().for_each(|(cluster, &count)| metrics.add_held_accounts(cluster, count));
+        }
         let told = reported.and_then(|reported| {
             self.tell(context, (!self.dry_run).then_some(lock), &clusters, &reported, events, archive, nights)
         });
@@ -226,7 +239,7 @@ fn listing(store: &Store, cluster: &str) -> Option<Result<Sshare>> {
 fn sheet_faults(clusters: &[ClusterData]) -> Vec<Error> {
     let mut faults: Vec<&Error> = clusters.iter().filter_map(ClusterData::sheet_fault).collect();
     faults.dedup();
-    let opening = "The budget sheet cannot be used, so no budget was checked and no owner was told:";
+    let opening = "The budget sheet cannot be used, so no owner was told, and exports rest on the last accepted budgets if there are any:";
     faults.into_iter().map(|fault| Error::new(format!("{opening}\n{fault}"))).collect()
 }
 

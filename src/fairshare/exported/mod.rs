@@ -57,7 +57,7 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
     if settings.basic_priority || !(is_weighted || priorities.is_some() || shares.is_some()) {
         return Ok(None);
     }
-    let tree = with_unseen_writes(snapshot);
+    let tree = cluster.with_unseen_writes(Tree::clone(&snapshot.tree), snapshot.at);
     let own: Vec<_> = tree.indexes().map(|assoc| tree.association(assoc).priority).collect();
     let way = match (is_weighted && tree.walk().any(|assoc| own[assoc].is_some()), shares, priorities) {
         (true, ..) if priority::replaces_fairshare(settings) => Way::Instead,
@@ -72,18 +72,6 @@ pub fn in_force<'a>(snapshot: &Snapshot<'a>) -> Result<Option<InForce<'a>>> {
     } else {
         InForce { way, export: priorities, factors: priority::factors(&tree, &own).into_iter().map(Some).collect() }
     }))
-}
-
-/// The snapshot's tree and, from the data's end on, what each apply and rollback has written since.
-fn with_unseen_writes(snapshot: &Snapshot) -> Tree {
-    let (cluster, mut tree) = (snapshot.cluster, Tree::clone(&snapshot.tree));
-    let is_unseen = |entry: &&JournalEntry| entry.finished && entry.at > cluster.as_of && snapshot.at >= cluster.as_of;
-    for change in cluster.journal.entries().iter().filter(is_unseen).flat_map(|entry| &entry.plan.changes) {
-        if let Some(assoc) = cluster.roster.find(&change.key()) {
-            change.setting.write(tree.association_mut(assoc), change.after);
-        }
-    }
-    tree
 }
 
 /// The factors that Slurm would give the snapshot's usage with other shares and dampening.
