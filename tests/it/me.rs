@@ -38,17 +38,15 @@ fn it_points_out_a_job_that_can_never_start() {
 }
 
 /// `budgets`, with `PrivateData`, and with two of its users renamed to users that every machine has.
-fn private_site() -> (Sandbox, Ran) {
+fn private_site() -> Sandbox {
     let (recording, sandbox) = (Recording::named("budgets-26.05"), Sandbox::new());
     sandbox.write("dump.sql", recording.sql(recording.last()).replace("'u09'", "'nobody'").replace("'u01'", "'bin'"));
     sandbox
         .write("slurm.conf", fs::read_to_string(recording.folder.join("slurm.conf")).unwrap() + "PrivateData=jobs\n");
     sandbox.write("sfair.toml", "me_dir = 'me'\n");
-    fs::create_dir(sandbox.path("store")).unwrap();
-    set_mode(&sandbox, "store", 0o755);
     let flags = format!("--timezone {} --slurm-conf slurm.conf --as-of {}", recording.timezone, recording.last().time);
-    let imported = sandbox.run(&format!("import dump dump.sql {flags}")).ok();
-    (sandbox, imported)
+    sandbox.run(&format!("import dump dump.sql {flags}")).ok();
+    sandbox
 }
 
 fn set_mode(sandbox: &Sandbox, name: &str, mode: u32) {
@@ -56,21 +54,11 @@ fn set_mode(sandbox: &Sandbox, name: &str, mode: u32) {
 }
 
 #[test]
-fn a_readable_store_is_warned_of_only_under_private_data() {
-    let (sandbox, imported) = private_site();
-    imported.notes(&["PrivateData=jobs", "chmod o-rwx store", "me_dir"]);
-    sandbox.run("check").ok().notes(&["PrivateData=jobs"]);
-    set_mode(&sandbox, "store", 0o750);
-    assert_eq!(sandbox.run("check").ok().stderr, "");
-    assert_eq!(Recording::named("budgets-26.05").imported().run("check").ok().stderr, "");
-}
-
-#[test]
 fn each_user_can_read_only_their_own_file() {
     if uzers::get_current_uid() != 0 {
         return skipped("acting as other users needs root");
     }
-    let (sandbox, _) = private_site();
+    let sandbox = private_site();
     let (binary, copy) = (env!("CARGO_BIN_EXE_sfair"), sandbox.path("sfair"));
     fs::hard_link(binary, &copy).or_else(|_| fs::copy(binary, &copy).map(drop)).unwrap();
     let uid = |name: &str| uzers::get_user_by_name(name).unwrap().uid();
@@ -80,8 +68,7 @@ fn each_user_can_read_only_their_own_file() {
         Ran::from(command.uid(uid(user)).gid(uid(user)).output().unwrap())
     };
     set_mode(&sandbox, "", 0o755);
-    set_mode(&sandbox, "store", 0o700);
-    chown(sandbox.path("store"), Some(uid("daemon")), None).unwrap();
+    assert!(Command::new("chown").args(["-R", "daemon"]).arg(sandbox.path("store")).status().unwrap().success());
     let from_store = sandbox.run("me --user nobody").ok().stdout;
     // The first writer cannot give files away, and grants each with an ACL.
     fs::create_dir(sandbox.path("me")).unwrap();

@@ -2,6 +2,8 @@
 
 mod exports;
 mod monitoring;
+mod told_once;
+mod year;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;

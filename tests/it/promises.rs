@@ -15,7 +15,7 @@ fn version_1() -> Sandbox {
     sandbox
 }
 
-fn copy_in(sandbox: &Sandbox, released: &str, folder: &str) {
+pub fn copy_in(sandbox: &Sandbox, released: &str, folder: &str) {
     let from = project(&format!("tests/data/released/{released}/."));
     assert!(Command::new("cp").arg("-a").arg(from).arg(sandbox.path(folder)).status().unwrap().success());
 }

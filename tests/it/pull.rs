@@ -302,6 +302,26 @@ fn tls_is_used_on_request_and_the_certificate_is_verified() {
 }
 
 #[test]
+fn an_ed25519_login_and_a_time_limit_on_statements_do_not_stop_a_pull() {
+    let recording = Recording::named("fairtree-22.05");
+    let database = Database::of(&recording, recording.last());
+    database.add_jobs("alpine", 10_000, 20_000, 1_760_000_000);
+    let url = database.reader_url("");
+
+    let login = "identified via ed25519 using password('s3cr3t!')";
+    database.sql(&format!(
+        "install soname 'auth_ed25519';
+         alter user {0}@localhost {login}, {0}@'127.0.0.1' {login} with max_statement_time 0.01",
+        database.name
+    ));
+    assert_eq!(
+        pulled(&url, "--timezone UTC").all_runs().len().to_string(),
+        database.sql("select count(*) from alpine_job_table")
+    );
+    pull(&Sandbox::new(), &url.replace("s3cr3t", "wrong"), "").refused(&["refused", "password"]);
+}
+
+#[test]
 fn mysql_is_pulled_with_its_default_authentication_and_with_tls() {
     let Some(server) = Server::mysql() else { return };
     let recording = Recording::named("churn-26.05");

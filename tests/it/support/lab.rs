@@ -56,6 +56,7 @@ impl Lab {
             let sandbox = Sandbox::new();
             let mut command = Command::new(project("tests/lab/record"));
             command.args([scenario, "--until", until, "--serve"]).arg(sandbox.path("recording"));
+            command.env("SFAIR", env!("CARGO_BIN_EXE_sfair"));
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             let mut replies = BufReader::new(process.stdout.take().unwrap());
             if let Some(ready) = reply(&mut replies) {
