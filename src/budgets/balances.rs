@@ -211,7 +211,12 @@ pub fn statement_with_tally<T: Tally>(
     let mut current = current(&usage, &tree, states, at, detail);
     let totals = |counter: DecayedUsage| tree.totals(&counter.own(at, Charge::total));
     let counters = names.into_iter().zip(counters.finish(sum).into_iter().map(totals)).collect();
-    add_slurms_view(&mut current, &cluster.with_unseen_writes(tree.clone(), at), &counters, settings.enforces("limits"));
+    add_slurms_view(
+        &mut current,
+        &cluster.with_unseen_writes(tree.clone(), at),
+        &counters,
+        settings.enforces("limits"),
+    );
     balances.extend(current);
     let places: BTreeMap<AssocIndex, usize> = tree.accounts().zip(0..).collect();
     balances.sort_by_cached_key(|row| {
@@ -453,7 +458,9 @@ fn add_slurms_view(balances: &mut [Balance], tree: &Tree, counters: &BTreeMap<Te
         let is_reached = |assoc: AssocIndex| {
             limit(assoc, &balance.tres).zip(counter(assoc)).is_some_and(|(limit, counter)| counter >= limit.seconds())
                 || limit(assoc, CPU) == Some(Minutes(0))
-                || [Setting::Jobs, Setting::Tres(balance.tres.clone())].iter().any(|hold| hold.read(tree.association(assoc)) == Value::Number(0))
+                || [Setting::Jobs, Setting::Tres(balance.tres.clone())]
+                    .iter()
+                    .any(|hold| hold.read(tree.association(assoc)) == Value::Number(0))
         };
         let holders = balance.scope.holders(tree, balance.assoc);
         balance.is_stopped = is_enforced

@@ -69,7 +69,7 @@ impl ApplyCommand {
             _ => format!("Applied {} to {cluster}, and read the result back.", counted(made, "change")),
         };
         conclude(context, &cluster, made, &sentence)?;
-        let conf = conf_lines(plan.kind, &settings(&store, &cluster)?);
+        let conf = conf_lines(&plan, &settings(&store, &cluster)?);
         export::words::conf_advice(&conf).iter().for_each(|advice| terminal::say(advice));
         Ok(Outcome::Done)
     }
@@ -151,9 +151,9 @@ fn settings(store: &Store, cluster: &str) -> Result<Settings> {
     live::settings(cluster).or_else(|_| Ok(store.state(cluster)?.settings.last().value.clone()))
 }
 
-fn conf_lines(kind: PlanKind, settings: &Settings) -> Vec<ConfLine> {
-    match kind {
-        PlanKind::Priority => priority::conf_lines(settings),
+fn conf_lines(plan: &Plan, settings: &Settings) -> Vec<ConfLine> {
+    match plan.kind {
+        PlanKind::Priority => priority::conf_lines(settings, &plan.source),
         PlanKind::Shares => shares::conf_lines(settings),
         PlanKind::Limits => limits::conf_lines(settings),
     }

@@ -12,7 +12,7 @@ use crate::export::draft::{Base, DraftPlan};
 use crate::export::limits::StopMethod;
 use crate::export::live;
 use crate::export::review::Review;
-use crate::export::wanted::{ExportRequest, ValueSource};
+use crate::export::wanted::{ExportRequest, STAGES, ValueSource};
 use crate::export::{self, commands, factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
 use crate::model::plan::PlanKind;
@@ -50,7 +50,7 @@ enum What {
 
 #[derive(Args)]
 struct Factors {
-    /// The formula whose factors are wanted [default: export.formula in the config file, else slurm]
+    /// The formula whose factors are wanted, or `stages` for the stages alone [default: export.formula in the config file, else slurm]
     #[arg(long, value_name = "NAME", conflicts_with = "values")]
     formula: Option<String>,
     /// A sheet with the columns account, optionally user and partition, and fairshare or shares
@@ -125,7 +125,7 @@ impl Factors {
     fn request<'a>(&self, context: &'a Context) -> Result<ExportRequest<'a>> {
         let config = &context.config.export;
         let source = match (&self.formula, &self.values) {
-            (Some(name), _) => ValueSource::Formula(context.formula(name)?),
+            (Some(name), _) => named_source(context, name)?,
             (_, Some(path)) => ValueSource::Sheet(path.clone()),
             _ => configured_source(context)?,
         };
@@ -160,9 +160,15 @@ pub(super) fn unattended_request(context: &Context, source: ValueSource) -> Expo
 
 pub(super) fn configured_source(context: &Context) -> Result<ValueSource> {
     let config = &context.config.export;
-    let formula =
-        || context.formula(config.formula.as_deref().unwrap_or("slurm")).map_err(|error| error.at("export.formula"));
-    config.values.clone().map_or_else(|| formula().map(ValueSource::Formula), |path| Ok(ValueSource::Sheet(path)))
+    let formula = || {
+        named_source(context, config.formula.as_deref().unwrap_or("slurm")).map_err(|error| error.at("export.formula"))
+    };
+    config.values.clone().map_or_else(formula, |path| Ok(ValueSource::Sheet(path)))
+}
+
+fn named_source(context: &Context, name: &str) -> Result<ValueSource> {
+    let is_stages = name == STAGES && !context.config.formulas.contains_key(name);
+    if is_stages { Ok(ValueSource::Stages) } else { context.formula(name).map(ValueSource::Formula) }
 }
 
 impl Common {

@@ -9,6 +9,7 @@ use crate::budgets::balances::{self, Detail};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::plan::{Change, Plan, PlanKind, Value};
+use crate::model::time::DAY;
 
 /// Says so if a plan from Slurm's raw usage rests on a figure that is wrong. There, every factor depends on all usage.
 pub fn fault(audit: &Audit, draft: &DraftPlan) -> Option<String> {
@@ -28,7 +29,7 @@ pub fn leave_out_doubted(audit: &Audit, base: &Base, draft: &mut DraftPlan) -> R
     for row in audit.that_matter().filter(|row| casts_doubt(row.cause.as_ref(), false)) {
         *doubted.entry(&row.key.account).or_insert(true) &= row.slurm.raw_usage >= row.ours.raw_usage;
     }
-    if doubted.is_empty() || draft.plan.usage_at.is_none() {
+    if doubted.is_empty() || draft.plan.usage_at.is_none() || is_soon_after_restore(base)? {
         return Ok(Vec::new());
     }
     // A new period's hours never wait, since the jobs in doubt are not yet of that period.
@@ -51,6 +52,12 @@ pub fn leave_out_doubted(audit: &Audit, base: &Base, draft: &mut DraftPlan) -> R
         Suspect { account, why }
     };
     Ok(draft.leave_out(is_held).into_iter().map(suspect).collect())
+}
+
+/// slurmctld keeps its usage by association id, so after a restore it is no witness until that usage has decayed.
+fn is_soon_after_restore(base: &Base) -> Result<bool> {
+    let (restored, half_life) = (base.own.store.state(&base.own.cluster.name)?.last_restore, base.settings().half_life);
+    Ok(restored.is_some_and(|at| base.at - at < if half_life == 0 { 366 * DAY } else { 10 * half_life }))
 }
 
 /// Whether a difference from `sshare` with this cause casts doubt on a plan from raw usage, or else from budgets.

@@ -3,7 +3,8 @@
 
 use foldhash::HashMap;
 
-use crate::model::listing::Sshare;
+use crate::model::association::AssocKey;
+use crate::model::listing::{ShareRow, Sshare};
 use crate::model::plan::{Plan, Setting, Value};
 use crate::model::settings::Settings;
 use crate::model::time::Time;
@@ -15,19 +16,21 @@ use crate::output::prose::some_of;
 const TOLERANCE: f64 = 0.001;
 const ROUNDING_MINUTES: f64 = 2.0;
 
-/// The accounts' counters in a listing.
+/// The counters in a listing.
 #[derive(Default)]
-pub struct LiveCounters<'a>(HashMap<&'a str, &'a Tres>);
+pub struct LiveCounters<'a>(HashMap<AssocKey, &'a Tres>);
 
 impl<'a> LiveCounters<'a> {
     pub fn new(listing: &'a Sshare) -> Self {
-        let accounts = listing.rows.iter().filter(|row| row.user.text.is_empty());
-        Self(accounts.map(|row| (row.account.text.as_str(), &row.tres_minutes)).collect())
+        let key = |row: &ShareRow| {
+            AssocKey::new(&row.account.text, &row.user.text, row.partition.as_ref().map_or("", |it| &it.text))
+        };
+        Self(listing.rows.iter().map(|row| (key(row), &row.tres_minutes)).collect())
     }
 
     /// `None` if the listing lacks it, as when `PrivateData` hides the account.
-    pub fn get(&self, account: &str, tres: &str) -> Option<Minutes> {
-        let mut counters = self.0.get(account)?.iter();
+    pub fn get(&self, key: &AssocKey, tres: &str) -> Option<Minutes> {
+        let mut counters = self.0.get(key)?.iter();
         counters.find(|(name, _)| name.eq_ignore_ascii_case(tres)).map(|(_, minutes)| Minutes(minutes))
     }
 }
@@ -41,7 +44,7 @@ pub fn objection(plan: &Plan, listing: &Sshare, settings: &Settings, now: Time) 
     // A limit of 0 is right whatever the counter reads.
     for change in plan.changes.iter().filter(|change| change.after != Value::Number(0)) {
         let (Setting::Minutes(tres), Some(planned)) = (&change.setting, change.counter) else { continue };
-        let Some(Minutes(live)) = counters.get(&change.account, tres) else { continue };
+        let Some(Minutes(live)) = counters.get(&change.key(), tres) else { continue };
         let slack = planned as f64 * TOLERANCE + ROUNDING_MINUTES;
         let has_fallen = (live as f64) < planned as f64 * decay - slack;
         // A counter that was read from Slurm can rise only by use, which rightly comes off the balance.

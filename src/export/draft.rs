@@ -44,8 +44,8 @@ pub struct DraftPlan {
     pub kills: Vec<Kill>,
     /// The accounts whose values rest on a balance that is unknown. The plan must not be used with them in it.
     pub unknown: Vec<Suspect>,
-    /// The accounts that had a value of their own from sfair, and now get the default.
-    pub lost_values: Vec<Suspect>,
+    /// The accounts that lose a value of their own from sfair to the default, or that an edit of the config file stops.
+    pub doubtful: Vec<Suspect>,
 }
 
 /// A user's factor in force, before and after the plan.
@@ -64,6 +64,10 @@ pub struct Kill {
     pub at: Option<Time>,
 }
 
+pub fn checksum(recipe: &str) -> String {
+    format!("{:08x}", crc32fast::hash(recipe.as_bytes()))
+}
+
 impl DraftPlan {
     /// Leaves out the values of the accounts that `is_held` takes, and of their users. Says whose would have changed.
     pub fn leave_out(&mut self, is_held: impl Fn(&Change) -> bool) -> BTreeSet<Text> {
@@ -80,7 +84,7 @@ impl DraftPlan {
 
     /// Has the guards refuse the plan for the sheet's `suspects`, and for the values that it loses.
     pub fn suspect(&mut self, suspects: &[Suspect]) {
-        let others = self.lost_values.iter().filter(|lost| suspects.iter().all(|it| it.account != lost.account));
+        let others = self.doubtful.iter().filter(|lost| suspects.iter().all(|it| it.account != lost.account));
         self.plan.suspects = suspects.iter().chain(others).map(|it| it.why.clone()).collect();
     }
 
@@ -187,6 +191,17 @@ impl<'a> Base<'a> {
     /// The plan whose values of this kind are in Slurm, or that last found them right.
     pub fn last_plan(&self, kind: PlanKind) -> Option<&Plan> {
         self.journal.standing().map(|entry| &entry.plan).find(|plan| plan.kind == kind)
+    }
+
+    /// Tells one config file's stages and units from another's. It is empty without any.
+    pub fn policy_checksum(&self) -> String {
+        let cluster = &self.own.cluster;
+        let units: Vec<_> =
+            cluster.units.iter().filter_map(|unit| Some((&unit.name, unit.expression.as_ref()?))).collect();
+        if cluster.stages.is_empty() && units.is_empty() {
+            return String::new();
+        }
+        checksum(&serde_json::json!([cluster.stages, units]).to_string())
     }
 
     pub fn has_accepted_sheet(&self) -> bool {
@@ -309,7 +324,7 @@ impl<'a> Base<'a> {
             defaulted: Vec::new(),
             kills: Vec::new(),
             unknown: Vec::new(),
-            lost_values: Vec::new(),
+            doubtful: Vec::new(),
         })
     }
 }

@@ -2,9 +2,9 @@
 
 use foldhash::HashSet;
 
-use super::draft::{Base, DraftPlan};
+use super::draft::{Base, DraftPlan, checksum};
 use super::suspect::Suspect;
-use super::wanted::{ExportRequest, ValueSource, boost, of_formula, of_sheet, read_sheet};
+use super::wanted::{ExportRequest, ValueSource, boost, cap_by_stages, of_formula, of_sheet, of_stages, read_sheet};
 use super::{priority, shares};
 use crate::budgets::balances::{self, Detail};
 use crate::engine::timeline::Timeline;
@@ -25,6 +25,7 @@ pub fn plan(base: &Base, kind: PlanKind, request: &ExportRequest) -> Result<Draf
     let (snapshot, mut notes) = (timeline.snapshot(base.at), timeline.notes.clone());
     let mut wanted = match &request.source {
         ValueSource::Formula(formula) => of_formula(&snapshot, formula, request)?,
+        ValueSource::Stages => of_stages(base, &snapshot.tree, kind)?,
         ValueSource::Sheet(path) => match read_sheet(base, &snapshot, path, &mut notes)? {
             GivenValues::Factors(factors) => of_sheet(&snapshot.tree, &factors, request.default, path),
             GivenValues::Shares(given) if kind == PlanKind::Shares => {
@@ -42,31 +43,39 @@ pub fn plan(base: &Base, kind: PlanKind, request: &ExportRequest) -> Result<Draf
     let by_hand = snapshot.tree.walk().filter(|&assoc| wanted.named[assoc]);
     let by_hand: Vec<_> =
         by_hand.map(|assoc| (snapshot.tree.association(assoc).key(), wanted.factors[assoc])).collect();
-    let recipe = format!("{:?}", (by_hand, request.expression, request.default, request.boost, request.funds));
+    let recipe = format!("{:?}", (by_hand, request.expression, request.default, request.boost, request.funds))
+        + &base.policy_checksum();
     let boost_note = (request.boost > 0.0).then(|| boost(base, &snapshot.tree, &mut wanted, request)).transpose()?;
+    let has_caps = base.own.cluster.stages.iter().any(|stage| stage.factor.is_some());
+    let reads_budgets = has_caps || request.boost > 0.0 || formulas.iter().any(|formula| formula.needs().budgets);
+    let statement = reads_budgets.then(|| balances::statement(&base.own, base.at, Detail::Balances)).transpose()?;
+    let stage_note = statement
+        .as_ref()
+        .filter(|_| has_caps)
+        .and_then(|statement| cap_by_stages(statement, &snapshot.tree, &mut wanted));
     let plan = if kind == PlanKind::Priority { priority::plan } else { shares::solved };
     let mut draft = plan(base, &snapshot, &wanted)?;
-    draft.notes.splice(..0, boost_note);
+    draft.notes.splice(..0, boost_note.into_iter().chain(stage_note));
     draft.reads_raw_usage =
         kind == PlanKind::Shares || formulas.iter().any(|formula| !formula.basis(snapshot.settings).is_budget());
     let defaulted = wanted.defaulted.iter().filter(|&&assoc| base.exists(assoc));
     let accounts = defaulted.map(|&assoc| snapshot.tree.association(assoc)).filter(|it| !it.is_user());
     draft.set_defaulted(accounts.map(|it| it.account.to_string()).collect());
-    if request.boost > 0.0 || formulas.iter().any(|formula| formula.needs().budgets) {
-        base.rest_on(&balances::statement(&base.own, base.at, Detail::Balances)?, &mut draft);
+    if let Some(statement) = &statement {
+        base.rest_on(statement, &mut draft);
         let unknown = std::mem::take(&mut draft.unknown);
         draft.unknown = with_those_below(&snapshot.tree, &unknown);
     }
     let mut draft = with_recipe(base, DraftPlan { doubts: notes, ..draft }, &recipe);
     if draft.plan.effects.is_some_and(|effects| effects.cause != MoveCause::First) {
-        draft.lost_values = lost_values(base, &snapshot.tree, &wanted.defaulted, &draft);
+        draft.doubtful = lost_values(base, &snapshot.tree, &wanted.defaulted, &draft);
     }
     Ok(draft)
 }
 
 /// Tells, from the plan in force, why the values differ.
 fn with_recipe(base: &Base, mut draft: DraftPlan, recipe: &str) -> DraftPlan {
-    draft.plan.recipe = format!("{:08x}", crc32fast::hash(recipe.as_bytes()));
+    draft.plan.recipe = checksum(recipe);
     draft.plan.effects.get_or_insert_default().cause = match base.last_plan(draft.plan.kind) {
         Some(last) if last.source != draft.plan.source => MoveCause::First,
         // Earlier versions kept no recipe. What they exported from a formula has since been moved by usage.

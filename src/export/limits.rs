@@ -1,12 +1,16 @@
 //! Limits that stop each account at its true budget, although Slurm's counter decays.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::counters::LiveCounters;
 use super::draft::{Base, ConfLine, DraftPlan, DraftRow, plugin_line};
-use super::kills::{Headroom, kills};
+use super::kills::kills;
+use super::limit_rows::LimitRows;
+use super::suspect::Suspect;
 use crate::budgets::balances::{self, Balance, Detail};
-use crate::model::budget::Spending;
+use crate::budgets::words::title;
+use crate::model::Text;
+use crate::model::charge_unit::is_unit_name;
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::listing::Sshare;
@@ -14,8 +18,7 @@ use crate::model::plan::{MoveCause, PlanKind, Setting, Value};
 use crate::model::qos::Qos;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
-use crate::model::tree::AssocIndex;
-use crate::model::tres::{CPU, NODE};
+use crate::model::tree::Tree;
 use crate::model::units::{Hours, Minutes};
 use crate::output::prose::some_of;
 
@@ -34,9 +37,6 @@ impl StopMethod {
     }
 }
 
-/// The rows of a plan, by the slot that each is for.
-type Rows = BTreeMap<(AssocIndex, Setting), DraftRow>;
-
 /// `listing` is what `sshare` has just printed, or why it could not be asked.
 pub fn plan(base: &Base, listing: &Result<Sshare>, method: StopMethod) -> Result<DraftPlan> {
     if base.own.budgets.sheet.is_none() {
@@ -44,7 +44,7 @@ pub fn plan(base: &Base, listing: &Result<Sshare>, method: StopMethod) -> Result
             .hint("draft one with `sfair budgets --write-sheet budgets.csv`, and name it with --budgets"));
     }
     let statement = balances::statement(&base.own, base.at, Detail::Balances)?;
-    let balances = binding(base, &statement.balances);
+    let balances: Vec<&Balance> = statement.balances.iter().filter(|balance| base.exists(balance.assoc)).collect();
     let listing = match listing {
         _ if !base.is_of_the_present() => Err("--at names another time than the present"),
         Ok(listing) => Ok(listing),
@@ -52,55 +52,30 @@ pub fn plan(base: &Base, listing: &Result<Sshare>, method: StopMethod) -> Result
     };
     let (counters, read_at) =
         (listing.map(LiveCounters::new).unwrap_or_default(), listing.ok().and_then(|it| it.taken));
-    let (mut rows, mut headrooms, mut unread, mut unpulled) = (Rows::new(), Vec::new(), Vec::new(), Vec::new());
+    let tree = base.own.cluster.roster.tree_at(base.at);
+    let (mut rows, mut unread, mut unpulled) = (LimitRows::new(base), Vec::new(), Vec::new());
     for balance in &balances {
-        let live = counters.get(&balance.account, &balance.tres).map(Minutes::hours);
+        let counted_on = balance.sole_holder(&tree).filter(|_| !is_unit_name(&balance.tres));
+        let live = counted_on
+            .and_then(|assoc| counters.get(&tree.association(assoc).key(), &balance.tres))
+            .map(Minutes::hours);
         let since =
             live.zip(read_at).map_or(Hours::ZERO, |(live, read_at)| used_since_pull(base, balance, live, read_at));
         unpulled.extend((since >= Hours(1.0)).then(|| format!("{} ({:.0} hours)", balance.account, since.0)));
-        let left = balance.remaining_hours.unwrap_or_default() - since;
-        if method == StopMethod::Hold {
-            add_hold(base, balance, is_spent(left), &mut rows);
-            continue;
+        let counter = counted_on
+            .filter(|_| method == StopMethod::AtLimit)
+            .map(|_| live.or(balance.slurm_counter_hours).unwrap_or_default());
+        let left = balance.stage.as_ref().and_then(|stage| stage.hours_to_stop).map(|hours| hours - since);
+        unread.extend((counter.and(left).is_some() && live.is_none()).then(|| balance.account.to_string()));
+        for holder in balance.scope.holders(&tree, balance.assoc).into_iter().filter(|&holder| base.exists(holder)) {
+            rows.add(balance, holder, left, counter, counted_on.is_some());
         }
-        unread.extend(live.is_none().then(|| balance.account.to_string()));
-        let row = limit_row(base, balance, live.or(balance.slurm_counter_hours).unwrap_or_default(), left);
-        headrooms.extend(row.is_change().then(|| Headroom {
-            assoc: balance.assoc,
-            tres: balance.tres.clone(),
-            hours: left,
-        }));
-        rows.insert((balance.assoc, row.change.setting.clone()), row);
     }
-    // What sfair wrote for a budget that has left the sheet, or by the other method, must not stay behind.
-    let mut dropped = Vec::new();
-    for slot @ (assoc, setting) in &base.written(PlanKind::Limits) {
-        let Some(original) = base.original(*assoc, setting).filter(|_| !rows.contains_key(slot)) else { continue };
-        let row = base.row(*assoc, setting.clone(), original);
-        if !row.is_change() {
-            continue;
-        }
-        if let Setting::Minutes(tres) = setting
-            && let Some((limit, counter)) = original.number().zip(counters.get(&row.change.account, tres))
-        {
-            headrooms.push(Headroom {
-                assoc: *assoc,
-                tres: tres.clone(),
-                hours: Minutes(limit).hours() - counter.hours(),
-            });
-        }
-        let has_budget =
-            |it: &&Balance| it.assoc == *assoc && [Setting::Minutes(it.tres.clone()), hold_of(it)].contains(setting);
-        dropped.extend((!balances.iter().any(has_budget)).then(|| row.change.account.to_string()));
-        rows.insert(slot.clone(), row);
-    }
-    dropped.dedup();
+    let dropped = rows.restore_the_rest(&counters);
     unread.dedup();
+    unpulled.dedup();
 
-    let places: BTreeMap<AssocIndex, usize> = balances.iter().map(|balance| balance.assoc).zip(0..).collect();
-    let mut rows = Vec::from_iter(rows);
-    rows.sort_by_key(|((assoc, _), _)| places.get(assoc).copied().unwrap_or(usize::MAX));
-    let rows = rows.into_iter().map(|(_, row)| row).collect();
+    let (rows, headrooms) = rows.finish(&tree);
     let mut draft = base.draft(PlanKind::Limits, statement.sheet.clone().unwrap_or_default(), true, rows)?;
     base.rest_on(&statement, &mut draft);
     draft.plan.counters_read_at =
@@ -108,6 +83,8 @@ pub fn plan(base: &Base, listing: &Result<Sshare>, method: StopMethod) -> Result
     if base.has_accepted_sheet() {
         draft.plan.effects.get_or_insert_default().cause = MoveCause::Usage;
     }
+    draft.plan.recipe = base.policy_checksum();
+    draft.doubtful = stopped_by_edit(base, &draft);
     draft.set_defaulted(dropped);
     draft.set_kills(kills(base, &headrooms)?);
     draft.doubts = statement.notes.clone();
@@ -121,8 +98,37 @@ pub fn plan(base: &Base, listing: &Result<Sshare>, method: StopMethod) -> Result
         )
     }));
     draft.warnings.extend(overriding_qos(base, &draft.rows));
+    draft.warnings.extend(nowhere_to_hold(&tree, &balances));
     draft.notes = notes(base, &balances, method, draft.plan.period_end_time());
     Ok(draft)
+}
+
+/// The accounts that the plan stops, if the stages or the units are not those of the plan in force.
+fn stopped_by_edit(base: &Base, draft: &DraftPlan) -> Vec<Suspect> {
+    let is_edited = base.last_plan(PlanKind::Limits).is_some_and(|last| last.recipe != draft.plan.recipe);
+    let stops = draft.plan.changes.iter().filter(|change| is_edited && change.after == Value::Number(0));
+    let suspect = |account: &Text| Suspect {
+        account: account.clone(),
+        why: format!(
+            "The stages or the units in the config file have changed, and {account} would be stopped at once."
+        ),
+    };
+    stops.map(|change| &change.account).collect::<BTreeSet<_>>().into_iter().map(suspect).collect()
+}
+
+fn nowhere_to_hold(tree: &Tree, balances: &[&Balance]) -> Option<String> {
+    let is_loose = |balance: &&&Balance| {
+        !(balance.scope.partition.is_empty() && balance.scope.qos.is_empty()) && balance.sole_holder(tree).is_none()
+    };
+    let titles: Vec<String> =
+        balances.iter().filter(is_loose).map(|balance| title(&balance.account, &balance.scope)).collect();
+    (!titles.is_empty()).then(|| {
+        format!(
+            "Slurm has nowhere to hold the budget of {}: no association has exactly those jobs. Once it is spent, a plan \
+             stops only the associations that name its partition, if there are any.",
+            some_of(&titles, ", ")
+        )
+    })
 }
 
 /// What the plan assumes for the accounts whose counter was not read. `cause` says why there is no listing at all.
@@ -151,54 +157,6 @@ fn used_since_pull(base: &Base, balance: &Balance, live: Hours, read_at: Time) -
         half_life => (-((read_at - base.at) as f64) / half_life as f64).exp2(),
     };
     (live - balance.slurm_counter_hours.unwrap_or_default() * kept).max(Hours::ZERO)
-}
-
-/// For each account and TRES, the budget with the least left. One that is unknown counts as the least.
-fn binding<'a>(base: &Base, balances: &'a [Balance]) -> Vec<&'a Balance> {
-    let balances: Vec<&Balance> = balances.iter().filter(|balance| base.exists(balance.assoc)).collect();
-    let left = |balance: &Balance| balance.remaining_hours.map_or(f64::MIN, f64::from);
-    let same = balances.chunk_by(|a, b| (a.assoc, &a.tres) == (b.assoc, &b.tres));
-    same.filter_map(|same| same.iter().copied().min_by(|a, b| left(a).total_cmp(&left(b)))).collect()
-}
-
-/// Slurm's limits are whole minutes.
-fn is_spent(left: Hours) -> bool {
-    left < Minutes(1).hours()
-}
-
-fn row_of(base: &Base, balance: &Balance, setting: Setting, after: Value) -> DraftRow {
-    let spending = balance
-        .budget_hours
-        .zip(balance.used_hours)
-        .map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours });
-    DraftRow { spending, ..base.row(balance.assoc, setting, after) }
-}
-
-/// The counter plus what truly remains. A spent budget needs 0: the counter would decay below any other limit.
-fn limit_row(base: &Base, balance: &Balance, counter: Hours, left: Hours) -> DraftRow {
-    let Minutes(limit) = if is_spent(left) { Minutes(0) } else { (counter + left).whole_minutes() };
-    let mut row = row_of(base, balance, Setting::Minutes(balance.tres.clone()), Value::Number(limit));
-    (row.counter_hours, row.change.counter) = (Some(counter), Some(counter.whole_minutes().0));
-    row
-}
-
-/// Every job has CPUs and nodes. A budget of anything else holds only the jobs that ask for it.
-fn hold_of(balance: &Balance) -> Setting {
-    if [CPU, NODE].contains(&balance.tres.as_str()) { Setting::Jobs } else { Setting::Tres(balance.tres.clone()) }
-}
-
-fn add_hold(base: &Base, balance: &Balance, is_spent: bool, rows: &mut Rows) {
-    let (assoc, setting) = (balance.assoc, hold_of(balance));
-    let own = base.original(assoc, &setting).unwrap_or_else(|| base.current(assoc, &setting));
-    let row = row_of(base, balance, setting.clone(), if is_spent { Value::Number(0) } else { own });
-    if is_spent || !rows.contains_key(&(assoc, setting.clone())) {
-        rows.insert((assoc, setting), row);
-    }
-    // The budget replaces a GrpTRESMins, which would kill jobs, and would stop an account that was topped up.
-    let minutes = row_of(base, balance, Setting::Minutes(balance.tres.clone()), Value::Unset);
-    if minutes.is_change() || base.original(assoc, &minutes.change.setting).is_some() {
-        rows.insert((assoc, minutes.change.setting.clone()), minutes);
-    }
 }
 
 /// What is still needed for limits to count.
@@ -240,6 +198,14 @@ fn notes(base: &Base, balances: &[&Balance], method: StopMethod, period_end: Opt
     }
     let ends = period_end.map(|end| end.spoken(base.own.cluster.zone));
     notes.extend(ends.map(|end| format!("A new period begins on {end}; these limits are wrong from then on.")));
+    let is_uncounted = |balance: &&Balance| is_unit_name(&balance.tres) || balance.slurm_counter_hours.is_none();
+    if method == StopMethod::AtLimit && balances.iter().any(is_uncounted) {
+        notes.push("Slurm has no counter for a unit of your own, or for a user's several associations. Such a budget stops jobs \
+                    only from the next apply after it is spent.".into());
+    }
+    if base.own.cluster.stages.iter().any(|stage| stage.factor.is_some()) && !base.has_exported_priorities() {
+        notes.push("A stage's factor is in force only once you export priorities too.".into());
+    }
     if balances.iter().any(|balance| !balance.shared_with.is_empty()) {
         notes.push("Until the next apply, each cluster can spend all that remains of a shared budget.".into());
     }

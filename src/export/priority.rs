@@ -1,7 +1,7 @@
 //! Factors as association priorities, which Slurm never recalculates.
 
 use super::draft::{Base, ConfLine, DraftPlan, DraftRow, Move, plugin_line, same_order_note};
-use super::wanted::Wanted;
+use super::wanted::{STAGES_SOURCE, Wanted};
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::Result;
 use crate::model::plan::{FULL_PRIORITY, PlanKind, Setting, Value, spoken};
@@ -19,7 +19,7 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<DraftPl
     let (planned, scale) = priorities(base, tree, wanted, &current, pin);
     let factors = priority::factors(tree, &planned);
     let current_factors: Vec<_> = priority::factors(tree, &current).into_iter().map(Some).collect();
-    let now = if priority::replaces_fairshare(base.settings()) {
+    let now = if priority::replaces_fairshare(base.settings()) || wanted.source == STAGES_SOURCE {
         current_factors.clone()
     } else {
         base.slurm_now(snapshot)?.iter().map(|result| result.fairshare).collect()
@@ -37,7 +37,7 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<DraftPl
     };
     let rows = tree.walk().filter(is_shown).chain(pin).map(row).collect();
     let mut draft = base.draft(PlanKind::Priority, wanted.source.clone(), wanted.reads_usage, rows)?;
-    draft.conf = conf_lines(base.settings());
+    draft.conf = conf_lines(base.settings(), &wanted.source);
     let users: Vec<AssocIndex> =
         tree.walk().filter(|&assoc| tree.association(assoc).is_user() && Some(assoc) != pin).collect();
     draft.warnings = warnings(tree, &users, wanted, &planned, &factors);
@@ -55,7 +55,7 @@ pub fn plan(base: &Base, snapshot: &Snapshot, wanted: &Wanted) -> Result<DraftPl
         draft.notes.push(format!("Slurm divides by the largest priority, so {scale}, set by hand, stands for 1."));
     }
     let pairs = users.iter().filter_map(|&assoc| Some((now[assoc]?, factors[assoc]))).collect();
-    draft.notes.extend(same_order_note(pairs, base.settings()));
+    draft.notes.extend(same_order_note(pairs, base.settings()).filter(|_| wanted.source != STAGES_SOURCE));
     let past =
         base.next_reset().map(|reset| format!(", even past the reset on {}", reset.local(draft.zone).format("%-d %B")));
     draft.notes.push(format!("These values stay until the next apply{}.", past.unwrap_or_default()));
@@ -124,14 +124,16 @@ fn warnings(
     hidden.into_iter().chain(without).collect()
 }
 
-/// What is still needed for priorities to take the place of fairshare.
-pub fn conf_lines(settings: &Settings) -> Vec<ConfLine> {
+/// What is still needed for priorities from `source` to take the place of fairshare, or for stages to outweigh the rest.
+pub fn conf_lines(settings: &Settings, source: &str) -> Vec<ConfLine> {
     let mut lines = Vec::from_iter(plugin_line(settings));
     let (assoc, fairshare) = (settings.weight("assoc"), settings.weight("fairshare"));
+    let is_beside = source == STAGES_SOURCE;
     if assoc == 0.0 {
-        lines.push(ConfLine::new("PriorityWeightAssoc", priority::exported_weight(settings), 0));
+        let weight = if is_beside { priority::outweighing(settings) } else { priority::exported_weight(settings) };
+        lines.push(ConfLine::new("PriorityWeightAssoc", weight, 0));
     }
-    if fairshare > 0.0 {
+    if fairshare > 0.0 && !is_beside {
         lines.push(ConfLine::new("PriorityWeightFairshare", 0, fairshare));
     }
     if let Some(flag) = ["NO_NORMAL_ASSOC", "NO_NORMAL_ALL"].into_iter().find(|flag| settings.has_flag(flag)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::suspect::{BudgetVersion, SheetEdit, Suspect, judge};
 use crate::budgets::balances::{self, Balance, Detail};
-use crate::budgets::words::unit;
+use crate::budgets::words::{title, unit};
 use crate::engine::data::{BudgetSheet, ClusterData};
 use crate::model::Text;
 use crate::model::association::AssocKey;
@@ -143,23 +143,24 @@ impl<'a> Review<'a> {
 }
 
 fn is_same(one: &Budget, other: &Budget) -> bool {
-    (&one.tres, &one.shared_with) == (&other.tres, &other.shared_with)
+    (&one.tres, &one.scope, &one.shared_with) == (&other.tres, &other.scope, &other.shared_with)
 }
 
 fn version<'a>(rows: &'a AccountRows, like: &Budget, balances: &[Balance]) -> Option<BudgetVersion<'a>> {
     let budget = rows.budgets.iter().find(|own| is_same(own, like))?;
     let is_its = |it: &&Balance| {
-        (&it.account, &it.tres, &it.shared_with) == (&budget.account, &budget.tres, &budget.shared_with)
+        (&it.account, &it.tres, &it.scope, &it.shared_with)
+            == (&budget.account, &budget.tres, &budget.scope, &budget.shared_with)
     };
     let hours = balances.iter().find(is_its).and_then(|balance| balance.budget_hours.zip(balance.used_hours));
     Some(BudgetVersion {
         budget,
-        spending: hours.map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours }),
+        spending: hours.map(|(budget_hours, used_hours)| Spending { budget_hours, used_hours, ..Spending::default() }),
     })
 }
 
 fn describe(edit: SheetEdit, sheet: &str, budget: &Budget, versions: [Option<BudgetVersion>; 2]) -> String {
-    let (account, unit) = (&budget.account, unit(&budget.tres));
+    let (account, unit) = (title(&budget.account, &budget.scope), unit(&budget.tres));
     let [old, new] = versions.map(|version| version?.spending);
     let gave = old.map_or(String::new(), |old| format!("; the last export rested on {}", amount(old.budget_hours)));
     let gives = new.map_or(String::new(), |new| format!("now gives {account} {} {unit}", amount(new.budget_hours)));

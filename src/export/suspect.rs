@@ -81,7 +81,8 @@ mod tests {
                 rows.iter().map(|&hours| Grant::new(GrantAmount::Hours(Hours(hours)), Renewal::Once)).collect();
             let budget =
                 serde_json::json!({ "account": "a", "tres": "cpu", "shared_with": [], "zone": "UTC", "grants": [] });
-            let spending = Spending { budget_hours: Hours(rows.iter().sum()), used_hours: Hours(used) };
+            let spending =
+                Spending { budget_hours: Hours(rows.iter().sum()), used_hours: Hours(used), ..Spending::default() };
             (!rows.is_empty()).then(|| (Budget { grants, ..serde_json::from_value(budget).unwrap() }, Some(spending)))
         };
         let versions = [budget(before), budget(after)];

@@ -8,7 +8,10 @@ use crate::model::time::Time;
 
 pub fn findings(data: &ClusterData, at: Time) -> Vec<Finding> {
     let Some(Ok(sheet)) = &data.budgets.sheet else { return Vec::new() };
-    let begun = sheet.budgets.iter().filter(|budget| budget.grants.iter().any(|grant| grant.start() <= at));
+    // The night keeps an accepted budget in force until someone agrees that it is gone.
+    let accepted = data.cluster.journal.accepted_rows().into_values().flat_map(|rows| &rows.budgets);
+    let begun =
+        sheet.budgets.iter().chain(accepted).filter(|budget| budget.grants.iter().any(|grant| grant.start() <= at));
     let budgeted: HashSet<&str> = begun.map(|budget| budget.account.as_str()).collect();
     let (tree, mut findings) = (data.cluster.roster.tree_at(at), Vec::new());
     for assoc in tree.accounts().skip(1) {

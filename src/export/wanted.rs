@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Base;
-use crate::budgets::balances::{self, Detail};
+use crate::budgets::balances::{self, Balances, Detail};
+use crate::budgets::stages::AssocRestrictions;
 use crate::engine::subject::Name;
 use crate::model::association::{AssocKey, ROOT};
 use crate::model::error::{Error, Result};
-use crate::model::plan::spoken;
+use crate::model::plan::{PlanKind, spoken};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Hours;
 use crate::output::prose::some_of;
@@ -20,7 +21,13 @@ use crate::source::values::{self, GivenValues};
 pub enum ValueSource {
     Formula(Formula),
     Sheet(PathBuf),
+    /// Everyone has a factor of 1 until a stage lowers it, and Slurm's own fairshare stays in force beside that.
+    Stages,
 }
+
+/// What `ValueSource::Stages` is called where a formula is named, and in a plan.
+pub const STAGES: &str = "stages";
+pub const STAGES_SOURCE: &str = "the stages alone";
 
 /// What to plan priorities or shares from.
 pub struct ExportRequest<'a> {
@@ -133,6 +140,32 @@ pub fn of_sheet(tree: &Tree, given: &[(AssocIndex, f64)], default: Option<f64>, 
     Wanted { factors, named, defaulted, source: path.display().to_string(), reads_usage: false }
 }
 
+/// The factor is on the root account, so that an account has it from the moment when it is added.
+pub fn of_stages(base: &Base, tree: &Tree, kind: PlanKind) -> Result<Wanted> {
+    if kind != PlanKind::Priority {
+        return Err(Error::new("stages alone can be exported only as priorities"));
+    } else if base.own.cluster.stages.iter().all(|stage| stage.factor.is_none()) {
+        return Err(Error::new("no [[stage]] in the config file has a factor, so there is nothing to export"));
+    }
+    let (mut factors, named) = (vec![None; tree.size()], vec![false; tree.size()]);
+    factors[Tree::ROOT] = Some(1.0);
+    Ok(Wanted { factors, named, defaulted: Vec::new(), source: STAGES_SOURCE.into(), reads_usage: true })
+}
+
+/// Lowers the factors of those whom a stage caps, and says who they are.
+pub fn cap_by_stages(statement: &Balances, tree: &Tree, wanted: &mut Wanted) -> Option<String> {
+    let (restrictions, uncapped, mut capped) = (statement.restrictions(tree), wanted.factors.clone(), Vec::new());
+    for assoc in tree.walk().filter(|&assoc| !is_user_root(tree, assoc)) {
+        let AssocRestrictions { own, in_force, .. } = restrictions[assoc];
+        if own.factor.is_some() || uncapped[assoc].is_some() {
+            wanted.factors[assoc] = inherited(tree, &uncapped, assoc).map(|factor| in_force.capped(factor));
+        }
+        capped.extend(own.factor.map(|_| spoken(&tree.association(assoc).key())));
+    }
+    wanted.reads_usage = true;
+    (!capped.is_empty()).then(|| format!("A stage caps the factor of {}.", some_of(&capped, ", ")))
+}
+
 /// Lifts those whose nearest budget has bought hours left, and says who they are.
 pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequest) -> Result<String> {
     let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(&base.own.cluster, tree, base.at);
@@ -144,7 +177,7 @@ pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequ
             .hint("name one with --budgets, or plan with --boost 0"));
     }
     let mut has_bought = vec![None; tree.size()];
-    for balance in &statement.balances {
+    for balance in statement.balances.iter().filter(|balance| !balance.scope.is_narrowed()) {
         let is_fund = tree.path_up(balance.assoc).any(|up| funds.contains(&up));
         let can_spend =
             balance.bought_hours > Hours::ZERO && balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);

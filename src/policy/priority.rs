@@ -22,6 +22,12 @@ pub fn exported_weight(settings: &Settings) -> f64 {
         .unwrap_or(DEFAULT_WEIGHT)
 }
 
+/// A `PriorityWeightAssoc` under which a job with a factor of up to a half goes behind every job with a factor of 1.
+pub fn outweighing(settings: &Settings) -> f64 {
+    let terms = ["age", "fairshare", "jobsize", "partition", "qos"].map(|term| settings.weight(term));
+    (2.0 * terms.iter().sum::<f64>()).clamp(DEFAULT_WEIGHT, f64::from(i32::MAX))
+}
+
 /// Whether association priorities have weight, and fairshare has none.
 pub fn replaces_fairshare(settings: &Settings) -> bool {
     settings.weight("assoc") > 0.0 && settings.weight("fairshare") == 0.0

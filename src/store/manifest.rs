@@ -48,6 +48,9 @@ pub struct ClusterState {
     /// The generations that found the database restored or rebuilt, so that it may have older exported values.
     #[serde(default)]
     pub restores: Vec<u64>,
+    /// When the last of those was noticed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_restore: Option<Time>,
     /// `PrivateData` in slurmdbd.conf, if that file was ever read.
     #[serde(default)]
     pub slurmdbd_private_data: Option<BTreeSet<String>>,

@@ -206,6 +206,7 @@ impl<'a> Merge<'a> {
             imported: Imported::default(),
             covered: Coverage::default(),
             restores: Vec::new(),
+            last_restore: None,
             slurmdbd_private_data: None,
         });
         let known_holes = state.covered.holes(state.as_of);
@@ -223,6 +224,7 @@ impl<'a> Merge<'a> {
         continuity::cover_idle_times(&self.transaction, cluster, &mut state)?;
         if has_lost_jobs {
             state.restores.push(self.transaction.manifest.generation);
+            state.last_restore = Some(taken);
             incoming.notes.push(format!(
                 "{cluster}: the database lacks jobs that the last pull saw, so it was restored, rebuilt or purged. The \
                  store keeps those jobs, with their accounts and users. Any that the database lost before a pull saw them are missing"

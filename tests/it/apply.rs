@@ -5,8 +5,7 @@ use crate::support::{Lab, assert_near, row};
 const HOUR: i64 = 3600;
 /// Without waiting for slurmctld to report its jobs.
 const PULL: &str = "sfair pull --db $DB --cluster brook --slurm-conf $SLURM_CONF";
-pub const SHOW: &str =
-    "sacctmgr -nP show assoc WOPLimits format=cluster,account,user,partition,fairshare,priority,grptresmins";
+pub const SHOW: &str = "sacctmgr -nP show assoc WOPLimits format=cluster,account,user,partition,fairshare,priority,grptresmins,grpjobs,grptres";
 
 /// As sfair 0.1 wrote it.
 const PLAN_OF_FORMAT_1: &str = r#"# A plan for `sfair apply` and `sfair rollback`, which refuse it if it was edited.
@@ -32,22 +31,22 @@ pub fn lab(lines: &str) -> Option<Lab> {
 }
 
 /// A normalised factor of a pending job: `%b` is the association's, `%f` fairshare.
-fn sprio(lab: &mut Lab, job: &str, factor: &str) -> f64 {
+pub fn sprio(lab: &mut Lab, job: &str, factor: &str) -> f64 {
     lab.run(&format!("sprio -h -j {job} -o {factor}")).ok().stdout.trim().parse().unwrap()
 }
 
-fn state(lab: &mut Lab, job: &str) -> String {
+pub fn state(lab: &mut Lab, job: &str) -> String {
     lab.run(&format!("squeue -h -j {job} -o '%T %r'")).ok().stdout.trim().to_owned()
 }
 
 /// Steps the clock until the scheduler has started a job.
-fn next_start(lab: &mut Lab) {
+pub fn next_start(lab: &mut Lab) {
     let is_running = |lab: &mut Lab| lab.run("sleep 0.2; squeue -h -t running").ok().stdout.contains(" R ");
     assert!((0..100).any(|_| lab.advance(5) > 0 && is_running(lab)), "no job started");
     lab.advance(1);
 }
 
-fn set_weights(lab: &mut Lab, fairshare: u32, assoc: u32) {
+pub fn set_weights(lab: &mut Lab, fairshare: u32, assoc: u32) {
     let lines = format!("PriorityWeightFairshare={fairshare}\\nPriorityWeightAssoc={assoc}\\n");
     lab.run(&format!(
         "sed -i /^PriorityWeight/d $SLURM_CONF && printf '{lines}' >> $SLURM_CONF && scontrol reconfigure"
@@ -142,12 +141,13 @@ add user u02 account=other")
     assert_eq!([&bought, &other].map(|job| state(&mut lab, job).starts_with("RUNNING")), [true, false]);
 
     lab.advance(3 * HOUR);
-    lab.run(&export("limits")).ok();
+    // The store has not seen the job that spent the budget, but Slurm's counter has.
+    lab.run(&export("limits")).ok().says(&["unset -> 0", "taken off as use since the pull: buyer"]);
     lab.pull();
-    lab.run(&export("limits")).ok().says(&["-> 0"]);
+    lab.run(&export("limits")).ok().says(&["0 (as now)"]);
     let held = lab.submit("u01", "buyer", 60, 5, "-n 1");
     lab.advance(4 * 24 * HOUR);
-    assert_eq!(state(&mut lab, &held), "PENDING AssocGrpCPUMinutesLimit");
+    assert_eq!(state(&mut lab, &held), "PENDING AssocGrpJobsLimit");
 
     lab.run(PULL).ok();
     let budgets = lab.run("sfair budgets --format json").rows();
@@ -174,7 +174,7 @@ pub fn run_job(lab: &mut Lab, user: &str, account: &str, cpus: i64, hours: i64) 
 }
 
 /// slurmctld reads `AccountingStorageEnforce` only when it starts.
-fn restart_enforcing(lab: &mut Lab, words: &str) {
+pub fn restart_enforcing(lab: &mut Lab, words: &str) {
     lab.run(&format!(
         "sed -i 's/^AccountingStorageEnforce=.*/AccountingStorageEnforce={words}/' $SLURM_CONF
          scontrol shutdown slurmctld; flock $LAB_ROOT/slurmctld.pid true; sleep 1
@@ -189,7 +189,7 @@ fn restart_enforcing(lab: &mut Lab, words: &str) {
 fn after_an_apply_the_limit_less_the_live_counter_is_the_true_balance() {
     let Some(mut lab) = lab("add account a,b\nadd user u01 account=a\nadd user u02 account=b") else { return };
     lab.sandbox.write("budgets.csv", "account,hours,period,from\na,1000,once,2026-03-01\nb,500,once,2026-03-01\n");
-    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n");
+    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n[export]\nkill_jobs = true\n");
     let export = "sfair plan limits --out p.plan && sfair apply p.plan --yes";
     let assert_balances = |lab: &mut Lab, hours: [i64; 2]| {
         for (account, hours) in ["a", "b"].into_iter().zip(hours) {
@@ -222,7 +222,9 @@ fn after_an_apply_the_limit_less_the_live_counter_is_the_true_balance() {
     // A store that was first filled after a purge. Slurm's counter still holds the purged job.
     let purged = run_job(&mut lab, "u01", "a", 30, 2);
     run_job(&mut lab, "u01", "a", 10, 1);
-    lab.run("sfair plan limits").ok().says(&["gets back whatever it used in between"]);
+    lab.run(export).ok().says(&["taken off as use since the pull: a"]);
+    // The first of those two jobs has decayed in the counter for up to four hours.
+    assert_near(&headroom(&mut lab, "a").into(), 882.0 * 60.0, 3.0 * 60.0);
     lab.pull();
     let purge = format!("delete from brook_job_table where id_job <= {purged}");
     lab.run(&format!("mariadb -S $LAB_ROOT/mysql.sock slurm_acct_db -e '{purge}' && rm -r store")).ok();
@@ -280,8 +282,8 @@ add coordinator account=p01 names=u01")
     assert_eq!(lab.run(SHOW).ok().stdout, before);
 
     lab.sandbox.write("old.plan", PLAN_OF_FORMAT_1);
-    lab.sandbox.write("guards.toml", "[export]\nmax_moved_percent = 0\nkill_jobs = false\n");
-    lab.run("sfair apply old.plan --yes --config guards.toml").ok().says(&["Applied 1 change"]);
+    lab.run("sfair apply old.plan --yes").refused(&["format 1", "--force"]);
+    lab.run("sfair apply old.plan --yes --force").ok().says(&["Applied 1 change"]);
     lab.run(SHOW).ok().says(&["brook|p20|||4|"]);
     lab.run("sfair rollback old.plan --yes").ok();
 

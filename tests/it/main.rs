@@ -36,6 +36,7 @@ mod shares;
 mod simulate;
 mod spark;
 mod squeue;
+mod stages_live;
 mod statement;
 mod steps;
 mod store;

@@ -116,6 +116,7 @@ fn a_limit_is_slurms_counter_plus_what_remains() {
     sandbox.run("plan limits").refused(&["needs a budget sheet"]);
     let sheet = "account,hours,period,from\nteam-a,2000,once,2026-10-24\nlab-y,90000,once,2026-10-24\nexploratory,10,once,2026-10-24\n";
     sandbox.write("budgets.csv", sheet);
+    sandbox.write("sfair.toml", "[export]\nkill_jobs = true\n");
     let rows = sandbox.rows("plan limits --budgets budgets.csv");
     let used = "select sum(cpus * (epoch(coalesce(\"end\", timestamptz '2026-11-08 20:00:00Z')) - epoch(start))) / 60 as minutes
                 from jobs where account = 'lab-y' and start is not null";
@@ -130,12 +131,12 @@ fn a_limit_is_slurms_counter_plus_what_remains() {
         .run("plan limits --budgets budgets.csv")
         .ok()
         .says(&["exploratory would kill job 171 (u09) at once", "QOS bought escape"]);
-    sandbox.write("sfair.toml", "[export]\nkill_jobs = false\nmax_age_hours = 1e6\n");
+    sandbox.write("sfair.toml", "[export]\nmax_age_hours = 1e6\n");
     insta::assert_snapshot!("limits_offline", sandbox.run("plan limits --budgets budgets.csv").ok().stdout);
 }
 
 #[test]
-fn a_sheet_that_was_cut_off_trips_the_guards_that_init_turns_on() {
+fn a_sheet_that_was_cut_off_trips_a_guard_that_no_one_turned_on() {
     let sandbox = Sandbox::new();
     let mut tree = String::from("Cluster - 'elbe'\nParent - 'root'\nUser - 'root'\n");
     tree.extend((0..500).map(|project| format!("Account - 'p{project:03}'\n")));
@@ -151,17 +152,15 @@ fn a_sheet_that_was_cut_off_trips_the_guards_that_init_turns_on() {
     let plan = "plan priority --values factors.csv --default 0.5 --out p.plan";
 
     // No one has any usage, so Slurm gives all of them 1.
-    sandbox.write("sfair.toml", "[export]\nmax_changed_percent = 10\n");
+    sandbox.write("sfair.toml", "[export]\nmax_changed_percent = 10\nmax_defaulted_percent = 80\n");
     let preview = sandbox.run(plan).ok().stdout;
     assert!(!preview.contains("--force"), "{preview}");
     insta::assert_snapshot!("summary", preview.split("\n\nAccount").next().unwrap());
 
-    sandbox.run("init --force --slurm-conf slurm.conf --timezone UTC").ok();
-    let objections = [
-        "for 4000 of 5000 users (80%), and export.max_moved_percent is 25",
-        "defaults 400 of 500 accounts (80%), and export.max_defaulted_percent is 10",
-    ];
-    sandbox.run(plan).ok().says(&objections);
+    sandbox.write("sfair.toml", "");
+    sandbox.run(plan).ok().says(&["defaults 400 of 500 accounts (80%), and export.max_defaulted_percent is 50"]);
+    sandbox.write("sfair.toml", "[export]\nmax_moved_percent = 25\n");
+    sandbox.run(plan).ok().says(&["for 4000 of 5000 users (80%), and export.max_moved_percent is 25"]);
     sandbox.write("sfair.toml", "[export]\nmax_moved_percent = 80\nmax_defaulted_percent = 80\n");
     assert!(!sandbox.run(plan).ok().stdout.contains("--force"));
     sandbox.write("sfair.toml", "[export]\nmax_moved_percent = 101\n");
@@ -175,6 +174,7 @@ fn a_percentage_and_a_fund_become_limits() {
         "budgets.csv",
         "account,hours,period,from\na,10%,14d,2026-06-01\nb,900000,once,2026-06-01\nb/*,equal,once,2026-06-01\n",
     );
+    sandbox.write("sfair.toml", "[export]\nkill_jobs = true\n");
     let rows = sandbox.rows("plan limits --budgets budgets.csv");
     assert_near(&account(&rows, "a")["budget_hours"], 0.1 * 160.0 * 14.0 * 24.0, 1e-6);
     assert_near(&account(&rows, "b1")["budget_hours"], 450_000.0, 0.0);
@@ -225,7 +225,7 @@ fn a_damaged_plan_another_cluster_and_a_missing_sacctmgr_are_refused() {
         (good.replace("750000", "750001"), "checksum"),
         (good.replace("\"p-idle\"", "\"p-idle,p-optics\""), "split or expand"),
         (good.replace("account = \"p-idle\", ", ""), "names no account"),
-        (good.replace("format_version = 2", "format_version = 3"), "upgrade sfair"),
+        (good.replace("format_version = 3", "format_version = 4"), "upgrade sfair"),
         (good.replace("killed_jobs = 0", "killed_jobs = 1"), "checksum"),
     ] {
         sandbox.write("bad.plan", text);

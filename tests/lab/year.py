@@ -166,6 +166,10 @@ class Year:
     def restore(self) -> None:
         """The projects that the backup lacks come back in another order, and so get each other's association ids."""
         self.restart(600, self.dump)
+        # It brings back old limits until the next night, and no one can know any more when the last jobs ended.
+        for project in self.projects.values():
+            project.runs = [(start, min(end, self.last_night), cpus) for start, end, cpus in project.runs]
+        self.last_night = 0
         known = self.rec.cluster.run("sacctmgr", "-nP", "show", "account", "format=account").split()
         for name in reversed([name for name in self.projects if name not in known]):
             self.add_account(name)
@@ -305,13 +309,13 @@ def register(name: str, first: str, last: str, missed: tuple[str, str], settings
             rec.at(f"2026-{short_day if is_short else long_day}T07:00", action, year, *args)
         for number in range((date.fromisoformat(last) - date.fromisoformat(first)).days + 1):
             day = str(date.fromisoformat(first) + timedelta(number))
-            if not missed[0] <= day[5:] <= missed[1]:
+            if number and not missed[0] <= day[5:] <= missed[1]:
                 rec.at(f"{day}T04:15", year.night)
             rec.at(f"{day}T09:00", year.submit_all)
         rec.at(f"{last}T10:00", year.save)
-    scenario("oder", "Europe/Berlin", f"{first}T00:00:00", f"{last}T10:00:00", SETTINGS + settings, NODES, name=name)(build)
+    scenario("oder", "Europe/Berlin", f"{first[:7]}-01T00:00:00", f"{last}T10:00:00", SETTINGS + settings, NODES, name=name)(build)
 
 
 for suffix, enforce in {"": "", "-safe": "AccountingStorageEnforce=associations,limits,qos,safe"}.items():
     register(f"year{suffix}", "2026-01-01", "2027-01-04", ("07-28", "08-03"), enforce)
-    register(f"year-short{suffix}", "2026-03-23", "2026-04-14", ("04-05", "04-05"), enforce)
+    register(f"year-short{suffix}", "2026-03-22", "2026-04-14", ("04-05", "04-05"), enforce)

@@ -25,6 +25,7 @@ use crate::model::units::{Hours, Seconds};
 use crate::policy::budget::BudgetState;
 use crate::policy::formula::levels::Levels;
 use crate::policy::formula::snapshot::Snapshot;
+use crate::policy::priority;
 
 /// A slow epilog or a busy slurmdbd keeps a healthy job open for a while after its end.
 const GRACE: i64 = 2 * HOUR;
@@ -150,6 +151,8 @@ pub fn flaws(data: &ClusterData, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
     flaws.extend(usage_without_shares(snapshot));
     match &data.budgets.sheet {
         Some(Err(error)) => flaws.push(Flaw::UnreadableBudgets(error.clone())),
+        // Shares order no job where priorities have taken the place of fairshare.
+        _ if priority::replaces_fairshare(snapshot.settings) => {}
         _ => flaws.extend(shares_out_of_line(
             &data.cluster.own_roster().tree_at(snapshot.at),
             allowances(data, snapshot.at)?,

@@ -129,7 +129,11 @@ impl Exports {
         let (name, base) = (&data.cluster.name, Base::new(trusted, None, context.now)?);
         let mut draft = cluster.draft(&base, kind)?;
         let mut fault = cluster.fault(&draft);
-        let mut held = [std::mem::take(&mut draft.unknown), std::mem::take(&mut draft.lost_values)].concat();
+        // An edit stays an edit until someone has seen whom it stops.
+        if let Some(last) = base.last_plan(kind).filter(|_| kind == PlanKind::Limits && !draft.doubtful.is_empty()) {
+            draft.plan.recipe = last.recipe.clone();
+        }
+        let mut held = [std::mem::take(&mut draft.unknown), std::mem::take(&mut draft.doubtful)].concat();
         if kind == PlanKind::Shares {
             // Shares are solved together, so no account can be left out.
             fault = fault.or(held.pop().map(|it| it.why));

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::budgets::balances::{Balance, Balances};
+use crate::budgets::stages::effect;
+use crate::budgets::words::title;
 use crate::cli::Context;
 use crate::cli::hook::{Hook, HookOutcome};
 use crate::config::NightlyConfig;
@@ -21,7 +23,7 @@ use crate::store::nights::Nights;
 fn key(statement: &Balances, balance: &Balance) -> String {
     let mut clusters: Vec<&str> = balance.shared_with.iter().chain([&statement.cluster]).map(String::as_str).collect();
     clusters.sort_unstable();
-    format!("{}/{}/{}/{}", clusters.join(","), balance.account, balance.tres, balance.period_start.0)
+    format!("{}/{}/{}", clusters.join(","), balance.key_parts().join("/"), balance.period_start.0)
 }
 
 /// Whether `key` is that of a budget of `cluster`.
@@ -32,6 +34,13 @@ fn is_of(key: &str, cluster: &str) -> bool {
 /// A key without its period.
 fn budget_of(key: &str) -> &str {
     key.rsplit_once('/').map_or(key, |(budget, _)| budget)
+}
+
+/// The beginning of a stage counts as a threshold.
+fn highest_reached(balance: &Balance, thresholds: &[f64]) -> Option<f64> {
+    let reached =
+        thresholds.iter().copied().filter(|&least| balance.used_fraction().is_some_and(|used| 100.0 * used >= least));
+    reached.chain(balance.stage.iter().filter_map(|stage| Some(stage.current.as_ref()?.at))).reduce(f64::max)
 }
 
 /// The thresholds that owners have been told of.
@@ -73,11 +82,15 @@ impl<'a> Thresholds<'a> {
                 continue;
             }
             let known = self.nights.thresholds.get(&key).copied();
-            let mut reached = balance.used_fraction().map_or(known, |used| {
-                config.thresholds.iter().copied().filter(|&least| 100.0 * used >= least).reduce(f64::max)
-            });
+            let mut reached =
+                if balance.stage.is_some() { highest_reached(balance, &config.thresholds) } else { known };
             if let Some(threshold) = reached.filter(|_| reached > known) {
-                let what = format!("{}'s {} budget has reached {threshold}%", balance.account, balance.tres);
+                let stage = Some(balance.stage_name())
+                    .filter(|name| !name.is_empty())
+                    .map(|name| format!(", and the stage '{name}'"));
+                let name = title(&balance.account, &balance.scope);
+                let what =
+                    format!("{name}'s {} budget has reached {threshold}%{}", balance.tres, stage.unwrap_or_default());
                 let addresses = contacts.of(&balance.account);
                 let owner = if addresses.is_empty() { "its owner".into() } else { format!("its owner ({addresses})") };
                 if is_silent {
@@ -149,7 +162,17 @@ fn run(
     addresses: String,
 ) -> HookOutcome {
     let hours = |hours: Option<Hours>| format!("{:.0}", hours.unwrap_or_default().0);
+    let (stage, scope) = (balance.stage.as_ref().filter(|stage| stage.has_stages()), &balance.scope);
+    let next = stage.and_then(|stage| stage.next.as_ref());
     hook.call(&[
+        ("SFAIR_BUDGET", scope.name.as_ref()),
+        ("SFAIR_BUDGET_USER", scope.user.as_ref()),
+        ("SFAIR_BUDGET_PARTITION", scope.partition.as_ref()),
+        ("SFAIR_BUDGET_QOS", scope.qos.as_ref()),
+        ("SFAIR_STAGE", balance.stage_name().as_ref()),
+        ("SFAIR_STAGE_EFFECT", stage.map(|stage| effect(stage.restrictions)).unwrap_or_default().as_ref()),
+        ("SFAIR_NEXT_STAGE", next.map_or("", |next| &next.name).as_ref()),
+        ("SFAIR_HOURS_TO_NEXT_STAGE", next.map(|next| hours(Some(next.hours))).unwrap_or_default().as_ref()),
         ("SFAIR_PAGE", report.join(account_path(&balance.account)).as_ref()),
         ("SFAIR_CLUSTER", statement.cluster.as_ref()),
         ("SFAIR_ACCOUNT", balance.account.as_ref()),

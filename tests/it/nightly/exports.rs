@@ -1,7 +1,7 @@
 //! What a night exports, and what it holds back.
 
 use super::{NIGHT, metric, script};
-use crate::apply::{SHOW, headroom, lab, run_job};
+use crate::apply::{SHOW, headroom, lab, run_job, state};
 use crate::support::{Database, Lab, Recording, Sandbox, assert_near};
 
 const HOUR: i64 = 3600;
@@ -42,7 +42,7 @@ fn a_night_audits_first_and_holds_back_what_rests_on_a_wrong_figure() {
 
     // Neither a budget nor a value that was set by hand rests on the usage that was reset.
     lab.sandbox.write("factors.csv", "account,fairshare\na,0.25\n");
-    lab.sandbox.write("budgets.csv", "account,hours,period,from\na,100,once,2026-06-01\n");
+    lab.sandbox.write("budgets.csv", "account,hours,period,from\na,1,once,2026-06-01\n");
     let config = "budgets = 'budgets.csv'\n[export]\nnightly = ['priority', 'limits']\nvalues = 'factors.csv'\n";
     lab.sandbox.write("sfair.toml", config);
     lab.run(LIVE_NIGHT).ok().says(&["exported priority", "exported limits"]);
@@ -52,7 +52,7 @@ fn a_night_audits_first_and_holds_back_what_rests_on_a_wrong_figure() {
 fn a_lost_job_end_spends_no_more_than_its_time_limit() {
     let Some(mut lab) = lab("add account a\nadd user u01 account=a") else { return };
     lab.sandbox.write("budgets.csv", "account,hours,period\na,3600,month\n");
-    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n[export]\nnightly = ['limits']\nkill_jobs = false\n");
+    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n[export]\nnightly = ['limits']\nkill_jobs = true\n");
     let lost = run_job(&mut lab, "u01", "a", 64, 2);
     lab.advance(69 * HOUR);
     lab.pull();
@@ -62,19 +62,54 @@ fn a_lost_job_end_spends_no_more_than_its_time_limit() {
     // Counted up to now, the row would have used 64 * 72 = 4,608 hours. Slurm lets a job overrun by under 2 minutes.
     lab.run(&night).ok().says(&["exported limits", "job 1 is still open past the time limit"]);
     assert_near(&headroom(&mut lab, "a").into(), (3600.0 - 64.0 * 24.0) * 60.0, 64.0 * 2.0);
+}
 
-    // A limit that would kill a job waits for an administrator.
-    let before = lab.run(SHOW).ok().stdout;
-    let running = lab.submit("u01", "a", 5 * HOUR, 600, "-n 8");
-    lab.advance(HOUR);
+#[test]
+fn an_edit_that_stops_an_account_waits_for_an_administrator_and_then_kills_no_job() {
+    let Some(mut lab) = lab("add account a,b GrpJobs=50\nadd user u01 account=a\nadd user u02 account=b") else {
+        return;
+    };
+    let sheet = |hours: u32| format!("account,hours,period\na,{hours},month\nb,100,month\n");
+    lab.sandbox.write("budgets.csv", sheet(3600));
+    lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n[export]\nnightly = ['limits']\n");
+    let running =
+        [("u01", "a"), ("u02", "b")].map(|(user, account)| lab.submit(user, account, 20 * HOUR, 24 * 60, "-n 60"));
     lab.pull();
-    lab.sandbox.write("budgets.csv", "account,hours,period\na,1000,month\n");
-    lab.run(&night)
-        .says(&[&format!("would kill job {running} (u01) at once")])
-        .refused(&["export.kill_jobs is false", "sfair apply store/brook-limits.proposed.plan"]);
-    lab.run("sfair apply store/brook-limits.proposed.plan --yes").refused(&["export.kill_jobs is false"]);
+    lab.run(LIVE_NIGHT).ok();
+    let before = lab.run(SHOW).ok().stdout;
+
+    // b is spent by its own use, and a only by a lost digit.
+    lab.advance(7 * HOUR);
+    lab.sandbox.write("budgets.csv", sheet(360));
+    for _ in 0..2 {
+        lab.run(LIVE_NIGHT).ok().says(&[
+            "HELD",
+            "gives a 360 CPU-hours",
+            "rested on 3,600",
+            "sfair apply store/brook-limits.proposed.plan",
+        ]);
+    }
+    assert_eq!(metric(&lab.sandbox, r#"sfair_export_held_accounts{cluster="brook"}"#), 1.0);
+    let probe = |lab: &mut Lab, user, account| {
+        let job = lab.submit(user, account, 600, 20, "-n 1");
+        state(lab, &job)
+    };
+    assert_eq!(
+        [probe(&mut lab, "u01", "a"), probe(&mut lab, "u02", "b")],
+        ["RUNNING None", "PENDING AssocGrpJobsLimit"]
+    );
+
+    lab.run("sfair apply store/brook-limits.proposed.plan --yes").refused(&["would stop it at once", "--force"]);
+    lab.run("sfair apply store/brook-limits.proposed.plan --yes --force && sleep 0.5").ok().says(&["Applied 1 change"]);
+    assert!(!lab.run(LIVE_NIGHT).ok().stdout.contains("HELD"));
+    assert_eq!(probe(&mut lab, "u01", "a"), "PENDING AssocGrpJobsLimit");
+    lab.advance(6 * HOUR);
+    assert!(running.iter().all(|job| state(&mut lab, job).starts_with("RUNNING")));
+
+    // A top-up gives the administrator's own GrpJobs back.
+    lab.sandbox.write("budgets.csv", sheet(360) + "a,9000,once\nb,9000,once\n");
+    lab.run(LIVE_NIGHT).ok().says(&["Jobs may start again: a, b"]);
     assert_eq!(lab.run(SHOW).ok().stdout, before);
-    lab.run("sfair apply store/brook-limits.proposed.plan --yes --force").ok().says(&["Applied 1 change"]);
 }
 
 #[test]
