@@ -83,7 +83,6 @@ class Year:
         self.due: list[str] = []
         self.counts: Counter[str] = Counter()
         self.faults: list[str] = []
-        self.jobs: list[str] = []
         self.dump = ""
         (self.root / "sfair.toml").write_text(CONFIG.format(root=self.root))
         (self.root / "told").touch()
@@ -176,7 +175,8 @@ class Year:
 
     def flush(self) -> None:
         cluster = self.rec.cluster
-        query = f"select id_job from slurm_acct_db.{cluster.name}_job_table where time_end = 0 and time_start > 0 and id_job in ({','.join(['0', *self.jobs[-30:]])})"
+        # A job's first step can bring a bare row before the job's own record comes.
+        query = f"select id_job from slurm_acct_db.{cluster.name}_job_table where time_end = 0 and time_start > 0 and timelimit > 0 and tres_alloc != ''"
         wait_for("slurmdbd", lambda: re.search(r"DBD Agent queue size: *0", cluster.run("sdiag")) and set(cluster.sql(query).split()) >= set(self.rec.running))
 
     def submit_all(self) -> None:
@@ -192,7 +192,6 @@ class Year:
             if has_started:
                 start = int(rec.cluster.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-hj", job, "-o", "%S"))
                 project.runs.append((start, start + end - now, asked[name]))
-                self.jobs.append(job)
                 rec.at(end - 60, self.check_alive, name, job)
             else:
                 rec.cancel(job)
