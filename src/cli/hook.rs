@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::Context;
+use crate::output::number::counted;
 use crate::slurm;
 
 /// Handing a mail to the local mailer takes a moment, and the store stays locked meanwhile.
@@ -43,8 +44,8 @@ impl<'a> Hook<'a> {
             Ok(Some(reply)) if reply.succeeded => HookOutcome::Done,
             Ok(Some(reply)) => HookOutcome::Failed(format!("{program} failed: {}", reply.stderr.trim())),
             Ok(None) => HookOutcome::Hung(format!(
-                "{program} was stopped after {} seconds (hook_timeout_seconds)",
-                self.timeout.as_secs()
+                "{program} was stopped after {} (hook_timeout_seconds)",
+                counted(self.timeout.as_secs() as usize, "second")
             )),
             Err(error) => HookOutcome::Failed(error.cause),
         }

@@ -11,7 +11,7 @@ use crate::engine::data::ClusterData;
 use crate::export::draft::{Base, DraftPlan};
 use crate::export::limits::StopMethod;
 use crate::export::live;
-use crate::export::review::Review;
+use crate::export::review::SheetReview;
 use crate::export::wanted::{ExportRequest, STAGES, ValueSource};
 use crate::export::{self, commands, factors, guards, limits, plan_file};
 use crate::model::error::{Error, Result};
@@ -139,8 +139,8 @@ impl Factors {
     }
 }
 
-pub(super) fn review<'a>(context: &Context, data: &'a ClusterData) -> Result<Option<Review<'a>>> {
-    Review::new(data, |name| context.without_budgets(&data.store, name))
+pub(super) fn review<'a>(context: &Context, data: &'a ClusterData) -> Result<Option<SheetReview<'a>>> {
+    SheetReview::new(data, |name| context.without_budgets(&data.store, name))
 }
 
 /// What the config file asks for.

@@ -18,7 +18,7 @@ use crate::output::number::amount;
 
 type Sheet = BTreeMap<Text, AccountRows>;
 
-pub struct Review<'a> {
+pub struct SheetReview<'a> {
     data: &'a ClusterData,
     /// The store's other clusters, on which an accepted budget may be shared.
     peers: Vec<ClusterData>,
@@ -57,7 +57,7 @@ pub fn edited_rows(data: &ClusterData, journal: &Journal) -> Vec<AccountRows> {
     today.into_values().collect()
 }
 
-impl<'a> Review<'a> {
+impl<'a> SheetReview<'a> {
     /// `None` if no sheet is named, or no export has rested on one yet. `load` gives another cluster of the store.
     pub fn new(data: &'a ClusterData, load: impl Fn(&str) -> Result<ClusterData>) -> Result<Option<Self>> {
         let journal = data.store.journal(&data.cluster.name)?;

@@ -187,8 +187,15 @@ pub fn restart_enforcing(lab: &mut Lab, words: &str) {
 
 #[test]
 fn after_an_apply_the_limit_less_the_live_counter_is_the_true_balance() {
-    let Some(mut lab) = lab("add account a,b\nadd user u01 account=a\nadd user u02 account=b") else { return };
-    lab.sandbox.write("budgets.csv", "account,hours,period,from\na,1000,once,2026-03-01\nb,500,once,2026-03-01\n");
+    let Some(mut lab) =
+        lab("add account a,b,c\nadd user u01 account=a\nadd user u02 account=b\nadd user u03 account=c")
+    else {
+        return;
+    };
+    lab.sandbox.write(
+        "budgets.csv",
+        "account,hours,period,from\na,1000,once,2026-03-01\nb,500,once,2026-03-01\nc,100,once,2026-03-01\n",
+    );
     lab.sandbox.write("sfair.toml", "budgets = 'budgets.csv'\n[export]\nkill_jobs = true\n");
     let export = "sfair plan limits --out p.plan && sfair apply p.plan --yes";
     let assert_balances = |lab: &mut Lab, hours: [i64; 2]| {
@@ -222,9 +229,10 @@ fn after_an_apply_the_limit_less_the_live_counter_is_the_true_balance() {
     // A store that was first filled after a purge. Slurm's counter still holds the purged job.
     let purged = run_job(&mut lab, "u01", "a", 30, 2);
     run_job(&mut lab, "u01", "a", 10, 1);
-    lab.run(export).ok().says(&["taken off as use since the pull: a"]);
-    // The first of those two jobs has decayed in the counter for up to four hours.
-    assert_near(&headroom(&mut lab, "a").into(), 882.0 * 60.0, 3.0 * 60.0);
+    // What was used since the pull is not granted again, but for what has decayed of it in the last two hours.
+    run_job(&mut lab, "u03", "c", 30, 1);
+    lab.run(export).ok().says(&["taken off as use since the pull"]);
+    assert_near(&headroom(&mut lab, "c").into(), 71.0 * 60.0, 60.0);
     lab.pull();
     let purge = format!("delete from brook_job_table where id_job <= {purged}");
     lab.run(&format!("mariadb -S $LAB_ROOT/mysql.sock slurm_acct_db -e '{purge}' && rm -r store")).ok();

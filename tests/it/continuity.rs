@@ -43,7 +43,7 @@ fn after_a_restore_a_new_group_does_not_pay_for_the_one_whose_id_it_got() {
     let (usage, statement) =
         (sandbox.rows("usage --month 2026-04"), sandbox.rows("statement --month 2026-04 --rates rates.csv"));
     for (account, hours) in [("oldlab", 1000.0), ("newlab", 10.0)] {
-        assert_near(&row(&usage, &[("account", account)])["cpu_hours"], hours, 1e-9);
+        assert_near(&row(&usage, &[("account", account)])["cpu_seconds"], hours * 3600.0, 1e-9);
         assert_near(&row(&statement, &[("account", account), ("kind", "usage")])["charged_hours"], hours, 1e-9);
     }
     let own = sandbox.run("statement --month 2026-04 --account newlab").ok().stdout;
@@ -105,7 +105,7 @@ fn another_database_of_the_same_name_and_a_far_as_of_are_refused() {
 fn check_finds_a_store_that_was_mixed_already() {
     let sandbox = Sandbox::new();
     copy_in(&sandbox, "2-mixed", "");
-    sandbox.run("check").exits(1).says(&["alpine", "two databases"]);
+    sandbox.run("check").exits(1).says(&["alpine", "two different databases"]);
 }
 
 /// A cluster that runs a job of 100 CPU-hours on each of the first 28 days of a month, with a budget of 20,000.
@@ -156,7 +156,7 @@ fn a_month_without_jobs_counts_once_the_admin_says_so() {
     let said = sandbox.run("budgets").ok();
     let all = said.stdout.replace('\n', " ") + &said.stderr;
     let setting = regex::Regex::new(r"no_jobs = \[[^\]]*\]+").unwrap().find(&all).expect(&all).as_str();
-    sandbox.write("sfair.toml", format!("budgets = 'budgets.csv'\n[clusters.c]\n{setting}\n"));
+    sandbox.write("sfair.toml", format!("budgets = 'budgets.csv'\n[cluster.c]\n{setting}\n"));
     assert_near(&sandbox.rows("budgets")[0]["remaining_hours"], 20_000.0 - 2.0 * 2800.0, 1e-9);
 }
 

@@ -123,13 +123,18 @@ fn a_folder_that_holds_other_files_keeps_its_mode() {
 #[test]
 fn a_private_explanation_names_no_one_else_in_any_format() {
     let sandbox = Recording::named("monthly-26.05").imported();
-    sandbox.write("budgets.csv", "account,hours,period\np-climate,3600,month\np-optics,10,month\np-gone,5,month\n");
+    sandbox.write("budgets.csv", "account,hours,period\np-fusion,3600,month\np-optics,10,month\np-gone,5,month\n");
     for format in ["table", "json", "csv"] {
         for config in ["", "budgets = 'budgets.csv'"] {
             sandbox.write("sfair.toml", config);
-            let ran = sandbox.run(&format!("explain u01 --private --format {format}"));
+            let ran = sandbox.run(&format!("explain u04 --private --format {format}"));
             let all = ran.stdout + &ran.stderr;
-            assert!(!["p-optics", "p-lingua", "p-gone", "u02", "u08"].iter().any(|name| all.contains(name)), "{all}");
+            assert!(
+                !["p-optics", "p-lingua", "p-gone", "p-climate", "u03", "u08", "job 148"]
+                    .iter()
+                    .any(|name| all.contains(name)),
+                "{all}"
+            );
         }
     }
 }

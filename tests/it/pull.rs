@@ -132,7 +132,8 @@ fn a_full_pull_keeps_unchanged_files_and_finds_a_change_in_any_column() {
     database.add_jobs("alpine", 10_000, 70_000, 1_760_000_000);
     database.sql(
         "update alpine_job_table set id_array_job = id_job, id_array_task = 1, het_job_id = id_job, het_job_offset = 1
-         where id_job >= 10000",
+         where id_job >= 10000;
+         update alpine_assoc_table set creation_time = 1700000000",
     );
     let flags = recording.flags(recording.last());
     let sandbox = pulled(&database.url(), &flags);

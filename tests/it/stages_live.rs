@@ -39,8 +39,7 @@ fn a_project_borrows_then_goes_last_then_stops_and_the_next_month_lifts_that() {
         [export]\nnightly = ['priority', 'limits']\nformula = 'stages'";
     lab.sandbox.write("sfair.toml", config);
     let before = lab.run(SHOW).ok().stdout;
-    lab.submit("u02", "other", 60, 5, "-n 1");
-    lab.advance(HOUR);
+    run_job(&mut lab, "u02", "other", 20, 1);
     let first = night(&mut lab).says(&["PriorityWeightAssoc=200000"]);
     assert!(!first.stdout.contains("PriorityWeightFairshare"), "{}", first.stdout);
     set_weights(&mut lab, 100_000, 200_000);

@@ -51,8 +51,8 @@ fn a_killed_night_repeats_no_call_and_loses_none() {
 #[test]
 fn a_hook_that_hangs_is_stopped_and_is_not_called_for_the_same_again() {
     let sandbox = site("[ $SFAIR_ACCOUNT = p-fusion ] && /bin/sleep 600");
-    for line in [NIGHT, SEND] {
-        let ran = sandbox.run(line).exits(2);
+    for (line, code) in [(NIGHT, 0), (SEND, 2)] {
+        let ran = sandbox.run(line).exits(code);
         assert!((ran.stdout + &ran.stderr).contains("hook_timeout_seconds"));
         sandbox.run(line).ok();
     }

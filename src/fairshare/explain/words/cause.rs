@@ -1,6 +1,7 @@
 //! Why: the level that decided the factor, and the jobs that weigh most.
 
 use super::headline::spent;
+use super::phrases::may_name;
 use super::phrases::{Words, hours, part, sentences};
 use crate::fairshare::explain::heaviest::HeavyJob;
 use crate::fairshare::explain::levels::TreeLevel;
@@ -116,7 +117,9 @@ fn on_parent(words: &Words) -> String {
     let others = match fellows[..] {
         _ if level.within == Tree::ROOT => return String::new(),
         [] => return format!("You use the shares of {within}, so all of its usage counts for you, whoever ran it."),
-        [&only] if words.name(only) != words.name(level.assoc) => words.name(only),
+        [&only] if may_name(words.it, only, words.voice) && words.name(only) != words.name(level.assoc) => {
+            words.name(only)
+        }
         _ => format!("{} of {within}", counted(fellows.len(), "other user")),
     };
     format!("You and {others} share one factor, whoever ran the jobs.")
@@ -242,11 +245,14 @@ pub(super) fn jobs(words: &Words) -> String {
     if it.jobs[0].left > 1.001 * total {
         return sentences([none, has, reading.unwrap_or_default()]);
     }
-    let named = it.jobs.iter().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
+    let jobs: Vec<&HeavyJob> = it.jobs.iter().filter(|job| may_name(it, job.assoc, words.voice)).collect();
+    let named =
+        jobs.iter().copied().take(NAMED).enumerate().filter(|(index, job)| *index == 0 || job.left >= 0.01 * total);
     let from = |(index, job): (usize, &HeavyJob)| {
         format!("{} {}from {}", hours(Seconds(job.left)), if index == 0 { "are " } else { "" }, job_name(words, job))
     };
-    let heaviest = match it.jobs {
+    let heaviest = match jobs[..] {
+        [] => String::new(),
         [only, ..] if only.left >= 0.9995 * total => format!("All of it is from {}.", job_name(words, only)),
         _ => format!("Of that, {}.", listed(&named.map(from).collect::<Vec<_>>())),
     };
@@ -256,6 +262,10 @@ pub(super) fn jobs(words: &Words) -> String {
 /// Idle allocation is the one cause of a low factor that users can remove without running less.
 fn idle(words: &Words) -> String {
     let Some(idle) = words.it.idle_part().filter(|&idle| idle > 0.5) else { return String::new() };
+    // The job that shows it best may be a colleague's.
+    if words.is_private() && words.it.association().is_user() && words.it.payer != words.it.assoc {
+        return format!("Most of the usage, at least {}%, was allocated and left idle.", (100.0 * idle).floor());
+    }
     format!(
         "Most of the usage, at least {}%, was allocated and left idle. A job is charged for what it holds, so asking \
          for less would lower it: `sfair efficiency --job {}` shows how much is enough.",

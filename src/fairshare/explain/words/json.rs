@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::job::Charged;
 use super::paragraphs;
+use super::phrases::may_name;
 use crate::fairshare::explain::budget::{BudgetDoubt, StagedBudget};
 use crate::fairshare::explain::heaviest::HeavyJob;
 use crate::fairshare::explain::levels::TreeLevel;
@@ -260,13 +261,6 @@ fn names<'a>(explainer: &'a Explainer, assoc: AssocIndex) -> Names<'a> {
         user: Some(&association.user),
         partition: Some(&association.partition),
     }
-}
-
-/// In private, a user is told of their own account and association. An account is told of itself and its users.
-fn may_name(it: &Explanation, other: AssocIndex, voice: Voice) -> bool {
-    let (own, other) = (it.association(), it.explainer.tree().association(other));
-    voice == Voice::Open
-        || (own.account == other.account && (own.user == other.user || !own.is_user() || !other.is_user()))
 }
 
 fn association<'a>(it: &'a Explanation, voice: Voice) -> AssociationJson<'a> {

@@ -15,7 +15,7 @@ pub(super) struct Words<'a> {
     pub it: &'a Explanation<'a>,
     pub explainer: &'a Explainer<'a>,
     pub settings: &'a Settings,
-    voice: Voice,
+    pub voice: Voice,
 }
 
 impl<'a> Words<'a> {
@@ -30,7 +30,8 @@ impl<'a> Words<'a> {
             return "the cluster".into();
         }
         if association.is_user() {
-            return association.user.to_string();
+            let is_named = association.user == own.user || may_name(self.it, assoc, self.voice);
+            return if is_named { association.user.to_string() } else { "another user".into() };
         }
         if self.voice == Voice::Open || association.account == own.account {
             return association.account.to_string();
@@ -136,4 +137,11 @@ fn sentence(text: &str) -> String {
 
 pub(super) fn sentences(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).map(|part| sentence(&part)).collect::<Vec<_>>().join(" ")
+}
+
+/// In private, a user is told of their own account and association. An account is told of itself and its users.
+pub(super) fn may_name(it: &Explanation, other: AssocIndex, voice: Voice) -> bool {
+    let (own, other) = (it.association(), it.explainer.tree().association(other));
+    voice == Voice::Open
+        || (own.account == other.account && (own.user == other.user || !own.is_user() || !other.is_user()))
 }
