@@ -8,4 +8,5 @@ pub mod ondemand;
 pub mod sheet;
 pub mod stages;
 pub mod statement;
+pub mod unknown_tres;
 pub mod words;

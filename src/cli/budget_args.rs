@@ -7,6 +7,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::Context;
+use crate::budgets::unknown_tres::unknown_tres;
 use crate::engine::data::{BudgetSheet, BudgetSource, ClusterData};
 use crate::engine::refunds;
 use crate::model::budget::{Cycle, Renewal};
@@ -80,7 +81,7 @@ fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option
     let load = || others().map(|name| context.without_budgets(&data.store, name)).collect::<Result<Vec<ClusterData>>>();
     // The store's other clusters are loaded only for a sheet that makes no sense without them, or that names jobs.
     let mut peers = if budgets::has_refunds(sheet) { load()? } else { Vec::new() };
-    let budgets::BudgetRows { budgets, refunds, row_notes, notes } = match read(&peers) {
+    let budgets::BudgetRows { budgets, refunds, row_notes, mut notes } = match read(&peers) {
         Err(_) if peers.len() < others().count() => {
             peers = load()?;
             read(&peers)?
@@ -91,6 +92,12 @@ fn resolve(context: &Context, data: &ClusterData, sheet: &Sheet, renewal: Option
     let is_counted = |unit: &&ChargeUnit| budgets.iter().any(|budget| budget.tres == unit.name);
     data.cluster.units.iter().filter(is_counted).try_for_each(ChargeUnit::check)?;
     peers.retain(|peer| budgets.iter().any(|budget| budget.shared_with.contains(&peer.cluster.name)));
+    // Where the cluster's size is known, reading the sheet has checked each TRES against it.
+    let unchecked = budgets.iter().filter(|_| data.cluster.sizes.is_empty()).map(|budget| &budget.tres);
+    for Error { cause, hint } in unknown_tres(unchecked, &[data].into_iter().chain(&peers).collect::<Vec<_>>())? {
+        let hint = hint.map(|hint| format!("; {hint}")).unwrap_or_default();
+        notes.push(format!("{} has a budget for the {cause}{hint}", sheet.name));
+    }
     Ok(Arc::new(BudgetSheet { name: sheet.name.clone(), budgets, refunds, row_notes, peers, notes }))
 }
 

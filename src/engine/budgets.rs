@@ -316,6 +316,7 @@ impl<'a> BudgetScan<'a> {
             )
         }));
         notes.extend(refunds::lapse_note(self.data, &states));
+        notes.extend(self.stranger_note(&states, at));
         let behind = self.clusters[1..].iter().map(|peer| &peer.data.cluster).filter(|peer| peer.as_of < at);
         notes.extend(behind.map(|peer| {
             format!(
@@ -325,6 +326,20 @@ impl<'a> BudgetScan<'a> {
             )
         }));
         notes
+    }
+
+    /// Says so if a budget is for a user who has never had an association in its account, or in one below.
+    fn stranger_note(&self, states: &[BudgetState], at: Time) -> Option<String> {
+        let is_for_a_user = |state: &&BudgetState| !state.budget.scope.user.is_empty();
+        let tree = states.iter().find(is_for_a_user).map(|_| self.data.cluster.roster.tree_at(at))?;
+        let mut members = HashSet::default();
+        for assoc in tree.indexes() {
+            members.extend(tree.path_up(assoc).map(|up| (up, &tree.association(assoc).user)));
+        }
+        let mut own = states.iter().filter(is_for_a_user).filter(|state| state.budget.shared_with.is_empty());
+        let Budget { account, scope, .. } =
+            &*own.find(|it| !members.contains(&(it.assoc, &it.budget.scope.user)))?.budget;
+        Some(format!("{account} has a budget for {}, who has no association in it", scope.user))
     }
 }
 

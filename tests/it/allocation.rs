@@ -143,6 +143,8 @@ fn a_budget_for_a_user_a_partition_or_a_qos_counts_only_their_runs_and_bills_not
 
     sandbox.write("b.csv", sandbox.read("b.csv") + "lab,,,,,,,,2026-03-09,refund,3\n");
     assert_eq!(used(), [40.0, 51.0, 0.0]);
+    sandbox.write("b.csv", sandbox.read("b.csv").replace("lab,,Ann", "lab,,cy"));
+    sandbox.run("budgets").ok().notes(&["lab has a budget for cy, who has no association in it"]);
     sandbox.write("b.csv", sandbox.read("b.csv") + "lab,,anne,gpus,hi,,1,month\n");
     sandbox.run("budgets").refused(&["b.csv:7: unknown user 'anne'", "unknown partition 'gpus'", "unknown qos 'hi'"]);
 }
@@ -221,4 +223,42 @@ fn fits_gives_the_price_at_the_time_limit_and_what_the_running_jobs_leave() {
     ]);
     assert!(!ran.stdout.contains("Budget of lab") && !ran.stdout.contains("partition gpu"), "{}", ran.stdout);
     assert_eq!(columns(&sandbox.rows(job)[0], "charged_hours amount hours_left_after"), json!([80.0, 4.0, -17.0]));
+}
+
+#[test]
+fn every_ledger_of_a_random_sheet_adds_up_to_its_balance_and_the_bill_stays_the_same() {
+    let sandbox = site(&format!("{STAGES}{SU}[statements]\nrates = 'r.csv'\n"), "");
+    sandbox.write("r.csv", "tres,rate\ncpu,1\nsu,100\n");
+    let (mut random, mut ledgers) = (fastrand::Rng::with_seed(27), 0);
+    for _ in 0..8 {
+        let mut sheet = "account,budget,user,partition,qos,tres,hours,period,from,carry_over,kind,job\n".to_owned();
+        for day in 1..=12 {
+            let choices: [&[&str]; 7] = [
+                &["lab", "faculty", "other"],
+                &["", "month"],
+                &["", "", "ann", "cy"],
+                &["", "", "gpu"],
+                &["", "", "high"],
+                &["cpu", "su"],
+                &["30,once,DATE,", "20,week,DATE,all", "5,day,DATE,50%", "70,month,DATE,"],
+            ];
+            let cells = choices.map(|choices| choices[random.usize(..choices.len())]).join(",");
+            sheet += &format!("{}\n", cells.replace("DATE", &format!("2026-02-{:02}", 15 + day)));
+        }
+        sandbox.write("b.csv", sheet.clone() + "lab,,,,,,,,2026-03-08,,refund,4\n");
+        let lines = sandbox.rows("statement --month 2026-03");
+        for balance in sandbox.rows("budgets") {
+            let key = columns(&balance, "account tres budget user partition qos");
+            let is_own = |line: &&Value| columns(line, "account tres budget user budget_partition budget_qos") == key;
+            let hours: Vec<f64> = lines.iter().filter(is_own).map(|line| number(&line["hours"])).collect();
+            let (closing, others) = hours.split_last().unwrap();
+            assert_near(&balance["remaining_hours"], *closing, 1e-9);
+            assert!((others.iter().sum::<f64>() - closing).abs() < 1e-9, "{key} of\n{sheet}");
+            ledgers += 1;
+        }
+        // Without job 4, March has 80 + 1 + 6 CPU-hours, and 20 + 4.25 units.
+        let bill: f64 = lines.iter().filter_map(|line| line["own_amount"].as_f64()).sum();
+        assert_near(&bill.into(), 87.0 + 2425.0, 1e-6);
+    }
+    assert!(ledgers > 70, "{ledgers}");
 }

@@ -49,7 +49,7 @@ fn run_block(page: &Path, sandbox: &Sandbox, block: &str, faults: &mut Vec<Strin
             }
         }
     }
-    block.matches("\n$ ").count()
+    block.lines().filter(|line| line.starts_with("$ ")).count()
 }
 
 fn run_page(page: &Path, faults: &mut Vec<String>) -> usize {

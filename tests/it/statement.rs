@@ -437,6 +437,7 @@ fn a_rate_for_a_type_that_no_job_has_and_a_refund_that_lapses_get_a_word() {
     let misspelt = stderr("--rates", "tres,rate\ncpu,0\ngpu,1\ngpu:1g.10g,0.2\n");
     assert!(misspelt.contains("'gres/gpu:1g.10g', which no job has had; the nearest names are gres/gpu:1g.10gb"));
     assert!(!stderr("--rates", "tres,rate\ncpu,0\ngpu:1g.10gb,0.2\n").contains("no job has had"));
+    assert!(stderr("--budgets", "account,tres,hours\nlab,gpu:1g.10g,5\n").contains("which no job has had"));
     for (carry, from, lapses) in [("", "", true), ("all", "", false), ("", "2026-04-01", false)] {
         let sheet = format!("account,hours,carry_over,kind,job,from\nlab,100,{carry}\nlab,,,refund,1,{from}\n");
         assert_eq!(stderr("--budgets", &sheet).contains("s.csv:3: the refund of job 1 has no date"), lapses, "{sheet}");

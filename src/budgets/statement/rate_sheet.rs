@@ -3,18 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use foldhash::HashSet;
-
 use super::document::Money;
 use super::postings::Ties;
+use crate::budgets::unknown_tres::unknown_tres;
 use crate::config::StatementsConfig;
 use crate::engine::data::ClusterData;
-use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::rates::Rates;
-use crate::model::run_fields::RunFields;
-use crate::model::time::Window;
-use crate::model::tres::{GPU, Tres};
 use crate::source::rates;
 use crate::source::sheet::Faults;
 use crate::usage::Key;
@@ -49,7 +44,7 @@ impl RateSheet {
         let sheet = rates::open(path)?;
         let (mut faults, mut notes) = (sheet.faults(), sheet.notes.clone());
         let rates = rates::read(&sheet, &clusters.iter().map(|data| &data.cluster).collect::<Vec<_>>(), &mut faults);
-        let mut unknown = unknown_tres(&rates, clusters)?;
+        let mut unknown = unknown_tres(rates.rows().map(|rate| &rate.tres), clusters)?;
         for key in [Key::Partition, Key::Qos] {
             let names = rates.rows().map(|rate| if key == Key::Qos { &rate.qos } else { &rate.partition });
             let names: BTreeSet<String> = names.filter(|name| !name.is_empty()).map(ToString::to_string).collect();
@@ -76,29 +71,4 @@ impl RateSheet {
         }
         faults.finish().map(|()| self.notes)
     }
-}
-
-/// For each type of GPU, licence or the like that has a rate, and that no job has had: the nearest names that jobs had.
-fn unknown_tres(rates: &Rates, clusters: &[&ClusterData]) -> Result<Vec<Error>> {
-    let mut unseen: BTreeSet<&Text> =
-        rates.rows().map(|rate| &rate.tres).filter(|tres| tres.contains('/') && *tres != GPU).collect();
-    let mut known = BTreeSet::<Text>::new();
-    for data in clusters {
-        if unseen.is_empty() {
-            break;
-        }
-        let parts = data.fold_rows(Window::ALWAYS, HashSet::<String>::default, |allocations, run| {
-            if run.tres_alloc().contains('/') && !allocations.contains(run.tres_alloc()) {
-                allocations.insert(run.tres_alloc().into());
-            }
-        })?;
-        let names = parts.iter().flatten().flat_map(|allocation| Tres::from_stored(allocation).0.into_keys());
-        known.extend(names.filter(|name| name.contains('/')));
-        unseen.retain(|tres| !known.contains(*tres));
-    }
-    let unknown = |tres: &Text| {
-        let error = Error::unknown("TRES", tres, &known);
-        Error { cause: format!("{}, which no job has had", error.cause), ..error }
-    };
-    Ok(unseen.into_iter().map(unknown).collect())
 }

@@ -152,7 +152,7 @@ pub fn narrow<'a>(statements: &'a Statements, account: &'a Text, ledger: &'a Led
         let line = row.line()?;
         let named = |label: &str, name: &str| (!name.is_empty()).then(|| format!("{label}{name}"));
         let details = [
-            named("", if line.tres == row.ledger()?.tres { "" } else { &line.tres }),
+            named("type ", line.tres.split_once(':').map_or("", |(_, kind)| kind)),
             named("job ", &line.job_label),
             named("partition ", &line.partition),
             named("QOS ", &line.qos),

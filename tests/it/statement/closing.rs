@@ -1,9 +1,10 @@
 //! Closed months: what stays, what becomes a correction, and who is sent what.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use super::{HEADER, MARCH, alpine, assert_close, charged, cpu, sum};
-use crate::support::{Sandbox, assert_near, number, row};
+use crate::support::{Sandbox, assert_near, number, project, row};
 
 const CONFIG: &str = "budgets = 'sheet.csv'\n[statements]\nrates = 'rates.csv'\ncurrency = 'EUR'\n";
 const BUDGET: &str = "robotics,cpu,9000,once,2026-03-20\n";
@@ -125,6 +126,34 @@ fn a_refund_that_comes_after_the_closing_keeps_its_job_and_its_reason() {
     assert_near(&of("195")["amount"], -0.02 * hours, 0.005);
     assert_near(&of("")["hours"], -50.0, 1e-9);
     assert!(sandbox.rows("statement --month 2026-05").iter().all(|line| line["kind"] != "correction"));
+}
+
+#[test]
+fn the_next_closing_compresses_a_month_of_format_1_and_leaves_what_it_says() {
+    let sandbox = Sandbox::new();
+    let copy = Command::new("cp").arg("-a").arg(project("tests/data/released/2/.")).arg(sandbox.path("")).status();
+    assert!(copy.unwrap().success());
+    let february = || sandbox.rows("statement --cluster elbe --month 2026-02");
+    let (before, file) = (february(), sandbox.path("store/statements/elbe/000001-2026-02.json"));
+    let payers = sandbox.rows("statement --cluster elbe --month 2026-02 --by account");
+    assert_eq!(row(&payers, &[("account", "p-fusion")])["amount"], 30.64);
+
+    let times = "2026-03-12T00:00:00|2026-03-12T00:00:00|2026-03-31T00:00:00";
+    let job = format!("9001|elbe|p-idle|u01|batch|{times}|COMPLETED|cpu=1,node=1");
+    sandbox
+        .write("late.psv", format!("JobID|Cluster|Account|User|Partition|Submit|Start|End|State|AllocTRES\n{job}\n"));
+    sandbox.run("import sacct late.psv --timezone Europe/Berlin --as-of 2026-04-02").ok();
+    let quiet = "[cluster.elbe]\nno_jobs = [{ from = '2026-03-12', to = '2026-04-02' }]\n";
+    sandbox.write("sfair.toml", format!("{}\n{quiet}", sandbox.read("sfair.toml")));
+    sandbox.run("statement --cluster elbe --month 2026-03 --close").ok();
+    assert!(!file.exists() && file.with_extension("json.gz").exists());
+    assert_eq!(february(), before);
+    sandbox.run("check").ok();
+
+    // March's file no longer repeats what was billed for February, and a new price still reaches it.
+    sandbox.write("rates.csv", "tres,rate\ncpu,0.04\n");
+    let april = sandbox.rows("statement --cluster elbe --month 2026-04 --account p-fusion");
+    assert_eq!(row(&april, &[("note", "February 2026: the rates have changed since closing")])["amount"], 30.64);
 }
 
 /// A site whose command adds a line to `told`, and fails for the account named in `down`.
