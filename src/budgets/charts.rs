@@ -1,7 +1,7 @@
 //! Budgets as charts: how much of each is used, and whether one will last.
 
 use super::balances::{Balance, Balances, Status};
-use super::words::{forecast, unit};
+use super::words::{forecast, title, unit};
 use crate::model::time::{DAY, Window};
 use crate::model::tres::CPU;
 use crate::model::units::Hours;
@@ -42,9 +42,9 @@ pub fn used(balances: &Balances, rows: &[&Balance], most: usize, with_counter: b
         None => String::new(),
     };
     let name = |row: &&Balance| {
-        let tres = if row.tres == CPU { String::new() } else { format!(" ({})", row.tres) };
+        let tres = if row.tres == CPU { String::new() } else { format!(", {}", unit(&row.tres)) };
         let period = if row.is_past { format!(" {}", row.period_start.date(balances.zone)) } else { String::new() };
-        format!("{}{tres}{period}", row.account)
+        format!("{}{tres}{period}", title(&row.account, &row.scope))
     };
     let series = |label: &str, colour, shape, part: &dyn Fn(&Balance) -> Option<f64>| {
         let points = rows.iter().enumerate().filter_map(|(place, row)| Some((place, 100.0 * part(row)?)));
@@ -95,7 +95,7 @@ pub fn burn_down(balances: &Balances, row: &Balance) -> Option<Panel> {
     ];
     let unit = unit(&row.tres);
     Some(Panel {
-        text: format!("{} has used {} of {} {unit}", row.account, amount(used), amount(budget)),
+        text: format!("{} has used {} of {} {unit}", title(&row.account, &row.scope), amount(used), amount(budget)),
         chart: chart::over_time(Window::new(start, end), balances.zone, Axis::of(&unit), &series),
     })
 }

@@ -1,19 +1,7 @@
 //! What budgets and their units are called.
 
 use crate::model::budget_scope::BudgetScope;
-use crate::model::charge_unit::is_unit_name;
-use crate::model::tres;
-
-/// `CPU-hours`
-pub fn unit(name: &str) -> String {
-    match name {
-        tres::CPU => "CPU-hours".into(),
-        tres::GPU => "GPU-hours".into(),
-        tres::MEM => "MiB-hours".into(),
-        own if is_unit_name(own) => own.into(),
-        other => format!("{other}-hours"),
-    }
-}
+pub use crate::output::prose::hours_of as unit;
 
 /// `lab`, or `lab (month, user ann)` for one of its several budgets.
 pub fn title(account: &str, scope: &BudgetScope) -> String {

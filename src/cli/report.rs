@@ -9,7 +9,7 @@ use super::audit::{listing, policy_findings};
 use super::budget_args::BudgetArgs;
 use super::findings::open_and_accepted;
 use super::guarantees::GuaranteeArgs;
-use super::{Context, Outcome, terminal};
+use super::{Context, Outcome, statement, terminal};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::export::unbudgeted;
@@ -18,7 +18,9 @@ use crate::model::listing::Sshare;
 use crate::model::time::{Period, Time, Window};
 use crate::output::table::{Format, Table};
 use crate::queue::limits::words::pending;
+use crate::report::bills::Bills;
 use crate::report::news::{self, Summary};
+pub use crate::report::pages::folder_of;
 use crate::report::pages::{self, INDEX, SUMMARY, WriteFile};
 use crate::report::{self, CheckedReport, ReportScope};
 use crate::store::readers::Readers;
@@ -128,8 +130,8 @@ impl ReportCommand {
     ) -> Result<CheckedReport<'a>> {
         let site = context.formulas(&context.config.formulas.keys().collect::<Vec<_>>())?;
         let guarantees = GuaranteeArgs::default().resolve(context, &data.cluster.name)?;
-        let mut report =
-            report::Report::new(data, self.scope(data)?, &context.formulas(&self.formulas)?, &site, &guarantees)?;
+        let scope = self.scope(data)?;
+        let mut report = report::Report::new(data, scope, &context.formulas(&self.formulas)?, &site, &guarantees)?;
         if context.config.hide_other_formulas {
             report.explainer.omit_other_formulas();
         }
@@ -153,7 +155,16 @@ impl ReportCommand {
         let (findings, accepted) = open_and_accepted(context, data, findings);
         let before = read_summary(previous)?
             .filter(|before| before.cluster == data.cluster.name && before.at <= report.snapshot.at);
-        Ok(CheckedReport::new(report, audited.and_then(Result::ok), findings, accepted, before))
+        let rates = || statement::rate_sheet(context, data, None);
+        let rates = context.config.statements.rates.is_some().then_some(&rates as &dyn Fn() -> _);
+        let bills = scope.period.and_then(|period| Bills::new(data, period, context.now, rates).transpose());
+        terminal::notes(
+            bills.iter().filter_map(|bills| Some(format!("the period's money is left out: {}", bills.as_ref().err()?))),
+        );
+        Ok(CheckedReport {
+            bills,
+            ..CheckedReport::new(report, audited.and_then(Result::ok), findings, accepted, before)
+        })
     }
 
     pub fn write(&self, context: &Context, reports: &[CheckedReport]) -> Result<()> {
@@ -176,7 +187,9 @@ impl ReportCommand {
                 let zone = context.without_budgets(&store, name)?.cluster.zone;
                 states.extend(read_summary(&folder_of(&self.out, name, stored))?.map(|summary| (summary, zone)));
             }
-            pages::render_index(&states, context.now, &|path, content| save(&self.out, path, readers, content))?;
+            pages::render_index(&states, context.now, &|path, content| {
+                save(&self.out, path, readers, readers, content)
+            })?;
         }
         Ok(())
     }
@@ -186,17 +199,15 @@ pub fn write_cluster(context: &Context, checked: &CheckedReport, folder: &Path) 
     let readers = context.readers()?;
     create_folder(folder, readers)?;
     let replaces_one = folder.join(SUMMARY).exists();
-    let left_out = pages::render(checked, context.now, &|path, content| save(folder, path, readers, content))?;
+    let of_money = context.private_readers()?;
+    let left_out = pages::render(checked, context.now, &|path, content| {
+        save(folder, path, readers, if pages::has_money(path) { of_money } else { readers }, content)
+    })?;
     // A page or table of the earlier report would otherwise stay, and look current.
     for path in left_out.iter().filter(|_| replaces_one) {
         let _ = std::fs::remove_file(folder.join(path));
     }
     Ok(())
-}
-
-/// One cluster's report fills the folder; several get a folder each, under a page that lists them.
-pub fn folder_of(out: &Path, cluster: &str, clusters: usize) -> PathBuf {
-    if clusters == 1 { out.to_owned() } else { out.join(pages::file_name(cluster)) }
 }
 
 /// A summary that is missing or damaged only costs the comparison.
@@ -207,14 +218,15 @@ fn read_summary(folder: &Path) -> Result<Option<Summary>> {
     Ok(serde_json::from_slice(&bytes).ok())
 }
 
-fn save(folder: &Path, path: &str, readers: Readers, content: WriteFile) -> Result<()> {
+/// `readers` are those of the report's folders.
+fn save(folder: &Path, path: &str, readers: Readers, of_file: Readers, content: WriteFile) -> Result<()> {
     let path = folder.join(path);
     let write = || {
         // Only the last step is made, so that a folder that vanishes midway is an error and not half a report.
         if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
             readers.create_folder(parent).and_then(|()| readers.restrict(parent))?;
         }
-        let mut out = BufWriter::with_capacity(1 << 16, readers.create(&path)?);
+        let mut out = BufWriter::with_capacity(1 << 16, of_file.create(&path)?);
         content(&mut out).and_then(|()| out.flush())
     };
     write().context(|| format!("cannot write {}", path.display()))

@@ -4,6 +4,7 @@ use textwrap::{Options, WordSplitter};
 
 use super::number;
 use super::table::{Cell, Format, Style, Table};
+use crate::model::charge_unit::is_unit_name;
 use crate::model::time::{DAY, HOUR, MINUTE, Period};
 use crate::model::tres;
 use crate::model::units::Seconds;
@@ -93,7 +94,8 @@ pub fn hours_of(name: &str) -> String {
         tres::CPU => "CPU-hours".into(),
         tres::GPU => "GPU-hours".into(),
         tres::MEM => "MiB-hours".into(),
-        other => format!("{other}-hours"),
+        own if is_unit_name(own) => own.into(),
+        other => other.strip_prefix("gres/gpu:").map_or(format!("{other}-hours"), |kind| format!("{kind} GPU-hours")),
     }
 }
 

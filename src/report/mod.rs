@@ -1,5 +1,6 @@
 //! Everything that a report shows about one cluster, from a handful of scans.
 
+pub mod bills;
 pub mod changes;
 pub mod known_part;
 pub mod mail;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use chrono_tz::Tz;
 use foldhash::HashMap;
 
+use self::bills::Bills;
 use self::changes::PolicyChange;
 use self::known_part::KnownPart;
 use self::news::Summary;
@@ -136,6 +138,8 @@ pub struct CheckedReport<'a> {
     pub accepted: Vec<Finding>,
     pub summary: Summary,
     pub before: Option<Summary>,
+    /// Only in the report on a period, where anything has a price.
+    pub bills: Option<Result<Bills>>,
 }
 
 impl<'a> CheckedReport<'a> {
@@ -163,7 +167,7 @@ impl<'a> CheckedReport<'a> {
                 before.findings.iter().filter(|(key, _)| ON_BUDGETS.iter().any(|kind| key.starts_with(kind)));
             summary.findings.extend(on_budgets.map(|(key, open)| (key.clone(), open.clone())));
         }
-        Self { report, audit, findings, accepted, summary, before }
+        Self { report, audit, findings, accepted, summary, before, bills: None }
     }
 }
 

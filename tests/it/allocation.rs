@@ -10,7 +10,7 @@ const TREE: &str = "Cluster - 'c':QOS='normal,high'\nParent - 'root'\nAccount - 
 const CONF: &str = "ClusterName=c\nPriorityType=priority/multifactor\nPriorityWeightFairshare=1000\n\
     AccountingStorageEnforce=limits\nNodeName=n[1-8] CPUs=64 RealMemory=256000\n\
     PartitionName=batch Nodes=ALL Default=YES\nPartitionName=gpu Nodes=ALL\n";
-const STAGES: &str = "[[stage]]\nname = 'low'\nat = 100\nbudgets = ['month']\nfactor = 0.01\nmax_jobs = 3\n\
+pub const STAGES: &str = "[[stage]]\nname = 'low'\nat = 100\nbudgets = ['month']\nfactor = 0.01\nmax_jobs = 3\n\
     [[stage]]\nname = 'stopped'\nat = 300\nbudgets = ['month']\nstop = true\n";
 const SU: &str = "[charges]\nsu = \"nodes * GREATEST(hours, 0.25) * CASE WHEN partition = 'gpu' THEN 2 ELSE 1 END\"\n";
 
@@ -25,7 +25,7 @@ const JOBS: [&str; 7] = [
     "7 other cy batch normal 03-09T22:00:00 - 3 1",
 ];
 
-fn site(config: &str, sheet: &str) -> Sandbox {
+pub fn site(config: &str, sheet: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let mut text = "JobID|Account|User|Partition|QOS|Submit|Start|End|Timelimit|State|AllocTRES\n".to_owned();
     for job in JOBS {

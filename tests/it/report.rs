@@ -1,6 +1,7 @@
 //! The report, in a real browser.
 
 mod agreement;
+mod leader;
 mod overview;
 mod period;
 mod plots;
@@ -176,7 +177,7 @@ fn pages_work_in_a_browser_and_names_stay_text() {
     }
     let robotics = pages["accounts/robotics.html"]["text"].as_str().unwrap();
     assert!(
-        ["Where do we stand?", "Which level holds us back?", "u09", "array 192"]
+        ["Where do we stand in the queue?", "Which level holds us back?", "u09", "array 192"]
             .iter()
             .all(|words| robotics.contains(words)),
         "{robotics}"

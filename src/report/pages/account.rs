@@ -2,27 +2,27 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::page::{Block, Grid, Section};
-use super::{budgets, factor_text, members, since, usage};
-use crate::budgets::balances::Balance;
-use crate::budgets::words::{day, unit};
+use super::limits::AccountLimits;
+use super::page::{Block, Section};
+use super::{budgets, factor_text, ledger, members, since, standing, usage};
+use crate::budgets::words::day;
 use crate::fairshare::explain::{self, Explanation};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::spread::Spread;
 use crate::model::time::{DAY, HOUR, Time};
 use crate::model::tree::AssocIndex;
-use crate::model::units::{Hours, Seconds};
+use crate::model::units::Seconds;
 use crate::output::chart::{self, Axis, GREY, INK, NameRows, PALETTE, Series, SeriesShape};
 use crate::output::number::{amount, counted, percent};
 use crate::output::prose::Voice;
 use crate::output::table::{Cell, Style, Table};
 use crate::policy::formula::definition::Basis;
-use crate::queue::limits::listing::UserLimits;
 use crate::report::trend::IN_FORCE;
 use crate::report::{Report, me};
 
 const MOST_USERS: usize = 10;
+const MOST_BURN_DOWNS: usize = 6;
 /// Each forecast runs the formula over the whole tree, so only this many pages have one.
 const MOST_FORECASTS: usize = 600;
 
@@ -56,12 +56,15 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
         true => report.explainer.explain(assoc)?,
         false => report.explainer.explain_present(assoc),
     };
-    let balances = || report.balances_of(assoc);
-    let mut sections = vec![headline(report, shared, &explanation)];
-    for balance in balances() {
+    let limits = AccountLimits::new(report, assoc);
+    let mut sections = standing::sections(report, assoc, &limits);
+    sections.push(fairshare(report, shared, &explanation));
+    let mut balances: Vec<_> = report.balances_of(assoc).collect();
+    balances.sort_by_key(|balance| (balance.scope.is_narrowed(), std::cmp::Reverse(balance.status)));
+    for balance in balances.into_iter().take(MOST_BURN_DOWNS) {
         sections.extend(budgets::burn_down(&report.balances, balance, Voice::Private));
     }
-    sections.extend(crate::report::pages::ledger::section(&report.statements, report.name(assoc)));
+    sections.extend(ledger::section(&report.statements, report.name(assoc)));
     sections.extend(
         [
             factor(report, shared, assoc),
@@ -70,7 +73,7 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
             members::projects(report, assoc),
             members::members(report, assoc),
             jobs(report, &explanation),
-            limits(report, assoc),
+            limits.section(report),
         ]
         .into_iter()
         .flatten(),
@@ -78,41 +81,19 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
     Ok(sections)
 }
 
-fn headline(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
-    let (snapshot, factor) = (&report.snapshot, report.trend.now(IN_FORCE, explanation.assoc).map(factor_text));
-    let mut figures: Vec<_> = report.balances_of(explanation.assoc).filter_map(hours_left).collect();
-    figures.push((
-        format!("CPU-hours {}", since(report)),
-        amount(Seconds(report.cpu_seconds(explanation.assoc)).hours()),
-        String::new(),
-    ));
-    let reset = snapshot.settings.reset_period.map(|period| period.around(snapshot.at, snapshot.cluster.zone).to);
-    figures.extend(reset.map(|reset| {
-        ("Next reset".into(), reset.local(snapshot.cluster.zone).format("%-d %B").to_string(), String::new())
-    }));
+fn fairshare(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
+    let factor = report.trend.now(IN_FORCE, explanation.assoc).map(factor_text);
     let answer = factor.map_or("This account has no users, and so no fairshare".into(), |factor| {
         format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
     });
     let paragraphs = explain::words::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
     let asides = [
         shared.runaways.get(report.name(explanation.assoc)).map(|lost| me::words::runaways(lost)),
-        report.sheet_fault.map(|_| me::words::FAULTY_SHEET.into()),
         (!shared.with_forecast.contains(&explanation.assoc)).then(|| "For a forecast, ask for sfair explain.".into()),
     ];
-    Section::new("Where do we stand?", answer)
-        .with([Block::Figures(figures)])
+    Section::new("Where do we stand in the queue?", answer)
         .with(paragraphs)
         .with(asides.into_iter().flatten().map(Block::Aside))
-}
-
-/// What can still be spent, which is never less than nothing, with what lies behind that.
-fn hours_left(row: &Balance) -> Option<(String, String, String)> {
-    let own = match row.remaining_hours? {
-        hours if hours < Hours::ZERO => Some(format!("{} over its own budget", amount(-hours.0))),
-        hours => row.limited_by.as_ref().map(|_| format!("{} left of its own budget", amount(hours))),
-    };
-    let why: Vec<String> = own.into_iter().chain(budgets::cap(row, Voice::Private)).collect();
-    Some((format!("{} available", unit(&row.tres)), amount(row.available_hours?.max(Hours::ZERO)), why.join("; ")))
 }
 
 /// It names the level that the text above it does. Left out on a flat tree, where the text says it all, and under a
@@ -156,27 +137,6 @@ fn jobs(report: &Report, explanation: &Explanation) -> Option<Section> {
     let these = if jobs.len() == 1 { "One job makes".into() } else { format!("These {} make", jobs.len()) };
     let answer = format!("{these} up {} of the usage that counts", percent(part.min(1.0)));
     Some(Section::new("Which jobs weigh most?", answer).with([table.build().into()]))
-}
-
-fn limits(report: &Report, assoc: AssocIndex) -> Option<Section> {
-    let (controller, name) = (&report.limits.controller, report.name(assoc));
-    let used = report.used_qos.as_ref().map(|used| used.get(name).map_or(&[][..], Vec::as_slice));
-    let listings = UserLimits::of_account(controller, assoc, &|qos| used.is_none_or(|used| used.contains(qos)));
-    let table = crate::queue::limits::words::of_account(controller, &listings, true)?;
-    let grid = Grid::of(table, |_| None);
-    let narrowed = used.map(|_| {
-        Block::Aside(format!(
-            "These hold under the default QOS and those that were used {}: {}. `sfair limits --account {name}` lists \
-             the limits under every QOS.",
-            since(report),
-            listings[0].qos.join(", ")
-        ))
-    });
-    Some(
-        Section::new("What can stop a job?", counted(grid.rows.len(), "limit"))
-            .with([Block::Grid(grid)])
-            .with(narrowed),
-    )
 }
 
 fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Option<Section> {

@@ -5,7 +5,7 @@ use super::page::{Block, Link, Section};
 use crate::budgets;
 use crate::budgets::balances::{Balance, Balances, Status};
 use crate::budgets::charts::{self, FEWEST_SPENT};
-use crate::budgets::words::unit;
+use crate::budgets::words::{title, unit};
 use crate::model::units::Hours;
 use crate::output::number::{amount, counted, percent};
 use crate::output::prose::Voice;
@@ -15,37 +15,41 @@ use crate::report::origin::Origin;
 const MOST_BARS: usize = 10;
 const MOST_BURN_DOWNS: usize = 8;
 
+fn name(row: &Balance) -> String {
+    title(&row.account, &row.scope)
+}
+
 /// `capped by students, which has nothing left`, where an account above has less left than this one.
-pub fn cap(row: &Balance, voice: Voice) -> Option<String> {
-    let above = row.limited_by.as_deref()?;
+pub fn cap(row: &Balance) -> Option<String> {
+    let above = title(row.limited_by.as_deref()?, &row.limiting_scope);
     let left = match row.available_hours? {
         hours if hours > Hours::ZERO => format!("{} {}", amount(hours), unit(&row.tres)),
         _ => "nothing".into(),
     };
-    Some(format!("capped by {}, which has {left} left", if voice == Voice::Open { above } else { "an account above" }))
+    Some(format!("capped by {above}, which has {left} left"))
 }
 
 /// `At the recent pace 2 budgets run out, team-c first, on 6 March 2026; 3 budgets have run out already`. `rows` is
 /// not empty, and has the most pressing first.
 fn outlook(balances: &Balances, rows: &[&Balance]) -> String {
     let (spent, rest): (Vec<&Balance>, Vec<_>) = rows.iter().partition(|row| row.status == Status::Exhausted);
-    let coming: Vec<_> = rest.iter().filter_map(|row| Some((&row.account, row.runs_out?))).collect();
-    let will = coming.first().map(|&(account, time)| {
-        let day = budgets::words::day(time, balances.zone);
+    let coming: Vec<_> = rest.iter().filter_map(|row| Some((name(row), row.runs_out?))).collect();
+    let will = coming.first().map(|(account, time)| {
+        let day = budgets::words::day(*time, balances.zone);
         match coming.len() {
             1 => format!("At the recent pace, {account} runs out on {day}"),
             count => format!("At the recent pace {} run out, {account} first, on {day}", counted(count, "budget")),
         }
     });
     let have = spent.first().map(|row| match spent.len() {
-        1 => format!("{} has run out already", row.account),
+        1 => format!("{} has run out already", name(row)),
         count => format!("{} have run out already", counted(count, "budget")),
     });
     match (will, have, rows[0].used_fraction().filter(|&most| most > 0.0)) {
         (Some(will), Some(have), _) => format!("{will}; {have}"),
         (None, Some(have), _) => format!("{have}; at the recent pace no other will"),
         (Some(will), None, _) => will,
-        (.., Some(most)) => format!("No one, at the recent pace; {} has used most, {}", rows[0].account, percent(most)),
+        (.., Some(most)) => format!("No one, at the recent pace; {} has used most, {}", name(rows[0]), percent(most)),
         (.., None) => "No one: no budget has been touched".into(),
     }
 }
@@ -55,7 +59,7 @@ pub fn who_runs_out(report: &Report, datasets: &mut Datasets) -> Option<Section>
     let rows = Some(charts::most_pressing(balances, MOST_BARS)).filter(|rows| !rows.is_empty())?;
     let (chart, mut meanings) = charts::used(balances, &rows, MOST_BARS, report.origin == Origin::Slurm);
     for row in rows.iter().take(MOST_BARS).filter(|row| row.status > row.own_status).take(FEWEST_SPENT) {
-        meanings.extend(cap(row, Voice::Open).map(|cap| format!("{} is {cap}.", row.account)));
+        meanings.extend(cap(row).map(|cap| format!("{} is {cap}.", name(row))));
     }
     let meanings = (!meanings.is_empty()).then(|| Block::Aside(meanings.join(" ")));
     let links = datasets.keep("budgets", budgets::words::table(std::slice::from_ref(balances)));

@@ -13,7 +13,7 @@ const WORKBOOK: &str = "data/readable.xlsx";
 /// Earlier releases wrote it beside the other, and it would look current if it stayed.
 const FORMER_WORKBOOK: &str = "data/report.xlsx";
 /// Every table that a report can have. Its sheet in the workbook has its name, in words.
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 21] = [
     "accounts",
     "audit",
     "budgets",
@@ -23,6 +23,8 @@ const NAMES: [&str; 19] = [
     "formulas",
     "guarantee_episodes",
     "guarantees",
+    "money_by_account",
+    "money_by_month",
     "period",
     "period_accounts",
     "period_over_time",
@@ -34,6 +36,8 @@ const NAMES: [&str; 19] = [
     "usage_by_day",
     "waiting",
 ];
+/// How the name of a table with money begins. Fewer people may read it than may read the workbook.
+pub const MONEY: &str = "money";
 const FORMATS: [(Format, &str); 2] = [(Format::Csv, "csv"), (Format::Json, "json")];
 /// The workbook is built in memory, at about a kilobyte for each row.
 const MOST_IN_WORKBOOK: usize = 100_000;
@@ -77,7 +81,8 @@ impl Datasets {
         if self.sets.iter().all(|set| set.name != name) {
             self.sets.push(Dataset { name, columns: table.columns, rows: table.rows.collect() });
         }
-        self.links(name, self.sets.iter().any(|set| set.name == name && set.rows.len() <= MOST_IN_WORKBOOK))
+        let fits = self.sets.iter().any(|set| set.name == name && set.rows.len() <= MOST_IN_WORKBOOK);
+        self.links(name, fits && !name.starts_with(MONEY))
     }
 
     /// The links to the files of a table that `save` will be given as a long one.
@@ -118,7 +123,7 @@ impl Datasets {
             save_table(name, table, save)?;
         }
         let (mut about, mut sheets) = (about.to_vec(), Vec::new());
-        for Dataset { name, columns, rows } in &self.sets {
+        for Dataset { name, columns, rows } in self.sets.iter().filter(|set| !set.name.starts_with(MONEY)) {
             let title = sheet_title(name);
             if rows.len() > MOST_IN_WORKBOOK {
                 about.push(format!("{title} has {}, and is only in {name}.csv.", counted(rows.len(), "row")));

@@ -4,7 +4,6 @@ use super::datasets::Datasets;
 use super::page::Section;
 use super::{attention, budgets, formulas, period, since, usage};
 use crate::output::number::counted;
-use crate::output::prose::Voice;
 use crate::output::table::{Cell, Style};
 use crate::report::{CheckedReport, Report};
 
@@ -34,12 +33,11 @@ fn accounts(report: &Report, datasets: &mut Datasets) -> Option<Section> {
             Cell::sum(report.cpu_seconds(assoc))
         })
         .number("budget_left_percent", "Own budget left", Style::Percent, |&assoc| {
-            let used = report.balances_of(assoc).filter_map(|balance| balance.used_fraction());
+            let whole = report.balances_of(assoc).filter(|balance| !balance.scope.is_narrowed());
+            let used = whole.filter_map(|balance| balance.used_fraction());
             used.reduce(f64::max).map(|most| 100.0 * (1.0 - most)).filter(|left| left.is_finite())
         })
-        .for_people("Note on the budget", |&assoc| {
-            report.balances_of(assoc).find_map(|balance| budgets::cap(balance, Voice::Open))
-        });
+        .for_people("Note on the budget", |&assoc| report.balances_of(assoc).find_map(budgets::cap));
     let table = datasets.show("accounts", table.build());
     Some(
         Section::new(

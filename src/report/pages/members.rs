@@ -6,6 +6,8 @@ use super::page::{Block, Grid, Member, Section};
 use super::{ROOTS_USERS, account_path, factor_text, file_name, since};
 use crate::fairshare::explain;
 use crate::model::tree::{AssocIndex, Tree};
+use crate::model::tres::CPU;
+use crate::model::units::Hours;
 use crate::output::number::counted;
 use crate::output::prose::Voice;
 use crate::output::table::{Cell, Style, Table};
@@ -60,6 +62,10 @@ pub fn projects(report: &Report, account: AssocIndex) -> Option<Section> {
     let table = Table::of(&below)
         .text("account", "Account", |&&child| report.name(child))
         .for_people("Fairshare", |&&child| report.trend.now(IN_FORCE, child).map(factor_text))
+        .number("", "CPU-hours available", Style::Amount, |&&child| {
+            let own = report.balances_of(child).filter(|row| row.tres == CPU && !row.scope.is_narrowed());
+            own.filter_map(|row| row.available_hours).reduce(Hours::min).map(|hours| hours.max(Hours::ZERO))
+        })
         .number("", "Shares", Style::Amount, |&&child| shares(report, child))
         .number("", "Billing-hours counted", Style::SecondsAsHours, |&&child| report.snapshot.raw_usage[child])
         .number("", &format!("CPU-hours {}", since(report)), Style::SecondsAsHours, |&&child| {

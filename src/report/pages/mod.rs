@@ -8,16 +8,20 @@ mod datasets;
 mod formulas;
 mod front;
 mod ledger;
+mod limits;
 mod members;
+mod money;
 mod page;
 mod period;
 mod queue;
 pub mod simulation;
+mod standing;
 mod usage;
 mod workbook;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use askama::Template;
 use chrono_tz::Tz;
@@ -26,6 +30,7 @@ use rayon::prelude::*;
 pub use self::attention::{audit_finding, trust};
 use self::datasets::{Datasets, LongTable};
 pub use self::ledger::statement_page;
+pub use self::money::has_money;
 use self::page::{Link, Page, Section};
 use super::known_part::KnownPart;
 use super::news::Summary;
@@ -66,6 +71,7 @@ pub fn render(checked: &CheckedReport, now: Time, save: Save) -> Result<Vec<Stri
             if report.has_period { "The period" } else { "Twelve months" },
             period::sections(report, &mut datasets),
         ),
+        (money::PAGE, "Money", money::sections(report, checked.bills.as_ref(), &mut datasets)),
         ("formulas.html", "Formulas", formulas::sections(report, &mut datasets)),
         ("budgets.html", "Budgets", budgets::sections(&report.balances, &mut datasets)),
         ("usage.html", "Usage and waiting", usage::sections(report, &mut datasets)),
@@ -207,6 +213,11 @@ pub fn file_name(name: &str) -> String {
     } else {
         format!("{}~~{:08x}", &whole[..LONGEST], crc32fast::hash(name.as_bytes()))
     }
+}
+
+/// One cluster's report fills the folder; several get a folder each, under a page that lists them.
+pub fn folder_of(out: &Path, cluster: &str, clusters: usize) -> PathBuf {
+    if clusters == 1 { out.to_owned() } else { out.join(file_name(cluster)) }
 }
 
 pub fn account_path(account: &str) -> String {

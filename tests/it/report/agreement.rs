@@ -15,7 +15,7 @@ fn the_text_and_the_chart_of_levels_name_the_same_level() {
     let mut compared = 0;
     for account in data(&sandbox, "accounts").iter().map(|row| row["account"].as_str().unwrap()) {
         let page = sandbox.read(&format!("report/accounts/{account}.html"));
-        let own = page.split("Where do we stand?").nth(1).unwrap();
+        let own = page.split("Where do we stand in the queue?").nth(1).unwrap();
         let Some(heading) = in_heading.captures(own) else { continue };
         let text = in_text.captures(own).unwrap();
         let named = if &text[1] == "You" { account.into() } else { text[1].to_lowercase() };
@@ -33,7 +33,10 @@ fn each_figure_of_a_capped_budget_comes_with_its_cause() {
     let line = front.lines().find(|line| line.contains("accounts/team-b.html")).unwrap();
     assert!(line.contains("84.5%") && line.contains("capped by students, which has nothing left"), "{line}");
     let page = sandbox.read("report/accounts/team-b.html");
-    assert!(page.contains("<dd>0</dd>") && page.contains("1,691 left of its own budget; capped by an account above"));
+    assert!(
+        page.contains("<dd>0</dd>")
+            && page.contains("1,691 left of your own, but capped by the budget of an account above")
+    );
 
     let commands: Vec<_> =
         data(&sandbox, "findings").iter().map(|row| row["command"].as_str().unwrap().to_owned()).collect();
