@@ -36,8 +36,8 @@ SELECT `job_db_inx`, `id_job`, `id_assoc`, `id_qos`, `id_resv`, `id_user`, `id_g
 FROM `{cluster}_job_table`;
 
 -- name: steps
-SELECT `job_db_inx`, `id_step`, `time_start`, `time_end`, `nodes_alloc`, `task_cnt`, `user_sec`, `user_usec`, `sys_sec`,
-       `sys_usec`, `tres_usage_in_tot`, `tres_usage_in_max`
+SELECT `job_db_inx`, `id_step`, `state`, `time_start`, `time_end`, `nodes_alloc`, `task_cnt`, `user_sec`, `user_usec`,
+       `sys_sec`, `sys_usec`, `tres_usage_in_tot`, `tres_usage_in_max`
 FROM `{cluster}_step_table`;
 
 -- name: suspensions

@@ -11,10 +11,9 @@ use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window, parse_month};
-use crate::output::prose::listed;
 use crate::store::readers::Readers;
 use crate::usage::Key;
-use crate::usage::filters::{parents_among, unknown_names};
+use crate::usage::filters::unknown_names;
 
 /// The clock is read once, so that `now` is one instant in every flag and for every cluster.
 static NOW: LazyLock<Time> = LazyLock::new(|| Time(chrono::Utc::now().timestamp()));
@@ -87,7 +86,7 @@ impl Span {
 
 #[derive(Args)]
 pub struct Filters {
-    /// Only the jobs of these accounts
+    /// Only the jobs of these accounts, and of those below them
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     account: Vec<String>,
     /// Only the jobs of these users
@@ -111,14 +110,6 @@ impl Filters {
             (Key::Qos, &self.qos),
         ];
         all.into_iter().filter(|(_, names)| !names.is_empty()).map(|(key, names)| (key, names.clone())).collect()
-    }
-
-    /// Notes the named accounts that have others below them, since the jobs of those are left out without `--tree`.
-    pub fn note_parents<'a>(&self, clusters: impl Iterator<Item = &'a ClusterData>) {
-        let parents: Vec<String> = parents_among(clusters, &self.account).into_iter().map(String::from).collect();
-        let has = if parents.len() == 1 { "has accounts below it" } else { "have accounts below them" };
-        let note = || format!("{} {has}, whose jobs are left out; add --tree to count them", listed(&parents));
-        terminal::notes((!parents.is_empty()).then(note));
     }
 
     /// Notes each name that no cluster has. An unknown account or user with an empty answer is an error.

@@ -9,6 +9,7 @@ use crate::output::table::Format;
 use crate::usage::efficiency::job::JobEfficiency;
 use crate::usage::efficiency::words::{EfficiencyRow, job};
 use crate::usage::efficiency::{EfficiencySums, efficiency};
+use crate::usage::groups::GroupSums;
 use crate::usage::{self, Key, Question};
 
 /// Compare the CPU time and memory that jobs used with what they were allocated
@@ -54,7 +55,11 @@ impl EfficiencyCommand {
                 || (counts_runs && by.iter().any(|key| key.period().is_some()));
             let whole = counts_twice.then(|| efficiency(data, &Question { by: Vec::new(), ..question })).transpose()?;
             whole.as_ref().unwrap_or(&groups).iter().for_each(|group| total.merge(&group.sums));
-            rows.extend(groups.into_iter().map(|group| EfficiencyRow { cluster: name.clone(), group }));
+            rows.extend(groups.into_iter().map(|group| EfficiencyRow {
+                cluster: name.clone(),
+                names: group.names,
+                sums: group.sums,
+            }));
             captions.push(format!(
                 "Efficiency on {name} from {} to {}",
                 window.from.spoken(zone),
@@ -65,7 +70,7 @@ impl EfficiencyCommand {
         }
         self.grouping.check_names(&clusters, rows.is_empty())?;
         if let Some(top) = self.top {
-            let idle = |row: &EfficiencyRow| row.group.sums.idle_cpu_seconds().unwrap_or(-1.0);
+            let idle = |row: &EfficiencyRow| row.sums.idle_cpu_seconds().unwrap_or(-1.0);
             rows.sort_by(|a, b| idle(b).total_cmp(&idle(a)));
             rows.truncate(top);
         }

@@ -15,7 +15,7 @@ pub struct Grouping {
     by: Vec<Key>,
     #[command(flatten)]
     filters: Filters,
-    /// Add each account's descendants to it, and to --account
+    /// Add each account's descendants to its row
     #[arg(long)]
     tree: bool,
     /// Count each account below this level of the tree as its ancestor there; 1 is the top level
@@ -39,14 +39,11 @@ impl Grouping {
         })
     }
 
-    /// Tells the user of a name that no cluster has, and of accounts whose descendants were left out.
+    /// Tells the user of a name that no cluster has.
     pub fn check_names(&self, clusters: &[ClusterData], is_answer_empty: bool) -> Result<()> {
         // Where each filter has one name, any row shows that all are right.
         if is_answer_empty || self.filters.given().iter().any(|(_, names)| names.len() > 1) {
             self.filters.check_names(clusters.iter(), is_answer_empty)?;
-        }
-        if !self.tree && self.depth.is_none() {
-            self.filters.note_parents(clusters.iter());
         }
         Ok(())
     }

@@ -28,6 +28,9 @@ pub struct MeCommand {
     /// [default: `me_dir` in the config file, else the store's name with -me]
     #[arg(long, env = "SFAIR_ME_DIR", value_name = "DIR", hide_env_values = true)]
     me_dir: Option<PathBuf>,
+    /// Print one line, for a login message. It is read from your own file, if there is one
+    #[arg(long, conflicts_with = "write")]
+    short: bool,
     /// Write every user's file there instead
     #[arg(long, conflicts_with = "user")]
     write: bool,
@@ -47,16 +50,32 @@ impl MeCommand {
         let is_named = self.me_dir.is_some() || context.config.me_dir.is_some();
         let folder = Some(folder.as_path()).filter(|folder| is_named || folder.exists());
         let user = self.user.clone().map_or_else(calling_user, Ok)?;
-        let summaries = match (context.store(), folder.filter(|_| self.at.at.is_none())) {
+        let folder = folder.filter(|_| self.at.at.is_none());
+        let read = |folder| user_summaries::read(folder, context.cluster.as_deref(), &user);
+        if self.short && context.format != Format::Table {
+            return Err(Error::new("--short is a line of text").hint("leave it out for CSV or JSON"));
+        }
+        // A login must not wait for a scan of the store.
+        if let Some(folder) = folder.filter(|folder| self.short && folder.exists()) {
+            let summaries = read(folder)?;
+            if summaries.iter().any(|summary| summary.line.is_empty()) {
+                return Err(
+                    Error::new("your file has no such line yet").hint("it comes with the next `sfair me --write`")
+                );
+            }
+            return terminal::print_text(&me::line::text(&summaries, context.now)).map(|()| Outcome::Done);
+        }
+        let summaries = match (context.store(), folder) {
             (Ok(store), _) => self.make_summaries(context, &store, &user)?,
-            (Err(_), Some(folder)) => user_summaries::read(folder, context.cluster.as_deref(), &user)?,
+            (Err(_), Some(folder)) => read(folder)?,
             (Err(error), None) if error.hint.is_some() => return Err(error),
             (Err(error), None) => {
                 return Err(error.hint("where the store is private, name the users' files with --me-dir"));
             }
         };
-        terminal::notes(summaries.iter().flat_map(|summary| &summary.notes));
+        terminal::notes(summaries.iter().filter(|_| !self.short).flat_map(|summary| &summary.notes));
         match context.format {
+            Format::Table if self.short => terminal::print_text(&me::line::text(&summaries, context.now)),
             Format::Table => terminal::print_text(&me::words::text(&summaries, context.now)),
             Format::Csv => context.print("", me::words::table(&summaries, context.now)),
             Format::Json => terminal::print_json(&me::words::objects(&summaries, context.now)),
@@ -72,7 +91,7 @@ impl MeCommand {
             match overview.limits.controller.associations_of(user) {
                 Ok(assocs) => {
                     terminal::notes(data.sheet_fault_note());
-                    overview.list_waiting(&data, Some(&assocs), !self.no_estimates);
+                    overview.list_waiting(&data, Some(&assocs), !self.no_estimates && !self.short);
                     let stuck = overview.limits.stuck_of(Some(&overview.tree().association(assocs[0]).user));
                     summaries.push(me::words::summary(&overview, &assocs, &stuck));
                 }

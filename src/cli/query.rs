@@ -10,7 +10,6 @@ use crate::model::error::{Error, Result};
 use crate::source::input::Input;
 use crate::sql::query::script::SqlScript;
 use crate::sql::query::{self, QueryResult, QueryScope, SqlTable};
-use crate::usage::Key;
 
 /// Run a saved query, or your own SQL, over the store
 #[derive(Args)]
@@ -31,7 +30,7 @@ pub struct QueryCommand {
     span: Span,
     #[command(flatten)]
     filters: Filters,
-    /// Let --account include the accounts below it
+    /// Changes nothing: --account always includes the accounts below it
     #[arg(long)]
     tree: bool,
     /// List the saved queries
@@ -72,9 +71,6 @@ impl QueryCommand {
         let (script, scope) = (script(query)?, self.scope(context)?);
         let answer = without_panics(|| query::run(&scope, &script, &self.param))?;
         self.filters.check_names(scope.clusters.iter().map(|(data, _)| data), answer.frame.height() == 0)?;
-        if !self.tree {
-            self.filters.note_parents(scope.clusters.iter().map(|(data, _)| data));
-        }
         terminal::notes(&answer.notes);
         let caption = if script.is_saved { query::table::caption(&script, &self.param, &scope) } else { String::new() };
         let hide_cluster = script.is_saved && scope.clusters.len() == 1;
@@ -90,12 +86,9 @@ impl QueryCommand {
         if clusters.is_empty() {
             return Err(Error::new("the store has no jobs yet").hint("fill it with `sfair pull` or `sfair import`"));
         }
-        let mut only = self.filters.given();
-        let subtrees = only.extract_if(.., |(key, _)| self.tree && *key == Key::Account).flat_map(|(_, names)| names);
         Ok(QueryScope {
-            subtrees: subtrees.collect(),
             clusters: clusters.into_iter().map(with_window).collect::<Result<_>>()?,
-            only,
+            only: self.filters.given(),
         })
     }
 }

@@ -32,6 +32,7 @@ impl Source {
 
 /// The state of a run that a resize ended.
 pub const RESIZING: &str = "RESIZING";
+pub const OUT_OF_MEMORY: &str = "OUT_OF_MEMORY";
 /// The state of a run that slurmdbd dropped before sfair saw it end.
 pub const VANISHED: &str = "VANISHED";
 
@@ -45,6 +46,7 @@ macro_rules! with_run_fields {
             array_pending het_job_id het_offset exit_code exit_signal reason priority backfilled wckey uid gid
             group project node_list job_db_inx source qos_req constraints array_throttle submit_options
             steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib
+            step_tasks parallel_steps task_mem_kib oom_steps
             licenses exclusive seen_waiting seen_reason seen_partitions seen_priority seen_options
         }
     };
@@ -118,9 +120,16 @@ pub struct Run {
     pub peak_mem_kib: Option<i64>,
     /// The most that the steps can have held on one node at one time.
     pub node_mem_kib: Option<i64>,
-    /// The highest sample of any step, added up over its GPUs.
+    /// The highest samples of the steps that ran at one time, added up over their GPUs.
     pub peak_gpu_percent: Option<i64>,
     pub peak_gpu_mem_kib: Option<i64>,
+    /// The most tasks of any step that srun started, and the most such steps at one time; 0 without any.
+    pub step_tasks: Option<i64>,
+    pub parallel_steps: Option<i64>,
+    /// The largest task, together with the script and the largest task of each step beside it.
+    pub task_mem_kib: Option<i64>,
+    /// How many steps ran out of memory.
+    pub oom_steps: Option<i64>,
     /// The licences that the job asked for, as Slurm writes them: `matlab:2,ansys`.
     pub licenses: Text,
     /// From 26.05: `no`, `node`, `user`, `mcs` or `topo`.
@@ -164,10 +173,19 @@ impl Run {
     }
 
     fn step_sums(&self) -> StepSums {
-        let Self {
-            steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib, peak_gpu_percent, peak_gpu_mem_kib, ..
-        } = *self;
-        [steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib, peak_gpu_percent, peak_gpu_mem_kib]
+        [
+            self.steps,
+            self.step_nodes,
+            self.used_cpu_ms,
+            self.peak_mem_kib,
+            self.node_mem_kib,
+            self.peak_gpu_percent,
+            self.peak_gpu_mem_kib,
+            self.step_tasks,
+            self.parallel_steps,
+            self.task_mem_kib,
+            self.oom_steps,
+        ]
     }
 
     /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
@@ -181,6 +199,10 @@ impl Run {
                 self.node_mem_kib,
                 self.peak_gpu_percent,
                 self.peak_gpu_mem_kib,
+                self.step_tasks,
+                self.parallel_steps,
+                self.task_mem_kib,
+                self.oom_steps,
             ] = sums;
         }
     }

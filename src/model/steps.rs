@@ -3,8 +3,19 @@
 use super::time::{Time, Window};
 
 /// The columns of `jobs` that come from steps, in the order of `StepSums`.
-pub const STEP_COLUMNS: [&str; 7] =
-    ["steps", "step_nodes", "used_cpu_ms", "peak_mem_kib", "node_mem_kib", "peak_gpu_percent", "peak_gpu_mem_kib"];
+pub const STEP_COLUMNS: [&str; 11] = [
+    "steps",
+    "step_nodes",
+    "used_cpu_ms",
+    "peak_mem_kib",
+    "node_mem_kib",
+    "peak_gpu_percent",
+    "peak_gpu_mem_kib",
+    "step_tasks",
+    "parallel_steps",
+    "task_mem_kib",
+    "oom_steps",
+];
 
 pub type StepSums = [Option<i64>; STEP_COLUMNS.len()];
 
@@ -17,6 +28,8 @@ pub const UNFINISHED: [&str; 4] = ["RUNNING", "SUSPENDED", "RESIZING", "NODE_FAI
 
 /// Slurm samples every 30 seconds by default. A step that is over this soon may well have no figures, and has used little.
 const BRIEF_SECONDS: i64 = 60;
+/// Some 30,000 years.
+const MOST_CPU_MS: i64 = 1_000_000_000_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum StepKind {
@@ -48,6 +61,7 @@ pub struct Step {
     pub end: Option<Time>,
     /// Its figures are still to come, or cannot be read.
     pub is_incomplete: bool,
+    pub is_out_of_memory: bool,
     pub nodes: Option<i64>,
     pub tasks: Option<i64>,
     /// User and system time.
@@ -69,9 +83,11 @@ pub struct TaskTotals {
 impl Step {
     /// Where Slurm gathers nothing it stores zeros, so a zero counts only beside a figure that is not one.
     fn used_micros(&self) -> Option<i64> {
+        // A sample that has wrapped around would hide a sound figure.
+        let sampled = self.totals.cpu_ms.filter(|&ms| ms < MOST_CPU_MS || self.cpu_micros <= Some(0));
         // The last sample is higher only where user and system time were lost: in some killed steps, and in early
         // releases of 25.05 and 25.11.
-        let used = self.cpu_micros.max(self.totals.cpu_ms.map(|ms| ms.saturating_mul(1000)));
+        let used = self.cpu_micros.max(sampled.map(|ms| ms.saturating_mul(1000)));
         used.filter(|&micros| micros > 0 || self.memory().is_some())
     }
 
@@ -85,14 +101,24 @@ impl Step {
         self.totals.mem.or_else(estimate).filter(|&bytes| bytes > 0)
     }
 
-    /// The most that it can have held on one node, if its tasks were spread evenly.
+    /// The most that it can have held on one node. Slurm fills one node before the next, so each of the others may have
+    /// had a single task.
     fn memory_on_a_node(&self) -> Option<i64> {
         let all = self.memory()?;
         let (Some(largest @ 1..), Some(tasks), Some(nodes @ 2..)) = (self.largest_task, self.tasks(), self.nodes)
         else {
             return Some(all);
         };
-        Some(all.min(largest.saturating_mul((tasks - 1) / nodes + 1)))
+        Some(all.min(largest.saturating_mul((tasks - nodes).max(0) + 1)))
+    }
+
+    /// The memory of its largest task, or else of all its tasks.
+    fn memory_of_a_task(&self) -> Option<i64> {
+        self.largest_task.filter(|&bytes| bytes > 0).or(self.memory())
+    }
+
+    fn is_launched(&self) -> bool {
+        self.kind == StepKind::Launched
     }
 
     fn span(&self) -> Option<Window> {
@@ -115,28 +141,39 @@ pub fn sum_up(steps: &[Step]) -> StepSums {
     let largest = |figure: fn(&Step) -> Option<i64>| steps.iter().filter_map(figure).max();
     let kib = |bytes: Option<i64>| bytes.map(|bytes| bytes.saturating_add(1023) / 1024);
     let micros = steps.iter().filter_map(Step::used_micros).reduce(i64::saturating_add);
+    let launched = || steps.iter().filter(|step| step.is_launched());
+    // A step that ends as it starts has run before the next, or after the last.
+    let one_if_it_lasts =
+        |step: &Step| step.is_launched().then(|| step.span().is_none_or(|span| span.seconds() > 0).into());
+    let parallel = most_at_once(steps, one_if_it_lasts).map_or(0, |count| count.max(1));
     [
         Some(steps.len() as i64),
         own().filter_map(|step| if step.kind == StepKind::Script { Some(0) } else { step.nodes.or(Some(1)) }).max(),
         micros.filter(|_| has_cpu).map(|micros| micros.saturating_add(500) / 1000),
         kib(largest(Step::memory).filter(|_| has_memory)),
-        kib(has_memory.then(|| most_on_a_node(steps)).flatten()),
-        largest(|step| step.totals.gpu_percent).filter(|_| has_cpu),
-        kib(largest(|step| step.totals.gpu_mem).filter(|_| has_cpu)),
+        kib(most_at_once(steps, Step::memory_on_a_node).filter(|_| has_memory)),
+        most_at_once(steps, |step| step.totals.gpu_percent).filter(|_| has_cpu),
+        kib(most_at_once(steps, |step| step.totals.gpu_mem).filter(|_| has_cpu)),
+        launched().try_fold(0, |most, step| Some(step.tasks()?.max(most))),
+        Some(parallel),
+        kib(most_at_once(steps, Step::memory_of_a_task).filter(|_| has_memory)),
+        Some(steps.iter().filter(|step| step.is_out_of_memory).count() as i64),
     ]
 }
 
-/// Steps that ran at the same time are taken to have shared a node, and to have reached their peaks together.
-fn most_on_a_node(steps: &[Step]) -> Option<i64> {
-    if let [only] = steps {
-        return only.memory_on_a_node();
+/// The highest sum of `figure` over steps that ran at the same time, as if they had reached their peaks together.
+fn most_at_once(steps: &[Step], figure: impl Fn(&Step) -> Option<i64>) -> Option<i64> {
+    let mut figures = steps.iter().filter_map(&figure);
+    let first = figures.next()?;
+    if figures.next().is_none() {
+        return Some(first);
     }
     // Times are in half seconds, so that a step that ends as it starts lasts a little.
     let mut changes = Vec::with_capacity(2 * steps.len());
     for step in steps {
-        let Some(bytes) = step.memory_on_a_node() else { continue };
+        let Some(amount) = figure(step) else { continue };
         let Window { from, to } = step.span().unwrap_or(Window::ALWAYS);
-        changes.extend([(2 * from.0, i128::from(bytes)), ((2 * to.0).max(2 * from.0 + 1), -i128::from(bytes))]);
+        changes.extend([(2 * from.0, i128::from(amount)), ((2 * to.0).max(2 * from.0 + 1), -i128::from(amount))]);
     }
     changes.sort_unstable();
     let (mut held, mut most) = (0, None);
@@ -173,10 +210,10 @@ mod tests {
     }
 
     #[test]
-    fn a_node_holds_at_most_its_share_of_the_tasks_at_the_largest_size() {
+    fn a_node_can_hold_all_the_tasks_but_one_for_each_other_node() {
         let uneven =
-            Step { nodes: Some(2), tasks: Some(5), largest_task: Some(30 << 10), ..step(Launched, [0, 9], 1, 100) };
-        assert_eq!(used(&[uneven]), [Some(1000), Some(100), Some(90)]);
+            Step { nodes: Some(2), tasks: Some(5), largest_task: Some(22 << 10), ..step(Launched, [0, 9], 1, 100) };
+        assert_eq!(used(&[uneven]), [Some(1000), Some(100), Some(88)]);
     }
 
     #[test]

@@ -13,6 +13,9 @@ pub struct UserSummary {
     /// Without the data's age, which depends on when it is read.
     pub heading: String,
     pub text: String,
+    /// For a login message. Empty in the files of sfair 0.1.
+    #[serde(default)]
+    pub line: String,
     /// One for each association.
     pub rows: Vec<Map<String, Value>>,
     pub notes: Vec<String>,

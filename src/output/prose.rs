@@ -51,6 +51,21 @@ pub fn some_of(items: &[String], separator: &str) -> String {
     if items.len() > SHOWN { format!("{shown}{separator}and {} more", items.len() - SHOWN) } else { shown }
 }
 
+/// Joins the parts that are not empty. Each begins with a capital, unless it begins with a name.
+pub fn sentences(parts: impl IntoIterator<Item = String>) -> String {
+    let sentence = |text: String| {
+        let is_word = ["you ", "your ", "the ", "another "].iter().any(|word| text.starts_with(word));
+        if is_word { text[..1].to_uppercase() + &text[1..] } else { text }
+    };
+    parts.into_iter().filter(|part| !part.is_empty()).map(sentence).collect::<Vec<_>>().join(" ")
+}
+
+/// `1-02:03:04`, as sbatch takes it.
+pub fn clock(seconds: i64) -> String {
+    let days = if seconds >= DAY { format!("{}-", seconds / DAY) } else { String::new() };
+    format!("{days}{:02}:{:02}:{:02}", seconds % DAY / HOUR, seconds % HOUR / MINUTE, seconds % MINUTE)
+}
+
 /// `1st`, `12th`, `1,023rd`.
 pub fn ordinal(place: usize) -> String {
     let suffix = match (place % 100, place % 10) {

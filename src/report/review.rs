@@ -12,11 +12,16 @@ use super::waiting::Waits;
 use crate::engine::charged::ChargedRun;
 use crate::engine::data::ClusterData;
 use crate::engine::stored_history::StoredHistory;
+use crate::engine::view::RunView;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
-use crate::usage::{self, efficiency, utilisation};
+use crate::usage::efficiency::EfficiencySums;
+use crate::usage::efficiency::used::Used;
+use crate::usage::filters::lineages;
+use crate::usage::groups::{Group, GroupBy, GroupSums};
+use crate::usage::{self, Key, Question, utilisation};
 
 /// The most CPUs in each class of job but the last.
 pub const SIZES: [i64; 6] = [1, 4, 16, 64, 256, 1024];
@@ -31,7 +36,7 @@ pub struct Totals {
     /// How many users had a run.
     pub users: usize,
     pub waits: Option<Waits>,
-    pub used: efficiency::EfficiencySums,
+    pub used: EfficiencySums,
 }
 
 /// An account or a partition.
@@ -76,13 +81,13 @@ impl Review {
         let grain = grain.unwrap_or_else(|| fitting_grain(window));
         let stretches: Vec<Window> = grain.covering(window, zone).map(|stretch| stretch.clip(window)).collect();
         let paths = paths(data, to, depth);
-        let mut sums = Sums::scan(data, window, &stretches, &paths)?;
+        let mut sums = Sums::scan(data, window, Some(grain), to, depth)?;
 
         let window_before = before(asked, to, zone);
         // Without slurmdbd's events, history starts with the first job, which is seldom submitted on the stroke.
         let slack = if history.is_purged { 0 } else { (window_before.seconds() / 100).min(DAY) };
         let is_known = history.start <= window_before.from + slack && window_before.seconds() > 0;
-        let mut earlier = is_known.then(|| Sums::scan(data, window_before, &[window_before], &paths)).transpose()?;
+        let mut earlier = is_known.then(|| Sums::scan(data, window_before, None, to, depth)).transpose()?;
 
         let (whole, before) = (sums.whole(), earlier.as_ref().map(Sums::whole));
         let mut earlier_parts =
@@ -94,7 +99,7 @@ impl Review {
             grain,
             stretches,
             whole,
-            by_stretch: sums.stretches.into_iter().map(Sum::totals).collect(),
+            by_stretch: sums.stretches.into_iter().map(|sum| Totals { runs: sum.runs, ..sum.totals() }).collect(),
             accounts,
             partitions,
             sizes: sums.sizes.into_iter().map(Sum::totals).collect(),
@@ -174,58 +179,74 @@ fn before(asked: Window, until: Time, zone: Tz) -> Window {
 type Paths = HashMap<Text, Vec<Text>>;
 
 fn paths(data: &ClusterData, at: Time, depth: usize) -> Paths {
-    let mut paths = usage::lineages(data, at);
+    let mut paths = lineages(data, at);
     for path in paths.values_mut().filter(|path| path.len() > 1) {
         *path = path.iter().rev().skip(1).take(depth.max(1)).cloned().collect();
     }
     paths
 }
 
-/// `Totals` in the making.
+/// `Totals` in the making, for one stretch of time or several.
 #[derive(Clone, Default)]
 struct Sum {
+    /// All that touch each stretch, and those of them that no earlier stretch has.
     runs: u64,
+    new_runs: u64,
     seconds: Held,
     users: HashSet<Text>,
     waits: Vec<u32>,
-    used: efficiency::EfficiencySums,
-}
-
-/// What one run adds within some window.
-struct Share<'a> {
-    user: &'a str,
-    seconds: Held,
-    /// Only if the run started within the window.
-    wait: Option<u32>,
-    used: efficiency::EfficiencySums,
+    used: EfficiencySums,
 }
 
 fn add_held(sum: &mut Held, more: Held) {
     sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
 }
 
-impl Sum {
-    fn add(&mut self, share: &Share) {
-        self.runs += 1;
-        add_held(&mut self.seconds, share.seconds);
-        self.waits.extend(share.wait);
-        self.used.merge(&share.used);
-        if !self.users.contains(share.user) {
-            self.users.insert(share.user.into());
-        }
-    }
-
+impl GroupSums for Sum {
     fn merge(&mut self, other: &Self) {
         self.runs += other.runs;
+        self.new_runs += other.new_runs;
         add_held(&mut self.seconds, other.seconds);
         self.users.extend(other.users.iter().cloned());
         self.waits.extend(&other.waits);
         self.used.merge(&other.used);
     }
+}
 
+impl Sum {
+    /// Adds the part of `run` in `stretch`, which lies within `window`.
+    fn add(&mut self, view: &RunView, run: &ChargedRun, stretch: Window, window: Window) {
+        let (seconds, is_new) = (run.active_seconds(stretch), run.span.from.max(window.from) >= stretch.from);
+        self.runs += 1;
+        self.new_runs += u64::from(is_new);
+        add_held(&mut self.seconds, usage::ALWAYS_SUMMED.map(|tres| run.priced.count(tres) * seconds));
+        if run.span.from >= stretch.from {
+            self.waits.extend(view.wait(run.fields).and_then(|wait| u32::try_from(wait.to - wait.from).ok()));
+        }
+        let mut used = EfficiencySums::default();
+        used.add(run, &Used::of(run, view.cluster), seconds);
+        if !is_new {
+            used.forget_runs();
+        }
+        self.used.merge(&used);
+        if !self.users.contains(run.fields.user()) {
+            self.users.insert(run.fields.user().into());
+        }
+    }
+
+    /// For the whole window.
     fn totals(self) -> Totals {
         let users = self.users.iter().filter(|user| !user.is_empty()).count();
-        Totals { runs: self.runs, seconds: self.seconds, users, waits: Waits::of(self.waits), used: self.used }
+        Totals { runs: self.new_runs, seconds: self.seconds, users, waits: Waits::of(self.waits), used: self.used }
+    }
+}
+
+/// For each of `SIZES`, and for the larger jobs.
+type BySize = [Sum; SIZES.len() + 1];
+
+impl GroupSums for BySize {
+    fn merge(&mut self, other: &Self) {
+        self.iter_mut().zip(other).for_each(|(sum, more)| sum.merge(more));
     }
 }
 
@@ -234,75 +255,45 @@ type Named = HashMap<Text, (Sum, BTreeMap<usize, Held>)>;
 
 struct Sums {
     stretches: Vec<Sum>,
-    sizes: Vec<Sum>,
+    sizes: BySize,
     accounts: Named,
     partitions: Named,
 }
 
 impl Sums {
-    fn scan(data: &ClusterData, window: Window, stretches: &[Window], paths: &Paths) -> Result<Self> {
-        let (view, by_payer) = (data.view()?, data.cluster.has_pbs_tree());
-        let begin = || Self {
-            stretches: vec![Sum::default(); stretches.len()],
-            sizes: vec![Sum::default(); SIZES.len() + 1],
-            accounts: Named::default(),
-            partitions: Named::default(),
-        };
-        let parts = data.fold(window, begin, |sums, run| {
-            let account = match run.assoc.filter(|_| by_payer) {
-                Some(payer) => &data.cluster.roster.latest(payer).account,
-                None => run.fields.account(),
-            };
-            let group = paths.get(account).and_then(|path| path.last()).map_or(account, Text::as_str);
-            let wait = view.wait(run.fields).and_then(|wait| u32::try_from(wait.to - wait.from).ok());
-            sums.add(run, group, wait, window, stretches);
-        })?;
-        Ok(parts.into_iter().reduce(Self::merged).unwrap_or_else(begin))
-    }
+    /// Each account counts as its ancestor at `depth`, in the tree at `at`.
+    fn scan(data: &ClusterData, window: Window, grain: Option<Period>, at: Time, depth: usize) -> Result<Self> {
+        let view = data.view()?;
+        let by = |key| Question::new(window, &Vec::from_iter([key].into_iter().chain(grain.map(Key::of_period))));
+        let (accounts, partitions) = (Question { depth: Some(depth.max(1)), ..by(Key::Account) }, by(Key::Partition));
+        let accounts = GroupBy::new(data, &accounts, at, |sum: &mut Sum, run: &ChargedRun, stretch| {
+            sum.add(&view, run, stretch, window);
+        });
+        let partitions = GroupBy::new(data, &partitions, at, |sizes: &mut BySize, run: &ChargedRun, stretch| {
+            sizes[SIZES.partition_point(|&most| most < run.priced.cpus)].add(&view, run, stretch, window);
+        });
+        let ((of_accounts, of_partitions), _) = data.tally(&(&accounts, &partitions))?;
 
-    fn add(&mut self, run: &ChargedRun, group: &str, wait: Option<u32>, window: Window, stretches: &[Window]) {
-        if run.span.clip(window).seconds() == 0 {
-            return;
-        }
-        let counts = usage::ALWAYS_SUMMED.map(|tres| run.priced.count(tres));
-        let share = |within: Window| {
-            let (seconds, has_started) = (run.active_seconds(within), run.span.from >= within.from);
-            let mut used = efficiency::EfficiencySums::default();
-            used.add(run, seconds);
-            Share {
-                used,
-                user: run.fields.user(),
-                seconds: counts.map(|count| count * seconds),
-                wait: wait.filter(|_| has_started),
-            }
+        let ends = grain.map(|grain| grain.covering(window, data.cluster.zone).map(|stretch| stretch.to));
+        let ends: Vec<Time> = ends.map_or(vec![window.to], Iterator::collect);
+        let (stretches, sizes) = (vec![Sum::default(); ends.len()], BySize::default());
+        let mut sums = Self { stretches, sizes, accounts: Named::default(), partitions: Named::default() };
+        let add = |named: &mut Named, name: &Text, stretch: Window, sum: &Sum| {
+            let index = ends.partition_point(|&end| end <= stretch.from);
+            let (whole, by_stretch) = named.entry(name.clone()).or_default();
+            whole.merge(sum);
+            add_held(by_stretch.entry(index).or_default(), sum.seconds);
+            index
         };
-        let account = self.accounts.entry(group.into()).or_default();
-        let partition = self.partitions.entry(run.fields.partition().into()).or_default();
-        let whole = &share(window);
-        account.0.add(whole);
-        partition.0.add(whole);
-        self.sizes[SIZES.partition_point(|&most| most < run.priced.cpus)].add(whole);
-        let first = stretches.partition_point(|stretch| stretch.to <= run.span.from);
-        for index in (first..stretches.len()).take_while(|&index| stretches[index].from < run.span.to) {
-            let is_within = run.span.clip(window) == run.span.clip(stretches[index]);
-            let part = if is_within { whole } else { &share(stretches[index]) };
-            self.stretches[index].add(part);
-            add_held(account.1.entry(index).or_default(), part.seconds);
-            add_held(partition.1.entry(index).or_default(), part.seconds);
+        for Group { names, window, sums: sum, .. } in accounts.groups(of_accounts) {
+            let index = add(&mut sums.accounts, &names[0], window, &sum);
+            sums.stretches[index].merge(&sum);
         }
-    }
-
-    fn merged(mut self, other: Self) -> Self {
-        self.stretches.iter_mut().zip(&other.stretches).for_each(|(sum, more)| sum.merge(more));
-        self.sizes.iter_mut().zip(&other.sizes).for_each(|(sum, more)| sum.merge(more));
-        for (own, others) in [(&mut self.accounts, other.accounts), (&mut self.partitions, other.partitions)] {
-            for (name, (sum, by_stretch)) in others {
-                let own = own.entry(name).or_default();
-                own.0.merge(&sum);
-                by_stretch.into_iter().for_each(|(index, held)| add_held(own.1.entry(index).or_default(), held));
-            }
+        for Group { names, window, sums: sizes, .. } in partitions.groups(of_partitions) {
+            sums.sizes.merge(&sizes);
+            sizes.iter().for_each(|sum| _ = add(&mut sums.partitions, &names[0], window, sum));
         }
-        self
+        Ok(sums)
     }
 
     fn whole(&self) -> Totals {
@@ -316,11 +307,12 @@ impl Sums {
 fn parts(now: Named, before: Option<Named>, paths: &Paths) -> Vec<ReviewRow> {
     let path = |name: &Text| paths.get(name).cloned().unwrap_or_else(|| vec![name.clone()]);
     let (mut sums, mut earlier) = (Named::default(), HashMap::<Text, Held>::default());
-    for (name, (sum, by_stretch)) in now {
+    // In order of name, so that sums of floats repeat.
+    for (name, (sum, by_stretch)) in BTreeMap::from_iter(now) {
         path(&name).into_iter().for_each(|above| sums.entry(above).or_default().0.merge(&sum));
         sums.entry(name).or_default().1 = by_stretch;
     }
-    for (name, (sum, _)) in before.iter().flatten() {
+    for (name, (sum, _)) in BTreeMap::from_iter(before.iter().flatten()) {
         for above in path(name) {
             add_held(earlier.entry(above.clone()).or_default(), sum.seconds);
             sums.entry(above).or_default();

@@ -1,14 +1,14 @@
-//! Why a filter finds less than was meant: a misspelt name, or an account whose jobs are in those below it.
+//! What the names in a filter stand for, and which of them are misspelt.
 
-use std::collections::BTreeSet;
-
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Key;
 use crate::engine::data::ClusterData;
+use crate::model::Text;
+use crate::model::association::AssocKey;
 use crate::model::error::{Error, Result};
 use crate::model::run_fields::RunFields;
-use crate::model::time::Window;
+use crate::model::time::{Time, Window};
 use crate::store::scan::StoredRun;
 
 /// For each of `names` that none of the clusters has, an error that gives the nearest ones.
@@ -25,12 +25,25 @@ pub fn unknown_names(clusters: &[&ClusterData], key: Key, names: &[String]) -> R
     Ok(names.iter().filter(|name| lacks(&known, name)).map(unknown).collect())
 }
 
-/// Those of `accounts` that are the parent of another account in any of the clusters.
-pub fn parents_among<'a>(clusters: impl Iterator<Item = &'a ClusterData>, accounts: &[String]) -> BTreeSet<&'a str> {
-    let wanted: HashSet<String> = accounts.iter().map(|name| name.to_lowercase()).collect();
-    let rows = clusters.filter(|_| !wanted.is_empty()).flat_map(|data| data.cluster.roster.all());
-    let parents = rows.filter(|(_, row)| !row.is_user()).map(|(_, row)| row.parent.as_str());
-    parents.filter(|parent| !parent.is_empty() && wanted.contains(&parent.to_lowercase())).collect()
+/// Each account's name, followed by its ancestors', in the tree at `at`.
+pub fn lineages(data: &ClusterData, at: Time) -> HashMap<Text, Vec<Text>> {
+    let tree = data.cluster.roster.tree_at(at);
+    let account = |assoc| tree.association(assoc).account.clone();
+    let accounts = tree.indexes().filter(|&assoc| !tree.association(assoc).is_user());
+    accounts.map(|assoc| (account(assoc), tree.path_up(assoc).map(account).collect())).collect()
+}
+
+/// `accounts`, and all that are below them in the tree at `at`.
+pub fn with_descendants(data: &ClusterData, accounts: &[String], at: Time) -> Vec<String> {
+    let is_named = |account: &Text| accounts.iter().any(|name| name.eq_ignore_ascii_case(account));
+    let below = lineages(data, at).into_iter().filter(|(_, lineage)| lineage[1..].iter().any(is_named));
+    accounts.iter().cloned().chain(below.map(|(account, _)| account.into())).collect()
+}
+
+/// A PBS job's account need not be in the tree at all, so a filter may mean either that or a group of the tree.
+pub fn names_a_pbs_group(data: &ClusterData, accounts: &[String]) -> bool {
+    let cluster = &data.cluster;
+    cluster.has_pbs_tree() && accounts.iter().any(|name| cluster.roster.find(&AssocKey::of_account(name)).is_some())
 }
 
 /// The names in the tree, the settings or the list of QOS.

@@ -2,9 +2,11 @@
 
 use super::utilisation::{Utilisation, is_by_partition};
 use super::{Key, Question, UsageGroup};
+use crate::model::Text;
 use crate::model::charge_unit::is_unit_name;
-use crate::model::tres::{BILLING, CPU, GPU};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::model::tres::{BILLING, CPU, GPU, MEM};
+use crate::output::columns::TableBuilder;
+use crate::output::table::{Cell, Style, Table};
 
 pub struct UsageRow {
     pub cluster: String,
@@ -14,63 +16,66 @@ pub struct UsageRow {
 }
 
 pub fn table(question: &Question, rows: Vec<UsageRow>, with_capacity: bool) -> Table<'static> {
-    let heading =
-        |key: &Key| if *key == Key::Qos { "QOS".into() } else { key.name()[..1].to_uppercase() + &key.name()[1..] };
-    let mut columns: Vec<Column> = question.by.iter().map(|key| Column::text(key.name(), &heading(key))).collect();
-    columns.extend([
-        Column::new("runs", "Runs", Style::Amount),
-        Column::new("cpu_seconds", "CPU-hours", Style::SecondsAsHours),
-        Column::new("gpu_seconds", "GPU-hours", Style::SecondsAsHours),
-        Column::new("billing_seconds", "Billing-hours", Style::SecondsAsHours),
-    ]);
-    columns.extend(question.extra_tres.iter().map(|tres| {
-        let unit = if tres == "mem" { "MiB" } else { tres };
-        Column::new(
-            &format!("{tres}_seconds"),
-            &if is_unit_name(tres) { unit.into() } else { format!("{unit}-hours") },
-            Style::SecondsAsHours,
-        )
-    }));
-    // `cluster` was released as the column after `capacity_percent`, so the other percentages follow it.
-    let mut percents = if with_capacity { percent_columns(question, &rows) } else { Vec::new() }.into_iter();
-    columns.extend(percents.next());
-    let adds_cluster = !question.by.contains(&Key::Cluster);
+    let all_tres = question.tres();
+    let is_used =
+        Vec::from_iter((0..all_tres.len()).map(|place| rows.iter().any(|row| row.group.seconds[place] > 0.0)));
     let is_mixed = rows.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
-    columns.extend(adds_cluster.then(|| Column::text("cluster", "Cluster").shown_if(is_mixed)));
-    columns.extend(percents);
-    let cells = move |UsageRow { cluster, group, utilisation }: UsageRow| {
-        let mut cells: Vec<Cell> = group.names.iter().map(Cell::from).collect();
-        cells.push(Cell::Int(group.runs as i64));
-        cells.extend(group.seconds.iter().copied().map(Cell::sum));
-        let parts = utilisation.of_cluster.into_iter().chain(utilisation.of_partition);
-        let mut percents = parts.map(|part| Cell::from(part.map(|part| 100.0 * part)));
-        cells.extend(percents.next());
-        cells.extend(adds_cluster.then(|| cluster.into()));
-        cells.extend(percents);
-        cells
-    };
-    Table::new(columns, rows.into_iter().map(cells))
-}
-
-/// One for each TRES against the cluster and then, where each row is of one partition, against that partition.
-fn percent_columns(question: &Question, rows: &[UsageRow]) -> Vec<Column> {
-    let wholes = [("", "cluster"), ("partition_", "partition")];
-    let mut columns = Vec::new();
-    for (prefix, whole) in wholes.into_iter().take(1 + usize::from(is_by_partition(question))) {
-        for (place, tres) in question.tres().into_iter().enumerate() {
+    let mut table = with_keys(Table::of(rows), &question.by, |row| &row.group.names);
+    table = table.number("runs", "Runs", Style::Amount, |row| row.group.runs);
+    for (place, &tres) in all_tres.iter().enumerate() {
+        let (name, unit) = match tres {
+            CPU => (CPU, "CPU"),
+            GPU => ("gpu", "GPU"),
+            BILLING => (BILLING, "Billing"),
+            MEM => (MEM, "MiB"),
+            _ => (tres, tres),
+        };
+        let seconds = move |row: &UsageRow| Cell::sum(row.group.seconds[place]);
+        let heading = if is_unit_name(tres) { unit.into() } else { format!("{unit}-hours") };
+        table = table.number(&format!("{name}_seconds"), &heading, Style::SecondsAsHours, seconds);
+    }
+    type Parts = fn(&Utilisation) -> &[Option<f64>];
+    let wholes: [(bool, &str, &str, Parts); 2] = [
+        (with_capacity, "", "cluster", |utilisation| &utilisation.of_cluster),
+        (with_capacity && is_by_partition(question), "partition_", "partition", |utilisation| {
+            &utilisation.of_partition
+        }),
+    ];
+    for (_, prefix, whole, parts) in wholes.into_iter().filter(|(is_asked, ..)| *is_asked) {
+        for (place, &tres) in all_tres.iter().enumerate() {
             let (name, label) = match tres {
                 CPU => (String::new(), "CPUs"),
                 GPU => ("gpu_".into(), "GPUs"),
                 _ => (format!("{tres}_"), tres),
             };
-            let is_used = rows.iter().any(|row| row.group.seconds[place] > 0.0);
-            let column = Column::new(
-                &format!("{prefix}{name}capacity_percent"),
-                &format!("Of {whole}'s {label}"),
-                Style::Percent,
-            );
-            columns.push(column.shown_if(tres == CPU || (is_used && tres != BILLING)));
+            let (name, heading) = (format!("{prefix}{name}capacity_percent"), format!("Of {whole}'s {label}"));
+            table = table
+                .number(&name, &heading, Style::Percent, move |row| Some(100.0 * parts(&row.utilisation)[place]?))
+                .shown_if(tres == CPU || (is_used[place] && tres != BILLING));
         }
     }
-    columns
+    with_cluster(table, &question.by, is_mixed, |row| &row.cluster).build()
+}
+
+/// Adds a column for each of `keys`.
+pub(super) fn with_keys<'a, Row: 'a>(
+    mut table: TableBuilder<'a, Row>,
+    keys: &[Key],
+    names: fn(&Row) -> &[Text],
+) -> TableBuilder<'a, Row> {
+    for (place, key) in keys.iter().enumerate() {
+        table = table.text(key.name(), key.heading(), move |row| names(row)[place].clone());
+    }
+    table
+}
+
+/// Adds the cluster, unless it is among `keys`. People see it only where the rows are of several.
+pub(super) fn with_cluster<'a, Row: 'a>(
+    table: TableBuilder<'a, Row>,
+    keys: &[Key],
+    is_mixed: bool,
+    cluster: fn(&Row) -> &str,
+) -> TableBuilder<'a, Row> {
+    let table = table.text("cluster", "Cluster", move |row| Cell::from(cluster(row)));
+    table.shown_if(is_mixed).only_if(!keys.contains(&Key::Cluster))
 }

@@ -1,9 +1,12 @@
 //! `efficiency`, against seff's formula on real steps, and on cases small enough to check by hand.
 
+mod advice;
+mod waste;
+
 use serde_json::{Value, json};
 
 use crate::steps::{database, imported, pull, recorded};
-use crate::support::{Recording, Sandbox, assert_near, number, row};
+use crate::support::{Recording, Sandbox, assert_near, number, project, row};
 
 const HEADER: &str =
     "JobID|Account|User|Start|End|State|Timelimit|AllocTRES|NNodes|NTasks|TotalCPU|MaxRSS|TRESUsageInTot";
@@ -18,6 +21,18 @@ fn job(id: u32, account: &str, hours: u32, state: &str, tres: &str, usage: &str)
 
 fn with_jobs(jobs: &[String]) -> Sandbox {
     imported("sacct", &format!("{HEADER}\n{}", jobs.concat()))
+}
+
+/// One of the jobs in `tests/data/advice`, with its slurm.conf if it has one.
+fn case(name: &str) -> Sandbox {
+    let (sandbox, path) = (Sandbox::new(), project("tests/data/advice").join(name));
+    let mut command = sandbox.command("import sacct --timezone UTC");
+    command.arg(path.with_extension("psv"));
+    if path.with_extension("conf").exists() {
+        command.arg("--slurm-conf").arg(path.with_extension("conf"));
+    }
+    crate::support::Ran::from(command.output().unwrap()).ok();
+    sandbox
 }
 
 #[test]
@@ -99,8 +114,9 @@ fn groups_weigh_runs_by_size_and_leave_out_what_is_unknown_or_impossible() {
     let hours = |row: &Value, column: &str| (number(&row[column]) / 3600.0 * 1000.0).round() / 1000.0;
     let columns =
         ["cpu_seconds", "measured_cpu_seconds", "used_cpu_seconds", "idle_cpu_seconds", "doubtful_cpu_seconds"];
-    assert_eq!(columns.map(|column| hours(a, column)), [1000.0, 500.0, 142.0, 360.0, 0.0]);
-    assert_eq!(columns.map(|column| hours(b, column)), [21.0, 20.0, 0.0, 20.0, 20.0]);
+    // Job 1 kept 2.5 CPUs busy, and so needed 3 of its 10. Job 5 needed 1 of its 2.
+    assert_eq!(columns.map(|column| hours(a, column)), [1000.0, 500.0, 142.0, 336.0, 0.0]);
+    assert_eq!(columns.map(|column| hours(b, column)), [21.0, 20.0, 0.0, 10.0, 10.0]);
     assert_near(&a["cpu_efficiency"], 142.0 / 500.0, 1e-12);
     assert_near(&a["memory_efficiency"], (48.0 + 180.0) / (480.0 + 240.0), 1e-12);
     assert_eq!(hours(a, "unused_mem_seconds"), 1024.0 * (9.0 * 48.0 + 3.0 * 20.0));
@@ -144,32 +160,6 @@ fn gpu_figures_are_peaks_for_each_gpu_and_energy_is_the_jobs_own() {
         assert_near(&found["used_cpu_seconds"], 90_000.0, 0.01);
         sandbox.run("efficiency").ok().says(&["GPU peak", "99.0%", "busiest sample", "kWh"]);
     }
-}
-
-#[test]
-fn advice_is_enough_for_the_fullest_node_and_never_less_for_a_job_that_ran_out() {
-    let uneven = "1|a|ann|1777507200|1777510800|COMPLETED|01:10:00|cpu=8,mem=128G,node=4|||||
-1.batch|a||1777507200|1777510800|COMPLETED||cpu=2,mem=32G,node=1|1|1|00:00:01|1M|mem=1M
-1.0|a||1777507200|1777510800|COMPLETED||cpu=8,mem=128G,node=4|4|4|07:30:00|15G|mem=18G\n";
-    let sandbox = with_jobs(&[
-        uneven.into(),
-        job(2, "a", 1, "OUT_OF_MEMORY", "cpu=8,mem=4G,node=1", "00:10:00|1G|"),
-        job(3, "a", 48, "TIMEOUT", "cpu=8,mem=4G,node=1", "00:10:00|1G|"),
-        job(4, "a", 1, "FAILED", "cpu=8,mem=4G,node=1", "00:10:00|1G|"),
-        job(5, "a", 10, "COMPLETED", "cpu=8,mem=4G,node=1", "1-01:00:00|500M|"),
-    ]);
-    let advice = |id: u32| {
-        let found = &sandbox.rows(&format!("efficiency --job {id}"))[0];
-        json!(["suggested_cpus", "suggested_mem_mib", "suggested_time_limit_seconds"].map(|column| &found[column]))
-    };
-    let expected = json!([
-        [null, 19 * 1024, null],
-        [null, 8192, null],
-        [null, null, 96 * 3600],
-        [null, null, null],
-        [3, 600, 15 * 3600]
-    ]);
-    assert_eq!(json!([1, 2, 3, 4, 5].map(advice)), expected);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod install;
 mod layers;
 mod limits;
 mod limits_live;
+mod login_line;
 mod me;
 mod nightly;
 mod notebooks;

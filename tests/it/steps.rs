@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::support::{Database, Sandbox, Server, assert_near, gunzip, number, project, row};
 
 pub const FLAGS: &str = "--timezone UTC --cluster kiln --as-of 2026-05-04T12:10";
-const SUMS: &str = "steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib";
+const SUMS: &str =
+    "steps, step_nodes, used_cpu_ms, peak_mem_kib, node_mem_kib, step_tasks, parallel_steps, task_mem_kib, oom_steps";
 
 pub fn recorded(name: &str) -> String {
     let path = project("tests/data/steps-22.05").join(name);
@@ -42,11 +43,12 @@ fn every_source_gives_what_the_jobs_burned() {
     let (pulled, database) = (Sandbox::new(), database());
     pull(&pulled, &database, "");
     let expected = sums(&pulled);
-    // What `burn.py` was told: CPU seconds in all, then MiB in the largest step and on one node at a time.
+    // What `burn.py` was told: CPU seconds in all, then MiB in the largest step and on one node at a time, where
+    // three of four tasks may have lain.
     let burned = [
         ("1", 18.0, 150.0, 150.0),
         ("2", 5.0, 400.0, 400.0),
-        ("3", 12.0, 320.0, 160.0),
+        ("3", 12.0, 320.0, 240.0),
         ("4", 6.0, 200.0, 200.0),
         ("5", 6.0, 160.0, 280.0),
         ("6", 4.0, 60.0, 60.0),
@@ -60,6 +62,8 @@ fn every_source_gives_what_the_jobs_burned() {
         assert_near(&run["node_mem_kib"], 1024.0 * (on_a_node + 25.0), 1024.0 * 25.0);
     }
     assert_eq!(["3", "4", "6"].map(|label| job(&expected, label)["step_nodes"].clone()), [2, 1, 0]);
+    let layout = |label| ["step_tasks", "parallel_steps"].map(|column| job(&expected, label)[column].clone());
+    assert_eq!(["3", "4", "5", "6"].map(layout), [[4, 1], [1, 1], [1, 2], [0, 0]]);
     assert_eq!(row(&expected, &[("state", "RESIZING")])["used_cpu_ms"], Value::Null, "its batch step was lost");
     assert_eq!(sums(&imported("dump", &recorded("slurm_acct_db.sql.gz"))), expected);
     assert_eq!(sums(&imported("sacct", &recorded("sacct.json.gz"))), expected);

@@ -2,6 +2,8 @@
 
 use std::process::Stdio;
 
+use serde_json::Value;
+
 use crate::support::{Database, Ran, Recording, Sandbox, assert_near, number, psv, row};
 
 #[test]
@@ -164,19 +166,19 @@ fn todays_slurm_conf_does_not_size_a_partition_from_before_the_cluster_grew() {
 }
 
 #[test]
-fn an_account_with_others_below_it_is_pointed_to_tree() {
+fn an_account_stands_for_those_below_it_too() {
     let sandbox = Recording::named("fairtree-22.05").imported();
-    for command in ["usage", "query top-users"] {
-        sandbox.run(&format!("{command} --account Science")).ok().notes(&["science has accounts below it", "--tree"]);
-        assert_eq!(sandbox.run(&format!("{command} --account science --tree")).ok().stderr, "");
-        assert_eq!(sandbox.run(&format!("{command} --account cfd")).ok().stderr, "");
+    let tables = ["jobs", "runs", "usage"];
+    let queries =
+        tables.map(|table| format!("query 'SELECT account, count(*) AS n FROM {table} GROUP BY 1 ORDER BY 1'"));
+    for command in queries.iter().map(String::as_str).chain(["usage", "efficiency"]) {
+        let is_below = |row: &Value| ["physics", "biology", "genomics"].contains(&row["account"].as_str().unwrap());
+        let expected: Vec<Value> = sandbox.rows(command).into_iter().filter(is_below).collect();
+        assert!(expected.len() > 1);
+        assert_eq!(sandbox.rows(&format!("{command} --account Science")), expected, "{command}");
     }
-    for table in ["jobs", "runs", "usage"] {
-        let query = format!("query 'SELECT account, count(*) AS n FROM {table} GROUP BY account ORDER BY account'");
-        let below = sandbox.rows(&format!("{query} --account Science --tree"));
-        assert!(below.len() > 1);
-        assert_eq!(below, sandbox.rows(&format!("{query} --account physics,biology,genomics")));
-    }
+    let sum = |flags: &str| sandbox.rows(&format!("usage --by cluster --account science {flags}"));
+    assert_eq!(sum(""), sum("--tree"));
 }
 
 #[test]
@@ -208,4 +210,22 @@ fn a_depth_folds_accounts_into_their_ancestors_as_sreport_sums_them() {
     sandbox.run("usage --depth 1 --by user").refused(&["add account to --by"]);
     assert_eq!(sandbox.rows("usage --from now-2000weeks --to tomorrow --by qos"), sandbox.rows("usage --by qos"));
     sandbox.run("usage --month lats").refused(&["--month: 'lats' is not a month", "last"]);
+}
+
+#[test]
+fn on_pbs_a_query_finds_a_groups_jobs_as_usage_does() {
+    let sandbox = Sandbox::new();
+    let job = |id: u32, user: &str| {
+        format!(
+            "03/02/2026 09:00:00;E;{id}.pbs;user={user} group=g queue=q start=1772438400 end=1772442000 Resource_List.ncpus={id}\n"
+        )
+    };
+    sandbox.write("log", job(1, "ann") + &job(2, "bob") + &job(4, "cy"));
+    sandbox
+        .write("resource_group", "faculty 1 root 10\nlab 2 faculty 10\nann 3 lab 10\nbob 4 faculty 10\ncy 5 root 10\n");
+    sandbox.run("import pbs log --resource-group resource_group --timezone UTC").ok();
+    for table in ["runs", "usage"] {
+        let rows = sandbox.rows(&format!("query 'SELECT sum(cpu_seconds) AS s FROM {table}' --account faculty"));
+        assert_eq!(rows[0]["s"], 3.0 * 3600.0, "{table}");
+    }
 }

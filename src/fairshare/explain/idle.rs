@@ -1,9 +1,10 @@
-//! The part of each association's raw usage that was allocated and left idle.
+//! The part of each association's raw usage that its jobs held, and could have left free.
 
 use crate::engine::charged::ChargedRun;
 use crate::engine::scheduler::Scheduler;
 use crate::engine::tally::Tally;
 use crate::model::Text;
+use crate::model::cluster::Cluster;
 use crate::model::time::Window;
 use crate::model::tree::Tree;
 use crate::usage::efficiency::used::Used;
@@ -40,6 +41,7 @@ impl Idle {
 }
 
 pub(super) struct IdleTally<'a> {
+    pub cluster: &'a Cluster,
     pub scheduler: &'a Scheduler<'a>,
     /// By association.
     pub wanted: &'a [bool],
@@ -59,7 +61,8 @@ impl Tally for IdleTally<'_> {
 
     fn add(&self, sums: &mut Vec<Idle>, run: &ChargedRun) {
         let Some(assoc) = run.assoc.filter(|&assoc| self.wanted[assoc]) else { return };
-        let Some(part) = Used::of(run).idle_part(run) else { return };
+        let cluster = self.cluster;
+        let Some(part) = Used::of(run, cluster).idle_part(run, cluster) else { return };
         let (sum, left) = (&mut sums[assoc], self.scheduler.left_of(run, assoc));
         sum.measured += left;
         sum.idle += part * left;

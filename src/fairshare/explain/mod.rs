@@ -122,7 +122,7 @@ impl<'a> Explainer<'a> {
         let scheduler = Scheduler::at(&data.cluster, at);
         let (pace, heaviest) =
             (PaceTally::new(data, at, &scheduler), HeaviestTally { scheduler: &scheduler, wanted, at });
-        let of_jobs = (&heaviest, &IdleTally { scheduler: &scheduler, wanted });
+        let of_jobs = (&heaviest, &IdleTally { cluster: &data.cluster, scheduler: &scheduler, wanted });
         let (timeline, (pace, (candidates, idle))) = Timeline::with_tally(data, &[at], &formulas, &(&pace, &of_jobs))?;
         let snapshot = timeline.snapshot(at);
         let has_weights = settings.partitions.values().any(|partition| !partition.billing_weights.0.is_empty());

@@ -1,5 +1,6 @@
 //! Every user's factor, budgets and limits, from one scan.
 
+pub mod line;
 pub mod words;
 
 use std::collections::BTreeMap;

@@ -38,6 +38,7 @@ pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> U
         as_of: controller.at.min(cluster.as_of),
         heading: format!("{user} on {}, as of {}", cluster.name, controller.at.spoken(cluster.zone)),
         text: alerts.chain(sections).collect::<Vec<_>>().join("\n"),
+        line: super::line::of_user(overview, assocs, stuck),
         rows: listings.iter().map(|listing| row(overview, listing)).collect(),
         notes: overview.notes().into_iter().chain(overview.waiting.note.clone().filter(|_| waits)).collect(),
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::values::pending_tasks;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
+use crate::model::run::OUT_OF_MEMORY;
 use crate::model::run::{RESIZING, Run, Source};
 use crate::model::steps::{GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINISHED};
 use crate::model::time::{MINUTE, Time};
@@ -151,6 +152,7 @@ pub fn step(step: &Value) -> Result<Step> {
         start: step.id("time.start")?.map(Time),
         end,
         is_incomplete: end.is_none() || step.words("state").iter().any(|state| UNFINISHED.contains(state)),
+        is_out_of_memory: step.words("state").contains(&OUT_OF_MEMORY),
         nodes: step.id("nodes.count")?,
         tasks: step.id("tasks.count")?,
         cpu_micros: micros("user")?.zip(micros("system")?).map(|(user, system)| user + system),

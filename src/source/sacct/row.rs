@@ -119,7 +119,12 @@ impl<'a> SacctDecoder<'a> {
         if run.is_none() {
             // A step's times only tell which steps overlap, so one that cannot be read is no fault.
             let clock = self.clock_of(row.get(Cluster))?;
-            times = [Start, End].map(|field| row.time(field, clock).ok().flatten());
+            let [start, end] = [Start, End].map(|field| row.time(field, clock).ok().flatten());
+            let took = row.elapsed().ok().flatten().filter(|&took| took < amounts::NO_VALUE);
+            let shifted = |times: Option<Readings>, sign: i64| {
+                times.zip(took).map(|(times, took)| times.map(|time| time + sign * took))
+            };
+            times = [start.or(shifted(end, -1)), end.or(shifted(start, 1))];
         }
         Ok(Decoded { run, measured: Some(Measured::read(|field| row.get(field), times)) })
     }

@@ -6,7 +6,7 @@ use super::clock::Readings;
 use super::fields::Field::{self, *};
 use super::values;
 use crate::model::Text;
-use crate::model::run::Run;
+use crate::model::run::{OUT_OF_MEMORY, Run};
 use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINISHED};
 use crate::model::time::{HOUR, MINUTE, Time};
 use crate::model::tres::{CPU, MEM, NODE};
@@ -31,7 +31,7 @@ impl Measured {
         let id = Some(get(JobID)).filter(|id| !id.is_empty()).unwrap_or(get(JobIDRaw));
         let mut unreadable = None;
         let mut read = |field: Field, parse: fn(&str) -> Option<i64>| {
-            let text = Some(get(field)).filter(|text| !values::is_nothing(text))?;
+            let text = Some(get(field)).filter(|text| !values::is_nothing(text) && !has_wrapped(text))?;
             parse(text).or_else(|| unreadable.replace(field).and(None))
         };
         let tasks = read(NTasks, amounts::count);
@@ -47,6 +47,8 @@ impl Measured {
         let step = Step {
             kind: StepKind::named(id.rsplit('.').next().unwrap_or_default()),
             is_incomplete: unreadable.is_some() || UNFINISHED.contains(&get(State)),
+            // sacct cuts a state to the width of its column.
+            is_out_of_memory: get(State).get(..6) == OUT_OF_MEMORY.get(..6),
             nodes: count([NNodes, AllocNodes]).or_else(|| amounts::tres(get(AllocTRES))?.get(NODE)),
             tasks: tasks.or(count([NCPUS, AllocCPUS]).filter(|&cpus| cpus == 1)),
             cpu_micros,
@@ -126,7 +128,8 @@ impl Gatherer {
             Some(_) if !self.steps.is_empty() && !self.has_gap => run.set_step_sums(steps::sum_up(&self.steps)),
             Some(own) => {
                 run.set_step_sums(steps::sum_up(&[own]));
-                (run.steps, run.step_nodes) = (None, None);
+                (run.steps, run.step_nodes, run.oom_steps) = (None, None, None);
+                (run.step_tasks, run.parallel_steps, run.task_mem_kib) = (None, None, None);
             }
             None => {}
         }
@@ -142,6 +145,12 @@ impl Gatherer {
     }
 }
 
+/// Slurm prints its 64-bit "not measured" as a vast number of bytes or days. The step's other figures still hold.
+fn has_wrapped(text: &str) -> bool {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    digits > 15 || (digits > 7 && text[digits..].starts_with('-'))
+}
+
 /// `1-02:03:04` or `03:04.567`
 fn micros(text: &str) -> Option<i64> {
     let fraction: f64 = text.find('.').map_or(Some(0.0), |dot| text[dot..].parse().ok())?;
@@ -154,7 +163,7 @@ fn task_totals(text: &str) -> Option<TaskTotals> {
     let mut totals = TaskTotals::default();
     for entry in text.split(',').filter(|_| !values::is_nothing(text)) {
         match entry.split_once('=')? {
-            (_, amount) if values::is_nothing(amount) => {}
+            (_, amount) if values::is_nothing(amount) || has_wrapped(amount) => {}
             (CPU, time) => totals.cpu_ms = Some(micros(time)? / 1000),
             (MEM, size) => totals.mem = Some(amounts::count(size)?),
             (GPU_UTIL, percent) => totals.gpu_percent = Some(amounts::count(percent)?),

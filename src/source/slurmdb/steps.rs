@@ -18,6 +18,8 @@ use crate::model::tres::{CPU, MEM};
 const BATCH: i64 = -5;
 const EXTERN: i64 = -4;
 const INTERACTIVE: i64 = -6;
+/// A state. The bits above the lowest eight are flags.
+const OUT_OF_MEMORY: u64 = 11;
 
 /// A job's key and its sums, in which a negative number stands for none.
 type Record = [[u8; 8]; 1 + STEP_COLUMNS.len()];
@@ -152,7 +154,8 @@ impl StepDecoder {
 
     #[inline]
     fn decode(&self, values: &[DbValue]) -> Result<(u64, Step)> {
-        let [key, id, start, end, nodes, tasks, user, user_micros, system, system_micros, total, largest] = values
+        let [key, id, state, start, end, nodes, tasks, user, user_micros, system, system_micros, total, largest] =
+            values
         else {
             return Err(Error::new("a step row has the wrong number of columns"));
         };
@@ -171,6 +174,7 @@ impl StepDecoder {
             start: start.time(),
             end: end.time(),
             is_incomplete: end.time().is_none(),
+            is_out_of_memory: state.unsigned().is_some_and(|state| state & 0xff == OUT_OF_MEMORY),
             nodes: nodes.finite(),
             tasks: tasks.finite(),
             cpu_micros: cpu_micros.and_then(|(user, system)| user.checked_add(system)),

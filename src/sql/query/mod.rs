@@ -8,10 +8,8 @@ pub mod script;
 pub mod table;
 mod tables;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use chrono_tz::Tz;
-use polars::prelude::{Column, DataFrame, Engine, IntoLazy, LazyFrame, PolarsError, PolarsResult};
+use polars::prelude::{Column, DataFrame, Engine, IntoLazy, PolarsError, PolarsResult};
 use polars::sql::{SQLContext, extract_table_identifiers};
 
 use self::script::{ParamValue, SqlScript};
@@ -26,15 +24,16 @@ use crate::usage::Key;
 const PARAMS: &str = "params";
 /// polars can quote the whole query in an error.
 const MOST_LINES: usize = 5;
+const NAMES: &str = "`sfair query --tables` lists the tables, and `sfair query --tables NAME` the columns of one";
+const TYPES: &str =
+    "write a time as plain text, as in start >= '2026-03-03 12:00'; a parameter is text unless its default is a number";
 
 /// What a query sees.
 pub struct QueryScope {
     /// Each cluster, and the window asked for in its own time zone.
     pub clusters: Vec<(ClusterData, Option<Window>)>,
-    /// Only jobs whose key has one of the names.
+    /// Only jobs whose key has one of the names. An account stands for those below it too.
     pub only: Vec<(Key, Vec<String>)>,
-    /// Only the jobs of these accounts, and of all below them. Empty for all jobs.
-    pub subtrees: Vec<String>,
 }
 
 impl QueryScope {
@@ -45,7 +44,7 @@ impl QueryScope {
     }
 
     fn is_narrowed(&self) -> bool {
-        !self.only.is_empty() || !self.subtrees.is_empty() || self.clusters.iter().any(|(_, window)| window.is_some())
+        !self.only.is_empty() || self.clusters.iter().any(|(_, window)| window.is_some())
     }
 }
 
@@ -61,8 +60,20 @@ pub fn run(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) -
 }
 
 fn answer(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) -> Result<QueryResult> {
-    let explained = |error| explain(error).at(&script.name);
     let statement = dialect::prepare(&script.sql).map_err(|error| error.at(&script.name))?;
+    let hidden = statement.own_tables.iter().find(|name| SqlTable::named(name).is_ok());
+    let explained = |error: PolarsError| {
+        let hint = match (&error, hidden) {
+            (PolarsError::SQLInterface(_), Some(name)) => {
+                format!("the WITH clause {name} hides the table of that name")
+            }
+            (PolarsError::SQLInterface(_) | PolarsError::SQLSyntax(_) | PolarsError::ColumnNotFound(_), _) => {
+                NAMES.into()
+            }
+            _ => format!("{TYPES}; {NAMES}"),
+        };
+        explain(error).hint(hint).at(&script.name)
+    };
     let mut names = extract_table_identifiers(&statement.sql, false, true).map_err(explained)?;
     // polars prefers a table to a WITH clause of the same name, and would answer another question without a word.
     names.retain(|name| !statement.own_tables.contains(name));
@@ -75,30 +86,18 @@ fn answer(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) ->
         if name.eq_ignore_ascii_case(PARAMS) {
             context.register(name, params(&values).map_err(explained)?.lazy());
         } else if let Ok(source) = SqlTable::named(name) {
-            let mut frame = source.frame(scope)?;
-            if (has_jobs(source) || source == SqlTable::Budgets) && !scope.subtrees.is_empty() {
-                frame = frame.filter(filters::is_in_subtrees(scope));
-            }
-            for (_, names) in scope.only.iter().filter(|(key, _)| source == SqlTable::Budgets && *key == Key::Account) {
-                frame = frame.filter(filters::is_among("account", names));
-            }
-            context.register(name, frame);
+            context.register(name, source.frame(scope)?);
             sources.push(source);
         }
     }
     // A comparison with a parameter would be folded into the cross join, where polars cannot mix types of number.
     let plan = context.execute(&statement.sql).map_err(explained)?.with_predicate_pushdown(values.is_empty());
-    Ok(QueryResult { frame: collect(plan).map_err(explained)?, notes: notes(scope, &sources, &statement)? })
+    let frame = plan.collect_with_engine(Engine::Streaming).map_err(explained)?.unwrap_single();
+    Ok(QueryResult { frame, notes: notes(scope, &sources, &statement)? })
 }
 
 fn has_jobs(source: SqlTable) -> bool {
     matches!(source, SqlTable::Stored(StoredTable::Jobs) | SqlTable::Runs | SqlTable::Usage)
-}
-
-/// polars' optimiser panics on some plans that it can run as they are written, more slowly.
-fn collect(plan: LazyFrame) -> PolarsResult<DataFrame> {
-    let run = |plan: LazyFrame| plan.collect_with_engine(Engine::Streaming).map(|result| result.unwrap_single());
-    catch_unwind(AssertUnwindSafe(|| run(plan.clone()))).unwrap_or_else(|_| run(plan.without_optimizations()))
 }
 
 /// The name and type of each of a table's columns.
@@ -135,20 +134,8 @@ fn notes(scope: &QueryScope, sources: &[SqlTable], statement: &dialect::Prepared
     Ok(notes)
 }
 
-/// polars' first paragraph: the rest is a plan that the user never wrote.
+/// The start of polars' message: the rest is a plan that the user never wrote.
 fn explain(error: PolarsError) -> Error {
     let text = error.to_string();
-    let cause = text.split("\n\n").next().unwrap_or_default().trim();
-    let cause = cause.split("; valid columns").next().unwrap_or(cause);
-    Error::new(cause.lines().take(MOST_LINES).collect::<Vec<_>>().join("\n")).hint(
-        if cause.contains("compare string with numeric") {
-            "a parameter is text unless the query declares it with a number: -- param NAME = 10: what it is"
-        } else if cause.contains("Datetime(") || cause.contains("date/datetime") {
-            "write a time as plain text, local to the cluster: start >= '2026-03-03 12:00'"
-        } else if TABLES.iter().any(|(name, ..)| cause.contains(&format!("relation '{name}' was not found"))) {
-            "a WITH clause hides the table of that name: rename the clause"
-        } else {
-            "`sfair query --tables` lists the tables, and `sfair query --tables NAME` the columns of one"
-        },
-    )
+    Error::new(text.lines().take_while(|line| !line.is_empty()).take(MOST_LINES).collect::<Vec<_>>().join("\n"))
 }

@@ -6,19 +6,18 @@ use polars::prelude::{AnyValue, DataFrame, TimeUnit};
 use super::script::{Param, ParamValue, SqlScript};
 use super::{QueryScope, TABLES};
 use crate::model::time::Time;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 
 /// With `hide_cluster`, people are spared a column that has one value throughout.
 pub fn rows(frame: &DataFrame, zone: Tz, hide_cluster: bool) -> Table<'_> {
-    let column = |name: &str| Column::new(name, name, style(name)).shown_if(!hide_cluster || name != "cluster");
-    let columns = frame.columns().iter().map(|values| match column(values.name()) {
-        column if values.dtype().is_numeric() => column,
-        column => Column { style: Style::Plain, ..column },
-    });
-    let row = move |row| {
-        frame.columns().iter().map(|values| values.get(row).map_or(Cell::Null, |value| cell(value, zone))).collect()
-    };
-    Table::new(columns.collect(), (0..frame.height()).map(row))
+    let mut table = Table::of(0..frame.height());
+    for values in frame.columns() {
+        let (name, is_numeric) = (values.name().as_str(), values.dtype().is_numeric());
+        let cell = move |row: &usize| values.get(*row).map_or(Cell::Null, |value| cell(value, zone));
+        table = table.number(name, name, if is_numeric { style(name) } else { Style::Plain }, cell);
+        table = table.shown_if(!hide_cluster || name != "cluster");
+    }
+    table.build()
 }
 
 /// A column's name says how people want its numbers.
@@ -56,26 +55,19 @@ fn cell(value: AnyValue, zone: Tz) -> Cell {
 }
 
 pub fn saved(scripts: &[SqlScript]) -> Table<'_> {
-    let row = |script: &SqlScript| {
-        let params: Vec<String> = script.params.iter().map(with_default).collect();
-        vec![script.name.as_str().into(), params.join(" ").into(), script.summary().into()]
-    };
-    let columns = [("name", "Name"), ("parameters", "Parameters"), ("description", "Description")];
-    Table::new(text_columns(&columns), scripts.iter().map(row))
+    Table::of(scripts)
+        .text("name", "Name", |script| &script.name)
+        .text("parameters", "Parameters", |script| Vec::from_iter(script.params.iter().map(with_default)).join(" "))
+        .text("description", "Description", |script| script.summary())
+        .build()
 }
 
 pub fn tables() -> Table<'static> {
-    let rows = TABLES.map(|(name, _, about)| vec![name.into(), about.into()]);
-    Table::new(text_columns(&[("table", "Table"), ("description", "One row for each")]), rows)
+    Table::of(TABLES).text("table", "Table", |row| row.0).text("description", "One row for each", |row| row.2).build()
 }
 
 pub fn columns(columns: Vec<(String, String)>) -> Table<'static> {
-    let rows = columns.into_iter().map(|(name, kind)| vec![name.into(), kind.into()]);
-    Table::new(text_columns(&[("column", "Column"), ("type", "Type")]), rows)
-}
-
-fn text_columns(columns: &[(&str, &str)]) -> Vec<Column> {
-    columns.iter().map(|(name, heading)| Column::text(name, heading)).collect()
+    Table::of(columns).text("column", "Column", |row| row.0.clone()).text("type", "Type", |row| row.1.clone()).build()
 }
 
 /// What was asked, with which values, and of which time.

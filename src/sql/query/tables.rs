@@ -10,7 +10,9 @@ use crate::model::error::{Error, Result};
 use crate::model::time::{Time, Window};
 use crate::model::units::Hours;
 use crate::store::manifest::StoredTable;
-use crate::usage::{self, Key, Question};
+use crate::usage::filters::with_descendants;
+use crate::usage::groups::{Group, group_by};
+use crate::usage::{ALWAYS_SUMMED, Key, Question};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SqlTable {
@@ -84,6 +86,7 @@ impl SqlTable {
             Self::Usage => own(usage_frame(&part.usage()?)),
             Self::Budgets => {
                 own(budgets_frame(&balances::statement(part.data, part.end(), Detail::PastPeriods)?.balances))
+                    .map(|all| part.budgets(all))
             }
             Self::Tree => own(part.tree()),
             Self::Ancestors => own(part.ancestors()),
@@ -138,39 +141,31 @@ impl Part<'_> {
             jobs = jobs.filter(begins_in_time.and(millis("end").gt_eq(lit(window.from.0 * 1000)).fill_null(true)));
         }
         for (key, names) in &self.scope.only {
-            jobs = jobs.filter(filters::is_among(key.name(), names));
+            jobs = jobs.filter(filters::of_jobs(self.data, self.window(), *key, names)?);
         }
         Ok(jobs)
     }
 
-    fn question(&self) -> Question {
-        let only = self.scope.only.clone();
-        Question {
-            window: self.window(),
-            by: USAGE_KEYS.to_vec(),
-            only,
-            tree: false,
-            depth: None,
-            extra_tres: Vec::new(),
+    fn budgets(&self, mut budgets: LazyFrame) -> LazyFrame {
+        for (_, names) in self.scope.only.iter().filter(|(key, _)| *key == Key::Account) {
+            budgets =
+                budgets.filter(filters::is_among(col("account"), &with_descendants(self.data, names, self.end())));
         }
+        budgets
     }
 
     /// Each group has the sums of `USAGE_SECONDS`.
-    fn usage(&self) -> Result<Vec<usage::UsageGroup>> {
-        usage::sums_in_tree_at(
-            self.data,
-            &self.question(),
-            self.window().to,
-            USAGE_SECONDS.len(),
-            |sums, run, stretch| {
-                let (held, charged) = (run.active_seconds(stretch), charged_seconds(run, stretch));
-                for (place, tres) in usage::ALWAYS_SUMMED.into_iter().enumerate() {
-                    let count = run.priced.count(tres);
-                    sums[place] += count * held;
-                    sums[place + usage::ALWAYS_SUMMED.len()] += count * charged;
-                }
-            },
-        )
+    fn usage(&self) -> Result<Vec<Group<Vec<f64>>>> {
+        let question = Question { only: self.scope.only.clone(), ..Question::new(self.window(), &USAGE_KEYS) };
+        group_by(self.data, &question, question.window.to, |sums: &mut Vec<f64>, run, stretch| {
+            let (held, charged) = (run.active_seconds(stretch), charged_seconds(run, stretch));
+            sums.resize(USAGE_SECONDS.len(), 0.0);
+            for (place, tres) in ALWAYS_SUMMED.into_iter().enumerate() {
+                let count = run.priced.count(tres);
+                sums[place] += count * held;
+                sums[place + ALWAYS_SUMMED.len()] += count * charged;
+            }
+        })
     }
 
     fn tree(&self) -> PolarsResult<DataFrame> {
@@ -249,13 +244,13 @@ fn budgets_frame(rows: &[Balance]) -> PolarsResult<DataFrame> {
     DataFrame::new(rows.len(), columns)
 }
 
-fn usage_frame(groups: &[usage::UsageGroup]) -> PolarsResult<DataFrame> {
+fn usage_frame(groups: &[Group<Vec<f64>>]) -> PolarsResult<DataFrame> {
     let keys = USAGE_KEYS.iter().enumerate().map(|(index, key)| {
         Column::new(key.name().into(), groups.iter().map(|group| group.names[index].as_str()).collect::<Vec<_>>())
     });
     let runs = Column::new("runs".into(), groups.iter().map(|group| group.runs as i64).collect::<Vec<_>>());
     let seconds = USAGE_SECONDS.into_iter().enumerate().map(|(index, name)| {
-        Column::new(name.into(), groups.iter().map(|group| group.seconds[index]).collect::<Vec<_>>())
+        Column::new(name.into(), groups.iter().map(|group| group.sums[index]).collect::<Vec<_>>())
     });
     DataFrame::new(groups.len(), keys.chain([runs]).chain(seconds).collect())
 }

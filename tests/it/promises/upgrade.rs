@@ -8,8 +8,19 @@ use super::{copy_in, version_1};
 use crate::support::{Database, Ran, Recording, Sandbox, skipped};
 
 /// The columns of `jobs` that version 3 added.
-pub const ADDED_IN_3: [&str; 7] =
-    ["licenses", "exclusive", "seen_waiting", "seen_reason", "seen_partitions", "seen_priority", "seen_options"];
+pub const ADDED_IN_3: [&str; 11] = [
+    "step_tasks",
+    "parallel_steps",
+    "task_mem_kib",
+    "oom_steps",
+    "licenses",
+    "exclusive",
+    "seen_waiting",
+    "seen_reason",
+    "seen_partitions",
+    "seen_priority",
+    "seen_options",
+];
 /// The columns of `jobs` that version 2 added.
 pub const ADDED: [&str; 11] = [
     "qos_req",

@@ -2,49 +2,42 @@
 
 use chrono_tz::Tz;
 
-use super::{JOULES_IN_KWH, WHY_NONE, data};
-use crate::model::run::Source;
-use crate::model::time::{DAY, HOUR, MINUTE};
-use crate::model::tres::CPU;
+use super::advice::{self, size};
+use super::{JOULES_IN_KWH, WHY_NONE, with_data};
 use crate::model::units::Seconds;
 use crate::output::number::{counted, grouped, percent};
-use crate::output::prose::{duration, grid, listed, short, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
-use crate::usage::efficiency::job::{Adjustment, Advice, JobEfficiency, MeasuredRun, OUT_OF_MEMORY, TIMEOUT};
+use crate::output::prose::{clock, duration, grid, listed, sentences, short, wrap};
+use crate::output::table::{Cell, Style, Table};
+use crate::usage::efficiency::advice::Advice;
+use crate::usage::efficiency::job::JobEfficiency;
+use crate::usage::efficiency::run::MeasuredRun;
 use crate::usage::efficiency::used::{MOST_PLAUSIBLE, Undercount};
 
 /// How many runs of an array or a requeued job people are shown.
 const SHOWN: usize = 12;
-/// A run shorter than this has had only a few samples.
-const BRIEF_SECONDS: f64 = 120.0;
-const GUESS: &str = "so this is only a first guess; `sfair fits` tells whether it is allowed";
 
 /// One row, for CSV and JSON.
-pub fn table(job: &JobEfficiency, text: &str) -> Table<'static> {
-    let (last, Advice { cpus, memory, time }) = (&job.last, &job.advice);
-    let mib = |kib: Option<f64>| Cell::from(kib.map(|kib| kib / 1024.0));
-    let suggested = |change: &Option<Adjustment>| Cell::from(change.map(|change| change.to));
+pub fn table<'a>(job: &'a JobEfficiency, text: &'a str) -> Table<'a> {
+    let (last, advice) = (&job.last, job.advice.as_ref());
+    let mib = |kib: Option<f64>| kib.map(|kib| kib / 1024.0);
     let is_one = job.runs.iter().all(|one| one.run.job_id == last.job_id);
     let whole = last.array_job_id.or(last.het_job_id).filter(|_| !is_one);
-    let names = [
-        ("job_id", whole.unwrap_or(last.job_id).into()),
-        ("job_label", if is_one { Cell::from(&last.job_label) } else { job.id.as_str().into() }),
-        ("account", Cell::from(&last.account)),
-        ("user", Cell::from(&last.user)),
-        ("partition", Cell::from(&last.partition)),
-        ("state", Cell::from(&last.state)),
-    ];
-    let own = [
-        ("peak_mem_mib", mib(job.highest(|one| one.used.memory.and(one.peak_kib)))),
-        ("peak_gpu_mem_mib", mib(gpu_kib(job))),
-        ("suggested_cpus", suggested(cpus)),
-        ("suggested_mem_mib", suggested(memory)),
-        ("suggested_time_limit_seconds", suggested(time)),
-        ("text", text.into()),
-    ];
-    let (columns, cells): (Vec<_>, Vec<_>) =
-        names.into_iter().chain(data(&job.sums)).chain(own).map(|(name, cell)| (Column::data(name), cell)).unzip();
-    Table::new(columns, [cells])
+    let names = Table::of([job])
+        .data("job_id", move |_| whole.unwrap_or(last.job_id))
+        .data("job_label", move |job| if is_one { last.job_label.as_str() } else { job.id.as_str() })
+        .data("account", |_| &last.account)
+        .data("user", |_| &last.user)
+        .data("partition", |_| &last.partition)
+        .data("state", |_| &last.state);
+    with_data(names, |job| &job.sums)
+        .data("peak_mem_mib", move |job| mib(job.highest(|one| one.used.memory.and(one.peak_kib))))
+        .data("peak_gpu_mem_mib", move |job| mib(gpu_kib(job)))
+        .data("suggested_cpus", move |_| advice.and_then(Advice::cpus))
+        .data("suggested_mem_mib", move |_| advice.and_then(|advice| advice.node_mib))
+        .data("suggested_time_limit_seconds", move |_| advice.and_then(Advice::seconds))
+        .data("suggested_options", |job| advice::options(job))
+        .data("text", move |_| text)
+        .build()
 }
 
 pub fn text(job: &JobEfficiency, cluster: &str, zone: Tz) -> String {
@@ -54,20 +47,10 @@ pub fn text(job: &JobEfficiency, cluster: &str, zone: Tz) -> String {
             if job.last.end.is_some() { "It ran for less than a second, if at all" } else { "It has not run yet" };
         return format!("{heading}\n\n{what}, so there is nothing to measure.");
     }
-    let opening = [held(job), unknown(job), cpu(job), memory(job), gpu(job), energy(job)];
+    let opening = [held(job), unknown(job), cpu(job), given(job), memory(job), gpu(job), energy(job)];
     let runs = if job.runs.len() > 1 { runs(job, zone) } else { String::new() };
-    let blocks = [heading, paragraph(opening), runs, paragraph(doubts(job)), advice(job)];
+    let blocks = [heading, wrap(&sentences(opening)), runs, wrap(&sentences(doubts(job))), advice::text(job)];
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
-fn paragraph(sentences: impl IntoIterator<Item = String>) -> String {
-    wrap(&sentences.into_iter().filter(|sentence| !sentence.is_empty()).collect::<Vec<_>>().join(" "))
-}
-
-/// `400 MiB`, `1.5 GiB`
-fn size(kib: f64) -> String {
-    let mib = kib / 1024.0;
-    if mib < 1024.0 { format!("{} MiB", short(mib, 0)) } else { format!("{} GiB", short(mib / 1024.0, 1)) }
 }
 
 fn held(job: &JobEfficiency) -> String {
@@ -123,6 +106,22 @@ fn cpu(job: &JobEfficiency) -> String {
     format!("It used {used} of CPU time, {} of what it held{mean}.", percent(part))
 }
 
+/// Why it held more CPUs than it kept busy, where that was not its owner's choice.
+fn given(job: &JobEfficiency) -> String {
+    let Some(one) = job.runs.last().filter(|one| one.used.cpu.is_some()) else { return String::new() };
+    let (asked, held, granularity) = (one.asked_cpus(), one.held_cpus(), one.granularity);
+    let how = match () {
+        _ if granularity.has_whole_nodes => "whole nodes",
+        _ if held <= asked.saturating_mul(granularity.threads) => "whole cores",
+        _ => "whole sockets or nodes, or for its memory or GPUs",
+    };
+    match () {
+        _ if asked < held => format!("It asked for {}, and was given {held} as {how}.", counted(asked as usize, "CPU")),
+        _ if granularity.threads > 1 => format!("Each core there counts as {} CPUs.", granularity.threads),
+        _ => String::new(),
+    }
+}
+
 fn memory(job: &JobEfficiency) -> String {
     let Some((peak, part)) = job.highest(|one| one.used.memory.and(one.peak_kib)).zip(job.sums.memory_efficiency())
     else {
@@ -135,7 +134,7 @@ fn memory(job: &JobEfficiency) -> String {
     let [only] = &job.runs[..] else {
         return format!("Its runs used {} of their memory, and the largest {}.", percent(part), size(peak));
     };
-    let together = match only.node_kib().filter(|&kib| kib > 1.2 * peak) {
+    let together = match only.node_kib().filter(|&kib| kib > 1.2 * peak && only.run.parallel_steps != Some(1)) {
         Some(kib) => format!(" That is its largest step; those that ran side by side held up to {}.", size(kib)),
         None => String::new(),
     };
@@ -143,13 +142,14 @@ fn memory(job: &JobEfficiency) -> String {
 }
 
 fn gpu_kib(job: &JobEfficiency) -> Option<f64> {
-    job.highest(|one| one.used.gpu_peak.and(one.run.peak_gpu_mem_kib).map(|kib| kib as f64))
+    job.highest(|one| one.used.gpu_kib.map(|kib| kib as f64))
 }
 
 fn gpu(job: &JobEfficiency) -> String {
     let Some(peak) = job.highest(|one| one.used.gpu_peak) else {
         let is_gap = job.sums.gpu_seconds() > 0.0 && job.sums.measured_runs() > 0;
-        return if is_gap { "Its GPUs were not measured.".into() } else { String::new() };
+        let memory = gpu_kib(job).map(|kib| format!(" They held at most {}.", size(kib))).unwrap_or_default();
+        return if is_gap { format!("How busy its GPUs were is unknown.{memory}") } else { String::new() };
     };
     let memory = gpu_kib(job).map(|kib| format!(", and held at most {}", size(kib))).unwrap_or_default();
     format!("Its GPUs were {} busy at their peak{memory}; Slurm keeps no mean.", percent(peak))
@@ -165,9 +165,7 @@ fn energy(job: &JobEfficiency) -> String {
 
 /// The runs with the most idle CPU time.
 fn runs(job: &JobEfficiency, zone: Tz) -> String {
-    let idle = |one: &MeasuredRun| {
-        one.used.cpu.map_or(0.0, |part| (1.0 - part) * one.seconds * one.run.cpus.unwrap_or(0) as f64)
-    };
+    let idle = |one: &MeasuredRun| one.used.spare_cpus as f64 * one.seconds;
     let mut shown: Vec<&MeasuredRun> = job.runs.iter().collect();
     let mut caption = String::new();
     if shown.len() > SHOWN {
@@ -175,37 +173,37 @@ fn runs(job: &JobEfficiency, zone: Tz) -> String {
         shown.truncate(SHOWN);
         caption = format!("The {SHOWN} runs with the most idle CPU time:\n\n");
     }
-    let columns = vec![
-        Column::text("job", "Job"),
-        Column::text("start", "Start"),
-        Column::text("state", "State"),
-        Column::new("cpus", "CPUs", Style::Amount),
-        Column::new("elapsed", "Elapsed", Style::Amount),
-        Column::new("cpu", "CPU used", Style::Percent),
-        Column::new("memory", "Memory used", Style::Percent),
-    ];
-    let row = |one: &MeasuredRun| {
-        let (run, part) = (&one.run, |part: Option<f64>| Cell::from(part.map_or("unknown".into(), percent)));
-        let (start, elapsed) = (run.start.map(|start| Cell::time(start, zone)), clock(one.seconds as i64));
-        let (label, state) = (Cell::from(&run.job_label), Cell::from(&run.state));
-        vec![label, start.into(), state, run.cpus.into(), elapsed.into(), part(one.used.cpu), part(one.used.memory)]
-    };
-    caption + &grid(Table::new(columns, shown.into_iter().map(row)))
+    let part = |part: Option<f64>| part.map_or("unknown".into(), percent);
+    let table = Table::of(shown)
+        .for_people("Job", |one| &one.run.job_label)
+        .for_people("Start", move |one| one.run.start.map(|start| Cell::time(start, zone)))
+        .for_people("State", |one| &one.run.state)
+        .number("", "CPUs", Style::Amount, |one| one.run.cpus)
+        .number("", "Elapsed", Style::Amount, |one| clock(one.seconds as i64))
+        .number("", "CPU used", Style::Percent, move |one| part(one.used.cpu))
+        .number("", "Memory used", Style::Percent, move |one| part(one.used.memory));
+    caption + &grid(table.build())
+}
+
+/// The figures of a run that cannot be right.
+fn impossible(one: &MeasuredRun) -> String {
+    let cpu = one.cpu_seconds.filter(|_| one.used.cpu.is_none()).map(|used| duration(Seconds(used)) + " of CPU time");
+    let kib = one.peak_kib.filter(|_| one.used.memory.is_none() && one.run.mem_mib > Some(0));
+    let figures: Vec<String> = cpu.into_iter().chain(kib.map(|kib| size(kib) + " of memory")).collect();
+    if figures.is_empty() {
+        return "Slurm recorded a figure for its GPUs or its energy that cannot be right, and is left out.".into();
+    }
+    format!(
+        "Slurm recorded {}. That is over {MOST_PLAUSIBLE} times the allocation, and is left out: either the figure is \
+         wrong, or nothing confined the job.",
+        listed(&figures)
+    )
 }
 
 fn doubts(job: &JobEfficiency) -> Vec<String> {
     let mut doubts = Vec::new();
     let any = |test: &dyn Fn(&MeasuredRun) -> bool| job.runs.iter().any(test);
-    if let Some(one) = job.runs.iter().find(|one| one.used.is_implausible) {
-        let cpu =
-            one.cpu_seconds.filter(|_| one.used.cpu.is_none()).map(|used| duration(Seconds(used)) + " of CPU time");
-        let memory = one.peak_kib.filter(|_| one.used.memory.is_none()).map(|kib| size(kib) + " of memory");
-        doubts.push(format!(
-            "Slurm recorded {}. That is over {MOST_PLAUSIBLE} times the allocation, and is left out: either the figure is \
-             wrong, or nothing confined the job.",
-            listed(&cpu.into_iter().chain(memory).collect::<Vec<_>>())
-        ));
-    }
+    doubts.extend(job.runs.iter().find(|one| one.used.is_implausible).map(impossible));
     if any(&|one| one.used.doubt == Some(Undercount::FirstNodeOnly)) {
         doubts.push(
             "Slurm measured only the first node, since the job never called srun. Either the other nodes were idle, and \
@@ -216,81 +214,10 @@ fn doubts(job: &JobEfficiency) -> Vec<String> {
     if any(&|one| one.used.doubt == Some(Undercount::Killed) && one.used.cpu.is_some_and(|part| part < 0.75)) {
         doubts.push("When a job is killed, its CPU time can go unrecorded, so it may have used more.".into());
     }
-    if any(&|one| one.run.cpus > Some(1) && one.used.cpu.is_some_and(|part| (0.45..=0.505).contains(&part))) {
-        doubts.push("If each core counts as two CPUs here, one busy thread on every core shows as 50%.".into());
-    }
-    if any(&|one| one.used.memory > Some(0.95) && one.run.state != OUT_OF_MEMORY) {
+    if any(&|one| one.used.memory > Some(0.95) && !one.ran_out_of_memory()) {
         doubts.push(
             "The peak can include cached files, so a job that seems to fill its memory need not lack any.".into(),
         );
     }
-    if job.advice.memory.is_some_and(|change| change.to < change.from) && !any(&|one| one.seconds >= BRIEF_SECONDS) {
-        doubts.push("Memory is sampled, so in a run this short the peak can be missed.".into());
-    }
-    if let Some((asked, held)) =
-        job.runs.last().and_then(|one| one.asked(CPU).zip(one.run.cpus)).filter(|(asked, held)| asked < held)
-    {
-        doubts.push(format!(
-            "It asked for {} and was given {held}, as whole cores or nodes.",
-            counted(asked as usize, "CPU")
-        ));
-    }
     doubts
-}
-
-fn advice(job: &JobEfficiency) -> String {
-    let Advice { cpus, memory, time } = job.advice;
-    let option = |text: String| if job.last.source == Source::Pbs { String::new() } else { format!(" ({text})") };
-    let mut changes = Vec::new();
-    changes.extend(cpus.map(|Adjustment { from, to }| {
-        format!("{} in place of {from}, unless it needs them all for a part of its time.", counted(to as usize, "CPU"))
-    }));
-    changes.extend(memory.map(|Adjustment { from, to }| {
-        let flag = option(if to % 1024 == 0 { format!("--mem={}G", to / 1024) } else { format!("--mem={to}M") });
-        let each = if job.runs.iter().any(|one| one.nodes() > 1) { " on each node" } else { "" };
-        let why = if to > from { format!(". It ran out of memory, {GUESS}") } else { String::new() };
-        format!("{}{each} in place of {}{flag}{why}.", size(to as f64 * 1024.0), size(from as f64 * 1024.0))
-    }));
-    changes.extend(time.map(|Adjustment { from, to }| {
-        let why = if to > from { &format!("It ran out of time, {GUESS}") } else { "A shorter job can start sooner" };
-        let flag = option(format!("--time={}", clock(to)));
-        format!("{} in place of {}{flag}. {why}.", duration(to.into()), duration(from.into()))
-    }));
-    if changes.is_empty() {
-        return wrap(without_advice(job));
-    }
-    let item = |change: &String| {
-        textwrap::fill(
-            change,
-            textwrap::Options::new(74)
-                .initial_indent("  - ")
-                .subsequent_indent("    ")
-                .word_splitter(textwrap::WordSplitter::NoHyphenation),
-        )
-    };
-    format!("Next time, ask for:\n{}", changes.iter().map(item).collect::<Vec<_>>().join("\n"))
-}
-
-fn without_advice(job: &JobEfficiency) -> &'static str {
-    let is_sure =
-        |one: &MeasuredRun| one.is_whole() && one.used.doubt.is_none() && one.used.cpu.and(one.used.memory).is_some();
-    let ended_by = |state: &str| job.runs.iter().any(|one| one.run.state == state);
-    match () {
-        _ if job.is_mixed() => "Its parts differ. For advice on one, name it as sacct does, such as 123+0.",
-        _ if ended_by(TIMEOUT) => "It ran out of time, so ask for more.",
-        _ if ended_by(OUT_OF_MEMORY) => "It ran out of memory, so ask for more.",
-        _ if job.sums.measured_runs() == 0 => "",
-        _ if job.runs.iter().any(is_sure) && job.sums.cpu_efficiency().is_some_and(|part| part < 0.45) => {
-            "A smaller request would not help. It spent most of its time waiting, perhaps for files or the network."
-        }
-        _ if job.runs.iter().any(is_sure) => "Nothing in its request is worth changing.",
-        _ if job.runs.iter().any(MeasuredRun::is_whole) => "",
-        _ => "It did not complete, so it does not show what a whole run needs.",
-    }
-}
-
-/// `1-02:03:04`, as sbatch takes it.
-fn clock(seconds: i64) -> String {
-    let days = if seconds >= DAY { format!("{}-", seconds / DAY) } else { String::new() };
-    format!("{days}{:02}:{:02}:{:02}", seconds % DAY / HOUR, seconds % HOUR / MINUTE, seconds % MINUTE)
 }
