@@ -13,7 +13,8 @@ SELECT `id`, `name`, `creation_time`, `mod_time`, `deleted`, `flags`, `priority`
        `limit_factor`, `grp_jobs`, `grp_jobs_accrue`, `grp_submit_jobs`, `grp_wall`, `grp_tres`, `grp_tres_mins`,
        `grp_tres_run_mins`, `max_jobs_pa`, `max_jobs_per_user`, `max_submit_jobs_pa`, `max_submit_jobs_per_user`,
        `max_wall_duration_per_job`, `max_tres_pa`, `max_tres_pj`, `max_tres_pn`, `max_tres_pu`, `max_tres_mins_pj`,
-       `max_tres_run_mins_pa`, `max_tres_run_mins_pu`, `min_tres_pj`, `preempt`, `preempt_mode`
+       `max_tres_run_mins_pa`, `max_tres_run_mins_pu`, `min_tres_pj`, `preempt`, `preempt_mode`,
+       `max_jobs_accrue_pa`, `max_jobs_accrue_pu`
 FROM `qos_table`;
 
 -- name: changes

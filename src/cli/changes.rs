@@ -3,12 +3,13 @@
 use clap::Args;
 
 use super::conf_lines::ConfLines;
-use super::what_if::{Variation, WhatIf, by_setting, combinations};
+use super::what_if::{Variation, WhatIf, by_setting, combinations, present_value};
 use super::{Context, terminal};
 use crate::engine::data::ClusterData;
 use crate::engine::queue::nightly::ExportedFormula;
 use crate::model::error::{Error, Result};
 use crate::policy::formula::Formula;
+use crate::queue::limit_change::LimitChange;
 use crate::queue::simulate::Policy;
 
 #[derive(Args, Default)]
@@ -24,6 +25,10 @@ pub struct Changes {
     default: Option<f64>,
     #[command(flatten)]
     set: ConfLines,
+    /// Another limit of an ACCOUNT, a USER@ACCOUNT or qos/NAME, as for sacctmgr: qos/normal:MaxTRESPerUser=cpu=160.
+    /// -1 removes it. A QOS also takes Priority and UsageFactor; may be repeated
+    #[arg(long, value_name = "WHO:LIMIT=VALUE")]
+    set_limit: Vec<String>,
 }
 
 impl Changes {
@@ -38,11 +43,31 @@ impl Changes {
     }
 
     fn each(&self, context: &Context, data: &ClusterData) -> Result<Vec<Variation<'_>>> {
-        let mut changes = self.what_if.changes()?;
-        for change in self.set.changes(data)? {
-            let (setting, label) = (change.setting(), change.to_string());
-            changes.push(Variation::new("--set", &setting, label, move |policy| change.apply(&mut policy.data)));
+        let mut changes = Vec::new();
+        for change in self.what_if.changes()? {
+            let present = present_value(&change, data);
+            changes.push(change.in_place_of(present));
         }
+        for change in self.set.changes(data)? {
+            let (setting, label, present) = (change.setting(), change.to_string(), change.present_value(&data.cluster));
+            changes.push(
+                Variation::new("--set", &setting, label, move |policy| change.apply(&mut policy.data))
+                    .in_place_of(present),
+            );
+        }
+        for text in &self.set_limit {
+            for change in LimitChange::parse(text).map_err(|error| error.at("--set-limit"))? {
+                let (setting, label, present) =
+                    (change.setting(), change.to_string(), change.present_value(&data.cluster));
+                let apply = move |policy: &mut Policy| change.apply(&mut policy.data.cluster);
+                changes.push(Variation::new("--set-limit", &setting, label, apply).in_place_of(present));
+            }
+        }
+        let is_unenforced = !self.set_limit.is_empty() && !data.cluster.settings.last().value.enforces("limits");
+        terminal::notes(
+            is_unenforced
+                .then_some("Slurm enforces no limit here, unless you add --set AccountingStorageEnforce=limits"),
+        );
         let default = self.default.or(context.config.export.default);
         if default.is_some_and(|factor| !(0.0..=1.0).contains(&factor)) {
             return Err(Error::new("--default must be a factor from 0 to 1"));

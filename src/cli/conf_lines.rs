@@ -4,7 +4,7 @@ use clap::Args;
 
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
-use crate::queue::conf_change::{ConfChange, check_preemption};
+use crate::queue::conf_change::{ConfChange, check_preemption, share_new_nodes};
 
 #[derive(Args, Default)]
 pub struct ConfLines {
@@ -16,7 +16,8 @@ pub struct ConfLines {
 impl ConfLines {
     pub fn changes(&self, data: &ClusterData) -> Result<Vec<ConfChange>> {
         let parsed = self.lines.iter().map(|line| ConfChange::parse(line).map_err(|error| error.at("--set")));
-        let changes = parsed.collect::<Result<Vec<_>>>()?.concat();
+        let mut changes = parsed.collect::<Result<Vec<_>>>()?.concat();
+        share_new_nodes(&mut changes, &data.cluster.settings.last().value).map_err(|error| error.at("--set"))?;
         check_preemption(&changes, &data.cluster.settings.last().value).map_err(|error| error.at("--set"))?;
         Ok(changes)
     }

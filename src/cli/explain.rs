@@ -5,8 +5,6 @@ use serde_json::Value;
 
 use super::args::At;
 use super::budget_args::BudgetArgs;
-use super::pending::FoundJob;
-use super::waits::{self, Teller};
 use super::what_if::WhatIf;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
@@ -23,9 +21,11 @@ use crate::model::tree::AssocIndex;
 use crate::output::prose::{Voice, wrap};
 use crate::output::table::{Format, Table};
 use crate::policy::formula::Formula;
+use crate::policy::limits::verdict::LimitVerdict;
 use crate::queue::limits::words::pending::interruptions;
-use crate::queue::waits::words::job::Story;
-use crate::queue::waits::words::json::of_wait;
+use crate::queue::waits::job::{FoundJob, WaitDetail, WaitQuestion};
+use crate::queue::waits::versus::JobVersus;
+use crate::queue::waits::words;
 
 /// Each forecast runs the formula over the whole tree, and a user can have an association in each of many partitions.
 const MOST_FORECASTS: usize = 12;
@@ -96,7 +96,7 @@ impl ExplainCommand {
         let changed = self.what_if.is_asked().then(|| self.what_if.apply(actual.clone())).transpose()?;
         let question = Question { context, actual: &actual, data: changed.as_ref().unwrap_or(&actual), at, formula };
         match (&self.job, &self.vs_job) {
-            (Some(id), Some(other)) => waits::compare(context, &actual, [id.trim(), other.trim()], at, self.voice()),
+            (Some(id), Some(other)) => self.two_jobs(&question, [id.trim(), other.trim()]),
             (Some(id), None) => self.job(&question, id.trim()),
             (None, _) => self.associations(&question),
         }
@@ -156,19 +156,17 @@ impl ExplainCommand {
         }
         let payer = payer.map(|assoc| explainer.explain(assoc)).transpose()?;
         let charged = Charged { id, explainer: &explainer, runs, view: &view, bills: &bills, payer: payer.as_ref() };
-        // A what-if does not schedule the jobs anew, so it has nothing to say of their waits.
-        let teller = (!self.what_if.is_asked()).then_some(Teller {
-            data,
-            at: at.min(data.cluster.as_of),
-            payer: payer.as_ref(),
-            voice,
-            with_estimates: !self.no_estimates,
-        });
-        let why = found.why_pending(data, at, voice, teller)?;
-        let story = teller.filter(|_| why.is_none()).map(|teller| teller.of_past(runs)).transpose()?.flatten();
-        let untold = runs.iter().filter(|run| why.as_ref().is_none_or(|why| why.label != run.job_label));
+        let detail = match (self.what_if.is_asked(), self.no_estimates) {
+            (true, _) => WaitDetail::LimitsOnly,
+            (false, true) => WaitDetail::WithoutEstimates,
+            (false, false) => WaitDetail::WithEstimates,
+        };
+        let wait = WaitQuestion { data, at, payer: payer.as_ref(), voice, detail }.answer(&found)?;
+        terminal::notes(&wait.notes);
+        let untold = runs.iter().filter(|run| wait.pending.as_ref().is_none_or(|own| own.label != run.job_label));
         let cut_short = wrap(&interruptions(untold, at, data.cluster.zone));
-        let mut blocks = vec![cut_short, story.as_ref().map(Story::in_the_past).unwrap_or_default(), charged.text()];
+        let past_wait = if wait.pending.is_none() { wait.text.clone() } else { String::new() };
+        let mut blocks = vec![cut_short, past_wait, charged.text()];
         blocks.retain(|block| !block.is_empty());
         let text = self.text(question, &explainer, &charged.title(), &blocks.join("\n\n"), payer.as_ref())?;
         let object = |text: &str, more: Value| {
@@ -178,14 +176,30 @@ impl ExplainCommand {
             }
             object
         };
-        let Some(why) = why else {
-            let object = object(&text, serde_json::json!({ "wait": story.as_ref().map(of_wait) }));
+        let Some(pending) = wait.pending else {
+            let object = object(&text, wait.fields);
             return question.print(&explainer, &text, &object, charged.table(bills.iter().collect()));
         };
         // A requeued job, or an array, can have been charged already.
         let has_run = runs.iter().any(|run| run.start.is_some_and(|start| start <= at));
-        let text = if has_run { format!("{}\n\n{text}", why.text) } else { why.text };
-        question.print(&explainer, &text, &object(&text, why.object), why.table).map(|_| why.outcome)
+        let text = if has_run { format!("{}\n\n{text}", wait.text) } else { wait.text };
+        question.print(&explainer, &text, &object(&text, wait.fields), pending.table)?;
+        Ok(Outcome::finding_if(pending.verdict == LimitVerdict::Never))
+    }
+
+    fn two_jobs(&self, question: &Question, ids: [&str; 2]) -> Result<Outcome> {
+        let Question { context, data, at, .. } = *question;
+        let runs = [job::find(data, ids[0])?, job::find(data, ids[1]).map_err(|error| error.at("--vs-job"))?];
+        let (versus, cluster) = (JobVersus::new(data, ids, &runs, at)?, &data.cluster);
+        let only_user = self.private.then_some(runs[0][0].user.as_str());
+        let text =
+            words::versus::text(&versus, cluster, only_user, &interruptions(runs.iter().flatten(), at, cluster.zone));
+        match context.format {
+            Format::Table => terminal::print_text(&text),
+            Format::Json => terminal::print(|out| writeln!(out, "{:#}", words::versus::json(&versus, cluster, &text))),
+            Format::Csv => context.print("", words::versus::table(&versus, cluster)),
+        }?;
+        Ok(Outcome::Done)
     }
 
     fn voice(&self) -> Voice {

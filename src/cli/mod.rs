@@ -27,7 +27,6 @@ mod limits;
 mod manual;
 mod me;
 mod nightly;
-mod pending;
 mod plan;
 mod plot;
 mod priority_audit;
@@ -42,7 +41,6 @@ mod simulate;
 mod statement;
 mod terminal;
 mod usage;
-mod waits;
 mod what_if;
 
 use std::process::ExitCode;

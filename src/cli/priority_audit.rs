@@ -16,12 +16,12 @@ use crate::source::sprio;
 
 /// `audit --priorities`, against the listing in `file` or else a live one.
 pub fn run(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time) -> Result<Outcome> {
-    let (cluster, queue) = (&data.cluster, Queue::new(data, at, 0)?);
-    if let Some(why) = queue.gap().filter(|_| !queue.pricer.is_multifactor()) {
+    let (cluster, queue) = (&data.cluster, Queue::new(data, at)?);
+    if let Some(why) = queue.gap().filter(|_| !queue.calculator.is_multifactor()) {
         return Err(Error::new(format!("there is nothing to compare: {why}")));
     }
     let compared = compare(context, data, &queue, file)?;
-    terminal::notes(&queue.notes);
+    terminal::notes(queue.usage_notes.iter().chain(&queue.notes));
     let (caption, is_for_people) =
         (format!("Priorities on {} at {}", cluster.name, at.spoken(cluster.zone)), context.format == Format::Table);
     if is_for_people && !compared.iter().any(Compared::differs) {
@@ -36,8 +36,8 @@ pub fn run(context: &Context, data: &ClusterData, file: Option<&Path>, at: Time)
 
 /// A paragraph for a live audit of fairshare, if the cluster has priorities to check.
 pub fn summary(context: &Context, data: &ClusterData) -> Result<Option<String>> {
-    let queue = Queue::new(data, data.cluster.as_of, 0)?;
-    let compared = if queue.pricer.is_multifactor() { compare(context, data, &queue, None)? } else { Vec::new() };
+    let queue = Queue::new(data, data.cluster.as_of)?;
+    let compared = if queue.calculator.is_multifactor() { compare(context, data, &queue, None)? } else { Vec::new() };
     let more = if compared.iter().any(Compared::differs) {
         "\n`sfair audit --priorities` lists those that differ."
     } else {
@@ -47,7 +47,7 @@ pub fn summary(context: &Context, data: &ClusterData) -> Result<Option<String>> 
 }
 
 fn compare(context: &Context, data: &ClusterData, queue: &Queue, file: Option<&Path>) -> Result<Vec<Compared>> {
-    let at = queue.pricer.at;
+    let at = queue.calculator.at;
     let (listing, taken) = match file {
         Some(path) => (Input::open(path).and_then(|input| sprio::parse(&input.name.clone(), &input.into_text()?))?, at),
         None => live_listing(context, data, queue)?.map_or((Vec::new(), at), |listing| (listing, context.now)),
@@ -61,7 +61,7 @@ fn compare(context: &Context, data: &ClusterData, queue: &Queue, file: Option<&P
 fn live_listing(context: &Context, data: &ClusterData, queue: &Queue) -> Result<Option<Vec<SprioRow>>> {
     let why_not = if !slurm::is_installed("sprio") {
         "sprio is not installed; --sprio takes a saved listing"
-    } else if (context.now - queue.pricer.at).abs() > queue.pricer.settings.calc_period {
+    } else if (context.now - queue.calculator.at).abs() > queue.calculator.settings.calc_period {
         "the store's queue is older than sprio's; pull first"
     } else {
         let text = slurm::output("sprio", &["-M", &data.cluster.name, "-o", sprio::FORMAT])?;

@@ -7,7 +7,7 @@ use crate::engine::queue::jobs::Job;
 use crate::model::error::Result;
 use crate::output::table::Format;
 use crate::queue;
-use crate::queue::estimate::Estimator;
+
 use crate::queue::words::QueueRow;
 use crate::usage::Key;
 
@@ -35,32 +35,23 @@ impl QueueCommand {
         let real = context.data()?;
         let (at, zone) = (self.at.resolve(&real.cluster)?, real.cluster.zone);
         let data = self.set.applied(&real)?;
-        let (estimator, plain);
-        let (queue, estimates) = if self.no_estimates {
-            plain = queue::Queue::under(&real, &data, at, 0)?;
-            (&plain, Ok(Default::default()))
-        } else {
-            estimator = Estimator::under(&real, &data, at)?;
-            (
-                &estimator.queue,
-                estimator.of_each(|job| job.ask.partitions.split(',').any(|partition| self.keeps(job, partition))),
-            )
-        };
+        let queue = queue::Queue::under(&real, &data, at)?;
+        let is_wanted = |job: &Job| job.ask.waits_in().any(|partition| self.keeps(job, partition));
+        let forecasts = if self.no_estimates { Ok(Default::default()) } else { queue.forecasts(is_wanted) };
         let (entries, mut rows) = (queue.entries(), Vec::new());
         for (reason, entry) in queue.reasons(&entries)?.into_iter().zip(entries) {
             if self.keeps(entry.job(), entry.partition) {
-                let estimate =
-                    estimates.as_ref().ok().and_then(|all| all.get(&entry.job().id).copied()).unwrap_or_default();
-                rows.push(QueueRow { entry, reason, estimate });
+                let forecast = forecasts.as_ref().ok().and_then(|all| all.get(&entry.job().index).copied());
+                rows.push(QueueRow { entry, reason, forecast });
             }
         }
         if rows.is_empty() {
             self.filters.check_names([&data].into_iter(), true)?;
         }
-        terminal::notes(&queue.notes);
-        terminal::notes(queue::words::inferred_note(&rows));
+        terminal::notes(queue.usage_notes.iter().chain(&queue.notes));
+        terminal::notes(queue::words::unexplained_note(&rows));
         terminal::notes(
-            estimates.err().map(|error| {
+            forecasts.err().map(|error| {
                 format!("no start is estimated, since {}; {}", error.cause, error.hint.unwrap_or_default())
             }),
         );
@@ -70,7 +61,11 @@ impl QueueCommand {
             return terminal::print_text(&format!("No {such}job waits on {heading}.")).map(|()| Outcome::Done);
         }
         let caption = self.set.under(&format!("The queue of {heading}"));
-        context.print(&caption, queue::words::table(rows, at, zone).of_cluster(&data.cluster.name))?;
+        context.print(&caption, queue::words::table(&rows, at, zone).of_cluster(&data.cluster.name))?;
+        let about = queue::words::about_estimates(&rows);
+        if !about.is_empty() {
+            context.comment(&about)?;
+        }
         Ok(Outcome::Done)
     }
 

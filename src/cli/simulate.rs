@@ -14,6 +14,8 @@ use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Window};
 use crate::output::prose;
+use crate::output::table::Format;
+use crate::queue::simulate::diagnosis::{self, Diagnosis};
 use crate::queue::simulate::groups::GroupBy;
 use crate::queue::simulate::{self, Progress, Simulation};
 use crate::report::pages::{self, simulation};
@@ -31,6 +33,8 @@ quicker and exact, use `compare` for one instant or `backtest` for many days.
 Examples:
   sfair simulate --month 2026-09 --set-shares astro=150
   sfair simulate --set PriorityWeightAge=1000,10000,100000 --by size
+  sfair simulate --set-limit qos/normal:MaxTRESPerUser=cpu=160
+  sfair simulate --diagnose
   sfair simulate --formula budget --budgets budgets.csv --out committee.html")]
 pub struct SimulateCommand {
     #[command(flatten)]
@@ -38,6 +42,9 @@ pub struct SimulateCommand {
     /// What to group by. `size` is the CPUs asked for, and `job` gives each run's start
     #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
     by: Vec<GroupBy>,
+    /// Show instead where the model and the records part, and what the model may lack. It takes one set of changes
+    #[arg(long, conflicts_with_all = ["by", "out", "plot", "repeats", "formula"])]
+    diagnose: bool,
     /// Also write a page with charts: a file that ends in .html, or else a folder to hold index.html
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
@@ -92,6 +99,16 @@ impl SimulateCommand {
             );
         }
         let (window, policies) = (self.window(&data)?, self.changes.policies(context, &data)?);
+        if self.diagnose {
+            return match policies.as_slice() {
+                [] => diagnose(context, &data, window),
+                [only] => diagnose(context, &only.data, window),
+                _ => {
+                    Err(Error::new("--diagnose takes one value of each setting")
+                        .hint("leave it out to compare several"))
+                }
+            };
+        }
         let repeats =
             self.repeats.map(usize::from).or((is_by_job && self.out.is_none() && !self.plot.is_asked()).then_some(0));
         let simulation = Simulation::new(&data, window, &policies, repeats, &terminal::progress("Replaying"))?;
@@ -113,7 +130,7 @@ impl SimulateCommand {
             simulate::words::table(&simulation, &grouped)
         };
         context.print(&lead, table)?;
-        context.comment(&simulate::words::commentary(&simulation)).map(|()| Outcome::Done)
+        context.comment(&simulate::words::commentary(&simulation, &grouped)).map(|()| Outcome::Done)
     }
 
     /// The part of the given window that the store has.
@@ -125,6 +142,13 @@ impl SimulateCommand {
         }
         data.outside_note(window).map_or(Ok(window.clip(stored)), |why| Err(Error::new(why)))
     }
+}
+
+fn diagnose(context: &Context, data: &ClusterData, window: Window) -> Result<Outcome> {
+    let found = Diagnosis::new(data, window)?;
+    context
+        .print(&diagnosis::words::verdict(&found), diagnosis::words::table(&found, context.format == Format::Table))?;
+    context.comment(&diagnosis::words::remedies(&found)).map(|()| Outcome::Done)
 }
 
 /// Gives the page's path.

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::terminal;
 use crate::engine::data::ClusterData;
+use crate::engine::subject;
 use crate::model::association::Shares;
 use crate::model::error::{Error, Result};
 use crate::model::plan::MOST_SHARES;
@@ -39,6 +40,8 @@ pub struct Variation<'a> {
     flag: &'static str,
     setting: String,
     label: String,
+    /// The value that it replaces, where that is known.
+    present: Option<String>,
     apply: Edit<'a>,
 }
 
@@ -51,7 +54,25 @@ impl<'a> Variation<'a> {
         label: String,
         apply: impl Fn(&mut Policy) -> Result<()> + 'a,
     ) -> Self {
-        Self { flag, setting: setting.to_lowercase(), label, apply: Box::new(apply) }
+        Self { flag, setting: setting.to_lowercase(), label, present: None, apply: Box::new(apply) }
+    }
+
+    pub fn in_place_of(self, present: Option<String>) -> Self {
+        Self { present, ..self }
+    }
+}
+
+/// The value today of what one of `WhatIf`'s changes replaces.
+pub fn present_value(change: &Variation, data: &ClusterData) -> Option<String> {
+    match change.flag {
+        "--half-life" => Some(prose::half_life(data.cluster.settings.last().value.half_life)),
+        "--set-shares" => {
+            let assocs = subject::ever_named(&data.cluster, change.label.rsplit_once('=')?.0.trim()).ok()?;
+            Some(
+                data.cluster.roster.latest(assocs[0]).shares.count().map_or("parent".into(), |count| count.to_string()),
+            )
+        }
+        _ => None,
     }
 }
 
@@ -157,13 +178,17 @@ pub fn combinations(data: ClusterData, settings: &[Vec<Variation>]) -> Result<Ve
     if settings.iter().fold(1_usize, |count, values| count.saturating_mul(values.len())) > MOST_COMBINATIONS {
         return Err(Error::new(format!("a sweep can have at most {MOST_COMBINATIONS} combinations of values")));
     }
-    let mut policies = vec![Policy { label: String::new(), data, export: None }];
+    let mut policies = vec![Policy { label: String::new(), proposal: String::new(), data, export: None }];
     for values in settings {
         for earlier in std::mem::take(&mut policies) {
             for (mut policy, change) in std::iter::repeat_n(earlier, values.len()).zip(values) {
                 (change.apply)(&mut policy).map_err(|error| error.at(change.flag))?;
                 policy.label += if policy.label.is_empty() { "" } else { ", " };
                 policy.label += &change.label;
+                policy.proposal += if policy.proposal.is_empty() { "" } else { " and " };
+                policy.proposal += if change.flag == "--set-shares" { "shares " } else { "" };
+                policy.proposal += &change.label;
+                policy.proposal.extend(change.present.iter().map(|present| format!(" (today {present})")));
                 policies.push(policy);
             }
         }

@@ -10,6 +10,9 @@ use crate::model::run_fields::RunFields;
 use crate::model::time::{Time, Window};
 use crate::model::tree::{AssocIndex, Tree};
 
+/// The seconds for which Slurm keeps a requeued job back, by default.
+const REQUEUE_DELAY: std::ops::RangeInclusive<i64> = 120..=122;
+
 pub struct RunView<'a> {
     pub cluster: &'a Cluster,
     resizes: Resizes,
@@ -133,10 +136,21 @@ impl<'a> RunView<'a> {
         run.time_limit_seconds().or_else(|| settings.partitions.get(run.partition())?.max_time)
     }
 
+    /// Whether the job was given nodes, if only for no time. One that is cancelled as it waits gets a start too.
+    pub fn has_run(&self, run: &(impl RunFields + ?Sized)) -> bool {
+        let was_placed = || !run.node_list().is_empty() || !run.state().starts_with("CANCELLED");
+        run.start().is_some() && (run.start() != run.end() || (!run.tres_alloc().is_empty() && was_placed()))
+    }
+
     /// The time in which only the queue kept the run from starting: not a hold, a dependency or a begin time.
     /// It ends at `Time::NEVER` while the run still waits. A run that carries on from a resize did not wait.
     pub fn wait(&self, run: &(impl RunFields + ?Sized)) -> Option<Window> {
-        let has_run = run.start().is_some() && run.start() != run.end();
+        let has_run = self.has_run(run);
+        // A job that is requeued and held gets the eligible time of any requeued job, and keeps it until it is released.
+        let delay = || Some(run.eligible()? - run.submit()?);
+        if !has_run && run.priority() == Some(0) && delay().is_some_and(|delay| REQUEUE_DELAY.contains(&delay)) {
+            return None;
+        }
         // In slurmdbd's own rows and PBS's, a job without an eligible time was held. A requeue also wipes that time.
         let tells_holds = run.is_from(Source::Slurmdbd) || (run.is_from(Source::Pbs) && run.start().is_none());
         let since = run.eligible().or_else(|| run.submit().filter(|_| has_run || !tells_holds))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::draft::{Base, Kill};
-use crate::engine::view::Phase;
+use crate::engine::queue::jobs::{self, Job};
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::limits::Limit;
@@ -12,7 +12,6 @@ use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::Tres;
 use crate::model::units::{Hours, Seconds};
-use crate::store::scan::StoredRun;
 
 /// How much of a TRES an account can use before it reaches its new limit.
 pub struct Headroom {
@@ -34,25 +33,28 @@ pub fn kills(base: &Base, headrooms: &[Headroom]) -> Result<Vec<Kill>> {
         return Ok(Vec::new());
     }
     let (runs, tree) = (running(base)?, cluster.roster.tree_at(base.at));
-    let mut below = BTreeMap::<AssocIndex, Vec<&Running>>::new();
+    let mut below = BTreeMap::<AssocIndex, Vec<&Job>>::new();
     for run in &runs {
-        for account in run.payer.into_iter().flat_map(|payer| tree.path_up(payer)) {
+        for account in run.ask.assoc.into_iter().flat_map(|payer| tree.path_up(payer)) {
             below.entry(account).or_default().push(run);
         }
     }
     let mut kills = Vec::new();
     for Headroom { assoc, tres, hours } in headrooms {
         let Some(runs) = below.get(assoc) else { continue };
-        let count = |run: &Running| run.tres.count(tres) as f64;
-        let factor = |run: &Running| cluster.qos.get(&run.qos).map_or(1.0, |qos| qos.at(base.at).usage_factor);
-        let draws = runs.iter().map(|run| (run.deadline, count(run) * factor(run))).collect();
-        let Some(spent) = spent_at(base.at, hours.seconds(), draws) else { continue };
-        let is_killed = |run: &&&Running| {
-            let partition_qos = settings.partitions.get(&run.partition).and_then(|partition| partition.qos.as_ref());
-            let escapes = partition_qos.into_iter().chain([&run.qos]).any(|qos| qos_limit(base, qos, tres).is_some());
+        let count = |run: &Job| Tres::from_stored(&run.held).count(tres) as f64;
+        let factor = |run: &Job| cluster.qos.get(&run.ask.qos).map_or(1.0, |qos| qos.at(base.at).usage_factor);
+        let charges = runs.iter().map(|run| (run.deadline, count(run) * factor(run))).collect();
+        let Some(spent) = spent_at(base.at, hours.seconds(), charges) else { continue };
+        let is_killed = |run: &&&Job| {
+            let partition_qos =
+                settings.partitions.get(&run.ask.partitions).and_then(|partition| partition.qos.as_ref());
+            let escapes =
+                partition_qos.into_iter().chain([&run.ask.qos]).any(|qos| qos_limit(base, qos, tres).is_some());
             count(run) > 0.0 && (spent == base.at || run.deadline > spent) && !escapes
         };
-        let jobs: Vec<String> = runs.iter().filter(is_killed).map(|run| run.name.clone()).collect();
+        let jobs: Vec<String> =
+            runs.iter().filter(is_killed).map(|run| format!("{} ({})", run.label, run.ask.user)).collect();
         if !jobs.is_empty() {
             let account = tree.association(*assoc).account.clone();
             kills.push(Kill { account, jobs, at: Some(spent).filter(|&spent| spent > base.at) });
@@ -61,52 +63,29 @@ pub fn kills(base: &Base, headrooms: &[Headroom]) -> Result<Vec<Kill>> {
     Ok(kills)
 }
 
-/// What a running job draws on its budgets.
-struct Running {
-    job_id: i64,
-    /// `78 (u01)`
-    name: String,
-    payer: Option<AssocIndex>,
-    partition: Text,
-    qos: Text,
-    tres: Tres,
-    deadline: Time,
+/// In order of id.
+fn running(base: &Base) -> Result<Vec<Job>> {
+    let as_of = base.own.cluster.as_of;
+    let at = base.at.min(as_of);
+    let mut jobs = jobs::load(&base.own, Window::new(at, at), |run| run.start().is_some())?;
+    jobs.retain(|job| job.is_running(at, as_of));
+    jobs.sort_by_key(|job| job.id);
+    Ok(jobs)
 }
 
-fn running(base: &Base) -> Result<Vec<Running>> {
-    let (at, view) = (base.at.min(base.own.cluster.as_of), base.own.view()?);
-    let keep = |runs: &mut Vec<Running>, run: &StoredRun| {
-        if view.phase_at(run, at) == Some(Phase::Running) {
-            runs.push(Running {
-                job_id: run.job_id(),
-                name: format!("{} ({})", run.job_label(), run.user()),
-                payer: view.payer(run),
-                partition: run.partition().into(),
-                qos: run.qos().into(),
-                tres: Tres::from_stored(run.tres_alloc()),
-                deadline: run.start().zip(view.time_limit(run)).map_or(Time::NEVER, |(start, limit)| start + limit),
-            });
-        }
-    };
-    let mut runs: Vec<Running> =
-        base.own.fold_rows(Window::new(at, at), Vec::new, keep)?.into_iter().flatten().collect();
-    runs.sort_by_key(|run| run.job_id);
-    Ok(runs)
-}
-
-/// When `left` TRES-seconds are gone, if jobs that each draw at a rate up to a deadline use them up.
-fn spent_at(mut now: Time, Seconds(mut left): Seconds, mut draws: Vec<(Time, f64)>) -> Option<Time> {
+/// When `left` TRES-seconds are gone, if jobs that are each charged at a rate up to a deadline use them up.
+fn spent_at(mut now: Time, Seconds(mut left): Seconds, mut charges: Vec<(Time, f64)>) -> Option<Time> {
     if left < MINUTE as f64 {
         return Some(now);
     }
-    draws.sort_by_key(|draw| draw.0);
-    let mut rate: f64 = draws.iter().map(|draw| draw.1).sum();
-    for (end, own) in draws {
-        let drawn = rate * (end - now).max(0) as f64;
-        if drawn > left {
+    charges.sort_by_key(|charge| charge.0);
+    let mut rate: f64 = charges.iter().map(|charge| charge.1).sum();
+    for (end, own) in charges {
+        let charged = rate * (end - now).max(0) as f64;
+        if charged > left {
             return Some(now + (left / rate).ceil() as i64);
         }
-        (now, left, rate) = (now.max(end), left - drawn, rate - own);
+        (now, left, rate) = (now.max(end), left - charged, rate - own);
     }
     None
 }

@@ -19,6 +19,8 @@ pub enum Limit {
     GrpTRESRunMins,
     MaxJobs,
     MaxJobsAccrue,
+    MaxJobsAccruePerAccount,
+    MaxJobsAccruePerUser,
     MaxJobsPerAccount,
     MaxJobsPerUser,
     MaxSubmitJobs,

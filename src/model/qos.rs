@@ -38,6 +38,10 @@ impl Qos {
         self.preempt = Vec::from_iter(names).join(",").to_lowercase().into();
     }
 
+    pub fn enforced_threshold(&self) -> Option<f64> {
+        self.usage_threshold.filter(|_| self.has_flag("EnforceUsageThreshold"))
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.split(',').any(|own| own.eq_ignore_ascii_case(flag))
     }

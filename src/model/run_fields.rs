@@ -16,7 +16,7 @@ macro_rules! with_scanned_fields {
                 peak_gpu_percent peak_gpu_mem_kib node_mem_kib step_tasks parallel_steps task_mem_kib oom_steps;
             times: submit eligible start end;
             texts: job_label account user group partition qos state tres_alloc tres_req tres_used suspensions node_list
-                reason qos_req constraints submit_options exclusive seen_options;
+                reason qos_req constraints submit_options exclusive seen_options seen_partitions;
         }
     };
 }
@@ -50,7 +50,6 @@ pub trait RunFields {
 
     /// All that is known of the job's scheduling options, in the form of `submit_options`. What slurmctld showed goes
     /// before the command line, since it has the script's options and later changes too.
-    #[allow(dead_code)]
     fn scheduling_options(&self) -> Text {
         let exclusive = match self.exclusive() {
             "" | "no" => String::new(),

@@ -126,6 +126,11 @@ impl Roster {
         self.histories[assoc].fix_shares(shares);
     }
 
+    /// Every state of the association, to change it for a what-if.
+    pub fn states_mut(&mut self, assoc: AssocIndex) -> impl Iterator<Item = &mut Association> {
+        self.histories[assoc].states_mut()
+    }
+
     /// Brings the states from `since` on into memory, where `history_mut` can change them.
     pub fn recall(&mut self, assoc: AssocIndex, since: Time) {
         let history = &mut self.histories[assoc];

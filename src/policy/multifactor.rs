@@ -22,14 +22,25 @@ pub enum Term {
     Tres,
     /// Its points are the nice value with the other sign.
     Nice,
+    /// What the priority that Slurm stored at submission had beyond the other terms.
+    Unexplained,
 }
 
 impl Term {
-    pub const ALL: [Self; 8] =
-        [Self::Age, Self::Association, Self::Fairshare, Self::Size, Self::Partition, Self::Qos, Self::Tres, Self::Nice];
+    pub const ALL: [Self; 9] = [
+        Self::Age,
+        Self::Association,
+        Self::Fairshare,
+        Self::Size,
+        Self::Partition,
+        Self::Qos,
+        Self::Tres,
+        Self::Nice,
+        Self::Unexplained,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["age", "association", "fairshare", "size", "partition", "qos", "tres", "nice"][self as usize]
+        ["age", "association", "fairshare", "size", "partition", "qos", "tres", "nice", "unexplained"][self as usize]
     }
 }
 
@@ -146,7 +157,9 @@ impl<'a> Multifactor<'a> {
         points[Term::Qos] = settings.weight("qos") * scaled("QOS", qos_priority, self.top_qos_priority);
         for (name, weight) in &settings.priority_weights {
             if let Some(tres) = name.strip_prefix("tres/") {
-                let own_total = partition.map_or(0, |partition| partition.size.count(tres));
+                let kinds = partition.iter().filter(|_| tres == CPU).flat_map(|partition| &partition.nodes);
+                let specialised: i64 = kinds.map(|kind| kind.count * kind.specialised_cpus).sum();
+                let own_total = partition.map_or(0, |partition| partition.size.count(tres) - specialised);
                 let total = settings.rules.licenses.get(tres).copied().unwrap_or(own_total);
                 points[Term::Tres] += weight * scaled("TRES", job.tres.count(tres), total);
             }

@@ -7,11 +7,32 @@ use std::fmt::{self, Display};
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
-use crate::model::settings::{PreemptMode, Settings};
-use crate::model::tres::BUILT_IN;
+use crate::model::hostlist;
+use crate::model::settings::{NodeKind, PreemptMode, Settings, named_nodes};
+use crate::model::tres::{BUILT_IN, CPU, NODE};
 use crate::policy::scheduler::input::Parameters;
 use crate::source::slurm_conf;
 use crate::source::slurm_conf::keys::{CLUSTER_KEYS, FLAGS, Key, PARTITION_KEYS, Takes, entries, whole_within};
+
+const NODE_NAME: &str = "NodeName";
+/// Those of a node's line that the model reads.
+const NODE_KEYS: [&str; 15] = [
+    "CPUs",
+    "Boards",
+    "Sockets",
+    "SocketsPerBoard",
+    "CoresPerSocket",
+    "ThreadsPerCore",
+    "RealMemory",
+    "Gres",
+    "Feature",
+    "Features",
+    "Weight",
+    "CoreSpecCount",
+    "CpuSpecList",
+    "MemSpecLimit",
+    "State",
+];
 
 #[derive(Debug, Clone)]
 pub struct ConfChange {
@@ -20,6 +41,8 @@ pub struct ConfChange {
     /// `None` for one of the `SchedulerParameters`, given by itself.
     takes: Option<&'static Takes>,
     value: String,
+    /// For a `NodeName` line: its nodes. For a partition's `Nodes`: those of all such lines.
+    nodes: Vec<NodeKind>,
 }
 
 /// The error for a name that the model does not read, whether or not Slurm knows it.
@@ -41,6 +64,15 @@ impl ConfChange {
     /// One for each key of the line, and for each of a key's values.
     pub fn parse(line: &str) -> Result<Vec<Self>> {
         let (key, value) = split(line)?;
+        if key.eq_ignore_ascii_case(NODE_NAME) {
+            return Ok(vec![Self {
+                partition: None,
+                key: NODE_NAME,
+                takes: None,
+                value: value.into(),
+                nodes: vec![nodes_of(value)?],
+            }]);
+        }
         if key.eq_ignore_ascii_case("PartitionName") {
             let (name, pairs) = value.split_once(' ').ok_or_else(|| {
                 Error::new(format!("'{line}' changes nothing"))
@@ -50,7 +82,13 @@ impl ConfChange {
                 let (key, value) = split(pair)?;
                 let key = Key::find(PARTITION_KEYS, key)
                     .ok_or_else(|| not_read("key of a partition", key, PARTITION_KEYS.iter().map(|key| key.name)))?;
-                Ok(Self { partition: Some(name.into()), key: key.name, takes: Some(&key.takes), value: value.into() })
+                Ok(Self {
+                    partition: Some(name.into()),
+                    key: key.name,
+                    takes: Some(&key.takes),
+                    value: value.into(),
+                    nodes: Vec::new(),
+                })
             };
             return pairs.split_whitespace().map(change).collect();
         }
@@ -61,12 +99,34 @@ impl ConfChange {
             _ => return Err(not_read("key", key, CLUSTER_KEYS.iter().map(|key| key.name).chain(parameter_names()))),
         };
         let values = if takes.is_some_and(Takes::is_list) { vec![value] } else { value.split(',').collect() };
-        Ok(values.into_iter().map(|value| Self { partition: None, key, takes, value: value.trim().into() }).collect())
+        Ok(values
+            .into_iter()
+            .map(|value| Self { partition: None, key, takes, value: value.trim().into(), nodes: Vec::new() })
+            .collect())
     }
 
     /// Two changes of one setting exclude each other.
     pub fn setting(&self) -> String {
+        if self.key == NODE_NAME {
+            return format!("{NODE_NAME}={}", self.nodes[0].names);
+        }
         self.partition.iter().map(|name| format!("PartitionName={name} ")).collect::<String>() + self.key
+    }
+
+    /// The value that it replaces, for the weights and a partition's nodes and tier.
+    pub fn present_value(&self, cluster: &Cluster) -> Option<String> {
+        let settings = &cluster.settings.last().value;
+        let Some(name) = &self.partition else {
+            let factor = self.key.strip_prefix("PriorityWeight").filter(|&factor| factor != "TRES")?;
+            return Some(settings.weight(&factor.to_lowercase()).to_string());
+        };
+        let own = settings.partitions.get(name.as_str())?;
+        match self.key {
+            "Nodes" => Some(own.nodes.iter().map(|kind| kind.names.as_str()).collect::<Vec<_>>().join(",")),
+            "PriorityTier" => Some(own.rules.tier.unwrap_or(1).to_string()),
+            "PriorityJobFactor" => Some(own.rules.job_factor.unwrap_or(1).to_string()),
+            _ => None,
+        }
     }
 
     pub fn apply(&self, data: &mut ClusterData) -> Result<()> {
@@ -76,9 +136,15 @@ impl ConfChange {
         }
         self.check(&data.cluster).map_err(|error| error.at(self.key))?;
         let billing_flags = |settings: &Settings| ["MAX_TRES", "MAX_TRES_GRES"].map(|flag| settings.has_flag(flag));
-        let billed_by = billing_flags(last);
+        let (billed_by, size_before) = (billing_flags(last), size(last));
         for settings in data.cluster.settings.values_mut() {
             self.set(settings).map_err(|error| error.at(self.key))?;
+        }
+        // The cluster's size is the measure of a job's.
+        let size_after = size(&data.cluster.settings.last().value);
+        for event in &mut data.cluster.sizes {
+            event.tres.add(NODE, size_after.0 - size_before.0);
+            event.tres.add(CPU, size_after.1 - size_before.1);
         }
         data.overrides.has_half_life |= self.key == "PriorityDecayHalfLife";
         if billing_flags(&data.cluster.settings.last().value) != billed_by {
@@ -91,7 +157,9 @@ impl ConfChange {
     /// Refuses a value that Slurm would refuse. A list's words must be ones that the model reads, or that the site has.
     fn check(&self, cluster: &Cluster) -> Result<()> {
         let (own, value) = (&cluster.settings.last().value, self.value.as_str());
-        let Some(takes) = self.takes else { return check_parameter(self.key, value) };
+        let Some(takes) = self.takes else {
+            return if self.key == NODE_NAME { Ok(()) } else { check_parameter(self.key, value) };
+        };
         takes.check(value)?;
         match takes {
             Takes::Flags => {
@@ -118,13 +186,68 @@ impl ConfChange {
 
     fn set(&self, settings: &mut Settings) -> Result<()> {
         match (&self.partition, self.takes) {
-            (Some(partition), _) => slurm_conf::set_in_partition(settings, partition, self.key, &self.value),
+            (Some(partition), _) => {
+                slurm_conf::set_in_partition(settings, partition, self.key, &self.value, &self.nodes)
+            }
+            (None, _) if self.key == NODE_NAME => slurm_conf::replace_nodes(settings, &self.nodes[0]),
             (None, Some(_)) => slurm_conf::set(settings, self.key, &self.value),
             (None, None) => {
                 settings.rules.scheduler_parameters.insert(self.key.into(), self.value.clone());
                 Ok(())
             }
         }
+    }
+}
+
+/// The nodes and the CPUs that the partitions have.
+fn size(settings: &Settings) -> (i64, i64) {
+    let nodes = named_nodes(&settings.partitions);
+    (nodes.len() as i64, nodes.iter().map(|(_, kind)| kind.tres.count(CPU)).sum())
+}
+
+/// From what follows `NodeName=`. Nodes that are set down have no CPUs.
+fn nodes_of(line: &str) -> Result<NodeKind> {
+    let (mut is_down, mut has_size) = (false, false);
+    for pair in line.split_whitespace().skip(1) {
+        let (key, value) = split(pair)?;
+        let key = NODE_KEYS
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(key))
+            .ok_or_else(|| not_read("key of a node", key, NODE_KEYS))?;
+        is_down |= key == "State" && ["DOWN", "DRAIN", "FUTURE"].contains(&value.to_uppercase().as_str());
+        has_size |= NODE_KEYS[..6].contains(&key);
+    }
+    if !is_down && !has_size {
+        return Err(Error::new(format!("'{NODE_NAME}={line}' gives the nodes no CPUs"))
+            .hint("quote the whole line, as slurm.conf would have it: \"NodeName=w[7-8] CPUs=32 RealMemory=128000\""));
+    }
+    let mut kind = slurm_conf::read_nodes(&format!("{NODE_NAME}={line}"))?;
+    kind.tres.0.retain(|_, _| !is_down);
+    Ok(kind)
+}
+
+/// Lets the partitions' changes name the nodes of the `NodeName` lines. New nodes that none names would do nothing.
+pub fn share_new_nodes(changes: &mut [ConfChange], own: &Settings) -> Result<()> {
+    let new: Vec<NodeKind> =
+        changes.iter().filter(|change| change.key == NODE_NAME).flat_map(|change| change.nodes.clone()).collect();
+    let (mut used, mut uses_all): (BTreeSet<String>, _) =
+        (named_nodes(&own.partitions).into_iter().map(|(name, _)| name).collect(), false);
+    for change in changes.iter_mut().filter(|change| change.key == "Nodes") {
+        change.nodes.clone_from(&new);
+        used.extend(hostlist::expand(&change.value).unwrap_or_default());
+        uses_all |= change.value.eq_ignore_ascii_case("all");
+    }
+    // A node's line goes last, so that each value of a sweep has its effect on the partitions that name the node.
+    changes.sort_by_key(|change| change.key == NODE_NAME);
+    match new
+        .iter()
+        .filter_map(|kind| hostlist::expand(&kind.names))
+        .flatten()
+        .find(|name| !uses_all && !used.contains(name))
+    {
+        Some(name) => Err(Error::new(format!("no partition has the node {name}"))
+            .hint("add it with --set \"PartitionName=NAME Nodes=LIST\"")),
+        None => Ok(()),
     }
 }
 
@@ -184,6 +307,6 @@ fn check_tres(weights: &str, cluster: &Cluster) -> Result<()> {
 
 impl Display for ConfChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.setting(), self.value)
+        write!(f, "{}={}", if self.key == NODE_NAME { NODE_NAME.into() } else { self.setting() }, self.value)
     }
 }

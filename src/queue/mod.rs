@@ -4,6 +4,7 @@ pub mod capacity;
 pub mod conf_change;
 pub mod estimate;
 pub mod guarantees;
+pub mod limit_change;
 pub mod limits;
 pub mod priority_audit;
 pub mod run_times;
@@ -15,74 +16,88 @@ use foldhash::{HashMap, HashSet};
 
 use self::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Ask, Job, THROTTLED};
+use crate::engine::queue::jobs::{Ask, Job, JobLayout, THROTTLED};
+use crate::engine::queue::nodes::NodeMap;
 use crate::engine::queue::order::{QueueEntry, order};
-use crate::engine::queue::pricer::Pricer;
-use crate::engine::queue::stored_priority::infer_nice;
+use crate::engine::queue::priorities::PriorityCalculator;
+use crate::engine::queue::unavailability::{self, ShutOut};
+use crate::engine::queue::{prepared, stored_priority};
 use crate::engine::timeline::Timeline;
+use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::run::Run;
-use crate::model::time::{Time, Window};
+use crate::model::time::{DAY, Time, Window};
 
+/// Layouts, run times and the estimates' own errors are learned from this many seconds before the instant.
+const RECORD: i64 = 35 * DAY;
 /// How squeue's words begin for a job that is not eligible.
 const HOLDS: [&str; 5] = ["Dependency", "BeginTime", "JobHeld", "Reservation", "JobHold"];
 
 pub struct Queue<'a> {
     data: &'a ClusterData,
-    pub pricer: Pricer<'a>,
-    /// Those that wait or run, and those of the time before that was asked for.
+    pub calculator: PriorityCalculator<'a>,
+    /// Those that wait or run, and those of the weeks before.
     pub jobs: Vec<Job>,
-    /// What the reader should know before trusting a figure.
+    /// What the reader should know before trusting a priority.
     pub notes: Vec<String>,
+    /// The same for the usage that fairshare rests on.
+    pub usage_notes: Vec<String>,
 }
 
 impl<'a> Queue<'a> {
-    /// It also keeps the jobs of the `past_seconds` before `at`.
-    pub fn new(data: &'a ClusterData, at: Time, past_seconds: i64) -> Result<Self> {
-        Self::under(data, data, at, past_seconds)
+    pub fn new(data: &'a ClusterData, at: Time) -> Result<Self> {
+        Self::under(data, data, at)
     }
 
     /// The jobs of `data` under the settings of `changed`. Their stored priorities are from the real ones.
-    pub fn under(data: &ClusterData, changed: &'a ClusterData, at: Time, past_seconds: i64) -> Result<Self> {
+    pub fn under(data: &ClusterData, changed: &'a ClusterData, at: Time) -> Result<Self> {
         let cluster = &data.cluster;
         if at > cluster.as_of {
-            return Err(Error::new(format!(
-                "the queue of {} is not known after {}",
-                cluster.name,
-                cluster.as_of.spoken(cluster.zone)
-            ))
-            .hint("pull again, or leave out --at"));
+            let cause =
+                format!("the queue of {} is not known after {}", cluster.name, cluster.as_of.spoken(cluster.zone));
+            return Err(Error::new(cause).hint("pull again, or leave out --at"));
         }
-        let mut jobs = jobs::load(data, Window::new(at - past_seconds, at))?;
-        let unchecked = infer_nice(data, &mut jobs, |job| job.is_waiting(at))?;
+        let mut jobs = prepared::load(data, Window::new(at - RECORD, at))?;
+        let unchecked = stored_priority::learn_from(data, &mut jobs, |job| job.is_waiting(at))?;
         let timeline = Timeline::new(changed, &[at], &[])?;
-        let (pricer, mut notes) = (Pricer::of_queue(&timeline.snapshot(at), &jobs)?, timeline.notes);
-        notes.extend(gaps(changed, &pricer));
+        let calculator = PriorityCalculator::of_queue(&timeline.snapshot(at), &jobs)?;
+        let mut notes = Vec::from_iter(gaps(changed, &calculator));
         if unchecked > 0 {
             notes.push(format!(
-                "for {unchecked} of the waiting jobs, sfair cannot tell whether the script sets a nice value, and assumes that it does not"
-            ));
+"for {unchecked} of the waiting jobs, sfair cannot tell whether the script sets a nice value, and assumes that it does not"
+));
         }
-        Ok(Self { data: changed, pricer, jobs, notes })
+        Ok(Self { data: changed, calculator, jobs, notes, usage_notes: timeline.notes })
     }
 
     /// What is missing from the priorities, which `notes` say too.
     pub fn gap(&self) -> Option<String> {
-        gaps(self.data, &self.pricer)
+        gaps(self.data, &self.calculator)
     }
 
     pub fn entries(&self) -> Vec<QueueEntry<'_>> {
-        order(&self.jobs, &self.pricer)
+        order(&self.jobs, &self.calculator)
     }
 
     /// squeue's word for each of `entries`, which are in the scheduler's order. `None` where it is not known.
-    pub fn reasons(&self, entries: &[QueueEntry]) -> Result<Vec<Option<String>>> {
-        let (at, mut running_tasks) = (self.pricer.at, HashMap::<i64, i64>::default());
+    pub fn reasons(&self, entries: &[QueueEntry]) -> Result<Vec<Option<Text>>> {
+        let (at, settings) = (self.calculator.at, self.calculator.settings);
+        let mut running_tasks = HashMap::<i64, i64>::default();
         for job in self.jobs.iter().filter(|job| job.is_running(at, self.data.cluster.as_of)) {
             *running_tasks.entry(job.queue_id()).or_default() += 1;
         }
-        let limits = LimitState::new(self.data, at, CountersFor::Limited)?;
-        let (mut limited, mut blocked) = (HashMap::<(&Ask, &str), Option<String>>::default(), HashSet::default());
+        let (limits, map) = (LimitState::new(self.data, at, CountersFor::Limited)?, NodeMap::new(settings));
+        let unavailable = unavailability::load(self.data, &map, &self.jobs, Window::new(at, at))?;
+        let obstacle = |job: &Job, name: &str| -> Option<Text> {
+            let limit = limits.holding(&Ask { partitions: name.into(), ..Ask::clone(&job.ask) });
+            if limit.is_some() || unavailable.is_empty() {
+                return limit?.reason().map(Text::from);
+            }
+            let shape = map.shape(&job.ask, job.layout, name, settings.partitions.get(name)?);
+            let shut_out = ShutOut::unbroken_from(ShutOut::all(&unavailable, &map.nodes, job, &shape, at), at);
+            shut_out.first().map(|first| first.reason().into())
+        };
+        let (mut obstacles, mut blocked) =
+            (HashMap::<(&Ask, JobLayout, &str), Option<Text>>::default(), HashSet::default());
         let mut reasons = Vec::new();
         for entry in entries {
             let job = entry.job();
@@ -90,23 +105,35 @@ impl<'a> Queue<'a> {
             reasons.push(if job.throttle.is_some_and(|throttle| running >= throttle) {
                 Some(THROTTLED.into())
             } else if !entry.is_eligible {
-                HOLDS.iter().any(|hold| job.reason.starts_with(hold)).then(|| job.reason.to_string())
+                why_ineligible(job)
             } else {
-                let run = || Run { submit: Some(job.submit), ..job.ask.as_run(entry.partition, &job.ask.tres) };
-                let limit =
-                    limited.entry((&job.ask, entry.partition)).or_insert_with(|| limits.holding(&run())).clone();
-                limit.or_else(|| {
-                    entry.place.map(|_| if blocked.insert(entry.partition) { "Resources" } else { "Priority" }.into())
-                })
+                let known = obstacles.entry((&job.ask, job.layout, entry.partition));
+                let of_place = |_| if blocked.insert(entry.partition) { "Resources" } else { "Priority" }.into();
+                known.or_insert_with(|| obstacle(job, entry.partition)).clone().or_else(|| entry.place.map(of_place))
             });
         }
         Ok(reasons)
     }
 }
 
+/// A row keeps only its last reason, and from Slurm 24.11 a waiting job's has none. Its options then stand in.
+fn why_ineligible(job: &Job) -> Option<Text> {
+    if HOLDS.iter().any(|hold| job.reason.starts_with(hold)) && (job.reason != "BeginTime" || job.eligible.is_some()) {
+        return Some(job.reason.clone());
+    }
+    let has = |option| job.ask.option(option).is_some();
+    let signs = [
+        (has("hold"), "JobHeldUser"),
+        (job.stored_priority == Some(0), "JobHeld"),
+        (has("dependency"), "Dependency"),
+        (has("begin") || (job.eligible.is_some() && job.waited_until == Time::NEVER), "BeginTime"),
+    ];
+    signs.into_iter().find(|(is_so, _)| *is_so).map(|(_, reason)| reason.into())
+}
+
 /// What is missing from the priorities, and what stands in for them.
-fn gaps(data: &ClusterData, pricer: &Pricer) -> Option<String> {
-    let (name, settings) = (&data.cluster.name, pricer.settings);
+fn gaps(data: &ClusterData, calculator: &PriorityCalculator) -> Option<String> {
+    let (name, settings) = (&data.cluster.name, calculator.settings);
     let remedy = "give slurm.conf to pull or import with --slurm-conf";
     if settings.assumed {
         Some(format!("the priority weights of {name} are not known, so neither are priorities or places; {remedy}"))

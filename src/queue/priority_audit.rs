@@ -5,8 +5,9 @@ use foldhash::HashMap;
 use super::Queue;
 use crate::audit::walk;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Job};
-use crate::engine::queue::pricer::Pricer;
+use crate::engine::queue::jobs::Job;
+use crate::engine::queue::prepared;
+use crate::engine::queue::priorities::PriorityCalculator;
 use crate::engine::queue::stored_priority::{self, ROUNDING};
 use crate::engine::timeline::Timeline;
 use crate::model::Text;
@@ -47,8 +48,8 @@ impl Compared {
 /// Slurm's figures can be from any moment of the last calculation period, so ours are the nearest within it.
 /// The listing was `taken` at the queue's instant or soon after.
 pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result<Vec<Compared>> {
-    let (now, mut waiting) = (&queue.pricer, HashMap::<i64, &Job>::default());
-    let others = Pricer::each(queue.data, &[now.at - now.settings.calc_period, taken])?;
+    let (now, mut waiting) = (&queue.calculator, HashMap::<i64, &Job>::default());
+    let others = PriorityCalculator::each(queue.data, &[now.at - now.settings.calc_period, taken])?;
     let snapshot = now
         .is_classic()
         .then(|| Timeline::new(queue.data, &[now.at], &[]))
@@ -63,7 +64,8 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result
         let mut possible = Vec::<Points>::new();
         if let Some(job) = waiting.get(&row.job_id) {
             for partition in row.partition.as_ref().unwrap_or(&job.ask.partitions).split(',') {
-                let both = [now, &others[0], &others[1]].map(|pricer| pricer.possible_points(job, partition)).concat();
+                let both =
+                    [now, &others[0], &others[1]].map(|calculator| calculator.possible_points(job, partition)).concat();
                 for factor in job
                     .ask
                     .assoc
@@ -82,7 +84,10 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result
             Some(slurm.clamp(possible.iter().map(ours).min()?, possible.iter().map(ours).max()?))
         };
         let differing = |(term, slurm): (Term, Option<i64>)| {
-            let ours = nearest(slurm?, &|points| points[term].round() as i64)?;
+            // A nice value in a script is among our unexplained points.
+            let more =
+                |points: &Points| if term == Term::Nice && slurm != Some(0) { points[Term::Unexplained] } else { 0.0 };
+            let ours = nearest(slurm?, &|points| (points[term] + more(points)).round() as i64)?;
             // sprio rounds each TRES apart.
             ((ours - slurm?).abs() > if term == Term::Tres { ROUNDING } else { 1 }).then_some((term, slurm?, ours))
         };
@@ -95,9 +100,9 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result
 
 pub fn against_stored(data: &ClusterData, at: Time) -> Result<Vec<Compared>> {
     let recent = Window::new(at - RECENT_DAYS * DAY, at);
-    let jobs = jobs::load(data, recent)?;
+    let jobs = prepared::load(data, recent)?;
     let (comparisons, _) = stored_priority::compare(data, &jobs, |job| job.submit >= recent.from)?;
-    let compared = |stored_priority::Comparison { job, stored, ours, doubt }| {
+    let compared = |stored_priority::Comparison { job, stored, ours, doubt, .. }| {
         let (job_id, partition) = (jobs[job].id, Some(jobs[job].ask.partitions.clone()));
         Compared { job_id, partition, is_stored: true, slurm: stored, ours: Some(ours), doubt, terms: Vec::new() }
     };

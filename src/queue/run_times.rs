@@ -4,11 +4,14 @@ use fastrand::Rng;
 use foldhash::HashMap;
 
 use crate::engine::queue::jobs::{Job, by_submission};
-use crate::engine::queue::model::UNLIMITED;
+
 use crate::model::time::Time;
 
 /// With fewer past submissions than this, a user is taken to be like everyone.
 const ENOUGH: usize = 5;
+
+/// Only the latest jobs are learned from.
+const MOST_JOBS: usize = 30_000;
 
 /// For one submission, the part of its time limit that each task used. The largest is last.
 type Parts = Vec<f64>;
@@ -21,7 +24,7 @@ pub struct RunTimes<'j> {
 }
 
 fn limit(job: &Job) -> i64 {
-    job.ask.time_limit.unwrap_or(UNLIMITED).max(1)
+    job.ask.planned_seconds()
 }
 
 fn largest(parts: &Parts) -> f64 {
@@ -36,7 +39,8 @@ pub fn known(job: &Job, at: Time) -> Option<i64> {
 impl<'j> RunTimes<'j> {
     /// From those of `jobs` that had ended by `at`.
     pub fn new(jobs: &'j [Job], at: Time) -> Self {
-        let mut times = Self::default();
+        let (mut times, submitted) = (Self::default(), jobs.partition_point(|job| job.submit <= at));
+        let jobs = &jobs[submitted.saturating_sub(MOST_JOBS)..submitted];
         for tasks in by_submission(jobs.iter().filter(|job| known(job, at).is_some())) {
             let mut parts: Parts =
                 tasks.iter().filter_map(|task| Some(known(task, at)? as f64 / limit(task) as f64)).collect();

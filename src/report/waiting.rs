@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use crate::engine::data::ClusterData;
+use crate::engine::queue::jobs::percentile;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::run_fields::RunFields;
@@ -20,10 +21,8 @@ pub struct Waits {
 impl Waits {
     /// `None` without any wait.
     pub fn of(mut seconds: Vec<u32>) -> Option<Self> {
-        let runs = Some(seconds.len()).filter(|&runs| runs > 0)?;
-        let mut percentile =
-            |percent: usize| i64::from(*seconds.select_nth_unstable((runs * percent).div_ceil(100) - 1).1);
-        Some(Self { runs, median: percentile(50), ninetieth: percentile(90) })
+        let [median, ninetieth] = [50, 90].map(|percent| percentile(&mut seconds, percent).map(i64::from));
+        Some(Self { runs: seconds.len(), median: median?, ninetieth: ninetieth? })
     }
 }
 
@@ -31,7 +30,7 @@ pub fn waits(data: &ClusterData, window: Window) -> Result<HashMap<Text, Waits>>
     let view = data.view()?;
     let gather = |waits: &mut HashMap<Text, Vec<u32>>, run: &StoredRun| {
         let has_started =
-            run.start().is_some_and(|start| (window.from..window.to).contains(&start) && run.end() != Some(start));
+            run.start().is_some_and(|start| (window.from..window.to).contains(&start)) && view.has_run(run);
         if let Some(wait) = view.wait(run).filter(|wait| has_started && wait.from <= wait.to) {
             waits.entry(view.account(run).into()).or_default().extend(u32::try_from(wait.seconds()));
         }

@@ -9,7 +9,7 @@ use crate::model::Text;
 use crate::model::run::Run;
 
 /// The options that are kept, each with its short form.
-const KEPT: [(&str, &str); 31] = [
+const KEPT: [(&str, &str); 32] = [
     ("array", "a"),
     ("begin", "b"),
     ("contiguous", ""),
@@ -23,6 +23,7 @@ const KEPT: [(&str, &str); 31] = [
     ("gpus", "G"),
     ("gpus-per-node", ""),
     ("gpus-per-task", ""),
+    ("hint", ""),
     ("hold", "H"),
     ("mincpus", ""),
     ("nice", ""),

@@ -46,6 +46,9 @@ MaxTRES=cpu=3           |                          |      | -p lean --mem=4000 |
                         |                          |      | -n 200          | never PartitionConfig
                         |                          |      | -p closed       | never QOSNotAllowed
                         |                          |      | -p short,batch  | fits
+                        | UsageThreshold=100001 Flags=EnforceUsageThreshold | | -n 1 | waits QOSUsageThreshold
+                        | UsageThreshold=5 Flags=EnforceUsageThreshold | | -n 1 | fits
+                        | UsageThreshold=100001    |      | -n 1            | fits
 ";
 
 const PARTITIONS: [&str; 5] = [

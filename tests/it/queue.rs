@@ -1,5 +1,8 @@
 //! `queue` and `audit --priorities`, against what sprio and squeue printed on full clusters.
 
+mod random;
+mod sites;
+
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, NaiveDateTime};
@@ -149,7 +152,7 @@ fn an_estimate_uses_nothing_that_happened_later() {
 }
 
 #[test]
-fn a_nice_value_that_only_the_stored_priority_shows_is_inferred() {
+fn points_that_only_the_stored_priority_shows_are_kept_and_not_called_nice() {
     let (recording, sandbox) = (Recording::named("busy-22.05"), Sandbox::new());
     // As if the scripts had the option, and not the command lines.
     sandbox.write("dump.sql", recording.sql(recording.last()).replace("--nice=500", ""));
@@ -161,12 +164,13 @@ fn a_nice_value_that_only_the_stored_priority_shows_is_inferred() {
     let ran = sandbox
         .run(&format!("queue --no-estimates --format json --at {}", job["Submit"]))
         .ok()
-        .notes(&["nice is inferred"]);
+        .notes(&["unexplained points"]);
     for own in ran.rows() {
         let is_nice =
             jobs.iter().any(|job| own["job_label"] == job["JobID"] && job["User"] == "u12" && job["NCPUS"] == "2");
         assert_eq!(own["inferred"], is_nice, "{own}");
-        assert!((number(&own["nice"]) - if is_nice { 500.0 } else { 0.0 }).abs() <= 30.0, "{own}");
+        assert_eq!(own["nice"], 0);
+        assert!((number(&own["unexplained_points"]) + if is_nice { 500.0 } else { 0.0 }).abs() <= 30.0, "{own}");
     }
 }
 

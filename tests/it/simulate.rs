@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
 
-/// By account: each started job's seconds from submission, as sacct lists them.
+/// By account: each started job's seconds from eligibility, as sacct lists them.
 fn real_waits(name: &str) -> BTreeMap<String, Vec<f64>> {
     let (recording, mut waits) = (Recording::named(name), BTreeMap::<String, Vec<f64>>::new());
     for job in psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap()) {
-        if let [Ok(submit), Ok(start)] = ["Submit", "Start"].map(|field| job[field].parse::<NaiveDateTime>()) {
-            waits.entry(job["Account"].clone()).or_default().push((start - submit).num_seconds() as f64);
+        if let [Ok(eligible), Ok(start)] = ["Eligible", "Start"].map(|field| job[field].parse::<NaiveDateTime>()) {
+            waits.entry(job["Account"].clone()).or_default().push((start - eligible).num_seconds() as f64);
         }
     }
     waits
@@ -170,6 +170,16 @@ fn bad_changes_are_refused() {
         ("--set PriorityWeightAge", &["KEY=VALUE"]),
         ("--set 'PartitionName=bath PriorityTier=2'", &["bath", "batch"]),
         ("--set 'PartitionName=batch Nodes=c11'", &["c11"]),
+        ("--set 'NodeName=c[11-12] CPUs=32'", &["no partition has the node c11"]),
+        ("--set 'NodeName=c01 Colour=red'", &["Colour"]),
+        ("--set-limit astro", &["WHO:LIMIT=VALUE"]),
+        ("--set-limit astra:GrpJobs=2", &["astra", "astro"]),
+        ("--set-limit astro:GrpJob=2", &["GrpJob", "GrpJobs"]),
+        ("--set-limit astro:GrpJobs=few", &["few", "whole number"]),
+        ("--set-limit astro:GrpTRES=cpus=8", &["cpus", "cpu"]),
+        ("--set-limit astro:MaxTRESPerUser=cpu=8", &["limit of a QOS"]),
+        ("--set-limit qos/norml:MaxJobsPerUser=2", &["norml", "normal"]),
+        ("--set-limit qos/normal:MaxSubmitJobsPerUser=2", &["change nothing"]),
         ("--set-shares astra=5", &["astra", "astro"]),
         ("--formula budget", &["no factor", "--budgets"]),
         ("--by job,user", &["no other key"]),
@@ -187,6 +197,91 @@ fn the_answer_and_its_page_say_who_would_wait() {
     );
     let page = sandbox.read("for/committee.html");
     assert!(
-        page.matches("<svg").count() >= 2 && page.contains("would wait") && page.contains("PriorityWeightFairshare=0")
+        page.matches("<svg").count() >= 2
+            && page.contains("waits would be longer")
+            && page.contains("PriorityWeightFairshare=0")
     );
+}
+
+#[test]
+fn a_university_cluster_is_replayed_and_predicted_within_a_tenth() {
+    let weights =
+        |fairshare, size| format!("--set PriorityWeightFairshare={fairshare} --set PriorityWeightJobSize={size}");
+    for (from, change, other) in [
+        ("campus-22.05", weights(10_000, 500_000), "campus-size-22.05"),
+        ("campus-size-22.05", weights(100_000, 10_000), "campus-22.05"),
+    ] {
+        let rows = Recording::named(from).imported().rows(&format!("simulate --repeats 4 {change}"));
+        let errors = [("baseline_wait_seconds", from), ("wait_seconds", other), ("actual_wait_seconds", other)]
+            .map(|(column, real)| error(&rows, column, real));
+        println!("{from}: {errors:.3?}");
+        assert!(errors[0] < 0.1 && errors[1] < 0.1 && errors[1] < errors[2] / 2.0, "{errors:?}");
+        let holds = |(account, waits): &(String, Vec<f64>)| {
+            let own = row(&rows, &[("account", account)]);
+            let real = mean(waits) - number(&own["actual_wait_seconds"]);
+            (number(&own["difference_low_seconds"])..=number(&own["difference_high_seconds"])).contains(&real)
+        };
+        assert!(real_waits(other).into_iter().filter(holds).count() >= 5, "{rows:?}");
+    }
+}
+
+#[test]
+fn a_changed_limit_holds_in_the_replay_and_a_removed_one_does_not() {
+    let (recording, sandbox) = (Recording::named("busy-22.05"), busy());
+    let jobs = psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap());
+    let seconds = |text: &str| text[..19].parse::<NaiveDateTime>().unwrap().and_utc().timestamp();
+    // The most CPUs that u09 holds at once, if each run lasts as long as sacct says.
+    let peak = |limit: &str| {
+        let mut changes = Vec::new();
+        for own in
+            sandbox.rows(&format!("simulate --by job --set-limit {limit}")).iter().filter(|own| own["user"] == "u09")
+        {
+            let job = jobs.iter().find(|job| own["job_label"] == job["JobID"] && job["End"] != "Unknown");
+            if let Some((job, start)) = job.zip(own["start"].as_str().map(seconds)) {
+                let cpus: i64 = job["NCPUS"].parse().unwrap();
+                changes.extend([(start, cpus), (start + seconds(&job["End"]) - seconds(&job["Start"]), -cpus)]);
+            }
+        }
+        changes.sort_unstable();
+        changes.iter().scan(0, |held, (_, change)| Some(*held + change).inspect(|sum| *held = *sum)).max().unwrap()
+    };
+    // Its jobs have 96 or 192 CPUs, and the real limit is 224.
+    assert_eq!(["qos/normal:MaxTRESPerUser=cpu=224", "u09@geo:GrpTRES=cpu=100"].map(peak), [192, 96]);
+    assert!(peak("qos/normal:MaxTRESPerUser=cpu=-1") > 224);
+}
+
+#[test]
+fn a_policy_that_shuts_out_wide_jobs_is_not_said_to_shorten_waits() {
+    let (sandbox, line) = (busy(), "simulate --repeats 2 --set-limit geo:MaxTRES=cpu=100");
+    let rows = sandbox.rows(line);
+    let geo = row(&rows, &[("account", "geo")]);
+    assert_eq!(geo["verdict"], "some never start");
+    // The wide jobs waited longest, and are in neither mean.
+    assert!(number(&geo["baseline_wait_seconds"]) < 0.8 * number(&geo["actual_wait_seconds"]), "{geo}");
+    sandbox.run(line).ok().says(&["With geo:MaxTRESPerJob=cpu=100 (today none)", "jobs of geo would never start"]);
+}
+
+#[test]
+fn new_nodes_shorten_their_partitions_waits_and_nodes_that_are_down_lengthen_them() {
+    let sandbox = Recording::named("campus-22.05").imported();
+    let more = "--set 'NodeName=w[7-8] CPUs=32 RealMemory=128000' --set 'PartitionName=mpi Nodes=w[1-8]'";
+    for (change, verdict) in [(more, "shorter"), ("--set 'NodeName=w6 State=DOWN'", "longer")] {
+        let rows = sandbox.rows(&format!("simulate --by partition --repeats 2 {change}"));
+        assert_eq!(row(&rows, &[("partition", "mpi")])["verdict"], verdict);
+        assert_eq!(row(&rows, &[("partition", "gpu")])["verdict"], "no clear change");
+    }
+}
+
+#[test]
+fn the_diagnosis_passes_a_model_that_fits_and_finds_a_limit_that_the_store_lacks() {
+    let rows = Recording::named("campus-22.05").imported().rows("simulate --diagnose");
+    let part = |row: &Value, [some, all]: [&str; 2]| number(&row[some]) / number(&row[all]);
+    assert!(part(&rows[0], ["starts_right", "starts"]) > 0.9, "{}", rows[0]);
+    assert!(part(&rows[0], ["seconds_with_room", "waited_seconds"]) < 0.05, "{}", rows[0]);
+    // sacct's text has no limits. u09 was really held to 224 CPUs, and so never had more than 192.
+    let (recording, sandbox) = (Recording::named("busy-22.05"), Sandbox::new());
+    let sacct = recording.file(recording.last(), "sacct.psv");
+    sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
+    let rows = sandbox.rows("simulate --diagnose");
+    assert_eq!(row(&rows, &[("name", "u09")])["likely_cause"], "a limit of about 192 CPUs", "{rows:#?}");
 }

@@ -112,11 +112,11 @@ fn a_past_wait_is_split_as_sacct_shows_it() {
 fn holds_dependencies_and_lost_runs_are_told() {
     let (sandbox, sacct) = (Recording::named("storm-22.05").imported(), listing("storm-22.05", "5-final/sacct.psv"));
     // Job 6 depended on job 5, and an admin released job 23.
-    for (id, obstacle) in [("6", "dependency"), ("23", "hold")] {
+    for (id, obstacle, words) in [("6", "dependency", "its dependency on job 5"), ("23", "hold", "a hold")] {
         let (ours, job) = (wait(&sandbox, id), of_job(&sacct, id));
         assert_eq!(ours["ineligible_seconds"], seconds(&job["Eligible"]) - seconds(&job["Submit"]));
         assert_eq!(ours["ineligible_for"], json!([obstacle]));
-        sandbox.run(&format!("explain --job {id}")).ok().says(&[&format!("not eligible because of a {obstacle}")]);
+        sandbox.run(&format!("explain --job {id}")).ok().says(&[&format!("not eligible because of {words}")]);
     }
     assert_eq!(wait(&sandbox, "23 --at 2026-07-03T09:10")["place"], Value::Null);
     assert_eq!(versus(&sandbox, ["5", "6"], ""), json!(["5", "not competing"]));
@@ -167,7 +167,7 @@ fn tiers_and_the_order_of_submission_decide_where_they_are_set() {
 }
 
 #[test]
-fn a_nice_value_is_inferred_only_where_one_job_stands_out() {
+fn points_are_unexplained_only_where_one_job_stands_out() {
     let (recording, sandbox) = (Recording::named(BUSY), Sandbox::new());
     let stored =
         recording.imported().rows("query 'select priority from jobs where job_id = 790'")[0]["priority"].clone();
@@ -175,9 +175,9 @@ fn a_nice_value_is_inferred_only_where_one_job_stands_out() {
     sandbox.write("dump.sql", recording.sql(recording.last()).replace(&format!("'batch',{stored},"), &lowered));
     sandbox.run(&format!("import dump dump.sql {}", recording.flags(recording.last()))).ok();
     // The inference takes the nearest of the priorities that the weights can have given, so it can fall a little short.
-    assert_near(&wait(&sandbox, "790")["nice"], 4950.0, 50.0);
+    assert_near(&wait(&sandbox, "790")["unexplained_points"], -4950.0, 50.0);
     let reweighted = with_conf(BUSY, |conf| conf.replace("WeightQOS=20000", "WeightQOS=90000"));
-    assert_eq!(wait(&reweighted, "790")["nice"], 0);
+    assert_eq!(wait(&reweighted, "790")["unexplained_points"], 0.0);
 }
 
 #[test]

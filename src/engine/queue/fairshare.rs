@@ -19,11 +19,12 @@ use crate::policy::scheduler::input::{Choice, Fairshare};
 /// On a larger tree, factors are worked out once in several periods, so that a replay's time does not grow with it.
 const ASSOCIATIONS_A_PERIOD: usize = 1000;
 
-/// Each association's own raw usage at one instant.
-pub fn counts_at(data: &ClusterData, at: Time) -> Result<Vec<Charge>> {
-    let tally = DecayedTally::of_raw_usage(&data.cluster, &[at]);
-    let (sum, _) = data.tally(&tally)?;
-    Ok(tally.finish(sum).remove(0).counts.pop().map(|(_, counts)| counts).unwrap_or_default())
+/// For each of `instants`, which are in order: each association's own raw usage.
+pub fn counts_at(data: &ClusterData, instants: &[Time]) -> Result<Vec<Vec<Charge>>> {
+    let tally = DecayedTally::of_raw_usage(&data.cluster, instants);
+    let counts = tally.finish(data.tally(&tally)?.0).remove(0).counts;
+    let of = |at: &Time| counts.iter().rfind(|(instant, _)| instant <= at).map(|(_, counts)| counts.clone());
+    Ok(instants.iter().map(|at| of(at).unwrap_or_default()).collect())
 }
 
 /// What all replays from one instant under one policy share.

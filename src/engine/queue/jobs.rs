@@ -1,4 +1,4 @@
-//! The jobs that were in the queue during some time, with what the scheduler knew of them.
+//! The one record of a waiting or running job, and the one loader of such jobs.
 
 use std::sync::Arc;
 
@@ -7,15 +7,18 @@ use foldhash::{HashMap, HashSet};
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
-use crate::model::settings::Need;
-use crate::model::time::{MINUTE, Time, Window};
+use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
+use crate::model::tres::CPU;
+use crate::store::scan::StoredRun;
 
 /// squeue's word for a task that waits because its array runs as many as it may.
 pub const THROTTLED: &str = "JobArrayTaskLimit";
+/// Slurm plans a job without a time limit as if it had this one.
+pub const UNLIMITED: i64 = 365 * DAY;
 /// What `--nice` means without a value.
 const DEFAULT_NICE: i64 = 100;
 
@@ -27,19 +30,68 @@ pub struct Ask {
     pub account: Text,
     /// Joined by commas. Once a job has started, only the one that it got is known.
     pub partitions: Text,
+    /// All that it named, where those are known to be more than `partitions`.
+    pub partition_list: Text,
     pub qos: Text,
+    /// All that it named, if it named several.
+    pub qos_list: Text,
     pub tres: Text,
-    /// In seconds.
+    /// In seconds: its own, or else its partition's.
     pub time_limit: Option<i64>,
+    pub has_own_time_limit: bool,
+    /// Those of its command line.
     pub options: Text,
+    /// All its options, where slurmctld or slurmdbd showed more than the command line.
+    pub known_options: Text,
     pub constraints: Text,
     pub reservation: Option<i64>,
 }
 
 impl Ask {
-    /// The value of an option on the command line, which is empty for a flag.
+    pub fn of(view: &RunView, run: &impl RunFields) -> Self {
+        let tres = match [run.tres_req(), run.tres_alloc()].into_iter().find(|tres| !tres.is_empty()) {
+            Some(tres) => tres.into(),
+            None => run.cpus_req().map(|cpus| format!("{CPU}={cpus}").into()).unwrap_or_default(),
+        };
+        let knows_more = !run.seen_options().is_empty() || !["", "no"].contains(&run.exclusive());
+        let has_list = view.has_run(run) && run.seen_partitions().contains(',');
+        Self {
+            assoc: view.payer(run),
+            user: run.user().into(),
+            account: run.account().into(),
+            partitions: run.partition().into(),
+            partition_list: if has_list { run.seen_partitions() } else { "" }.into(),
+            qos: run.qos().into(),
+            qos_list: if run.qos_req().contains(',') { run.qos_req() } else { "" }.into(),
+            tres,
+            time_limit: view.time_limit(run),
+            has_own_time_limit: run.time_limit_seconds().is_some(),
+            options: run.submit_options().into(),
+            known_options: if knows_more { run.scheduling_options() } else { Text::default() },
+            constraints: run.constraints().into(),
+            reservation: run.reservation_id(),
+        }
+    }
+
+    /// The partitions in which the job waits.
+    pub fn waits_in(&self) -> impl Iterator<Item = &str> + Clone {
+        if self.partition_list.is_empty() { &self.partitions } else { &self.partition_list }.split(',')
+    }
+
+    /// The QOS under which the job waits, joined by commas.
+    pub fn waits_under(&self) -> &Text {
+        if self.qos_list.is_empty() { &self.qos } else { &self.qos_list }
+    }
+
+    /// The time limit with which Slurm plans, in seconds.
+    pub fn planned_seconds(&self) -> i64 {
+        self.time_limit.unwrap_or(UNLIMITED).clamp(1, UNLIMITED)
+    }
+
+    /// The value of an option, which is empty for a flag.
     pub fn option(&self, name: &str) -> Option<&str> {
-        let mut options = self.options.split(' ').map(|option| option.split_once('=').unwrap_or((option, "")));
+        let all = if self.known_options.is_empty() { &self.options } else { &self.known_options };
+        let mut options = all.split(' ').map(|option| option.split_once('=').unwrap_or((option, "")));
         options.find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
@@ -62,9 +114,22 @@ impl Ask {
     }
 }
 
+/// What Slurm gives a job beyond its `tres_req`, which has only the least of each thing. A count of 0 is as asked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct JobLayout {
+    pub cpus: u32,
+    /// In MiB.
+    pub memory: u32,
+    pub gpus: u32,
+    pub nodes: u32,
+    /// Its tasks may lie on any number of nodes.
+    pub spreads: bool,
+    pub takes_whole_nodes: bool,
+}
+
 /// What sets a run apart from those that wait once, and then run to their end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Oddity {
+pub enum Irregularity {
     /// It carries on from a resize.
     Resized,
     Heterogeneous,
@@ -87,14 +152,19 @@ pub struct Job {
     pub submit: Time,
     /// From when no hold, dependency, begin time or throttle stood in its way.
     pub eligible: Option<Time>,
-    /// The same without the throttle. It gains age from then on.
+    /// The same without the throttle.
     pub ready: Option<Time>,
+    /// From when it gains age, which a limit on accrual can put off. `Time::NEVER` if it has not begun to.
+    pub aged_from: Time,
     /// When it started or was cancelled; `Time::NEVER` while it waits.
     pub waited_until: Time,
+    /// `None` for a job that has not run. A run can last no time.
     pub span: Option<Window>,
+    /// When its run reaches its time limit.
+    pub deadline: Time,
     /// Its run is over, and its end was recorded.
     pub has_ended: bool,
-    pub oddity: Option<Oddity>,
+    pub irregularity: Option<Irregularity>,
     /// Whether backfill started it, if that is known.
     pub is_backfilled: Option<bool>,
     pub held: Text,
@@ -103,54 +173,52 @@ pub struct Job {
     pub reason: Text,
     /// Its priority when it was submitted.
     pub stored_priority: Option<i64>,
+    /// As squeue or its command line gives it.
     pub nice: i64,
-    pub is_nice_inferred: bool,
+    /// The points that its stored priority has beyond what is known to make it up.
+    pub unexplained: i64,
+    pub layout: JobLayout,
 }
 
 impl Job {
     fn new(view: &RunView, run: &impl RunFields, asks: &mut HashSet<Arc<Ask>>) -> Option<Self> {
-        let ask = Ask {
-            assoc: view.payer(run),
-            user: run.user().into(),
-            account: run.account().into(),
-            partitions: run.partition().into(),
-            qos: run.qos().into(),
-            tres: if run.tres_req().is_empty() { run.tres_alloc() } else { run.tres_req() }.into(),
-            time_limit: view.time_limit(run),
-            options: run.submit_options().into(),
-            constraints: run.constraints().into(),
-            reservation: run.reservation_id(),
-        };
-        let ask = asks.get(&ask).cloned().unwrap_or_else(|| Arc::new(ask));
-        asks.insert(Arc::clone(&ask));
+        let ask = Ask::of(view, run);
+        let ask = asks.get(&ask).cloned().unwrap_or_else(|| {
+            let new = Arc::new(ask);
+            asks.insert(Arc::clone(&new));
+            new
+        });
         let (span, eligible) = (view.span(run), view.wait(run).map(|wait| wait.from));
-        let oddities = [
-            (view.resumed_at(run).is_some(), Oddity::Resized),
-            (run.het_job_id().is_some(), Oddity::Heterogeneous),
-            (["PREEMPTED", "REQUEUED", "NODE_FAIL"].contains(&run.state()), Oddity::CutShort),
-            (run.suspended_seconds() > Some(0) || !run.suspensions().is_empty(), Oddity::Suspended),
+        let irregularities = [
+            (view.resumed_at(run).is_some(), Irregularity::Resized),
+            (run.het_job_id().is_some(), Irregularity::Heterogeneous),
+            (["PREEMPTED", "REQUEUED", "NODE_FAIL"].contains(&run.state()), Irregularity::CutShort),
+            (run.suspended_seconds() > Some(0) || !run.suspensions().is_empty(), Irregularity::Suspended),
         ];
         Some(Self {
             index: 0,
             id: run.job_id(),
             label: run.job_label().into(),
             array: run.array_job_id(),
-            tasks: if run.start().is_some() { 1 } else { run.array_pending().unwrap_or(1) },
+            tasks: if view.has_run(run) { 1 } else { run.array_pending().unwrap_or(1) },
             throttle: run.array_throttle(),
             submit: run.submit().or(run.start())?,
             eligible,
             ready: eligible,
+            aged_from: Time::NEVER,
             waited_until: span.map(|span| span.from).or(run.end()).unwrap_or(Time::NEVER),
-            span: span.filter(|span| span.seconds() > 0 && !run.tres_alloc().is_empty()),
+            span: span.filter(|_| view.has_run(run)),
+            deadline: run.start().map_or(Time::NEVER, |start| start + ask.planned_seconds()),
             has_ended: run.end().is_some(),
-            oddity: oddities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
+            irregularity: irregularities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
             is_backfilled: run.backfilled(),
             held: run.tres_alloc().into(),
             node_list: run.node_list().into(),
             reason: run.reason().into(),
             stored_priority: run.priority(),
             nice: ask.option("nice").map_or(0, |nice| nice.parse().unwrap_or(DEFAULT_NICE)),
-            is_nice_inferred: false,
+            unexplained: 0,
+            layout: JobLayout::default(),
             ask,
         })
     }
@@ -168,38 +236,42 @@ impl Job {
         self.eligible.is_some_and(|eligible| eligible <= at)
     }
 
+    /// The time in which only the queue kept it from starting, as `RunView::wait` has it.
+    pub fn wait(&self) -> Option<Window> {
+        self.eligible.map(|eligible| Window::new(eligible.max(self.submit).min(self.waited_until), self.waited_until))
+    }
+
+    pub fn has_started(&self, by: Time) -> bool {
+        self.span.is_some_and(|span| span.from <= by)
+    }
+
     /// A run that is still open at the as-of time ends then, and yet runs.
     pub fn is_running(&self, at: Time, as_of: Time) -> bool {
         self.span.is_some_and(|span| span.from <= at && (at < span.to || (span.to == as_of && !self.has_ended)))
     }
 }
 
-/// The jobs that waited or ran within `window`, both ends included, in order of submission.
-pub fn load(data: &ClusterData, window: Window) -> Result<Vec<Job>> {
-    let cluster = &data.cluster;
-    if cluster.settings.last().value.pbs.is_some() {
-        return Err(Error::new(format!(
-            "{} runs PBS, and sfair knows only Slurm's priorities and scheduler",
-            cluster.name
-        ))
-        .hint("`sfair explain USER` tells a user's fairshare under PBS"));
-    }
-    cluster.settings.at(window.to).require(Need::Priority)?;
+/// The `wanted` jobs that waited or ran within `window`, both ends included, in order of submission.
+pub fn load(data: &ClusterData, window: Window, wanted: impl Fn(&StoredRun) -> bool + Sync) -> Result<Vec<Job>> {
     let (view, dropped) = (data.view()?, &data.overrides.dropped_runs);
     let parts = data.fold_rows(window, <(Vec<Job>, HashSet<Arc<Ask>>)>::default, |(jobs, asks), run| {
         let is_there =
             view.end(run).is_none_or(|end| end >= window.from) && run.submit().or(run.start()) <= Some(window.to);
-        if is_there && !run.start().is_some_and(|start| dropped.contains(&(run.job_id(), start))) {
+        if is_there && wanted(run) && !run.start().is_some_and(|start| dropped.contains(&(run.job_id(), start))) {
             jobs.extend(Job::new(&view, run, asks));
         }
     })?;
-    let mut jobs: Vec<Job> = parts.into_iter().flat_map(|(jobs, _)| jobs).collect();
+    let mut parts = parts.into_iter().map(|(jobs, _)| jobs);
+    let mut jobs = parts.next().unwrap_or_default();
+    parts.for_each(|part| jobs.extend(part));
     // An array's last task takes the array's own id, which is the lowest.
     jobs.sort_unstable_by_key(|job| (job.submit, job.queue_id(), job.waited_until, job.id));
     for tasks in jobs.chunk_by_mut(|a, b| a.array.is_some() && a.array == b.array) {
         see_through_throttle(tasks);
     }
-    jobs.iter_mut().enumerate().for_each(|(index, job)| job.index = index);
+    for (index, job) in jobs.iter_mut().enumerate() {
+        (job.index, job.aged_from) = (index, job.ready.unwrap_or(Time::NEVER));
+    }
     Ok(jobs)
 }
 
@@ -243,4 +315,10 @@ pub fn by_submission<'j>(jobs: impl IntoIterator<Item = &'j Job>) -> Vec<Vec<&'j
         groups[place].push(job);
     }
     groups
+}
+
+/// The wait that `percent` of `waits` do not exceed. It reorders them.
+pub fn percentile<T: Ord + Copy>(waits: &mut [T], percent: usize) -> Option<T> {
+    let rank = (waits.len() * percent).div_ceil(100).max(1);
+    (!waits.is_empty()).then(|| *waits.select_nth_unstable(rank - 1).1)
 }

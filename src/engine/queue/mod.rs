@@ -1,13 +1,17 @@
-//! The queue: its jobs, their priorities and order, and the input for a replay of the scheduler.
+//! The queue: its jobs, their limits, priorities and order, and the input for a replay of the scheduler.
 
-pub mod draws;
+pub mod dependencies;
 pub mod fairshare;
 pub mod jobs;
+mod layouts;
+pub mod limits;
 pub mod model;
 pub mod nightly;
+pub mod nodes;
 pub mod order;
 mod preemption;
-pub mod pricer;
-mod shapes;
+pub mod prepared;
+pub mod priorities;
 pub mod stored_priority;
+pub mod unavailability;
 pub mod walk;

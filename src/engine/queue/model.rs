@@ -4,30 +4,25 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::draws::Draws;
-use super::jobs::{Ask, Job, by_submission};
-use super::preemption;
-use super::pricer::Pricer;
-use super::shapes::Shaper;
+use super::dependencies::{self, Ends, LONGEST_LAG};
+use super::jobs::{Ask, Job, JobLayout, by_submission};
+use super::limits::shared::SharedLimits;
+use super::nodes::{self, NodeMap};
+use super::priorities::PriorityCalculator;
+use super::{preemption, unavailability};
 use crate::engine::data::ClusterData;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
-use crate::model::records::{Event, Reservation};
 use crate::model::run::Run;
-use crate::model::settings::PreemptType;
-use crate::model::time::{DAY, MINUTE, Time, Window};
-use crate::model::tres::{BILLING, CPU, MEM, NODE, Tres};
+use crate::model::settings::{Partition, PartitionState, PreemptType};
+use crate::model::time::{Time, Window};
+use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE, Tres};
 use crate::policy::billing;
-use crate::policy::limits::Controller;
-use crate::policy::limits::counters::{Counters, Quantity};
+use crate::policy::limits::{Controller, Route};
 use crate::policy::multifactor::{Ageing, Term};
-use crate::policy::scheduler::input::{Begun, Choice, Closure, Parameters, Site, Submission, Task};
-use crate::policy::scheduler::nodes::{Resources, Shape};
+use crate::policy::scheduler::input::{Begun, Choice, Parameters, Site, Submission, Task};
+use crate::policy::scheduler::nodes::{NodeSet, Resources, Shape};
 
-/// Slurm plans a job without a time limit as if it had this one.
-pub const UNLIMITED: i64 = 365 * DAY;
-/// The state bit of a node that is powered down to save energy, and so takes jobs as usual.
-const POWERED_DOWN: i64 = 0x1000;
 /// The most tasks that one row stands for in a replay.
 const MOST_TASKS: i64 = 100_000;
 
@@ -40,229 +35,273 @@ pub struct Submitted<'j> {
     pub running: Vec<&'j Job>,
 }
 
+/// Jobs that agree in this have the same choices: the request, the layout, the own points, and whether the job has run.
+type Kind = (Arc<Ask>, JobLayout, i64, bool);
+
 pub struct Model<'a> {
-    pricer: &'a Pricer<'a>,
-    shaper: Shaper<'a>,
-    pub draws: Draws<'a>,
+    calculator: &'a PriorityCalculator<'a>,
+    map: NodeMap<'a>,
+    pub limits: SharedLimits<'a>,
     pub site: Site,
     /// The partition or QOS of each of the site's classes.
     class_names: Vec<&'a str>,
-    shapes: HashMap<Shape, usize>,
-    choices: HashMap<(Arc<Ask>, i64, bool), Vec<Arc<Choice>>>,
+    /// Each shape's place in the site's, with the CPUs and nodes that it gets on an idle cluster.
+    shapes: HashMap<Shape, Option<(usize, i64, i64)>>,
+    choices: HashMap<Kind, Vec<Arc<Choice>>>,
+    /// The choice of a running job, by its request and what it holds.
+    held: HashMap<(Arc<Ask>, Text), Arc<Choice>>,
+    users: HashMap<Text, usize>,
     /// A run for each partition, QOS and allocation that a choice leads to.
     pub runs: Vec<Run>,
     run_places: HashMap<[Text; 3], usize>,
 }
 
-/// The limits at `at`, with nothing counted against them. A replay keeps the counters itself.
-pub fn idle_controller(data: &ClusterData, at: Time) -> Controller<'_> {
-    let cluster = &data.cluster;
-    Controller {
-        cluster,
-        at,
-        tree: cluster.roster.tree_at(at),
-        settings: cluster.settings.at(at),
-        counters: Counters::default(),
-    }
-}
-
 impl<'a> Model<'a> {
-    /// With the policy of the pricer's instant. It learns from what `jobs` and the nodes did up to `known_until`.
+    /// With the policy of the controller's instant, and the outages of `known`.
     pub fn new(
-        data: &'a ClusterData,
+        data: &ClusterData,
         controller: &'a Controller<'a>,
-        pricer: &'a Pricer<'a>,
+        calculator: &'a PriorityCalculator<'a>,
         jobs: &[Job],
-        known_until: Time,
+        known: Window,
     ) -> Result<Self> {
-        let settings = pricer.settings;
-        let shaper =
-            Shaper::new(settings, jobs.iter().filter(|job| job.span.is_some_and(|span| span.from <= known_until)));
-        if shaper.nodes.is_empty() {
+        let (settings, map) = (calculator.settings, NodeMap::new(calculator.settings));
+        if map.nodes.is_empty() {
             return Err(Error::new(format!("the nodes of {} are not known", data.cluster.name)).hint(
                 "give slurm.conf, with its NodeName and PartitionName lines, to pull or import with --slurm-conf",
             ));
         }
-        let classes = preemption::classes(&data.cluster, settings);
+        let (class_names, classes) = preemption::classes(controller.cluster, settings).into_iter().unzip();
         let site = Site {
-            nodes: shaper.nodes.clone(),
-            partitions: settings.partitions.keys().map(|name| shaper.of_partition(name)).collect(),
+            nodes: map.nodes.clone(),
+            partitions: settings.partitions.keys().map(|name| map.of_partition(name)).collect(),
             shapes: Vec::new(),
-            counters: 0,
-            closures: closures(data, &shaper, Window::new(pricer.at, known_until))?,
-            classes: classes.iter().map(|(_, class)| class.clone()).collect(),
+            counters: controller.counters.clone(),
+            unavailable: unavailability::load(data, &map, jobs, known)?,
+            classes,
             parameters: Parameters::new(&settings.rules.scheduler_parameters, !settings.rules.is_builtin),
             ageing: Ageing {
-                weight: if pricer.is_multifactor() { settings.weight("age") } else { 0.0 },
+                weight: if calculator.is_multifactor() { settings.weight("age") } else { 0.0 },
                 ..Ageing::of(settings)
             },
+            accrues_always: settings.has_flag("ACCRUE_ALWAYS"),
             period: settings.calc_period.max(1),
         };
-        let (shapes, choices) = Default::default();
-        Ok(Self {
-            pricer,
-            shaper,
-            draws: Draws::new(controller),
-            site,
-            class_names: classes.into_iter().map(|(name, _)| name).collect(),
-            shapes,
-            choices,
-            runs: Vec::new(),
-            run_places: HashMap::default(),
+        let (shapes, choices, held, users, runs, run_places) = Default::default();
+        let limits = SharedLimits::new(controller, known.to);
+        Ok(Self { calculator, map, limits, site, class_names, shapes, choices, held, users, runs, run_places })
+    }
+
+    /// Where the job can run. For one that really `has_run`, whatever would have kept it from that is left out.
+    pub fn choices(&mut self, job: &Job, has_run: bool) -> Vec<Arc<Choice>> {
+        let kind = (Arc::clone(&job.ask), job.layout, job.unexplained - job.nice, has_run);
+        if let Some(known) = self.choices.get(&kind) {
+            return known.clone();
+        }
+        let choices: Vec<_> = job.ask.waits_in().filter_map(|partition| self.choice(job, partition, has_run)).collect();
+        self.choices.insert(kind, choices.clone());
+        choices
+    }
+
+    fn choice(&mut self, job: &Job, name: &str, has_run: bool) -> Option<Arc<Choice>> {
+        let (ask, settings) = (&job.ask, self.calculator.settings);
+        let partition = settings.partitions.get(name)?;
+        if !(has_run && name == ask.partitions || self.is_open(ask, name, partition)) {
+            return None;
+        }
+        let (shape, cpus, nodes) = self.place_of(self.shape(job, name, partition))?;
+        let (mut tres, each_cpu) = (Tres::from_stored(&ask.tres), self.site.shapes[shape].memory_per_cpu);
+        tres.0.extend([(CPU.into(), cpus), (NODE.into(), nodes)]);
+        for (name, given) in [(MEM, each_cpu * cpus), (MEM, job.layout.memory.into()), (GPU, job.layout.gpus.into())] {
+            tres.0.extend((given > 0).then(|| (name.into(), given)));
+        }
+        tres.0.insert(BILLING.into(), billing::weighted(&tres, &partition.billing_weights, settings) as i64);
+        let gates = self.limits.gates(&mut self.site.counters, ask, name, &tres, has_run)?;
+        let accrual = self.limits.accrual(&mut self.site.counters, ask, name);
+        Some(Choice { shape, gates, accrual, ..self.holding(job, name, &tres) }.into())
+    }
+
+    /// Whether the partition starts jobs, and admits this one.
+    fn is_open(&self, ask: &Ask, name: &str, partition: &Partition) -> bool {
+        let controller = self.limits.controller;
+        let route = ask.assoc.map(|assoc| Route { assoc, partition: name.into(), qos: ask.qos.clone() });
+        matches!(partition.rules.state, PartitionState::Up | PartitionState::Drain)
+            && route.is_none_or(|route| {
+                controller.partition_refusal(&route).is_none() && controller.below_threshold(&route).is_none()
+            })
+    }
+
+    /// A job in a reservation keeps to its nodes. In one of cores it takes nothing from the others, who have lost those.
+    fn shape(&self, job: &Job, name: &str, partition: &Partition) -> Shape {
+        let (mut shape, mut reserved) = (self.map.shape(&job.ask, job.layout, name, partition), NodeSet::default());
+        for one in self.site.unavailable.iter().take(if job.ask.reservation.is_some() { usize::MAX } else { 0 }) {
+            match one.reservation.as_ref().filter(|own| Some(own.id) == job.ask.reservation && !own.is_flexible) {
+                Some(own) if own.cpus_on_each.is_some() => return Shape { allowed: shape.allowed, ..Shape::default() },
+                Some(_) => reserved.add_all(&one.nodes),
+                None => {}
+            }
+        }
+        if reserved.count() > 0 {
+            shape.allowed = shape.allowed.and(&reserved);
+        }
+        shape
+    }
+
+    /// As `Self::shapes` has it. `None` if no nodes hold the shape.
+    fn place_of(&mut self, shape: Shape) -> Option<(usize, i64, i64)> {
+        *self.shapes.entry(shape).or_insert_with_key(|shape| {
+            let idle: Vec<Resources> = self.site.nodes.iter().map(|node| node.capacity).collect();
+            let allocation = shape.place(&self.site.nodes, &idle, &shape.allowed)?;
+            self.site.shapes.push(shape.clone());
+            Some((
+                self.site.shapes.len() - 1,
+                allocation.iter().map(|(_, held)| held.cpus).sum(),
+                allocation.len() as i64,
+            ))
         })
     }
 
-    /// Where the job can run. A job that `has_run` is not held to the limits on a single job, which may have changed.
-    pub fn choices(&mut self, ask: &Arc<Ask>, nice: i64, has_run: bool) -> Vec<Arc<Choice>> {
-        let key = (Arc::clone(ask), nice, has_run);
-        if !self.choices.contains_key(&key) {
-            let choices =
-                ask.partitions.split(',').filter_map(|partition| self.choice(ask, partition, nice, has_run)).collect();
-            self.choices.insert(key.clone(), choices);
-        }
-        self.choices[&key].clone()
-    }
-
-    fn choice(&mut self, ask: &Ask, name: &str, nice: i64, has_run: bool) -> Option<Arc<Choice>> {
-        let partition = self.pricer.settings.partitions.get(name)?;
-        let mut shape = self.shaper.shape(ask, name, partition);
-        if let Some(own) = self
-            .site
-            .closures
-            .iter()
-            .find(|closure| ask.reservation.is_some() && closure.reservation == ask.reservation)
-        {
-            shape.allowed = shape.allowed.iter().filter(|&node| own.nodes.contains(node)).collect();
-        }
-        let empty: Vec<Resources> = self.site.nodes.iter().map(|node| node.capacity).collect();
-        let allocation = shape.place(&self.site.nodes, &empty, &shape.allowed)?;
-        let mut tres = Tres::from_stored(&ask.tres);
-        let cpus: i64 = allocation.iter().map(|(_, held)| held.cpus).sum();
-        if let Some(memory) = tres.0.get_mut(MEM).filter(|_| shape.memory_per_cpu > 0) {
-            *memory = shape.memory_per_cpu * cpus;
-        }
-        tres.0.extend([(CPU.into(), cpus), (NODE.into(), allocation.len() as i64)]);
-        tres.0
-            .insert(BILLING.into(), billing::weighted(&tres, &partition.billing_weights, self.pricer.settings) as i64);
-        let is_beyond = self.draws.rules(ask, name).iter().any(|rule| match rule.bound.quantity() {
-            Quantity::JobTime => ask.time_limit > Some(rule.value.saturating_mul(MINUTE)),
-            Quantity::JobTres => !rule.bound.is_minimum() && tres.count(&rule.tres) > rule.value,
-            _ => false,
-        });
-        let count = self.shapes.len();
-        let number = *self.shapes.entry(shape).or_insert_with_key(|shape| {
-            self.site.shapes.push(shape.clone());
-            count
-        });
-        let choice = self.holding(ask, name, &tres, nice, number);
-        ((has_run || !is_beyond) && choice.draws.iter().all(|draw| draw.amount <= draw.most)).then(|| choice.into())
-    }
-
-    /// A choice with which the job holds `tres`.
-    fn holding(&mut self, ask: &Ask, name: &str, tres: &Tres, nice: i64, shape: usize) -> Choice {
-        let draws = self.draws.of(ask, name, tres);
-        let class = if self.pricer.settings.rules.preempt_type == Some(PreemptType::Qos) { &ask.qos } else { name };
-        let points = self.pricer.fixed_points(ask, name, nice);
-        self.site.counters = self.draws.reasons.len();
+    /// A choice with which the job holds `tres`, without what it needs to start.
+    fn holding(&mut self, job: &Job, name: &str, tres: &Tres) -> Choice {
+        let (ask, calculator) = (&job.ask, self.calculator);
+        let class = if calculator.settings.rules.preempt_type == Some(PreemptType::Qos) { &ask.qos } else { name };
+        let points = calculator.fixed_points(job, name);
         let key = [name.into(), ask.qos.clone(), tres.to_string().into()];
         let run = *self.run_places.entry(key).or_insert_with_key(|[_, _, held]| {
             self.runs.push(ask.as_run(name, held));
             self.runs.len() - 1
         });
+        let next_user = self.users.len();
         Choice {
             run,
-            partition: self.pricer.settings.partitions.keys().position(|known| known == name).unwrap_or(0),
-            tier: self.pricer.tier(name),
+            partition: calculator.settings.partitions.keys().position(|known| known == name).unwrap_or(0),
+            tier: calculator.tier(job, name),
             class: self.class_names.iter().position(|known| *known == class),
-            shape,
             reservation: ask.reservation,
             assoc: ask.assoc,
-            fixed_points: if self.pricer.is_multifactor() { points.sum() - points[Term::Association] } else { 0.0 },
-            time_limit: ask.time_limit.unwrap_or(UNLIMITED).clamp(1, UNLIMITED),
-            draws,
+            user: *self.users.entry(ask.user.clone()).or_insert(next_user),
+            fixed_points: if calculator.is_multifactor() { points.sum() - points[Term::Association] } else { 0.0 },
+            time_limit: ask.planned_seconds(),
+            limit_use: self.limits.limit_use(&mut self.site.counters, ask, name, tres),
+            ..Choice::default()
         }
     }
 
-    /// `jobs` as a replay that begins at `from` meets them. Each task runs for as long as it did, or else to its limit.
-    pub fn submissions<'j>(
-        &mut self,
-        jobs: impl IntoIterator<Item = &'j Job>,
-        from: Time,
-        as_of: Time,
-    ) -> Vec<Submitted<'j>> {
-        let mut all = Vec::new();
+    /// `jobs` as a replay that begins at `known.from` meets them, from what the records showed by `known.to`. Each task
+    /// runs for as long as it did, or else to its limit.
+    pub fn submissions<'j>(&mut self, jobs: impl IntoIterator<Item = &'j Job>, known: Window) -> Vec<Submitted<'j>> {
+        let (from, as_of, mut all) = (known.from, self.limits.controller.cluster.as_of, Vec::new());
         for rows in by_submission(jobs) {
             let running: Vec<&Job> = rows.iter().copied().filter(|job| job.is_running(from, as_of)).collect();
-            let waiting = rows.iter().filter(|job| job.waited_until > from && job.ready.is_some());
+            let waiting = rows
+                .iter()
+                .filter(|job| job.waited_until > from && (job.ready.is_some() || job.waited_until > known.to));
             let tasks: Vec<&Job> =
                 waiting.flat_map(|&job| std::iter::repeat_n(job, job.tasks.clamp(1, MOST_TASKS) as usize)).collect();
             let Some(&first) = tasks.first().or(running.first()) else { continue };
             let task = |job: &&Job| Task {
-                run_time: job.span.map_or(job.ask.time_limit.unwrap_or(UNLIMITED), Window::seconds),
+                run_time: job.span.map_or(job.ask.planned_seconds(), Window::seconds),
                 cancelled: if job.span.is_some() { Time::NEVER } else { job.waited_until },
             };
-            let ready = first.ready.unwrap_or(from).max(first.submit);
+            // Only a begin time is known before it has come.
+            let has_begin_time = first.ask.option("begin").is_some() || first.ready > Some(as_of);
+            let ready = first.ready.filter(|&ready| ready <= known.to || has_begin_time);
+            let ready = if tasks.is_empty() { from } else { ready.unwrap_or(Time::NEVER) }.max(first.submit);
+            let needs_choices = !tasks.is_empty() || !self.site.classes.is_empty();
             let submission = Submission {
                 ready,
-                aged_from: self.pricer.aged_from(first).unwrap_or(ready),
-                choices: if tasks.is_empty() && self.site.classes.is_empty() {
-                    Vec::new()
+                aged_from: if ready <= from || self.site.accrues_always {
+                    self.calculator.aged_from(first)
                 } else {
-                    self.choices(&first.ask, first.nice, first.span.is_some() && as_of > from)
+                    ready
                 },
+                after: Vec::new(),
+                choices: if needs_choices { self.choices(first, first.has_started(known.to)) } else { Vec::new() },
                 tasks: tasks.iter().map(task).collect(),
                 throttle: first.throttle.unwrap_or(i64::MAX),
                 running: Vec::new(),
             };
             all.push(Submitted { submission, tasks, running });
         }
+        link_dependencies(&mut all, known);
+        self.place_running(&mut all);
+        all
+    }
+
+    fn place_running(&mut self, all: &mut [Submitted]) {
         // Only a job on a single node is known to hold all that it has there, so those are placed first.
+        let turn =
+            |job: &Job| if job.node_list.is_empty() { 2 } else { usize::from(job.node_list.contains([',', '['])) };
         let mut free: Vec<Resources> = self.site.nodes.iter().map(|node| node.capacity).collect();
-        for is_single in [true, false] {
-            for Submitted { submission, running, .. } in &mut all {
-                for job in running.iter().filter(|job| job.node_list.contains([',', '[']) != is_single) {
-                    let choice =
-                        self.holding(&job.ask, &job.ask.partitions, &Tres::from_stored(&job.held), 0, 0).into();
-                    let (span, allocation) =
-                        (job.span.unwrap_or(Window::ALWAYS), self.shaper.allocation(job, &mut free));
-                    submission.running.push(Begun { choice, span, allocation });
+        all.iter_mut().for_each(|one| one.running.sort_by_key(|job| turn(job)));
+        for now in 0..3 {
+            for Submitted { submission, running, .. } in all.iter_mut() {
+                for job in running.iter().filter(|job| turn(job) == now) {
+                    let (key, name) = ((Arc::clone(&job.ask), job.held.clone()), &job.ask.partitions);
+                    if !self.held.contains_key(&key) {
+                        let choice = self.holding(job, name, &Tres::from_stored(&job.held));
+                        self.held.insert(key.clone(), choice.into());
+                    }
+                    let partition = self.calculator.settings.partitions.get(name);
+                    let shape = partition
+                        .filter(|_| now == 2 || job.ask.reservation.is_some())
+                        .map(|own| self.shape(job, name, own));
+                    let is_in_reserved_cores = shape.as_ref().is_some_and(|shape| shape.cpus == 0);
+                    submission.running.push(Begun {
+                        choice: Arc::clone(&self.held[&key]),
+                        span: job.span.unwrap_or(Window::ALWAYS),
+                        allocation: if is_in_reserved_cores {
+                            Vec::new()
+                        } else {
+                            self.map.allocation(job, shape.as_ref(), &mut free)
+                        },
+                    });
                 }
             }
         }
-        all.iter_mut().for_each(|one| one.running.sort_by_key(|job| job.node_list.contains([',', '['])));
-        all
+        let running = all.iter_mut().flat_map(|one| &mut one.submission.running);
+        nodes::rebalance(running.map(|begun| &mut begun.allocation).collect(), &mut free);
     }
 }
 
-/// The outages that meet `known`, and every reservation that is not over by its start. An outage that lasts beyond
-/// `known` is taken to go on.
-fn closures(data: &ClusterData, shaper: &Shaper, known: Window) -> Result<Vec<Closure>> {
-    let outage = |window: Window, nodes| {
-        let to = if window.to > known.to { Time::NEVER } else { window.to };
-        (window.from <= known.to && window.to > known.from).then(|| Closure {
-            window: Window::new(window.from, to),
-            nodes,
-            reservation: None,
-        })
-    };
-    let everything = || (0..shaper.nodes.len()).collect();
-    let mut closures: Vec<Closure> =
-        data.cluster.outages.iter().filter_map(|&window| outage(window, everything())).collect();
-    for event in data.store.rows::<Event>(&data.cluster.name)? {
-        if !event.node.is_empty() && event.state & POWERED_DOWN == 0 && event.window().to > known.from {
-            closures.extend(outage(event.window(), shaper.set(&event.node)));
+/// Lets each dependent job follow the jobs that it awaited, in place of becoming eligible when it really did. A job
+/// that is never eligible even so loses its choices.
+fn link_dependencies(all: &mut [Submitted], known: Window) {
+    let is_late = |one: &Submitted| one.submission.ready > known.from && !one.tasks.is_empty();
+    let (mut places, mut ends) = (HashMap::<i64, Vec<usize>>::default(), Vec::new());
+    if !all.iter().any(|one| {
+        is_late(one) && (one.submission.ready > one.tasks[0].submit || one.tasks[0].ask.option("dependency").is_some())
+    }) {
+        return;
+    }
+    for (place, one) in all.iter().enumerate() {
+        let jobs = || one.tasks.iter().chain(&one.running);
+        places.entry(one.tasks.first().unwrap_or_else(|| &one.running[0]).queue_id()).or_default().push(place);
+        ends.push(jobs().map(|job| job.span.map_or(job.waited_until, |span| span.to)).max().unwrap_or(Time::NEVER));
+    }
+    let ended = Ends::new(all.iter().flat_map(|one| one.tasks.iter().chain(&one.running).copied()));
+    for place in 0..all.len() {
+        if !is_late(&all[place]) {
+            continue;
+        }
+        let (job, ready) = (all[place].tasks[0], all[place].submission.ready);
+        let is_held = job.stored_priority == Some(0) || job.reason == "DependencyNeverSatisfied";
+        let ids = match job.ask.option("dependency").map(dependencies::named) {
+            Some((ids, true)) if ready < Time::NEVER || !is_held => ids,
+            _ if ready <= known.to => ended.just_before(job).map(Job::queue_id).into_iter().collect(),
+            _ => Vec::new(),
+        };
+        let after: Vec<usize> =
+            ids.iter().filter_map(|id| places.get(id)).flatten().copied().filter(|&other| other < place).collect();
+        let can_end = |&other: &usize| all[other].tasks.is_empty() || !all[other].submission.choices.is_empty();
+        let last_end = after.iter().map(|&other| ends[other]).max().filter(|_| after.iter().all(can_end));
+        let submission = &mut all[place].submission;
+        match last_end {
+            Some(end) if ready == Time::NEVER || ready <= end.max(job.submit) + LONGEST_LAG => {
+                (submission.after, submission.ready, submission.aged_from) = (after, job.submit, job.submit);
+            }
+            _ if ready == Time::NEVER => submission.choices.clear(),
+            _ => {}
         }
     }
-    for reservation in data.store.rows::<Reservation>(&data.cluster.name)? {
-        let window = Window::new(reservation.start, reservation.end.unwrap_or(Time::NEVER));
-        if window.seconds() > 0 && window.to > known.from && !(reservation.deleted && window.from > data.cluster.as_of)
-        {
-            closures.push(Closure {
-                window,
-                nodes: shaper.set(&reservation.node_list),
-                reservation: Some(reservation.id),
-            });
-        }
-    }
-    Ok(closures)
 }

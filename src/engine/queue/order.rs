@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::jobs::{Job, by_submission};
-use super::pricer::Pricer;
+use super::priorities::PriorityCalculator;
 use crate::model::Text;
 use crate::policy::multifactor::Points;
 
@@ -15,7 +15,8 @@ pub struct QueueEntry<'j> {
     /// Never empty.
     pub tasks: Vec<&'j Job>,
     pub partition: &'j str,
-    pub tier: i64,
+    /// As `PriorityCalculator::tier` gives it.
+    pub tier: (i64, i64),
     /// `None` for a held job, and where the weights are not known or not used.
     pub points: Option<Points>,
     /// No hold, dependency, begin time or throttle stands in its way.
@@ -49,18 +50,18 @@ impl<'j> QueueEntry<'j> {
     }
 }
 
-/// Those of `jobs` that wait at the pricer's instant. The ones that are not eligible come last.
-pub fn order<'j>(jobs: &'j [Job], pricer: &Pricer) -> Vec<QueueEntry<'j>> {
+/// Those of `jobs` that wait at the calculator's instant. The ones that are not eligible come last.
+pub fn order<'j>(jobs: &'j [Job], calculator: &PriorityCalculator) -> Vec<QueueEntry<'j>> {
     let mut entries = Vec::new();
-    for tasks in by_submission(jobs.iter().filter(|job| job.is_waiting(pricer.at))) {
-        let (job, is_eligible) = (tasks[0], tasks.iter().any(|task| task.is_eligible(pricer.at)));
+    for tasks in by_submission(jobs.iter().filter(|job| job.is_waiting(calculator.at))) {
+        let (job, is_eligible) = (tasks[0], tasks.iter().any(|task| task.is_eligible(calculator.at)));
         let is_held = !is_eligible && (job.reason.starts_with("JobHeld") || job.stored_priority == Some(0));
-        for partition in job.ask.partitions.split(',') {
-            let points = (pricer.is_multifactor() && !is_held).then(|| pricer.points(job, partition));
+        for partition in job.ask.waits_in() {
+            let points = (calculator.is_multifactor() && !is_held).then(|| calculator.points(job, partition));
             entries.push(QueueEntry {
                 tasks: tasks.clone(),
                 partition,
-                tier: pricer.tier(partition),
+                tier: calculator.tier(job, partition),
                 points,
                 is_eligible,
                 place: None,
@@ -73,12 +74,12 @@ pub fn order<'j>(jobs: &'j [Job], pricer: &Pricer) -> Vec<QueueEntry<'j>> {
     for entry in entries.iter_mut().filter(|entry| entry.is_eligible) {
         let place = places.entry(entry.partition).or_default();
         *place += 1;
-        entry.place = Some(*place).filter(|_| !pricer.settings.assumed);
+        entry.place = Some(*place).filter(|_| !calculator.settings.assumed);
     }
     entries
 }
 
-/// The lower goes first: a job with a reservation, then the higher tier, then the higher priority.
-pub fn precedence(job: &Job, tier: i64, points: Option<Points>) -> impl Ord + use<> {
-    (job.ask.reservation.is_none(), Reverse(tier), Reverse(points.map(|points| points.priority())))
+/// The lower goes first: a job that may preempt the other, one with a reservation, the higher tier, the higher priority.
+pub fn precedence(job: &Job, (level, tier): (i64, i64), points: Option<Points>) -> impl Ord + use<> {
+    (Reverse(level), job.ask.reservation.is_none(), Reverse(tier), Reverse(points.map(|points| points.priority())))
 }

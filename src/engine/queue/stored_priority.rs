@@ -1,22 +1,66 @@
 //! Compares the priority that slurmdbd stored at a job's submission with the one that the weights give.
 //!
-//! The database has no column for nice or site points, so a difference is the only trace of those in a script.
+//! A difference is the only trace of some things: options in the script that change the job's size, other partitions
+//! that it named, a nice value or site points. What nothing known accounts for is kept as unexplained points.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::jobs::Job;
-use super::pricer::{Pricer, last_calculation};
+use super::jobs::{Ask, Job, JobLayout};
+use super::layouts::likeness;
+use super::priorities::{PriorityCalculator, last_calculation};
 use crate::engine::data::ClusterData;
+use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::time::{HOUR, MINUTE, Time};
+use crate::model::tres::{CPU, NODE, Tres};
 use crate::policy::multifactor::{Ageing, Term, priority};
 
 /// Slurm cuts off the fraction, and sums in another order.
 pub const ROUNDING: i64 = 2;
 /// A waiting job's row is written within seconds, unless slurmdbd is behind. It then has a later priority.
 const LATEST_WRITE: i64 = 6 * HOUR;
+
+/// More partitions or QOS than this are not tried, since one would fit by chance.
+const MOST_ALTERNATIVES: usize = 30;
+
+/// What the job was like at its submission, if its row does not account for its stored priority.
+#[derive(Clone)]
+pub enum Alternative {
+    /// It was to be given this many CPUs.
+    Cpus(u32),
+    /// It named this partition first.
+    Partition(Text),
+    Qos(Text),
+}
+
+impl Alternative {
+    fn all(data: &ClusterData, job: &Job) -> Vec<Self> {
+        let (settings, asked) = (data.cluster.settings.at(job.submit), Tres::from_stored(&job.ask.tres));
+        let mut counts = BTreeSet::new();
+        for kind in job.ask.waits_in().filter_map(|name| settings.partitions.get(name)).flat_map(|own| &own.nodes) {
+            counts.extend([asked.count(CPU) * kind.cpus_per_core, asked.count(NODE).max(1) * kind.tres.count(CPU)]);
+        }
+        // A job that was given no more than it asked for has none of those options.
+        counts.retain(|&count| count > asked.count(CPU) && job.held != job.ask.tres);
+        let cpus = counts.into_iter().filter_map(|count| count.try_into().ok());
+        let partitions = settings.partitions.keys().take(MOST_ALTERNATIVES).cloned().map(Self::Partition);
+        let all_qos = data.cluster.qos.keys().take(MOST_ALTERNATIVES).cloned().map(Self::Qos);
+        cpus.map(Self::Cpus).chain(partitions).chain(all_qos).collect()
+    }
+
+    fn applied_to(&self, job: &Job) -> Job {
+        let (mut job, mut ask) = (job.clone(), Ask::clone(&job.ask));
+        match self {
+            Self::Cpus(cpus) => job.layout = JobLayout { cpus: *cpus, ..job.layout },
+            Self::Partition(name) => ask.partitions = name.clone(),
+            Self::Qos(name) => ask.qos = name.clone(),
+        }
+        Job { ask: Arc::new(ask), ..job }
+    }
+}
 
 pub struct Comparison {
     /// A place among the jobs that were given.
@@ -26,18 +70,24 @@ pub struct Comparison {
     pub ours: i64,
     /// How far ours can be out. Under the classic formulas, a new job can get a factor from half-updated figures.
     pub doubt: i64,
+    /// What `ours` rests on, if not on the job's row alone.
+    pub alternative: Option<Alternative>,
 }
 
 impl Comparison {
     pub fn agrees(&self) -> bool {
         (self.stored - self.ours).abs() <= ROUNDING
     }
+
+    fn agrees_as_it_is(&self) -> bool {
+        self.agrees() && self.alternative.is_none()
+    }
 }
 
 /// One for as many of the `wanted` jobs as can be checked quickly, from the latest back. The count is of the others.
 pub fn compare(data: &ClusterData, jobs: &[Job], wanted: impl Fn(&Job) -> bool) -> Result<(Vec<Comparison>, usize)> {
     // A requeued job's new row has the priority of an earlier time.
-    let rerun: HashSet<i64> = jobs.iter().filter(|job| job.oddity.is_some()).map(|job| job.id).collect();
+    let rerun: HashSet<i64> = jobs.iter().filter(|job| job.irregularity.is_some()).map(|job| job.id).collect();
     let is_telling = |job: &&Job| {
         let settings = data.cluster.settings.at(job.submit);
         // A task's row is written when the task leaves its array, and a held job's has 0. One that became
@@ -51,12 +101,12 @@ pub fn compare(data: &ClusterData, jobs: &[Job], wanted: impl Fn(&Job) -> bool) 
     };
     let chosen: Vec<&Job> = jobs.iter().filter(is_telling).filter(|job| wanted(job)).collect();
     let (mut comparisons, doubtful): (Vec<_>, Vec<_>) =
-        if_written_within(data, &chosen, 0)?.into_iter().partition(Comparison::agrees);
+        if_written_within(data, &chosen, 0)?.into_iter().partition(Comparison::agrees_as_it_is);
     let late =
         if_written_within(data, &doubtful.iter().map(|first| &jobs[first.job]).collect::<Vec<_>>(), LATEST_WRITE)?;
     // Where no later priority fits either, the one at submission is the likeliest to have been written.
     for (first, late) in doubtful.into_iter().rev().zip(late.into_iter().rev()) {
-        comparisons.push(if late.agrees() { late } else { first });
+        comparisons.push(if late.agrees_as_it_is() || (late.agrees() && !first.agrees()) { late } else { first });
     }
     comparisons.sort_by_key(|comparison| comparison.job);
     let unchecked = chosen.len() - comparisons.len();
@@ -72,42 +122,62 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
         let period = data.cluster.settings.at(first).calc_period.max(1);
         (-1..=(until - first) / period + 1).map(move |step| first + step * period)
     };
-    let (mut instants, most, mut first) = (BTreeSet::<Time>::new(), Pricer::most_instants(data), jobs.len());
+    let (mut instants, most, mut first) =
+        (BTreeSet::<Time>::new(), PriorityCalculator::most_instants(data), jobs.len());
     while first > 0 && instants.len() + times(jobs[first - 1]).filter(|at| !instants.contains(at)).count() <= most {
         first -= 1;
         instants.extend(times(jobs[first]));
     }
     let instants = Vec::from_iter(instants);
-    let (pricers, mut comparisons) = (Pricer::each(data, &instants)?, Vec::new());
-    for job in &jobs[first..] {
+    let (calculators, mut comparisons) = (PriorityCalculator::each(data, &instants)?, Vec::new());
+    let nearest = |job: &Job| {
         let (stored, mut possible) = (job.stored_priority.unwrap_or(0), Vec::new());
-        for pricer in times(job).map(|at| &pricers[instants.partition_point(|&other| other < at)]) {
-            let age = |at: Time| {
-                Ageing::of(pricer.settings)
-                    .points(pricer.aged_from(job).map_or(0, |from| at.min(job.submit + delay) - from))
-            };
-            for points in job.ask.partitions.split(',').flat_map(|partition| pricer.possible_points(job, partition)) {
-                let period = pricer.settings.calc_period;
-                let [least, most] =
-                    [-period, period].map(|shift| priority(points.sum() - points[Term::Age] + age(pricer.at + shift)));
+        for calculator in times(job).map(|at| &calculators[instants.partition_point(|&other| other < at)]) {
+            let (ageing, period) = (Ageing::of(calculator.settings), calculator.settings.calc_period);
+            let age = |at: Time| ageing.points(at.min(job.submit + delay) - calculator.aged_from(job));
+            for points in job.ask.partitions.split(',').flat_map(|partition| calculator.possible_points(job, partition))
+            {
+                let others = points.sum() - points[Term::Age] - points[Term::Unexplained];
+                let [least, most] = [-period, period].map(|shift| priority(others + age(calculator.at + shift)));
                 possible.push(stored.clamp(least, most.max(least)));
             }
         }
-        let ours = possible.into_iter().min_by_key(|ours| (ours - stored).abs()).unwrap_or(stored);
-        let own = &pricers[instants.partition_point(|&at| at < job.submit).min(instants.len() - 1)];
-        comparisons.push(Comparison { job: job.index, stored, ours, doubt: doubt(own) });
+        possible.into_iter().min_by_key(|ours| (ours - stored).abs()).unwrap_or(stored)
+    };
+    for job in &jobs[first..] {
+        let own = &calculators[instants.partition_point(|&at| at < job.submit).min(instants.len() - 1)];
+        let stored = job.stored_priority.unwrap_or(0);
+        let mut comparison =
+            Comparison { job: job.index, stored, ours: nearest(job), doubt: doubt(own), alternative: None };
+        if !comparison.agrees() && comparison.doubt == 0 {
+            // With the age that a late row can have, another partition would too often fit by chance.
+            let is_tried = |one: &Alternative| delay == 0 || matches!(one, Alternative::Cpus(_));
+            let tried = |one: Alternative| Comparison {
+                ours: nearest(&one.applied_to(job)),
+                alternative: Some(one),
+                ..comparison
+            };
+            comparison = Alternative::all(data, job)
+                .into_iter()
+                .filter(is_tried)
+                .map(tried)
+                .find(Comparison::agrees)
+                .unwrap_or(comparison);
+        }
+        comparisons.push(comparison);
     }
     Ok(comparisons)
 }
 
 /// As `Comparison::doubt`.
-pub fn doubt(pricer: &Pricer) -> i64 {
-    if pricer.is_classic() { pricer.settings.weight("fairshare") as i64 } else { 0 }
+pub fn doubt(calculator: &PriorityCalculator) -> i64 {
+    if calculator.is_classic() { calculator.settings.weight("fairshare") as i64 } else { 0 }
 }
 
-/// Takes what the `wanted` jobs' stored priorities lack for their nice value. Gives the number of jobs for which it cannot tell.
-pub fn infer_nice(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) -> bool) -> Result<usize> {
-    let (comparisons, unchecked) = compare(data, jobs, |job| wanted(job) && job.ask.option("nice").is_none())?;
+/// Completes the `wanted` jobs with what their stored priorities show. Gives the number for which it cannot tell.
+pub fn learn_from(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) -> bool) -> Result<usize> {
+    let (comparisons, unchecked) = compare(data, jobs, &wanted)?;
+    take_alternatives(jobs, &comparisons);
     let stands_out = |one: &&Comparison| (one.stored - one.ours).abs() > ROUNDING + one.doubt;
     let odd: Vec<&Comparison> = comparisons.iter().filter(stands_out).collect();
     let differing = comparisons.iter().filter(|one| !one.agrees()).count();
@@ -119,7 +189,33 @@ pub fn infer_nice(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) ->
         }
     }
     for &&Comparison { job, stored, ours, .. } in &odd {
-        (jobs[job].nice, jobs[job].is_nice_inferred) = (ours - stored, true);
+        // A known nice value may have been set after the priority was stored.
+        jobs[job].unexplained = if jobs[job].nice == 0 { stored - ours } else { 0 };
     }
     Ok(unchecked + differing - odd.len())
+}
+
+/// A job that ran in one partition, with the priority of another, named both. So did the like jobs that ran in the other.
+fn take_alternatives(jobs: &mut [Job], comparisons: &[Comparison]) {
+    let mut lists = HashMap::<[Text; 4], Vec<Text>>::default();
+    for comparison in comparisons {
+        let job = &mut jobs[comparison.job];
+        match &comparison.alternative {
+            Some(Alternative::Cpus(cpus)) if job.layout.nodes == 0 => job.layout.cpus = *cpus,
+            Some(Alternative::Partition(first)) if job.span.is_some() => {
+                let list = lists.entry(likeness(&job.ask)).or_insert_with(|| vec![first.clone()]);
+                list.extend(Some(job.ask.partitions.clone()).filter(|own| !list.contains(own)));
+            }
+            _ => {}
+        }
+    }
+    if lists.is_empty() {
+        return;
+    }
+    // A job that has not started still has its own list.
+    for job in jobs.iter_mut().filter(|job| job.span.is_some() && job.ask.partition_list.is_empty()) {
+        if let Some(list) = lists.get(&likeness(&job.ask)).filter(|list| list.contains(&job.ask.partitions)) {
+            job.ask = Arc::new(Ask { partition_list: list.join(",").into(), ..Ask::clone(&job.ask) });
+        }
+    }
 }

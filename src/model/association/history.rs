@@ -72,6 +72,12 @@ impl AssocHistory {
         states.into_iter().map(|state| state.map(share)).collect()
     }
 
+    /// Every state, to change it for a what-if.
+    pub(in crate::model) fn states_mut(&mut self) -> impl Iterator<Item = &mut Association> {
+        (self.in_memory, self.past) = (History::of_rows(self.rows_with(Window::ALWAYS)), None);
+        self.in_memory.values_mut().map(Arc::make_mut)
+    }
+
     pub(in crate::model) fn fix_shares(&mut self, shares: Shares) {
         self.in_memory.values_mut().for_each(|association| Arc::make_mut(association).shares = shares);
         self.fixed_shares = Some(shares);

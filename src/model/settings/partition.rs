@@ -75,6 +75,10 @@ pub struct NodeKind {
     pub cpus_per_core: i64,
     /// The CPUs that Slurm gives out together: those of a core, or of a socket.
     pub cpus_per_unit: i64,
+    /// Those that `CoreSpecCount` or `CpuSpecList` keeps from jobs.
+    pub specialised_cpus: i64,
+    /// `SelectTypeParameters` leaves memory out, as `CR_Core` does. Jobs then take none from each other.
+    pub shares_memory: bool,
 }
 
 /// Every node that some partition names, in Slurm's order: `n2` before `n10`.

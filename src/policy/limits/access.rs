@@ -39,6 +39,8 @@ pub enum Refusal {
     UnknownFeature,
     NodeNotInPartition,
     NoSuitedNode,
+    /// The association's fairshare is below the `UsageThreshold` of the QOS.
+    BelowThreshold,
 }
 
 impl Refusal {
@@ -53,6 +55,7 @@ impl Refusal {
             Self::PartitionClosed => "PartitionInactive",
             Self::NeedsReservation | Self::RootOnly | Self::NodeNotInPartition => "PartitionConfig",
             Self::NeedsTime | Self::TimeMinTooLong => "PartitionTimeLimit",
+            Self::BelowThreshold => "QOSUsageThreshold",
             Self::ArrayTooLarge => "InvalidArray",
             Self::TooFewLicenses => "Licenses",
             Self::UnknownNode | Self::UnknownFeature | Self::NoSuitedNode => "BadConstraints",
@@ -134,7 +137,7 @@ impl Controller<'_> {
         if self.is_held_to_granted_qos(route.assoc) && !self.granted_qos(route.assoc).contains(&route.qos) {
             return Some(Refusal::QosNotGranted);
         }
-        self.partition_refusal(route)
+        self.partition_refusal(route).or_else(|| self.below_threshold(route).map(|_| Refusal::BelowThreshold))
     }
 
     pub fn partition_refusal(&self, route: &Route) -> Option<Refusal> {

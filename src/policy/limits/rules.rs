@@ -12,7 +12,7 @@ use crate::model::tres::{BILLING, CPU, MEM, NODE};
 use crate::policy::billing;
 
 /// Within one QOS or association, slurmctld tries limits in this order.
-const ORDER: [Limit; 24] = [
+const ORDER: [Limit; 26] = [
     GrpSubmitJobs,
     MaxSubmitJobs,
     MaxSubmitJobsPerAccount,
@@ -36,6 +36,8 @@ const ORDER: [Limit; 24] = [
     MaxTRESRunMinsPerUser,
     GrpJobsAccrue,
     MaxJobsAccrue,
+    MaxJobsAccruePerAccount,
+    MaxJobsAccruePerUser,
     MaxTRESRunMins,
 ];
 
@@ -118,6 +120,7 @@ impl Rule {
         let is_counterpart = matches!(
             (own, theirs),
             (MaxJobsPerAccount | MaxJobsPerUser, MaxJobs)
+                | (MaxJobsAccruePerAccount | MaxJobsAccruePerUser, MaxJobsAccrue)
                 | (MaxSubmitJobsPerAccount | MaxSubmitJobsPerUser, MaxSubmitJobs)
         );
         (own == theirs || is_counterpart)
@@ -187,9 +190,11 @@ impl Controller<'_> {
         let mut rules = Vec::new();
         for limit in ORDER.into_iter().filter(|limit| qos.limits.0.contains_key(limit)) {
             let scope = match limit {
-                MaxJobsPerAccount | MaxSubmitJobsPerAccount | MaxTRESPerAccount | MaxTRESRunMinsPerAccount => {
-                    Some(Scope::QosAccount(name.clone(), payer.account.clone()))
-                }
+                MaxJobsPerAccount
+                | MaxJobsAccruePerAccount
+                | MaxSubmitJobsPerAccount
+                | MaxTRESPerAccount
+                | MaxTRESRunMinsPerAccount => Some(Scope::QosAccount(name.clone(), payer.account.clone())),
                 _ if is_group(limit) => Some(Scope::Qos(name.clone())),
                 _ => payer.is_user().then(|| Scope::QosUser(name.clone(), payer.user.clone())),
             };

@@ -53,14 +53,7 @@ impl Site {
         cluster.roster =
             Roster::new(self.associations.iter().map(|row| Dated::first_seen(Time::DAWN, row.clone())).collect());
         cluster.qos = self.qos.iter().map(|qos| (qos.name.clone(), History::constant(qos.clone()))).collect();
-        let (at, settings) = (cluster.as_of, &self.settings);
-        let controller = Controller {
-            cluster: &cluster,
-            at,
-            tree: cluster.roster.tree_at(at),
-            settings,
-            counters: Default::default(),
-        };
+        let controller = Controller { settings: &self.settings, ..Controller::new(&cluster, cluster.as_of) };
         let (user, account) = ("ann".into(), "team".into());
         let mut request =
             Request { user, account, partition: partition.into(), qos: qos.into(), minutes, ..Request::default() };

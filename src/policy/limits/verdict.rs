@@ -1,7 +1,7 @@
 //! Whether a request starts as far as limits go, waits, or can never start.
 
 use super::access::Refusal;
-use super::counters::{Quantity, Scope};
+use super::counters::Quantity;
 use super::rules::{Bound, LimitSource, Rule};
 use super::shape::LimitedJob;
 use super::{Controller, Route};
@@ -10,7 +10,7 @@ use crate::model::request::Request;
 use crate::model::settings::Enforcement;
 use crate::model::time::Time;
 use crate::model::tree::Tree;
-use crate::model::tres::{CPU, NODE};
+use crate::model::tres::{CPU, NODE, Tres};
 
 /// From best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ impl LimitVerdict {
 
 impl Refusal {
     pub fn verdict(self) -> LimitVerdict {
-        if matches!(self, Self::PartitionDown | Self::PartitionClosed) {
+        if matches!(self, Self::PartitionDown | Self::PartitionClosed | Self::BelowThreshold) {
             LimitVerdict::Waits
         } else {
             LimitVerdict::Never
@@ -43,7 +43,7 @@ impl Refusal {
 
     fn reception(self, enforcement: Enforcement) -> Reception {
         match self {
-            Self::PartitionDown => Reception::Accepted,
+            Self::PartitionDown | Self::BelowThreshold => Reception::Accepted,
             Self::QosNotInPartition | Self::AccountNotInPartition => Reception::beyond_partition(enforcement),
             Self::NodeNotInPartition if enforcement == Enforcement::All => Reception::Refused,
             Self::NeedsReservation | Self::RootOnly if enforcement != Enforcement::No => Reception::Refused,
@@ -86,6 +86,8 @@ pub struct LimitCheck {
     pub used: Option<i64>,
     /// The part of `used` that running jobs may still use, which `safe` enforcement sets aside.
     pub set_aside: i64,
+    /// The most that `used` may be for the job to start. `None` if other jobs' use cannot hold it.
+    pub room: Option<i64>,
 }
 
 impl LimitCheck {
@@ -183,11 +185,7 @@ impl Controller<'_> {
             Some(_) => self.refusal(&route),
             None => self.settings.enforces("associations").then_some(Refusal::NoAssociation),
         };
-        let mut rules = self.rules(&route);
-        rules.retain(|rule| match rule.bound {
-            Bound::Accounting(_) => found.is_some() && self.settings.enforces("limits"),
-            _ => true,
-        });
+        let rules = self.enforced_rules(&route, found.is_some());
         let denies = !request.is_submitted && self.binding_qos(&route).iter().any(|qos| qos.has_flag("DenyOnLimit"));
         let job = self.shape(request, &route, &rules, denies);
         let of_time = (request.least_minutes > Some(job.minutes)).then_some(Refusal::TimeMinTooLong);
@@ -217,9 +215,23 @@ impl Controller<'_> {
         }
     }
 
+    /// As `rules`, without those of accounting unless Slurm enforces them, and the job `has_association`.
+    pub fn enforced_rules(&self, route: &Route, has_association: bool) -> Vec<Rule> {
+        let (mut rules, is_enforced) = (self.rules(route), has_association && self.settings.enforces("limits"));
+        rules.retain(|rule| is_enforced || !matches!(rule.bound, Bound::Accounting(_)));
+        rules
+    }
+
+    /// `rules` against a job in the queue that would hold `tres`, with a time limit of `minutes`.
+    pub fn check_each(&self, route: &Route, rules: &[Rule], tres: &Tres, minutes: i64) -> Vec<LimitCheck> {
+        let request = &Request { is_submitted: true, ..Request::default() };
+        let job = &LimitedJob { tres: tres.clone(), minutes, ..LimitedJob::default() };
+        let trial = Trial { controller: self, request, route, job, denies: false };
+        rules.iter().filter_map(|rule| trial.check(rule.clone())).collect()
+    }
+
     fn decays(&self, rule: &Rule) -> bool {
-        let is_spared = |name: &Text| self.qos(name).is_some_and(|qos| qos.has_flag("NoDecay"));
-        self.settings.half_life > 0 && !matches!(&rule.scope, Some(Scope::Qos(name)) if is_spared(name))
+        rule.scope.as_ref().is_some_and(|scope| self.half_life(scope) > 0)
     }
 
     /// When decay or a reset would let a job past a cumulative limit, if nothing more were charged to it.
@@ -245,7 +257,7 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn usage_factor(&self) -> f64 {
-        self.controller.qos(&self.route.qos).map_or(1.0, |qos| qos.usage_factor)
+        self.controller.usage_factor(&self.route.qos)
     }
 
     /// In slurmctld's order. The partition's size and nodes are among them only if they stop the job.
@@ -266,6 +278,7 @@ impl Trial<'_> {
             requested: misfit.requested,
             used: None,
             set_aside: 0,
+            room: None,
         });
         checks.extend(rules.into_iter().filter_map(|rule| self.check(rule)).chain(misfit));
         checks.sort_by_key(LimitCheck::stage);
@@ -279,7 +292,7 @@ impl Trial<'_> {
         let minutes = if is_scaled { (self.job.minutes as f64 * self.usage_factor()) as i64 } else { self.job.minutes };
         let count = self.job.tres.count(&rule.tres);
         let requested = match rule.bound.quantity() {
-            Quantity::Nothing => return None,
+            Quantity::AccruingJobs | Quantity::Nothing => return None,
             _ if rule.bound == Bound::MaxMemPerNode => self.job.bounded_memory / self.job.tres.count(NODE).max(1),
             Quantity::SubmittedJobs if self.request.is_submitted => return None,
             Quantity::SubmittedJobs => self.request.array_tasks.unwrap_or(1),
@@ -323,6 +336,7 @@ impl Trial<'_> {
             requested,
             used: counted.map(|used| used.saturating_add(set_aside)),
             set_aside,
+            room: counted.filter(|_| !is_free).map(|_| limit.saturating_sub(needed)),
         })
     }
 

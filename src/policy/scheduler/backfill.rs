@@ -52,7 +52,7 @@ pub struct Promise {
 
 pub struct BackfillPlan {
     promises: Vec<Promise>,
-    /// By shape: the shortest time limit with which a job could not start now. Within a cycle, that only falls.
+    /// For each shape, the shortest time limit that failed to fit in this cycle. Longer ones need no second try.
     too_long: Vec<i64>,
 }
 
@@ -68,12 +68,17 @@ impl BackfillPlan {
         Self { promises: Vec::new(), too_long: vec![i64::MAX; state.site.shapes.len()] }
     }
 
+    /// A preemption can leave more room than there was.
+    pub fn forget_misfits(&mut self) {
+        self.too_long.fill(i64::MAX);
+    }
+
     pub fn keep(&mut self, promise: Promise) {
         self.promises.push(promise);
     }
 
     /// The nodes that are neither closed nor promised from `start` to the job's time limit.
-    fn usable(&self, state: &SchedulerState, choice: &Choice, start: Time) -> NodeSet {
+    pub fn usable(&self, state: &SchedulerState, choice: &Choice, start: Time) -> NodeSet {
         let mut usable = state.open_nodes(choice, start);
         for Promise { window, nodes } in &self.promises {
             if start < window.to && window.from <= start + choice.time_limit {
@@ -110,11 +115,10 @@ impl BackfillPlan {
                 first = window.to;
             }
         }
-        let reservations =
-            state.site.closures.iter().filter(|closure| closure.reservation.is_some() && closure.window.to > start);
-        reservations
-            .filter(|closure| closure.nodes.meets(allowed))
-            .fold(first, |first, closure| first.min(closure.window.to))
+        let ahead = state.unavailable(first.min(state.now + state.site.parameters.window + choice.time_limit));
+        let reserved =
+            ahead.filter(|one| one.reservation.is_some() && one.window.to > start && one.nodes.meets(allowed));
+        reserved.map(|one| one.window.to).fold(first, Time::min)
     }
 
     /// The job's earliest start, and its nodes.
@@ -123,15 +127,15 @@ impl BackfillPlan {
         let (rounded, last) = (|time: Time| time - time.0 % parameters.resolution, state.now + parameters.window);
         while from <= last {
             let opening = self.next_opening(state, choice, from);
-            let Some((start, allocation)) =
-                state.earliest(choice, &self.usable(state, choice, from), opening.min(last))
-            else {
+            let usable = self.usable(state, choice, from);
+            let Some((start, allocation)) = state.earliest(choice, &usable, opening.min(last)) else {
                 from = opening;
                 continue;
             };
             let start = start.max(from);
             if start == state.now {
-                return BackfillResult::StartsNow(allocation);
+                let allocation = state.within_node_limits(choice, &usable, allocation);
+                return allocation.map_or(BackfillResult::Unplanned, BackfillResult::StartsNow);
             }
             // The job's time limit may reach into promises that an earlier start would have missed.
             let usable = self.usable(state, choice, start);

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::backfill::{BackfillPlan, BackfillResult, Promise};
 use super::input::Fairshare;
-use super::{Entry, Replay};
+use super::replay::{Entry, ReplayedQueue};
 
 /// A cycle makes no more promises after this much work, as Slurm makes none after `bf_max_time`.
 const MOST_WORK: u64 = 1_000_000;
@@ -24,7 +24,7 @@ pub struct Planning {
     pub hurried: usize,
 }
 
-impl<'a, F: Fairshare> Replay<'a, F> {
+impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     /// The entries that backfill gets as far as.
     pub(super) fn tested(&mut self) -> Vec<Entry<'a>> {
         let parameters = &self.state.site.parameters;
@@ -33,7 +33,7 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         for place in 0..self.queue.len() {
             let entry = self.queue[place];
             let mut of_user =
-                (parameters.most_for_a_user < usize::MAX).then(|| by_user.entry(entry.choice.assoc).or_insert(0));
+                (parameters.most_for_a_user < usize::MAX).then(|| by_user.entry(entry.choice.user).or_insert(0));
             let is_over = of_user.as_ref().is_some_and(|count| **count >= parameters.most_for_a_user);
             if !is_over
                 && by_partition[entry.choice.partition] < parameters.most_for_a_partition
@@ -51,27 +51,28 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     }
 
     /// Whether it started anything. `allowance` is the work that each start earns.
-    pub(super) fn backfill_cycle(&mut self, tested: &[Entry<'a>], allowance: u64) -> bool {
+    pub(super) fn backfill_cycle(&mut self, tested: &[Entry<'a>], planning: &mut Planning, allowance: u64) -> bool {
         let (mut plan, started_before) = (BackfillPlan::new(&self.state), self.runs.len());
         // Only starts outlive a cycle, so it ends with the last entry that could still start now.
         let mut rest = self.up_to_last_that_fits(tested, &mut plan);
-        self.planning.cycles += usize::from(!rest.is_empty());
-        if !rest.is_empty() && self.planning.spent <= allowance.saturating_mul(started_before as u64 + 100) {
+        planning.cycles += usize::from(!rest.is_empty());
+        if !rest.is_empty() && planning.spent <= allowance.saturating_mul(started_before as u64 + 100) {
             let work_before = self.state.work.get();
-            self.planning.standing.clear();
+            planning.standing.clear();
             while let Some((&entry, later)) =
                 rest.split_first().filter(|_| self.state.work.get() - work_before < MOST_WORK)
             {
-                self.plan_for(entry, &mut plan);
+                let promises = self.plan_for(entry, &mut plan);
+                planning.standing.insert((entry.submission, entry.place), promises);
                 rest = self.up_to_last_that_fits(later, &mut plan);
             }
-            self.planning.spent += self.state.work.get() - work_before;
+            planning.spent += self.state.work.get() - work_before;
         }
-        self.planning.hurried += usize::from(!rest.is_empty());
+        planning.hurried += usize::from(!rest.is_empty());
         for &entry in rest {
             self.start_if_room(entry, &mut plan);
             let (standing, waiting) =
-                (self.planning.standing.get(&(entry.submission, entry.place)), self.waiting_tasks(entry.submission));
+                (planning.standing.get(&(entry.submission, entry.place)), self.waiting_tasks(entry.submission));
             standing.into_iter().flatten().take(waiting).for_each(|promise| plan.keep(promise.clone()));
         }
         self.tidy();
@@ -79,7 +80,11 @@ impl<'a, F: Fairshare> Replay<'a, F> {
     }
 
     fn up_to_last_that_fits<'e>(&self, entries: &'e [Entry<'a>], plan: &mut BackfillPlan) -> &'e [Entry<'a>] {
-        let last = entries.iter().rposition(|entry| plan.room_now(&self.state, entry.choice).is_some());
+        let last = entries.iter().rposition(|Entry { choice, .. }| {
+            plan.room_now(&self.state, choice).is_some()
+                || (self.state.may_preempt(choice)
+                    && self.state.place_over_victims(choice, &self.state.shape(choice).allowed).is_some())
+        });
         &entries[..last.map_or(0, |last| last + 1)]
     }
 
@@ -87,16 +92,28 @@ impl<'a, F: Fairshare> Replay<'a, F> {
         while let Some(usable) = plan.room_now(&self.state, entry.choice)
             && self.may_start(entry)
             && let Some(allocation) = self.state.place_now(entry.choice, &usable)
+            && let Some(allocation) = self.state.within_node_limits(entry.choice, &usable, allocation)
         {
             self.start(entry, allocation);
+        }
+        while self.state.may_preempt(entry.choice)
+            && self.may_start(entry)
+            && let Some(allocation) =
+                self.preempt_for(entry.choice, &plan.usable(&self.state, entry.choice, self.state.now))
+        {
+            self.start(entry, allocation);
+            plan.forget_misfits();
         }
     }
 
     /// Starts those of the entry's tasks that can start, and promises nodes to the next ones. It plans for more
     /// tasks than their array's throttle lets run.
-    fn plan_for(&mut self, entry: Entry<'a>, plan: &mut BackfillPlan) {
+    fn plan_for(&mut self, entry: Entry<'a>, plan: &mut BackfillPlan) -> Vec<Promise> {
+        if !self.may_reserve(entry) || self.state.may_preempt(entry.choice) {
+            self.start_if_room(entry, plan);
+        }
         if !self.may_reserve(entry) {
-            return self.start_if_room(entry, plan);
+            return Vec::new();
         }
         let (most, mut promises) = (self.state.site.parameters.most_for_an_array as usize, Vec::new());
         while self.may_start(entry) && promises.len() < self.waiting_tasks(entry.submission).min(most) {
@@ -109,6 +126,6 @@ impl<'a, F: Fairshare> Replay<'a, F> {
                 BackfillResult::Unplanned => break,
             }
         }
-        self.planning.standing.insert((entry.submission, entry.place), promises);
+        promises
     }
 }

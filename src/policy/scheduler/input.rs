@@ -5,9 +5,12 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::nodes::{Node, NodeAllocation, NodeSet, Shape};
+use crate::model::Text;
 use crate::model::settings::PreemptMode;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
+use crate::policy::limits::accrual::AccrualLimit;
+use crate::policy::limits::counters::{Counters, LimitGate, LimitUse};
 use crate::policy::multifactor::Ageing;
 
 /// The cluster and its policy.
@@ -17,13 +20,16 @@ pub struct Site {
     /// Each partition's nodes.
     pub partitions: Vec<NodeSet>,
     pub shapes: Vec<Shape>,
-    /// How many counters the jobs draw on.
-    pub counters: usize,
-    pub closures: Vec<Closure>,
+    /// With what had been spent when the replay begins, and no running job.
+    pub counters: Counters,
+    /// In order of their starts.
+    pub unavailable: Vec<NodeUnavailability>,
     /// Empty without preemption.
     pub classes: Vec<Class>,
     pub parameters: Parameters,
     pub ageing: Ageing,
+    /// `ACCRUE_ALWAYS`: a job gains age even before it is eligible.
+    pub accrues_always: bool,
     /// The seconds from one calculation of the priorities to the next.
     pub period: i64,
 }
@@ -36,15 +42,33 @@ pub struct Class {
     pub mode: PreemptMode,
     /// The classes whose jobs it may preempt.
     pub victims: Vec<usize>,
+    /// Jobs of a higher level go first in the queue. A class that may preempt another has the higher one.
+    pub level: i64,
 }
 
 /// A time in which some nodes take no jobs, or only those of one reservation.
 #[derive(Debug, Clone)]
-pub struct Closure {
+pub struct NodeUnavailability {
     pub window: Window,
     pub nodes: NodeSet,
     /// The scheduler knows of a reservation beforehand. An outage takes it by surprise.
-    pub reservation: Option<i64>,
+    pub reservation: Option<Reserved>,
+}
+
+/// One period of a reservation.
+#[derive(Debug, Clone, Default)]
+pub struct Reserved {
+    pub id: i64,
+    pub name: Text,
+    /// The scheduler keeps jobs clear of it from this time on.
+    pub known_from: Time,
+    /// If it has only some CPUs of each node: how many. Other jobs can use the rest.
+    pub cpus_on_each: Option<i64>,
+    pub is_maintenance: bool,
+    /// Its jobs may use other nodes too.
+    pub is_flexible: bool,
+    /// Its jobs may use nodes that another reservation has as well.
+    pub may_overlap: bool,
 }
 
 /// The `SchedulerParameters` that the model applies. Times are in seconds.
@@ -102,33 +126,28 @@ impl Parameters {
 }
 
 /// One partition in which a job may run, and what it comes to there. Like jobs share it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Choice {
     /// The caller's number for the kind of run that it leads to.
     pub run: usize,
     pub partition: usize,
-    pub tier: i64,
+    /// The level of its class, and then its partition's tier. The higher goes first.
+    pub tier: (i64, i64),
     /// A place in `Site::classes`.
     pub class: Option<usize>,
     /// A place in `Site::shapes`.
     pub shape: usize,
     pub reservation: Option<i64>,
     pub assoc: Option<AssocIndex>,
+    /// A number for its user.
+    pub user: usize,
     /// The priority without its age, association and fairshare terms.
     pub fixed_points: f64,
     /// In seconds.
     pub time_limit: i64,
-    pub draws: Vec<Draw>,
-}
-
-/// What a running job adds to the counter behind a limit, and that limit.
-#[derive(Debug, Clone)]
-pub struct Draw {
-    pub counter: usize,
-    pub amount: f64,
-    pub most: f64,
-    /// The amount counts once for each second that is left to the job's time limit.
-    pub is_timed: bool,
+    pub limit_use: LimitUse,
+    pub gates: Vec<LimitGate>,
+    pub accrual: Vec<AccrualLimit>,
 }
 
 /// A job, or the tasks of an array, which start in turn.
@@ -136,8 +155,10 @@ pub struct Draw {
 pub struct Submission {
     /// From when it may start.
     pub ready: Time,
-    /// From when it gains age.
+    /// From when it gains age, unless a limit on accrual or a dependency makes that later.
     pub aged_from: Time,
+    /// The places of the submissions that must have ended before it may start.
+    pub after: Vec<usize>,
     pub choices: Vec<Arc<Choice>>,
     pub tasks: Vec<Task>,
     /// The most tasks that may run at once.

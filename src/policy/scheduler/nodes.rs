@@ -148,6 +148,10 @@ impl Shape {
         })
     }
 
+    pub fn fits_when_idle(&self, nodes: &[Node], usable: &NodeSet) -> bool {
+        self.fits(nodes, &nodes.iter().map(|node| node.capacity).collect::<Vec<_>>(), usable)
+    }
+
     /// Chooses among the `usable` nodes: the smallest stretch of neighbours that is enough, or else the largest, and
     /// so on until the job has all that it needs.
     pub fn place(&self, nodes: &[Node], free: &[Resources], usable: &NodeSet) -> Option<NodeAllocation> {

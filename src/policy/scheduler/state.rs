@@ -4,9 +4,10 @@ use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::input::{Choice, Site};
+use super::input::{Choice, NodeUnavailability, Site};
 use super::nodes::{NodeAllocation, NodeSet, Resources, Shape};
 use crate::model::time::{Time, Window};
+use crate::policy::limits::counters::{Counters, LimitGate};
 
 /// Slurm looks for a job's earliest start in steps that begin with this many seconds, and double.
 const FIRST_STEP: i64 = 30;
@@ -40,27 +41,61 @@ pub struct SchedulerState<'a> {
     /// `running` laid out flat, since backfill goes through it many times between two changes.
     releases: OnceCell<Vec<Release>>,
     started: usize,
-    /// For each counter: the sum of the amounts, and of each amount times its job's time limit.
-    counters: Vec<(f64, f64)>,
+    counters: Counters,
+    /// The outages and reservations that have begun and not ended, and those that are yet to begin.
+    current: Vec<&'a NodeUnavailability>,
+    coming: &'a [NodeUnavailability],
     /// The replay's cost so far, in steps of a few nanoseconds. Unlike a clock, it is the same every time.
     pub work: Cell<u64>,
 }
 
 impl<'a> SchedulerState<'a> {
     pub fn new(site: &'a Site, now: Time) -> Self {
-        let (free, counters) = (site.nodes.iter().map(|node| node.capacity).collect(), vec![(0.0, 0.0); site.counters]);
-        let (with_room, releases) = ((0..site.nodes.len()).collect(), OnceCell::new());
-        Self {
+        let mut state = Self {
             site,
             now,
-            free,
-            with_room,
-            releases,
+            free: site.nodes.iter().map(|node| node.capacity).collect(),
+            with_room: (0..site.nodes.len()).collect(),
+            releases: OnceCell::new(),
             running: BTreeMap::new(),
             started: 0,
-            counters,
+            counters: site.counters.clone(),
+            current: Vec::new(),
+            coming: &site.unavailable,
             work: Cell::new(0),
+        };
+        state.follow_unavailability();
+        state
+    }
+
+    /// Takes in the outages and reservations that have begun or ended by now. Says whether any has.
+    pub fn follow_unavailability(&mut self) -> bool {
+        let now = self.now;
+        let (begun, coming) = self.coming.split_at(self.coming.iter().take_while(|one| one.window.from <= now).count());
+        self.coming = coming;
+        self.current.extend(begun);
+        let ended: Vec<_> = self.current.extract_if(.., |one| one.window.to <= now).collect();
+        for (one, sign) in begun.iter().map(|one| (one, -1)).chain(ended.iter().map(|&one| (one, 1))) {
+            let Some(cpus) = one.reservation.as_ref().and_then(|own| own.cpus_on_each) else { continue };
+            for node in one.nodes.iter() {
+                self.free[node].cpus += sign * cpus;
+                self.with_room.set(node, self.free[node].cpus > 0);
+            }
         }
+        !begun.is_empty() || !ended.is_empty()
+    }
+
+    /// When the next outage or reservation begins or ends.
+    pub fn next_unavailability_change(&self) -> Time {
+        let next_begins = self.coming.first().map_or(Time::NEVER, |next| next.window.from);
+        self.current.iter().map(|one| one.window.to).fold(next_begins, Time::min)
+    }
+
+    /// The outages and reservations that are not over and begin before `until`, as far as the scheduler knows of them.
+    pub fn unavailable(&self, until: Time) -> impl Iterator<Item = &'a NodeUnavailability> {
+        let coming = self.coming.iter().take_while(move |one| one.window.from < until);
+        let known = coming.filter(|one| one.reservation.as_ref().is_some_and(|own| own.known_from <= self.now));
+        self.current.iter().copied().chain(known).inspect(|_| self.spend(2))
     }
 
     pub fn start(
@@ -91,20 +126,53 @@ impl<'a> SchedulerState<'a> {
             self.free[node].add(held, -sign);
             self.with_room.set(node, self.free[node].cpus > 0);
         }
-        for draw in &run.choice.draws {
-            let (amount, counter) = (sign as f64 * draw.amount, &mut self.counters[draw.counter]);
-            *counter = (counter.0 + amount, counter.1 + amount * deadline.0 as f64);
+        let nodes: Vec<usize> = run.allocation.iter().map(|&(node, _)| node).collect();
+        match sign {
+            1 => self.counters.add(&run.choice.limit_use, self.now, deadline, &nodes),
+            _ => self.counters.remove(&run.choice.limit_use, self.now, deadline, &nodes),
         }
     }
 
+    /// Whether the limits let the job start now. Under a full limit on nodes, it can still share those that count already.
     pub fn is_within_limits(&self, choice: &Choice) -> bool {
-        choice.draws.iter().all(|draw| {
-            let (amounts, deadlines) = self.counters[draw.counter];
-            match draw.is_timed {
-                true => deadlines - amounts * self.now.0 as f64 + draw.amount * choice.time_limit as f64 <= draw.most,
-                false => amounts + draw.amount <= draw.most,
-            }
+        let can_share = |gate| self.fits_now(choice, &self.nodes_within(gate, &self.shape(choice).allowed));
+        choice
+            .gates
+            .iter()
+            .all(|gate| self.counters.has_room(gate, self.now) || (gate.counter.is_of_nodes && can_share(gate)))
+    }
+
+    /// Those of the `usable` nodes that count against a limit on nodes already, and as many others as it has room for.
+    fn nodes_within(&self, gate: &LimitGate, usable: &NodeSet) -> NodeSet {
+        let (mut nodes, mut others): (Vec<usize>, Vec<usize>) =
+            usable.and(&self.with_room).iter().partition(|&node| self.counters.holds_node(gate.counter, node));
+        others.sort_by_key(|&node| -self.free[node].cpus);
+        self.spend(4 * others.len());
+        others.truncate((gate.limit - self.counters.value(gate.counter, self.now)).max(0) as usize);
+        nodes.extend(others);
+        nodes.into_iter().collect()
+    }
+
+    /// Whether the job stays within its limits on nodes, if it gets these.
+    pub fn keeps_node_limits(&self, choice: &Choice, allocation: &NodeAllocation) -> bool {
+        choice.gates.iter().filter(|gate| gate.counter.is_of_nodes).all(|gate| {
+            let new = allocation.iter().filter(|&&(node, _)| !self.counters.holds_node(gate.counter, node));
+            self.counters.value(gate.counter, self.now) + new.count() as i64 <= gate.limit
         })
+    }
+
+    /// `allocation`, or else another on the `usable` nodes that keeps the job within its limits on nodes.
+    pub fn within_node_limits(
+        &self,
+        choice: &Choice,
+        usable: &NodeSet,
+        allocation: NodeAllocation,
+    ) -> Option<NodeAllocation> {
+        if self.keeps_node_limits(choice, &allocation) {
+            return Some(allocation);
+        }
+        let gates = choice.gates.iter().filter(|gate| gate.counter.is_of_nodes);
+        self.place_now(choice, &gates.fold(usable.clone(), |usable, gate| self.nodes_within(gate, &usable)))
     }
 
     pub fn spend(&self, work: usize) {
@@ -118,16 +186,33 @@ impl<'a> SchedulerState<'a> {
     /// The nodes that the job may use from `start` on, as far as outages and reservations go.
     pub fn open_nodes(&self, choice: &Choice, start: Time) -> NodeSet {
         let (mut nodes, run) = (self.shape(choice).allowed.clone(), Window::new(start, start + choice.time_limit));
-        for closure in &self.site.closures {
-            let is_closed = match closure.reservation {
-                Some(_) => closure.reservation != choice.reservation && closure.window.clip(run).seconds() > 0,
-                None => (closure.window.from..closure.window.to).contains(&self.now),
-            };
-            if is_closed {
-                nodes.remove_all(&closure.nodes);
+        let is_own = |one: &&NodeUnavailability| {
+            one.window.to > start && one.reservation.as_ref().is_some_and(|own| Some(own.id) == choice.reservation)
+        };
+        let own = choice.reservation.and_then(|_| self.unavailable(start + 1).find(is_own));
+        let own = own.and_then(|one| Some((&one.nodes, one.reservation.as_ref()?)));
+        if let Some((reserved, _)) = own.filter(|(_, own)| !own.is_flexible) {
+            nodes = nodes.and(reserved);
+        }
+        let may_overlap = own.is_some_and(|(_, own)| own.may_overlap);
+        for one in self.unavailable(run.to) {
+            let is_in_the_way = one.reservation.as_ref().is_none_or(|other| {
+                Some(other.id) != choice.reservation
+                    && other.cpus_on_each.is_none()
+                    && !may_overlap
+                    && one.window.to > start
+            });
+            if is_in_the_way {
+                nodes.remove_all(&one.nodes);
             }
         }
         nodes
+    }
+
+    /// Whether outages and reservations leave the job enough nodes, busy or not. One that they do not blocks no other.
+    pub fn has_open_nodes_for(&self, choice: &Choice) -> bool {
+        let (shape, open) = (self.shape(choice), self.open_nodes(choice, self.now));
+        open == shape.allowed || shape.fits_when_idle(&self.site.nodes, &open)
     }
 
     pub fn fits_now(&self, choice: &Choice, usable: &NodeSet) -> bool {
@@ -144,6 +229,10 @@ impl<'a> SchedulerState<'a> {
             .then(|| self.shape(choice).place(&self.site.nodes, &self.free, &usable.and(&self.with_room)))?
     }
 
+    pub fn may_preempt(&self, choice: &Choice) -> bool {
+        choice.class.is_some_and(|class| !self.site.classes[class].victims.is_empty())
+    }
+
     /// Where the job fits on the `usable` nodes once some others are preempted, and which those are.
     pub fn place_over_victims(&self, choice: &Choice, usable: &NodeSet) -> Option<(NodeAllocation, Vec<RunKey>)> {
         let (classes, shape) = (&self.site.classes, self.shape(choice));
@@ -152,14 +241,17 @@ impl<'a> SchedulerState<'a> {
             run.choice.class.is_some_and(|class| preempted.contains(&class))
                 && run.allocation.iter().any(|&(node, _)| usable.contains(node))
         };
-        let (mut victims, mut free): (Vec<_>, _) = (self.running.iter().filter(is_victim).collect(), self.free.clone());
+        let mut victims: Vec<_> = self.running.iter().filter(is_victim).collect();
+        self.spend(self.running.len());
+        let mut free = if victims.is_empty() { return None } else { self.free.clone() };
         victims
             .sort_by_key(|(key, run)| (run.choice.class.map(|class| classes[class].rank), run.allocation.len(), key.1));
         let last = victims.iter().position(|(_, run)| {
             run.allocation.iter().for_each(|&(node, held)| free[node].add(held, 1));
             self.fits(shape, &free, usable)
         })?;
-        let allocation = shape.place(&self.site.nodes, &free, usable)?;
+        let allocation =
+            shape.place(&self.site.nodes, &free, usable).filter(|nodes| self.keeps_node_limits(choice, nodes))?;
         // Those that turn out not to be in the way are spared.
         let is_in_the_way =
             |run: &Running| run.allocation.iter().any(|(node, _)| allocation.iter().any(|(own, _)| own == node));
@@ -230,5 +322,29 @@ impl<'a> SchedulerState<'a> {
         let allocation = shape.is_met_by(count, cpus).then(|| shape.place(nodes, &free, &offering))??;
         self.spend(3 * count as usize);
         Some((latest.max(self.now + 1), allocation))
+    }
+
+    /// Works out anew what the running jobs leave, and panics if the state differs or anything is overbooked.
+    #[cfg(test)]
+    pub fn check(&self) {
+        let mut free: Vec<Resources> = self.site.nodes.iter().map(|node| node.capacity).collect();
+        let mut counters = self.site.counters.clone();
+        for (&(deadline, _), run) in &self.running {
+            assert!(run.span.from <= self.now && self.now <= run.span.to, "a run is outside its span");
+            run.allocation.iter().for_each(|&(node, held)| free[node].add(held, -1));
+            let nodes: Vec<usize> = run.allocation.iter().map(|&(node, _)| node).collect();
+            assert!(
+                nodes.iter().all(|&node| self.shape(&run.choice).allowed.contains(node)),
+                "a run is on a wrong node"
+            );
+            counters.add(&run.choice.limit_use, self.now, deadline, &nodes);
+        }
+        assert_eq!(free, self.free);
+        assert!(free.iter().all(|left| left.cpus >= 0 && left.memory >= 0 && left.gpus >= 0), "{free:?}");
+        assert!(free.iter().enumerate().all(|(node, left)| self.with_room.contains(node) == (left.cpus > 0)));
+        for gate in self.running.values().flat_map(|run| &run.choice.gates) {
+            let value = self.counters.value(gate.counter, self.now);
+            assert!(value == counters.value(gate.counter, self.now) && value <= gate.limit, "{value} under {gate:?}");
+        }
     }
 }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use super::input::{Choice, Class, Closure, Draw, Fairshare, Parameters, Site, Submission, Task};
+use super::input::{Choice, Class, Fairshare, NodeUnavailability, Parameters, Reserved, Site, Submission, Task};
 use super::nodes::{Node, NodeSet, Resources, Shape};
 use super::{Bounds, replay};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
+use crate::model::tres::{CPU, NODE, Tres};
+use crate::policy::limits::accrual::AccrualLimit;
+use crate::policy::limits::counters::{Counters, LimitGate, Quantity, Scope};
 use crate::policy::multifactor::Ageing;
 
 impl Fairshare for () {
@@ -28,8 +31,9 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
             .map(|cpus| Shape { allowed: all.clone(), min_nodes: 1, cpus, each_node, ..Shape::default() })
             .collect(),
         partitions: vec![all],
-        counters: 1,
-        closures: Vec::new(),
+        counters: Counters::new(Time(0), vec![CPU.into(), NODE.into()]),
+        unavailable: Vec::new(),
+        accrues_always: false,
         classes: Vec::new(),
         parameters: Parameters::new(&[("bf_interval".into(), "60".into())].into(), has_backfill),
         ageing: Ageing { weight: 0.0, longest: DAY },
@@ -38,25 +42,36 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
 }
 
 fn job(ready: i64, cpus: usize, runs: i64, limit: i64) -> Submission {
-    let choice = Choice {
-        run: 0,
-        partition: 0,
-        tier: 1,
-        class: None,
-        shape: cpus,
-        reservation: None,
-        assoc: None,
-        fixed_points: 5.0,
-        time_limit: limit * MINUTE,
-        draws: Vec::new(),
-    };
+    let choice =
+        Choice { tier: (0, 1), shape: cpus, fixed_points: 5.0, time_limit: limit * MINUTE, ..Choice::default() };
     let (ready, tasks) = (Time(ready * MINUTE), vec![Task { run_time: runs * MINUTE, cancelled: Time::NEVER }]);
-    Submission { ready, aged_from: ready, choices: vec![choice.into()], tasks, throttle: i64::MAX, running: Vec::new() }
+    Submission {
+        ready,
+        aged_from: ready,
+        after: Vec::new(),
+        choices: vec![choice.into()],
+        tasks,
+        throttle: i64::MAX,
+        running: Vec::new(),
+    }
 }
 
 fn with(mut job: Submission, edit: impl Fn(&mut Choice)) -> Submission {
     edit(Arc::make_mut(&mut job.choices[0]));
     job
+}
+
+/// Puts a job of one node under a limit that all such jobs share.
+fn limited(site: &mut Site, job: Submission, quantity: Quantity, tres: &str, limit: i64) -> Submission {
+    let (held, minutes) =
+        (Tres::from_stored(&format!("cpu={},node=1", job.choices[0].shape)), job.choices[0].time_limit / MINUTE);
+    let limit_use = site.counters.limit_use(vec![Scope::Cluster], &held, 1.0);
+    let counter = site.counters.counter(limit_use.scopes[0], quantity, tres).unwrap();
+    let needed = held.get(tres).unwrap_or(1) * if quantity == Quantity::RunMinutes { minutes } else { 1 };
+    with(job, |it| {
+        it.gates.push(LimitGate { counter, sets_aside: false, room: limit - needed, limit, reason: "".into() });
+        it.limit_use = limit_use.clone();
+    })
 }
 
 /// -1 stands for never.
@@ -66,7 +81,7 @@ fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
         .starts
         .concat()
         .into_iter()
-        .map(|start| start.map_or(-1, |(time, _)| time.0 / MINUTE))
+        .map(|start| start.map_or(-1, |start| start.at.0 / MINUTE))
         .collect()
 }
 
@@ -87,7 +102,7 @@ fn a_promise_takes_the_whole_node() {
 fn a_tier_goes_before_priority_and_age_can_overtake() {
     let full = job(0, 4, 60, 60);
     let (high, tiered) =
-        (with(job(50, 4, 10, 10), |it| it.fixed_points = 20.0), with(job(55, 4, 10, 10), |it| it.tier = 2));
+        (with(job(50, 4, 10, 10), |it| it.fixed_points = 20.0), with(job(55, 4, 10, 10), |it| it.tier = (0, 2)));
     let (jobs, mut site) = ([full, job(1, 4, 10, 10), high, tiered], site(1, true));
     assert_eq!(starts(&site, &jobs), [0, 80, 70, 60]);
     site.ageing = Ageing { weight: 100.0, longest: 100 * MINUTE };
@@ -96,11 +111,44 @@ fn a_tier_goes_before_priority_and_age_can_overtake() {
 
 #[test]
 fn a_job_that_a_limit_holds_blocks_no_one() {
-    let limited = |job| with(job, |it| it.draws = vec![Draw { counter: 0, amount: 1.0, most: 1.0, is_timed: false }]);
-    assert_eq!(
-        starts(&site(1, false), &[limited(job(0, 1, 30, 60)), limited(job(1, 1, 5, 5)), job(2, 1, 5, 5)]),
-        [0, 30, 2]
-    );
+    let mut site = site(1, false);
+    let [first, second] =
+        [job(0, 1, 30, 60), job(1, 1, 5, 5)].map(|job| limited(&mut site, job, Quantity::RunningJobs, "", 1));
+    assert_eq!(starts(&site, &[first, second, job(2, 1, 5, 5)]), [0, 30, 2]);
+}
+
+#[test]
+fn jobs_under_a_limit_of_one_node_share_that_node() {
+    let mut site = site(3, true);
+    let jobs = [0, 1, 2].map(|ready| limited(&mut site, job(ready, 2, 30, 60), Quantity::Held, NODE, 1));
+    assert_eq!(starts(&site, &jobs), [0, 1, 30]);
+}
+
+#[test]
+fn a_dependent_job_follows_the_job_that_it_awaits() {
+    let jobs = [job(0, 4, 20, 60), job(1, 4, 10, 10), Submission { after: vec![1], ..job(2, 1, 5, 5) }];
+    assert_eq!(starts(&site(1, true), &jobs), [0, 20, 30]);
+    assert_eq!(starts(&site(2, true), &jobs), [0, 1, 11]);
+}
+
+#[test]
+fn a_job_beyond_a_limit_on_accrual_gains_no_age() {
+    let site = Site { ageing: Ageing { weight: 1000.0, longest: 1000 * MINUTE }, ..site(1, false) };
+    let jobs = |most| {
+        let flood = |ready| with(job(ready, 4, 10, 10), |it| it.accrual = vec![AccrualLimit { scope: 0, most }]);
+        [job(0, 4, 60, 60), flood(1), flood(2), job(20, 4, 10, 10)]
+    };
+    assert_eq!(starts(&site, &jobs(2)), [0, 60, 70, 80]);
+    assert_eq!(starts(&site, &jobs(1)), [0, 60, 80, 70]);
+}
+
+#[test]
+fn a_reservation_of_some_cores_leaves_the_others_to_everyone() {
+    let mut site = site(1, true);
+    let reservation = Some(Reserved { cpus_on_each: Some(1), ..Reserved::default() });
+    let window = Window::new(Time(0), Time(40 * MINUTE));
+    site.unavailable.push(NodeUnavailability { window, nodes: site.partitions[0].clone(), reservation });
+    assert_eq!(starts(&site, &[job(0, 3, 5, 5), job(1, 4, 5, 5)]), [0, 40]);
 }
 
 #[test]
@@ -115,9 +163,13 @@ fn an_array_keeps_to_its_throttle_and_a_cancelled_task_never_starts() {
 fn a_job_keeps_clear_of_a_reservation_ahead_but_not_of_an_outage() {
     let mut site = site(1, true);
     let window = Window::new(Time(30 * MINUTE), Time(40 * MINUTE));
-    site.closures.push(Closure { window, nodes: site.partitions[0].clone(), reservation: Some(1) });
+    site.unavailable.push(NodeUnavailability {
+        window,
+        nodes: site.partitions[0].clone(),
+        reservation: Some(Reserved::default()),
+    });
     assert_eq!(starts(&site, &[job(0, 1, 5, 35), job(35, 1, 5, 5)]), [40, 40]);
-    site.closures[0].reservation = None;
+    site.unavailable[0].reservation = None;
     assert_eq!(starts(&site, &[job(0, 1, 5, 35), job(35, 1, 5, 5)]), [0, 40]);
 }
 
@@ -127,7 +179,7 @@ fn a_preempted_job_is_cancelled_or_runs_again_in_whole_or_in_part() {
     Arc::make_mut(&mut low.choices[0]).fixed_points = 9.0;
     let jobs = [low, with(job(20, 4, 10, 10), |it| it.class = Some(1)), job(25, 4, 5, 5)];
     for (mode, last) in [(PreemptMode::Cancel, 30), (PreemptMode::Requeue, 90), (PreemptMode::Suspend, 70)] {
-        let classes = [Vec::new(), vec![0]].map(|victims| Class { rank: 0, mode, victims }).into();
+        let classes = [Vec::new(), vec![0]].map(|victims| Class { rank: 0, mode, victims, level: 0 }).into();
         assert_eq!(starts(&Site { classes, ..site(1, true) }, &jobs), [0, 20, last]);
     }
 }
@@ -149,4 +201,60 @@ fn the_smallest_stretch_that_is_enough_is_chosen_and_in_it_the_tightest_node() {
     assert_eq!(chosen(2), [(5, 2)]);
     assert_eq!(chosen(6), [(4, 4), (5, 2)]);
     assert_eq!(chosen(14), [(0, 4), (1, 4), (2, 4), (5, 2)]);
+}
+
+/// Every replay in a test checks its state after each event. This one also checks what comes out.
+#[test]
+fn on_random_clusters_every_task_starts_once_and_keeps_to_the_rules() {
+    let mut preemptions = 0;
+    for seed in 0..150 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut site = site(random.usize(2..6), random.bool());
+        let mode = [PreemptMode::Off, PreemptMode::Cancel, PreemptMode::Requeue][seed as usize % 3];
+        let victims = [Vec::new(), if mode == PreemptMode::Off { Vec::new() } else { vec![0] }];
+        site.classes =
+            victims.into_iter().zip(0..).map(|(victims, level)| Class { rank: 0, mode, victims, level }).collect();
+        let reserved = Window::new(Time(100 * MINUTE), Time(130 * MINUTE));
+        let nodes = site.partitions[0].clone();
+        site.unavailable.push(NodeUnavailability { window: reserved, nodes, reservation: Some(Reserved::default()) });
+        let limits = [
+            (Quantity::RunningJobs, "", 3),
+            (Quantity::Held, CPU, 9),
+            (Quantity::Held, NODE, 2),
+            (Quantity::RunMinutes, CPU, 500),
+        ];
+        let (quantity, tres, limit) = limits[random.usize(..limits.len())];
+        let mut jobs = Vec::new();
+        for index in 0..30 {
+            let (minutes, class, points) = (random.i64(1..60), random.usize(..2), random.f64() * 100.0);
+            let mut new = job(5 * index as i64, random.usize(1..=8), random.i64(1..=minutes), minutes);
+            new = with(new, |it| (it.class, it.tier.0, it.fixed_points) = (Some(class), class as i64, points));
+            new = with(new, |it| it.accrual = vec![AccrualLimit { scope: class, most: 2 }]);
+            (new.tasks, new.throttle) = (vec![new.tasks[0]; random.usize(1..4)], random.i64(1..4));
+            new.after.extend((index > 0 && random.u8(..5) == 0).then(|| random.usize(..index)));
+            jobs.push(if random.bool() { limited(&mut site, new, quantity, tres, limit) } else { new });
+        }
+        let bounds = Bounds { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
+        let replayed = replay(&site, &jobs, (), &bounds);
+        preemptions += replayed.preemptions;
+        let spans = |index: usize| -> Vec<Window> {
+            let starts = replayed.starts[index].iter().map(|start| start.expect("every task starts").at);
+            starts.map(|at| Window::new(at, at + jobs[index].tasks[0].run_time)).collect()
+        };
+        for (index, job) in jobs.iter().enumerate() {
+            for span in spans(index) {
+                assert!(span.from >= job.ready, "seed {seed}");
+                assert_eq!(Window::new(span.from, span.from + job.choices[0].time_limit).clip(reserved).seconds(), 0);
+                // A preempted task ends sooner than its run time says.
+                if mode == PreemptMode::Off {
+                    let beside = spans(index).into_iter().filter(|other| (other.from..other.to).contains(&span.from));
+                    assert!(beside.count() as i64 <= job.throttle, "seed {seed}");
+                    assert!(
+                        job.after.iter().flat_map(|&awaited| spans(awaited)).all(|awaited| awaited.to <= span.from)
+                    );
+                }
+            }
+        }
+    }
+    assert!(preemptions > 100, "{preemptions}");
 }

@@ -1,36 +1,29 @@
 //! Limits and their use at one instant, for any number of users, accounts and jobs, from one scan.
 
-mod kept;
 pub mod listing;
 pub mod pending;
-mod queue;
-mod spent;
+
 pub mod words;
 
-use std::collections::BTreeSet;
-
-pub use self::kept::CountersFor;
-use self::kept::Kept;
-use self::queue::JobsUnderLimits;
-use self::spent::{SpentSums, SpentTally};
 use crate::engine::data::ClusterData;
+use crate::engine::queue::jobs::Job;
+use crate::engine::queue::limits;
+pub use crate::engine::queue::limits::kept::CountersFor;
+use crate::engine::queue::limits::kept::Kept;
+use crate::engine::queue::limits::spent::{SpentSums, SpentTally};
 use crate::engine::view::RunView;
-use crate::model::Text;
-use crate::model::cluster::Cluster;
 use crate::model::error::Result;
-use crate::model::limits::LimitValue;
 use crate::model::qos::Qos;
 use crate::model::time::Time;
-use crate::model::tree::Tree;
-use crate::model::tres::{BILLING, CPU, MEM, NODE};
+use crate::model::tres::CPU;
 use crate::policy::limits::Controller;
-use crate::policy::limits::counters::Counters;
 
 /// The limits of a cluster, what has been used of them, and the jobs that wait.
 pub struct LimitState<'a> {
     pub controller: Controller<'a>,
     view: RunView<'a>,
-    queue: JobsUnderLimits,
+    /// In order of id.
+    pending: Vec<Job>,
     runaway_note: Option<String>,
 }
 
@@ -39,32 +32,23 @@ pub struct Unscanned<'a> {
     data: &'a ClusterData,
     controller: Controller<'a>,
     kept: Kept,
-    tres: Vec<Text>,
     pub spent: SpentTally<'a>,
 }
 
 impl<'a> Unscanned<'a> {
     pub fn new(data: &'a ClusterData, at: Time, wanted: CountersFor) -> Self {
-        let cluster = &data.cluster;
-        let tree = cluster.roster.tree_at(at);
-        let tres = counted_tres(cluster, &tree, at, wanted);
-        let controller =
-            Controller { cluster, at, tree, settings: cluster.settings.at(at), counters: Counters::default() };
+        let controller = limits::controller(&data.cluster, at, wanted);
         let kept = Kept::new(&controller, wanted);
-        let spent = SpentTally::new(&controller, &kept, &tres);
-        Self { data, controller, kept, tres, spent }
+        Self { data, spent: SpentTally::new(&controller, &kept), controller, kept }
     }
 
     /// `sums` are what `spent` has added up.
     pub fn finish(self, sums: SpentSums) -> Result<LimitState<'a>> {
-        let Self { data, controller, kept, tres, spent } = self;
-        let mut counters = Counters { tres, ..Counters::default() };
-        spent.finish(sums, &controller.tree, &mut counters);
-        let view = data.view()?;
-        let queue = JobsUnderLimits::read(data, &view, controller.at, &kept)?;
-        queue.count(&controller, &kept, &mut counters);
-        let runaway_note = data.runaway_note(controller.at)?;
-        Ok(LimitState { runaway_note, controller: Controller { counters, ..controller }, view, queue })
+        let Self { data, mut controller, kept, spent } = self;
+        spent.finish(sums, &mut controller);
+        limits::find_fairshare_points(data, &mut controller)?;
+        let pending = limits::count_jobs(data, &mut controller, &kept)?;
+        Ok(LimitState { runaway_note: data.runaway_note(controller.at)?, controller, view: data.view()?, pending })
     }
 }
 
@@ -109,23 +93,4 @@ impl<'a> LimitState<'a> {
         });
         notes.into_iter().flatten().chain(relative).chain(settings.faults(name)).collect()
     }
-}
-
-/// The TRES that some limit names or, for everything, that the cluster has.
-fn counted_tres(cluster: &Cluster, tree: &Tree, at: Time, wanted: CountersFor) -> Vec<Text> {
-    let of_qos = cluster.qos.values().map(|history| &history.at(at).limits);
-    let all_limits = tree.indexes().map(|assoc| &tree.association(assoc).limits).chain(of_qos);
-    let mut names = BTreeSet::<&str>::new();
-    for value in all_limits.flat_map(|limits| limits.0.values()) {
-        if let LimitValue::PerTres(tres) = value {
-            names.extend(tres.iter().map(|(name, _)| name));
-        }
-    }
-    if wanted == CountersFor::Everything {
-        let partitions = cluster.settings.at(at).partitions.values().map(|partition| &partition.size);
-        let sizes = cluster.sizes.iter().map(|event| &event.tres).chain(partitions);
-        names.extend(sizes.flat_map(|tres| tres.iter()).filter(|(_, count)| *count > 0).map(|(name, _)| name));
-        names.extend([CPU, MEM, NODE, BILLING]);
-    }
-    names.into_iter().map(Text::from).collect()
 }

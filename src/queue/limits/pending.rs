@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use super::LimitState;
-use super::queue::{LimitAsk, Waiting};
+use crate::engine::queue::jobs::{Ask, Job};
 use crate::model::Text;
 use crate::model::error::Result;
-use crate::model::request::Request;
+use crate::model::request::{Per, Request};
 use crate::model::run::Run;
 use crate::model::settings::Need;
-use crate::model::tres::BILLING;
+use crate::model::time::MINUTE;
+use crate::model::tres::{BILLING, CPU, MEM, NODE, Tres};
+use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
 use crate::policy::limits::remedy::Remedy;
 use crate::policy::limits::verdict::{Assessment, LimitCheck, LimitVerdict};
@@ -52,7 +56,7 @@ impl LimitState<'_> {
 
     /// `None` if the store does not know the job's association. With `is_live`, its reason is Slurm's of this moment.
     pub fn why_pending(&self, job: &Run, is_live: bool) -> Option<StartAdvice> {
-        let mut answer = self.with_remedies(self.judge_ask(&LimitAsk::of(&self.view, job))?);
+        let mut answer = self.with_remedies(self.judge_ask(&Ask::of(&self.view, job))?);
         let Assessment { verdict, checks, .. } = &mut answer.assessment;
         // Jobs that the store has not seen can have filled a limit since.
         let filled = checks.iter().position(|check| check.used.is_some() && check.rule.reason() == job.reason);
@@ -63,9 +67,9 @@ impl LimitState<'_> {
         Some(answer)
     }
 
-    /// squeue's word for the limit that holds a pending job, if one does.
-    pub fn holding(&self, job: &Run) -> Option<String> {
-        self.judge_ask(&LimitAsk::of(&self.view, job))?.assessment.reason()
+    /// The verdict on a pending job, if a limit holds it.
+    pub fn holding(&self, ask: &Ask) -> Option<Assessment> {
+        Some(self.judge_ask(ask)?.assessment).filter(|assessment| assessment.verdict != LimitVerdict::Fits)
     }
 
     fn judge(&self, request: Request) -> StartAdvice {
@@ -73,8 +77,8 @@ impl LimitState<'_> {
     }
 
     /// Slurm has accepted the job, so an association that seems to be missing is only missing from the store.
-    fn judge_ask(&self, ask: &LimitAsk) -> Option<StartAdvice> {
-        Some(self.judge(ask.request(&self.controller)))
+    fn judge_ask(&self, ask: &Ask) -> Option<StartAdvice> {
+        Some(self.judge(as_request(ask, &self.controller)))
             .filter(|answer| answer.assessment.refusal != Some(Refusal::NoAssociation))
     }
 
@@ -88,20 +92,46 @@ impl LimitState<'_> {
     }
 
     pub fn stuck_of(&self, user: Option<&str>) -> Vec<Stuck> {
-        let mut groups = BTreeMap::<_, (Waiting, &LimitAsk)>::new();
-        for (ask, waiting) in self.queue.pending.iter().filter(|(ask, _)| user.is_none_or(|user| ask.user == user)) {
-            let answer = self.judge_ask(ask).filter(|answer| self.require_settings(answer).is_ok());
-            let Some(StartAdvice { assessment, .. }) = answer else { continue };
-            if assessment.verdict == LimitVerdict::Never {
-                let key = (&ask.account, &ask.user, assessment.reason());
-                let (all, oldest) = groups.entry(key).or_insert((Waiting::default(), ask));
-                all.add(waiting.clone());
-                *oldest = if all.first == waiting.first { ask } else { oldest };
+        let (mut groups, mut verdicts) = (BTreeMap::<_, Stuck>::new(), HashMap::<&Ask, Option<StartAdvice>>::default());
+        let is_stuck = |answer: &StartAdvice| {
+            answer.assessment.verdict == LimitVerdict::Never && self.require_settings(answer).is_ok()
+        };
+        for Job { ask, label, tasks, .. } in
+            self.pending.iter().filter(|job| user.is_none_or(|user| job.ask.user == user))
+        {
+            if let Some(answer) = verdicts.entry(ask).or_insert_with(|| self.judge_ask(ask).filter(is_stuck)) {
+                let first = || Stuck { jobs: 0, first: label.clone(), answer: answer.clone() };
+                groups.entry((&ask.account, &ask.user, answer.assessment.reason())).or_insert_with(first).jobs += tasks;
             }
         }
-        let stuck = |(all, ask): (Waiting, _)| {
-            Some(Stuck { jobs: all.jobs, first: all.first?.1, answer: self.judge_ask(ask)? })
-        };
-        groups.into_values().filter_map(stuck).collect()
+        groups.into_values().collect()
     }
+}
+
+/// The request as its owner most likely wrote it, so that a change to one size moves the others as it would.
+fn as_request(ask: &Ask, controller: &Controller) -> Request {
+    let mut tres = Tres::from_stored(&ask.tres);
+    let mut request = Request {
+        user: ask.user.clone(),
+        account: ask.account.clone(),
+        partition: ask.partitions.clone(),
+        qos: ask.waits_under().clone(),
+        minutes: ask.time_limit.filter(|_| ask.has_own_time_limit).map(|seconds| (seconds + MINUTE - 1) / MINUTE),
+        // Older releases record one node for a job that names no number of them.
+        nodes: tres.0.remove(NODE).filter(|&nodes| nodes > 1),
+        is_submitted: true,
+        ..Request::default()
+    };
+    request.set(CPU, 1, Per::Job);
+    let partition = controller.partition(ask.partitions.split(',').next().unwrap_or_default());
+    let default =
+        partition.map(|partition| controller.default_memory(partition)).filter(|amount| amount.per == Per::Cpu);
+    if default.is_some_and(|each| each.count.saturating_mul(tres.count(CPU)) == tres.count(MEM)) {
+        tres.0.remove(MEM);
+    }
+    // Typed GRES repeat the untyped entry, which `shape` sums from them again.
+    let has_types =
+        |name: &str| tres.iter().any(|(other, _)| other.split_once(':').is_some_and(|(kind, _)| kind == name));
+    tres.iter().filter(|(name, _)| !has_types(name)).for_each(|(name, count)| request.set(name, count, Per::Job));
+    request
 }

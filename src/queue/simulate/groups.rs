@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::{Outcome, Played, Simulation};
-use crate::engine::queue::jobs::Job;
+use crate::engine::queue::jobs::{Job, percentile};
 use crate::model::Text;
 use crate::model::tres::{CPU, Tres};
 use crate::usage::{self, Key};
+
+/// A smaller difference in a mean wait would be shown as 0.0 hours.
+const LEAST_SECONDS: f64 = 180.0;
+/// A group that waits less than this on average can be far off in percent, and yet hardly off.
+const LEAST_TELLING_WAIT: f64 = 600.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GroupBy {
@@ -32,7 +37,7 @@ pub struct JobGroup {
     pub jobs: Vec<usize>,
 }
 
-/// In seconds from submission, over the jobs that start. They are `None` if none does.
+/// In seconds from eligibility, over the jobs that start. They are `None` if none does.
 #[derive(Debug, Clone, Copy)]
 pub struct SimulatedWaits {
     pub mean: Option<f64>,
@@ -43,19 +48,52 @@ pub struct SimulatedWaits {
     pub unstarted: usize,
 }
 
-/// By how many seconds a change lengthens a group's mean wait.
+/// What a change does to a group's mean wait, in seconds. Both means are over the jobs that start with it and without.
 #[derive(Debug, Clone, Copy)]
 pub struct Difference {
-    pub seconds: f64,
-    /// Two standard deviations about its mean over all replays, and at least as far as `seconds`. `None` without repeats.
+    pub without: f64,
+    pub with: f64,
+    /// It covers the noise between replays and the model's own error for the group. `None` without repeats.
     pub range: Option<(f64, f64)>,
+    /// How far the replay with no change is from what happened to the group.
+    error: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Longer,
+    Shorter,
+    Unclear,
+    /// Some of the group's jobs would never start, whatever the others gain.
+    ShutOut,
+}
+
+impl Effect {
+    pub fn name(self) -> &'static str {
+        ["longer", "shorter", "no clear change", "some never start"][self as usize]
+    }
 }
 
 impl Difference {
-    /// Whether it stands out from the noise.
-    pub fn is_clear(&self) -> bool {
-        self.range.map_or(self.seconds != 0.0, |(low, high)| low > 0.0 || high < 0.0)
+    pub fn seconds(&self) -> f64 {
+        self.with - self.without
     }
+
+    fn effect(&self) -> Effect {
+        match self.range.unwrap_or((self.seconds() - self.error, self.seconds() + self.error)) {
+            (low, _) if low >= LEAST_SECONDS => Effect::Longer,
+            (_, high) if high <= -LEAST_SECONDS => Effect::Shorter,
+            _ => Effect::Unclear,
+        }
+    }
+}
+
+/// How far the groups' mean waits are from what happened, when replayed with no change.
+pub struct ReplayError {
+    /// Weighted by the groups' jobs, as a part of all real waiting.
+    pub mean: f64,
+    /// The group that is furthest off, and by what part of its real wait.
+    pub worst: Option<(Vec<Text>, f64)>,
 }
 
 impl Simulation<'_> {
@@ -91,50 +129,74 @@ impl Simulation<'_> {
     }
 
     fn each_wait(&self, outcome: &Outcome, jobs: &[usize]) -> Vec<i64> {
-        jobs.iter().filter_map(|&index| Some((outcome.starts[index]? - self.jobs[index].submit).max(0))).collect()
+        jobs.iter().filter_map(|&index| outcome.starts[index].map(|start| (start.at - start.eligible).max(0))).collect()
     }
 
     pub fn waits(&self, outcome: &Outcome, jobs: &[usize]) -> SimulatedWaits {
         let mut waits = self.each_wait(outcome, jobs);
-        waits.sort_unstable();
-        let quantile =
-            |part: f64| waits.get(((waits.len() as f64 * part).ceil() as usize).max(1) - 1).map(|&wait| wait as f64);
-        let starved = jobs.len() - waits.partition_point(|&wait| wait <= self.longest_age);
+        let starved = jobs.len() - waits.iter().filter(|&&wait| wait <= self.longest_age).count();
         SimulatedWaits {
             mean: mean(&waits),
-            median: quantile(0.5),
-            p95: quantile(0.95),
+            median: percentile(&mut waits, 50).map(|wait| wait as f64),
+            p95: percentile(&mut waits, 95).map(|wait| wait as f64),
             starved,
             unstarted: jobs.len() - waits.len(),
         }
     }
 
-    /// Each replay under the change is set against the one with no change that was perturbed in the same way.
-    pub fn difference(&self, changed: &Played, jobs: &[usize]) -> Option<Difference> {
-        let mean_wait = |outcome| mean(&self.each_wait(outcome, jobs));
-        let pairs = changed.outcomes.iter().zip(&self.baseline.outcomes);
-        let all: Vec<f64> =
-            pairs.map(|(with, without)| Some(mean_wait(with)? - mean_wait(without)?)).collect::<Option<_>>()?;
-        let (seconds, count) = (all[0], all.len() as f64);
-        let middle = all.iter().sum::<f64>() / count;
-        let spread = 2.0 * (all.iter().map(|one| (one - middle).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
-        Some(Difference {
-            seconds,
-            range: (all.len() > 1).then(|| (seconds.min(middle - spread), seconds.max(middle + spread))),
-        })
+    /// The mean waits in two outcomes, over those of `jobs` that start in both.
+    fn means(&self, outcomes: [&Outcome; 2], jobs: &[usize]) -> Option<[f64; 2]> {
+        let is_in_both = |index: &usize| outcomes.iter().all(|outcome| outcome.starts[*index].is_some());
+        let jobs: Vec<usize> = jobs.iter().copied().filter(is_in_both).collect();
+        Some([mean(&self.each_wait(outcomes[0], &jobs))?, mean(&self.each_wait(outcomes[1], &jobs))?])
     }
 
-    /// Each account's error in mean wait with no change, weighted by its jobs, as a part of all real waiting.
+    /// Each replay under the change is set against the one with no change that was perturbed in the same way.
+    pub fn difference(&self, changed: &Played, jobs: &[usize]) -> Option<Difference> {
+        let [without, with] = self.means([&self.baseline.outcomes[0], &changed.outcomes[0]], jobs)?;
+        let pairs = self.baseline.outcomes.iter().zip(&changed.outcomes);
+        let means = pairs.filter_map(|(without, with)| self.means([without, with], jobs));
+        let all: Vec<f64> = means.map(|[without, with]| with - without).collect();
+        let middle = all.iter().sum::<f64>() / all.len() as f64;
+        let spread =
+            2.0 * (all.iter().map(|one| (one - middle).powi(2)).sum::<f64>() / (all.len() as f64 - 1.0)).sqrt();
+        // A change that moves no start has no effect, however wrong the model is.
+        let has_effect = all.iter().any(|&one| one != 0.0);
+        let real = self.means([&self.actual, &self.baseline.outcomes[0]], jobs).filter(|_| has_effect);
+        let error = real.map_or(0.0, |[real, replayed]| (replayed - real).abs());
+        let range = (all.len() > 1).then(|| (all[0].min(middle - spread) - error, all[0].max(middle + spread) + error));
+        Some(Difference { without, with, range, error })
+    }
+
+    /// Those of `jobs` that start with no change, and never with this one.
+    pub fn shut_out(&self, changed: &Played, jobs: &[usize]) -> usize {
+        let [without, with] = [&self.baseline, changed].map(|played| &played.outcomes[0].starts);
+        jobs.iter().filter(|&&index| without[index].is_some() && with[index].is_none()).count()
+    }
+
+    pub fn effect(&self, changed: &Played, jobs: &[usize]) -> Effect {
+        match self.shut_out(changed, jobs) {
+            0 => self.difference(changed, jobs).map_or(Effect::Unclear, |difference| difference.effect()),
+            _ => Effect::ShutOut,
+        }
+    }
+
     /// `None` if jobs hardly waited, since a few seconds would then be a large part.
-    pub fn error(&self) -> Option<f64> {
-        let (mut wrong, mut real) = (0.0, 0.0);
-        for JobGroup { jobs, .. } in self.groups(&[GroupBy::Usage(Key::Account)]) {
-            let total = |outcome| mean(&self.each_wait(outcome, &jobs)).unwrap_or(0.0) * jobs.len() as f64;
-            wrong += (total(&self.baseline.outcomes[0]) - total(&self.actual)).abs();
-            real += total(&self.actual);
+    pub fn error(&self, by: &[GroupBy]) -> Option<ReplayError> {
+        let (mut wrong, mut total, mut parts) = (0.0, 0.0, Vec::new());
+        for JobGroup { names, jobs } in self.groups(by) {
+            let [real, replayed] = [&self.actual, &self.baseline.outcomes[0]]
+                .map(|outcome| mean(&self.each_wait(outcome, &jobs)).unwrap_or(0.0));
+            wrong += (replayed - real).abs() * jobs.len() as f64;
+            total += real * jobs.len() as f64;
+            parts.extend(
+                (real.max(replayed) >= LEAST_TELLING_WAIT)
+                    .then(|| (names, (replayed - real).abs() / real.max(LEAST_TELLING_WAIT))),
+            );
         }
         let least = 60.0 * self.counted.len() as f64;
-        (real >= least || wrong >= least).then(|| wrong / real.max(1.0))
+        let worst = parts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        (total >= least || wrong >= least).then(|| ReplayError { mean: wrong / total.max(1.0), worst })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The stored submissions, played through the model of the scheduler under the real policy and under others.
 
+pub mod diagnosis;
 pub mod gaps;
 pub mod groups;
 mod play;
@@ -8,15 +9,17 @@ pub mod words;
 use rayon::prelude::*;
 
 use self::gaps::NotModelled;
-use self::play::Stage;
+use self::play::Replays;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Job, Oddity};
+use crate::engine::queue::jobs::{Irregularity, Job};
 use crate::engine::queue::nightly::ExportedFormula;
-use crate::engine::queue::pricer::last_calculation;
-use crate::engine::queue::stored_priority::infer_nice;
+use crate::engine::queue::prepared;
+use crate::engine::queue::priorities::last_calculation;
+use crate::engine::queue::stored_priority;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
 use crate::policy::multifactor::Ageing;
+use crate::policy::scheduler::Start;
 
 /// The jobs of this long after the window still compete with those that wait at its end.
 const AFTERMATH: i64 = 14 * DAY;
@@ -28,6 +31,8 @@ const JOBS_IN_REPEATS: usize = 300_000;
 pub struct Policy {
     /// The changes, in words.
     pub label: String,
+    /// The same, each with the value that it replaces where that is known.
+    pub proposal: String,
     pub data: ClusterData,
     /// It takes the place of Slurm's fairshare.
     pub export: Option<ExportedFormula>,
@@ -36,7 +41,7 @@ pub struct Policy {
 /// What really happened, or what happened in one replay.
 pub struct Outcome {
     /// By job.
-    pub starts: Vec<Option<Time>>,
+    pub starts: Vec<Option<Start>>,
     /// The part of the cluster's CPU time in the window that jobs held.
     pub utilisation: f64,
 }
@@ -44,6 +49,7 @@ pub struct Outcome {
 /// All replays under one policy.
 pub struct Played {
     pub label: String,
+    pub proposal: String,
     /// The first has the jobs as they were, and the others have them slightly perturbed.
     pub outcomes: Vec<Outcome>,
     /// The counted jobs that fit nowhere, or that are beyond a limit.
@@ -74,6 +80,23 @@ pub trait Progress: Sync {
     fn advance(&self);
 }
 
+/// The jobs that a replay of `window` meets, and the time from its start to its last submission.
+fn load(data: &ClusterData, window: Window) -> Result<(Vec<Job>, Window)> {
+    let cluster = &data.cluster;
+    let loaded = Window::new(last_calculation(data, window.from), (window.to + AFTERMATH).min(cluster.as_of));
+    let mut jobs = prepared::load(data, loaded)?;
+    if cluster.settings.at(loaded.from).assumed {
+        return Err(Error::new(format!("the priority weights and nodes of {} are not known", cluster.name))
+            .hint("give slurm.conf, with its NodeName and PartitionName lines, to pull or import with --slurm-conf"));
+    }
+    stored_priority::learn_from(data, &mut jobs, |job| job.waited_until > loaded.from)?;
+    // What carries on from a resize must hold its resources too.
+    for job in jobs.iter_mut().filter(|job| job.irregularity == Some(Irregularity::Resized)) {
+        job.ready = Some(job.submit);
+    }
+    Ok((jobs, loaded))
+}
+
 impl<'a> Simulation<'a> {
     /// `repeats` is the number of perturbed replays under each policy, if the size of the window is not to decide it.
     pub fn new(
@@ -84,20 +107,14 @@ impl<'a> Simulation<'a> {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let cluster = &data.cluster;
-        let loaded = Window::new(last_calculation(data, window.from), (window.to + AFTERMATH).min(cluster.as_of));
-        let mut jobs = jobs::load(data, loaded)?;
-        if cluster.settings.at(loaded.from).assumed {
-            return Err(Error::new(format!("the priority weights and nodes of {} are not known", cluster.name)).hint(
-                "give slurm.conf, with its NodeName and PartitionName lines, to pull or import with --slurm-conf",
-            ));
-        }
-        infer_nice(data, &mut jobs, |job| job.waited_until > loaded.from)?;
+        let (jobs, loaded) = load(data, window)?;
         let is_dropped = |job: &Job| {
             let key = job.span.map(|span| (job.id, span.from));
             changes.iter().any(|policy| key.is_some_and(|key| policy.data.overrides.dropped_runs.contains(&key)))
         };
-        let is_submitted =
-            |job: &&Job| (window.from..window.to).contains(&job.submit) && job.oddity != Some(Oddity::Resized);
+        let is_submitted = |job: &&Job| {
+            (window.from..window.to).contains(&job.submit) && job.irregularity != Some(Irregularity::Resized)
+        };
         let counted: Vec<usize> = jobs
             .iter()
             .filter(is_submitted)
@@ -113,18 +130,17 @@ impl<'a> Simulation<'a> {
             .hint("give another window with --from and --to"));
         }
         let waiting = jobs.iter().filter(is_submitted).filter(|job| job.waited_until == Time::NEVER).count();
-        // What carries on from a resize must hold its resources too.
-        jobs.iter_mut().filter(|job| job.oddity == Some(Oddity::Resized)).for_each(|job| job.ready = Some(job.submit));
 
         let repeats =
             repeats.unwrap_or(if changes.is_empty() { 0 } else { (JOBS_IN_REPEATS / jobs.len()).clamp(3, 12) });
-        let real = Policy { label: String::new(), data: data.clone(), export: None };
+        let real = Policy { label: String::new(), proposal: String::new(), data: data.clone(), export: None };
         let policies: Vec<&Policy> = [&real].into_iter().chain(changes).collect();
         progress.expect(policies.len() * (1 + repeats));
-        let stage = Stage { jobs: &jobs, counted: &counted, window, loaded, as_of: cluster.as_of, repeats, progress };
-        let (actual, gaps, mut notes) = stage.survey(data)?;
-        changes.iter().try_for_each(|policy| stage.check(policy).map(|more| notes.extend(more)))?;
-        let mut changed = policies.par_iter().map(|policy| stage.play(policy)).collect::<Result<Vec<_>>>()?;
+        let replays =
+            Replays { jobs: &jobs, counted: &counted, window, loaded, as_of: cluster.as_of, repeats, progress };
+        let (actual, gaps, mut notes) = replays.survey(data)?;
+        changes.iter().try_for_each(|policy| replays.check(policy).map(|more| notes.extend(more)))?;
+        let mut changed = policies.par_iter().map(|policy| replays.play(policy, data)).collect::<Result<Vec<_>>>()?;
         if waiting > 0 {
             notes.push(format!(
                 "the jobs that still wait when the data ends ({waiting} here) are replayed, but no mean counts them"

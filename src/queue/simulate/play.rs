@@ -9,15 +9,17 @@ use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::Job;
-use crate::engine::queue::model::{Model, Submitted, idle_controller};
+use crate::engine::queue::limits;
+use crate::engine::queue::model::{Model, Submitted};
 use crate::engine::queue::nightly::Exporting;
-use crate::engine::queue::pricer::Pricer;
+use crate::engine::queue::priorities::PriorityCalculator;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tres::{CPU, Tres};
+use crate::policy::limits::Controller;
 use crate::policy::scheduler::input::{Site, Submission};
-use crate::policy::scheduler::{Bounds, Replayed, replay};
+use crate::policy::scheduler::{Bounds, Replayed, Start, replay};
 use crate::queue::run_times::RunTimes;
 
 /// A perturbed replay makes each submission up to this many seconds later,
@@ -31,7 +33,7 @@ const PLANNING_A_JOB: u64 = 15_000;
 const LEAST_PLANNING: u64 = 1_000_000_000;
 
 /// What the replays under all policies share.
-pub struct Stage<'j> {
+pub struct Replays<'j> {
     pub jobs: &'j [Job],
     pub counted: &'j [usize],
     pub window: Window,
@@ -46,16 +48,20 @@ fn cpus(tres: &str) -> f64 {
     Tres::from_stored(tres).count(CPU) as f64
 }
 
-impl<'j> Stage<'j> {
+impl<'j> Replays<'j> {
     /// What really happened, what the model leaves out of it, and notes on the usage that the replays start from.
     pub fn survey(&self, data: &ClusterData) -> Result<(Outcome, Vec<NotModelled>, Vec<String>)> {
         let from = self.loaded.from;
         let timeline = Timeline::new(data, &[from], &[])?;
-        let (controller, pricer) = (idle_controller(data, from), Pricer::new(&timeline.snapshot(from))?);
-        let mut model = Model::new(data, &controller, &pricer, &[], self.loaded.to)?;
+        let (controller, calculator) =
+            (limits::before_replay(data, from)?, PriorityCalculator::new(&timeline.snapshot(from))?);
+        let mut model = Model::new(data, &controller, &calculator, &[], self.loaded)?;
         let held =
             self.jobs.iter().filter_map(|job| Some(cpus(&job.held) * job.span?.clip(self.window).seconds() as f64));
-        let starts = self.jobs.iter().map(|job| job.span.map(|span| span.from)).collect();
+        let start = |job: &Job| {
+            job.span.map(|span| Start { at: span.from, eligible: job.wait().map_or(span.from, |wait| wait.from) })
+        };
+        let starts = self.jobs.iter().map(start).collect();
         let actual = Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(&model.site) };
         let counted: Vec<&Job> = self.counted.iter().map(|&index| &self.jobs[index]).collect();
         Ok((actual, gaps::find(data, &mut model, &counted, self.window), timeline.notes))
@@ -80,16 +86,19 @@ impl<'j> Stage<'j> {
         }
     }
 
-    pub fn play(&self, policy: &Policy) -> Result<Played> {
+    pub fn play(&self, policy: &Policy, real: &ClusterData) -> Result<Played> {
         let (data, from) = (&policy.data, self.loaded.from);
-        let (controller, pricer) = (idle_controller(data, from), Pricer::each(data, &[from])?.remove(0));
-        let mut model = Model::new(data, &controller, &pricer, self.jobs, self.as_of)?;
+        let (controller, calculator) =
+            (limits::before_replay(data, from)?, PriorityCalculator::each(data, &[from])?.remove(0));
+        let mut model = Model::new(data, &controller, &calculator, self.jobs, self.loaded)?;
+        model.limits.real = Some(Controller::new(&real.cluster, from));
         let is_kept =
             |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
-        let submitted = model.submissions(self.jobs.iter().filter(is_kept), from, self.as_of);
+        // A job that started in the first second is replayed too.
+        let submitted = model.submissions(self.jobs.iter().filter(is_kept), Window::new(from - 1, self.as_of));
         let run_times = RunTimes::new(self.jobs, self.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
-        let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, from)?, &model.runs)
+        let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, &[from])?.remove(0), &model.runs)
             .knowing(self.loaded.to);
         let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
@@ -110,11 +119,7 @@ impl<'j> Stage<'j> {
                 None => replay(site, &submissions, origin.begin(), &bounds),
             };
             self.progress.advance();
-            Ok((
-                self.outcome(site, &submitted, &submissions, &run_cpus, &replayed),
-                replayed.preemptions,
-                replayed.hurried,
-            ))
+            Ok((self.outcome(site, &submitted, &run_cpus, &replayed), replayed.preemptions, replayed.hurried))
         };
         let outcomes = seeds.par_iter().map(play).collect::<Result<Vec<_>>>()?;
         let impossible = submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
@@ -123,6 +128,7 @@ impl<'j> Stage<'j> {
         let (_, preemptions, hurried) = outcomes[0];
         Ok(Played {
             label: policy.label.clone(),
+            proposal: policy.proposal.clone(),
             outcomes: outcomes.into_iter().map(|(outcome, ..)| outcome).collect(),
             impossible,
             preemptions,
@@ -160,20 +166,11 @@ impl<'j> Stage<'j> {
         submissions
     }
 
-    fn outcome(
-        &self,
-        site: &Site,
-        submitted: &[Submitted],
-        submissions: &[Submission],
-        run_cpus: &[f64],
-        replayed: &Replayed,
-    ) -> Outcome {
+    fn outcome(&self, site: &Site, submitted: &[Submitted], run_cpus: &[f64], replayed: &Replayed) -> Outcome {
         let mut starts = vec![None; self.jobs.len()];
-        for ((one, submission), own) in submitted.iter().zip(submissions).zip(&replayed.starts) {
-            // A perturbed submission is later, and its wait counts from then.
-            let delay = submission.ready - one.submission.ready;
+        for (one, own) in submitted.iter().zip(&replayed.starts) {
             for (job, start) in one.tasks.iter().zip(own) {
-                starts[job.index] = starts[job.index].or(start.map(|(time, _)| time - delay));
+                starts[job.index] = starts[job.index].or(*start);
             }
         }
         let held = replayed.runs.iter().map(|&(kind, span)| run_cpus[kind] * span.clip(self.window).seconds() as f64);

@@ -1,17 +1,19 @@
 //! A simulation as tables and sentences.
 
-use super::groups::{Difference, GroupBy, JobGroup, SimulatedWaits};
+use super::groups::{Difference, Effect, GroupBy, JobGroup, ReplayError, SimulatedWaits};
 use super::{Outcome, Played, Simulation};
-use crate::model::time::Time;
+use crate::engine::queue::jobs::Job;
+use crate::model::Text;
 use crate::model::units::{Hours, Seconds};
 use crate::output::number::{self, counted};
 use crate::output::prose;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 use crate::usage::Key;
 
 /// Above this error, the replay says little about the cluster.
 const POOR: f64 = 0.25;
 const MOST_LISTED: usize = 8;
+const MOST_NAMED: usize = 3;
 pub const CAVEAT: &str =
     "This replays the jobs that were submitted. Under another policy, people might have sent others.";
 
@@ -36,7 +38,7 @@ fn difference_text(difference: Difference) -> String {
     let range = difference
         .range
         .map(|(low, high)| format!(" ({} to {})", signed_hours(Seconds(low)), signed_hours(Seconds(high))));
-    signed_hours(Seconds(difference.seconds)) + &range.unwrap_or_default()
+    signed_hours(Seconds(difference.seconds())) + &range.unwrap_or_default()
 }
 
 fn heading(key: GroupBy) -> String {
@@ -47,85 +49,93 @@ fn heading(key: GroupBy) -> String {
     }
 }
 
+/// One group under one policy.
+struct GroupRow<'a> {
+    names: Vec<Text>,
+    runs: usize,
+    change: &'a str,
+    /// What happened, the replay with no change, and the one with the change. Each has the cluster's utilisation.
+    outcomes: [(SimulatedWaits, f64); 3],
+    difference: Option<Difference>,
+    effect: Effect,
+}
+
 /// A row for each group under each change.
 pub fn table<'a>(simulation: &'a Simulation, by: &[GroupBy]) -> Table<'a> {
-    let (is_changed, is_sweep) = (!simulation.changed.is_empty(), simulation.changed.len() > 1);
-    let mut columns: Vec<Column> = by.iter().map(|&key| Column::text(key.name(), &heading(key))).collect();
-    columns.extend([
-        Column::text("change", "Change").shown_if(is_sweep),
-        Column::new("runs", "Runs", Style::Amount),
-        Column::new("actual_wait_seconds", "Actual h", Style::SecondsAsHours),
-        Column::new("baseline_wait_seconds", "Replayed h", Style::SecondsAsHours),
-        Column::new("wait_seconds", "Changed h", Style::SecondsAsHours).shown_if(is_changed),
-        Column::for_people("Difference (range)").shown_if(is_changed),
-    ]);
-    columns.extend(["difference_seconds", "difference_low_seconds", "difference_high_seconds"].map(Column::data));
-    for prefix in ["actual_", "baseline_", ""] {
-        let names =
-            ["median_wait_seconds", "p95_wait_seconds", "starved_runs", "unstarted_runs", "cluster_utilisation"];
-        columns.extend(names.map(|name| Column::data(&format!("{prefix}{name}"))));
-    }
-    columns.push(Column::data("baseline_error"));
-    let (error, mut rows) = (simulation.error(), Vec::new());
+    let (is_changed, error, mut rows) =
+        (!simulation.changed.is_empty(), simulation.error(by).map(|error| error.mean), Vec::new());
     for JobGroup { names, jobs } in simulation.groups(by) {
         for variant in simulation.variants() {
             let outcomes = [&simulation.actual, &simulation.baseline.outcomes[0], &variant.outcomes[0]];
-            let (waits, difference) =
-                (outcomes.map(|outcome| simulation.waits(outcome, &jobs)), simulation.difference(variant, &jobs));
-            let range = difference.and_then(|difference| difference.range);
-            let mut cells: Vec<Cell> = names.iter().map(Cell::from).collect();
-            cells.extend([variant.label.as_str().into(), (jobs.len() as i64).into()]);
-            cells.extend(waits.map(|waits| waits.mean.into()));
-            cells.push(difference.map(difference_text).into());
-            cells.extend([difference.map(|it| it.seconds), range.map(|it| it.0), range.map(|it| it.1)].map(Cell::from));
-            for (waits, outcome) in waits.iter().zip(outcomes) {
-                cells.extend([
-                    waits.median.into(),
-                    waits.p95.into(),
-                    (waits.starved as i64).into(),
-                    (waits.unstarted as i64).into(),
-                    outcome.utilisation.into(),
-                ]);
-            }
-            cells.push(error.into());
-            rows.push(cells);
+            let outcomes = outcomes.map(|outcome| (simulation.waits(outcome, &jobs), outcome.utilisation));
+            let difference = simulation.difference(variant, &jobs);
+            rows.push(GroupRow {
+                names: names.clone(),
+                runs: jobs.len(),
+                change: &variant.label,
+                outcomes,
+                difference,
+                effect: simulation.effect(variant, &jobs),
+            });
         }
     }
-    let table = Table::new(columns, rows);
+    let mut table = Table::of(rows);
+    for (place, &key) in by.iter().enumerate() {
+        table = table.text(key.name(), &heading(key), move |row| row.names[place].clone());
+    }
+    table = table
+        .text("change", "Change", |row| row.change)
+        .shown_if(simulation.changed.len() > 1)
+        .number("runs", "Runs", Style::Amount, |row| row.runs)
+        .number("actual_wait_seconds", "Actual h", Style::SecondsAsHours, |row| row.outcomes[0].0.mean)
+        .number("baseline_wait_seconds", "Replayed h", Style::SecondsAsHours, |row| {
+            row.difference.map(|it| it.without).or(row.outcomes[1].0.mean)
+        })
+        .number("wait_seconds", "Changed h", Style::SecondsAsHours, |row| row.difference.map(|it| it.with))
+        .shown_if(is_changed)
+        .for_people("Difference (range)", |row| row.difference.map(difference_text))
+        .shown_if(is_changed)
+        .for_people("Would wait", |row| row.effect.name())
+        .shown_if(is_changed)
+        .data("difference_seconds", |row| row.difference.map(|it| it.seconds()))
+        .data("difference_low_seconds", |row| row.difference.and_then(|it| it.range).map(|(low, _)| low))
+        .data("difference_high_seconds", |row| row.difference.and_then(|it| it.range).map(|(_, high)| high));
+    for (place, prefix) in ["actual_", "baseline_", ""].into_iter().enumerate() {
+        table = table
+            .data(&format!("{prefix}median_wait_seconds"), move |row| row.outcomes[place].0.median)
+            .data(&format!("{prefix}p95_wait_seconds"), move |row| row.outcomes[place].0.p95)
+            .data(&format!("{prefix}starved_runs"), move |row| row.outcomes[place].0.starved)
+            .data(&format!("{prefix}unstarted_runs"), move |row| row.outcomes[place].0.unstarted)
+            .data(&format!("{prefix}cluster_utilisation"), move |row| row.outcomes[place].1);
+    }
+    let table = table
+        .data("baseline_error", move |_| error)
+        .data("verdict", move |row| is_changed.then(|| row.effect.name()))
+        .build();
     if by.contains(&GroupBy::Usage(Key::Cluster)) { table } else { table.of_cluster(&simulation.data.cluster.name) }
 }
 
 /// A row for each run under each change.
 pub fn jobs_table<'a>(simulation: &'a Simulation) -> Table<'a> {
-    let columns = vec![
-        Column::data("job_id"),
-        Column::text("job_label", "Job"),
-        Column::text("user", "User"),
-        Column::text("account", "Account"),
-        Column::text("partition", "Partition"),
-        Column::text("change", "Change").shown_if(simulation.changed.len() > 1),
-        Column::text("submit", "Submitted"),
-        Column::text("actual_start", "Started"),
-        Column::text("baseline_start", "Replayed"),
-        Column::text("start", "Changed").shown_if(!simulation.changed.is_empty()),
-    ];
     let cluster = &simulation.data.cluster;
-    let row = move |index: usize, variant: &Played| {
-        let (job, time) =
-            (&simulation.jobs[index], |time: Option<Time>| time.map(|time| Cell::time(time, cluster.zone)).into());
-        let mut cells = vec![job.id.into(), (&job.label).into(), (&job.ask.user).into(), (&job.ask.account).into()];
-        cells.extend([(&job.ask.partitions).into(), variant.label.as_str().into(), time(Some(job.submit))]);
-        cells.extend(
-            [&simulation.actual, &simulation.baseline.outcomes[0], &variant.outcomes[0]]
-                .map(|outcome| time(outcome.starts[index])),
-        );
-        cells
-    };
-    let rows = simulation
-        .counted
-        .iter()
-        .flat_map(move |&index| simulation.variants().iter().map(move |variant| row(index, variant)));
-    Table::new(columns, rows).of_cluster(&cluster.name)
+    let start =
+        |outcome: &Outcome, job: &Job| outcome.starts[job.index].map(|start| Cell::time(start.at, cluster.zone));
+    let jobs = simulation.counted.iter().map(|&index| &simulation.jobs[index]);
+    Table::of(jobs.flat_map(|job| simulation.variants().iter().map(move |variant| (job, variant))))
+        .data("job_id", |(job, _)| job.id)
+        .text("job_label", "Job", |(job, _)| &job.label)
+        .text("user", "User", |(job, _)| &job.ask.user)
+        .text("account", "Account", |(job, _)| &job.ask.account)
+        .text("partition", "Partition", |(job, _)| &job.ask.partitions)
+        .text("change", "Change", |(_, variant)| variant.label.as_str())
+        .shown_if(simulation.changed.len() > 1)
+        .text("submit", "Submitted", |(job, _)| Cell::time(job.submit, cluster.zone))
+        .text("actual_start", "Started", move |(job, _)| start(&simulation.actual, job))
+        .text("baseline_start", "Replayed", move |(job, _)| start(&simulation.baseline.outcomes[0], job))
+        .text("start", "Changed", move |(job, variant)| start(&variant.outcomes[0], job))
+        .shown_if(!simulation.changed.is_empty())
+        .build()
+        .of_cluster(&cluster.name)
 }
 
 /// What happened, the replay with no change, and each replay with one.
@@ -139,26 +149,17 @@ pub fn outcomes<'a>(simulation: &'a Simulation) -> Vec<(&'a str, &'a Outcome)> {
 
 /// For all jobs together.
 pub fn overall<'a>(simulation: &'a Simulation) -> Table<'a> {
-    let columns = vec![
-        Column::text("outcome", "All jobs"),
-        Column::new("mean", "Mean h", Style::SecondsAsHours),
-        Column::new("median", "Median h", Style::SecondsAsHours),
-        Column::new("p95", "95th percentile h", Style::SecondsAsHours),
-        Column::new("starved", "Starved", Style::Amount),
-        Column::new("utilisation", "CPUs in use", Style::Percent),
-    ];
-    let row = |(label, outcome): (&str, &Outcome)| {
-        let SimulatedWaits { mean, median, p95, starved, .. } = simulation.waits(outcome, &simulation.counted);
-        vec![
-            label.into(),
-            mean.into(),
-            median.into(),
-            p95.into(),
-            (starved as i64).into(),
-            (100.0 * outcome.utilisation).into(),
-        ]
+    let row = |(label, outcome): (&'a str, &Outcome)| {
+        (label, simulation.waits(outcome, &simulation.counted), outcome.utilisation)
     };
-    Table::new(columns, outcomes(simulation).into_iter().map(row).collect::<Vec<_>>())
+    Table::of(outcomes(simulation).into_iter().map(row))
+        .text("outcome", "All jobs", |(label, ..)| *label)
+        .number("mean", "Mean h", Style::SecondsAsHours, |(_, waits, _)| waits.mean)
+        .number("median", "Median h", Style::SecondsAsHours, |(_, waits, _)| waits.median)
+        .number("p95", "95th percentile h", Style::SecondsAsHours, |(_, waits, _)| waits.p95)
+        .number("starved", "Starved", Style::Amount, |(_, waits, _)| waits.starved)
+        .number("utilisation", "CPUs in use", Style::Percent, |(.., utilisation)| 100.0 * utilisation)
+        .build()
 }
 
 pub fn starving(simulation: &Simulation) -> String {
@@ -168,59 +169,80 @@ pub fn starving(simulation: &Simulation) -> String {
     )
 }
 
-/// Who gains and who loses most by one change, among those for whom that is more than noise.
-pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> String {
-    let mut clear = Vec::new();
-    for group in simulation.groups(by) {
-        let difference = simulation.difference(changed, &group.jobs);
-        let is_seen =
-            |difference: &Difference| difference.is_clear() && hours(Seconds(difference.seconds.abs())) != "0.0";
-        clear.extend(difference.filter(is_seen).map(|difference| (difference.seconds, group)));
-    }
-    clear.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let ends = [clear.first().filter(|gain| gain.0 < 0.0), clear.last().filter(|loss| loss.0 > 0.0)];
-    let mut clauses = Vec::new();
-    for (_, JobGroup { names, jobs }) in ends.into_iter().flatten() {
-        let [with, without] = [changed, &simulation.baseline]
-            .map(|played| hours(Seconds(simulation.waits(&played.outcomes[0], jobs).mean.unwrap_or(0.0))));
-        let named = by
-            .iter()
-            .zip(names)
-            .map(|(&key, name)| if key == GroupBy::Size { format!("jobs of {name} CPUs") } else { name.to_string() });
-        let name = named.collect::<Vec<_>>().join(" in ");
-        clauses.push(match clauses.is_empty() {
-            true => format!("{name} would wait {with} hours on average instead of {without}"),
-            false => format!("{name} {with} instead of {without}"),
-        });
-    }
-    let effect = if clauses.is_empty() {
-        "no one's mean wait changes by more than the noise".into()
-    } else {
-        clauses.join(", and ")
+/// `astro`, `astro in gpu`, `jobs of 2-4 CPUs`
+fn group_name(by: &[GroupBy], names: &[Text]) -> String {
+    let name = |(&key, name): (&GroupBy, &Text)| match key {
+        GroupBy::Size => format!("jobs of {name} CPUs"),
+        _ if name.is_empty() => format!("jobs of no {}", key.name()),
+        _ => name.to_string(),
     };
-    format!("With {}, {effect}.", changed.label)
+    by.iter().zip(names).map(name).collect::<Vec<_>>().join(" in ")
 }
 
-pub fn trust(simulation: &Simulation) -> String {
-    match simulation.error() {
-        None => "Jobs hardly waited, in reality or replayed with no change.".into(),
-        Some(error) if error > 1.0 => {
-            "Do not rely on these figures: replayed with no change, jobs wait far longer than they did.".into()
-        }
-        Some(error) if error > POOR => format!(
-            "Do not rely on these figures: replayed with no change, accounts' waits are {} off what happened.",
-            number::percent(error)
-        ),
-        Some(error) => {
-            format!("Replayed with no change, accounts' waits are within {} of what happened.", number::percent(error))
+/// Who pays for one change and who gains, among those for whom that is clear, and what it does to the cluster.
+pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> String {
+    let (mut longer, mut shorter, mut shut_out) = (Vec::new(), Vec::new(), Vec::new());
+    for JobGroup { names, jobs } in simulation.groups(by) {
+        let (name, difference) = (group_name(by, &names), simulation.difference(changed, &jobs));
+        match simulation.effect(changed, &jobs) {
+            Effect::Longer => longer.extend(difference.map(|difference| (name, difference))),
+            Effect::Shorter => shorter.extend(difference.map(|difference| (name, difference))),
+            Effect::ShutOut => shut_out.push(name),
+            Effect::Unclear => {}
         }
     }
+    let mut clauses = Vec::new();
+    if !shut_out.is_empty() {
+        let jobs = counted(simulation.shut_out(changed, &simulation.counted), "job");
+        clauses.push(format!("{jobs} of {} would never start", first_few(shut_out)));
+    }
+    for (mut groups, word) in [(longer, "longer"), (shorter, "shorter")] {
+        groups.sort_by(|a, b| b.1.seconds().abs().total_cmp(&a.1.seconds().abs()));
+        let name = |(name, it): (String, Difference)| {
+            format!("{name} ({} hours in place of {})", hours(Seconds(it.with)), hours(Seconds(it.without)))
+        };
+        clauses.extend(
+            (!groups.is_empty())
+                .then(|| format!("waits would be {word} for {}", first_few(groups.into_iter().map(name).collect()))),
+        );
+    }
+    let effect = if clauses.is_empty() { "no one's mean wait clearly changes".into() } else { clauses.join("; ") };
+    let [without, with] =
+        [&simulation.baseline, changed].map(|played| format!("{:.0}%", 100.0 * played.outcomes[0].utilisation));
+    let busy = if with == without { format!("stay at {with}") } else { format!("be {with} in place of {without}") };
+    format!("With {}, {effect}. The CPUs in use would {busy}.", changed.proposal)
+}
+
+fn first_few(mut names: Vec<String>) -> String {
+    let more = names.drain(MOST_NAMED.min(names.len())..).count();
+    names.extend((more > 0).then(|| format!("{more} more")));
+    prose::listed(&names)
+}
+
+pub fn trust(simulation: &Simulation, by: &[GroupBy]) -> String {
+    let Some(ReplayError { mean, worst }) = simulation.error(by) else {
+        return "Jobs hardly waited, in reality or replayed with no change.".into();
+    };
+    let worst = worst.filter(|(_, part)| *part > mean + 0.005);
+    let is_far_off = mean > POOR || worst.as_ref().is_some_and(|(_, part)| *part > 2.0 * POOR);
+    let worst =
+        worst.map(|(names, part)| format!(", and {} at worst ({})", number::percent(part), group_name(by, &names)));
+    format!(
+        "{} with no change, these mean waits are {} off what happened on average{}.{}",
+        if mean > POOR { "Do not rely on these figures: replayed" } else { "Replayed" },
+        number::percent(mean),
+        worst.unwrap_or_default(),
+        if is_far_off { " `sfair simulate --diagnose` looks for the cause." } else { "" }
+    )
 }
 
 pub fn range_method(simulation: &Simulation) -> Option<String> {
     let repeats = simulation.changed.first()?.outcomes.len() - 1;
     (repeats > 0).then(|| {
-        format!("A range comes from {} with slightly other submit and run times. If it includes 0, the difference may be noise.", counted(repeats, "more replay"))
+        format!(
+            "A range includes the group's own error, and the spread of {} with slightly other submit and run times.",
+            counted(repeats, "more replay")
+        )
     })
 }
 
@@ -251,14 +273,16 @@ pub fn casualties(simulation: &Simulation) -> Vec<String> {
 }
 
 pub fn gaps<'a>(simulation: &'a Simulation) -> Table<'a> {
-    let columns = vec![Column::new("jobs", "Jobs", Style::Percent), Column::text("what", "Not modelled")];
-    let part = |jobs: usize| 100.0 * jobs as f64 / simulation.counted.len() as f64;
-    Table::new(columns, simulation.gaps.iter().map(move |gap| vec![part(gap.jobs).into(), gap.what.as_str().into()]))
+    Table::of(&simulation.gaps)
+        .number("jobs", "Jobs", Style::Percent, |gap| 100.0 * gap.jobs as f64 / simulation.counted.len() as f64)
+        .text("what", "Not modelled", |gap| gap.what.as_str())
+        .build()
 }
 
 /// All that follows the table.
-pub fn commentary(simulation: &Simulation) -> String {
-    let trust = [Some(trust(simulation)), range_method(simulation), Some(starving(simulation)), Some(CAVEAT.into())];
+pub fn commentary(simulation: &Simulation, by: &[GroupBy]) -> String {
+    let trust =
+        [Some(trust(simulation, by)), range_method(simulation), Some(starving(simulation)), Some(CAVEAT.into())];
     let mut parts =
         vec![prose::grid(overall(simulation)), prose::wrap(&trust.into_iter().flatten().collect::<Vec<_>>().join(" "))];
     parts.extend(casualties(simulation).iter().map(|sentence| prose::wrap(sentence)));

@@ -5,8 +5,8 @@ use foldhash::HashSet;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Job, THROTTLED};
 use crate::engine::queue::order::{QueueEntry, precedence};
-use crate::engine::queue::pricer::{Pricer, last_calculation};
-use crate::engine::queue::stored_priority::{ROUNDING, doubt, infer_nice};
+use crate::engine::queue::priorities::{PriorityCalculator, last_calculation};
+use crate::engine::queue::stored_priority::{ROUNDING, doubt, learn_from};
 use crate::model::error::Result;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
@@ -21,6 +21,10 @@ const WITNESSES: usize = 3;
 pub enum OrderCause {
     /// It held the other job. This is squeue's word for it.
     Limit(Text),
+    /// A reservation left the other job too few nodes, for as long as it asked to run.
+    Reservation,
+    /// Its QOS may preempt the other's.
+    Preemption,
     Tier,
     /// The term in which the first had its largest lead.
     Term(Term),
@@ -35,6 +39,8 @@ impl OrderCause {
     pub fn name(&self) -> Option<&'static str> {
         match self {
             Self::Limit(_) => Some("limit"),
+            Self::Reservation => Some("reservation"),
+            Self::Preemption => Some("preemption"),
             Self::Tier => Some("tier"),
             Self::Term(term) => Some(term.name()),
             Self::Submission => Some(Term::Age.name()),
@@ -49,19 +55,19 @@ impl OrderCause {
 pub struct Contender {
     pub job: Job,
     pub partition: Text,
-    pub tier: i64,
+    pub tier: (i64, i64),
     /// `None` where the weights are not known or not used.
     pub points: Option<Points>,
 }
 
 impl Contender {
-    /// With the pricer's fairshare, and the age that the job had `at` that time.
-    pub fn new(pricer: &Pricer, job: &Job, partition: &str, at: Time) -> Self {
-        let mut points = pricer.is_multifactor().then(|| pricer.points(job, partition));
-        if let Some((points, from)) = points.as_mut().zip(pricer.aged_from(job)) {
-            points[Term::Age] = Ageing::of(pricer.settings).points(at - from);
+    /// With the calculator's fairshare, and the age that the job had `at` that time.
+    pub fn new(calculator: &PriorityCalculator, job: &Job, partition: &str, at: Time) -> Self {
+        let mut points = calculator.is_multifactor().then(|| calculator.points(job, partition));
+        if let Some(points) = &mut points {
+            points[Term::Age] = Ageing::of(calculator.settings).points(at - calculator.aged_from(job));
         }
-        Self { job: job.clone(), partition: partition.into(), tier: pricer.tier(partition), points }
+        Self { job: job.clone(), partition: partition.into(), tier: calculator.tier(job, partition), points }
     }
 
     pub fn of_entry(entry: &QueueEntry) -> Self {
@@ -79,18 +85,23 @@ impl Contender {
             return None;
         }
         if self.tier != other.tier {
-            return Some(OrderCause::Tier);
+            return Some(if self.tier.0 == other.tier.0 { OrderCause::Tier } else { OrderCause::Preemption });
         }
         let points = self.points.zip(other.points).filter(|_| self.priority() != other.priority());
         Some(points.and_then(|(own, other)| own.lead_over(&other)).map_or(OrderCause::Submission, OrderCause::Term))
     }
 }
 
-/// Why `started` started while `waiting` was eligible for the same nodes. A job that a `limit` holds is passed over
-/// whatever its priority, so the limit comes first.
-pub fn why_first(settings: &Settings, started: &Contender, waiting: &Contender, limit: Option<&Text>) -> OrderCause {
-    if let Some(limit) = limit {
-        return OrderCause::Limit(limit.clone());
+/// Why `started` started while `waiting` was eligible for the same nodes. A job that a limit or a reservation holds
+/// is passed over whatever its priority, so such an `obstacle` comes first.
+pub fn why_first(
+    settings: &Settings,
+    started: &Contender,
+    waiting: &Contender,
+    obstacle: Option<OrderCause>,
+) -> OrderCause {
+    if let Some(obstacle) = obstacle {
+        return obstacle;
     }
     if settings.assumed {
         return OrderCause::Unknown;
@@ -136,10 +147,10 @@ pub fn counts(causes: impl IntoIterator<Item = OrderCause>) -> Vec<(OrderCause, 
 }
 
 /// Priorities at some instants, from one scan.
-pub struct Prices<'a>(Vec<Pricer<'a>>);
+pub struct PriorityHistory<'a>(Vec<PriorityCalculator<'a>>);
 
-impl<'a> Prices<'a> {
-    /// It also infers the nice value of the jobs at the places `subjects`. That takes scans of its own, so it is done
+impl<'a> PriorityHistory<'a> {
+    /// It also learns from the stored priorities of the jobs at the places `subjects`. That takes scans of its own, so it is done
     /// only if a priority that was stored at submission needs it.
     pub fn new(data: &'a ClusterData, mut instants: Vec<Time>, jobs: &mut [Job], subjects: &[usize]) -> Result<Self> {
         let around_submission = |job: &Job| {
@@ -150,13 +161,13 @@ impl<'a> Prices<'a> {
         instants.extend(subjects.iter().chain(&witnesses).flat_map(|&place| around_submission(&jobs[place])));
         instants.sort_unstable();
         instants.dedup();
-        let prices = Self(Pricer::each(data, &instants)?);
+        let history = Self(PriorityCalculator::each(data, &instants)?);
         let is_as_stored = |job: &Job| {
             let agrees = |at: Time| {
-                let pricer = prices.nearest(at);
-                let ours = |partition| Contender::new(pricer, job, partition, job.submit).priority();
+                let calculator = history.nearest(at);
+                let ours = |partition| Contender::new(calculator, job, partition, job.submit).priority();
                 let mut both = job.ask.partitions.split(',').map(|partition| ours(partition).zip(job.stored_priority));
-                both.any(|both| both.is_none_or(|(ours, stored)| (ours - stored).abs() <= ROUNDING + doubt(pricer)))
+                both.any(|both| both.is_none_or(|(ours, stored)| (ours - stored).abs() <= ROUNDING + doubt(calculator)))
             };
             around_submission(job).into_iter().any(agrees)
         };
@@ -164,13 +175,13 @@ impl<'a> Prices<'a> {
         // If other users' jobs of that time differ too, the weights were others then, and nice is not the cause.
         let were_other_weights = witnesses.len() == WITNESSES && witnesses.iter().all(is_odd);
         if subjects.iter().any(is_odd) && !were_other_weights {
-            infer_nice(data, jobs, |job| subjects.contains(&job.index))?;
+            learn_from(data, jobs, |job| subjects.contains(&job.index))?;
         }
-        Ok(prices)
+        Ok(history)
     }
 
-    pub fn nearest(&self, at: Time) -> &Pricer<'a> {
-        let after = self.0.partition_point(|pricer| pricer.at < at).min(self.0.len() - 1);
+    pub fn nearest(&self, at: Time) -> &PriorityCalculator<'a> {
+        let after = self.0.partition_point(|calculator| calculator.at < at).min(self.0.len() - 1);
         let (before, after) = (&self.0[after.saturating_sub(1)], &self.0[after]);
         if at - before.at < after.at - at { before } else { after }
     }

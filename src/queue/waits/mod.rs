@@ -1,7 +1,8 @@
 //! Why a job waits or once waited, why one went before another, and what orders the queue.
 
 pub mod contest;
-mod limit_times;
+pub mod job;
+mod obstructions;
 pub mod outlook;
 pub mod own_jobs;
 pub mod queued;
@@ -12,7 +13,8 @@ pub mod words;
 use self::contest::is_limit;
 use crate::engine::queue::jobs::{Job, THROTTLED};
 use crate::engine::view::RunView;
-use crate::model::run::Run;
+use crate::model::run::{Run, Source};
+use crate::model::run_fields::RunFields;
 use crate::model::time::{MINUTE, Time};
 
 /// A shorter wait is only the time that the scheduler takes to come round.
@@ -64,9 +66,9 @@ impl<'r> Wait<'r> {
         let mut waits = Vec::new();
         for run in runs.iter().filter(|&run| view.resumed_at(run).is_none()) {
             let Some(submit) = run.submit.filter(|&submit| submit <= at) else { continue };
-            let has_run = !run.tres_alloc.is_empty() && (run.start != run.end || !run.node_list.is_empty());
+
             let (until, state) = match run.start.or(run.end).filter(|&end| end <= at) {
-                Some(start) if has_run && run.start.is_some() => (start.max(submit), WaitState::Started),
+                Some(start) if view.has_run(run) => (start.max(submit), WaitState::Started),
                 Some(end) => (end.max(submit), WaitState::Cancelled),
                 None => (at, WaitState::Waiting),
             };
@@ -129,14 +131,14 @@ fn obstacle_of(reason: &str) -> Option<Obstacle> {
 
 fn obstacles(run: &Run, is_requeued: bool) -> Vec<Obstacle> {
     // The command line's options have had their effect by the time that a job is requeued.
-    let has_option =
-        |name| !is_requeued && run.submit_options.split(' ').any(|option| option.split('=').next() == Some(name));
+    let options = run.scheduling_options();
+    let has_option = |name| !is_requeued && options.split(' ').any(|option| option.split('=').next() == Some(name));
     let recorded = match obstacle_of(&run.reason) {
         Some(Obstacle::BeginTime) if is_requeued => None,
         recorded => recorded,
     };
     let signs = [
-        (Obstacle::Hold, has_option("hold")),
+        (Obstacle::Hold, has_option("hold") || run.priority == Some(0) && run.source == Source::Slurmdbd),
         (Obstacle::Dependency, has_option("dependency")),
         (Obstacle::BeginTime, has_option("begin")),
         (Obstacle::Requeue, is_requeued),

@@ -9,7 +9,7 @@ use crate::model::error::Result;
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
 use crate::queue::Queue;
-use crate::queue::estimate::{Estimate, Estimator};
+use crate::queue::estimate::StartForecast;
 
 /// A waiting job, or an array's waiting tasks, in one partition.
 #[derive(Debug, Clone)]
@@ -21,8 +21,9 @@ pub struct OwnJob {
     pub place: Option<(usize, usize)>,
     pub priority: Option<i64>,
     pub waited_seconds: i64,
-    pub reason: Option<String>,
-    pub estimate: Estimate,
+    pub reason: Option<Text>,
+    /// `None` where no estimates were made.
+    pub forecast: Option<StartForecast>,
 }
 
 #[derive(Debug, Default)]
@@ -38,19 +39,24 @@ impl OwnJobs {
     pub fn new(data: &ClusterData, at: Time, user: Option<&str>, with_estimates: bool) -> Self {
         let is_wanted = |job: &Job| user.is_none_or(|user| job.ask.user == user);
         let at = at.min(data.cluster.as_of);
-        let listed = if with_estimates {
-            Estimator::new(data, at)
-                .and_then(|estimator| Self::of(&estimator.queue, estimator.of_each(is_wanted), is_wanted))
-        } else {
-            Queue::new(data, at, 0).and_then(|queue| Self::of(&queue, Ok(HashMap::default()), is_wanted))
-        };
+        let listed = Queue::new(data, at).and_then(|queue| {
+            Self::of(
+                &queue,
+                if with_estimates { queue.forecasts(is_wanted) } else { Ok(HashMap::default()) },
+                is_wanted,
+            )
+        });
         listed.unwrap_or_else(|error| Self {
             note: Some(format!("waiting jobs are not listed, since {}", error.cause)),
             ..Self::default()
         })
     }
 
-    fn of(queue: &Queue, estimates: Result<HashMap<i64, Estimate>>, is_wanted: impl Fn(&Job) -> bool) -> Result<Self> {
+    fn of(
+        queue: &Queue,
+        estimates: Result<HashMap<usize, StartForecast>>,
+        is_wanted: impl Fn(&Job) -> bool,
+    ) -> Result<Self> {
         let entries = queue.entries();
         let lengths: HashMap<&str, usize> =
             entries.iter().filter_map(|entry| Some((entry.partition, entry.place?))).collect();
@@ -64,13 +70,13 @@ impl OwnJobs {
                 partition: entry.partition.into(),
                 place: entry.place.map(|place| (place, lengths[entry.partition])),
                 priority: entry.points.map(|points| points.priority()),
-                waited_seconds: queue.pricer.at - job.submit,
+                waited_seconds: queue.calculator.at - job.submit,
                 reason,
-                estimate: estimates.as_ref().ok().and_then(|all| all.get(&job.id).copied()).unwrap_or_default(),
+                forecast: estimates.as_ref().ok().and_then(|all| all.get(&job.index).copied()),
             });
         }
         let note = match estimates {
-            _ if queue.pricer.settings.assumed => {
+            _ if queue.calculator.settings.assumed => {
                 Some("waiting jobs have no place and no likely start, since the priority weights are not known".into())
             }
             Err(error) => Some(format!("no start is estimated, since {}", error.cause)),

@@ -2,13 +2,15 @@
 
 use foldhash::HashMap;
 
-use super::contest::{Contender, OrderCause, Prices, counts, share_nodes, thinned, why_first};
-use super::limit_times::LimitTimes;
+use super::contest::{Contender, OrderCause, PriorityHistory, counts, share_nodes, thinned, why_first};
+use super::obstructions::{LimitTimes, Obstructions};
 use super::{NOTICEABLE, Wait, WaitState};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Job};
+use crate::engine::queue::jobs::Job;
 use crate::engine::queue::order::{QueueEntry, order};
-use crate::engine::queue::pricer::{Pricer, last_calculation};
+use crate::engine::queue::prepared;
+use crate::engine::queue::priorities::{PriorityCalculator, last_calculation};
+use crate::engine::queue::unavailability::ShutOut;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::settings::Settings;
@@ -43,7 +45,9 @@ impl Standing {
             place: (place, beside.len()),
             first: ahead.first().cloned(),
             ahead: counts(ahead.iter().filter_map(|other| other.lead_over(&own))),
-            in_higher_tiers: placed().filter(|other| other.tier > own.tier && rivals.has(other.partition)).count(),
+            in_higher_tiers: placed()
+                .filter(|other| other.tier.0 == own.tier.0 && other.tier > own.tier && rivals.has(other.partition))
+                .count(),
             own,
         })
     }
@@ -74,6 +78,11 @@ pub struct Queued {
     pub limit_seconds: i64,
     /// squeue's words for those limits, the one that held it longest first.
     pub limits: Vec<Text>,
+    /// The reservations that kept it from its nodes during its wait, in order.
+    pub reserved: Vec<ShutOut>,
+    pub reserved_seconds: i64,
+    /// For a job that waits: what keeps it from its nodes now, and all that follows that without a gap.
+    pub shut_out: Vec<ShutOut>,
     /// Why jobs that were submitted later started on its nodes while it waited, the commonest cause first.
     pub passed: Vec<(OrderCause, usize)>,
     /// Some of those were compared by the fairshare of a time near their start.
@@ -85,41 +94,60 @@ impl Queued {
     pub fn new(data: &ClusterData, wait: &Wait, now: Option<&Queue>) -> Result<Option<Self>> {
         let Some(eligible) = wait.eligible else { return Ok(None) };
         let (window, settings) = (Window::new(eligible, wait.until), data.cluster.settings.at(wait.until));
-        let mut jobs = jobs::load(data, window)?;
+        let mut jobs = prepared::load(data, window)?;
         let Some(own) = jobs.iter().position(|job| wait.is_of(job)) else { return Ok(None) };
         let standing = now.and_then(|queue| Standing::new(wait, &queue.entries(), settings));
         let first_named = wait.run.partition.split(',').next().unwrap_or_default();
         let partition = standing.as_ref().map_or(first_named.into(), |standing| standing.own.partition.clone());
 
-        let mut limits = LimitTimes::new(data, &jobs[own], &partition, &jobs, Window::new(eligible, wait.until + 1));
+        if let Some(standing) = &standing {
+            // The queue has learned from a longer past.
+            jobs[own] = Job { index: own, ..standing.own.job.clone() };
+        }
+        let mut obstructions =
+            Obstructions::new(data, &jobs[own], &partition, &jobs, Window::new(eligible, wait.until + 1))?;
         if wait.state == WaitState::Started {
-            limits.check_against_start(wait.until);
+            obstructions.check_against_start(wait.until);
         }
         let passing = passing(&jobs, &jobs[own], window, Rivals::new(settings, &partition));
-        let unlimited = passing.iter().filter(|(start, _)| limits.at(*start).is_none());
+        let unlimited = passing.iter().filter(|(start, _)| obstructions.at(*start).is_none());
         let mut instants: Vec<Time> = unlimited.map(|&(start, _)| last_calculation(data, start)).collect();
         instants.dedup();
         // The other half is left for the check of its stored priority.
-        let most = Pricer::most_instants(data) / 2;
+        let most = PriorityCalculator::most_instants(data) / 2;
         let is_rough = instants.len() > most;
         let mut instants = thinned(instants, most);
         instants.push(eligible);
-        let prices = Prices::new(data, instants, &mut jobs, &[own])?;
+        let history = PriorityHistory::new(data, instants, &mut jobs, &[own])?;
 
         let cause = |&(start, other): &(Time, usize)| {
             let (at, other) = (last_calculation(data, start), &jobs[other]);
-            let pricer = prices.nearest(at);
-            let started = Contender::new(pricer, other, &other.ask.partitions, at);
-            why_first(pricer.settings, &started, &Contender::new(pricer, &jobs[own], &partition, at), limits.at(start))
+            let calculator = history.nearest(at);
+            let started = Contender::new(calculator, other, &other.ask.partitions, at);
+            why_first(
+                calculator.settings,
+                &started,
+                &Contender::new(calculator, &jobs[own], &partition, at),
+                obstructions.at(start),
+            )
         };
-        let joining = prices.nearest(eligible);
+        let was_reserved =
+            |one: &&ShutOut| one.cause.reservation.is_some() && one.window.clip(window).seconds() >= NOTICEABLE;
+        let reserved: Vec<ShutOut> = obstructions.shut_out.iter().filter(was_reserved).cloned().collect();
+        let joining = history.nearest(eligible);
         Ok(Some(Self {
             standing: match wait.state {
                 WaitState::Waiting => standing,
                 _ => Standing::new(wait, &order(&jobs, joining), joining.settings),
             },
-            limit_seconds: limits.seconds(window),
-            limits: longest_first(&limits),
+            limit_seconds: obstructions.limits.seconds(window),
+            limits: longest_first(&obstructions.limits),
+            reserved_seconds: Window::union(reserved.iter().map(|one| one.window.clip(window)).collect())
+                .into_iter()
+                .map(Window::seconds)
+                .sum(),
+            reserved,
+            shut_out: ShutOut::unbroken_from(obstructions.shut_out.clone(), wait.until),
             passed: counts(passing.iter().map(cause)),
             is_rough,
         }))

@@ -1,16 +1,21 @@
 //! Why one job went before another, as things stood when the first of them started.
 
-use super::contest::{Contender, OrderCause, Prices, is_limit, share_nodes, why_first};
-use super::limit_times::LimitTimes;
+use super::contest::{Contender, OrderCause, PriorityHistory, is_limit, share_nodes, why_first};
+use super::obstructions::Obstructions;
 use super::{Wait, WaitState};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Job};
-use crate::engine::queue::pricer::last_calculation;
+use crate::engine::queue::jobs::Job;
+use crate::engine::queue::prepared;
+use crate::engine::queue::priorities::last_calculation;
 use crate::model::Text;
 use crate::model::error::{Error, Result};
+use crate::model::run::Run;
 use crate::model::settings::Settings;
-use crate::model::time::{Time, Window};
+use crate::model::time::{DAY, Time, Window};
 use crate::queue::Queue;
+
+/// The jobs of this long before show what the two would be given, and from when they gained age.
+const LOOK_BACK: i64 = 7 * DAY;
 
 /// Why two jobs did not compete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,8 +59,26 @@ pub struct JobVersus<'r> {
 }
 
 impl<'r> JobVersus<'r> {
-    /// Between the waits of two jobs up to `at`. Each job has at least one.
-    pub fn new(data: &ClusterData, one: &[Wait<'r>], other: &[Wait<'r>], at: Time) -> Result<Self> {
+    /// Between the `runs` of the jobs with these `ids`, up to `at`.
+    pub fn new(data: &ClusterData, ids: [&str; 2], runs: &'r [Vec<Run>; 2], at: Time) -> Result<Self> {
+        let (view, at) = (data.view()?, at.min(data.cluster.as_of));
+        let waits = runs.each_ref().map(|runs| Wait::of_each(&view, runs, at));
+        if let Some(side) = waits.iter().position(Vec::is_empty) {
+            return Err(match runs[side].iter().find_map(|run| run.submit) {
+                Some(submit) => Error::new(format!(
+                    "job {} was not submitted until {}",
+                    ids[side],
+                    submit.spoken(data.cluster.zone)
+                ))
+                .hint("leave out --at, or give a later time"),
+                None => Error::new(format!("the records do not say when job {} was submitted", ids[side]))
+                    .hint("import sacct's output with the fields Submit and Eligible"),
+            });
+        }
+        Self::between(data, &waits[0], if ids[0] == ids[1] { &[] } else { &waits[1] }, at)
+    }
+
+    fn between(data: &ClusterData, one: &[Wait<'r>], other: &[Wait<'r>], at: Time) -> Result<Self> {
         let waits = deciding_pair(one, other)
             .ok_or_else(|| Error::new("--job and --vs-job name the same job").hint("give --vs-job another job's id"))?;
         let (has_first, at) = match waits[0].state {
@@ -65,7 +88,7 @@ impl<'r> JobVersus<'r> {
         let settings = data.cluster.settings.at(at);
         let mut versus = Self { waits, has_first, at, verdict: WaitVerdict::UnknownNodes, contenders: None };
         // This also refuses a cluster whose scheduler is not Slurm.
-        let jobs = jobs::load(data, Window::new(at, at))?;
+        let jobs = prepared::load(data, Window::new(at - LOOK_BACK, at))?;
         match (absence(&versus.waits[1], at), common_partitions(settings, &versus.waits)) {
             (_, Err(verdict @ WaitVerdict::Apart(_))) | (None, Err(verdict)) => versus.verdict = verdict,
             (Some(apart), _) => {
@@ -82,17 +105,17 @@ impl<'r> JobVersus<'r> {
         let (at, settings, places) = (self.at, data.cluster.settings.at(self.at), self.places_in(&jobs)?);
         // Slurm does not record when it last worked priorities out, so there are other times to try.
         let instants = [last_calculation(data, at), at - settings.calc_period, at];
-        let prices = Prices::new(data, instants.into(), &mut jobs, &places)?;
-        let limits = LimitTimes::new(data, &jobs[places[1]], partitions[1], &jobs, Window::new(at, at + 1));
+        let history = PriorityHistory::new(data, instants.into(), &mut jobs, &places)?;
+        let obstructions = Obstructions::new(data, &jobs[places[1]], partitions[1], &jobs, Window::new(at, at + 1))?;
         let is_together = self.waits[1].state == WaitState::Started && self.waits[1].until == at;
         let contenders =
-            |at| [0, 1].map(|side| Contender::new(prices.nearest(at), &jobs[places[side]], partitions[side], at));
+            |at| [0, 1].map(|side| Contender::new(history.nearest(at), &jobs[places[side]], partitions[side], at));
         if is_together {
             self.by_order(settings, contenders(instants[0]));
             return Ok(());
         }
         let judged =
-            instants.map(contenders).map(|both| (why_first(settings, &both[0], &both[1], limits.at(at)), both));
+            instants.map(contenders).map(|both| (why_first(settings, &both[0], &both[1], obstructions.at(at)), both));
         let (cause, both) =
             judged.iter().find(|(cause, _)| *cause != OrderCause::Unknown).unwrap_or(&judged[0]).clone();
         (self.verdict, self.contenders) = (WaitVerdict::Competed(cause), Some(both));
@@ -100,8 +123,8 @@ impl<'r> JobVersus<'r> {
     }
 
     fn in_the_queue(&mut self, data: &ClusterData, partitions: [&str; 2]) -> Result<()> {
-        let queue = Queue::new(data, self.at, 0)?;
-        let (pricer, places, entries) = (&queue.pricer, self.places_in(&queue.jobs)?, queue.entries());
+        let queue = Queue::new(data, self.at)?;
+        let (calculator, places, entries) = (&queue.calculator, self.places_in(&queue.jobs)?, queue.entries());
         let reasons = queue.reasons(&entries)?;
         let limit = |side: usize| {
             let is_own = |task: &&Job| task.index == places[side];
@@ -109,11 +132,11 @@ impl<'r> JobVersus<'r> {
                 entries.iter().position(|entry| entry.partition == partitions[side] && entry.tasks.iter().any(is_own));
             reasons[own?].as_deref().filter(|reason| is_limit(reason)).map(Text::from)
         };
-        let both = [0, 1].map(|side| Contender::new(pricer, &queue.jobs[places[side]], partitions[side], self.at));
+        let both = [0, 1].map(|side| Contender::new(calculator, &queue.jobs[places[side]], partitions[side], self.at));
         match [limit(0), limit(1)] {
             [None, Some(limit)] => self.settle(OrderCause::Limit(limit), both, false),
             [Some(limit), None] => self.settle(OrderCause::Limit(limit), both, true),
-            _ => self.by_order(pricer.settings, both),
+            _ => self.by_order(calculator.settings, both),
         }
         Ok(())
     }

@@ -3,10 +3,11 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::contest::{Contender, Prices, share_nodes, thinned};
+use super::contest::{Contender, PriorityHistory, share_nodes, thinned};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{self, Job, by_submission};
-use crate::engine::queue::pricer::Pricer;
+use crate::engine::queue::jobs::{Job, by_submission};
+use crate::engine::queue::prepared;
+use crate::engine::queue::priorities::PriorityCalculator;
 use crate::model::error::Result;
 use crate::model::plan::PlanKind;
 use crate::model::settings::{Need, Settings};
@@ -152,7 +153,7 @@ impl Influences {
         if !is_known(settings) || window.seconds() == 0 {
             return Ok(None);
         }
-        let jobs = jobs::load(data, window)?;
+        let jobs = prepared::load(data, window)?;
         let submissions = submissions(&jobs);
         let is_telling = |at: Time| {
             let then = data.cluster.settings.at(at);
@@ -165,18 +166,19 @@ impl Influences {
             return Ok(None);
         }
         let instants = contests.iter().map(|contest| contest.at).collect();
-        let instants = thinned(instants, MOST_INSTANTS.min(Pricer::most_instants(data)));
-        let prices = Prices::new(data, instants, &mut [], &[])?;
+        let instants = thinned(instants, MOST_INSTANTS.min(PriorityCalculator::most_instants(data)));
+        let history = PriorityHistory::new(data, instants, &mut [], &[])?;
 
         let (mut sums, mut shared, mut competing) = (Sums::default(), HashMap::default(), HashMap::default());
         for Contest { at, started, waiting } in contests {
-            let (pricer, own) = (prices.nearest(at), started.ask.partitions.as_str());
-            let points = |job, partition| Contender::new(pricer, job, partition, at).points.unwrap_or_default();
+            let (calculator, own) = (history.nearest(at), started.ask.partitions.as_str());
+            let points = |job, partition| Contender::new(calculator, job, partition, at).points.unwrap_or_default();
             let own_points = points(started, own);
             for other in waiting.into_iter().filter(|other| other.ask.reservation == started.ask.reservation) {
                 let is_rival = |&partition: &_| {
                     let shares = || share_nodes(settings, own, partition) == Some(true);
-                    pricer.tier(own) == pricer.tier(partition) && *shared.entry((own, partition)).or_insert_with(shares)
+                    calculator.tier(started, own) == calculator.tier(other, partition)
+                        && *shared.entry((own, partition)).or_insert_with(shares)
                 };
                 let Some(partition) = other.ask.partitions.split(',').find(is_rival) else { continue };
                 match started.index < other.index {
@@ -217,7 +219,7 @@ impl Influences {
 fn weight(settings: &Settings, term: Term) -> Option<f64> {
     let of_tres = settings.priority_weights.iter().filter(|(name, _)| name.starts_with("tres/"));
     match term {
-        Term::Nice => None,
+        Term::Nice | Term::Unexplained => None,
         Term::Tres => Some(of_tres.fold(0.0, |sum, (_, weight)| sum + weight.abs())),
         Term::Association => Some(settings.weight("assoc")),
         Term::Size => Some(settings.weight("jobsize")),

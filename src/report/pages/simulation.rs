@@ -24,13 +24,13 @@ pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
                 .with([chart]),
         );
     }
-    let trust = Section::new("Can we trust it?", simulate::words::trust(simulation)).half();
+    let trust = Section::new("Can we trust it?", simulate::words::trust(simulation, by)).half();
     sections.push(trust.with([waits_chart(simulation, by, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
     let overall = Section::new("What about the cluster as a whole?", "Waits and utilisation over all jobs")
         .with([Block::from(simulate::words::overall(simulation))]);
     let casualties = simulate::words::casualties(simulation).into_iter().map(Block::Paragraph);
     sections.push(overall.with(casualties).with([Block::Aside(simulate::words::starving(simulation))]));
-    let figures = Section::new("What are the figures?", "Mean waits from submission, in hours")
+    let figures = Section::new("What are the figures?", "Mean waits from eligibility, in hours")
         .with([Block::from(simulate::words::table(simulation, by))]);
     sections.push(
         figures
@@ -54,8 +54,10 @@ pub fn picture(simulation: &Simulation, by: &[GroupBy]) -> Picture {
         let chart = waits_chart(simulation, by, Some(changed), MOST_ROWS);
         panels.push(Panel { text: simulate::words::verdict(simulation, by, changed), chart });
     }
-    panels
-        .push(Panel { text: simulate::words::trust(simulation), chart: waits_chart(simulation, by, None, MOST_ROWS) });
+    panels.push(Panel {
+        text: simulate::words::trust(simulation, by),
+        chart: waits_chart(simulation, by, None, MOST_ROWS),
+    });
     Picture { heading: simulate::words::caption(simulation), panels }
 }
 

@@ -5,7 +5,7 @@
 
 mod dump;
 mod listing;
-mod options;
+pub mod options;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -14,10 +14,12 @@ use crate::source::lines::not_a;
 use crate::source::table::key;
 
 #[rustfmt::skip]
-const LIMITS: [(Limit, &str); 24] = [
+const LIMITS: [(Limit, &str); 26] = [
     (GrpJobs, "grpjobs"), (GrpJobsAccrue, "grpjobsaccrue"), (GrpSubmitJobs, "grpsubmit grpsubmitjobs"),
     (GrpWall, "grpwall"), (GrpTRES, "grptres"), (GrpTRESMins, "grptresmins"), (GrpTRESRunMins, "grptresrunmins"),
     (MaxJobs, "maxjobs"), (MaxJobsAccrue, "maxjobsaccrue"), (MaxJobsPerAccount, "maxjobspa maxjobsperaccount"),
+    (MaxJobsAccruePerAccount, "maxjobsaccruepa maxjobsaccrueperaccount"),
+    (MaxJobsAccruePerUser, "maxjobsaccruepu maxjobsaccrueperuser"),
     (MaxJobsPerUser, "maxjobspu maxjobsperuser"), (MaxSubmitJobs, "maxsubmit maxsubmitjobs"),
     (MaxSubmitJobsPerAccount, "maxsubmitpa maxsubmitjobspa maxsubmitjobsperaccount"),
     (MaxSubmitJobsPerUser, "maxsubmitpu maxsubmitjobspu maxsubmitjobsperuser"),
@@ -40,6 +42,47 @@ const SINGLE_TRES: [(Limit, &str, &str); 12] = [
 
 pub fn is_limit(key: &str) -> bool {
     ["grp", "max", "min"].iter().any(|start| key.starts_with(start))
+}
+
+/// The limit that an option sets and, for one of the older names, its one TRES.
+pub fn limit_named(name: &str, is_of_qos: bool) -> Result<(Limit, Option<&'static str>)> {
+    let is_named = |names: &str| names.split(' ').any(|known| known == key(name));
+    let plain = LIMITS.iter().find(|(_, names)| is_named(names)).map(|&(limit, _)| (limit, None));
+    let single = SINGLE_TRES.iter().find(|(.., names)| is_named(names)).map(|&(limit, tres, _)| (limit, Some(tres)));
+    let known = LIMITS.map(|(limit, _)| format!("{limit:?}"));
+    let (limit, tres) = plain.or(single).ok_or_else(|| Error::unknown("limit", name, &known))?;
+    let is_only_of_qos =
+        ["PerUser", "PerAccount", "MinTRESPerJob"].iter().any(|end| format!("{limit:?}").ends_with(end));
+    match limit {
+        MaxJobs if is_of_qos => Ok((MaxJobsPerUser, None)),
+        MaxSubmitJobs if is_of_qos => Ok((MaxSubmitJobsPerUser, None)),
+        MaxJobsAccrue if is_of_qos => Ok((MaxJobsAccruePerUser, None)),
+        _ if is_only_of_qos && !is_of_qos => {
+            Err(Error::new(format!("{limit:?} is a limit of a QOS")).hint(format!("write qos/NAME:{limit:?}=VALUE")))
+        }
+        _ => Ok((limit, tres)),
+    }
+}
+
+/// As `sacctmgr modify`: a list of TRES changes only those that it names, and -1 removes one.
+pub fn modify_limit(limits: &mut Limits, limit: Limit, text: &str) -> Result<()> {
+    let name = format!("{limit:?}");
+    if !limit.is_per_tres() || text == "-1" {
+        return set_limit(limits, &key(&name), &name, text);
+    }
+    let mut all = limits.per_tres(limit).cloned().unwrap_or_default();
+    for entry in text.split(',') {
+        let read = amounts::tres(&entry.replace("=-1", "=0")).filter(|read| !read.is_empty());
+        for (tres, count) in read.ok_or_else(|| not_a("a list such as cpu=4,mem=8G", &name, text))?.0 {
+            if entry.ends_with("=-1") {
+                all.0.remove(&tres)
+            } else {
+                all.0.insert(tres, count)
+            };
+        }
+    }
+    limits.set(limit, Some(LimitValue::PerTres(all)));
+    Ok(())
 }
 
 /// Whether children take the limit from above, so that `show assoc` prints it on their rows too.

@@ -17,7 +17,9 @@ pub use self::syntax::ConfPairs;
 use self::syntax::{ConfText, Pair, with_defaults};
 use crate::model::Text;
 use crate::model::error::{Error, Result};
+use crate::model::hostlist;
 use crate::model::settings::{Need, NodeKind, Partition, Settings, UnreadKey};
+use crate::model::tres::CPU;
 
 /// What one file says.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -55,14 +57,48 @@ pub fn set(settings: &mut Settings, key: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-/// Applies one key of a partition's line, if `settings` have that partition. `Nodes` must be among those of some partition.
-pub fn set_in_partition(settings: &mut Settings, name: &str, key: &str, value: &str) -> Result<()> {
-    let kinds: Vec<NodeKind> = settings.partitions.values().flat_map(|partition| partition.nodes.clone()).collect();
+/// Applies one key of a partition's line, if `settings` have that partition. `Nodes` must be among those of some
+/// partition, or among the `new` ones.
+pub fn set_in_partition(settings: &mut Settings, name: &str, key: &str, value: &str, new: &[NodeKind]) -> Result<()> {
+    let kinds = with_new(settings, new);
     match settings.partitions.get_mut(name) {
         Some(own) if key.eq_ignore_ascii_case("Nodes") => partition::set_nodes(own, &kinds, value),
         Some(own) => partition::set(own, &pair(key, value)),
         None => Ok(()),
     }
+}
+
+/// The nodes of one `NodeName` line.
+pub fn read_nodes(line: &str) -> Result<NodeKind> {
+    let names = line.split_whitespace().next().and_then(|first| first.split_once('=')).map_or("", |(_, names)| names);
+    let own = parse("the line", &format!("{line}\nPartitionName=new Nodes={names}"))?
+        .partitions
+        .unwrap_or_default()
+        .remove("new");
+    let Partition { mut nodes, rules, .. } = own.unwrap_or_default();
+    nodes.pop().ok_or_else(|| Error::new(rules.unknown_size.unwrap_or_else(|| format!("'{line}' names no node"))))
+}
+
+/// Puts the `new` nodes in the place of those of the same names, in every partition. Without CPUs, they are taken out.
+pub fn replace_nodes(settings: &mut Settings, new: &NodeKind) -> Result<()> {
+    let (kinds, changed) =
+        (with_new(settings, std::slice::from_ref(new)), hostlist::expand(&new.names).unwrap_or_default());
+    for own in settings.partitions.values_mut() {
+        let mut names: Vec<String> =
+            own.nodes.iter().filter_map(|kind| hostlist::expand(&kind.names)).flatten().collect();
+        if names.iter().any(|name| changed.contains(name)) {
+            names.retain(|name| new.tres.count(CPU) > 0 || !changed.contains(name));
+            partition::set_nodes(own, &kinds, &names.join(","))?;
+        }
+    }
+    Ok(())
+}
+
+/// The `new` kinds of node, which count memory as the others do, and then those others.
+fn with_new(settings: &Settings, new: &[NodeKind]) -> Vec<NodeKind> {
+    let known = || settings.partitions.values().flat_map(|partition| &partition.nodes);
+    let shares_memory = known().all(|kind| kind.shares_memory);
+    new.iter().map(|kind| NodeKind { shares_memory, ..kind.clone() }).chain(known().cloned()).collect()
 }
 
 fn pair(key: &str, value: &str) -> Pair {

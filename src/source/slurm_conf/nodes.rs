@@ -100,7 +100,9 @@ impl Nodes {
         }
         let most_cpus = value(line, &["maxcpuspernode"]).and_then(|text| count(text).ok()?).unwrap_or(i64::MAX);
         let own = value(line, &["selecttypeparameters"]).filter(|own| !is_unset(own)).map(str::to_lowercase);
-        let by_socket = own.as_ref().unwrap_or(&self.selection).contains("cr_socket");
+        let selection = own.as_ref().unwrap_or(&self.selection);
+        let by_socket = selection.contains("cr_socket");
+        let shares_memory = selection.split(',').any(|word| ["cr_core", "cr_cpu", "cr_socket"].contains(&word.trim()));
 
         let mut size = Tres([(CPU.into(), 0), (NODE.into(), 0)].into());
         let mut kinds: Vec<(NodeKind, Vec<&str>)> = Vec::new();
@@ -108,7 +110,7 @@ impl Nodes {
             let definition = self.definitions[index].as_ref()?;
             definition.size.iter().for_each(|(tres, each)| size.add(tres, each.saturating_mul(names.len() as i64)));
             partition.rules.not_applied.extend(definition.not_applied.iter().cloned());
-            let mut kind = definition.kind.clone();
+            let mut kind = NodeKind { shares_memory, ..definition.kind.clone() };
             kind.tres.0.insert(CPU.into(), kind.tres.count(CPU).min(most_cpus));
             kind.cpus_per_unit = kind.cpus_per_core.saturating_mul(if by_socket { kind.cores_per_socket } else { 1 });
             match kinds.iter_mut().find(|(known, _)| *known == kind) {
@@ -159,17 +161,18 @@ impl Definition {
         }
         let mut size = usable.clone();
         size.0.retain(|name, _| tracked.split(',').any(|known| known == name));
-        size.0.extend([(CPU.into(), cpus), (MEM.into(), memory), (NODE.into(), 1)]);
 
         let cpus_per_core = if cpus == cores { 1 } else { threads };
         let listed = value(line, &["cpuspeclist"]).and_then(|list| hostlist::expand(&format!("[{list}]")));
         let kept_cores = number("corespeccount")?.unwrap_or(0).saturating_mul(cpus_per_core);
         usable.add(CPU, (cpus - listed.map_or(kept_cores, |cpus| cpus.len() as i64)).max(0));
+        size.0.extend([(CPU.into(), cpus), (MEM.into(), memory), (NODE.into(), 1)]);
         // 1 MiB is slurm.conf's default, where memory is not managed.
         if memory > 1 {
             usable.add(MEM, (memory - number("memspeclimit")?.unwrap_or(0)).max(0));
         }
         let kind = NodeKind {
+            specialised_cpus: cpus - usable.count(CPU),
             tres: usable,
             features: features(line).into(),
             tmp_disk: number("tmpdisk")?.unwrap_or(0),

@@ -13,8 +13,16 @@ use crate::model::settings::{Admission, Need, NodeKind, Partition, PartitionStat
 use crate::model::tres::{BILLING, CPU, NODE, Tres};
 use crate::source::amounts;
 
-const NOT_APPLIED: &NotApplied =
-    &[("AllocNodes", "all"), ("AllowGroups", "all"), ("DisableRootJobs", "no false 0"), ("MaxCPUsPerSocket", "")];
+const NOT_APPLIED: &NotApplied = &[
+    ("AllocNodes", "all"),
+    ("AllowGroups", "all"),
+    ("DisableRootJobs", "no false 0"),
+    ("ExclusiveUser", "no false 0"),
+    ("Exclusive", "no none node"),
+    ("MaxCPUsPerSocket", ""),
+    ("OverSubscribe", "no exclusive yes yes:4"),
+    ("Shared", "no exclusive yes yes:4"),
+];
 
 pub fn read(line: &ConfPairs, nodes: &Nodes) -> Partition {
     let mut partition = Partition::default();

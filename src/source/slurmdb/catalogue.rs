@@ -12,7 +12,7 @@ use crate::model::qos::Qos;
 use crate::model::tres::Tres;
 
 /// Each limit's column, in the association table, the QOS table or both.
-pub const LIMIT_COLUMNS: [(&str, Limit); 25] = [
+pub const LIMIT_COLUMNS: [(&str, Limit); 27] = [
     ("grp_jobs", Limit::GrpJobs),
     ("grp_jobs_accrue", Limit::GrpJobsAccrue),
     ("grp_submit_jobs", Limit::GrpSubmitJobs),
@@ -22,6 +22,8 @@ pub const LIMIT_COLUMNS: [(&str, Limit); 25] = [
     ("grp_tres_run_mins", Limit::GrpTRESRunMins),
     ("max_jobs", Limit::MaxJobs),
     ("max_jobs_accrue", Limit::MaxJobsAccrue),
+    ("max_jobs_accrue_pa", Limit::MaxJobsAccruePerAccount),
+    ("max_jobs_accrue_pu", Limit::MaxJobsAccruePerUser),
     ("max_jobs_pa", Limit::MaxJobsPerAccount),
     ("max_jobs_per_user", Limit::MaxJobsPerUser),
     ("max_submit_jobs", Limit::MaxSubmitJobs),

@@ -7,7 +7,7 @@ use crate::model::tres::{CPU, GPU, MEM, NODE};
 use crate::model::units::Minutes;
 use crate::output::number::counted;
 use crate::output::prose::{duration, listed, wrap};
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::Table;
 use crate::policy::limits::Controller;
 use crate::policy::limits::access::Refusal;
 use crate::policy::limits::counters::Quantity;
@@ -20,6 +20,13 @@ use crate::queue::limits::pending::StartAdvice;
 const MOST_REMEDIES: usize = 8;
 const MOST_JOBS_NAMED: usize = 3;
 
+struct VerdictRow {
+    verdict: LimitVerdict,
+    reason: String,
+    source: String,
+    check: Option<LimitCheck>,
+}
+
 /// The limits that stop the job, the deciding one first; if none does, all that it passes, the tightest first.
 pub fn rows(controller: &Controller, answer: &StartAdvice, unchecked: &[String]) -> Table<'static> {
     named_rows(Naming::all(controller), answer, unchecked)
@@ -27,47 +34,52 @@ pub fn rows(controller: &Controller, answer: &StartAdvice, unchecked: &[String])
 
 pub fn named_rows(naming: Naming, answer: &StartAdvice, unchecked: &[String]) -> Table<'static> {
     let (assessment, request) = (&answer.assessment, &answer.request);
-    let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
-    let row = |verdict: LimitVerdict, reason: String, source: String, check: Option<&LimitCheck>| -> Vec<Cell> {
-        vec![
-            verdict.name().into(),
-            reason.into(),
-            check.map(|check| check.requested).into(),
-            check.map(|check| check.rule.value).into(),
-            check.and_then(|check| check.used).into(),
-            source.into(),
-            check.map(|check| check.rule.bound.name()).unwrap_or_default().into(),
-            check.map(|check| check.rule.tres.clone()).unwrap_or_default().into(),
-            (&request.user).into(),
-            (&request.account).into(),
-            (&assessment.partition).into(),
-            (&assessment.qos).into(),
-            remedies.join("; ").into(),
-            unchecked.join("; ").into(),
-        ]
-    };
-    let of_check = |check: &LimitCheck| {
-        let reason = if check.verdict == LimitVerdict::Fits { String::new() } else { check.rule.reason() };
-        row(check.verdict, reason, naming.source(&check.rule.source), Some(check))
-    };
-    let of_refusal = |refusal: Refusal| {
+    let mut rows = Vec::new();
+    if let Some(refusal) = assessment.refusal {
         let source = match refusal {
             Refusal::NoAssociation | Refusal::QosNotGranted => format!("user {} in {}", request.user, request.account),
             _ => format!("partition {}", assessment.partition),
         };
-        row(refusal.verdict(), refusal.reason().into(), source, None)
-    };
-    let checks = assessment
-        .checks
-        .iter()
-        .filter(|check| check.verdict > LimitVerdict::Fits || assessment.verdict == LimitVerdict::Fits);
-    let mut rows: Vec<_> = assessment.refusal.map(of_refusal).into_iter().chain(checks.map(of_check)).collect();
-    if rows.is_empty() {
-        rows.push(row(LimitVerdict::Fits, String::new(), String::new(), None));
+        rows.push(VerdictRow { verdict: refusal.verdict(), reason: refusal.reason().into(), source, check: None });
     }
-    let names =
-        "verdict reason requested limit used source limit_name tres user account partition qos remedies unchecked";
-    Table::new(names.split(' ').map(Column::data).collect(), rows).of_cluster(&naming.controller.cluster.name)
+    for check in &assessment.checks {
+        let holds = check.verdict != LimitVerdict::Fits;
+        if holds || assessment.verdict == LimitVerdict::Fits {
+            let (reason, source) =
+                (if holds { check.rule.reason() } else { String::new() }, naming.source(&check.rule.source));
+            rows.push(VerdictRow { verdict: check.verdict, reason, source, check: Some(check.clone()) });
+        }
+    }
+    if rows.is_empty() {
+        rows.push(VerdictRow {
+            verdict: LimitVerdict::Fits,
+            reason: String::new(),
+            source: String::new(),
+            check: None,
+        });
+    }
+    let remedies: Vec<String> = answer.remedies.iter().map(|remedy| option(&remedy.change)).collect();
+    let in_every_row = |text: &str| {
+        let text = text.to_owned();
+        move |_: &VerdictRow| text.clone()
+    };
+    Table::of(rows)
+        .data("verdict", |row| row.verdict.name())
+        .data("reason", |row| row.reason.clone())
+        .data("requested", |row| row.check.as_ref().map(|check| check.requested))
+        .data("limit", |row| row.check.as_ref().map(|check| check.rule.value))
+        .data("used", |row| row.check.as_ref().and_then(|check| check.used))
+        .data("source", |row| row.source.clone())
+        .data("limit_name", |row| row.check.as_ref().map(|check| check.rule.bound.name()).unwrap_or_default())
+        .data("tres", |row| row.check.as_ref().map(|check| check.rule.tres.clone()).unwrap_or_default())
+        .data("user", in_every_row(&request.user))
+        .data("account", in_every_row(&request.account))
+        .data("partition", in_every_row(&assessment.partition))
+        .data("qos", in_every_row(&assessment.qos))
+        .data("remedies", in_every_row(&remedies.join("; ")))
+        .data("unchecked", in_every_row(&unchecked.join("; ")))
+        .build()
+        .of_cluster(&naming.controller.cluster.name)
 }
 
 /// The whole answer for a job that has yet to be submitted.
@@ -84,11 +96,11 @@ pub fn text(controller: &Controller, answer: &StartAdvice, unchecked: &[String])
         (LimitVerdict::Never, true) => format!("This job can never start: sbatch would refuse it ({reason})."),
         (LimitVerdict::Never, false) => format!("This job can never start as written ({reason})."),
     };
-    format!("{}\n{}\n{}", wrap(&headline), body(Naming::all(controller), answer), judged(controller, answer))
+    format!("{}\n{}\n{}", wrap(&headline), body(Naming::all(controller), answer, true), judged(controller, answer))
 }
 
-/// The arithmetic, then the remedies.
-pub(super) fn body(naming: Naming, answer: &StartAdvice) -> String {
+/// The arithmetic, then the remedies. If no limit holds the job, `with_tightest` tells of the one that comes nearest.
+pub(super) fn body(naming: Naming, answer: &StartAdvice, with_tightest: bool) -> String {
     let assessment = &answer.assessment;
     let mut paragraphs: Vec<String> =
         assessment.refusal.map(|refusal| refused(naming.controller, answer, refusal)).into_iter().collect();
@@ -97,7 +109,7 @@ pub(super) fn body(naming: Naming, answer: &StartAdvice) -> String {
     paragraphs.extend(assessment.shown_first.iter().map(|word| format!("For now, Slurm gives {word} as the reason.")));
     if assessment.verdict == LimitVerdict::Fits {
         // Without `safe`, a job starts even if it asks for more minutes than are left.
-        let within = assessment.checks.iter().find(|check| cut_short(naming, check).is_none());
+        let within = assessment.checks.iter().find(|check| with_tightest && cut_short(naming, check).is_none());
         let tightest = within.map(|check| arithmetic(naming, &assessment.job, check));
         paragraphs.extend(tightest.map(|sum| format!("Within its limit: {}", sum.replacen("It ", "it ", 1))));
         paragraphs.extend(assessment.checks.iter().find_map(|check| cut_short(naming, check)));
@@ -167,8 +179,7 @@ pub(super) fn arithmetic(naming: Naming, job: &LimitedJob, check: &LimitCheck) -
 /// `job 171`, `jobs 3 and 4`, `12 running jobs`; `None` if no running job counts against the limit.
 fn holders(naming: Naming, check: &LimitCheck) -> Option<String> {
     let is_held = matches!(check.rule.bound.quantity(), Quantity::RunningJobs | Quantity::Held | Quantity::RunMinutes);
-    let jobs =
-        naming.controller.counters.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
+    let jobs = naming.controller.running_in(check.rule.scope.as_ref().filter(|_| is_held && check.used > Some(0))?);
     match jobs.as_slice() {
         [] => None,
         jobs if naming.is_private() => Some(counted(jobs.len(), "running job")),

@@ -12,76 +12,76 @@ use super::listing::{self, ListedLimit, UserLimits};
 use crate::model::Text;
 use crate::model::tree::AssocIndex;
 use crate::output::prose::{grid, wrap};
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Scope;
 
 /// One row for each association, QOS and limit. A QOS without limits has one row that names none.
 pub fn rows<'a>(controller: &'a Controller, listings: &'a [UserLimits]) -> Table<'a> {
-    let names = ["account", "partition", "qos", "limit", "tres", "value", "used", "source", "user", "unit", "replaces"];
-    let rows = listings.iter().flat_map(move |listing| {
-        let (association, naming) = (controller.tree.association(listing.assoc), Naming::all(controller));
-        let row = move |qos: &Text, line: Option<&ListedLimit>| {
-            let text = |part: &dyn Fn(&ListedLimit) -> String| Cell::from(line.map(part).unwrap_or_default());
-            vec![
-                (&association.account).into(),
-                line.map_or(&association.partition, |line| &line.partition).into(),
-                qos.into(),
-                text(&|line| line.rule.bound.name()),
-                text(&|line| line.rule.tres.to_string()),
-                line.map(|line| line.rule.value).into(),
-                line.and_then(|line| line.used).into(),
-                text(&|line| naming.source(&line.rule.source)),
-                (&association.user).into(),
-                text(&|line| unit(&line.rule)),
-                text(&|line| naming.replaced(&line.rule)),
-            ]
-        };
-        let mut lines_of = HashMap::<&Text, Vec<&ListedLimit>>::default();
+    let (naming, mut rows) = (Naming::all(controller), Vec::new());
+    for listing in listings {
+        let (association, mut lines_of) =
+            (controller.tree.association(listing.assoc), HashMap::<&Text, Vec<&ListedLimit>>::default());
         for line in &listing.lines {
             line.qos.iter().for_each(|qos| lines_of.entry(qos).or_default().push(line));
         }
-        listing.qos.iter().flat_map(move |qos| {
-            let rows: Vec<_> = lines_of.get(qos).into_iter().flatten().map(|line| row(qos, Some(line))).collect();
-            if rows.is_empty() { vec![row(qos, None)] } else { rows }
-        })
-    });
-    Table::new(names.map(Column::data).into(), rows).of_cluster(&controller.cluster.name)
+        for qos in &listing.qos {
+            match lines_of.get(qos) {
+                Some(lines) => rows.extend(lines.iter().map(|&line| (association, qos, Some(line)))),
+                None => rows.push((association, qos, None)),
+            }
+        }
+    }
+    Table::of(rows)
+        .data("account", |(association, ..)| &association.account)
+        .data("partition", |(association, _, line)| line.map_or(&association.partition, |line| &line.partition))
+        .data("qos", |(_, qos, _)| *qos)
+        .data("limit", |(.., line)| line.map(|line| line.rule.bound.name()).unwrap_or_default())
+        .data("tres", |(.., line)| line.map_or("", |line| &line.rule.tres))
+        .data("value", |(.., line)| line.map(|line| line.rule.value))
+        .data("used", |(.., line)| line.and_then(|line| line.used))
+        .data("source", move |(.., line)| line.map(|line| naming.source(&line.rule.source)).unwrap_or_default())
+        .data("user", |(association, ..)| &association.user)
+        .data("unit", |(.., line)| line.map(|line| unit(&line.rule)).unwrap_or_default())
+        .data("replaces", move |(.., line)| line.map(|line| naming.replaced(&line.rule)).unwrap_or_default())
+        .build()
+        .of_cluster(&controller.cluster.name)
+}
+
+/// `any`, or the QOS under which the line holds, or else those under which it does not if they are fewer.
+fn under_qos(listing: &UserLimits, line: &ListedLimit) -> String {
+    if line.qos.len() == listing.qos.len() {
+        "any".into()
+    } else if 2 * line.qos.len() > listing.qos.len() {
+        let own: std::collections::BTreeSet<&Text> = line.qos.iter().collect();
+        let others: Vec<&str> = listing.qos.iter().filter(|qos| !own.contains(qos)).map(Text::as_str).collect();
+        format!("not {}", others.join(","))
+    } else {
+        line.qos.join(",")
+    }
 }
 
 /// For people: a limit that holds under several QOS is one row.
 fn condensed(listings: &[UserLimits], naming: Naming) -> Table<'static> {
     let lines = || listings.iter().flat_map(|listing| listing.lines.iter().map(move |line| (listing, line)));
-    let columns = vec![
-        Column::text("limit", "Limit"),
-        Column::new("value", "Value", Style::Amount),
-        Column::new("used", "Used", Style::Amount),
-        Column::text("unit", "Unit"),
-        Column::text("partition", "Partition").shown_if(lines().any(|(_, line)| !line.partition.is_empty())),
-        Column::text("qos", "QOS").shown_if(lines().any(|(listing, line)| line.qos != listing.qos)),
-        Column::text("source", "Set on"),
-    ];
-    let row = |(listing, line): (&UserLimits, &ListedLimit)| {
-        let qos = if line.qos.len() == listing.qos.len() {
-            "any".into()
-        } else if 2 * line.qos.len() > listing.qos.len() {
-            let own: std::collections::BTreeSet<&Text> = line.qos.iter().collect();
-            let others: Vec<&str> = listing.qos.iter().filter(|qos| !own.contains(qos)).map(Text::as_str).collect();
-            format!("not {}", others.join(","))
-        } else {
-            line.qos.join(",")
-        };
-        vec![
-            line.rule.bound.name().into(),
-            shown(&line.rule, line.rule.value),
-            line.used.into(),
-            unit(&line.rule).into(),
-            if line.partition.is_empty() { "any" } else { &line.partition }.into(),
-            qos.into(),
-            naming.source(&line.rule.source).into(),
-        ]
-    };
-    Table::new(columns, lines().map(row).collect::<Vec<_>>())
+    let rows: Vec<_> = lines()
+        .map(|(listing, line)| (line.clone(), under_qos(listing, line), naming.source(&line.rule.source)))
+        .collect();
+    Table::of(rows)
+        .text("limit", "Limit", |(line, ..)| line.rule.bound.name())
+        .number("value", "Value", Style::Amount, |(line, ..)| shown(&line.rule, line.rule.value))
+        .number("used", "Used", Style::Amount, |(line, ..)| line.used)
+        .text("unit", "Unit", |(line, ..)| unit(&line.rule))
+        .text(
+            "partition",
+            "Partition",
+            |(line, ..)| if line.partition.is_empty() { "any".into() } else { line.partition.clone() },
+        )
+        .shown_if(lines().any(|(_, line)| !line.partition.is_empty()))
+        .text("qos", "QOS", |(_, qos, _)| qos.clone())
+        .shown_if(lines().any(|(listing, line)| line.qos != listing.qos))
+        .text("source", "Set on", |(.., source)| source.clone())
+        .build()
 }
 
 /// What can stop a job of one account; `None` if nothing can. With `is_private`, it names no other account.
@@ -130,23 +130,17 @@ pub fn of_user(controller: &Controller, listings: &[UserLimits]) -> String {
 
 /// slurmctld's `Grp` counters, as `scontrol show assoc_mgr` has them.
 pub fn counters<'a>(controller: &'a Controller) -> Table<'a> {
-    let names = [("account", "Account"), ("user", "User"), ("partition", "Partition"), ("qos", "QOS")];
-    let mut columns: Vec<Column> = names.map(|(name, heading)| Column::text(name, heading)).into();
-    columns.extend([
-        Column::text("limit", "Limit"),
-        Column::text("tres", "TRES"),
-        Column::new("used", "Used", Style::Amount),
-    ]);
-    let rows = listing::readings(controller).map(|reading| {
-        let names = match &reading.scope {
-            Scope::Association(assoc) => {
-                let association = controller.tree.association(*assoc);
-                [association.account.as_str(), &association.user, &association.partition, ""]
-            }
-            Scope::Qos(qos) | Scope::QosAccount(qos, _) | Scope::QosUser(qos, _) => ["", "", "", qos],
-        };
-        let rest = [format!("{:?}", reading.limit).into(), reading.tres.into(), reading.used.into()];
-        names.into_iter().map(Cell::from).chain(rest).collect()
-    });
-    Table::new(columns, rows).of_cluster(&controller.cluster.name)
+    let association = |scope: &Scope| {
+        if let Scope::Association(assoc) = scope { Some(controller.tree.association(*assoc)) } else { None }
+    };
+    Table::of(listing::readings(controller))
+        .text("account", "Account", move |row| association(&row.scope).map_or("", |own| &own.account))
+        .text("user", "User", move |row| association(&row.scope).map_or("", |own| &own.user))
+        .text("partition", "Partition", move |row| association(&row.scope).map_or("", |own| &own.partition))
+        .text("qos", "QOS", |row| if let Scope::Qos(name) = &row.scope { name.clone() } else { Text::default() })
+        .text("limit", "Limit", |row| format!("{:?}", row.limit))
+        .text("tres", "TRES", |row| row.tres.clone())
+        .number("used", "Used", Style::Amount, |row| row.used)
+        .build()
+        .of_cluster(&controller.cluster.name)
 }

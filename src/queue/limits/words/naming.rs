@@ -1,6 +1,5 @@
 //! Words for limits, their units and where they are set.
 
-use crate::model::limits::Limit;
 use crate::model::time::{DAY, HOUR, MINUTE};
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE};
@@ -8,7 +7,7 @@ use crate::output::number::grouped;
 use crate::output::table::Cell;
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Quantity;
-use crate::policy::limits::rules::{Bound, LimitSource, Rule};
+use crate::policy::limits::rules::{LimitSource, Rule};
 
 /// Names the places where limits are set.
 #[derive(Clone, Copy)]
@@ -109,8 +108,8 @@ pub fn unit(rule: &Rule) -> String {
         Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => format!("{}-minutes", noun(&rule.tres)),
         Quantity::Wall => "minutes".into(),
         Quantity::JobTime => "time limit".into(),
-        Quantity::Nothing if rule.bound == Bound::Accounting(Limit::MaxTRESRunMins) => "(Slurm ignores it)".into(),
-        Quantity::Nothing => "jobs gaining age priority".into(),
+        Quantity::Nothing => "(Slurm ignores it)".into(),
+        Quantity::AccruingJobs => "jobs gaining age priority".into(),
     }
 }
 

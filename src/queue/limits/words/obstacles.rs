@@ -41,6 +41,24 @@ pub(super) fn refused(controller: &Controller, answer: &StartAdvice, refusal: Re
             (name, 0) => format!("slurm.conf has no licence {name}. Write a server's licence as NAME@SERVER."),
             (name, count) => format!("It asks for more licences of {name} than the {count} that slurm.conf has."),
         },
+        Refusal::BelowThreshold => {
+            let route = controller.association(user, account, partition).map(|assoc| Route {
+                assoc,
+                partition: partition.clone(),
+                qos: qos.clone(),
+            });
+            let (threshold, points) = route.and_then(|route| controller.below_threshold(&route)).unwrap_or_default();
+            let what = if controller.settings.weight("fairshare") > 0.0 {
+                "fairshare factor times PriorityWeightFairshare"
+            } else {
+                "fairshare factor"
+            };
+            let [threshold, points] =
+                [threshold, points].map(|number| grouped(number, if threshold < 100.0 { 3 } else { 0 }));
+            format!(
+                "In {account}, the {what} of {user} is {points}. QOS {qos} starts no job below {threshold} (UsageThreshold)."
+            )
+        }
         Refusal::UnknownNode => "--exclude names a node that the cluster does not have.".into(),
         Refusal::UnknownFeature => {
             format!("--constraint={} names a feature that no node has.", request.node_needs.constraint)

@@ -1,7 +1,8 @@
 //! Why a job is pending, and findings on those that always will be.
 
 use chrono_tz::Tz;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::fits::{arithmetic, body, judged, named_rows, option};
 use super::naming::{Naming, measured, plain};
@@ -65,7 +66,8 @@ pub struct WaitText {
     /// Not yet wrapped. It is the headline for a job that fits.
     pub opening: String,
     pub details: Vec<String>,
-    pub is_eligible: bool,
+    /// It tells all that Slurm's last reason would.
+    pub is_explained: bool,
 }
 
 /// A job that has yet to start, and the verdict on it.
@@ -79,6 +81,23 @@ pub struct Pending<'a> {
     pub is_live: bool,
 }
 
+#[derive(Serialize)]
+pub struct PendingJson<'a> {
+    state: &'static str,
+    verdict: &'static str,
+    reason: String,
+    slurm_reason: &'a str,
+    previous_state: Option<&'a str>,
+    limits: Vec<Value>,
+    remedies: Vec<RemedyJson>,
+}
+
+#[derive(Serialize)]
+struct RemedyJson {
+    change: String,
+    verdict: &'static str,
+}
+
 impl Pending<'_> {
     pub fn text(&self, wait: Option<WaitText>) -> String {
         let Self { naming, job, answer, .. } = *self;
@@ -88,16 +107,18 @@ impl Pending<'_> {
             (LimitVerdict::Never, _) => format!("Job {label} can never start as submitted ({reason})."),
             (LimitVerdict::Waits, _) => format!("Job {label} waits for room under a limit ({reason})."),
             (LimitVerdict::Fits, Some(wait)) => wait.opening.clone(),
+            (LimitVerdict::Fits, None) if controller.settings.pbs.is_some() => format!("Job {label} is pending."),
             (LimitVerdict::Fits, None) => format!("Job {label} is pending, but fits every limit."),
         };
         let requeues = interruptions(self.runs.iter(), controller.at, controller.cluster.zone);
         // Once a job is eligible, its last reason is told with the rest of its wait.
-        let is_queued = wait.as_ref().is_some_and(|wait| wait.is_eligible && verdict != LimitVerdict::Never);
+        let is_queued = wait.as_ref().is_some_and(|wait| wait.is_explained && verdict != LimitVerdict::Never);
         let recorded = if is_queued { String::new() } else { self.recorded_reason(!requeues.is_empty()) };
         let opening = [headline, requeues, recorded].into_iter().filter(|text| !text.is_empty());
         let opening: String = opening.map(|text| wrap(&text) + "\n").collect();
         let update = answer.remedies.first().and_then(|remedy| update(job, &remedy.change));
-        let limits = body(naming, answer) + &update.map(|line| format!("For the first: {line}\n")).unwrap_or_default();
+        let limits =
+            body(naming, answer, false) + &update.map(|line| format!("For the first: {line}\n")).unwrap_or_default();
         let mut blocks = match wait {
             None => vec![opening + &limits],
             Some(wait) if verdict == LimitVerdict::Fits => [vec![opening], wait.details, vec![limits]].concat(),
@@ -132,19 +153,19 @@ impl Pending<'_> {
     }
 
     /// The fields that it adds to `explain`'s object.
-    pub fn json(&self) -> Value {
+    pub fn json(&self) -> PendingJson<'_> {
         let Self { naming, job, runs, answer, .. } = *self;
         let remedy =
-            |remedy: &Remedy| json!({ "change": option(&remedy.change), "verdict": remedy.outcome.verdict.name() });
-        json!({
-            "state": "PENDING",
-            "verdict": answer.assessment.verdict.name(),
-            "reason": answer.assessment.reason().unwrap_or_default(),
-            "slurm_reason": job.reason,
-            "previous_state": runs.iter().rfind(|run| *run != job).map(|run| &run.state),
-            "limits": named_rows(naming, answer, &[]).into_objects(),
-            "remedies": answer.remedies.iter().map(remedy).collect::<Vec<_>>(),
-        })
+            |remedy: &Remedy| RemedyJson { change: option(&remedy.change), verdict: remedy.outcome.verdict.name() };
+        PendingJson {
+            state: "PENDING",
+            verdict: answer.assessment.verdict.name(),
+            reason: answer.assessment.reason().unwrap_or_default(),
+            slurm_reason: &job.reason,
+            previous_state: runs.iter().rfind(|run| *run != job).map(|run| run.state.as_str()),
+            limits: named_rows(naming, answer, &[]).into_objects(),
+            remedies: answer.remedies.iter().map(remedy).collect(),
+        }
     }
 }
 

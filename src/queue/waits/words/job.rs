@@ -1,29 +1,45 @@
 //! One job's wait: how long, what kept it, who went past it, when it will start and what would help.
 
+use super::outlook::{advice, expected, moment};
 use super::{because_of, length, request, sentences, side_by_side, term_name, whole};
+use crate::engine::queue::unavailability::ShutOut;
 use crate::fairshare::explain::Explanation;
 use crate::fairshare::explain::words::level_names;
+use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::settings::Settings;
-use crate::model::time::{HOUR, MINUTE, Time};
+use crate::model::time::{MINUTE, Time, Window};
 use crate::output::number::{amount, counted};
 use crate::output::prose::{Voice, listed, ordinal, short, wrap};
-use crate::policy::limits::remedy::{Dimension, RequestChange};
+
 use crate::policy::multifactor::{Ageing, Term};
-use crate::queue::estimate::Estimate;
-use crate::queue::limits::words::fits::option;
+
 use crate::queue::limits::words::pending::WaitText;
 use crate::queue::waits::contest::OrderCause;
-use crate::queue::waits::outlook::{LEAST_GAIN, Outlook, Trial};
+use crate::queue::waits::outlook::Outlook;
 use crate::queue::waits::queued::{Queued, Standing};
 use crate::queue::waits::{NOTICEABLE, Wait, WaitState};
 
+/// No more reservations, or jobs that one depends on, are named.
+const MOST_NAMED: usize = 3;
+
+/// A job that another depends on.
+pub struct Awaited {
+    pub label: Text,
+    /// When it ended, if it had by the end of the wait.
+    pub end: Option<Time>,
+    pub is_running: bool,
+    /// The command line does not name it. It is the user's job that had just ended when the other became eligible.
+    pub is_inferred: bool,
+}
+
 /// All that is known of one wait.
-pub struct Story<'a> {
+pub struct WaitExplanation<'a> {
     pub cluster: &'a Cluster,
     pub wait: Wait<'a>,
     /// How many runs the job has, of which this one waited longest.
     pub runs: usize,
+    pub awaited: Vec<Awaited>,
     pub queued: Option<Queued>,
     pub outlook: Option<Outlook>,
     /// A limit holds the job at the instant.
@@ -33,21 +49,25 @@ pub struct Story<'a> {
     pub voice: Voice,
 }
 
-impl Story<'_> {
+impl WaitExplanation<'_> {
     /// For a job that waits.
     pub fn so_far(&self) -> WaitText {
-        let outlook = self.outlook.as_ref();
+        let (outlook, now) = (self.outlook.as_ref(), self.wait.until);
         let mut details = vec![wrap(&sentences([self.parts(), self.passed()])), self.priority(String::new())];
-        if !self.is_limited {
+        if !self.is_limited && self.shut_out().is_empty() {
             // Its priority is then the answer, and goes first.
             details.reverse();
         }
-        if self.wait.eligible.is_some() || outlook.is_some() {
+        if self.wait.eligible.is_some() {
             let needs = format!("It needs {}.", request(self.wait.run));
             details.push(wrap(&sentences([needs].into_iter().chain(outlook.map(|outlook| self.room(outlook))))));
         }
-        details.extend(outlook.map(|outlook| wrap(&sentences([self.expected(outlook), self.advice(outlook)]))));
-        WaitText { opening: self.opening(), details, is_eligible: self.wait.eligible.is_some() }
+        details.extend(outlook.map(|own| wrap(&sentences([expected(own, now, self.cluster.zone), advice(own, now)]))));
+        WaitText {
+            opening: self.opening(),
+            details,
+            is_explained: self.wait.eligible.is_some() || self.awaits().is_some(),
+        }
     }
 
     /// For a job that waits no more. Empty if it hardly waited.
@@ -85,12 +105,11 @@ impl Story<'_> {
         self.queued.as_ref()?.standing.as_ref()
     }
 
-    /// `Sunday 6 September 04:10`
-    fn moment(&self, time: Time) -> String {
-        time.local(self.cluster.zone).format("%A %-d %B %H:%M").to_string()
+    fn shut_out(&self) -> &[ShutOut] {
+        self.queued.as_ref().filter(|_| self.is_waiting()).map_or(&[], |queued| &queued.shut_out)
     }
 
-    /// How long, and its place. It follows the verdict of a limit that holds the job.
+    /// How long, and its place, after whatever else holds it. It follows the verdict of a limit that holds the job.
     fn opening(&self) -> String {
         let (label, length) = (&self.wait.run.job_label, length(self.wait.seconds()));
         let place = match self.standing() {
@@ -98,20 +117,83 @@ impl Story<'_> {
             None if self.wait.eligible.is_none() => "but has no place in the queue".into(),
             None => "but its place in the queue is not known".into(),
         };
-        match (self.is_limited, self.standing()) {
-            (false, _) => format!("Job {label} has waited {length}. It fits every limit, {place}."),
-            (true, Some(_)) => format!("It has waited {length}, {place}."),
-            (true, None) => format!("It has waited {length}."),
+        let obstacle = self.awaits().or_else(|| self.shut_out().first().map(|first| self.unavailable(first)));
+        let since = if self.is_limited && self.standing().is_none() {
+            format!("It has waited {length}.")
+        } else {
+            format!("It has waited {length}, {place}.")
+        };
+        match obstacle {
+            Some(obstacle) if self.is_limited => format!("{since} It also waits for {obstacle}"),
+            Some(obstacle) => format!("Job {label} waits for {obstacle} {since}"),
+            None if self.is_limited => since,
+            None if self.settings().pbs.is_some() => format!("Job {label} has waited {length}, {place}."),
+            None => format!("Job {label} has waited {length}. It fits every limit, {place}."),
+        }
+    }
+
+    /// The jobs that it still depends on. It completes "It waits for".
+    fn awaits(&self) -> Option<String> {
+        let open =
+            self.awaited.iter().filter(|one| one.end.is_none() && self.is_waiting() && self.wait.eligible.is_none());
+        let name =
+            |one: &Awaited| format!("job {} ({})", one.label, if one.is_running { "running" } else { "waiting" });
+        let mut names: Vec<String> = open.map(name).collect();
+        let more = names.drain(MOST_NAMED.min(names.len())..).count();
+        names.extend((more > 0).then(|| counted(more, "more job")));
+        (!names.is_empty()).then(|| format!("{}, on which it depends.", listed(&names)))
+    }
+
+    /// `the maintenance "firmware", from Wednesday 7 October 08:00 to 12:00`. A reservation's name can be a group's.
+    fn reservation(&self, one: &ShutOut) -> String {
+        let name = match &one.cause.reservation {
+            Some(own) if own.is_maintenance => format!("the maintenance \"{}\"", own.name),
+            Some(own) if self.voice == Voice::Open => format!("the reservation \"{}\"", own.name),
+            _ => "a reservation".into(),
+        };
+        let (Window { from, to }, zone) = (one.cause.window, self.cluster.zone);
+        let end = match to {
+            Time::NEVER => "on".into(),
+            _ if to.date(zone) == from.date(zone) => format!("to {}", to.local(zone).format("%H:%M")),
+            _ => format!("to {}", moment(to, zone)),
+        };
+        format!("{name}, from {} {end}", moment(from, zone))
+    }
+
+    /// It completes "It waits for".
+    fn unavailable(&self, one: &ShutOut) -> String {
+        if one.cause.reservation.is_none() {
+            return "nodes that are down: too few of those that it can use are left.".into();
+        }
+        let (reservation, gap) = (self.reservation(one), (one.cause.window.from - self.wait.until) / MINUTE * MINUTE);
+        match self.wait.run.time_limit_seconds {
+            _ if gap <= 0 => format!("the end of {reservation}, which has nodes that it needs."),
+            Some(limit) => format!(
+                "{reservation}. It asks for {}, and so cannot end in the {} before then.",
+                length(limit),
+                length(gap)
+            ),
+            None => format!("{reservation}. It has no --time that ends before then."),
         }
     }
 
     /// How much of the wait was a hold, a dependency or a limit.
     fn parts(&self) -> String {
-        let (wait, because) = (&self.wait, because_of(&self.wait.obstacles));
+        let last_awaited = self.awaited.iter().filter(|one| one.end > Some(self.wait.submit)).max_by_key(|one| one.end);
+        let because = match last_awaited.filter(|_| self.wait.eligible.is_some()) {
+            Some(one) if one.is_inferred => format!(", and seems to have waited for job {} to end", one.label),
+            Some(one) if self.wait.obstacles.len() == 1 => format!(" because of its dependency on job {}", one.label),
+            _ => because_of(&self.wait.obstacles),
+        };
+        let wait = &self.wait;
         let ineligible = match wait.ineligible_seconds() {
             None => "The records have no eligible time, so part of that may have been a hold or a dependency.".into(),
             // The verdict on a pending job gives that reason.
-            Some(_) if wait.eligible.is_none() && self.is_waiting() && wait.has_recorded_obstacle() => {
+            Some(_)
+                if wait.eligible.is_none()
+                    && self.is_waiting()
+                    && (wait.has_recorded_obstacle() || self.awaits().is_some()) =>
+            {
                 return String::new();
             }
             Some(_) if wait.eligible.is_none() && self.is_waiting() => format!("It is not yet eligible{because}."),
@@ -129,18 +211,40 @@ impl Story<'_> {
         });
         // The row has only the last reason, which can be from after an earlier instant.
         let is_of_this_time = !self.is_waiting() || (wait.run.start.or(wait.run.end).is_none() && !self.is_limited);
-        let is_told = |reason: &&str| limited.is_some_and(|queued| queued.limits.iter().any(|limit| limit == reason));
+        let reserved = self.reserved();
+        let is_told = |reason: &&str| {
+            limited.is_some_and(|queued| queued.limits.iter().any(|limit| limit == reason))
+                || (reason.starts_with("ReqNodeNotAvail") && !(reserved.is_empty() && self.shut_out().is_empty()))
+        };
         let other = wait.other_reason().filter(|reason| is_of_this_time && !is_told(reason));
         let other = other.map(|reason| format!("Slurm also recorded the reason {reason}, but not for how long."));
-        let text = sentences([ineligible, limits.unwrap_or_default(), other.unwrap_or_default()]);
+        let text = sentences([ineligible, limits.unwrap_or_default(), reserved, other.unwrap_or_default()]);
         let knows_limits = self.queued.is_some() && !self.settings().assumed && !self.cluster.qos.is_empty();
-        match text.is_empty() && wait.seconds() >= NOTICEABLE {
+        match text.is_empty() && wait.seconds() >= NOTICEABLE && self.shut_out().is_empty() {
             true if knows_limits && !self.is_limited && wait.other_reason().is_none() => {
                 "No hold, dependency or limit had a part in its wait.".into()
             }
             true => "No hold or dependency had a part in its wait.".into(),
             false => text,
         }
+    }
+
+    /// For how long each reservation kept it from its nodes, but for one that still does.
+    fn reserved(&self) -> String {
+        let queued = Window::new(self.wait.eligible.unwrap_or(self.wait.until), self.wait.until);
+        let over = self
+            .queued
+            .iter()
+            .flat_map(|queued| &queued.reserved)
+            .filter(|one| !self.is_waiting() || one.window.to <= queued.to);
+        let sentence = |one: &ShutOut| {
+            format!(
+                "For {} of its wait, it could not start because of {}.",
+                length(one.window.clip(queued).seconds()),
+                self.reservation(one)
+            )
+        };
+        sentences(over.rev().take(MOST_NAMED).map(sentence))
     }
 
     /// After `lead`: its priority beside that of the first in the queue, and what keeps it behind.
@@ -157,10 +261,11 @@ impl Story<'_> {
             parts.push(format!("The first job in the queue{name} {has} {}.", whole(priority)));
         }
         parts.push(self.behind(standing));
-        if own.job.is_nice_inferred {
-            let nice = whole(own.job.nice);
-            parts
-                .push(format!("A nice value of {nice} is inferred from the priority that Slurm stored at submission."));
+        if own.job.unexplained != 0 {
+            let points = whole(own.job.unexplained);
+            parts.push(format!(
+                "The priority that Slurm stored at submission has {points} points that sfair cannot explain."
+            ));
         }
         let both = own.points.zip(first.as_ref().and_then(|first| first.points));
         let table = both.map(|(own, first)| side_by_side(["yours", "first"], [own, first], |term| self.remark(term)));
@@ -174,13 +279,24 @@ impl Story<'_> {
             all if all == count => format!("all {}", counted(all, "job")),
             all => format!("{} of the {}", whole(count as i64), counted(all, "job")),
         };
-        let cause = match standing.ahead.first() {
-            Some((OrderCause::Term(term), count)) => {
-                format!("Against {} ahead of it, the largest gap {is} in {}.", part(*count), term_name(*term))
+        // The table that follows is of the first job alone.
+        let against_first = standing.first.as_ref().and_then(|first| first.lead_over(&standing.own));
+        let cause = match (standing.ahead.first(), against_first) {
+            (Some((OrderCause::Term(term), count)), Some(OrderCause::Term(first))) if first != *term => {
+                let [first, term] = [first, *term].map(term_name);
+                format!("That job's largest lead {is} in {first}. For {} ahead, it {is} in {term}.", part(*count))
             }
-            Some(_) if standing.own.points.is_none() => "Jobs go in order of submission here (priority/basic).".into(),
-            Some((_, count)) => format!("Against {} ahead of it, the order of submission decides.", part(*count)),
-            None => String::new(),
+            (Some((OrderCause::Term(term), count)), _) => {
+                format!("For {} ahead of it, the largest lead {is} in {}.", part(*count), term_name(*term))
+            }
+            (Some((OrderCause::Preemption, count)), _) => {
+                format!("For {} ahead of it, the cause {is} a QOS that may preempt its own.", part(*count))
+            }
+            (Some(_), _) if standing.own.points.is_none() => {
+                "Jobs go in order of submission here (priority/basic).".into()
+            }
+            (Some((_, count)), _) => format!("Against {} ahead of it, the order of submission decides.", part(*count)),
+            (None, _) => String::new(),
         };
         let tiers = (standing.in_higher_tiers > 0).then(|| {
             let jobs = counted(standing.in_higher_tiers, "job");
@@ -209,11 +325,11 @@ impl Story<'_> {
     }
 
     fn room(&self, outlook: &Outlook) -> String {
-        match outlook.room {
+        match outlook.room.filter(|_| self.shut_out().is_empty()) {
             Some(time) if time > self.wait.until => {
                 format!(
                     "If the running jobs go on to their time limits, that much comes free on {}.",
-                    self.moment(time)
+                    moment(time, self.cluster.zone)
                 )
             }
             Some(_) if !self.is_limited && self.standing().is_some_and(|standing| standing.place.0 > 1) => {
@@ -222,57 +338,6 @@ impl Story<'_> {
             Some(_) => "That much is free now.".into(),
             None => String::new(),
         }
-    }
-
-    fn expected(&self, outlook: &Outlook) -> String {
-        let it = if outlook.is_of_earlier_task { "the next task of its array" } else { "it" };
-        let is_now = |time: Time| time - self.wait.until < 2 * MINUTE;
-        let when = |time: Time| if is_now(time) { "now".into() } else { self.moment(time) };
-        let Estimate { start, earliest, latest } = outlook.estimate;
-        let likely = match start {
-            Some(start) if is_now(start) => format!("Expect {it} to start at once."),
-            Some(start) => {
-                format!("Expect {it} to start around {}, if jobs keep coming as they did last week.", when(start))
-            }
-            None => "No likely start is known: the replays of the scheduler did not get as far as starting it.".into(),
-        };
-        let range = match (earliest.map(when), latest.map(when)) {
-            (Some(from), Some(to)) if from != to => {
-                format!("Eight times in ten, the start is between {from} and {to}.")
-            }
-            (Some(from), None) if from != "now" => {
-                format!("It is unlikely to be before {from}, and can be much later.")
-            }
-            (Some(_), None) => "It can be much later.".into(),
-            _ => String::new(),
-        };
-        sentences([likely, range])
-    }
-
-    fn advice(&self, outlook: &Outlook) -> String {
-        let gain = |trial: &Trial| match outlook.estimate.start.zip(trial.estimate.start) {
-            Some((old, new)) => {
-                let unit = if old - new < 2 * HOUR { 10 * MINUTE } else { HOUR };
-                format!("about {} sooner", length((old - new + unit / 2) / unit * unit))
-            }
-            None => format!("around {}", self.moment(trial.estimate.start.unwrap_or_default())),
-        };
-        let help = |trial: &Trial| {
-            let price = (trial.price > 1.0 && trial.price.is_finite())
-                .then(|| format!(", and be charged {} times as much", short(trial.price, 2)));
-            format!("With {} it would start {}{}.", option(&trial.change), gain(trial), price.unwrap_or_default())
-        };
-        let name = |trial: &Trial| match &trial.change {
-            RequestChange::Size(Dimension::Minutes, _) => "half the --time".into(),
-            RequestChange::Size(Dimension::Cpus, _) => "half the CPUs".into(),
-            change => option(change),
-        };
-        let with = |helps: bool| outlook.trials.iter().filter(move |trial| trial.helps == Some(helps));
-        let useless: Vec<String> = with(false).map(name).collect();
-        let is_far = outlook.estimate.start.is_some_and(|start| start - self.wait.until >= LEAST_GAIN);
-        let useless = (is_far && !useless.is_empty())
-            .then(|| format!("It would gain little or nothing from {}.", useless.join(", or ")));
-        sentences(with(true).map(help).chain(useless))
     }
 
     /// How many jobs went past it, and why.
@@ -304,6 +369,9 @@ impl Story<'_> {
         let mut kinds = [
             (by_priority, through.unwrap_or_default()),
             (count(|cause| *cause == OrderCause::Tier), "came from a partition of a higher tier".into()),
+            (count(|cause| *cause == OrderCause::Preemption), "had a QOS that may preempt its own".into()),
+            (count(|cause| *cause == OrderCause::Reservation), "started while a reservation kept it out".into()),
+            (count(|cause| *cause == OrderCause::Submission), "had the same priority".into()),
             (count(|cause| *cause == OrderCause::Backfill), "filled a gap by backfill".into()),
             (count(|cause| matches!(cause, OrderCause::Limit(_))), "started while a limit held it".into()),
             (count(|cause| *cause == OrderCause::Unknown), "did so for a reason that is not known".into()),

@@ -2,6 +2,7 @@
 
 pub mod job;
 pub mod json;
+mod outlook;
 pub mod own_jobs;
 pub mod versus;
 pub mod weights;
@@ -12,7 +13,7 @@ use crate::model::time::{DAY, HOUR, MINUTE};
 use crate::model::tres::{CPU, GPU, NODE, Tres};
 use crate::output::number::{amount, counted};
 use crate::output::prose::grid;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::multifactor::{Points, Term};
 use crate::queue::limits::words::naming::quantity;
 
@@ -49,6 +50,7 @@ fn term_name(term: Term) -> &'static str {
         Term::Qos => "QOS",
         Term::Tres => "TRES",
         Term::Size => "job size",
+        Term::Unexplained => "unexplained points",
         _ => term.name(),
     }
 }
@@ -75,17 +77,16 @@ fn side_by_side(headings: [&str; 2], both: [Points; 2], remark: impl Fn(Term) ->
     let mut terms: Vec<Term> = Term::ALL.into_iter().filter(|&term| gap(term) >= 0.5).collect();
     terms.sort_by(|&a, &b| gap(b).total_cmp(&gap(a)));
     terms.truncate(MOST_TERMS);
-    let row = |name: &str, points: [f64; 2], remark: String| -> Vec<Cell> {
-        vec![name.into(), points[0].round().into(), points[1].round().into(), remark.into()]
-    };
     let mut rows: Vec<_> =
-        terms.iter().map(|&term| row(term_name(term), both.map(|points| points[term]), remark(term))).collect();
+        terms.iter().map(|&term| (term_name(term), both.map(|points| points[term]), remark(term))).collect();
     let rest = both.map(|points| points.sum() - terms.iter().map(|&term| points[term]).sum::<f64>());
-    rows.extend(rest.iter().any(|points| points.abs() >= 0.5).then(|| row("all else", rest, String::new())));
-    let mut columns = vec![Column::text("term", "")];
-    columns.extend(headings.map(|heading| Column::new(heading, heading, Style::Amount)));
-    columns.push(Column::text("remark", ""));
-    if terms.is_empty() { String::new() } else { grid(Table::new(columns, rows)) }
+    rows.extend(rest.iter().any(|points| points.abs() >= 0.5).then(|| ("all else", rest, String::new())));
+    let table = Table::of(rows)
+        .for_people("", |(name, ..)| *name)
+        .number("", headings[0], Style::Amount, |(_, points, _)| points[0].round())
+        .number("", headings[1], Style::Amount, |(_, points, _)| points[1].round())
+        .for_people("", |(.., remark)| remark.clone());
+    if terms.is_empty() { String::new() } else { grid(table.build()) }
 }
 
 fn whole(number: i64) -> String {

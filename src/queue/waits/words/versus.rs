@@ -1,13 +1,14 @@
 //! Why one job went before another.
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use super::json::priority;
+use super::json::PriorityJson;
 use super::{because_of, length, request, sentences, side_by_side, term_name, whole};
-use crate::fairshare::explain::words::json::merged;
+
 use crate::model::cluster::Cluster;
 use crate::output::prose::wrap;
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::{Cell, Table};
 use crate::queue::waits::contest::{Contender, OrderCause};
 use crate::queue::waits::versus::{Apart, JobVersus, WaitVerdict};
 use crate::queue::waits::{Wait, WaitState};
@@ -68,6 +69,10 @@ fn why(versus: &JobVersus, cluster: &Cluster) -> String {
         OrderCause::Limit(limit) => {
             format!("Job {other} {was} held by a limit ({limit}), so its priority {does} not count.")
         }
+        OrderCause::Reservation => format!(
+            "A reservation left job {other} too few nodes for its time limit, so its priority {does} not count."
+        ),
+        OrderCause::Preemption => "Its QOS may preempt the other's, and so goes first whatever the priorities.".into(),
         OrderCause::Tier => {
             "Its partition has the higher PriorityTier, which goes first whatever the priorities.".into()
         }
@@ -105,8 +110,8 @@ fn priorities(versus: &JobVersus, [first, second]: &[Contender; 2]) -> String {
     let labels = versus.waits.each_ref().map(|wait| format!("job {}", wait.run.job_label));
     let were = if versus.waits[0].state == WaitState::Started { "were" } else { "are" };
     let totals = format!("Their priorities {were} {} and {}.", whole(own.priority()), whole(other.priority()));
-    let inferred = [first, second].into_iter().filter(|one| one.job.is_nice_inferred).map(|one| {
-        format!("The nice value of job {} is inferred from the priority stored at its submission.", one.job.label)
+    let inferred = [first, second].into_iter().filter(|one| one.job.unexplained != 0).map(|one| {
+        format!("The unexplained points of job {} are from the priority stored at its submission.", one.job.label)
     });
     let table = side_by_side([&labels[0], &labels[1]], [own, other], |_| String::new());
     format!("{}\n{table}", wrap(&sentences([totals].into_iter().chain(inferred)))).trim_end().into()
@@ -125,29 +130,46 @@ fn fates(versus: &JobVersus, cluster: &Cluster) -> String {
 }
 
 /// Its one row has the fields that JSON begins with.
-pub fn table(versus: &JobVersus, cluster: &Cluster) -> Table<'static> {
-    let label = |side: usize| versus.has_first.then_some(&versus.waits[side].run.job_label);
-    let limit = if let WaitVerdict::Competed(OrderCause::Limit(limit)) = &versus.verdict { Some(limit) } else { None };
-    let cells = vec![
-        label(0).into(),
-        label(1).into(),
-        versus.verdict.name().into(),
-        limit.into(),
-        Cell::time(versus.at, cluster.zone),
-    ];
-    let columns = ["first", "second", "decided_by", "limit", "time"].map(Column::data);
-    Table::new(columns.into(), [cells]).of_cluster(&cluster.name)
+pub fn table<'a>(versus: &'a JobVersus, cluster: &'a Cluster) -> Table<'a> {
+    Table::of([versus])
+        .data("first", |it| it.has_first.then_some(&it.waits[0].run.job_label))
+        .data("second", |it| it.has_first.then_some(&it.waits[1].run.job_label))
+        .data("decided_by", |it| it.verdict.name())
+        .data("limit", |it| {
+            if let WaitVerdict::Competed(OrderCause::Limit(limit)) = &it.verdict { Some(limit) } else { None }
+        })
+        .data("time", |it| Cell::time(it.at, cluster.zone))
+        .build()
+        .of_cluster(&cluster.name)
 }
 
-pub fn json(versus: &JobVersus, cluster: &Cluster, text: &str) -> Value {
+#[derive(Serialize)]
+struct JobPairJson<'a> {
+    #[serde(flatten)]
+    row: Value,
+    jobs: [ContenderJson<'a>; 2],
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct ContenderJson<'a> {
+    job_label: &'a str,
+    submit: Cell,
+    start: Option<Cell>,
+    #[serde(flatten)]
+    priority: PriorityJson<'a>,
+}
+
+pub fn json<'a>(versus: &'a JobVersus, cluster: &'a Cluster, text: &'a str) -> Value {
     let job = |side: usize| {
         let wait = &versus.waits[side];
-        let own = json!({
-            "job_label": wait.run.job_label,
-            "submit": Cell::time(wait.submit, cluster.zone),
-            "start": (wait.state == WaitState::Started).then(|| Cell::time(wait.until, cluster.zone)),
-        });
-        merged([own, priority(versus.contenders.as_ref().map(|both| &both[side]))])
+        ContenderJson {
+            job_label: &wait.run.job_label,
+            submit: Cell::time(wait.submit, cluster.zone),
+            start: (wait.state == WaitState::Started).then(|| Cell::time(wait.until, cluster.zone)),
+            priority: PriorityJson(versus.contenders.as_ref().map(|both| &both[side])),
+        }
     };
-    merged([table(versus, cluster).into_objects().remove(0), json!({ "jobs": [job(0), job(1)], "text": text })])
+    let pair = JobPairJson { row: table(versus, cluster).into_objects().remove(0), jobs: [job(0), job(1)], text };
+    serde_json::to_value(pair).expect("JSON of a plain struct")
 }

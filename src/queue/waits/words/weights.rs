@@ -3,7 +3,7 @@
 use super::{term_name, whole};
 use crate::model::finding::{Finding, Severity};
 use crate::output::number::{amount, counted, percent};
-use crate::output::table::{Column, Style, Table};
+use crate::output::table::{Style, Table};
 use crate::policy::multifactor::Term;
 use crate::queue::waits::weights::{Influence, Influences};
 
@@ -17,7 +17,7 @@ fn key(term: Term) -> String {
         Term::Partition => "Partition",
         Term::Qos => "QOS",
         Term::Tres => "TRES",
-        Term::Nice => return "nice".into(),
+        Term::Nice | Term::Unexplained => return term.name().into(),
     };
     format!("PriorityWeight{name}")
 }
@@ -36,18 +36,13 @@ pub fn answer(influences: &Influences) -> String {
 }
 
 pub fn table(influences: &Influences) -> Table<'_> {
-    let columns = vec![
-        Column::text("term", "Term"),
-        Column::new("weight", "Weight", Style::Amount),
-        Column::new("mean_gap", "Mean gap in points", Style::Amount),
-        Column::new("spread_percent", "Of the spread", Style::Percent),
-        Column::new("decided_percent", "Pairs that it decides", Style::Percent),
-    ];
-    let row = |one: &Influence| {
-        let (spread, decided) = (100.0 * one.of_spread, 100.0 * one.decides);
-        vec![one.term.name().into(), one.weight.into(), one.gap.into(), spread.into(), decided.into()]
-    };
-    Table::new(columns, influences.terms.iter().map(row))
+    Table::of(&influences.terms)
+        .text("term", "Term", |one| one.term.name())
+        .number("weight", "Weight", Style::Amount, |one| one.weight)
+        .number("mean_gap", "Mean gap in points", Style::Amount, |one| one.gap)
+        .number("spread_percent", "Of the spread", Style::Percent, |one| 100.0 * one.of_spread)
+        .number("decided_percent", "Pairs that it decides", Style::Percent, |one| 100.0 * one.decides)
+        .build()
 }
 
 pub fn findings(influences: &Influences) -> Vec<Finding> {

@@ -1,0 +1,380 @@
+//! The queue during a replay: jobs arrive, gain priority, start, end and are preempted.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::input::{Choice, Fairshare, Site, Submission};
+use super::nodes::{NodeAllocation, NodeSet};
+use super::state::{RunKey, Running, SchedulerState};
+use crate::model::settings::PreemptMode;
+use crate::model::time::{Time, Window};
+use crate::policy::limits::accrual::Accrual;
+use crate::policy::multifactor;
+
+/// A task's first start.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Start {
+    pub at: Time,
+    /// From when no dependency or throttle stood in its way.
+    pub eligible: Time,
+}
+
+/// One of a waiting submission's choices.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub submission: usize,
+    pub choice: &'a Arc<Choice>,
+    /// The choice's place among the submission's.
+    pub place: usize,
+    priority: i64,
+}
+
+impl Entry<'_> {
+    /// The lower goes first.
+    fn rank(&self) -> impl Ord + use<> {
+        let (level, tier) = self.choice.tier;
+        (-level, self.choice.reservation.is_none(), -tier, -self.priority, self.submission, self.place)
+    }
+}
+
+/// What has become of one submission.
+struct Progress {
+    /// A task that was cancelled has `None`, and those that still wait have nothing yet.
+    starts: Vec<Option<Start>>,
+    running: i64,
+    aged_from: Time,
+    eligible: Time,
+    /// How many of the submissions that it depends on have not ended.
+    awaited: usize,
+    /// The run times of its tasks that were preempted, and wait to run again.
+    reruns: Vec<i64>,
+}
+
+/// The earliest comes first.
+type Agenda<T> = BinaryHeap<Reverse<(Time, T)>>;
+
+fn first_time<T: Ord>(agenda: &Agenda<T>) -> Time {
+    agenda.peek().map_or(Time::NEVER, |Reverse((time, _))| *time)
+}
+
+fn pop_due<T: Ord>(agenda: &mut Agenda<T>, now: Time) -> Option<T> {
+    if first_time(agenda) <= now { agenda.pop().map(|Reverse((_, item))| item) } else { None }
+}
+
+pub struct ReplayedQueue<'a, F> {
+    pub state: SchedulerState<'a>,
+    submissions: &'a [Submission],
+    progress: Vec<Progress>,
+    fairshare: F,
+    accrual: Accrual,
+    /// In the scheduler's order.
+    pub queue: Vec<Entry<'a>>,
+    /// The submissions in the queue whose last task has left it.
+    finished: Vec<usize>,
+    /// The submissions that a preemption has sent back to the queue in this pass.
+    requeued: Vec<usize>,
+    /// Of those that arrive together, the one that has gained age longest comes first, and so keeps its place in accrual.
+    arrivals: Agenda<(Time, usize)>,
+    cancellations: Agenda<usize>,
+    ends: Agenda<RunKey>,
+    /// For each submission that has not ended, those that depend on it.
+    followers: HashMap<usize, Vec<usize>>,
+    pub runs: Vec<(usize, Window)>,
+    pub preemptions: usize,
+}
+
+impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
+    pub fn new(site: &'a Site, submissions: &'a [Submission], fairshare: F, from: Time) -> Self {
+        let mut replay = Self {
+            state: SchedulerState::new(site, from),
+            submissions,
+            progress: Vec::with_capacity(submissions.len()),
+            fairshare,
+            accrual: Accrual::default(),
+            queue: Vec::new(),
+            finished: Vec::new(),
+            requeued: Vec::new(),
+            arrivals: Agenda::new(),
+            cancellations: Agenda::new(),
+            ends: Agenda::new(),
+            followers: HashMap::default(),
+            runs: Vec::new(),
+            preemptions: 0,
+        };
+        for (index, Submission { ready, aged_from, after, tasks, running, .. }) in submissions.iter().enumerate() {
+            let (starts, reruns, aged_from) = (Vec::new(), Vec::new(), *aged_from);
+            replay.progress.push(Progress {
+                starts,
+                running: 0,
+                aged_from,
+                eligible: *ready,
+                awaited: after.len(),
+                reruns,
+            });
+            if after.is_empty() {
+                replay.arrivals.push(Reverse((from.max(*ready), (aged_from, index))));
+            }
+            for &awaited in after {
+                replay.followers.entry(awaited).or_default().push(index);
+            }
+            let cancelled = tasks.chunk_by(|a, b| a.cancelled == b.cancelled).map(|tasks| tasks[0].cancelled);
+            replay.cancellations.extend(cancelled.filter(|&at| at < Time::NEVER).map(|at| Reverse((at, index))));
+            for begun in running {
+                replay.run(index, &begun.choice, begun.span, begun.allocation.clone());
+            }
+        }
+        replay
+    }
+
+    /// By submission, then by task.
+    pub fn take_starts(&mut self) -> Vec<Vec<Option<Start>>> {
+        let of_all_tasks = |(mut progress, submission): (Progress, &Submission)| {
+            progress.starts.resize(submission.tasks.len(), None);
+            progress.starts
+        };
+        self.progress.drain(..).zip(self.submissions).map(of_all_tasks).collect()
+    }
+
+    pub fn next_arrival(&self) -> Time {
+        first_time(&self.arrivals)
+    }
+
+    /// When anything next happens but for the scheduler's own passes.
+    pub fn next_event(&self) -> Time {
+        let resets = &self.state.site.counters.resets;
+        let reset = resets.iter().find(|&&reset| reset > self.state.now && !self.queue.is_empty());
+        let times = [first_time(&self.ends), first_time(&self.cancellations), self.state.next_unavailability_change()];
+        times.into_iter().chain(reset.copied()).fold(self.next_arrival(), Time::min)
+    }
+
+    pub fn waiting_tasks(&self, submission: usize) -> usize {
+        let progress = &self.progress[submission];
+        self.submissions[submission].tasks.len() - progress.starts.len() + progress.reruns.len()
+    }
+
+    pub fn has_task_to_start(&self, submission: usize) -> bool {
+        self.waiting_tasks(submission) > 0 && !self.submissions[submission].choices.is_empty()
+    }
+
+    /// Whether any run has ended.
+    pub fn end_runs(&mut self) -> bool {
+        let before = self.ends.len();
+        while let Some(key) = pop_due(&mut self.ends, self.state.now) {
+            if let Some(Running { submission, .. }) = self.end(key) {
+                self.release_followers(submission);
+            }
+        }
+        self.ends.len() < before
+    }
+
+    /// `None` if the run was preempted earlier.
+    fn end(&mut self, key: RunKey) -> Option<Running> {
+        let run = self.state.end(key)?;
+        let progress = &mut self.progress[run.submission];
+        if progress.running == self.submissions[run.submission].throttle {
+            progress.eligible = self.state.now;
+        }
+        progress.running -= 1;
+        Some(run)
+    }
+
+    /// Whether any task was due to be cancelled.
+    pub fn cancel_tasks(&mut self) -> bool {
+        let before = self.cancellations.len();
+        while let Some(submission) = pop_due(&mut self.cancellations, self.state.now) {
+            self.drop_cancelled(submission);
+        }
+        self.tidy();
+        self.cancellations.len() < before
+    }
+
+    /// Drops the submission's next tasks, as far as they have been cancelled.
+    fn drop_cancelled(&mut self, submission: usize) {
+        let (tasks, now) = (&self.submissions[submission].tasks, self.state.now);
+        while tasks.get(self.progress[submission].starts.len()).is_some_and(|task| task.cancelled <= now) {
+            self.progress[submission].starts.push(None);
+            self.leave_queue(submission);
+            self.release_followers(submission);
+        }
+    }
+
+    /// If the submission has ended, those that awaited only it become eligible.
+    fn release_followers(&mut self, submission: usize) {
+        if self.waiting_tasks(submission) > 0 || self.progress[submission].running > 0 {
+            return;
+        }
+        for follower in self.followers.remove(&submission).unwrap_or_default() {
+            let progress = &mut self.progress[follower];
+            progress.awaited -= 1;
+            if progress.awaited == 0 {
+                progress.eligible = progress.eligible.max(self.state.now);
+                if !self.state.site.accrues_always {
+                    progress.aged_from = progress.eligible;
+                }
+                self.arrivals.push(Reverse((progress.eligible, (progress.aged_from, follower))));
+            }
+        }
+    }
+
+    /// Whether any submission has arrived.
+    pub fn admit_arrivals(&mut self) -> bool {
+        let before = self.arrivals.len();
+        while let Some((aged_from, submission)) = pop_due(&mut self.arrivals, self.state.now) {
+            self.progress[submission].aged_from = aged_from.min(self.state.now);
+            self.join_accrual(submission, self.waiting_tasks(submission));
+            self.enqueue(submission);
+        }
+        self.arrivals.len() < before
+    }
+
+    fn join_accrual(&mut self, submission: usize, tasks: usize) {
+        let limits = self.submissions[submission].choices.first().map(|choice| &choice.accrual);
+        if let Some(limits) = limits.filter(|limits| !limits.is_empty()) {
+            self.accrual.join(submission, limits, tasks, self.progress[submission].aged_from);
+        }
+    }
+
+    fn entry(&self, submission: usize, place: usize, at: Time) -> Entry<'a> {
+        let choice = &self.submissions[submission].choices[place];
+        let fairshare = choice.assoc.map_or(0.0, |assoc| self.fairshare.points(assoc));
+        let aged_from = self.accrual.since(submission).unwrap_or(self.progress[submission].aged_from);
+        let points = choice.fixed_points + self.state.site.ageing.points(at - aged_from) + fairshare;
+        Entry { submission, choice, place, priority: multifactor::priority(points) }
+    }
+
+    fn enqueue(&mut self, submission: usize) {
+        if self.waiting_tasks(submission) == 0 {
+            return;
+        }
+        for place in 0..self.submissions[submission].choices.len() {
+            let entry = self.entry(submission, place, self.state.now);
+            self.queue.insert(self.queue.partition_point(|other| other.rank() < entry.rank()), entry);
+        }
+    }
+
+    /// Whether the order has changed.
+    pub fn recalculate(&mut self, at: Time) -> bool {
+        self.fairshare.recalculate(at);
+        self.queue = self.queue.iter().map(|entry| self.entry(entry.submission, entry.place, at)).collect();
+        let is_changed = !self.queue.is_sorted_by_key(Entry::rank);
+        self.queue.sort_by_key(Entry::rank);
+        self.state.spend(20 * self.queue.len());
+        is_changed
+    }
+
+    /// Whether another of the entry's tasks may run, as far as their array's throttle and limits go.
+    pub fn may_start(&self, Entry { submission, choice, .. }: Entry) -> bool {
+        self.state.spend(6);
+        self.waiting_tasks(submission) > 0
+            && self.progress[submission].running < self.submissions[submission].throttle
+            && self.state.is_within_limits(choice)
+    }
+
+    /// One of the submission's tasks has started or was cancelled.
+    fn leave_queue(&mut self, submission: usize) {
+        self.accrual.leave(submission, self.state.now);
+        if self.waiting_tasks(submission) == 0 {
+            self.finished.push(submission);
+        }
+    }
+
+    pub fn start(&mut self, Entry { submission, choice, .. }: Entry, allocation: NodeAllocation) {
+        let (now, progress) = (self.state.now, &mut self.progress[submission]);
+        let run_time = progress.reruns.pop().unwrap_or_else(|| {
+            progress.starts.push(Some(Start { at: now, eligible: progress.eligible }));
+            self.submissions[submission].tasks[progress.starts.len() - 1].run_time
+        });
+        self.leave_queue(submission);
+        self.run(submission, choice, Window::new(now, now + run_time.max(1)), allocation);
+        self.drop_cancelled(submission);
+    }
+
+    /// Makes room for the job, if it may preempt others.
+    pub fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<NodeAllocation> {
+        let ((allocation, victims), now) = (self.state.place_over_victims(choice, usable)?, self.state.now);
+        for key in victims {
+            let Some(Running { submission, choice, span, .. }) = self.end(key) else { continue };
+            (self.runs[key.1].1.to, self.preemptions) = (now, self.preemptions + 1);
+            self.fairshare.cut_short(&choice, span, now);
+            let run_time = match choice.class.map(|class| self.state.site.classes[class].mode) {
+                Some(PreemptMode::Requeue) => span.seconds(),
+                Some(PreemptMode::Suspend) => span.to - now,
+                _ => {
+                    self.release_followers(submission);
+                    continue;
+                }
+            };
+            if self.waiting_tasks(submission) == 0 {
+                self.progress[submission].aged_from = now;
+                self.requeued.push(submission);
+            }
+            self.progress[submission].reruns.push(run_time);
+            self.join_accrual(submission, 1);
+        }
+        Some(allocation)
+    }
+
+    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: NodeAllocation) {
+        self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
+        self.progress[submission].running += 1;
+        self.runs.push((choice.run, span));
+        self.fairshare.charge(choice, span);
+    }
+
+    /// Takes the submissions without a waiting task out of the queue, and puts those that were requeued in.
+    pub fn tidy(&mut self) {
+        if !self.finished.is_empty() {
+            self.finished.sort_unstable();
+            self.queue.retain(|entry| self.finished.binary_search(&entry.submission).is_err());
+            self.state.spend(self.queue.len() / 2);
+            self.finished.clear();
+        }
+        while let Some(submission) = self.requeued.pop() {
+            self.enqueue(submission);
+        }
+    }
+
+    /// Whether it started anything.
+    pub fn main_pass(&mut self, depth: usize) -> bool {
+        let (site, runs_before) = (self.state.site, self.runs.len());
+        let (mut blocked, mut blocked_reservations) = (Vec::<usize>::new(), Vec::new());
+        for place in 0..self.queue.len().min(depth) {
+            let (entry, choice) = (self.queue[place], self.queue[place].choice);
+            let is_blocked =
+                choice.reservation.map_or(blocked.contains(&choice.partition), |id| blocked_reservations.contains(&id));
+            while !is_blocked && self.may_start(entry) {
+                let mut usable = self.state.open_nodes(choice, self.state.now);
+                blocked.iter().for_each(|&partition| usable.remove_all(&site.partitions[partition]));
+                let Some(allocation) =
+                    self.state.place_now(choice, &usable).or_else(|| self.preempt_for(choice, &usable))
+                else {
+                    match choice.reservation {
+                        Some(id) => blocked_reservations.push(id),
+                        None if self.may_reserve(entry) && self.state.has_open_nodes_for(choice) => {
+                            blocked.push(choice.partition)
+                        }
+                        None => {}
+                    }
+                    break;
+                };
+                // A job that a limit on nodes holds blocks no one.
+                let Some(allocation) = self.state.within_node_limits(choice, &usable, allocation) else { break };
+                self.start(entry, allocation);
+            }
+            if blocked.len() == site.partitions.len() {
+                break;
+            }
+        }
+        self.tidy();
+        self.runs.len() > runs_before
+    }
+
+    pub fn may_reserve(&self, entry: Entry) -> bool {
+        let parameters = &self.state.site.parameters;
+        let age = self.state.now - self.progress[entry.submission].eligible;
+        entry.priority >= parameters.least_priority_to_reserve && age >= parameters.least_age_to_reserve
+    }
+}
