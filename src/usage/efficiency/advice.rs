@@ -65,10 +65,7 @@ impl Advice {
     pub fn new(cluster: &Cluster, runs: &[MeasuredRun], is_open: bool) -> Option<Self> {
         let ran_out = runs.iter().rfind(|one| one.ran_out_of_memory() || one.ran_out_of_time());
         let model = ran_out.or(runs.iter().max_by_key(|one| one.nodes()))?;
-        let (at, counters) = (cluster.as_of, Default::default());
-        let controller =
-            Controller { cluster, at, tree: cluster.roster.tree_at(at), settings: cluster.settings.at(at), counters };
-        let adviser = Adviser { controller, runs, model };
+        let adviser = Adviser { controller: Controller::new(cluster, cluster.as_of), runs, model };
         let old = adviser.old_size();
         let (mut new, mut memory_cap, mut time_cap) = (old, None, None);
         if let Some(memory) = old.memory.filter(|_| runs.iter().any(MeasuredRun::ran_out_of_memory)) {
