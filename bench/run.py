@@ -105,7 +105,14 @@ class Bench:
         for listing, flags in [(sshare, []), (slower_decay, ["--half-life", "14-0"])]:
             write_sshare(json.loads(subprocess.check_output(self.sfair("shares", *flags, "--format", "json"))), listing)
         backtest: Command = ["backtest", "--from", YEAR[0], "--to", YEAR[1], "--formulas", "fair-tree,classic,budget", "--budgets", sheet]
-        asked: list[tuple[str, Command, int | None]] = [
+        # Only a user whom this machine knows gets a file, and the workload has none.
+        one_job, own_files = self.work / "one-job.psv", self.work / "me"
+        one_job.write_text("JobID|Cluster|Account|User|Start|End|State|AllocTRES\n"
+                           "1|alpine|proj0|nobody|2026-01-01T00:00:00|2026-01-02T00:00:00|COMPLETED|cpu=1\n")
+        small = self.work / "store-one-job"
+        fresh(small, self.sfair("import", "sacct", one_job, "--timezone", "UTC", store=small))
+        once(self.sfair("me", "--write", "--me-dir", own_files, store=small))
+        asked: list[tuple[str, Command, float | None]] = [
             ("`explain`", ["explain", "user0"], QUESTION),
             ("`explain --vs`", ["explain", "user0", "--vs", "user1"], QUESTION),
             ("`audit`", ["audit", "--sshare", sshare], QUESTION),
@@ -113,6 +120,7 @@ class Bench:
             ("`limits`", ["limits", "user0"], QUESTION),
             ("`fits`", ["fits", "--user", "user0", "--account", "proj0", "--cpus", "4", "--time", "60"], QUESTION),
             ("`me`", ["me"], QUESTION),
+            ("`me --short`", ["me", "--short", "--user", "nobody", "--me-dir", own_files], 0.1),
             ("A year's `backtest` of three formulas", backtest, REPORT),
             ("The same as CSV, six million rows", [*backtest, "--format", "csv"], REPORT),
             ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], REPORT),

@@ -1,12 +1,23 @@
-"""A month's statements for 500 budgets against `shares`: before any month is closed, and after a year of closed ones."""
+"""A month's statements for 500 accounts against `shares`: under a site's own policy, and before and after a year of closed months."""
 import functools
 import shutil
 from pathlib import Path
 
-from measure import QUESTION, REPORT, Command, Table, in_turn, once
+from measure import QUESTION, REPORT, Command, Table, disk_megabytes, in_turn, once
 
 CLOSED = [f"2025-{month:02}" for month in range(3, 13)] + ["2026-01", "2026-02"]
 MONTH = "2026-03"
+POLICY = """budgets = "two-each.csv"
+[charges]
+su = "nodes * GREATEST(hours, 0.25) * CASE WHEN partition = 'gpu' THEN 2 ELSE 1 END"
+[[stage]]
+name = "month spent"
+at = 100
+budgets = ["month"]
+factor = 0
+[statements]
+rates = "su-rates.csv"
+"""
 
 
 def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
@@ -21,14 +32,22 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
     sfair: Command = [binary, "--store", folder / "store"]
     statement: Command = [*sfair, "statement", "--budgets", budgets, "--rates", rates, "--format", "csv", "--month"]
 
-    def compare(what: str, flags: Command, times: int) -> None:
-        runs = [functools.partial(once, command) for command in ([*statement, MONTH, *flags], [*sfair, "shares"])]
-        ours, shares = in_turn(*runs, rounds=7)
+    def compare(what: str, command: Command, times: int) -> None:
+        ours, shares = in_turn(functools.partial(once, command), functools.partial(once, [*sfair, "shares"]), rounds=7)
         table.ratio(what, ours.seconds, "`shares`", shares.seconds, times)
         table.size("Its memory", ours.megabytes, 500)
 
-    compare("`statement` for a month, 500 budgets", [], QUESTION)
-    compare("The same with the pages", ["--out", folder / "pages"], REPORT)
+    rows = (f"proj{project},month,su,2000,month,2025-04-01\nproj{project},award,su,20000,once,2025-04-01\n" for project in range(500))
+    (folder / "two-each.csv").write_text("account,budget,tres,hours,period,from\n" + "".join(rows))
+    (folder / "su-rates.csv").write_text("tres,rate\nsu,0.5\n")
+    (folder / "policy.toml").write_text(POLICY)
+    policy: Command = [*sfair, "--config", folder / "policy.toml"]
+    compare("`budgets`, two for each account in a site's own unit", [*policy, "budgets"], 10)
+    compare("A month's `statement` of those", [*policy, "statement", "--format", "csv", "--month", MONTH], 10)
+
+    compare("`statement` for a month, 500 budgets", [*statement, MONTH], QUESTION)
+    compare("The same with the pages", [*statement, MONTH, "--out", folder / "pages"], REPORT)
     for month in CLOSED:
         once([*statement, month, "--close"])
-    compare("The same without pages, after 12 closed months", [], QUESTION)
+    compare("The same without pages, after 12 closed months", [*statement, MONTH], QUESTION)
+    table.size("Those months on disk", disk_megabytes(folder / "store/statements"), 4.2)
