@@ -1,7 +1,5 @@
 //! What the budgets' stages put in force for each association, and how to say it.
 
-#![allow(dead_code)]
-
 use super::balances::{Balance, Balances};
 use super::names::unit;
 use crate::model::stage::Restrictions;

@@ -14,11 +14,11 @@ use crate::model::error::{Error, ErrorContext, Result};
 use crate::model::plan::{Change, Plan, PlanKind};
 use crate::model::settings::Settings;
 use crate::output::number::counted;
-use crate::output::table::{Cell, Column, Format, Table};
+use crate::output::table::{Format, Table};
 use crate::store::Store;
 use crate::store::lock::Lock;
 
-/// Run a plan through sacctmgr, if Slurm still has the values that it started from
+/// Run a plan through sacctmgr, unless Slurm has changed since
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair apply march.plan\n  sfair apply march.plan --yes")]
 pub struct ApplyCommand {
@@ -106,7 +106,7 @@ fn conclude(context: &Context, cluster: &str, changes: usize, sentence: &str) ->
     if context.format == Format::Table {
         return terminal::print_text(sentence);
     }
-    context.print("", Table::new(vec![Column::data("changes")], [vec![Cell::Int(changes as i64)]]).of_cluster(cluster))
+    context.print("", Table::of([changes]).data("changes", |&count| count).build().of_cluster(cluster))
 }
 
 /// What the guards, and Slurm's live counters, say against applying `plan` now.

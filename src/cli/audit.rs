@@ -24,7 +24,7 @@ use crate::source::input::Input;
 use crate::source::sshare;
 use crate::store::readings;
 
-/// Check our figures against sshare, and the cluster's policy against its purpose
+/// Check the figures against sshare, and find flaws in the policy
 #[derive(Args)]
 #[command(after_help = "\
 Exits 1 if a row is a mismatch or, with --policy, if there is any finding.

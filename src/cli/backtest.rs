@@ -18,7 +18,7 @@ use crate::output::table::Format;
 
 const DEFAULT_DAYS: i64 = 30;
 
-/// Replay past days under several formulas: how the factors jump, and who rises or falls
+/// Follow the factors day by day, under other formulas or settings
 ///
 /// It replays the jobs that ran, and does not reschedule them. The table sums each formula up; CSV and JSON have
 /// every association's factor and place for each day, at the time of day of --from. The default window is the last 30 days.

@@ -3,11 +3,11 @@ use clap::Args;
 use super::{Context, Outcome, terminal};
 use crate::model::error::Result;
 use crate::output::number::counted;
-use crate::output::table::{Column, Format, Table};
+use crate::output::table::{Format, Table};
 use crate::store::check;
 use crate::store::manifest::FileEntry;
 
-/// Verify the store: every file's checksum and rows, and that no run is there twice
+/// Verify the store, and drop its damaged files
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair check\n  sfair check --repair && sfair pull --full")]
 pub struct CheckCommand {
@@ -39,12 +39,12 @@ impl CheckCommand {
         }
         let outcome = Outcome::finding_if(!verdict.faults.is_empty());
         if context.format != Format::Table {
-            let columns = ["cluster", "path", "problem", "remedy"].map(Column::data).into();
-            let rows = verdict
-                .faults
-                .into_iter()
-                .map(|fault| [fault.cluster, fault.path, fault.problem, fault.remedy].map(Into::into).into());
-            context.print("", Table::new(columns, rows))?;
+            let table = Table::of(&verdict.faults)
+                .data("cluster", |fault| &fault.cluster)
+                .data("path", |fault| &fault.path)
+                .data("problem", |fault| &fault.problem)
+                .data("remedy", |fault| &fault.remedy);
+            context.print("", table.build())?;
         } else if outcome == Outcome::Done {
             terminal::print_text(&format!(
                 "The store is sound: {} in {}.",

@@ -9,7 +9,7 @@ use crate::engine::timeline::Timeline;
 use crate::fairshare::{plot, shares};
 use crate::model::error::Result;
 
-/// Put fairshare formulas side by side
+/// Put fairshare formulas side by side, at one instant
 #[derive(Args)]
 #[command(after_help = "\
 This shows the factors at one instant. `backtest` follows them from day to day, and `simulate` shows who would wait longer.

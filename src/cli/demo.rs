@@ -50,7 +50,7 @@ const SSHARE: &str = include_str!("../../tests/data/recordings/monthly-26.05/2-t
 /// When p-climate has used exactly half of its budget.
 const AT: &str = "2026-03-03T12:00";
 
-/// Build a store and a report from a recording of a real Slurm cluster; needs no server
+/// Try it on a recording of a real Slurm cluster, with no server
 #[derive(Args)]
 #[command(after_help = "Example:\n  sfair demo && xdg-open sfair-demo/report/index.html")]
 pub struct DemoCommand {

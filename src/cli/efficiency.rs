@@ -12,7 +12,7 @@ use crate::usage::efficiency::{EfficiencySums, efficiency};
 use crate::usage::groups::GroupSums;
 use crate::usage::{self, Key, Question};
 
-/// Compare the CPU time and memory that jobs used with what they were allocated
+/// Show what jobs left idle, and what a job should ask for
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair efficiency --month 2026-03 --by user --top 10

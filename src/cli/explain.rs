@@ -15,6 +15,7 @@ use crate::fairshare::explain::versus::UserVersus;
 use crate::fairshare::explain::words::job::Charged;
 use crate::fairshare::explain::words::json;
 use crate::fairshare::explain::{self, Explainer, Explanation, overtaking};
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
 use crate::model::tree::AssocIndex;
@@ -30,7 +31,7 @@ use crate::queue::waits::words;
 /// Each forecast runs the formula over the whole tree, and a user can have an association in each of many partitions.
 const MOST_FORECASTS: usize = 12;
 
-/// Say why a user or an account has its fairshare, in text fit to paste into a ticket
+/// Say why a job waits, or why a user or account has its fairshare
 #[derive(Args)]
 #[command(
     group = ArgGroup::new("subject").args(["user", "account", "job"]).required(true).multiple(true),
@@ -43,7 +44,7 @@ const MOST_FORECASTS: usize = 12;
   sfair explain u01 --without-job 78"
 )]
 pub struct ExplainCommand {
-    /// The user, or USER@ACCOUNT; one with several associations is shown all of them
+    /// A user, USER@ACCOUNT, or a job's id. A user with several associations is shown all of them
     user: Option<String>,
     /// The user's account or, without a user, the account to explain
     #[arg(long, short = 'A', value_name = "NAME")]
@@ -95,11 +96,28 @@ impl ExplainCommand {
         let at = self.at.resolve(&actual.cluster)?;
         let changed = self.what_if.is_asked().then(|| self.what_if.apply(actual.clone())).transpose()?;
         let question = Question { context, actual: &actual, data: changed.as_ref().unwrap_or(&actual), at, formula };
-        match (&self.job, &self.vs_job) {
+        let [job, other] = match self.job.as_deref() {
+            None => self.job_ids_given_as_names(&actual.cluster),
+            job => [job, self.vs_job.as_deref()],
+        };
+        match (job, other) {
             (Some(id), Some(other)) => self.two_jobs(&question, [id.trim(), other.trim()]),
             (Some(id), None) => self.job(&question, id.trim()),
             (None, _) => self.associations(&question),
         }
+    }
+
+    /// People write `explain 467` and `explain 467 --vs 470`. A user or an account of that name goes first.
+    fn job_ids_given_as_names(&self, cluster: &Cluster) -> [Option<&str>; 2] {
+        let names = [self.user.as_deref(), self.vs.as_deref()];
+        let is_job_id = |name: &str| {
+            let number = name.trim().split(['_', '+', '[', '.']).next().unwrap_or_default();
+            let is_name = cluster.roster.all().any(|(_, known)| known.name().eq_ignore_ascii_case(name));
+            number.parse::<u64>().is_ok() && !is_name
+        };
+        let has_flags_of_users =
+            self.account.is_some() || self.partition.is_some() || (self.vs.is_some() && self.what_if.is_asked());
+        if !has_flags_of_users && names.into_iter().flatten().all(is_job_id) { names } else { [None; 2] }
     }
 
     fn associations(&self, question: &Question) -> Result<Outcome> {
@@ -169,13 +187,7 @@ impl ExplainCommand {
         let mut blocks = vec![cut_short, past_wait, charged.text()];
         blocks.retain(|block| !block.is_empty());
         let text = self.text(question, &explainer, &charged.title(), &blocks.join("\n\n"), payer.as_ref())?;
-        let object = |text: &str, more: Value| {
-            let mut object = json::merged([json::of_job(&charged, text), more]);
-            if self.private {
-                object["decided_at"] = Value::Null;
-            }
-            object
-        };
+        let object = |text: &str, more: Value| json::merged([json::of_job(&charged, text, voice), more]);
         let Some(pending) = wait.pending else {
             let object = object(&text, wait.fields);
             return question.print(&explainer, &text, &object, charged.table(bills.iter().collect()));

@@ -22,7 +22,7 @@ use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gp
 use crate::source::sbatch;
 use crate::store::manifest::StoredTable;
 
-/// Say whether a job would start as far as limits go, would wait, or could never start, and what it would cost
+/// Say whether limits would let a job start, and what it would cost
 #[derive(Args)]
 #[command(
     after_help = "Exits 1 if the job can never start, or if sbatch would refuse it now. A script that is malformed exits 2.\n\n\

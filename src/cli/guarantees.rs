@@ -42,7 +42,7 @@ impl GuaranteeArgs {
     }
 }
 
-/// Find when a group had jobs waiting while it was below its guaranteed nodes
+/// Find when a group waited although it had guaranteed nodes
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair guarantees --guarantee physics=10 --guarantee chemistry=10

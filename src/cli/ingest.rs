@@ -14,7 +14,7 @@ use crate::model::error::{Error, Result};
 use crate::model::settings::{Settings, assumption};
 use crate::model::time::{Time, parse_zone};
 use crate::output::prose;
-use crate::output::table::{Cell, Column, Style, Table};
+use crate::output::table::{Cell, Style, Table};
 use crate::source::slurm_conf::{self, Conf};
 use crate::store::intake::{Intake, IntakeBatch};
 use crate::store::lock::Lock;
@@ -131,12 +131,12 @@ impl<'a> Ingest<'a> {
         Some(stored.map_or(since, |state| state.as_of.max(since)))
     }
 
-    fn terms(&self, cluster: &str) -> Result<(Terms, Vec<&'static str>)> {
+    fn terms(&self, cluster: &str) -> Result<Terms> {
         self.terms_in(cluster, self.zone(cluster)?)
     }
 
     /// What holds for `cluster`, and the settings that its files leave to Slurm's defaults.
-    fn terms_in(&self, cluster: &str, zone: Tz) -> Result<(Terms, Vec<&'static str>)> {
+    fn terms_in(&self, cluster: &str, zone: Tz) -> Result<Terms> {
         let applies = |conf: &&Conf| conf.cluster.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(cluster));
         let mut confs: Vec<Conf> = self.confs.iter().filter(applies).cloned().collect();
         if let Some(own) = self.context.config.cluster(cluster).filter(|_| confs.is_empty()) {
@@ -148,12 +148,9 @@ impl<'a> Ingest<'a> {
                 .hint("name that cluster's own slurm.conf"));
             }
         }
-        let (mut settings, mut defaulted) =
-            (SettingsUpdate { general: self.settings.clone(), ..SettingsUpdate::default() }, Vec::new());
+        let mut settings = SettingsUpdate { general: self.settings.clone(), ..SettingsUpdate::default() };
         for conf in confs {
-            if conf.general.is_some() {
-                (settings.general, defaulted) = (conf.general, conf.defaulted);
-            }
+            settings.general = conf.general.or(settings.general);
             if let Some(mut partitions) = conf.partitions {
                 let earlier = settings.partitions.get_or_insert_with(BTreeMap::new);
                 crate::model::settings::fill_nodes(&mut partitions, earlier);
@@ -167,7 +164,7 @@ impl<'a> Ingest<'a> {
         };
         let as_of = time_flag("--as-of", self.args.as_of.as_deref(), zone)?.or_else(|| self.pulled_at(cluster));
         let slurmdbd_private_data = self.slurmdbd_private_data(cluster);
-        Ok((Terms { zone, as_of, settings, settings_from, slurmdbd_private_data }, defaulted))
+        Ok(Terms { zone, as_of, settings, settings_from, slurmdbd_private_data })
     }
 
     /// From the slurmdbd.conf that the config file names, or else the one beside the cluster's slurm.conf.
@@ -200,15 +197,13 @@ impl<'a> Ingest<'a> {
         )?;
         let names = merge.cluster_names();
         self.check_confs(&names)?;
-        let (mut terms, mut defaulted) = (BTreeMap::new(), BTreeMap::new());
+        let mut terms = BTreeMap::new();
         for name in names {
-            let (own, defaults) = self.terms(&name)?;
-            defaulted.insert(name.clone(), defaults);
-            terms.insert(name, own);
+            terms.insert(name.clone(), self.terms(&name)?);
         }
         let (store, mut clusters) = merge.commit(self.context.now, &terms)?;
         for merged in &mut clusters {
-            self.add_notes(&store, merged, &defaulted[&merged.cluster])?;
+            self.add_notes(&store, merged)?;
         }
         Ok(Written { store, clusters })
     }
@@ -245,7 +240,7 @@ impl<'a> Ingest<'a> {
         Ok(())
     }
 
-    fn add_notes(&self, store: &Store, merged: &mut Merged, defaulted: &[&str]) -> Result<()> {
+    fn add_notes(&self, store: &Store, merged: &mut Merged) -> Result<()> {
         let Merged { cluster, notes, reminders, .. } = merged;
         let (state, before) = (store.state(cluster)?, self.stored(cluster));
         if let Some(Pulled::SilentSince(since)) = self.pulled {
@@ -269,11 +264,6 @@ impl<'a> Ingest<'a> {
         let known = before.map(|before| &before.settings).filter(|settings| !settings.last().value.assumed);
         if state.settings.last().value.assumed {
             reminders.push(assumption(cluster));
-        } else if known.is_none() && !defaulted.is_empty() {
-            reminders.push(format!(
-                "{cluster}: assuming Slurm's default where its configuration is silent: {}",
-                defaulted.join(", ")
-            ));
         } else if known.is_some_and(|known| known.rows().len() < state.settings.rows().len())
             && self.args.settings_from.is_none()
         {
@@ -292,23 +282,20 @@ pub fn machine_zone() -> Result<Tz> {
 
 /// Prints what the writes did.
 pub fn report(context: &Context, writes: &[Written]) -> Result<Outcome> {
-    let columns = vec![
-        Column::text("cluster", "Cluster"),
-        Column::new("rows_read", "Rows read", Style::Amount),
-        Column::new("runs_added", "New runs", Style::Amount),
-        Column::new("runs_stored", "Runs stored", Style::Amount),
-        Column::text("as_of", "Complete up to"),
-    ];
     let mut rows = Vec::new();
     for (store, merged) in
         writes.iter().flat_map(|written| written.clusters.iter().map(|merged| (&written.store, merged)))
     {
         terminal::notes(merged.reminders.iter().chain(&merged.notes));
         let state = store.state(&merged.cluster)?;
-        let [read, added, stored] =
-            [merged.rows_read, merged.runs_added, merged.runs_stored].map(|count| Cell::Int(count as i64));
-        rows.push(vec![merged.cluster.as_str().into(), read, added, stored, Cell::time(state.as_of, state.zone)]);
+        rows.push((merged, Cell::time(state.as_of, state.zone)));
     }
-    context.print("", Table::new(columns, rows))?;
+    let table = Table::of(rows)
+        .text("cluster", "Cluster", |(merged, _)| merged.cluster.clone())
+        .number("rows_read", "Rows read", Style::Amount, |(merged, _)| merged.rows_read)
+        .number("runs_added", "New runs", Style::Amount, |(merged, _)| merged.runs_added)
+        .number("runs_stored", "Runs stored", Style::Amount, |(merged, _)| merged.runs_stored)
+        .text("as_of", "Complete up to", |(_, as_of)| as_of.clone());
+    context.print("", table.build())?;
     Ok(Outcome::Done)
 }

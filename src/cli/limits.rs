@@ -10,7 +10,7 @@ use crate::output::table::{Format, Table};
 use crate::queue::limits::listing::UserLimits;
 use crate::queue::limits::{self, CountersFor, LimitState};
 
-/// List every limit on a user's jobs, how much of it is used, and where it is set
+/// List every limit on a user's jobs, its use, and where it is set
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair limits alice\n  sfair limits alice --account physics --format csv\n  \
                         sfair limits --account physics\n  sfair limits --counters --format json")]

@@ -11,7 +11,7 @@ use super::{Cli, Outcome, terminal};
 use crate::model::error::{ErrorContext, Result};
 use crate::store::readers::Readers;
 
-/// Print a script that completes sfair's commands and flags in a shell
+/// Print a script that completes commands and flags in a shell
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair completions bash > /etc/bash_completion.d/sfair
@@ -31,7 +31,7 @@ impl CompletionsCommand {
     }
 }
 
-/// Print sfair's man page, or write one for every command into a folder
+/// Print the man page, or write one for each command
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair man | man -l -\n  sfair man --out /usr/local/share/man/man1")]
 pub struct ManCommand {

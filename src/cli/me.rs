@@ -16,7 +16,7 @@ use crate::queue::limits::CountersFor;
 use crate::report::me::{self, Overview};
 use crate::store::{Store, user_summaries};
 
-/// Show your own fairshare, waiting jobs, budgets and limits on one screen
+/// Show your own fairshare, waiting jobs, budgets and limits
 #[derive(Args)]
 #[command(after_help = "Examples:\n  sfair me\n  sfair me --user alice --format json\n  \
                         sfair me --write --me-dir /var/lib/sfair-me")]

@@ -45,7 +45,7 @@ mod what_if;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::{Context, Globals};
 use crate::model::error::Result;
@@ -58,7 +58,7 @@ use crate::model::error::Result;
     max_term_width = 100,
     after_help = "\
 Exit codes: 0 done; 1 done, and the answer is a finding; 2 not done.
-To see it work without a cluster: sfair demo"
+For flags and examples: sfair help COMMAND"
 )]
 struct Cli {
     #[command(flatten)]
@@ -67,36 +67,62 @@ struct Cli {
     command: Command,
 }
 
+/// The headings in the help, each with the command before which it stands.
+const HEADINGS: [(&str, &str); 7] = [
+    ("demo", "Get started, and keep the data current"),
+    ("explain", "Answer a user"),
+    ("usage", "Account for use"),
+    ("audit", "Check that all is well"),
+    ("compare", "Try another policy"),
+    ("plan", "Make Slurm enforce it"),
+    ("completions", "Set up your shell"),
+];
+
+/// clap can list commands only under one heading.
+fn with_grouped_help(sfair: clap::Command) -> clap::Command {
+    let (bold, title) = (sfair.get_styles().get_literal(), sfair.get_styles().get_header());
+    let mut list = String::new();
+    for command in sfair.get_subcommands() {
+        let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+        if let Some((_, heading)) = HEADINGS.iter().find(|(first, _)| *first == name) {
+            list += &format!("\n{title}{heading}:{title:#}\n");
+        }
+        list += &format!("  {bold}{name:11}{bold:#} {about}\n");
+    }
+    let options = format!("{title}Global options:{title:#}\n{{options}}");
+    sfair.help_template(format!("{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{options}{{after-help}}"))
+}
+
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::DemoCommand),
     Init(init::InitCommand),
     Pull(pull::PullCommand),
     Import(import::ImportCommand),
-    Shares(shares::SharesCommand),
-    Compare(compare::CompareCommand),
-    Backtest(backtest::BacktestCommand),
+    Nightly(nightly::NightlyCommand),
     Explain(explain::ExplainCommand),
     Queue(queue::QueueCommand),
-    Simulate(simulate::SimulateCommand),
-    Usage(usage::UsageCommand),
+    Fits(fits::FitsCommand),
+    Limits(limits::LimitsCommand),
     Efficiency(efficiency::EfficiencyCommand),
+    Me(me::MeCommand),
+    Usage(usage::UsageCommand),
+    Shares(shares::SharesCommand),
     Budgets(budgets::BudgetsCommand),
     Statement(statement::StatementCommand),
-    Capacity(capacity::CapacityCommand),
-    Guarantees(guarantees::GuaranteesCommand),
     Report(report::ReportCommand),
+    Query(query::QueryCommand),
     Audit(audit::AuditCommand),
     Reconcile(reconcile::ReconcileCommand),
-    Me(me::MeCommand),
-    Limits(limits::LimitsCommand),
-    Fits(fits::FitsCommand),
-    Nightly(nightly::NightlyCommand),
+    Guarantees(guarantees::GuaranteesCommand),
+    Check(check::CheckCommand),
+    Compare(compare::CompareCommand),
+    Backtest(backtest::BacktestCommand),
+    Simulate(simulate::SimulateCommand),
+    Capacity(capacity::CapacityCommand),
     Plan(plan::PlanCommand),
     Apply(apply::ApplyCommand),
     Rollback(apply::RollbackCommand),
-    Query(query::QueryCommand),
-    Check(check::CheckCommand),
     Completions(manual::CompletionsCommand),
     Man(manual::ManCommand),
 }
@@ -167,14 +193,15 @@ const MOST_THREADS: usize = 8;
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(help) if !help.use_stderr() => return help.print().map_or(ExitCode::SUCCESS, |()| ExitCode::SUCCESS),
-        Err(error) => {
-            terminal::say(error.render().to_string().trim_end());
-            return NOT_DONE.into();
-        }
-    };
+    let cli =
+        match with_grouped_help(Cli::command()).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+            Ok(cli) => cli,
+            Err(help) if !help.use_stderr() => return help.print().map_or(ExitCode::SUCCESS, |()| ExitCode::SUCCESS),
+            Err(error) => {
+                terminal::say(error.render().to_string().trim_end());
+                return NOT_DONE.into();
+            }
+        };
     if cli.globals.verbose {
         terminal::start_log();
     }

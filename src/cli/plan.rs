@@ -19,7 +19,7 @@ use crate::model::plan::PlanKind;
 use crate::output::prose::some_of;
 use crate::output::table::Format;
 
-/// Plan the sacctmgr changes that make Slurm use computed factors or true budgets; changes nothing
+/// Plan the sacctmgr changes that enforce factors or budgets
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair plan priority --formula budget --out march.plan

@@ -20,7 +20,7 @@ use crate::store::lock::Lock;
 
 const DEFAULT_TIMEOUT: u64 = 60;
 
-/// Copy new and changed records from slurmdbd's database into the store
+/// Copy new and changed records from slurmdbd into the store
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair pull --db mysql://sfair@dbhost/slurm_acct_db --password-file db.password --slurm-conf /etc/slurm/slurm.conf

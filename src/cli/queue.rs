@@ -11,7 +11,7 @@ use crate::queue;
 use crate::queue::words::QueueRow;
 use crate::usage::Key;
 
-/// List the waiting jobs in the scheduler's order, with each term of their priority and a likely start
+/// List the waiting jobs in order, with priorities and likely starts
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

@@ -27,7 +27,7 @@ use crate::store::readers::Readers;
 use crate::store::version::refuse_newer;
 use crate::{audit, budgets};
 
-/// Write the HTML report, with a page for each account and its tables as CSV, JSON and xlsx
+/// Write the HTML report, with a page for each account's leader
 #[derive(Args, Default)]
 #[command(after_help = "Examples:
   sfair report --out /var/www/sfair

@@ -16,7 +16,7 @@ use crate::policy::formula::Formula;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::source::usage_file;
 
-/// Recompute what sshare shows, at any instant and under any formula
+/// Recompute what sshare shows, at any instant, under any formula
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  sfair shares\n  sfair shares --user ada\n  sfair shares --at 2026-03-03T12:00 --formula budget --format json\n  sfair shares --half-life 14-0 --set-shares physics=20"

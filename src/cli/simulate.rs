@@ -24,7 +24,7 @@ use crate::usage::Key;
 
 const DEFAULT_DAYS: i64 = 31;
 
-/// Replay the stored jobs through a model of Slurm's scheduler, to see who would wait longer under another policy
+/// Replay the jobs under another policy, to see who would wait longer
 #[derive(Args)]
 #[command(after_help = "\
 The window is by default the last 31 days. Several values of one setting make a sweep. To see only how factors would change, which is \

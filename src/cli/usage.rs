@@ -11,7 +11,7 @@ use crate::usage::table::UsageRow;
 use crate::usage::utilisation::{self, Utilisation};
 use crate::usage::{self, ALWAYS_SUMMED, Question};
 
-/// Add up CPU, GPU and billing time by account, user, partition, QOS or date
+/// Add up hours by account, user, partition, QOS or date
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  sfair usage --month 2026-03 --by account --tree --percent\n  sfair usage --by user --top 10 --tres mem,gpu:a100\n  sfair usage --by year,account --depth 1"

@@ -17,31 +17,37 @@ impl<'a> Table<'a> {
     }
 }
 
-#[allow(dead_code)]
 impl<'a, Row: 'a> TableBuilder<'a, Row> {
-    pub fn column<C: Into<Cell>>(mut self, column: Column, cell: impl Fn(&Row) -> C + 'a) -> Self {
+    fn column<C: Into<Cell>>(
+        mut self,
+        name: &str,
+        heading: Option<&str>,
+        style: Style,
+        cell: impl Fn(&Row) -> C + 'a,
+    ) -> Self {
+        let column = Column { name: name.into(), heading: heading.map(String::from), style };
         self.columns.push((column, Box::new(move |row| cell(row).into())));
         self
     }
 
     /// `name` is the key in CSV and JSON, and people see `heading`.
     pub fn text<C: Into<Cell>>(self, name: &str, heading: &str, cell: impl Fn(&Row) -> C + 'a) -> Self {
-        self.column(Column::text(name, heading), cell)
+        self.column(name, Some(heading), Style::Plain, cell)
     }
 
     /// An empty `name` keeps the column out of CSV and JSON.
     pub fn number<C: Into<Cell>>(self, name: &str, heading: &str, style: Style, cell: impl Fn(&Row) -> C + 'a) -> Self {
-        self.column(Column::new(name, heading, style), cell)
+        self.column(name, Some(heading), style, cell)
     }
 
     /// For CSV and JSON only.
     pub fn data<C: Into<Cell>>(self, name: &str, cell: impl Fn(&Row) -> C + 'a) -> Self {
-        self.column(Column::data(name), cell)
+        self.column(name, None, Style::Plain, cell)
     }
 
     /// For people only: a shorter form of what a `data` column holds.
     pub fn for_people<C: Into<Cell>>(self, heading: &str, cell: impl Fn(&Row) -> C + 'a) -> Self {
-        self.column(Column::for_people(heading), cell)
+        self.text("", heading, cell)
     }
 
     /// People see the column just declared only if `shown`. CSV and JSON have it anyway.

@@ -110,7 +110,10 @@ pub fn hours_of(name: &str) -> String {
         tres::GPU => "GPU-hours".into(),
         tres::MEM => "MiB-hours".into(),
         own if is_unit_name(own) => own.into(),
-        other => other.strip_prefix("gres/gpu:").map_or(format!("{other}-hours"), |kind| format!("{kind} GPU-hours")),
+        other => match other.strip_prefix("gres/gpu:") {
+            Some(kind) => format!("{kind} GPU-hours"),
+            None => format!("{}-hours", other.trim_start_matches("gres/")),
+        },
     }
 }
 

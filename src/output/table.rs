@@ -171,51 +171,27 @@ pub struct Column {
     pub style: Style,
 }
 
-impl Column {
-    pub fn new(name: &str, heading: &str, style: Style) -> Self {
-        Self { name: name.into(), heading: Some(heading.into()), style }
-    }
-
-    pub fn text(name: &str, heading: &str) -> Self {
-        Self::new(name, heading, Style::Plain)
-    }
-
-    /// For CSV and JSON only.
-    pub fn data(name: &str) -> Self {
-        Self { name: name.into(), heading: None, style: Style::Plain }
-    }
-
-    /// For people only: a shorter form of what a `data` column holds.
-    pub fn for_people(heading: &str) -> Self {
-        Self::text("", heading)
-    }
-
-    /// Shows the column to people only if `shown`.
-    pub fn shown_if(self, shown: bool) -> Self {
-        Self { heading: self.heading.filter(|_| shown), ..self }
-    }
-}
-
-/// Rows are a stream, since a backtest has millions.
+/// `Table::of` declares one. Its rows are a stream, since a backtest has millions.
 pub struct Table<'a> {
     pub columns: Vec<Column>,
     pub rows: Box<dyn Iterator<Item = Vec<Cell>> + 'a>,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(columns: Vec<Column>, rows: impl IntoIterator<Item = Vec<Cell>> + 'a) -> Self {
-        Self { columns, rows: Box::new(rows.into_iter()) }
-    }
-
-    /// Adds the `cluster` column that every CSV and JSON row carries.
-    pub fn of_cluster(mut self, cluster: &str) -> Self {
-        let cell = Cell::from(cluster);
-        self.columns.push(Column::data("cluster"));
+    /// Adds a column for CSV and JSON that has the same cell in every row.
+    pub fn with_constant(mut self, name: &str, cell: impl Into<Cell>) -> Self {
+        let cell = cell.into();
+        self.columns.push(Column { name: name.into(), heading: None, style: Style::Plain });
         let rows = self.rows.map(move |mut row| {
             row.push(cell.clone());
             row
         });
         Self { columns: self.columns, rows: Box::new(rows) }
+    }
+
+    /// Adds the `cluster` column that every CSV and JSON row carries.
+    pub fn of_cluster(self, cluster: &str) -> Self {
+        self.with_constant("cluster", cluster)
     }
 
     /// Appends the rows of a table that has the same columns.

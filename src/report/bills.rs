@@ -19,6 +19,8 @@ pub struct Bills {
     pub accounts: BTreeMap<(Text, String), AccountsBill>,
     /// Some usage has no rate, and so is in no amount.
     pub has_unpriced: bool,
+    /// The months that were closed without rates, or are open at a site that has none.
+    pub unpriced_months: usize,
 }
 
 pub struct MonthsBill {
@@ -45,7 +47,7 @@ impl Bills {
         rates: Option<&dyn Fn() -> Result<RateSheet>>,
     ) -> Result<Option<Self>> {
         let months = Months::open(data, now)?;
-        let mut bills = Self { months: Vec::new(), accounts: BTreeMap::new(), has_unpriced: false };
+        let mut bills = Self { months: Vec::new(), accounts: BTreeMap::new(), has_unpriced: false, unpriced_months: 0 };
         let stored = period.clip(Window::new(data.extent().from, data.cluster.as_of));
         for window in Period::Month.covering(stored, data.cluster.zone).map(|month| month.clip(period)) {
             match (months.closing_of(window), rates) {
@@ -53,7 +55,7 @@ impl Bills {
                 (None, Some(rates)) => {
                     bills.add(&months.work_out(window, rates(), false)?.statements, false);
                 }
-                (None, None) => {}
+                (None, None) => bills.unpriced_months += 1,
             }
         }
         Ok(Some(bills).filter(|bills| !bills.months.is_empty()))
@@ -61,7 +63,10 @@ impl Bills {
 
     fn add(&mut self, statements: &Statements, is_closed: bool) {
         self.has_unpriced |= statements.accounts.iter().any(|account| account.has_unpriced());
-        let Some(amount) = statements.total() else { return };
+        let Some(amount) = statements.total() else {
+            self.unpriced_months += usize::from(statements.accounts.iter().any(|account| account.own.is_any()));
+            return;
+        };
         self.months.push(MonthsBill { window: statements.window, is_closed, money: statements.money.clone(), amount });
         for account in &statements.accounts {
             let Some(own) = account.own.amount else { continue };

@@ -196,23 +196,20 @@ impl<'a> Report<'a> {
         let window = if scope.period.is_some() { review.window } else { last_month };
         let instants = Trend::instants(Window::new(window.from, at), cluster.zone);
         let mut formulas = formulas(cluster, wanted, site);
-        formulas.retain(|formula| data.sheet_fault().is_none() || !formula.needs().budgets);
+        let mut balances = balances::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
+        // Whoever names a budget formula for a cluster without budgets gets the timeline's note on that.
+        let reads_budgets = data.sheet_fault().is_none() && !(balances.balances.is_empty() && wanted.is_empty());
+        formulas.retain(|formula| reads_budgets || !formula.needs().budgets);
         let timeline = Timeline::new(data, &instants, &formulas)?;
         let snapshot = timeline.snapshot(at);
         let has_budgets = snapshot.spending.iter().any(Option::is_some);
         formulas.retain(|formula| has_budgets || !formula.needs().budgets);
         let mut notes = timeline.notes.clone();
         notes.extend(data.sheet_fault_note());
-        if let Some(usage) = timeline.budgets.as_ref().filter(|_| !has_budgets && wanted.is_empty()) {
-            // These are about formulas that no one asked for, and that are not shown.
-            let on_budgets = usage.formula_notes(at);
-            notes.retain(|note| !on_budgets.contains(note));
-        }
         let trend = Trend::new(&timeline, &cluster.roster, instants, formulas)?;
         // It holds every association's usage at every instant, and the scans below need the room.
         drop(timeline);
         let in_order = accounts_in_order(&snapshot.tree);
-        let mut balances = balances::statement(&data.without_faulty_sheet(), at, Detail::BurnDown)?;
         let places: HashMap<AssocIndex, usize> = in_order.iter().copied().zip(0..).collect();
         balances.balances.sort_by_key(|balance| places.get(&balance.assoc).copied());
         let mut balance_places = HashMap::<AssocIndex, Vec<usize>>::default();

@@ -15,6 +15,7 @@ use crate::engine::stored_history::StoredHistory;
 use crate::engine::view::RunView;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
+use crate::model::coverage;
 use crate::model::error::Result;
 use crate::model::time::{DAY, Period, Time, Window};
 use crate::usage::efficiency::EfficiencySums;
@@ -66,7 +67,7 @@ pub struct Review {
     /// For each of `SIZES`, and for the larger jobs.
     pub sizes: Vec<Totals>,
     pub window_before: Window,
-    /// `None` unless the store holds all of `window_before`.
+    /// `None` unless the store holds all of `window_before`, and `window` has no hole.
     pub before: Option<Totals>,
     pub history: StoredHistory,
 }
@@ -86,7 +87,10 @@ impl Review {
         let window_before = before(asked, to, zone);
         // Without slurmdbd's events, history starts with the first job, which is seldom submitted on the stroke.
         let slack = if history.is_purged { 0 } else { (window_before.seconds() / 100).min(DAY) };
-        let is_known = history.start <= window_before.from + slack && window_before.seconds() > 0;
+        let is_known = history.start <= window_before.from + slack
+            && window_before.seconds() > 0
+            && !has_hole(&data.cluster, window_before)
+            && !has_hole(&data.cluster, window);
         let mut earlier = is_known.then(|| Sums::scan(data, window_before, None, to, depth)).transpose()?;
 
         let (whole, before) = (sums.whole(), earlier.as_ref().map(Sums::whole));
@@ -119,7 +123,7 @@ impl Review {
         held: Held,
         window: Window,
     ) -> Option<f64> {
-        if self.history.is_purged && window.from < self.history.start {
+        if (self.history.is_purged && window.from < self.history.start) || has_hole(cluster, window) {
             return None;
         }
         let name = usage::ALWAYS_SUMMED[tres];
@@ -138,9 +142,20 @@ impl Review {
                 "slurmdbd had purged jobs from before {start}, so totals are too low and utilisation is unknown"
             ));
         }
+        if let Some(&hole) = cluster.holes.iter().find(|hole| hole.clip(window).seconds() > 0) {
+            return Some(format!(
+                "{}, so totals are too low and utilisation is unknown",
+                coverage::spoken(hole, cluster.zone)
+            ));
+        }
         let is_unsized = cluster.sizes.is_empty() || cluster.unsized_within(window).next().is_some();
         is_unsized.then(|| format!("utilisation is unknown, since {}", cluster.why_unsized(window.to)))
     }
+}
+
+/// Whether no pull or import covers a part of `window`.
+pub fn has_hole(cluster: &Cluster, window: Window) -> bool {
+    cluster.holes.iter().any(|hole| hole.clip(window).seconds() > 0)
 }
 
 /// The twelve calendar months that end with the one in which the second before `at` lies.

@@ -1,9 +1,9 @@
 //! How long each account's jobs waited, once nothing but the queue held them back.
 
 use foldhash::HashMap;
+use polars::prelude::{ChunkQuantile, QuantileMethod, UInt32Chunked};
 
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::percentile;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::run_fields::RunFields;
@@ -20,9 +20,11 @@ pub struct Waits {
 
 impl Waits {
     /// `None` without any wait.
-    pub fn of(mut seconds: Vec<u32>) -> Option<Self> {
-        let [median, ninetieth] = [50, 90].map(|percent| percentile(&mut seconds, percent).map(i64::from));
-        Some(Self { runs: seconds.len(), median: median?, ninetieth: ninetieth? })
+    pub fn of(seconds: Vec<u32>) -> Option<Self> {
+        let waits = UInt32Chunked::from_vec("wait".into(), seconds);
+        // The shortest wait that this part of the runs did not exceed.
+        let within = |part| Some(waits.quantile(part, QuantileMethod::Equiprobable).ok()?? as i64);
+        Some(Self { runs: waits.len(), median: within(0.5)?, ninetieth: within(0.9)? })
     }
 }
 
@@ -59,6 +61,18 @@ pub fn rank_correlation(pairs: &[(f64, f64)]) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_reports_percentiles_are_those_of_the_queue() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for runs in 0..300 {
+            let mut seconds: Vec<u32> = (0..runs).map(|_| random.u32(..100_000)).collect();
+            let waits = super::Waits::of(seconds.clone());
+            let expected =
+                [50, 90].map(|percent| crate::engine::queue::jobs::percentile(&mut seconds, percent).map(i64::from));
+            assert_eq!([waits.as_ref().map(|it| it.median), waits.map(|it| it.ninetieth)], expected, "{runs} runs");
+        }
+    }
+
     #[test]
     fn correlation_depends_on_order_alone() {
         assert_eq!(super::rank_correlation(&[(0.1, 900.0), (0.5, 30.0), (0.9, 29.0)]), Some(-1.0));

@@ -86,7 +86,10 @@ fn a_store_of_format_version_2_opens_whole() {
 /// Each command with its help, parents first.
 fn helps(sandbox: &Sandbox, command: &str) -> Vec<(String, String)> {
     let help = sandbox.run(&format!("{command} -h")).ok().stdout;
-    let listed = help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
+    let listed = match command {
+        "" => help.split("Global options:").next().unwrap(),
+        _ => help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap()),
+    };
     let names = listed
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
@@ -124,6 +127,18 @@ fn the_command_reference_is_the_programs_own_help() {
         page += &format!("\n## {}\n\n```text\n{}\n```\n", format!("sfair {command}").trim(), lines.join("\n"));
     }
     assert_current("docs/commands.md", &page);
+}
+
+#[test]
+fn the_help_groups_the_commands_by_task_with_one_short_line_for_each() {
+    let help = Sandbox::new().run("--help").ok().stdout;
+    let groups: Vec<&str> = help.split("\n\nGlobal options:").next().unwrap().split("\n\n").skip(2).collect();
+    assert_eq!(groups.iter().map(|group| group.lines().count() - 1).sum::<usize>(), 30, "{help}");
+    assert!(
+        groups.iter().all(|group| group.lines().count() <= 8 && group.lines().all(|line| line.len() <= 80)),
+        "{help}"
+    );
+    assert!(help.contains("Answer a user:\n  explain     Say why a job waits"), "{help}");
 }
 
 #[test]

@@ -226,7 +226,9 @@ impl LedgerDraft<'_> {
                         false => PostingKind::Grant,
                     };
                     let is_known = gap != Some(Gap::Size) || matches!(grant.amount, GrantAmount::Hours(_));
-                    let note = grant.line.map_or("GrpTRESMins".into(), |line| self.style.note(line));
+                    let note = grant
+                        .line
+                        .map_or("the limit on hours in Slurm, GrpTRESMins".into(), |line| self.style.note(line));
                     self.add(kind, is_known.then_some(hours), &note);
                 }
                 _ if known == Some(Hours::ZERO) => {}

@@ -28,7 +28,7 @@ use crate::model::tres::{CPU, untyped};
 use crate::model::units::{Hours, Seconds};
 use crate::output::number::amount;
 use crate::output::prose::{duration, listed, wrap};
-use crate::output::table::{Cell, Column, Table};
+use crate::output::table::Table;
 use crate::policy::stages::StageStatus;
 
 /// What a unit of charge reads as the state of a run that is still to end.
@@ -159,24 +159,19 @@ impl JobPrice {
     }
 
     /// Adds the price to each row of `table`, with the budget of which the job leaves the least part.
-    pub fn add_columns<'a>(price: Option<&Self>, mut table: Table<'a>) -> Table<'a> {
+    pub fn add_columns<'a>(price: Option<&Self>, table: Table<'a>) -> Table<'a> {
         let part_left = |it: &&BudgetAfterJob| it.left().zip(it.balance.budget_hours).map_or(f64::MAX, |(a, b)| a / b);
         let tightest = price.and_then(|it| it.budgets.iter().min_by(|a, b| part_left(a).total_cmp(&part_left(b))));
         let mut charges = price.into_iter().flat_map(|price| &price.charges);
         let charge = charges.find(|(tres, _)| tightest.is_none_or(|budget| budget.balance.tres == *tres));
-        let cells: [(&str, Cell); 7] = [
-            ("charged_hours", charge.map(|charge| charge.1).or(tightest.map(|it| it.charge)).into()),
-            ("charged_tres", charge.map(|charge| &charge.0).or(tightest.map(|it| &it.balance.tres)).into()),
-            ("amount", tables::number(price.and_then(Self::amount)).into()),
-            ("currency", price.map_or("", |price| &price.money.currency).into()),
-            ("tightest_budget", tightest.map(|it| title(&it.balance.account, &it.balance.scope)).into()),
-            ("hours_left_after", tightest.and_then(BudgetAfterJob::left).into()),
-            ("price", price.map(|price| price.sentences().join(" ")).into()),
-        ];
-        table.columns.extend(cells.iter().map(|(name, _)| Column::data(name)));
-        let cells = cells.map(|(_, cell)| cell);
-        table.rows = Box::new(table.rows.map(move |row| [&row[..], &cells].concat()));
         table
+            .with_constant("charged_hours", charge.map(|charge| charge.1).or(tightest.map(|it| it.charge)))
+            .with_constant("charged_tres", charge.map(|charge| &charge.0).or(tightest.map(|it| &it.balance.tres)))
+            .with_constant("amount", tables::number(price.and_then(Self::amount)))
+            .with_constant("currency", price.map_or("", |price| &price.money.currency))
+            .with_constant("tightest_budget", tightest.map(|it| title(&it.balance.account, &it.balance.scope)))
+            .with_constant("hours_left_after", tightest.and_then(BudgetAfterJob::left))
+            .with_constant("price", price.map(|price| price.sentences().join(" ")))
     }
 }
 

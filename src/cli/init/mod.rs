@@ -22,7 +22,7 @@ use crate::store::safe_write;
 const SLURM_CONFS: [&str; 4] =
     ["/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
 
-/// Write a commented config file from this site's Slurm configuration, and print the steps that remain
+/// Write a config file for this site, and print the next steps
 #[derive(Args)]
 #[command(after_help = "\
 The file is ./sfair.toml, or the one that --config names. slurmdbd's own password is never copied:

@@ -30,7 +30,7 @@ use crate::store::lock::Lock;
 use crate::store::safe_write;
 use crate::store::statements::{Action, StatementEvent};
 
-/// Show each account's ledger for a month: where its hours went, and what they cost
+/// Show where each account's hours went in a month, and their cost
 #[derive(Args)]
 #[command(after_help = "Examples:
   sfair statement --month 2026-03 --account p-climate

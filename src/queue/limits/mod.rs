@@ -61,11 +61,15 @@ impl<'a> LimitState<'a> {
 
     /// What the reader should know before trusting a verdict.
     pub fn notes(&self) -> Vec<String> {
+        self.runaway_note.iter().cloned().chain(self.notes_for_users()).collect()
+    }
+
+    /// Those of the notes that name no one's job.
+    pub fn notes_for_users(&self) -> Vec<String> {
         let Controller { cluster, at, settings, .. } = self.controller;
         let name = &cluster.name;
         let notes = [
             cluster.export_note(),
-            self.runaway_note.clone(),
             settings.pbs.as_ref().map(|_| format!("{name} is a PBS cluster, whose limits sfair does not read")),
             settings.assumed.then(|| {
                 format!(

@@ -28,8 +28,6 @@ pub struct Overview<'a> {
     pub lacks_budgets: bool,
     /// The ids of the jobs whose end was lost, by the association that pays.
     pub runaways: BTreeMap<AssocIndex, Vec<i64>>,
-    /// The note on all of the cluster's runaways, which can name anyone's job.
-    runaway_note: Option<String>,
     /// Under the cluster's own formula.
     pub results: Vec<FairshareResult>,
     /// What jobs really get, where that is more than `results` tells.
@@ -61,7 +59,6 @@ impl<'a> Overview<'a> {
             budgets,
             lacks_budgets: data.sheet_fault().is_some(),
             runaways: runaways(data, at)?,
-            runaway_note: data.runaway_note(at)?,
             results,
             in_force: exported::in_force(&snapshot)?,
             waiting: OwnJobs::default(),
@@ -83,11 +80,6 @@ impl<'a> Overview<'a> {
         let count =
             |quantity| self.limits.controller.counters.read(&Scope::Association(assoc), quantity, "").unwrap_or(0);
         [count(Quantity::RunningJobs), count(Quantity::SubmittedJobs) - count(Quantity::RunningJobs)]
-    }
-
-    /// Those that any user may read.
-    pub fn notes(&self) -> Vec<String> {
-        self.limits.notes().into_iter().filter(|note| Some(note) != self.runaway_note.as_ref()).collect()
     }
 
     pub fn tree(&self) -> &Tree {

@@ -40,7 +40,12 @@ pub fn summary(overview: &Overview, assocs: &[AssocIndex], stuck: &[Stuck]) -> U
         text: alerts.chain(sections).collect::<Vec<_>>().join("\n"),
         line: super::line::of_user(overview, assocs, stuck),
         rows: listings.iter().map(|listing| row(overview, listing)).collect(),
-        notes: overview.notes().into_iter().chain(overview.waiting.note.clone().filter(|_| waits)).collect(),
+        notes: overview
+            .limits
+            .notes_for_users()
+            .into_iter()
+            .chain(overview.waiting.note.clone().filter(|_| waits))
+            .collect(),
     }
 }
 

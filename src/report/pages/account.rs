@@ -23,6 +23,8 @@ use crate::report::{Report, me};
 
 const MOST_USERS: usize = 10;
 const MOST_BURN_DOWNS: usize = 6;
+/// Of the factor, within one step or over the whole window.
+const NOTABLE_FALL: f64 = 0.02;
 /// Each forecast runs the formula over the whole tree, so only this many pages have one.
 const MOST_FORECASTS: usize = 600;
 
@@ -84,7 +86,7 @@ pub fn sections(report: &Report, shared: &Shared, assoc: AssocIndex) -> Result<V
 fn fairshare(report: &Report, shared: &Shared, explanation: &Explanation) -> Section {
     let factor = report.trend.now(IN_FORCE, explanation.assoc).map(factor_text);
     let answer = factor.map_or("This account has no users, and so no fairshare".into(), |factor| {
-        format!("Fairshare {factor}, where 1 is first in the queue and 0 last")
+        format!("Fairshare {factor}, where 1 is best and 0 worst")
     });
     let paragraphs = explain::words::paragraphs(explanation, Voice::Private).into_iter().map(Block::Paragraph);
     let asides = [
@@ -144,16 +146,27 @@ fn factor(report: &Report, shared: &Shared, assoc: AssocIndex) -> Option<Section
     let (zone, name) = (report.snapshot.cluster.zone, report.name(assoc));
     let days: Vec<_> = report.trend.series(IN_FORCE, assoc).collect();
     let fall = |pair: &[(_, Spread)]| pair[0].1.middle() - pair[1].1.middle();
-    let answer = match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= 0.02) {
-        Some(pair) => format!(
-            "By {} it had lost {:.2} in {}; it is now {}",
-            day(pair[1].0, zone),
-            fall(pair),
-            counted(((pair[1].0 - pair[0].0 + HOUR) / DAY).max(1) as usize, "day"),
-            factor_text(now)
-        ),
-        None => format!("It has not fallen much {}, and is now {}", since(report), factor_text(now)),
-    };
+    let answer =
+        match days.windows(2).max_by(|a, b| fall(a).total_cmp(&fall(b))).filter(|pair| fall(pair) >= NOTABLE_FALL) {
+            Some(pair) => format!(
+                "By {} it had lost {:.2} in {}; it is now {}",
+                day(pair[1].0, zone),
+                fall(pair),
+                counted(((pair[1].0 - pair[0].0 + HOUR) / DAY).max(1) as usize, "day"),
+                factor_text(now)
+            ),
+            None => match days.iter().max_by(|a, b| a.1.middle().total_cmp(&b.1.middle())) {
+                Some(&(time, peak)) if peak.middle() - now.middle() >= NOTABLE_FALL => {
+                    format!(
+                        "Little by little, from {} on {} to {} now",
+                        factor_text(peak),
+                        day(time, zone),
+                        factor_text(now)
+                    )
+                }
+                _ => format!("It has not fallen much {}, and is now {}", since(report), factor_text(now)),
+            },
+        };
     let periods =
         report.snapshot.settings.reset_period.into_iter().flat_map(|period| period.covering(report.window, zone));
     let resets = periods.map(|period| (period.from, 0.0)).filter(|(reset, _)| *reset > report.window.from);

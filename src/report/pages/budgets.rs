@@ -45,12 +45,16 @@ fn outlook(balances: &Balances, rows: &[&Balance]) -> String {
         1 => format!("{} has run out already", name(row)),
         count => format!("{} have run out already", counted(count, "budget")),
     });
-    match (will, have, rows[0].used_fraction().filter(|&most| most > 0.0)) {
+    let known = match (will, have, rows[0].used_fraction().filter(|&most| most > 0.0)) {
         (Some(will), Some(have), _) => format!("{will}; {have}"),
         (None, Some(have), _) => format!("{have}; at the recent pace no other will"),
         (Some(will), None, _) => will,
         (.., Some(most)) => format!("No one, at the recent pace; {} has used most, {}", name(rows[0]), percent(most)),
-        (.., None) => "No one: no budget has been touched".into(),
+        (.., None) => "No one, since nothing has been used".into(),
+    };
+    match balances.balances.iter().filter(|row| row.status == Status::Unknown).count() {
+        0 => known,
+        count => format!("{known}. That leaves out {} with an unknown balance", counted(count, "budget")),
     }
 }
 

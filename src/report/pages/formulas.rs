@@ -79,13 +79,15 @@ pub fn differences(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
     let Some((&(by_factor, _), &(by_place, largest_move))) = factors.first().zip(places.first()) else {
         return Vec::new();
     };
-    let is_same_order = largest_move < LEAST_MOVE && report.trend.formulas.len() > 1;
     let mut remarks = Vec::new();
-    if is_same_order {
-        remarks.push(
-            "Every formula puts the accounts in the same order. The factors still decide how much fairshare counts \
-             against a job's age, its size and the rest of its priority.",
-        );
+    if largest_move < LEAST_MOVE && furthest_factor(report, by_factor).is_some() {
+        remarks.extend([
+            match largest_move < 1e-9 {
+                true => "Every formula puts the accounts in the same order.",
+                false => "No formula moves an account's place by as much as 0.01.",
+            },
+            "The factors still decide how much fairshare counts against a job's age, its size and the rest of its priority.",
+        ]);
     }
     if (0..report.trend.formulas.len()).any(|formula| is_ranged(report, formula)) {
         remarks.push(

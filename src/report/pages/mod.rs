@@ -175,7 +175,11 @@ fn stamp(report: &Report, now: Time) -> String {
         "As of {}, under the {} formula{}. The data ends {}, {} before this page was made.",
         at.spoken(cluster.zone),
         Formula::Slurm.resolved(report.snapshot.settings).name(),
-        crate::engine::pbs::estimate_mark(cluster, at),
+        if report.snapshot.settings.assumed {
+            ", which is assumed"
+        } else {
+            crate::engine::pbs::estimate_mark(cluster, at)
+        },
         if at == cluster.as_of { "there".into() } else { format!("on {}", cluster.as_of.spoken(cluster.zone)) },
         age(now - cluster.as_of)
     )

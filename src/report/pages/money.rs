@@ -37,7 +37,12 @@ pub fn sections(report: &Report, bills: Option<&Result<Bills>>, datasets: &mut D
     };
     let (zone, totals) = (report.snapshot.cluster.zone, bills.totals());
     let sums: Vec<String> = totals.iter().map(|&(money, total)| sum_of_money(total, money)).collect();
-    let mut whole = Section::new(question, format!("{} {}", listed(&sums), during(report.review.window, zone)));
+    let part = match bills.unpriced_months {
+        0 if bills.has_unpriced => ", for the usage that has a rate".into(),
+        0 => String::new(),
+        count => format!(", without {} whose usage has no rate", counted(count, "month")),
+    };
+    let mut whole = Section::new(question, format!("{} {}{part}", listed(&sums), during(report.review.window, zone)));
     if let [(money, _)] = totals[..] {
         let bars = |label, colour, is_closed: bool| {
             let months = bills.months.iter().filter(|month| month.is_closed == is_closed);

@@ -37,11 +37,13 @@ pub fn sections(report: &Report, account: AssocIndex, limits: &AccountLimits) ->
 fn can_we_run(budgets: &OwnBudgets, limits: &AccountLimits) -> (Section, bool) {
     let (report, section) = (budgets.report, |answer: &str| Section::new("Can we run?", answer));
     let (settings, shortages) = (report.snapshot.settings, budgets.shortages().into_iter().map(Block::Paragraph));
-    if report.origin != Origin::Slurm || settings.assumed {
+    let cluster = report.snapshot.cluster;
+    if report.origin != Origin::Slurm || settings.assumed || cluster.has_flat_tree {
         let why = "The scheduler's limits, or whether it enforces them, are not on record.";
         return (section("This page cannot tell").with([Block::Paragraph(why.into())]).with(shortages), false);
     }
     let holds = Some(limits.holds()).filter(|holds| settings.enforces("limits") && !holds.reasons.is_empty());
+    let crowding = if settings.enforces("limits") { limits.crowding() } else { Vec::new() };
     let answer = match &holds {
         Some(holds) if holds.is_total => "No: Slurm is holding your jobs",
         Some(_) => "In part: Slurm is holding some of your jobs",
@@ -49,14 +51,16 @@ fn can_we_run(budgets: &OwnBudgets, limits: &AccountLimits) -> (Section, bool) {
         None if budgets.rows.iter().any(|row| is_restricted(row)) => {
             "Yes, though your budget has reached a stage that restricts jobs"
         }
+        None if !crowding.is_empty() => "Yes, though a limit can make some of your jobs wait",
         None => "Yes: Slurm is not holding your jobs",
     };
-    let (is_held, crowding) = (holds.is_some(), settings.enforces("limits").then(|| limits.crowding()));
-    let reasons = holds.map(|holds| holds.reasons).or(crowding).unwrap_or_default();
-    let is_stale = report.snapshot.cluster.is_behind_export;
-    let stale =
-        is_stale.then(|| Block::Aside("Slurm's limits or priorities were changed after this data was taken.".into()));
-    (section(answer).with(shortages).with(reasons.into_iter().map(Block::Paragraph)).with(stale), is_held)
+    let (is_held, reasons) = (holds.is_some(), holds.map_or(crowding, |holds| holds.reasons));
+    let doubts = [
+        (cluster.is_behind_export, "Slurm's limits or priorities were changed after this data was taken."),
+        (cluster.qos.is_empty(), "The limits of the QOS are not on record, and were not checked."),
+    ];
+    let doubts = doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| Block::Aside(doubt.into()));
+    (section(answer).with(shortages).with(reasons.into_iter().map(Block::Paragraph)).with(doubts), is_held)
 }
 
 fn is_restricted(row: &Balance) -> bool {
@@ -151,7 +155,7 @@ impl<'a> OwnBudgets<'a> {
                 Some(_) => {
                     Section::new(question, "That is not known").with([Block::Paragraph(me::words::FAULTY_SHEET.into())])
                 }
-                None => Section::new(question, "You have no budget, so no hours can run out"),
+                None => Section::new(question, "You have no budget"),
             };
         };
         let (narrowed, mut told): (Vec<&Balance>, Vec<_>) = self.rows.iter().partition(|row| row.scope.is_narrowed());

@@ -22,8 +22,8 @@ use crate::report::{Report, waiting};
 use crate::usage::ALWAYS_SUMMED;
 
 pub const BY_DAY: &str = "usage_by_day";
-pub const WAIT: &str =
-    "A wait runs from when a job became eligible to its start. Job size, limits and partitions decide it too.";
+pub const WAIT: &str = "A wait runs from when a job became eligible to its start, so jobs that never started are left out. \
+     Job size, limits and partitions decide it too.";
 const MOST_BARS: usize = 10;
 /// Fewer accounts than this say nothing about a trend.
 const FEWEST_FOR_A_TREND: usize = 5;
@@ -193,7 +193,7 @@ pub fn guarantees(report: &Report, datasets: &mut Datasets) -> Option<Section> {
             row.guarantee.account,
             duration(row.seconds().into())
         ),
-        None => format!("Yes: no job waited below a guarantee {when}"),
+        None => format!("Yes: no guarantee was missed {when}"),
     };
     datasets.keep("guarantee_episodes", guarantees::words::episodes(&found));
     let notes = notes.iter().map(Block::note);
@@ -222,9 +222,9 @@ fn waiting(report: &Report, datasets: &mut Datasets) -> Vec<Section> {
         accounts.iter().map(|(_, factor, waits)| (*factor, waits.median as f64 / 60.0)).collect();
     let answer = match waiting::rank_correlation(&points) {
         _ if points.iter().all(|(_, minutes)| *minutes < 1.0) => {
-            "Most jobs start at once, so the factor has little to decide".into()
+            "In every account, half of the jobs started within a minute".into()
         }
-        Some(_) if points.len() < FEWEST_FOR_A_TREND => "Too few accounts ran jobs to tell".into(),
+        _ if points.len() < FEWEST_FOR_A_TREND => "Too few accounts ran jobs to tell".into(),
         Some(rho) if rho < -0.3 => format!("Accounts with a higher factor waited less (rank correlation {rho:.2})"),
         Some(rho) if rho > 0.3 => format!("Accounts with a higher factor waited longer (rank correlation {rho:.2})"),
         _ => "Waiting shows no clear link to the factor".to_owned(),

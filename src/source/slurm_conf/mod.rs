@@ -28,8 +28,6 @@ pub struct Conf {
     /// Absent if the file only lists partitions.
     pub general: Option<Settings>,
     pub partitions: Option<BTreeMap<Text, Partition>>,
-    /// The fairshare settings that the file leaves to Slurm's defaults, as `Key=default`.
-    pub defaulted: Vec<&'static str>,
 }
 
 pub fn read(path: &Path) -> Result<Conf> {
@@ -133,9 +131,6 @@ fn interpret(name: &str, ConfText { lines, faults }: ConfText) -> Result<Conf> {
     let nodes = Nodes::new(&lines);
     conf.partitions = Some(partitions(&lines, &nodes)).filter(|partitions| !partitions.is_empty());
     if conf.cluster.is_some() || pairs.iter().any(|pair| pair.key.starts_with("priority")) {
-        let defaults = ["PriorityDecayHalfLife=7-0", "PriorityCalcPeriod=5", "PriorityUsageResetPeriod=NONE"];
-        conf.defaulted =
-            defaults.into_iter().filter(|default| default.split('=').next().and_then(given).is_none()).collect();
         let mut settings = general::read(&pairs);
         settings.rules.spare_nodes =
             conf.partitions.as_ref().map(|partitions| nodes.outside(partitions)).unwrap_or_default();

@@ -192,7 +192,7 @@ pub fn of_associations(
     })
 }
 
-pub fn of_job(job: &Charged, text: &str) -> Value {
+pub fn of_job(job: &Charged, text: &str, voice: Voice) -> Value {
     let (explainer, last) = (job.explainer, job.last());
     let mut runs = Vec::new();
     for (row, bill) in job.table(job.bills.iter().collect()).into_objects().into_iter().zip(job.bills) {
@@ -209,7 +209,10 @@ pub fn of_job(job: &Charged, text: &str) -> Value {
         charged: job.sum(|bill| bill.charged),
         raw_usage: job.sum(|bill| bill.left),
         fairshare: job.payer.and_then(|payer| payer.fairshare),
-        decided_at: job.payer.and_then(|payer| names(explainer, payer.deciding()?.within).account),
+        decided_at: job
+            .payer
+            .filter(|_| voice == Voice::Open)
+            .and_then(|payer| names(explainer, payer.deciding()?.within).account),
         runs,
         text,
     })

@@ -16,7 +16,7 @@ use crate::output::chart::{self, Axis, GREY, NameRows, PALETTE, Series, SeriesSh
 use crate::output::number::{amount, counted, grouped, percent};
 use crate::output::prose::{duration, listed, period_name};
 use crate::report::Report;
-use crate::report::review::{Review, ReviewRow, Totals};
+use crate::report::review::{Review, ReviewRow, Totals, has_hole};
 use crate::usage::efficiency::EfficiencySums;
 use crate::usage::efficiency::words::summary;
 
@@ -116,6 +116,9 @@ fn caveats(report: &Report) -> Vec<Block> {
     let (start, before) = (review.history.start.spoken(cluster.zone), during(review.window_before, cluster.zone));
     let mut caveats = vec![Block::Aside(match review.before {
         Some(_) => format!("This is compared with the usage {before}."),
+        None if has_hole(cluster, Window::new(review.window_before.from, review.window.to)) => {
+            "This is not compared with the period before, since jobs are missing from the store.".into()
+        }
         None => format!("There is no period before to compare with, since stored history starts on {start}."),
     })];
     let measured = review.whole.used.measured_part().filter(|&part| part < 0.9995 && part > 0.0);
@@ -251,7 +254,7 @@ fn sizes(review: &Review, datasets: &mut Datasets) -> Section {
         "No run held a CPU".into(),
         |(name, totals)| {
             format!(
-                "Jobs of {name} were {} of the runs, and took {} of the time",
+                "Jobs of {name} were {} of the runs, and took {} of the CPU-hours",
                 percent(of_runs(totals)),
                 percent(of_time(totals))
             )
@@ -306,5 +309,7 @@ fn efficiency(report: &Report) -> Section {
     ];
     let chart =
         chart::by_period(review.grain, review.window, zone(report), Axis::percent("Percent of what was held"), &series);
-    Section::new(question, format!("They used {}", listed(&parts))).half().with([chart.into(), caveat])
+    Section::new(question, format!("The runs that were measured used {}", listed(&parts)))
+        .half()
+        .with([chart.into(), caveat])
 }
