@@ -34,6 +34,12 @@ groups:
         annotations:
           summary: On {{ $labels.cluster }}, {{ $value }} associations differ from sshare.
           description: "`sfair audit` looks for the cause."
+      - alert: SfairExportHeld
+        expr: sfair_export_held_accounts > 0
+        labels: { severity: warning }
+        annotations:
+          summary: On {{ $labels.cluster }}, the exported values of {{ $value }} accounts wait for you.
+          description: The night's mail gives each reason after HELD.
       - alert: SfairCriticalFinding
         expr: sfair_findings{severity="critical"} > 0
         annotations:

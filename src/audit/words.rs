@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 
 use super::{Audit, AuditRow, AuditVerdict, UsageCause, name_of};
-use crate::model::association::{AssocKey, Shares};
+use crate::model::association::Shares;
 use crate::model::cluster::Cluster;
 use crate::model::time::{Time, Window};
 use crate::model::units::Seconds;
@@ -13,8 +13,28 @@ use crate::output::table::{Cell, Style, Table};
 
 /// More causes than this are not spelled out one by one.
 const MOST_REMEDIES: usize = 10;
-/// The words that lead up to a line for the config file.
-const IN_CONFIG: &str = "in the config file:";
+
+/// What a cause means, and what to do about it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Remedy {
+    words: String,
+    /// The line for the config file to which the words lead up.
+    config_line: Option<String>,
+}
+
+impl Remedy {
+    pub fn on_one_line(&self) -> String {
+        self.config_line.as_ref().map_or(self.words.clone(), |line| format!("{} {line}", self.words))
+    }
+
+    /// The line for the config file stays whole.
+    fn wrapped(&self) -> String {
+        match &self.config_line {
+            Some(line) => format!("{}\n  {line}", wrap(&self.words)),
+            None => wrap(&format!("{}.", self.words)),
+        }
+    }
+}
 
 pub fn verdict(verdict: AuditVerdict) -> &'static str {
     match verdict {
@@ -30,7 +50,7 @@ pub fn table<'a>(audit: &'a Audit, cluster: &'a Cluster, for_people: bool) -> Ta
         row.cause.as_ref().map(|cause| match cause {
             UsageCause::Unexplained => format!("unexplained: {}", difference(row)),
             _ if for_people => brief(cause),
-            _ => in_full(cause, cluster),
+            _ => remedy(cause, cluster).on_one_line(),
         })
     };
     let as_shown = move |usage: f64| if for_people { usage.trunc() } else { usage };
@@ -106,26 +126,23 @@ pub fn commentary(audit: &Audit, cluster: &Cluster) -> String {
     if let Some(reading) = cluster.reading_at(audit.at) {
         summary += &format!(" Usage starts from the reading adopted for {}.", reading.at.spoken(cluster.zone));
     }
-    // A line for the config file must stay whole.
-    let paragraph = |remedy: &String| match remedy.split_once(IN_CONFIG) {
-        Some((words, entry)) => format!("{}\n  {}", wrap(&format!("{words}{IN_CONFIG}")), entry.trim_start()),
-        None => wrap(&format!("{remedy}.")),
-    };
-    [wrap(&summary)].into_iter().chain(remedies(audit, cluster).iter().map(paragraph)).collect::<Vec<_>>().join("\n\n")
+    let remedies = remedies(audit, cluster);
+    [wrap(&summary)].into_iter().chain(remedies.iter().map(Remedy::wrapped)).collect::<Vec<_>>().join("\n\n")
 }
 
 /// What each distinct cause means and what to do about it, those of mismatches first.
-pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<String> {
+pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<Remedy> {
     let mut rows: Vec<&AuditRow> = audit.rows.iter().collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.verdict));
     let mut seen = foldhash::HashSet::default();
     let causes =
         rows.iter().filter_map(|row| row.cause.as_ref()).filter(|cause| !matches!(cause, UsageCause::Elsewhere(_)));
-    let mut remedies: Vec<String> =
-        causes.map(|cause| in_full(cause, cluster)).filter(|text| seen.insert(text.clone())).collect();
+    let mut remedies: Vec<Remedy> =
+        causes.map(|cause| remedy(cause, cluster)).filter(|remedy| seen.insert(remedy.clone())).collect();
     if remedies.len() > MOST_REMEDIES {
         let rest = remedies.split_off(MOST_REMEDIES).len();
-        remedies.push(format!("{}: see `--format csv`", counted(rest, "more cause")));
+        let words = format!("{}: see `sfair audit --format csv`", counted(rest, "more cause"));
+        remedies.push(Remedy { words, config_line: None });
     }
     remedies
 }
@@ -155,7 +172,7 @@ fn brief(cause: &UsageCause) -> String {
     }
 }
 
-fn in_full(cause: &UsageCause, cluster: &Cluster) -> String {
+fn remedy(cause: &UsageCause, cluster: &Cluster) -> Remedy {
     let detail: &str = match cause {
         UsageCause::Phase { period } => &format!(
             "Slurm recalculates every {}, and the database does not say when. Nothing to do",
@@ -171,20 +188,16 @@ fn in_full(cause: &UsageCause, cluster: &Cluster) -> String {
         }
         UsageCause::Outage(outage) => &format!(
             "all usage agrees if slurmctld was down for {} up to {}, a time in which no job was submitted, started or \
-             ended. Check that in its log. To record it, add under [cluster.{}] {IN_CONFIG} outages = [{{ from = \"{}\", \
-             to = \"{}\" }}]",
+             ended. Check that in its log.",
             duration(outage.seconds().into()),
             outage.to.spoken(cluster.zone),
-            cluster.name,
-            stamp(outage.from, cluster.zone),
-            stamp(outage.to, cluster.zone)
         ),
         UsageCause::Unexplained => {
             "the evidence points to no one cause. Check that --at is when the listing was taken, and that the slurm.conf \
              given to pull, with its half-life, is the one in force. slurmctld's log shows its restarts, and any usage \
              that was reset. To start again from Slurm's figures: `sfair audit --adopt`"
         }
-        UsageCause::Reset { key, times } => &reset(key, *times, cluster),
+        UsageCause::Reset { times, .. } => &reset(*times, cluster.zone),
         UsageCause::Weights => {
             "the known TRESBillingWeights do not give the billing that Slurm stored for some runs, which lacks its \
              fraction. Pull with the earlier slurm.conf and `--settings-from always`, then with today's and \
@@ -217,25 +230,37 @@ fn in_full(cause: &UsageCause, cluster: &Cluster) -> String {
         UsageCause::NotListed => "removed since the last pull, or else sshare was run without -a or under PrivateData",
         UsageCause::NotStored => "added since the last pull, or else --at is not the listing's time",
     };
-    format!("{}: {detail}", brief(cause))
+    let (mut words, config_line) = (format!("{}: {detail}", brief(cause)), config_line(cause, cluster.zone));
+    if config_line.is_some() {
+        words += &format!(" To record it, add under [cluster.{}] in the config file:", cluster.name);
+    }
+    Remedy { words, config_line }
 }
 
-fn reset(key: &AssocKey, times: Window, cluster: &Cluster) -> String {
-    let (zone, last) = (cluster.zone, times.to - 1);
-    let when = match [times.from, last].map(|time| time.spoken(zone)) {
+fn reset(times: Window, zone: Tz) -> String {
+    let when = match [times.from, times.to - 1].map(|time| time.spoken(zone)) {
         [first, last] if first == last => format!("at {first}"),
         [first, last] => format!("between {first} and {last}"),
     };
-    let names = [("account", &key.account), ("user", &key.user), ("partition", &key.partition)];
-    let given = names.iter().filter(|(_, name)| !name.is_empty());
-    let fields: String =
-        given.map(|(field, name)| format!(", {field} = {}", toml::Value::from(name.as_str()))).collect();
-    format!(
-        "the database keeps no trace of a reset, but one {when} would give Slurm's figure. To record it, add under \
-         [cluster.{}] {IN_CONFIG} usage_resets = [{{ at = \"{}\"{fields} }}]",
-        cluster.name,
-        stamp(times.from + (last - times.from) / 2, zone)
-    )
+    format!("the database keeps no trace of a reset, but one {when} would give Slurm's figure.")
+}
+
+fn config_line(cause: &UsageCause, zone: Tz) -> Option<String> {
+    match cause {
+        UsageCause::Outage(outage) => {
+            let [from, to] = [outage.from, outage.to].map(|time| stamp(time, zone));
+            Some(format!("outages = [{{ from = \"{from}\", to = \"{to}\" }}]"))
+        }
+        UsageCause::Reset { key, times } => {
+            let names = [("account", &key.account), ("user", &key.user), ("partition", &key.partition)];
+            let given = names.iter().filter(|(_, name)| !name.is_empty());
+            let fields: String =
+                given.map(|(field, name)| format!(", {field} = {}", toml::Value::from(name.as_str()))).collect();
+            let middle = stamp(times.from + (times.seconds() - 1) / 2, zone);
+            Some(format!("usage_resets = [{{ at = \"{middle}\"{fields} }}]"))
+        }
+        _ => None,
+    }
 }
 
 fn stamp(time: Time, zone: Tz) -> String {

@@ -21,14 +21,14 @@ pub struct BalanceFile {
     pub balances: Vec<UserBalance>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Clone)]
 struct BalanceUnits {
     /// In the singular: OnDemand adds the s.
     unit: String,
     project_type: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Clone)]
 pub struct UserBalance {
     user: Text,
     project: Text,
@@ -71,5 +71,11 @@ impl BalanceFile {
             config: BalanceUnits { unit, project_type: "project" },
             balances: values.into_iter().map(|((user, project), value)| UserBalance { user, project, value }).collect(),
         })
+    }
+
+    /// The same as one file for each user.
+    pub fn by_user(&self) -> impl Iterator<Item = (Text, Self)> {
+        let own = |own: &[UserBalance]| Self { config: self.config.clone(), balances: own.to_vec(), ..*self };
+        self.balances.chunk_by(|a, b| a.user == b.user).map(move |rows| (rows[0].user.clone(), own(rows)))
     }
 }

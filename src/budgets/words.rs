@@ -9,19 +9,40 @@ pub use super::names::{scope_words, title, unit};
 use super::stages;
 use crate::engine::budgets::Gap;
 use crate::model::Text;
+use crate::model::budget::Cycle;
 use crate::model::coverage;
 use crate::model::finding::{Finding, Severity};
 use crate::model::stage::Restrictions;
 use crate::model::time::Time;
 use crate::model::units::Hours;
-use crate::output::number::amount;
-use crate::output::prose::{Voice, duration, some_of};
+use crate::output::number::{amount, counted};
+use crate::output::prose::{Voice, duration, period_name, some_of};
 use crate::output::table::{Cell, Style, Table};
 use crate::policy::stages::NextStage;
 
 /// `24 October 2026`
 pub fn day(time: Time, zone: Tz) -> String {
     time.local(zone).format("%-d %B %Y").to_string()
+}
+
+/// A sentence on whether and when a budget that has just been named is renewed.
+pub fn renewal(row: &Balance, zone: Tz) -> String {
+    match (row.renewal.cycle(), row.period_end) {
+        (Some(cycle), Some(end)) => format!("It is renewed every {}, next on {}.", cycle_name(cycle), day(end, zone)),
+        (None, Some(end)) => format!("It is not renewed, and its last day is {}.", day(end - 1, zone)),
+        (_, None) => "It is not renewed, and does not expire.".into(),
+    }
+}
+
+/// What follows `every`.
+pub fn cycle_name(cycle: Cycle) -> String {
+    match cycle {
+        Cycle::Calendar(period) => period_name(period).into(),
+        Cycle::Days(1) => "day".into(),
+        Cycle::Months(1) => "month".into(),
+        Cycle::Days(days) => counted(days.into(), "day"),
+        Cycle::Months(months) => counted(months.into(), "month"),
+    }
 }
 
 /// `720 CPU-hours a day, the average of the last 2.5 days`

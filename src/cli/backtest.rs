@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::io::Write;
 
 use clap::Args;
@@ -69,8 +68,7 @@ impl BacktestCommand {
         let variants = self.what_if.apply_each(actual.clone())?;
         let results = variants.iter().map(|data| Backtest::new(data, &days, &formulas));
         let results = results.collect::<Result<Vec<_>>>()?;
-        let mut said = HashSet::new();
-        terminal::notes(results.iter().flat_map(|result| &result.notes).filter(|note| said.insert(*note)));
+        terminal::notes(results.iter().flat_map(|result| &result.notes));
         let mut contrasts = Vec::new();
         if context.format == Format::Table || self.plot.is_asked() {
             let as_is = self.what_if.is_asked().then(|| Backtest::new(&actual, &days, &formulas[..1])).transpose()?;

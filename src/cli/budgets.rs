@@ -16,12 +16,14 @@ use crate::output::number::counted;
 use crate::output::prose;
 use crate::output::table::Format;
 use crate::store::readers::Readers;
-use crate::store::safe_write;
+use crate::store::{safe_write, user_summaries};
 use crate::usage::Key;
 use crate::usage::filters::unknown_names;
 
 /// Of many unknown balances, this many are explained.
 const MOST_REASONS: usize = 3;
+/// How the name of a user's own file for OnDemand ends.
+const OWN_BALANCES: &str = ".balance.json";
 
 /// Show each budget's true, undecayed balance, and when it runs out
 #[derive(Args)]
@@ -47,7 +49,8 @@ pub struct BudgetsCommand {
     /// Draft a sheet, CSV or xlsx, from each account's GrpTRESMins
     #[arg(long, value_name = "FILE", conflicts_with_all = ["budgets", "history", "account", "user", "plot"])]
     write_sheet: Option<PathBuf>,
-    /// Write Open OnDemand's balance file: each user's available hours in each account
+    /// Write Open OnDemand's balance file: each user's available hours in each account. Given a folder,
+    /// it writes a private file for each user
     #[arg(long, value_name = "FILE", conflicts_with_all = ["write_sheet", "history", "account", "user", "plot"])]
     ondemand: Option<PathBuf>,
     #[command(flatten)]
@@ -85,11 +88,9 @@ impl BudgetsCommand {
         if !self.account.is_empty() || !self.user.is_empty() {
             self.narrow(clusters, &mut statements)?;
         }
-        let mut told = std::collections::BTreeSet::new();
         for statement in &statements {
             let reasons = statement.balances.iter().filter_map(|row| budgets::words::why_unknown(statement, row));
-            let notes = statement.notes.iter().cloned().chain(reasons.take(MOST_REASONS));
-            terminal::notes(notes.filter(|note| told.insert(note.clone())));
+            terminal::notes(statement.notes.iter().cloned().chain(reasons.take(MOST_REASONS)));
         }
         let caption = budgets::words::caption(&statements);
         self.plot.write(context, || Ok(budgets::charts::picture(&statements, &caption)))?;
@@ -158,6 +159,16 @@ pub fn write_ondemand(
     let tres = tres.map_or_else(|| ondemand::usual_tres(balances), canonical_name);
     let (tree, as_of) = (data.cluster.roster.tree_at(balances.at), balances.at.min(data.cluster.as_of));
     let file = BalanceFile::new(balances, &tree, &tres, as_of.0)?;
+    if path.is_dir() || path.to_string_lossy().ends_with('/') {
+        let written = user_summaries::write_for_each_user(path, &balances.cluster, OWN_BALANCES, file.by_user())?;
+        let pattern = path.join(balances.cluster.as_str()).join(format!("$USER{OWN_BALANCES}"));
+        let mut text = format!("Wrote {} as {}.", counted(written.files, "private file"), pattern.display());
+        if let Some(first) = written.strangers.first() {
+            let count = counted(written.strangers.len(), "user");
+            text += &format!(" There is none for {count} whom this machine does not know, such as {first}.");
+        }
+        return Ok(prose::wrap(&text));
+    }
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!("-{}.json", balances.cluster));
     let path = if clusters > 1 { path.with_file_name(name) } else { path.to_owned() };
@@ -165,8 +176,9 @@ pub fn write_ondemand(
     safe_write::replace(&path, &serde_json::to_vec_pretty(&file).map_err(Error::new)?, readers)?;
     let who = match readers {
         Readers::Everyone => "Whoever can read it sees everyone's balances.",
-        Readers::Group(_) => "Only read_group can read it, so OnDemand shows balances only to that group's members.",
-        Readers::Owner => "Only you can read it, and OnDemand reads it as each user: name their group as read_group.",
+        Readers::Group(_) | Readers::Owner => {
+            "It is closed to users, and OnDemand reads it as each of them. Name a folder to give each a private file."
+        }
     };
     let (count, unit) = (counted(file.balances.len(), "balance"), budgets::words::unit(&tres));
     Ok(prose::wrap(&format!("Wrote {count}, in {unit}, to {}. {who}", path.display())))

@@ -1,8 +1,9 @@
 //! Results to stdout; everything else to stderr.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -53,12 +54,15 @@ pub fn start_log() {
         .init();
 }
 
+/// Prints each note once, however many clusters or variants give it.
 pub fn notes<S: AsRef<str>>(notes: impl IntoIterator<Item = S>) {
-    if !ARE_NOTES_WITHHELD.load(Ordering::Relaxed) {
-        notes.into_iter().for_each(|note| say(&format!("note: {}", note.as_ref())));
-    } else if notes.into_iter().next().is_some() {
-        static SAID: Once = Once::new();
-        SAID.call_once(|| say("note: there are notes that may name others; to see them, leave out --private"));
+    const WITHHELD: &str = "there are notes that may name others; to see them, leave out --private";
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    for note in notes {
+        let note = if ARE_NOTES_WITHHELD.load(Ordering::Relaxed) { WITHHELD } else { note.as_ref() };
+        if SAID.lock().is_ok_and(|mut said| said.insert(note.into())) {
+            say(&format!("note: {note}"));
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 //! A folder of summaries, `CLUSTER/USER.me.json`, each of which only its user can read.
-//! It lets a site offer `me` and keep the store closed.
+//! It lets a site offer `me` and keep the store closed. OnDemand's balances can be given out in the same way.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -34,20 +34,31 @@ pub struct WrittenSummaries {
 
 /// Replaces one cluster's summaries. Those of users who are gone are removed.
 pub fn write(root: &Path, cluster: &str, summaries: impl Iterator<Item = UserSummary>) -> Result<WrittenSummaries> {
+    let saved = |content: UserSummary| (content.user.clone(), Saved { format_version: FORMAT_VERSION, content });
+    write_for_each_user(root, cluster, SUFFIX, summaries.map(saved))
+}
+
+/// Replaces all of one cluster's files that end in `suffix` with the JSON of `contents`, each for its user alone.
+pub fn write_for_each_user(
+    root: &Path,
+    cluster: &str,
+    suffix: &str,
+    contents: impl Iterator<Item = (Text, impl Serialize)>,
+) -> Result<WrittenSummaries> {
     let folder = root.join(cluster);
     [root, &folder].into_iter().try_for_each(prepare)?;
     let (mut written, mut names) = (WrittenSummaries::default(), BTreeSet::new());
-    for summary in summaries {
-        let Some(user) = uzers::get_user_by_name(summary.user.as_str()).filter(|_| !summary.user.contains('/')) else {
-            written.strangers.push(summary.user);
+    for (user, content) in contents {
+        let Some(known) = uzers::get_user_by_name(user.as_str()).filter(|_| !user.contains('/')) else {
+            written.strangers.push(user);
             continue;
         };
-        let name = format!("{}{SUFFIX}", summary.user);
-        save(&folder, &name, &summary, user.uid())?;
+        let name = format!("{user}{suffix}");
+        save(&folder, &name, &content, &user, known.uid())?;
         names.insert(name);
     }
     for entry in fs::read_dir(&folder).context(|| format!("cannot list {}", folder.display()))?.flatten() {
-        if entry.file_name().to_str().is_some_and(|name| name.ends_with(SUFFIX) && !names.contains(name)) {
+        if entry.file_name().to_str().is_some_and(|name| name.ends_with(suffix) && !names.contains(name)) {
             fs::remove_file(entry.path()).context(|| format!("cannot remove {}", entry.path().display()))?;
         }
     }
@@ -71,14 +82,14 @@ fn prepare(folder: &Path) -> Result<()> {
 }
 
 /// The file is private from its first byte. It is not synced, since the next run writes it again.
-fn save(folder: &Path, name: &str, summary: &UserSummary, uid: u32) -> Result<()> {
+fn save(folder: &Path, name: &str, content: &impl Serialize, user: &str, uid: u32) -> Result<()> {
     let path = folder.join(name);
     let writing = || format!("cannot write {}", path.display());
     let mut file = tempfile::NamedTempFile::new_in(folder).context(writing)?;
-    let bytes = serde_json::to_vec(&Saved { format_version: FORMAT_VERSION, content: summary }).context(writing)?;
+    let bytes = serde_json::to_vec(content).context(writing)?;
     file.write_all(&bytes).context(writing)?;
     fchown(file.as_file(), Some(uid), None).or_else(|_| share(file.as_file(), uid)).map_err(|error| {
-        Error::new(format!("cannot let {} alone read {}: {error}", summary.user, path.display()))
+        Error::new(format!("cannot let {user} alone read {}: {error}", path.display()))
             .hint("run this as root, or choose a folder on a file system with POSIX ACLs")
     })?;
     file.persist(&path).context(writing).map(drop)

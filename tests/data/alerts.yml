@@ -10,6 +10,7 @@ tests:
       - { series: 'sfair_audit_mismatches{cluster="a"}', values: 0x400 }
       - { series: 'sfair_findings{cluster="a",severity="critical"}', values: 0x400 }
       - { series: 'sfair_findings{cluster="a",severity="warning"}', values: 3x400 }
+      - { series: 'sfair_export_held_accounts{cluster="a"}', values: 0x400 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 25h }
       - expr: count by (alertname) (ALERTS)
@@ -22,6 +23,7 @@ tests:
     input_series:
       - { series: sfair_last_run_success, values: 0x12 }
       - { series: 'sfair_audit_mismatches{cluster="a"}', values: 2x12 }
+      - { series: 'sfair_export_held_accounts{cluster="a"}', values: 1x12 }
       - { series: 'sfair_findings{cluster="a",severity="critical"}', values: 1x12 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -29,6 +31,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="SfairNightlyFailed"}', value: 1 }
           - { labels: '{alertname="SfairDiffersFromSshare"}', value: 1 }
+          - { labels: '{alertname="SfairExportHeld"}', value: 1 }
           - { labels: '{alertname="SfairCriticalFinding"}', value: 1 }
       - expr: count by (alertname, alertstate) (ALERTS)
         eval_time: 3h

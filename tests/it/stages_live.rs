@@ -106,6 +106,8 @@ fn steps_beyond_an_award_cap_the_factor_and_the_jobs_until_a_top_up() {
     night(&mut lab);
     let (of_the_spent_user, waiting) = probe(&mut lab, "u02", "-n 1");
     assert_eq!((of_the_spent_user.as_str(), sprio(&mut lab, &waiting, "%b")), ("PENDING AssocGrpJobsLimit", 0.2));
+    // The night's page already knows of the limit that the same night set.
+    assert!(lab.sandbox.read("out/latest/accounts/lab.html").contains("In part: Slurm is holding some of your jobs"));
     run_job(&mut lab, "u01", "lab", 100, 2);
 
     night(&mut lab);

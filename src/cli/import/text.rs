@@ -87,8 +87,7 @@ impl TextArgs {
             Ok(())
         };
         let written = ingest.run("Importing", |sink| read_ahead(parse, sink))?;
-        let mut said = std::collections::BTreeSet::new();
-        terminal::notes(notes.iter().filter(|note| said.insert(*note)));
+        terminal::notes(&notes);
         Ok(written)
     }
 }

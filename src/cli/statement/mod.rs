@@ -2,7 +2,7 @@
 
 pub mod delivery;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -110,13 +110,12 @@ impl StatementCommand {
         let sender = self.send.then(|| Sender::new(context, &clusters)).transpose()?;
         let issued = self.issue(context, lock.as_ref(), &clusters)?;
         let (all, closings): (Vec<_>, Vec<_>) = issued.into_iter().map(|it| (it.statements, it.closing)).unzip();
-        let mut told = BTreeSet::new();
         for statements in &all {
             let notes = statement::words::caveats(statements).into_iter().chain(statements.notes.iter().cloned());
             let notes = notes
                 .chain(statement::words::unknown_note(statements))
                 .chain(statement::words::unpriced_note(statements));
-            terminal::notes(notes.filter(|note| told.insert(note.clone())));
+            terminal::notes(notes);
         }
         if let Some(path) = &self.xlsx {
             safe_write::replace(

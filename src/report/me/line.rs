@@ -43,14 +43,16 @@ fn budget(overview: &Overview, assoc: AssocIndex) -> Option<String> {
     let urgency = |balance: &&Balance| (!balance.is_stopped, std::cmp::Reverse(balance.status));
     let balance = balances.into_iter().filter(is_known).min_by_key(urgency)?;
     let (left, unit) = (balance.available_hours.or(balance.remaining_hours)?, unit(&balance.tres));
-    let hours = match left < Hours::ZERO {
-        true => format!("{} {unit} over budget", amount(-left)),
-        false => format!("{} {unit} left", amount(left)),
+    let is_own = balance.account == overview.tree().association(assoc).account;
+    let hours = match balance.remaining_hours? {
+        _ if left >= Hours::ZERO => format!("{} {unit} left", amount(left)),
+        own if is_own && own < Hours::ZERO => format!("{} {unit} over budget", amount(-own)),
+        _ => format!("no {unit} left in a budget that it draws on"),
     };
     Some(match balance.stage_name() {
         _ if balance.is_stopped => format!("{hours} (Slurm holds the jobs)"),
         "" => hours,
-        stage => format!("{hours} ({stage})"),
+        stage => format!("{hours} (stage '{stage}')"),
     })
 }
 

@@ -99,7 +99,7 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
         over if over < Hours::ZERO => format!("{} over", amount(-over)),
         left => format!("{} left", amount(left)),
     };
-    let until = balance.period_end.map(|end| format!(" until {}", day(end))).unwrap_or_default();
+    let renewal = balance.period_end.map(|_| format!(" {}", budgets::words::renewal(balance, zone)));
     let cap = balance.limited_by.as_ref().zip(balance.available_hours).filter(|_| granted > used);
     let cap = cap.map(|(above, hours)| {
         format!(
@@ -112,11 +112,12 @@ fn budget(overview: &Overview, balance: &Balance) -> String {
     let stage = stage.map(|stage| format!(" {}", budgets::stages::sentences(stage, &balance.tres)));
     let forecast = balance.runs_out.map(|_| format!(" {}", budgets::words::forecast(balance, zone, Voice::Open)));
     format!(
-        "Budget of {name}: {} of {} {unit} used since {}, {left}{until}.{}{}{}",
+        "Budget of {name}: {} of {} {unit} used since {}, {left}.{}{}{}{}",
         amount(used),
         amount(granted),
         day(balance.period_start),
         cap.unwrap_or_default(),
+        renewal.unwrap_or_default(),
         forecast.unwrap_or_default(),
         stage.unwrap_or_default()
     )

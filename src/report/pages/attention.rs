@@ -3,6 +3,7 @@
 use super::datasets::Datasets;
 use super::page::{Block, Grid, Item, Link, Section};
 use super::{AUDIT, CHANGES, file_name};
+use crate::audit::words::Remedy;
 use crate::audit::{self, Audit, findings, reconcile};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -41,7 +42,7 @@ pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Findi
             account: None,
             summary: audit::words::summary(done),
             evidence: String::new(),
-            remedy: audit::words::remedies(done, cluster).join(" "),
+            remedy: Vec::from_iter(audit::words::remedies(done, cluster).iter().map(Remedy::on_one_line)).join(" "),
             command,
         }),
         Err(error) => Some(Finding {
@@ -185,7 +186,7 @@ fn agreement(checked: &CheckedReport, datasets: &mut Datasets) -> Section {
     let (cluster, section) = (checked.report.snapshot.cluster, Section::new("Does it match sshare?", trust(checked)));
     match &checked.audit {
         Some(done) => section
-            .with(audit::words::remedies(done, cluster).into_iter().map(Block::Paragraph))
+            .with(audit::words::remedies(done, cluster).iter().map(|remedy| Block::Paragraph(remedy.on_one_line())))
             .with(datasets.show("audit", audit::words::table(done, cluster, false))),
         None if checked.report.origin == Origin::Slurm => section.with([Block::Aside(
             "sfair nightly checks wherever sshare is on PATH; sfair report takes a saved listing with --sshare.".into(),

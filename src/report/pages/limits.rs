@@ -46,6 +46,11 @@ impl<'a> AccountLimits<'a> {
         self.listings.iter().flat_map(|listing| listing.lines.iter().map(move |line| (listing, line)))
     }
 
+    /// Whether any of them is a limit on hours used.
+    pub fn counts_use(&self) -> bool {
+        self.lines().any(|(_, line)| line.rule.bound.quantity() == Quantity::Spent)
+    }
+
     pub fn holds(&self) -> Holds {
         let (own, mut reasons, mut closed) = (&self.listings[0], Vec::new(), BTreeSet::<&Text>::new());
         for (listing, line) in self.lines().filter(|(_, line)| is_used_up(line)) {
@@ -112,7 +117,6 @@ impl<'a> AccountLimits<'a> {
             true => counted(rows.len(), "limit"),
             false => format!("{}, of which Slurm enforces only a partition's own", counted(rows.len(), "limit")),
         };
-        let counts_use = rows.iter().any(|(_, line)| line.rule.bound.quantity() == Quantity::Spent);
         let table = Table::of(rows)
             .for_people("Limit", |(_, line)| capitalised(&phrase(&line.rule)))
             .for_people("Slurm's count", |(_, line)| line.used.map(|used| figure(&line.rule, used)))
@@ -121,7 +125,7 @@ impl<'a> AccountLimits<'a> {
             .for_people("Set on", |(_, line)| self.naming.source(&line.rule.source))
             .for_people("Slurm's name for it", |(_, line)| line.rule.bound.name());
         let mut asides = Vec::new();
-        if counts_use && self.controller.settings.half_life > 0 {
+        if self.counts_use() && self.controller.settings.half_life > 0 {
             asides.push(
                 "Slurm's count of hours can fade with time, and a budget's does not. So a budget can be used up while \
                  Slurm's limit is not reached."

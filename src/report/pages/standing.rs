@@ -4,14 +4,14 @@ use super::limits::AccountLimits;
 use super::page::{Block, Section};
 use crate::budgets::balances::{Balance, Status};
 use crate::budgets::stages;
-use crate::budgets::words::{day, scope_words, unit};
-use crate::model::budget::{Cycle, Renewal};
+use crate::budgets::words::{cycle_name, day, renewal, scope_words, unit};
+use crate::engine::budgets::Gap;
+use crate::model::budget::Renewal;
 use crate::model::time::{DAY, Time};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::CPU;
 use crate::model::units::Hours;
-use crate::output::number::{amount, counted};
-use crate::output::prose::period_name;
+use crate::output::number::amount;
 use crate::output::table::{Style, Table};
 use crate::report::origin::Origin;
 use crate::report::{Report, me};
@@ -44,9 +44,19 @@ fn can_we_run(budgets: &OwnBudgets, limits: &AccountLimits) -> (Section, bool) {
     }
     let holds = Some(limits.holds()).filter(|holds| settings.enforces("limits") && !holds.reasons.is_empty());
     let crowding = if settings.enforces("limits") { limits.crowding() } else { Vec::new() };
+    let doubts = [
+        (cluster.qos.is_empty(), "The limits of the QOS are not on record, and were not checked."),
+        (
+            limits.counts_use() && budgets.rows.iter().any(|row| row.gap.is_some_and(|gap| gap != Gap::Size)),
+            "Some past jobs are not on record, so Slurm may count more hours than this page does.",
+        ),
+    ];
+    let doubts: Vec<Block> =
+        doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| Block::Aside(doubt.into())).collect();
     let answer = match &holds {
         Some(holds) if holds.is_total => "No: Slurm is holding your jobs",
         Some(_) => "In part: Slurm is holding some of your jobs",
+        None if !doubts.is_empty() => "No limit that is on record holds your jobs",
         None if budgets.is_out_of_hours() => "Slurm is not holding your jobs, but you have no hours to spend",
         None if budgets.rows.iter().any(|row| is_restricted(row)) => {
             "Yes, though your budget has reached a stage that restricts jobs"
@@ -55,11 +65,6 @@ fn can_we_run(budgets: &OwnBudgets, limits: &AccountLimits) -> (Section, bool) {
         None => "Yes: Slurm is not holding your jobs",
     };
     let (is_held, reasons) = (holds.is_some(), holds.map_or(crowding, |holds| holds.reasons));
-    let doubts = [
-        (cluster.is_behind_export, "Slurm's limits or priorities were changed after this data was taken."),
-        (cluster.qos.is_empty(), "The limits of the QOS are not on record, and were not checked."),
-    ];
-    let doubts = doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| Block::Aside(doubt.into()));
     (section(answer).with(shortages).with(reasons.into_iter().map(Block::Paragraph)).with(doubts), is_held)
 }
 
@@ -230,13 +235,7 @@ impl<'a> OwnBudgets<'a> {
             }
             None => format!("How many {unit} are left of {name} is not known, because the records are incomplete."),
         }];
-        sentences.push(match (row.renewal.cycle(), row.period_end) {
-            (Some(cycle), Some(end)) => {
-                format!("It is renewed every {}, next on {}.", cycle_name(cycle), self.day(end))
-            }
-            (None, Some(end)) => format!("It is not renewed, and its last day is {}.", self.day(end - 1)),
-            (_, None) => "It is not renewed, and does not expire.".into(),
-        });
+        sentences.push(renewal(row, self.report.balances.zone));
         if !row.shared_with.is_empty() {
             sentences.push(format!("Jobs on {} count too.", row.shared_with.join(", ")));
         }
@@ -292,16 +291,5 @@ impl<'a> OwnBudgets<'a> {
             ),
             _ => format!("If you need more {unit} than {} has, ask the cluster's administrators now.", self.name(row)),
         }
-    }
-}
-
-/// What follows `every`.
-fn cycle_name(cycle: Cycle) -> String {
-    match cycle {
-        Cycle::Calendar(period) => period_name(period).into(),
-        Cycle::Days(1) => "day".into(),
-        Cycle::Months(1) => "month".into(),
-        Cycle::Days(days) => counted(days.into(), "day"),
-        Cycle::Months(months) => counted(months.into(), "month"),
     }
 }

@@ -70,6 +70,9 @@ fn every_panel_and_every_rule_finds_its_metrics() {
     let (sandbox, sshare) = (recording.imported(), recording.file(recording.last(), "sshare.psv"));
     let script = sandbox.write("bin/sshare", format!("#!/bin/sh\n/bin/cat '{}'\n", sshare.display()));
     std::fs::set_permissions(script, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let config = "stage = [{ name = 'half', at = 50 }, { name = 'over', at = 200, stop = true }]
+        [export]\nnightly = ['priority']\nformula = 'budget'\nplan_only = true\nmax_age_hours = 1000000";
+    sandbox.write("sfair.toml", config);
     sandbox.run("nightly --no-pull --out out").ok();
     let server = Prometheus::scraping(&sandbox, "out/sfair.prom");
     let read = |name: &str| std::fs::read_to_string(project("docs/monitoring").join(name)).unwrap();
@@ -103,7 +106,7 @@ fn every_panel_and_every_rule_finds_its_metrics() {
             .unwrap()
     };
     let hours = of("", "RawUsage") / 3600.0;
-    let expected = [hours / 3600.0, 3600.0 - hours, of("u01", "FairShare"), hours];
+    let expected = [hours / 3600.0, 3600.0 - hours, of("u01", "FairShare"), hours, 1.0, 7200.0 - hours];
     assert_eq!(of_climate.len(), expected.len());
     assert!(of_climate.iter().zip(expected).all(|(ours, theirs)| (ours / theirs - 1.0).abs() < 1e-3), "{of_climate:?}");
 

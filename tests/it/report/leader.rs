@@ -53,6 +53,7 @@ fn a_monthly_budget_says_so_and_how_to_make_it_last() {
         "use at most 86 CPU-hours a day. You have lately used 168.",
     ];
     assert_says(&words(&sandbox, "p-climate"), &expected);
+    sandbox.run("me --user u01").ok().says(&["1,672 left. It is renewed every month, next on 1 April 2026."]);
 }
 
 #[test]
@@ -89,6 +90,8 @@ fn a_page_names_the_stage_and_each_budget_that_the_account_draws_on() {
         "CPU-hours available (user ann)",
     ];
     assert_says(&words(&sandbox, "lab"), &expected);
+    sandbox.run("me --user bob").ok().says(&["stage 'low', in which the priority factor is at most 0.01", expected[2]]);
+    sandbox.run("me --user bob --short").ok().says(&["lab: 30 CPU-hours over budget (stage 'low')"]);
     assert_says(&words(&sandbox, "other"), &["your jobs draw on the budget of an account above you", "every year"]);
 }
 

@@ -30,7 +30,9 @@ const RESETS_AHEAD: i64 = 800 * DAY;
 
 /// The limits at `at`, with empty counters for the TRES that they name or, for everything, that the cluster has.
 pub fn controller<'a>(cluster: &'a Cluster, at: Time, wanted: CountersFor) -> Controller<'a> {
-    let controller = Controller::new(cluster, at);
+    let mut controller = Controller::new(cluster, at);
+    // A night exports after its pull, and its pages and users' files must show what Slurm then enforces.
+    controller.tree = cluster.with_unseen_writes(controller.tree, at);
     let (tree, settings) = (&controller.tree, controller.settings);
     let of_qos = cluster.qos.values().map(|history| &history.at(at).limits);
     let all_limits = tree.indexes().map(|assoc| &tree.association(assoc).limits).chain(of_qos);
