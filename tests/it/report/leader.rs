@@ -152,3 +152,31 @@ fn on_a_phone_no_figure_of_a_page_that_is_sent_is_off_the_screen() {
         assert!(seen[0].as_u64() > Some(5) && seen[1] == Value::Array(Vec::new()), "{path}: {seen}");
     }
 }
+
+#[test]
+fn the_page_of_a_closed_month_has_its_refund_its_total_and_a_facultys_projects() {
+    let sandbox = priced();
+    sandbox.write("b.csv", sandbox.read("b.csv") + "lab,,,,,,,,,refund,1\n");
+    sandbox.run("statement --month 2026-02 --reopen").ok();
+    sandbox.run("statement --month 2026-02 --close --out report/accounts").ok();
+    // Job 1 held one CPU for ten hours, and job 2 four for two, at 0.10.
+    let lab = words(&sandbox, "lab");
+    assert_says(
+        &lab,
+        &["lab owes 0.80 EUR, and has 992 CPU-hours left", "refund: job 1", "10.00 -1.00", "Total: 0.80 EUR"],
+    );
+    assert!(sandbox.read("report/accounts/lab.html").contains("Closed on"));
+    assert_says(&words(&sandbox, "faculty"), &["faculty owes 0.80 EUR", "1 account below faculty"]);
+}
+
+#[test]
+fn the_page_of_a_poor_replay_warns_before_it_answers() {
+    // sacct's text has none of the limits that really held these jobs back.
+    let (recording, sandbox) = (Recording::named("busy-22.05"), Sandbox::new());
+    let sacct = recording.file(recording.last(), "sacct.psv");
+    sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
+    sandbox.run("simulate --set PriorityWeightAge=0,100000 --repeats 0 --out report/accounts/poor.html").ok();
+    let text = words(&sandbox, "poor");
+    assert!(text.starts_with("Can we trust it? Do not rely on these figures"), "{text}");
+    assert_eq!(text.matches("Who would wait longer?").count(), 2, "{text}");
+}
