@@ -177,7 +177,8 @@ fn check<'j>(
     }
     let charger = Charger::new(data.view()?, &data.overrides);
     let counts = counts_at(data, &checks.iter().map(|(at, _)| *at).collect::<Vec<_>>())?;
-    let play = |((&(at, started), submitted), counts): ((&(Time, Option<&Job>), Vec<Submitted<'j>>), _)| {
+    type Check<'a> = (Time, Option<&'a Job>);
+    let play = |((&(at, started), submitted), counts): ((&Check, Vec<Submitted<'j>>), _)| {
         let origin = ReplayStart::new(&data.cluster, &charger, at, counts, &model.runs);
         let submissions: Vec<_> = submitted.iter().map(|one| one.submission.clone()).collect();
         let bounds = Bounds {
