@@ -41,26 +41,8 @@ impl Balances {
 }
 
 impl Balance {
-    /// The one association whose jobs are exactly those that the budget counts, so that a limit on it holds the budget.
-    /// There is none for a QOS, for a partition that shares its associations, or for a user who has several.
     pub fn sole_holder(&self, tree: &Tree) -> Option<AssocIndex> {
-        if !self.scope.is_narrowed() {
-            return Some(self.assoc);
-        }
-        let (mut users, mut unseen) = (Vec::new(), vec![self.assoc]);
-        while let Some(assoc) = unseen.pop() {
-            unseen.extend(&tree[assoc].children);
-            let association = tree.association(assoc);
-            users.extend((association.is_user() && self.scope.counts_some_of(association)).then_some(assoc));
-        }
-        let [holder] = self.scope.holders(tree, self.assoc)[..] else { return None };
-        // Slurm gives a job the association that names its partition, where the account has one for the user.
-        users.iter().all(|&user| user == holder || self.is_shadowed(tree, user, holder)).then_some(holder)
-    }
-
-    fn is_shadowed(&self, tree: &Tree, user: AssocIndex, holder: AssocIndex) -> bool {
-        let [user, holder] = [user, holder].map(|assoc| tree.association(assoc));
-        !self.scope.partition.is_empty() && (&user.account, &user.user) == (&holder.account, &holder.user)
+        self.scope.sole_holder(tree, self.assoc)
     }
 
     /// The name of the stage that it is in; empty if there is none.

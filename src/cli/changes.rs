@@ -3,12 +3,12 @@
 use clap::Args;
 
 use super::conf_lines::ConfLines;
-use super::what_if::{Variation, WhatIf, by_setting, combinations, present_value};
+use super::night_args::NightArgs;
+use super::what_if::{self, Variation, WhatIf, by_setting, combinations};
 use super::{Context, terminal};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::nightly::ExportedFormula;
-use crate::model::error::{Error, Result};
-use crate::policy::formula::Formula;
+use crate::model::error::Result;
+use crate::queue::job_move::JobMove;
 use crate::queue::limit_change::LimitChange;
 use crate::queue::simulate::Policy;
 
@@ -17,18 +17,18 @@ use crate::queue::simulate::Policy;
 pub struct Changes {
     #[command(flatten)]
     what_if: WhatIf,
-    /// Another formula. One that Slurm lacks is played as the nightly export of priorities would put it in force
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    formula: Vec<String>,
-    /// The factor for those to whom the formula gives none [default: `default` under [export] in the config file]
-    #[arg(long, value_name = "FACTOR", requires = "formula")]
-    default: Option<f64>,
     #[command(flatten)]
     set: ConfLines,
     /// Another limit of an ACCOUNT, a USER@ACCOUNT or qos/NAME, as for sacctmgr: qos/normal:MaxTRESPerUser=cpu=160.
     /// -1 removes it. A QOS also takes Priority and UsageFactor; may be repeated
     #[arg(long, value_name = "WHO:LIMIT=VALUE")]
     set_limit: Vec<String>,
+    /// Send the jobs of an ACCOUNT, a USER@ACCOUNT, qos/NAME or partition/NAME to other partitions: physics=owned,batch;
+    /// may be repeated
+    #[arg(long, value_name = "WHO=PARTITIONS")]
+    move_jobs: Vec<String>,
+    #[command(flatten)]
+    night: NightArgs,
 }
 
 impl Changes {
@@ -38,65 +38,55 @@ impl Changes {
 
     /// One for each combination of the values. There are none if nothing is changed.
     pub fn policies(&self, context: &Context, data: &ClusterData) -> Result<Vec<Policy>> {
-        let settings = by_setting(self.each(context, data)?);
-        if settings.is_empty() { Ok(Vec::new()) } else { combinations(data.clone(), &settings) }
+        let mut data = data.clone();
+        self.night.budgets.apply(context, &mut data)?;
+        let settings = by_setting(self.each(context, &data)?);
+        if settings.is_empty() { Ok(Vec::new()) } else { combinations(data, &settings) }
     }
 
-    fn each(&self, context: &Context, data: &ClusterData) -> Result<Vec<Variation<'_>>> {
-        let mut changes = Vec::new();
-        for change in self.what_if.changes()? {
-            let present = present_value(&change, data);
-            changes.push(change.in_place_of(present));
-        }
+    /// In the order in which they are applied: a partition is added before anything names it, and the night comes last.
+    fn each<'a>(&'a self, context: &'a Context, data: &ClusterData) -> Result<Vec<Variation<'a>>> {
+        let (cluster, own, mut changes) = (&data.cluster, &data.cluster.settings.last().value, Vec::new());
+        let moves = self.move_jobs.iter().map(|text| JobMove::parse(text, cluster).map_err(|it| it.at("--move-jobs")));
+        let moves = moves.collect::<Result<Vec<_>>>()?;
         for change in self.set.changes(data)? {
-            let (setting, label, present) = (change.setting(), change.to_string(), change.present_value(&data.cluster));
-            changes.push(
-                Variation::new("--set", &setting, label, move |policy| change.apply(&mut policy.data))
-                    .in_place_of(present),
+            let unused = change.new_partition(own).filter(|name| !moves.iter().any(|one| one.sends_to(name)));
+            terminal::notes(
+                unused.map(|name| format!("no job names the new partition {name}; --move-jobs sends some there")),
             );
+            let (setting, label, words) = (change.setting(), change.to_string(), change.in_words(own));
+            let apply = move |policy: &mut Policy| change.apply(&mut policy.data);
+            changes.push(Variation::new("--set", &setting, label, apply).in_words(Some(words)));
+        }
+        for change in self.what_if.changes()? {
+            let words = what_if::in_words(&change, data);
+            changes.push(change.in_words(words));
         }
         for text in &self.set_limit {
             for change in LimitChange::parse(text).map_err(|error| error.at("--set-limit"))? {
-                let (setting, label, present) =
-                    (change.setting(), change.to_string(), change.present_value(&data.cluster));
-                let apply = move |policy: &mut Policy| change.apply(&mut policy.data.cluster);
-                changes.push(Variation::new("--set-limit", &setting, label, apply).in_place_of(present));
+                let (setting, label, words) = (change.setting(), change.to_string(), change.in_words(cluster));
+                // A counter that decays and is never reset has no hours that it leaves unused.
+                let is_budget = change.is_budget()
+                    && data.budgets.sheet.is_none()
+                    && (own.half_life == 0 || own.reset_period.is_some());
+                let apply = move |policy: &mut Policy| {
+                    policy.night.shows_budgets |= is_budget;
+                    change.apply(&mut policy.data.cluster)
+                };
+                changes.push(Variation::new("--set-limit", &setting, label, apply).in_words(words));
             }
         }
-        let is_unenforced = !self.set_limit.is_empty() && !data.cluster.settings.last().value.enforces("limits");
         terminal::notes(
-            is_unenforced
+            (!self.set_limit.is_empty() && !own.enforces("limits"))
                 .then_some("Slurm enforces no limit here, unless you add --set AccountingStorageEnforce=limits"),
         );
-        let default = self.default.or(context.config.export.default);
-        if default.is_some_and(|factor| !(0.0..=1.0).contains(&factor)) {
-            return Err(Error::new("--default must be a factor from 0 to 1"));
+        for one in moves {
+            let (setting, label, words) = (format!("jobs of {}", one.who), format!("jobs of {one}"), one.in_words());
+            let apply =
+                move |policy: &mut Policy| one.check(&policy.data.cluster).map(|()| policy.moves.push(one.clone()));
+            changes.push(Variation::new("--move-jobs", &setting, label, apply).in_words(Some(words)));
         }
-        let is_boosted = !self.formula.is_empty() && context.config.export.boost > 0.0;
-        terminal::notes(is_boosted.then_some("the replay leaves out the config file's boost for bought hours"));
-        for formula in context.formulas(&self.formula)? {
-            let label = format!("the {} formula", formula.name());
-            let apply = move |policy: &mut Policy| {
-                put_in_force(policy, ExportedFormula { formula: formula.clone(), default });
-                Ok(())
-            };
-            changes.push(Variation::new("--formula", "formula", label, apply));
-        }
+        changes.extend(self.night.variations(context, data)?);
         Ok(changes)
     }
-}
-
-/// Slurm's own formulas need only `PriorityFlags`.
-fn put_in_force(policy: &mut Policy, export: ExportedFormula) {
-    const FLAGS: [&str; 2] = ["NO_FAIR_TREE", "DEPTH_OBLIVIOUS"];
-    let own =
-        [Formula::FAIR_TREE, Formula::CLASSIC, Formula::DEPTH_OBLIVIOUS].iter().position(|own| *own == export.formula);
-    for settings in policy.data.cluster.settings.values_mut().filter(|_| export.formula != Formula::Slurm) {
-        settings.basic_priority = false;
-        if let Some(count) = own {
-            settings.flags.retain(|flag| !FLAGS.contains(&flag.as_str()));
-            settings.flags.extend(FLAGS[..count].iter().map(|flag| (*flag).to_owned()));
-        }
-    }
-    policy.export = Some(export).filter(|export| own.is_none() && export.formula != Formula::Slurm);
 }

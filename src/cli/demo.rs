@@ -14,8 +14,8 @@ use crate::fairshare::shares;
 use crate::model::error::{Error, Result};
 use crate::model::listing::Sshare;
 use crate::output::table::Format;
-use crate::queue::simulate::Simulation;
 use crate::queue::simulate::groups::GroupBy;
+use crate::queue::simulate::{Simulation, SimulationRequest};
 use crate::report::pages;
 use crate::source::input::Input;
 use crate::source::{slurm_conf, sshare};
@@ -92,14 +92,15 @@ impl DemoCommand {
         let context = self.filled(BUSY_STORE, &BUSY, Format::Table)?;
         let data = context.data()?;
         let policies = Changes::of_shares(OTHER_SHARES).policies(&context, &data)?;
-        let simulation = Simulation::new(&data, data.extent(), &policies, Some(3), &terminal::progress("Replaying"))?;
-        simulate::write_page(
-            &simulation,
-            &[GroupBy::Usage(Key::Account)],
-            &self.dir.join(SIMULATION),
-            context.readers()?,
-        )
-        .map(drop)
+        let request = SimulationRequest {
+            window: data.extent(),
+            by: vec![GroupBy::Usage(Key::Account)],
+            repeats: Some(3),
+            keeps_starts: false,
+            limits_in_force: None,
+        };
+        let simulation = Simulation::new(&data, request, &policies, &terminal::progress("Replaying"))?;
+        simulate::write_page(&simulation, &self.dir.join(SIMULATION), context.readers()?).map(drop)
     }
 
     fn filled(&self, store: &str, recording: &Recording, format: Format) -> Result<Context> {

@@ -26,6 +26,7 @@ mod init;
 mod limits;
 mod manual;
 mod me;
+mod night_args;
 mod nightly;
 mod plan;
 mod plot;

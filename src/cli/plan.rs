@@ -166,7 +166,7 @@ pub(super) fn configured_source(context: &Context) -> Result<ValueSource> {
     config.values.clone().map_or_else(formula, |path| Ok(ValueSource::Sheet(path)))
 }
 
-fn named_source(context: &Context, name: &str) -> Result<ValueSource> {
+pub(super) fn named_source(context: &Context, name: &str) -> Result<ValueSource> {
     let is_stages = name == STAGES && !context.config.formulas.contains_key(name);
     if is_stages { Ok(ValueSource::Stages) } else { context.formula(name).map(ValueSource::Formula) }
 }

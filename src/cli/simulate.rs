@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::{Span, create_folder};
-use super::budget_args::BudgetArgs;
 use super::changes::Changes;
+use super::night_args::limits_in_force;
 use super::plot::Plot;
 use super::{Context, Outcome, terminal};
 use crate::engine::data::ClusterData;
@@ -17,7 +17,7 @@ use crate::output::prose;
 use crate::output::table::Format;
 use crate::queue::simulate::diagnosis::{self, Diagnosis};
 use crate::queue::simulate::groups::GroupBy;
-use crate::queue::simulate::{self, Progress, Simulation};
+use crate::queue::simulate::{Progress, Simulation, SimulationRequest, budget_words, words};
 use crate::report::pages::{self, simulation};
 use crate::store::readers::Readers;
 use crate::usage::Key;
@@ -35,15 +35,15 @@ Examples:
   sfair simulate --set PriorityWeightAge=1000,10000,100000 --by size
   sfair simulate --set-limit qos/normal:MaxTRESPerUser=cpu=160
   sfair simulate --diagnose
-  sfair simulate --formula budget --budgets budgets.csv --out committee.html")]
+  sfair simulate --budgets budgets.csv --nightly priority,limits --out committee.html")]
 pub struct SimulateCommand {
     #[command(flatten)]
     span: Span,
-    /// What to group by. `size` is the CPUs asked for, and `job` gives each run's start
+    /// What to group by. `size` is the CPUs asked for. `job`, `budget` and `stage` give a row for each of those
     #[arg(long, value_enum, value_delimiter = ',', default_value = "account", value_name = "KEY", ignore_case = true)]
-    by: Vec<GroupBy>,
+    by: Vec<Rows>,
     /// Show instead where the model and the records part, and what the model may lack. It takes one set of changes
-    #[arg(long, conflicts_with_all = ["by", "out", "plot", "repeats", "formula"])]
+    #[arg(long, conflicts_with_all = ["by", "out", "plot", "repeats", "formula", "nightly", "budgets", "move_jobs"])]
     diagnose: bool,
     /// Also write a page with charts: a file that ends in .html, or else a folder to hold index.html
     #[arg(long, value_name = "PATH")]
@@ -54,15 +54,34 @@ pub struct SimulateCommand {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
     repeats: Option<u8>,
     #[command(flatten)]
-    budgets: BudgetArgs,
-    #[command(flatten)]
     changes: Changes,
 }
 
-impl ValueEnum for GroupBy {
+/// What the table has a row for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rows {
+    Group(GroupBy),
+    Job,
+    Budget,
+    Stage,
+}
+
+impl Rows {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Group(key) => key.name(),
+            Self::Job => "job",
+            Self::Budget => "budget",
+            Self::Stage => "stage",
+        }
+    }
+}
+
+impl ValueEnum for Rows {
     fn value_variants<'a>() -> &'a [Self] {
-        static ALL: LazyLock<Vec<GroupBy>> = LazyLock::new(|| {
-            Key::value_variants().iter().copied().map(GroupBy::Usage).chain([GroupBy::Size, GroupBy::Job]).collect()
+        static ALL: LazyLock<Vec<Rows>> = LazyLock::new(|| {
+            let groups = Key::value_variants().iter().copied().map(GroupBy::Usage).chain([GroupBy::Size]);
+            groups.map(Rows::Group).chain([Rows::Job, Rows::Budget, Rows::Stage]).collect()
         });
         &ALL
     }
@@ -87,16 +106,16 @@ impl Progress for ProgressBar {
 
 impl SimulateCommand {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let (mut data, mut by) = (context.data()?, Vec::new());
-        self.budgets.apply(context, &mut data)?;
-        for key in &self.by {
-            by.extend(Some(*key).filter(|key| !by.contains(key)));
-        }
-        let is_by_job = by.contains(&GroupBy::Job);
-        if is_by_job && by.len() > 1 {
-            return Err(
-                Error::new("--by job goes with no other key").hint("its rows have the user, account and partition")
-            );
+        let (data, mut by, rows) = (context.data()?, Vec::new(), self.by[0]);
+        for &key in &self.by {
+            match (key, rows) {
+                (Rows::Group(key), Rows::Group(_)) => by.extend(Some(key).filter(|key| !by.contains(key))),
+                _ if key == rows => by = vec![GroupBy::Usage(Key::Account)],
+                (Rows::Group(_), alone) | (alone, _) => {
+                    return Err(Error::new(format!("--by {} goes with no other key", alone.name()))
+                        .hint("its rows have the user, account and partition"));
+                }
+            }
         }
         let (window, policies) = (self.window(&data)?, self.changes.policies(context, &data)?);
         if self.diagnose {
@@ -109,28 +128,39 @@ impl SimulateCommand {
                 }
             };
         }
-        let repeats =
-            self.repeats.map(usize::from).or((is_by_job && self.out.is_none() && !self.plot.is_asked()).then_some(0));
-        let simulation = Simulation::new(&data, window, &policies, repeats, &terminal::progress("Replaying"))?;
+        let is_of_budgets = matches!(rows, Rows::Budget | Rows::Stage);
+        if is_of_budgets && !policies.iter().any(|policy| policy.night.shows_budgets) {
+            return Err(
+                Error::new(format!("--by {} needs budgets to play", rows.name())).hint("add --nightly or --budgets")
+            );
+        }
+        let needs_no_range = rows == Rows::Job && self.out.is_none() && !self.plot.is_asked();
+        let request = SimulationRequest {
+            window,
+            by,
+            repeats: self.repeats.map(usize::from).or(needs_no_range.then_some(0)),
+            keeps_starts: rows == Rows::Job,
+            limits_in_force: limits_in_force(context, &data, window.to),
+        };
+        let simulation = Simulation::new(&data, request, &policies, &terminal::progress("Replaying"))?;
         terminal::notes(&simulation.notes);
-        let grouped = if is_by_job { vec![GroupBy::Usage(Key::Account)] } else { by };
         if let Some(out) = &self.out {
-            let path = write_page(&simulation, &grouped, out, context.readers()?)?;
+            let path = write_page(&simulation, out, context.readers()?)?;
             terminal::notes([format!("the page is {}", path.display())]);
         }
-        self.plot.write(context, || Ok(simulation::picture(&simulation, &grouped)))?;
-        let verdicts = simulation
-            .changed
-            .iter()
-            .map(|changed| prose::wrap(&simulate::words::verdict(&simulation, &grouped, changed)));
-        let lead = verdicts.chain([simulate::words::caption(&simulation)]).collect::<Vec<_>>().join("\n\n");
-        let table = if is_by_job {
-            simulate::words::jobs_table(&simulation)
-        } else {
-            simulate::words::table(&simulation, &grouped)
+        self.plot.write(context, || Ok(simulation::picture(&simulation)))?;
+        let verdicts =
+            |changed| [Some(words::verdict(&simulation, changed)), budget_words::verdict(&simulation, changed)];
+        let verdicts = simulation.changed.iter().flat_map(verdicts).flatten().map(|text| prose::wrap(&text));
+        let lead = verdicts.chain([words::caption(&simulation)]).collect::<Vec<_>>().join("\n\n");
+        let table = match rows {
+            Rows::Group(_) => words::table(&simulation),
+            Rows::Job => words::jobs_table(&simulation),
+            Rows::Budget => budget_words::table(&simulation),
+            Rows::Stage => budget_words::stages_table(&simulation),
         };
         context.print(&lead, table)?;
-        context.comment(&simulate::words::commentary(&simulation, &grouped)).map(|()| Outcome::Done)
+        context.comment(&words::commentary(&simulation, rows == Rows::Budget)).map(|()| Outcome::Done)
     }
 
     /// The part of the given window that the store has.
@@ -152,12 +182,12 @@ fn diagnose(context: &Context, data: &ClusterData, window: Window) -> Result<Out
 }
 
 /// Gives the page's path.
-pub fn write_page(simulation: &Simulation, by: &[GroupBy], out: &Path, readers: Readers) -> Result<PathBuf> {
+pub fn write_page(simulation: &Simulation, out: &Path, readers: Readers) -> Result<PathBuf> {
     let is_file = out.extension().is_some_and(|extension| extension == "html" || extension == "htm");
     let path = if is_file { out.to_owned() } else { out.join(pages::INDEX) };
     path.parent()
         .filter(|folder| !folder.as_os_str().is_empty())
         .map_or(Ok(()), |folder| create_folder(folder, readers))?;
-    readers.write(&path, simulation::page(simulation, by)?)?;
+    readers.write(&path, simulation::page(simulation)?)?;
     Ok(path)
 }

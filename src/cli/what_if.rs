@@ -40,8 +40,8 @@ pub struct Variation<'a> {
     flag: &'static str,
     setting: String,
     label: String,
-    /// The value that it replaces, where that is known.
-    present: Option<String>,
+    /// The change in plain words, with the value that it replaces. The label serves where there are none.
+    words: Vec<String>,
     apply: Edit<'a>,
 }
 
@@ -54,23 +54,33 @@ impl<'a> Variation<'a> {
         label: String,
         apply: impl Fn(&mut Policy) -> Result<()> + 'a,
     ) -> Self {
-        Self { flag, setting: setting.to_lowercase(), label, present: None, apply: Box::new(apply) }
+        Self { flag, setting: setting.to_lowercase(), label, words: Vec::new(), apply: Box::new(apply) }
     }
 
-    pub fn in_place_of(self, present: Option<String>) -> Self {
-        Self { present, ..self }
+    pub fn in_words(self, words: impl IntoIterator<Item = String>) -> Self {
+        Self { words: words.into_iter().collect(), ..self }
     }
 }
 
-/// The value today of what one of `WhatIf`'s changes replaces.
-pub fn present_value(change: &Variation, data: &ClusterData) -> Option<String> {
+/// One of `WhatIf`'s changes in plain words, with the value that it replaces.
+pub fn in_words(change: &Variation, data: &ClusterData) -> Option<String> {
+    let (cluster, label) = (&data.cluster, &change.label);
+    let settings = &cluster.settings.last().value;
     match change.flag {
-        "--half-life" => Some(prose::half_life(data.cluster.settings.last().value.half_life)),
+        "--half-life" => Some(format!("{label} (today {})", prose::half_life(settings.half_life))),
         "--set-shares" => {
-            let assocs = subject::ever_named(&data.cluster, change.label.rsplit_once('=')?.0.trim()).ok()?;
-            Some(
-                data.cluster.roster.latest(assocs[0]).shares.count().map_or("parent".into(), |count| count.to_string()),
-            )
+            let (name, shares) = label.rsplit_once('=')?;
+            let today = cluster.roster.latest(subject::ever_named(cluster, name.trim()).ok()?[0]).shares.count();
+            let today = today.map_or("parent".into(), |count| count.to_string());
+            Some(format!("the shares of {} set to {shares} (today {today})", name.replace('@', " in ")))
+        }
+        "--weights" => {
+            let (name, weights) = label.strip_prefix("weights ")?.split_once(':')?;
+            let today = settings.partitions.get(name).into_iter().flat_map(|own| &own.billing_weights.0);
+            let today: Vec<String> =
+                today.map(|(tres, weight)| format!("{tres}={}", prose::short(*weight, 6))).collect();
+            let today = if today.is_empty() { "none".into() } else { today.join(",") };
+            Some(format!("the billing weights of {name} set to {weights} (today {today})"))
         }
         _ => None,
     }
@@ -178,17 +188,15 @@ pub fn combinations(data: ClusterData, settings: &[Vec<Variation>]) -> Result<Ve
     if settings.iter().fold(1_usize, |count, values| count.saturating_mul(values.len())) > MOST_COMBINATIONS {
         return Err(Error::new(format!("a sweep can have at most {MOST_COMBINATIONS} combinations of values")));
     }
-    let mut policies = vec![Policy { label: String::new(), proposal: String::new(), data, export: None }];
+    let mut policies = vec![Policy::unchanged(data)];
     for values in settings {
         for earlier in std::mem::take(&mut policies) {
             for (mut policy, change) in std::iter::repeat_n(earlier, values.len()).zip(values) {
                 (change.apply)(&mut policy).map_err(|error| error.at(change.flag))?;
                 policy.label += if policy.label.is_empty() { "" } else { ", " };
                 policy.label += &change.label;
-                policy.proposal += if policy.proposal.is_empty() { "" } else { " and " };
-                policy.proposal += if change.flag == "--set-shares" { "shares " } else { "" };
-                policy.proposal += &change.label;
-                policy.proposal.extend(change.present.iter().map(|present| format!(" (today {present})")));
+                policy.proposal.extend_from_slice(&change.words);
+                policy.proposal.extend(change.words.is_empty().then(|| change.label.clone()));
                 policies.push(policy);
             }
         }

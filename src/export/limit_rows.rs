@@ -9,6 +9,7 @@ use crate::budgets::balances::Balance;
 use crate::model::budget::Spending;
 use crate::model::charge_unit::is_unit_name;
 use crate::model::plan::{PlanKind, Setting, Value};
+use crate::model::stage::Restrictions;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::tres::{CPU, NODE};
 use crate::model::units::{Hours, Minutes};
@@ -34,9 +35,24 @@ fn limit(counter: Hours, left: Hours) -> Minutes {
 }
 
 /// Every job has CPUs, nodes and a charge. A budget of any other TRES holds only the jobs that ask for it.
-fn hold_of(balance: &Balance) -> Setting {
-    let is_of_all = [CPU, NODE].contains(&balance.tres.as_str()) || is_unit_name(&balance.tres);
-    if is_of_all { Setting::Jobs } else { Setting::Tres(balance.tres.clone()) }
+pub fn hold_of(tres: &str) -> Setting {
+    if [CPU, NODE].contains(&tres) || is_unit_name(tres) { Setting::Jobs } else { Setting::Tres(tres.into()) }
+}
+
+/// The limits that enforce a budget on one of its holders, each with the most that it may be. `left` is `None` if no
+/// stage ever stops it. With a `counter`, Slurm stops it at a `GrpTRESMins`. Without one it is held once it is spent.
+pub fn enforcing(
+    tres: &str,
+    restrictions: Restrictions,
+    left: Option<Hours>,
+    counter: Option<Hours>,
+) -> impl Iterator<Item = (Setting, Option<i64>)> + use<> {
+    let left = if restrictions.stop { Some(Hours::ZERO) } else { left };
+    let stop = match counter.zip(left) {
+        Some((counter, left)) => (Setting::Minutes(tres.into()), Some(limit(counter, left).0)),
+        None => (hold_of(tres), left.is_some_and(is_spent).then_some(0)),
+    };
+    restrictions.max_jobs.map(|most| (Setting::Jobs, Some(most))).into_iter().chain([stop])
 }
 
 impl<'a> LimitRows<'a> {
@@ -44,9 +60,7 @@ impl<'a> LimitRows<'a> {
         Self { base, rows: BTreeMap::new(), budgeted: BTreeSet::new() }
     }
 
-    /// Enforces a budget on one of its holders. `left` is `None` if no stage ever stops it. With a `counter`, Slurm
-    /// stops it at a `GrpTRESMins`, and without one it is held once it is spent. If it `is_counted`, a `GrpTRESMins` there
-    /// would count the same jobs.
+    /// Adds what `enforcing` gives. If the budget `is_counted`, a `GrpTRESMins` on the holder would count the same jobs.
     pub fn add(
         &mut self,
         balance: &Balance,
@@ -56,18 +70,16 @@ impl<'a> LimitRows<'a> {
         is_counted: bool,
     ) {
         let minutes = Setting::Minutes(balance.tres.clone());
-        self.budgeted.extend([minutes.clone(), hold_of(balance), Setting::Jobs].map(|setting| (holder, setting)));
+        self.budgeted.extend([minutes.clone(), hold_of(&balance.tres), Setting::Jobs].map(|setting| (holder, setting)));
         let Some(restrictions) = balance.stage.as_ref().map(|stage| stage.restrictions) else { return };
-        let left = if restrictions.stop { Some(Hours::ZERO) } else { left };
-        if let Some(most) = restrictions.max_jobs {
-            self.cap(balance, holder, Setting::Jobs, Some(most));
+        for (setting, most) in enforcing(&balance.tres, restrictions, left, counter) {
+            if setting == minutes {
+                let mut row = self.row(balance, holder, setting, most.into());
+                (row.counter_hours, row.change.counter) = (counter, counter.map(|counter| counter.whole_minutes().0));
+                return self.tighten(holder, row, if restrictions.stop { Some(Hours::ZERO) } else { left });
+            }
+            self.cap(balance, holder, setting, most);
         }
-        if let Some((counter, left)) = counter.zip(left) {
-            let mut row = self.row(balance, holder, minutes, Value::Number(limit(counter, left).0));
-            (row.counter_hours, row.change.counter) = (Some(counter), Some(counter.whole_minutes().0));
-            return self.tighten(holder, row, Some(left));
-        }
-        self.cap(balance, holder, hold_of(balance), left.is_some_and(is_spent).then_some(0));
         // The budget replaces a GrpTRESMins, which could kill jobs, and would stop an account that was topped up.
         let row = self.row(balance, holder, minutes, Value::Unset);
         if is_counted && (row.is_change() || self.base.original(holder, &row.change.setting).is_some()) {

@@ -8,7 +8,7 @@ pub mod draft;
 pub mod factors;
 pub mod guards;
 mod kills;
-mod limit_rows;
+pub mod limit_rows;
 pub mod limits;
 pub mod live;
 pub mod plan_file;

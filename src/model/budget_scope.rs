@@ -69,6 +69,27 @@ impl BudgetScope {
         holders
     }
 
+    /// The one association whose jobs are exactly those that it counts, so that a limit on that holds the budget.
+    /// There is none for a QOS, for a partition that shares its associations, or for a user who has several.
+    pub fn sole_holder(&self, tree: &Tree, account: AssocIndex) -> Option<AssocIndex> {
+        if !self.is_narrowed() {
+            return Some(account);
+        }
+        let (mut users, mut unseen) = (Vec::new(), vec![account]);
+        while let Some(assoc) = unseen.pop() {
+            unseen.extend(&tree[assoc].children);
+            let association = tree.association(assoc);
+            users.extend((association.is_user() && self.counts_some_of(association)).then_some(assoc));
+        }
+        let [holder] = self.holders(tree, account)[..] else { return None };
+        // Slurm gives a job the association that names its partition, where the account has one for the user.
+        let is_shadowed = |user: AssocIndex| {
+            let [user, holder] = [user, holder].map(|assoc| tree.association(assoc));
+            !self.partition.is_empty() && (&user.account, &user.user) == (&holder.account, &holder.user)
+        };
+        users.iter().all(|&user| user == holder || is_shadowed(user)).then_some(holder)
+    }
+
     /// Those of its four parts that are given, for a key: `month`, `user=ann`.
     pub fn key_parts(&self) -> Vec<String> {
         let parts = [("", &self.name), ("user=", &self.user), ("partition=", &self.partition), ("qos=", &self.qos)];

@@ -1,15 +1,16 @@
 //! One changed key of slurm.conf. Only the keys that the queue's model reads are taken, since any other would seem
 //! to have no effect.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
+use super::conf_words;
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
-use crate::model::settings::{NodeKind, PreemptMode, Settings, named_nodes};
-use crate::model::tres::{BUILT_IN, CPU, NODE};
+use crate::model::settings::{NodeKind, Partition, PreemptMode, Settings, named_nodes};
+use crate::model::tres::{BUILT_IN, CPU, MEM, NODE};
 use crate::policy::scheduler::input::Parameters;
 use crate::source::slurm_conf;
 use crate::source::slurm_conf::keys::{CLUSTER_KEYS, FLAGS, Key, PARTITION_KEYS, Takes, entries, whole_within};
@@ -70,7 +71,7 @@ impl ConfChange {
                 key: NODE_NAME,
                 takes: None,
                 value: value.into(),
-                nodes: vec![nodes_of(value)?],
+                nodes: Vec::new(),
             }]);
         }
         if key.eq_ignore_ascii_case("PartitionName") {
@@ -82,15 +83,19 @@ impl ConfChange {
                 let (key, value) = split(pair)?;
                 let key = Key::find(PARTITION_KEYS, key)
                     .ok_or_else(|| not_read("key of a partition", key, PARTITION_KEYS.iter().map(|key| key.name)))?;
-                Ok(Self {
+                let each = |value: &str| Self {
                     partition: Some(name.into()),
                     key: key.name,
                     takes: Some(&key.takes),
                     value: value.into(),
                     nodes: Vec::new(),
-                })
+                };
+                Ok(if key.takes.is_list() { vec![each(value)] } else { value.split(',').map(each).collect() })
             };
-            return pairs.split_whitespace().map(change).collect();
+            let mut changes = pairs.split_whitespace().map(change).collect::<Result<Vec<Vec<Self>>>>()?.concat();
+            // It is a partition's nodes that make a new one.
+            changes.sort_by_key(|change| change.key != "Nodes");
+            return Ok(changes);
         }
         let parameter = parameter_names().into_iter().find(|name| name.eq_ignore_ascii_case(key));
         let (key, takes) = match (Key::find(CLUSTER_KEYS, key), parameter) {
@@ -108,28 +113,35 @@ impl ConfChange {
     /// Two changes of one setting exclude each other.
     pub fn setting(&self) -> String {
         if self.key == NODE_NAME {
-            return format!("{NODE_NAME}={}", self.nodes[0].names);
+            return format!("{NODE_NAME}={}", self.node_names());
         }
         self.partition.iter().map(|name| format!("PartitionName={name} ")).collect::<String>() + self.key
     }
 
-    /// The value that it replaces, for the weights and a partition's nodes and tier.
-    pub fn present_value(&self, cluster: &Cluster) -> Option<String> {
-        let settings = &cluster.settings.last().value;
-        let Some(name) = &self.partition else {
-            let factor = self.key.strip_prefix("PriorityWeight").filter(|&factor| factor != "TRES")?;
-            return Some(settings.weight(&factor.to_lowercase()).to_string());
-        };
-        let own = settings.partitions.get(name.as_str())?;
-        match self.key {
-            "Nodes" => Some(own.nodes.iter().map(|kind| kind.names.as_str()).collect::<Vec<_>>().join(",")),
-            "PriorityTier" => Some(own.rules.tier.unwrap_or(1).to_string()),
-            "PriorityJobFactor" => Some(own.rules.job_factor.unwrap_or(1).to_string()),
-            _ => None,
+    fn node_names(&self) -> &str {
+        self.value.split_whitespace().next().unwrap_or_default()
+    }
+
+    /// The partition that it adds to `own`, if it adds one.
+    pub fn new_partition(&self, own: &Settings) -> Option<&str> {
+        self.partition.as_deref().filter(|name| self.key == "Nodes" && !own.partitions.contains_key(*name))
+    }
+
+    /// The change in plain words, with the value that it replaces.
+    pub fn in_words(&self, own: &Settings) -> String {
+        match &self.partition {
+            Some(name) => conf_words::of_partition(own, name, self.key, &self.value),
+            None if self.key == NODE_NAME => conf_words::of_nodes(own, &self.nodes),
+            None => conf_words::of_cluster(own, self.key, &self.value),
         }
     }
 
     pub fn apply(&self, data: &mut ClusterData) -> Result<()> {
+        if let Some(name) = self.new_partition(&data.cluster.settings.last().value) {
+            let mut new = Partition::default();
+            new.rules.is_known = true;
+            data.cluster.settings.values_mut().for_each(|era| drop(era.partitions.insert(name.into(), new.clone())));
+        }
         let last = &data.cluster.settings.last().value;
         if let Some(name) = self.partition.as_deref().filter(|name| !last.partitions.contains_key(*name)) {
             return Err(Error::unknown("partition", name, last.partitions.keys()));
@@ -175,6 +187,13 @@ impl ConfChange {
                 }
                 check_parameter(name, value).map_err(|error| error.at(name))
             }),
+            _ if self.key.ends_with("Accounts") => {
+                let names = cluster.roster.accounts().map(|assoc| cluster.roster.latest(assoc).account.as_str());
+                check_names("account", value, names.collect())
+            }
+            _ if self.key.to_lowercase().ends_with("qos") && self.partition.is_some() => {
+                check_names("QOS", value, cluster.qos.keys().map(|name| name.as_str()).collect())
+            }
             Takes::TresWeights => check_tres(value, cluster),
             Takes::PreemptMode if self.partition.is_none() && PreemptMode::parse(value)? == PreemptMode::Suspend => {
                 let has_gang = entries(value).any(|word| word.eq_ignore_ascii_case("gang"));
@@ -189,7 +208,9 @@ impl ConfChange {
             (Some(partition), _) => {
                 slurm_conf::set_in_partition(settings, partition, self.key, &self.value, &self.nodes)
             }
-            (None, _) if self.key == NODE_NAME => slurm_conf::replace_nodes(settings, &self.nodes[0]),
+            (None, _) if self.key == NODE_NAME => {
+                self.nodes.iter().try_for_each(|kind| slurm_conf::replace_nodes(settings, kind))
+            }
             (None, Some(_)) => slurm_conf::set(settings, self.key, &self.value),
             (None, None) => {
                 settings.rules.scheduler_parameters.insert(self.key.into(), self.value.clone());
@@ -205,29 +226,68 @@ fn size(settings: &Settings) -> (i64, i64) {
     (nodes.len() as i64, nodes.iter().map(|(_, kind)| kind.tres.count(CPU)).sum())
 }
 
-/// From what follows `NodeName=`. Nodes that are set down have no CPUs.
-fn nodes_of(line: &str) -> Result<NodeKind> {
-    let (mut is_down, mut has_size) = (false, false);
-    for pair in line.split_whitespace().skip(1) {
+fn check_names(kind: &str, list: &str, known: BTreeSet<&str>) -> Result<()> {
+    let is_known = |name: &str| name.eq_ignore_ascii_case("all") || known.contains(name.to_lowercase().as_str());
+    entries(list).find(|name| !is_known(name)).map_or(Ok(()), |name| Err(Error::unknown(kind, name, &known)))
+}
+
+/// The pairs of what follows `NodeName=`.
+fn node_pairs(line: &str) -> Result<Vec<(&'static str, &str)>> {
+    let known = |pair| {
         let (key, value) = split(pair)?;
-        let key = NODE_KEYS
-            .into_iter()
-            .find(|known| known.eq_ignore_ascii_case(key))
-            .ok_or_else(|| not_read("key of a node", key, NODE_KEYS))?;
-        is_down |= key == "State" && ["DOWN", "DRAIN", "FUTURE"].contains(&value.to_uppercase().as_str());
-        has_size |= NODE_KEYS[..6].contains(&key);
+        let known = NODE_KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key));
+        Ok((known.ok_or_else(|| not_read("key of a node", key, NODE_KEYS))?, value))
+    };
+    line.split_whitespace().skip(1).map(known).collect()
+}
+
+/// From what follows `NodeName=`. A node of `own` keeps what the line does not give. One that is set down has no CPUs.
+fn nodes_of(line: &str, own: &Settings) -> Result<Vec<NodeKind>> {
+    let (pairs, given) = (node_pairs(line)?, slurm_conf::read_nodes(&format!("{NODE_NAME}={line}"))?);
+    let has = |keys: &[&str]| pairs.iter().any(|(key, _)| keys.contains(key));
+    let is_out = |state: &str| ["DOWN", "DRAIN", "FUTURE"].contains(&state.to_uppercase().as_str());
+    if pairs.iter().any(|&(key, value)| key == "State" && is_out(value)) {
+        return Ok(vec![NodeKind { tres: Default::default(), ..given }]);
     }
-    if !is_down && !has_size {
-        return Err(Error::new(format!("'{NODE_NAME}={line}' gives the nodes no CPUs"))
-            .hint("quote the whole line, as slurm.conf would have it: \"NodeName=w[7-8] CPUs=32 RealMemory=128000\""));
+    let (known, has_size) = (BTreeMap::from_iter(named_nodes(&own.partitions)), has(&NODE_KEYS[..6]));
+    let mut kinds = Vec::<(NodeKind, Vec<String>)>::new();
+    for name in hostlist::expand(&given.names).unwrap_or_default() {
+        let mut kind = given.clone();
+        if let Some(&old) = known.get(&name) {
+            if !has_size {
+                kind = NodeKind { tres: kind.tres, features: kind.features, weight: kind.weight, ..old.clone() };
+            }
+            let is_given = |tres: &str| match tres {
+                CPU => has_size,
+                MEM => has(&["RealMemory"]),
+                _ => has(&["Gres"]),
+            };
+            kind.tres.0.extend(old.tres.0.clone().into_iter().filter(|(tres, _)| !is_given(tres)));
+            kind.features = if has(&["Feature", "Features"]) { kind.features } else { old.features.clone() };
+            kind.weight = if has(&["Weight"]) { kind.weight } else { old.weight };
+        } else if !has_size {
+            return Err(Error::new(format!("{name} is a new node, and '{NODE_NAME}={line}' gives it no CPUs")).hint(
+                "quote the whole line, as slurm.conf would have it: \"NodeName=w[7-8] CPUs=32 RealMemory=128000\"",
+            ));
+        }
+        match kinds.iter_mut().find(|(other, _)| *other == kind) {
+            Some((_, names)) => names.push(name),
+            None => kinds.push((kind, vec![name])),
+        }
     }
-    let mut kind = slurm_conf::read_nodes(&format!("{NODE_NAME}={line}"))?;
-    kind.tres.0.retain(|_, _| !is_down);
-    Ok(kind)
+    let named = |(kind, names): (NodeKind, Vec<String>)| NodeKind {
+        count: names.len() as i64,
+        names: hostlist::compress(names.iter().map(String::as_str)),
+        ..kind
+    };
+    Ok(kinds.into_iter().map(named).collect())
 }
 
 /// Lets the partitions' changes name the nodes of the `NodeName` lines. New nodes that none names would do nothing.
 pub fn share_new_nodes(changes: &mut [ConfChange], own: &Settings) -> Result<()> {
+    for change in changes.iter_mut().filter(|change| change.key == NODE_NAME) {
+        change.nodes = nodes_of(&change.value, own)?;
+    }
     let new: Vec<NodeKind> =
         changes.iter().filter(|change| change.key == NODE_NAME).flat_map(|change| change.nodes.clone()).collect();
     let (mut used, mut uses_all): (BTreeSet<String>, _) =

@@ -1,13 +1,21 @@
 //! One changed limit of an association or a QOS, or a QOS's priority or usage factor.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
+use super::limits::words::naming::quantity;
 use crate::engine::subject;
+use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
-use crate::model::limits::{Limit, LimitValue, Limits};
+use crate::model::limits::{Limit, Limits};
 use crate::model::tres::BUILT_IN;
+use crate::model::units::Minutes;
+use crate::output::number::{self, counted};
+use crate::output::prose::{duration, hours_of, listed};
 use crate::policy::limits::counters::Quantity;
+use crate::policy::limits::rules::is_group;
 use crate::source::sacctmgr::options;
 
 const OF_QOS: [&str; 2] = ["Priority", "UsageFactor"];
@@ -65,19 +73,58 @@ impl LimitChange {
         format!("{}:{} {}", self.who, self.name, self.tres().collect::<Vec<_>>().join(","))
     }
 
-    pub fn present_value(&self, cluster: &Cluster) -> Option<String> {
-        let of = |limits: &Limits| match limits.0.get(&self.limit?) {
-            Some(LimitValue::Count(count)) => Some(count.to_string()),
-            Some(LimitValue::PerTres(tres)) => Some(tres.to_string()),
-            None => Some("none".into()),
+    /// The change in plain words, with the value that it replaces.
+    pub fn in_words(&self, cluster: &Cluster) -> Option<String> {
+        let qos = self.who.strip_prefix("qos/").map(str::to_lowercase);
+        let qos = qos.map(|name| cluster.qos.get(name.as_str()).map(|history| &history.last().value));
+        let Some(limit) = self.limit else {
+            let (qos, value) = (qos??, &self.value);
+            let (what, today) = match self.name == OF_QOS[0] {
+                true => ("priority", qos.priority.unwrap_or(0) as f64),
+                false => ("usage factor", qos.usage_factor),
+            };
+            return Some(format!("a {what} of {value} for the QOS {} (today {today})", qos.name));
         };
-        let Some(name) = self.who.strip_prefix("qos/") else {
-            return of(&cluster.roster.latest(subject::ever_named(cluster, &self.who).ok()?[0]).limits);
+        let (before, holder) = match qos {
+            Some(qos) => (&qos?.limits, format!("the QOS {}", qos?.name)),
+            None => {
+                let assoc = subject::ever_named(cluster, &self.who).ok()?[0];
+                (&cluster.own_roster().latest(assoc).limits, self.who.replace('@', " in "))
+            }
         };
-        let qos = &cluster.qos.get(name.to_lowercase().as_str())?.last().value;
-        let other =
-            if self.name == OF_QOS[0] { qos.priority.unwrap_or(0).to_string() } else { qos.usage_factor.to_string() };
-        of(&qos.limits).or(Some(other))
+        let is_inherited = qos.is_none() && !is_group(limit) && !self.who.contains('@');
+        let whose = match self.name.as_str() {
+            name if name.ends_with("PerUser") || is_inherited => format!("each user in {holder}"),
+            name if name.ends_with("PerAccount") => format!("each account in {holder}"),
+            _ => holder,
+        };
+        let mut after = before.clone();
+        options::modify_limit(&mut after, limit, &self.value).ok()?;
+        let values = |limits: &Limits| -> BTreeMap<Text, i64> {
+            let count = limits.count(limit).map(|count| (Text::default(), count));
+            limits.per_tres(limit).into_iter().flat_map(|tres| tres.0.clone()).chain(count).collect()
+        };
+        let [mut before, mut after] = [before, &after].map(values);
+        if before != after {
+            let same: Vec<Text> = before.keys().filter(|&it| before.get(it) == after.get(it)).cloned().collect();
+            [&mut before, &mut after].into_iter().for_each(|all| all.retain(|tres, _| !same.contains(tres)));
+        }
+        let [before, after] = [before, after].map(|all| {
+            let each: Vec<String> = all.iter().map(|(tres, &value)| amount(limit, tres, value)).collect();
+            Some(listed(&each)).filter(|text| !text.is_empty())
+        });
+        let (bound, when) = (if limit == Limit::MinTRESPerJob { "least" } else { "most" }, when(limit));
+        Some(match after {
+            Some(after) => {
+                format!("at {bound} {after} {when} for {whose} (today {})", before.as_deref().unwrap_or("no limit"))
+            }
+            None => format!("no {} for {whose} (today {})", self.name, before.as_deref().unwrap_or("none")),
+        })
+    }
+
+    /// Whether it gives an account a budget that Slurm enforces by itself.
+    pub fn is_budget(&self) -> bool {
+        self.limit == Some(Limit::GrpTRESMins) && !self.who.contains(['@', '/'])
     }
 
     /// The change holds for all of the cluster's history.
@@ -86,8 +133,11 @@ impl LimitChange {
         let modify =
             |limits: &mut Limits| self.limit.map_or(Ok(()), |limit| options::modify_limit(limits, limit, &self.value));
         let Some(name) = self.who.strip_prefix("qos/").map(str::to_lowercase) else {
-            for assoc in subject::ever_named(cluster, &self.who)? {
-                cluster.roster.states_mut(assoc).try_for_each(|state| modify(&mut state.limits))?;
+            let assocs = subject::ever_named(cluster, &self.who)?;
+            for roster in [&mut cluster.roster].into_iter().chain(cluster.unexported.as_mut().map(Arc::make_mut)) {
+                for &assoc in &assocs {
+                    roster.states_mut(assoc).try_for_each(|state| modify(&mut state.limits))?;
+                }
             }
             return Ok(());
         };
@@ -113,6 +163,30 @@ impl LimitChange {
             Some(name) => Err(Error::unknown("TRES", name, std::collections::BTreeSet::from_iter(known))),
             None => Ok(()),
         }
+    }
+}
+
+/// `160 CPUs`, `3 jobs`
+fn amount(limit: Limit, tres: &str, value: i64) -> String {
+    match Quantity::of(limit) {
+        Quantity::RunningJobs | Quantity::AccruingJobs => counted(value as usize, "job"),
+        Quantity::Wall | Quantity::JobTime => duration(Minutes(value).seconds()),
+        Quantity::RunMinutes | Quantity::Spent | Quantity::JobTresMinutes => {
+            format!("{} {}", number::amount(Minutes(value).hours()), hours_of(tres))
+        }
+        _ => quantity(tres, value),
+    }
+}
+
+/// What follows the amount.
+fn when(limit: Limit) -> &'static str {
+    match Quantity::of(limit) {
+        Quantity::AccruingJobs => "gaining age at once",
+        Quantity::RunMinutes => "left to run at once",
+        Quantity::Spent | Quantity::Wall => "of use in all",
+        Quantity::JobTime | Quantity::JobTres | Quantity::JobTresMinutes => "a job",
+        Quantity::JobTresPerNode => "a node in each job",
+        _ => "at once",
     }
 }
 

@@ -2,8 +2,10 @@
 
 pub mod capacity;
 pub mod conf_change;
+mod conf_words;
 pub mod estimate;
 pub mod guarantees;
+pub mod job_move;
 pub mod limit_change;
 pub mod limits;
 pub mod priority_audit;

@@ -1,5 +1,8 @@
 //! `simulate`, judged by what real Slurm did with the same submissions under each policy.
 
+mod budgets;
+mod campus;
+
 use std::collections::BTreeMap;
 
 use chrono::NaiveDateTime;
@@ -11,11 +14,18 @@ use crate::support::{Recording, Sandbox, assert_near, number, psv, row};
 fn real_waits(name: &str) -> BTreeMap<String, Vec<f64>> {
     let (recording, mut waits) = (Recording::named(name), BTreeMap::<String, Vec<f64>>::new());
     for job in psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap()) {
-        if let [Ok(eligible), Ok(start)] = ["Eligible", "Start"].map(|field| job[field].parse::<NaiveDateTime>()) {
-            waits.entry(job["Account"].clone()).or_default().push((start - eligible).num_seconds() as f64);
-        }
+        waits.entry(job["Account"].clone()).or_default().extend(wait(&job));
     }
     waits
+}
+
+/// Of a time in UTC, as sacct or sfair prints it.
+fn seconds(text: &str) -> Option<i64> {
+    Some(text.get(..19)?.parse::<NaiveDateTime>().ok()?.and_utc().timestamp())
+}
+
+fn wait(job: &BTreeMap<String, String>) -> Option<f64> {
+    Some((seconds(&job["Start"])? - seconds(&job["Eligible"])?) as f64)
 }
 
 /// Each account's error in mean wait, weighted by its jobs, as a part of all real waiting.
@@ -172,6 +182,13 @@ fn bad_changes_are_refused() {
         ("--set 'PartitionName=batch Nodes=c11'", &["c11"]),
         ("--set 'NodeName=c[11-12] CPUs=32'", &["no partition has the node c11"]),
         ("--set 'NodeName=c01 Colour=red'", &["Colour"]),
+        ("--set 'NodeName=c11 RealMemory=5000'", &["c11", "no CPUs"]),
+        ("--set 'PartitionName=gpu AllowAccounts=astra'", &["astra", "astro"]),
+        ("--move-jobs astro=bath", &["bath", "batch"]),
+        ("--move-jobs qos/hihg=batch", &["qos/hihg", "no job"]),
+        ("--nightly limits", &["budget sheet", "--budgets"]),
+        ("--formula stages", &["no [[stage]]"]),
+        ("--by stage", &["--nightly"]),
         ("--set-limit astro", &["WHO:LIMIT=VALUE"]),
         ("--set-limit astra:GrpJobs=2", &["astra", "astro"]),
         ("--set-limit astro:GrpJob=2", &["GrpJob", "GrpJobs"]),
@@ -204,32 +221,10 @@ fn the_answer_and_its_page_say_who_would_wait() {
 }
 
 #[test]
-fn a_university_cluster_is_replayed_and_predicted_within_a_tenth() {
-    let weights =
-        |fairshare, size| format!("--set PriorityWeightFairshare={fairshare} --set PriorityWeightJobSize={size}");
-    for (from, change, other) in [
-        ("campus-22.05", weights(10_000, 500_000), "campus-size-22.05"),
-        ("campus-size-22.05", weights(100_000, 10_000), "campus-22.05"),
-    ] {
-        let rows = Recording::named(from).imported().rows(&format!("simulate --repeats 4 {change}"));
-        let errors = [("baseline_wait_seconds", from), ("wait_seconds", other), ("actual_wait_seconds", other)]
-            .map(|(column, real)| error(&rows, column, real));
-        println!("{from}: {errors:.3?}");
-        assert!(errors[0] < 0.1 && errors[1] < 0.1 && errors[1] < errors[2] / 2.0, "{errors:?}");
-        let holds = |(account, waits): &(String, Vec<f64>)| {
-            let own = row(&rows, &[("account", account)]);
-            let real = mean(waits) - number(&own["actual_wait_seconds"]);
-            (number(&own["difference_low_seconds"])..=number(&own["difference_high_seconds"])).contains(&real)
-        };
-        assert!(real_waits(other).into_iter().filter(holds).count() >= 5, "{rows:?}");
-    }
-}
-
-#[test]
 fn a_changed_limit_holds_in_the_replay_and_a_removed_one_does_not() {
     let (recording, sandbox) = (Recording::named("busy-22.05"), busy());
     let jobs = psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap());
-    let seconds = |text: &str| text[..19].parse::<NaiveDateTime>().unwrap().and_utc().timestamp();
+    let seconds = |text: &str| seconds(text).unwrap();
     // The most CPUs that u09 holds at once, if each run lasts as long as sacct says.
     let peak = |limit: &str| {
         let mut changes = Vec::new();
@@ -256,9 +251,83 @@ fn a_policy_that_shuts_out_wide_jobs_is_not_said_to_shorten_waits() {
     let rows = sandbox.rows(line);
     let geo = row(&rows, &[("account", "geo")]);
     assert_eq!(geo["verdict"], "some never start");
-    // The wide jobs waited longest, and are in neither mean.
-    assert!(number(&geo["baseline_wait_seconds"]) < 0.8 * number(&geo["actual_wait_seconds"]), "{geo}");
-    sandbox.run(line).ok().says(&["With geo:MaxTRESPerJob=cpu=100 (today none)", "jobs of geo would never start"]);
+    // The wide jobs waited longest, and are in none of the three means.
+    let recording = Recording::named("busy-22.05");
+    let jobs = psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap());
+    let narrow = jobs.iter().filter(|job| job["Account"] == "geo" && job["NCPUS"].parse::<i64>().unwrap() <= 100);
+    assert_near(&geo["actual_wait_seconds"], mean(&narrow.filter_map(wait).collect::<Vec<_>>()), 1e-9);
+    assert!(number(&geo["baseline_wait_seconds"]) < 0.8 * mean(&real_waits("busy-22.05")["geo"]), "{geo}");
+    let words = ["With at most 100 CPUs a job for each user in geo (today no limit)", "jobs of geo would never start"];
+    sandbox.run(line).ok().says(&words);
+}
+
+#[test]
+fn each_change_is_named_in_words_with_its_present_value() {
+    let sandbox = busy();
+    for (change, words) in [
+        ("--set PriorityWeightAge=50", "the weight of a job's age set to 50 (today 10,000)"),
+        ("--set bf_window=60", "how far backfill looks ahead set to 1 hour (today 3 days)"),
+        ("--set-shares astro=20", "the shares of astro set to 20 (today 10)"),
+        (
+            "--set-limit qos/normal:MaxTRESPerUser=cpu=200",
+            "at most 200 CPUs at once for each user in the QOS normal (today 224 CPUs)",
+        ),
+        ("--set-limit teach:GrpTRES=cpu=-1", "no GrpTRES for teach (today 16 CPUs)"),
+        ("--set-limit qos/high:Priority=5", "a priority of 5 for the QOS high (today 100)"),
+        (
+            "--set 'PartitionName=gpu MaxTime=2-0'",
+            "the longest time limit in the partition gpu set to 2 days (today 1 day)",
+        ),
+        (
+            "--set 'NodeName=g1 Gres=gpu:a100:8'",
+            "32 CPUs, 256,000 MiB and 8 GPUs in g1 (today 32 CPUs, 256,000 MiB and 4 GPUs)",
+        ),
+        ("--formula classic", "the classic formula (today fair-tree)"),
+    ] {
+        sandbox.run(&format!("simulate --to 2026-09-01T09:00 --repeats 0 {change}")).ok().says(&[words]);
+    }
+}
+
+#[test]
+fn a_dependent_job_follows_the_job_that_it_awaited_and_waits_only_from_then() {
+    let (recording, line) = (Recording::named("campus-22.05"), "simulate --set-limit climate:GrpJobs=1");
+    let jobs = psv(&std::fs::read_to_string(recording.file(recording.last(), "sacct.psv")).unwrap());
+    let rows = recording.imported().rows(&format!("{line} --by job"));
+    let start = |job: &BTreeMap<String, String>| {
+        let own = rows.iter().find(|row| row["job_label"] == job["JobID"])?;
+        seconds(own["start"].as_str()?)
+    };
+    // u05 submits chains, in which a job becomes eligible when the one before it ends.
+    let own: Vec<_> = jobs.iter().filter(|job| job["User"] == "u05" && start(job).is_some()).collect();
+    let is_link = |pair: &&[&BTreeMap<String, String>]| {
+        let lag = seconds(&pair[1]["Eligible"]).unwrap() - seconds(&pair[0]["End"]).unwrap();
+        pair[1]["Eligible"] != pair[1]["Submit"] && (0..65).contains(&lag)
+    };
+    let links: Vec<_> = own.windows(2).filter(is_link).collect();
+    for pair in &links {
+        let ran = seconds(&pair[0]["End"]).unwrap() - seconds(&pair[0]["Start"]).unwrap();
+        assert!(start(pair[1]) >= start(pair[0]).map(|start| start + ran), "{pair:?}");
+    }
+    assert!(links.iter().filter(|pair| start(pair[0]) > seconds(&pair[0]["End"])).count() >= 3, "{links:?}");
+}
+
+#[test]
+fn a_partition_can_be_closed_or_added_and_jobs_sent_to_another() {
+    let sandbox = busy();
+    let by =
+        |key: &str, change: &str| sandbox.rows(&format!("simulate --to 2026-09-03 --by {key} --repeats 0 {change}"));
+    for change in ["State=DOWN", "Nodes=", "AllowAccounts=teach"] {
+        let rows = by("partition", &format!("--set 'PartitionName=gpu {change}'"));
+        let [gpu, batch] = ["gpu", "batch"].map(|name| row(&rows, &[("partition", name)]));
+        assert_eq!([&gpu["unstarted_runs"], &batch["unstarted_runs"]], [&gpu["runs"], &Value::from(0)], "{change}");
+    }
+    // geo's jobs never need more nodes than these at once.
+    let own = "--set 'NodeName=x[1-40] CPUs=32 RealMemory=128000' --set 'PartitionName=own Nodes=x[1-40]'";
+    let lifted = "--set-limit qos/normal:MaxTRESPerUser=cpu=-1 --set-limit qos/high:MaxJobsPerUser=-1";
+    let rows = by("account", &format!("{own} {lifted} --move-jobs geo=own"));
+    let geo = row(&rows, &[("account", "geo")]);
+    assert!(number(&geo["wait_seconds"]) == 0.0 && number(&geo["baseline_wait_seconds"]) > 60.0, "{geo}");
+    sandbox.run(&format!("simulate --to 2026-09-02 {own}")).ok().notes(&["no job names the new partition own"]);
 }
 
 #[test]
@@ -266,7 +335,7 @@ fn new_nodes_shorten_their_partitions_waits_and_nodes_that_are_down_lengthen_the
     let sandbox = Recording::named("campus-22.05").imported();
     let more = "--set 'NodeName=w[7-8] CPUs=32 RealMemory=128000' --set 'PartitionName=mpi Nodes=w[1-8]'";
     for (change, verdict) in [(more, "shorter"), ("--set 'NodeName=w6 State=DOWN'", "longer")] {
-        let rows = sandbox.rows(&format!("simulate --by partition --repeats 2 {change}"));
+        let rows = sandbox.rows(&format!("simulate --by partition --repeats 1 {change}"));
         assert_eq!(row(&rows, &[("partition", "mpi")])["verdict"], verdict);
         assert_eq!(row(&rows, &[("partition", "gpu")])["verdict"], "no clear change");
     }

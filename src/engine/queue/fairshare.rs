@@ -64,6 +64,10 @@ impl<'a> ReplayStart<'a> {
         self
     }
 
+    pub fn run(&self, kind: usize) -> &Run {
+        self.prices[kind].0
+    }
+
     pub fn charged(&self, kind: usize, assoc: Option<AssocIndex>, span: Window) -> ChargedRun<'_> {
         let (fields, priced) = &self.prices[kind];
         ChargedRun { assoc, span, is_resumed: false, priced, fields: *fields, units: &[] }
@@ -103,7 +107,7 @@ pub struct Stepped<'a> {
     /// Those that are yet to come.
     tree_changes: &'a [Time],
     /// The runs that have time left to be charged for.
-    pub uncharged: Vec<ChargedRun<'a>>,
+    uncharged: Vec<ChargedRun<'a>>,
     /// By association.
     points: Vec<f64>,
 }

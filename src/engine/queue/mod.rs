@@ -6,7 +6,6 @@ pub mod jobs;
 mod layouts;
 pub mod limits;
 pub mod model;
-pub mod nightly;
 pub mod nodes;
 pub mod order;
 mod preemption;

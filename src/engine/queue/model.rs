@@ -106,7 +106,9 @@ impl<'a> Model<'a> {
     fn choice(&mut self, job: &Job, name: &str, has_run: bool) -> Option<Arc<Choice>> {
         let (ask, settings) = (&job.ask, self.calculator.settings);
         let partition = settings.partitions.get(name)?;
-        if !(has_run && name == ask.partitions || self.is_open(ask, name, partition)) {
+        let has_run = has_run && name == ask.partitions;
+        let was_closed = || self.limits.real.as_ref().is_none_or(|real| !is_open(real, ask, name));
+        if !(is_open(self.limits.controller, ask, name) || (has_run && was_closed())) {
             return None;
         }
         let (shape, cpus, nodes) = self.place_of(self.shape(job, name, partition))?;
@@ -119,16 +121,6 @@ impl<'a> Model<'a> {
         let gates = self.limits.gates(&mut self.site.counters, ask, name, &tres, has_run)?;
         let accrual = self.limits.accrual(&mut self.site.counters, ask, name);
         Some(Choice { shape, gates, accrual, ..self.holding(job, name, &tres) }.into())
-    }
-
-    /// Whether the partition starts jobs, and admits this one.
-    fn is_open(&self, ask: &Ask, name: &str, partition: &Partition) -> bool {
-        let controller = self.limits.controller;
-        let route = ask.assoc.map(|assoc| Route { assoc, partition: name.into(), qos: ask.qos.clone() });
-        matches!(partition.rules.state, PartitionState::Up | PartitionState::Drain)
-            && route.is_none_or(|route| {
-                controller.partition_refusal(&route).is_none() && controller.below_threshold(&route).is_none()
-            })
     }
 
     /// A job in a reservation keeps to its nodes. In one of cores it takes nothing from the others, who have lost those.
@@ -262,6 +254,15 @@ impl<'a> Model<'a> {
         let running = all.iter_mut().flat_map(|one| &mut one.submission.running);
         nodes::rebalance(running.map(|begun| &mut begun.allocation).collect(), &mut free);
     }
+}
+
+/// Whether the partition starts jobs, and admits this one.
+fn is_open(controller: &Controller, ask: &Ask, name: &str) -> bool {
+    let route = ask.assoc.map(|assoc| Route { assoc, partition: name.into(), qos: ask.qos.clone() });
+    controller.partition(name).is_some_and(|own| matches!(own.rules.state, PartitionState::Up | PartitionState::Drain))
+        && route.is_none_or(|route| {
+            controller.partition_refusal(&route).is_none() && controller.below_threshold(&route).is_none()
+        })
 }
 
 /// Lets each dependent job follow the jobs that it awaited, in place of becoming eligible when it really did. A job

@@ -96,6 +96,12 @@ pub struct LimitUse {
     usage_factor: f64,
 }
 
+impl LimitUse {
+    pub fn counts_against(&self, counter: Counter) -> bool {
+        self.scopes.contains(&counter.scope) && self.counts[counter.amount] > 0.0
+    }
+}
+
 /// One limit as one job meets it. The job may start while the counter reads no more than `room`.
 #[derive(Debug, Clone)]
 pub struct LimitGate {
@@ -132,6 +138,8 @@ struct ScopeCounters {
     amounts: Vec<Amount>,
     /// How many of the jobs are on each node. A node that two jobs share counts once.
     nodes: HashMap<usize, i64>,
+    /// Limits that were set during a replay. Each holds in place of any higher one on its counter.
+    caps: Vec<(Counter, i64)>,
 }
 
 impl ScopeCounters {
@@ -194,6 +202,7 @@ impl Counters {
                 pending: 0,
                 amounts,
                 nodes: HashMap::default(),
+                caps: Vec::new(),
             });
             self.scopes.len() - 1
         })
@@ -283,7 +292,31 @@ impl Counters {
     pub fn has_room(&self, gate: &LimitGate, now: Time) -> bool {
         let running = Counter { quantity: Quantity::RunMinutes, ..gate.counter };
         let set_aside = if gate.sets_aside { self.value(running, now) } else { 0 };
-        self.value(gate.counter, now).saturating_add(set_aside) <= gate.room
+        self.value(gate.counter, now).saturating_add(set_aside) <= self.room(gate)
+    }
+
+    /// The gate's `room`, under any cap.
+    pub fn room(&self, gate: &LimitGate) -> i64 {
+        let caps = self.scopes[gate.counter.scope].caps.iter().filter(|(counter, _)| *counter == gate.counter);
+        gate.room - caps.map(|(_, most)| gate.limit - most).fold(0, i64::max)
+    }
+
+    /// Lowers the limits on these counters, and takes back all earlier caps.
+    pub fn set_caps(&mut self, caps: Vec<(Counter, i64)>) {
+        self.scopes.iter_mut().for_each(|scope| scope.caps.clear());
+        caps.into_iter().for_each(|cap| self.scopes[cap.0.scope].caps.push(cap));
+    }
+
+    /// Whether time alone will give room at a gate that has none.
+    pub fn opens_by_decay(&self, gate: &LimitGate, now: Time) -> bool {
+        gate.counter.quantity.is_cumulative()
+            && self.scopes[gate.counter.scope].half_life > 0
+            && self.room(gate) >= 0
+            && !self.has_room(gate, now)
+    }
+
+    pub fn scope_of(&self, counter: Counter) -> Option<&Scope> {
+        self.places.iter().find(|(_, place)| **place == counter.scope).map(|(scope, _)| scope)
     }
 
     /// Whether a running job of the counter's scope is on the node.

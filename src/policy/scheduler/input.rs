@@ -190,4 +190,10 @@ pub trait Fairshare {
     /// Called at the end of a calculation period, if any job waits.
     fn recalculate(&mut self, now: Time);
     fn points(&self, assoc: AssocIndex) -> f64;
+    /// When a nightly job next runs.
+    fn next_night(&self) -> Time {
+        Time::NEVER
+    }
+    /// Called at that time. The job may cap the counters.
+    fn run_night(&mut self, _counters: &mut Counters) {}
 }

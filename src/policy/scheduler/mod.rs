@@ -8,6 +8,7 @@ mod cycle;
 pub mod input;
 pub mod nodes;
 mod replay;
+mod spent;
 pub mod state;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use self::input::{Fairshare, Site, Submission};
 use self::replay::ReplayedQueue;
 pub use self::replay::Start;
 use crate::model::time::{Time, Window};
+use crate::policy::limits::counters::Counter;
 
 /// How far a replay goes, and how much work it may do.
 pub struct Bounds {
@@ -39,6 +41,10 @@ pub struct Replayed {
     /// Each run's kind and span, in order of start.
     pub runs: Vec<(usize, Window)>,
     pub preemptions: usize,
+    /// The runs that a `GrpTRESMins` ended.
+    pub kills: usize,
+    /// Each such limit that held back or ended a job, with the first time that it did.
+    pub limits_reached: Vec<(Counter, Time)>,
     /// The part of the cycles of backfill with a job that fitted in which the plan was not whole and new.
     pub hurried: f64,
 }
@@ -54,6 +60,8 @@ pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare
         work: replay.state.work.get(),
         runs: replay.runs,
         preemptions: replay.preemptions,
+        kills: replay.kills,
+        limits_reached: replay.spent.reached,
         hurried: planning.hurried as f64 / planning.cycles.max(1) as f64,
     }
 }
@@ -73,7 +81,7 @@ fn play(replay: &mut ReplayedQueue<impl Fairshare>, planning: &mut Planning, bou
             calculated = period_end;
             is_changed |= replay.recalculate(period_end);
         }
-        is_changed |= replay.admit_arrivals();
+        is_changed |= replay.follow_limits() | replay.admit_arrivals();
         if is_changed || is_recalculated {
             is_changed |= replay.main_pass(if is_recalculated { usize::MAX } else { site.parameters.queue_depth });
         }

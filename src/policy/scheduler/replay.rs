@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::input::{Choice, Fairshare, Site, Submission};
 use super::nodes::{NodeAllocation, NodeSet};
+use super::spent::SpentLimits;
 use super::state::{RunKey, Running, SchedulerState};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{Time, Window};
@@ -69,6 +70,7 @@ pub struct ReplayedQueue<'a, F> {
     submissions: &'a [Submission],
     progress: Vec<Progress>,
     fairshare: F,
+    pub spent: SpentLimits<'a>,
     accrual: Accrual,
     /// In the scheduler's order.
     pub queue: Vec<Entry<'a>>,
@@ -84,6 +86,7 @@ pub struct ReplayedQueue<'a, F> {
     followers: HashMap<usize, Vec<usize>>,
     pub runs: Vec<(usize, Window)>,
     pub preemptions: usize,
+    pub kills: usize,
 }
 
 impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
@@ -93,6 +96,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             submissions,
             progress: Vec::with_capacity(submissions.len()),
             fairshare,
+            spent: SpentLimits::default(),
             accrual: Accrual::default(),
             queue: Vec::new(),
             finished: Vec::new(),
@@ -103,6 +107,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             followers: HashMap::default(),
             runs: Vec::new(),
             preemptions: 0,
+            kills: 0,
         };
         for (index, Submission { ready, aged_from, after, tasks, running, .. }) in submissions.iter().enumerate() {
             let (starts, reruns, aged_from) = (Vec::new(), Vec::new(), *aged_from);
@@ -147,7 +152,35 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         let resets = &self.state.site.counters.resets;
         let reset = resets.iter().find(|&&reset| reset > self.state.now && !self.queue.is_empty());
         let times = [first_time(&self.ends), first_time(&self.cancellations), self.state.next_unavailability_change()];
-        times.into_iter().chain(reset.copied()).fold(self.next_arrival(), Time::min)
+        let next = times.into_iter().chain(reset.copied()).fold(self.next_arrival(), Time::min);
+        let (now, next) = (self.state.now, next.min(self.fairshare.next_night()));
+        let mut gates = self.queue.iter().flat_map(|entry| &entry.choice.gates);
+        let is_counting = (self.spent.can_end_runs() && !self.ends.is_empty())
+            || (next == Time::NEVER && gates.any(|gate| self.state.counters.opens_by_decay(gate, now)));
+        if is_counting { next.min(now + self.state.site.period) } else { next }
+    }
+
+    /// Runs a night that is due, and ends the runs that are past a limit on use. Says whether it did either.
+    pub fn follow_limits(&mut self) -> bool {
+        let (now, kills) = (self.state.now, self.kills);
+        let is_night = self.fairshare.next_night() <= now;
+        if is_night {
+            self.fairshare.run_night(&mut self.state.counters);
+        }
+        for key in self.spent.check(&self.state, self.queue.iter().map(|entry| &**entry.choice)) {
+            if let Some(Running { submission, .. }) = self.cut_short(key) {
+                self.kills += 1;
+                self.release_followers(submission);
+            }
+        }
+        is_night || self.kills > kills
+    }
+
+    fn cut_short(&mut self, key: RunKey) -> Option<Running> {
+        let (run, now) = (self.end(key)?, self.state.now);
+        self.runs[key.1].1.to = now;
+        self.fairshare.cut_short(&run.choice, run.span, now);
+        Some(run)
     }
 
     pub fn waiting_tasks(&self, submission: usize) -> usize {
@@ -251,6 +284,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         }
         for place in 0..self.submissions[submission].choices.len() {
             let entry = self.entry(submission, place, self.state.now);
+            self.spent.meet(entry.choice);
             self.queue.insert(self.queue.partition_point(|other| other.rank() < entry.rank()), entry);
         }
     }
@@ -296,9 +330,8 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     pub fn preempt_for(&mut self, choice: &Choice, usable: &NodeSet) -> Option<NodeAllocation> {
         let ((allocation, victims), now) = (self.state.place_over_victims(choice, usable)?, self.state.now);
         for key in victims {
-            let Some(Running { submission, choice, span, .. }) = self.end(key) else { continue };
-            (self.runs[key.1].1.to, self.preemptions) = (now, self.preemptions + 1);
-            self.fairshare.cut_short(&choice, span, now);
+            let Some(Running { submission, choice, span, .. }) = self.cut_short(key) else { continue };
+            self.preemptions += 1;
             let run_time = match choice.class.map(|class| self.state.site.classes[class].mode) {
                 Some(PreemptMode::Requeue) => span.seconds(),
                 Some(PreemptMode::Suspend) => span.to - now,

@@ -41,7 +41,7 @@ pub struct SchedulerState<'a> {
     /// `running` laid out flat, since backfill goes through it many times between two changes.
     releases: OnceCell<Vec<Release>>,
     started: usize,
-    counters: Counters,
+    pub counters: Counters,
     /// The outages and reservations that have begun and not ended, and those that are yet to begin.
     current: Vec<&'a NodeUnavailability>,
     coming: &'a [NodeUnavailability],
@@ -113,6 +113,10 @@ impl<'a> SchedulerState<'a> {
         self.running.insert(key, run);
         self.started += 1;
         key
+    }
+
+    pub fn runs_where(&self, is_wanted: impl Fn(&Choice) -> bool) -> Vec<RunKey> {
+        self.running.iter().filter(|(_, run)| is_wanted(&run.choice)).map(|(key, _)| *key).collect()
     }
 
     pub fn end(&mut self, key: RunKey) -> Option<Running> {

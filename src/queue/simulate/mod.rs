@@ -1,25 +1,30 @@
 //! The stored submissions, played through the model of the scheduler under the real policy and under others.
 
+pub mod budget_words;
+mod budgets;
 pub mod diagnosis;
+pub mod difference;
 pub mod gaps;
 pub mod groups;
+pub mod night;
 mod play;
 pub mod words;
 
-use rayon::prelude::*;
-
+use self::budgets::BudgetOutcome;
+use self::difference::Difference;
 use self::gaps::NotModelled;
+use self::groups::{GroupBy, JobGroup};
+use self::night::{ExportedLimits, Night};
 use self::play::Replays;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Irregularity, Job};
-use crate::engine::queue::nightly::ExportedFormula;
 use crate::engine::queue::prepared;
 use crate::engine::queue::priorities::last_calculation;
 use crate::engine::queue::stored_priority;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
 use crate::policy::multifactor::Ageing;
-use crate::policy::scheduler::Start;
+use crate::queue::job_move::JobMove;
 
 /// The jobs of this long after the window still compete with those that wait at its end.
 const AFTERMATH: i64 = 14 * DAY;
@@ -29,34 +34,82 @@ const JOBS_IN_REPEATS: usize = 300_000;
 /// The cluster as it is, or with changes.
 #[derive(Clone)]
 pub struct Policy {
-    /// The changes, in words.
+    /// The changes, much as they were given.
     pub label: String,
-    /// The same, each with the value that it replaces where that is known.
-    pub proposal: String,
+    /// Each in plain words, with what it replaces.
+    pub proposal: Vec<String>,
     pub data: ClusterData,
-    /// It takes the place of Slurm's fairshare.
-    pub export: Option<ExportedFormula>,
+    pub night: Night,
+    pub moves: Vec<JobMove>,
+}
+
+impl Policy {
+    pub fn unchanged(data: ClusterData) -> Self {
+        Self { label: String::new(), proposal: Vec::new(), data, night: Night::default(), moves: Vec::new() }
+    }
+}
+
+/// What is asked of a simulation.
+pub struct SimulationRequest {
+    pub window: Window,
+    pub by: Vec<GroupBy>,
+    /// The perturbed replays under each policy, if the size of the window is not to decide their number.
+    pub repeats: Option<usize>,
+    /// Each job's start is wanted, and not only its wait.
+    pub keeps_starts: bool,
+    /// Those that the site's nights really export. They follow the runs, and so hold under every policy.
+    pub limits_in_force: Option<ExportedLimits>,
 }
 
 /// What really happened, or what happened in one replay.
 pub struct Outcome {
-    /// By job.
-    pub starts: Vec<Option<Start>>,
-    /// The part of the cluster's CPU time in the window that jobs held.
+    /// By job, in seconds from eligibility. A sweep holds many of these, so they are small.
+    waits: Vec<u32>,
+    /// By job. It is empty unless the starts were asked for.
+    pub starts: Vec<Option<Time>>,
+    /// The CPU-seconds that jobs held within the window, and their part of what the cluster had.
+    pub held: f64,
     pub utilisation: f64,
+}
+
+impl Outcome {
+    const UNSTARTED: u32 = u32::MAX;
+
+    /// `None` for a job that does not start.
+    pub fn wait(&self, job: usize) -> Option<i64> {
+        Some(self.waits[job]).filter(|&wait| wait != Self::UNSTARTED).map(i64::from)
+    }
 }
 
 /// All replays under one policy.
 pub struct Played {
     pub label: String,
-    pub proposal: String,
-    /// The first has the jobs as they were, and the others have them slightly perturbed.
-    pub outcomes: Vec<Outcome>,
-    /// The counted jobs that fit nowhere, or that are beyond a limit.
-    pub impossible: Vec<usize>,
+    pub proposal: Vec<String>,
+    /// That of the replay with the jobs as they were. In the others they are slightly perturbed.
+    pub outcome: Outcome,
+    pub replays: usize,
+    /// By group. `None` where no job starts both with the change and without.
+    pub differences: Vec<Option<Difference>>,
+    /// How many counted jobs fit nowhere, or are beyond a limit.
+    pub impossible: usize,
+    /// How many start only after the stored data ends.
+    pub late: usize,
+    /// The last night, if the nights can hold jobs beyond it.
+    pub horizon: Option<Time>,
     pub preemptions: usize,
+    pub kills: usize,
+    /// Whose `GrpTRESMins` holds back or ends a job, and when it first does.
+    pub limits_reached: Vec<(String, Time)>,
+    pub budgets: Vec<BudgetOutcome>,
     /// The part of backfill's cycles that had no time for a whole new plan.
     hurried: f64,
+}
+
+impl Played {
+    /// For the group at `place`.
+    pub fn difference(&self, place: usize) -> Option<Difference> {
+        *self.differences.get(place)?
+    }
 }
 
 pub struct Simulation<'a> {
@@ -65,6 +118,9 @@ pub struct Simulation<'a> {
     pub jobs: Vec<Job>,
     /// The jobs that were submitted within the window, and really started.
     pub counted: Vec<usize>,
+    pub by: Vec<GroupBy>,
+    /// The counted jobs, in order of their groups' names.
+    pub groups: Vec<JobGroup>,
     pub actual: Outcome,
     pub baseline: Played,
     pub changed: Vec<Played>,
@@ -98,15 +154,14 @@ fn load(data: &ClusterData, window: Window) -> Result<(Vec<Job>, Window)> {
 }
 
 impl<'a> Simulation<'a> {
-    /// `repeats` is the number of perturbed replays under each policy, if the size of the window is not to decide it.
     pub fn new(
         data: &'a ClusterData,
-        window: Window,
+        request: SimulationRequest,
         changes: &[Policy],
-        repeats: Option<usize>,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let cluster = &data.cluster;
+        let (cluster, SimulationRequest { window, by, repeats, keeps_starts, limits_in_force }) =
+            (&data.cluster, request);
         let (jobs, loaded) = load(data, window)?;
         let is_dropped = |job: &Job| {
             let key = job.span.map(|span| (job.id, span.from));
@@ -133,27 +188,38 @@ impl<'a> Simulation<'a> {
 
         let repeats =
             repeats.unwrap_or(if changes.is_empty() { 0 } else { (JOBS_IN_REPEATS / jobs.len()).clamp(3, 12) });
-        let real = Policy { label: String::new(), proposal: String::new(), data: data.clone(), export: None };
-        let policies: Vec<&Policy> = [&real].into_iter().chain(changes).collect();
-        progress.expect(policies.len() * (1 + repeats));
-        let replays =
-            Replays { jobs: &jobs, counted: &counted, window, loaded, as_of: cluster.as_of, repeats, progress };
-        let (actual, gaps, mut notes) = replays.survey(data)?;
-        changes.iter().try_for_each(|policy| replays.check(policy).map(|more| notes.extend(more)))?;
-        let mut changed = policies.par_iter().map(|policy| replays.play(policy, data)).collect::<Result<Vec<_>>>()?;
+        progress.expect((1 + changes.len()) * (1 + repeats));
+        let groups = groups::of(data, &jobs, &counted, &by);
+        let replays = Replays {
+            real: data,
+            jobs: &jobs,
+            counted: &counted,
+            window,
+            loaded,
+            repeats,
+            keeps_starts,
+            limits_in_force,
+            progress,
+        };
+        let (actual, gaps, mut notes) = replays.survey()?;
+        for policy in changes {
+            let more: Vec<String> = replays.check(policy)?.into_iter().filter(|note| !notes.contains(note)).collect();
+            notes.extend(more);
+        }
+        let (baseline, changed) = replays.play_all(changes, &groups, &actual)?;
         if waiting > 0 {
             notes.push(format!(
                 "the jobs that still wait when the data ends ({waiting} here) are replayed, but no mean counts them"
             ));
         }
-        if changed[0].hurried >= 0.005 {
+        if baseline.hurried >= 0.005 {
             notes.push(format!(
                 "the queue is so long that in {:.0}% of backfill's cycles the replay keeps an earlier plan, or plans for the first jobs only",
-                100.0 * changed[0].hurried
+                100.0 * baseline.hurried
             ));
         }
         let longest_age = Ageing::of(cluster.settings.at(loaded.from)).longest;
-        Ok(Self { data, window, baseline: changed.remove(0), changed, jobs, counted, actual, longest_age, gaps, notes })
+        Ok(Self { data, window, baseline, changed, jobs, counted, by, groups, actual, longest_age, gaps, notes })
     }
 
     /// Each policy with changes, or else the real one.

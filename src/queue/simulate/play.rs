@@ -1,9 +1,15 @@
-//! The replays under one policy.
+//! The replays under each policy.
+
+use std::borrow::Cow;
 
 use fastrand::Rng;
 use rayon::prelude::*;
 
+use super::budgets::{self, BudgetOutcome};
+use super::difference::Difference;
 use super::gaps::{self, NotModelled};
+use super::groups::{JobGroup, mean_waits};
+use super::night::{ExportedLimits, Night, Nights};
 use super::{AFTERMATH, Outcome, Played, Policy, Progress};
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
@@ -11,15 +17,19 @@ use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::Job;
 use crate::engine::queue::limits;
 use crate::engine::queue::model::{Model, Submitted};
-use crate::engine::queue::nightly::Exporting;
 use crate::engine::queue::priorities::PriorityCalculator;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
+use crate::model::plan::spoken;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tres::{CPU, Tres};
+use crate::output::prose::listed;
+use crate::policy::formula::Formula;
 use crate::policy::limits::Controller;
+use crate::policy::limits::counters::Scope;
 use crate::policy::scheduler::input::{Site, Submission};
 use crate::policy::scheduler::{Bounds, Replayed, Start, replay};
+use crate::queue::job_move;
 use crate::queue::run_times::RunTimes;
 
 /// A perturbed replay makes each submission up to this many seconds later,
@@ -34,13 +44,15 @@ const LEAST_PLANNING: u64 = 1_000_000_000;
 
 /// What the replays under all policies share.
 pub struct Replays<'j> {
+    pub real: &'j ClusterData,
     pub jobs: &'j [Job],
     pub counted: &'j [usize],
     pub window: Window,
     /// From the replays' start to their last submission.
     pub loaded: Window,
-    pub as_of: Time,
     pub repeats: usize,
+    pub keeps_starts: bool,
+    pub limits_in_force: Option<ExportedLimits>,
     pub progress: &'j dyn Progress,
 }
 
@@ -48,10 +60,11 @@ fn cpus(tres: &str) -> f64 {
     Tres::from_stored(tres).count(CPU) as f64
 }
 
-impl<'j> Replays<'j> {
+impl Replays<'_> {
     /// What really happened, what the model leaves out of it, and notes on the usage that the replays start from.
-    pub fn survey(&self, data: &ClusterData) -> Result<(Outcome, Vec<NotModelled>, Vec<String>)> {
-        let from = self.loaded.from;
+    pub fn survey(&self) -> Result<(Outcome, Vec<NotModelled>, Vec<String>)> {
+        let (night, from) = (Night { limits: self.limits_in_force, ..Night::default() }, self.loaded.from);
+        let data = &*night.prepared(self.real, self.loaded)?;
         let timeline = Timeline::new(data, &[from], &[])?;
         let (controller, calculator) =
             (limits::before_replay(data, from)?, PriorityCalculator::new(&timeline.snapshot(from))?);
@@ -59,90 +72,144 @@ impl<'j> Replays<'j> {
         let held =
             self.jobs.iter().filter_map(|job| Some(cpus(&job.held) * job.span?.clip(self.window).seconds() as f64));
         let start = |job: &Job| {
-            job.span.map(|span| Start { at: span.from, eligible: job.wait().map_or(span.from, |wait| wait.from) })
+            let at = job.span?.from;
+            Some((job.index, Start { at, eligible: job.wait().map_or(at, |wait| wait.from) }))
         };
-        let starts = self.jobs.iter().map(start).collect();
-        let actual = Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(&model.site) };
+        let actual = self.outcome(&model.site, self.jobs.iter().filter_map(start), held.sum(), self.keeps_starts);
         let counted: Vec<&Job> = self.counted.iter().map(|&index| &self.jobs[index]).collect();
         Ok((actual, gaps::find(data, &mut model, &counted, self.window), timeline.notes))
     }
 
-    /// Refuses a formula that leaves any job without a factor, as `plan` would. Gives the notes on the policy.
+    /// Refuses what `plan` would, such as a formula that leaves a job without a factor. Gives the notes on the policy.
     pub fn check(&self, policy: &Policy) -> Result<Vec<String>> {
-        let (data, Some(export)) = (&policy.data, &policy.export) else {
-            return Ok(policy.data.what_if_notes(self.loaded.from, &[]));
-        };
-        let last = self.window.to - 1;
-        let timeline = Timeline::new(data, &[last], std::slice::from_ref(&export.formula))?;
-        timeline.require_known()?;
-        let factors = export.factors(&timeline.snapshot(last))?;
-        let mut asks = self.counted.iter().map(|&index| &self.jobs[index].ask);
-        match asks.find(|ask| ask.assoc.is_some_and(|assoc| factors[assoc].is_none())) {
-            Some(ask) => {
-                Err(Error::new(format!("the {} formula gives no factor to {}", export.formula.name(), ask.account))
-                    .hint("name a sheet of budgets with --budgets, or give a factor with --default 0.5"))
-            }
-            None => Ok(timeline.notes),
+        let (data, night, last) = (&policy.data, &policy.night, self.window.to - 1);
+        if let Some(idle) = policy.moves.iter().find(|one| !self.jobs.iter().any(|job| one.takes(data, job))) {
+            return Err(Error::new(format!("{idle} moves no job of the window")).at("--move-jobs"));
         }
+        if !night.is_played() {
+            return Ok(data.what_if_notes(self.loaded.from, &[]));
+        }
+        let formula = night.factors.as_ref().and_then(|factors| factors.formula.clone());
+        let read = formula.iter().cloned().chain(night.reads_budgets().then_some(Formula::BUDGET));
+        let timeline = Timeline::new(data, &[last], &Vec::from_iter(read))?;
+        timeline.require_known()?;
+        if let Some((formula, factors)) = formula.zip(night.factors.as_ref()) {
+            let factors = factors.of(&timeline.snapshot(last))?;
+            let mut asks = self.counted.iter().map(|&index| &self.jobs[index].ask);
+            if let Some(ask) = asks.find(|ask| ask.assoc.is_some_and(|assoc| factors[assoc].is_none())) {
+                return Err(Error::new(format!("the {} formula gives no factor to {}", formula.name(), ask.account))
+                    .hint("name a sheet of budgets with --budgets, or give a factor with --default 0.5"));
+            }
+        }
+        let lines = Some(listed(&night.conf_lines)).filter(|lines| !lines.is_empty());
+        let lines = lines.map(|lines| format!("the replay takes slurm.conf to have {lines}, as the plans would ask"));
+        Ok(timeline.notes.iter().cloned().chain(lines).collect())
     }
 
-    pub fn play(&self, policy: &Policy, real: &ClusterData) -> Result<Played> {
-        let (data, from) = (&policy.data, self.loaded.from);
+    /// The replays with no change, and those under each of `changes`. No more policies are played at once than keep the
+    /// threads busy, and of a perturbed replay only each group's means are kept.
+    pub fn play_all(&self, changes: &[Policy], groups: &[JobGroup], actual: &Outcome) -> Result<(Played, Vec<Played>)> {
+        let (baseline, others) = self.play(&Policy::unchanged(self.real.clone()), |_, outcome| outcome)?;
+        let means = |pair: [&Outcome; 2]| -> Vec<_> { groups.iter().map(|it| mean_waits(pair, &it.jobs)).collect() };
+        let compared = |policy: &Policy| {
+            let (mut played, perturbed) = self.play(policy, |place, outcome| means([&others[place], &outcome]))?;
+            let difference = |(place, group): (usize, &JobGroup)| {
+                let first = mean_waits([actual, &baseline.outcome, &played.outcome], &group.jobs)?;
+                Some(Difference::new(first, &Vec::from_iter(perturbed.iter().filter_map(|means| means[place]))))
+            };
+            let is_idle = played.outcome.waits == baseline.outcome.waits
+                && perturbed.iter().flatten().flatten().all(|[without, with]| without == with);
+            let each = groups.iter().enumerate().map(difference);
+            played.differences = each.map(|one| if is_idle { one.map(Difference::certain) } else { one }).collect();
+            Ok(played)
+        };
+        let mut changed = Vec::new();
+        for policies in changes.chunks(rayon::current_num_threads().div_ceil(1 + self.repeats)) {
+            changed.extend(policies.par_iter().map(compared).collect::<Result<Vec<_>>>()?);
+        }
+        Ok((baseline, changed))
+    }
+
+    /// Gives also what `keep` makes of each perturbed replay's place and outcome.
+    fn play<T: Send>(&self, policy: &Policy, keep: impl Fn(usize, Outcome) -> T + Sync) -> Result<(Played, Vec<T>)> {
+        let Window { from, to } = self.loaded;
+        let night = Night { limits: policy.night.limits.or(self.limits_in_force), ..policy.night.clone() };
+        let last_night = night.last(&policy.data, self.window.to, Window::new(to + AFTERMATH, to + PATIENCE))?;
+        let data = &*night.prepared(&policy.data, Window::new(from, last_night))?;
+        let jobs: Cow<[Job]> = job_move::moved(self.jobs, &policy.moves, data, from);
         let (controller, calculator) =
             (limits::before_replay(data, from)?, PriorityCalculator::each(data, &[from])?.remove(0));
-        let mut model = Model::new(data, &controller, &calculator, self.jobs, self.loaded)?;
-        model.limits.real = Some(Controller::new(&real.cluster, from));
+        let mut model = Model::new(data, &controller, &calculator, &jobs, self.loaded)?;
+        model.limits.real = Some(Controller::new(&self.real.cluster, from));
         let is_kept =
             |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
         // A job that started in the first second is replayed too.
-        let submitted = model.submissions(self.jobs.iter().filter(is_kept), Window::new(from - 1, self.as_of));
-        let run_times = RunTimes::new(self.jobs, self.as_of);
+        let submitted = model.submissions(jobs.iter().filter(is_kept), Window::new(from - 1, data.cluster.as_of));
+        let run_times = RunTimes::new(&jobs, data.cluster.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
         let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, &[from])?.remove(0), &model.runs)
-            .knowing(self.loaded.to);
+            .knowing(to);
         let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
-        let run_cpus: Vec<f64> = model.runs.iter().map(|run| cpus(&run.tres_alloc)).collect();
-        let allowance = (LEAST_PLANNING / self.jobs.len() as u64).max(PLANNING_A_JOB);
-        let (site, seeds) = (&model.site, Vec::from_iter(0..=self.repeats as u64));
-        let play = |&seed: &u64| {
-            let submissions = self.submissions(&submitted, &run_times, seed);
-            let window = Window::new(from, self.loaded.to + PATIENCE);
-            let bounds = Bounds { window, watched, most_work: u64::MAX, allowance };
-            let replayed = match &policy.export {
-                Some(export) => replay(
-                    site,
-                    &submissions,
-                    Exporting::new(data, export, origin.begin(), self.loaded.to + AFTERMATH)?,
-                    &bounds,
-                ),
-                None => replay(site, &submissions, origin.begin(), &bounds),
+        let allowance = (LEAST_PLANNING / jobs.len() as u64).max(PLANNING_A_JOB);
+        let bounds = Bounds { window: Window::new(from, to + PATIENCE), watched, most_work: u64::MAX, allowance };
+        let (site, run_cpus) = (&model.site, Vec::from_iter(model.runs.iter().map(|run| cpus(&run.tres_alloc))));
+
+        let one = |seed: usize| -> Result<(Outcome, Replayed, Vec<BudgetOutcome>)> {
+            let submissions = self.submissions(&submitted, &run_times, seed as u64);
+            let (replayed, budgets) = if night.is_played() {
+                let mut nights = Nights::new(&night, &policy.data, &origin, self.window, last_night)?;
+                (replay(site, &submissions, &mut nights, &bounds), nights.finish()?)
+            } else {
+                (replay(site, &submissions, origin.begin(), &bounds), Vec::new())
             };
             self.progress.advance();
-            Ok((self.outcome(site, &submitted, &run_cpus, &replayed), replayed.preemptions, replayed.hurried))
+            let held = replayed.runs.iter().map(|&(run, span)| run_cpus[run] * span.clip(self.window).seconds() as f64);
+            let outcome = self.outcome(site, starts(&submitted, &replayed), held.sum(), self.keeps_starts && seed == 0);
+            Ok((outcome, replayed, if night.shows_budgets { budgets } else { Vec::new() }))
         };
-        let outcomes = seeds.par_iter().map(play).collect::<Result<Vec<_>>>()?;
-        let impossible = submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
-        let impossible =
-            impossible.map(|job| job.index).filter(|index| self.counted.binary_search(index).is_ok()).collect();
-        let (_, preemptions, hurried) = outcomes[0];
-        Ok(Played {
-            label: policy.label.clone(),
-            proposal: policy.proposal.clone(),
-            outcomes: outcomes.into_iter().map(|(outcome, ..)| outcome).collect(),
-            impossible,
-            preemptions,
-            hurried,
-        })
+        let is_counted = |index: &usize| self.counted.binary_search(index).is_ok();
+        let first = || -> Result<Played> {
+            let (outcome, replayed, budgets) = one(0)?;
+            let impossible =
+                submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
+            let late = starts(&submitted, &replayed).filter(|(_, start)| start.at > data.cluster.as_of);
+            let holder = |&(counter, at): &(_, Time)| match site.counters.scope_of(counter)? {
+                Scope::Association(assoc) => Some((spoken(&controller.tree.association(*assoc).key()), at)),
+                Scope::Qos(name) => Some((format!("the QOS {name}"), at)),
+                _ => None,
+            };
+            Ok(Played {
+                label: policy.label.clone(),
+                proposal: policy.proposal.clone(),
+                outcome,
+                replays: 1 + self.repeats,
+                differences: Vec::new(),
+                impossible: impossible.map(|job| job.index).filter(is_counted).count(),
+                late: late.map(|(index, _)| index).filter(is_counted).count(),
+                horizon: night.limits.map(|_| last_night),
+                preemptions: replayed.preemptions,
+                kills: replayed.kills,
+                limits_reached: replayed.limits_reached.iter().filter_map(holder).collect(),
+                budgets,
+                hurried: replayed.hurried,
+            })
+        };
+        let perturbed = |place: usize| one(place + 1).map(|(outcome, _, budgets)| (keep(place, outcome), budgets));
+        let (played, others) =
+            rayon::join(first, || (0..self.repeats).into_par_iter().map(perturbed).collect::<Result<Vec<_>>>());
+        let (mut played, (kept, others)): (Played, (Vec<T>, Vec<_>)) = (played?, others?.into_iter().unzip());
+        others.iter().for_each(|other| budgets::add_replay(&mut played.budgets, other));
+        Ok((played, kept))
     }
 
     /// A job that has not run to its end takes after those of its user that have: their median with the seed 0, and any
     /// of them with another. Another seed also perturbs each job, in the same way under every policy.
-    fn submissions(&self, submitted: &[Submitted<'j>], run_times: &RunTimes<'j>, seed: u64) -> Vec<Submission> {
+    fn submissions<'j>(&self, submitted: &[Submitted<'j>], run_times: &RunTimes<'j>, seed: u64) -> Vec<Submission> {
         let random = |job: &Job| Rng::with_seed(seed << 40 | job.index as u64);
         let run_time = |job: &'j Job| {
             let (mut rng, elapsed) = (random(job), job.span.map_or(0, Window::seconds));
-            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < self.as_of);
+            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < self.real.cluster.as_of);
             let luck = if seed == 0 { 0.5 } else { rng.f64() };
             if is_over {
                 (elapsed as f64 * (1.0 + MOST_STRETCH * (2.0 * luck - 1.0))) as i64
@@ -166,19 +233,27 @@ impl<'j> Replays<'j> {
         submissions
     }
 
-    fn outcome(&self, site: &Site, submitted: &[Submitted], run_cpus: &[f64], replayed: &Replayed) -> Outcome {
-        let mut starts = vec![None; self.jobs.len()];
-        for (one, own) in submitted.iter().zip(&replayed.starts) {
-            for (job, start) in one.tasks.iter().zip(own) {
-                starts[job.index] = starts[job.index].or(*start);
+    /// From the jobs' starts, of which a job that stands for many tasks has several, and the CPU-seconds `held`.
+    fn outcome(&self, site: &Site, starts: impl Iterator<Item = (usize, Start)>, held: f64, is_whole: bool) -> Outcome {
+        let capacity = site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>();
+        let mut outcome = Outcome {
+            waits: vec![Outcome::UNSTARTED; self.jobs.len()],
+            starts: vec![None; if is_whole { self.jobs.len() } else { 0 }],
+            held,
+            utilisation: held / (capacity * self.window.seconds() as f64),
+        };
+        for (index, Start { at, eligible }) in starts {
+            if outcome.wait(index).is_none() {
+                outcome.waits[index] = (at - eligible).clamp(0, i32::MAX.into()) as u32;
+                outcome.starts.get_mut(index).into_iter().for_each(|start| *start = Some(at));
             }
         }
-        let held = replayed.runs.iter().map(|&(kind, span)| run_cpus[kind] * span.clip(self.window).seconds() as f64);
-        Outcome { starts, utilisation: held.sum::<f64>() / self.capacity(site) }
+        outcome
     }
+}
 
-    /// In CPU-seconds.
-    fn capacity(&self, site: &Site) -> f64 {
-        site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>() * self.window.seconds() as f64
-    }
+/// Each with its job's index.
+fn starts(submitted: &[Submitted], replayed: &Replayed) -> impl Iterator<Item = (usize, Start)> {
+    let each = submitted.iter().zip(&replayed.starts).flat_map(|(one, own)| one.tasks.iter().zip(own));
+    each.filter_map(|(job, start)| Some((job.index, (*start)?)))
 }

@@ -1,7 +1,9 @@
 //! A simulation as tables and sentences.
 
-use super::groups::{Difference, Effect, GroupBy, JobGroup, ReplayError, SimulatedWaits};
-use super::{Outcome, Played, Simulation};
+use super::difference::{Difference, Effect};
+use super::groups::{GroupBy, JobGroup, ReplayError, SimulatedWaits};
+use super::{Outcome, Played, Simulation, budget_words};
+use crate::budgets::words::day;
 use crate::engine::queue::jobs::Job;
 use crate::model::Text;
 use crate::model::units::{Hours, Seconds};
@@ -12,6 +14,8 @@ use crate::usage::Key;
 
 /// Above this error, the replay says little about the cluster.
 const POOR: f64 = 0.25;
+/// The CPU time within a window moves by less than this part whenever a few jobs start in another order.
+const LEAST_GAIN: f64 = 0.02;
 const MOST_LISTED: usize = 8;
 const MOST_NAMED: usize = 3;
 pub const CAVEAT: &str =
@@ -55,27 +59,26 @@ struct GroupRow<'a> {
     runs: usize,
     change: &'a str,
     /// What happened, the replay with no change, and the one with the change. Each has the cluster's utilisation.
-    outcomes: [(SimulatedWaits, f64); 3],
+    outcomes: Vec<(SimulatedWaits, f64)>,
     difference: Option<Difference>,
     effect: Effect,
 }
 
 /// A row for each group under each change.
-pub fn table<'a>(simulation: &'a Simulation, by: &[GroupBy]) -> Table<'a> {
-    let (is_changed, error, mut rows) =
-        (!simulation.changed.is_empty(), simulation.error(by).map(|error| error.mean), Vec::new());
-    for JobGroup { names, jobs } in simulation.groups(by) {
+pub fn table<'a>(simulation: &'a Simulation) -> Table<'a> {
+    let (by, is_changed) = (&simulation.by, !simulation.changed.is_empty());
+    let (error, mut rows) = (simulation.error().map(|error| error.mean), Vec::new());
+    for (place, JobGroup { names, jobs }) in simulation.groups.iter().enumerate() {
         for variant in simulation.variants() {
-            let outcomes = [&simulation.actual, &simulation.baseline.outcomes[0], &variant.outcomes[0]];
-            let outcomes = outcomes.map(|outcome| (simulation.waits(outcome, &jobs), outcome.utilisation));
-            let difference = simulation.difference(variant, &jobs);
+            let outcomes = [&simulation.actual, &simulation.baseline.outcome, &variant.outcome];
+            let waits = simulation.waits(&outcomes, jobs).into_iter();
             rows.push(GroupRow {
                 names: names.clone(),
                 runs: jobs.len(),
                 change: &variant.label,
-                outcomes,
-                difference,
-                effect: simulation.effect(variant, &jobs),
+                outcomes: waits.zip(outcomes.map(|outcome| outcome.utilisation)).collect(),
+                difference: variant.difference(place),
+                effect: simulation.effect(variant, place),
             });
         }
     }
@@ -91,13 +94,15 @@ pub fn table<'a>(simulation: &'a Simulation, by: &[GroupBy]) -> Table<'a> {
         .number("baseline_wait_seconds", "Replayed h", Style::SecondsAsHours, |row| {
             row.difference.map(|it| it.without).or(row.outcomes[1].0.mean)
         })
-        .number("wait_seconds", "Changed h", Style::SecondsAsHours, |row| row.difference.map(|it| it.with))
+        .number("wait_seconds", "Changed h", Style::SecondsAsHours, |row| {
+            row.difference.map(|it| it.with).or(row.outcomes[2].0.mean)
+        })
         .shown_if(is_changed)
         .for_people("Difference (range)", |row| row.difference.map(difference_text))
         .shown_if(is_changed)
         .for_people("Would wait", |row| row.effect.name())
         .shown_if(is_changed)
-        .data("difference_seconds", |row| row.difference.map(|it| it.seconds()))
+        .data("difference_seconds", move |row| row.difference.map(|it| it.seconds()).or((!is_changed).then_some(0.0)))
         .data("difference_low_seconds", |row| row.difference.and_then(|it| it.range).map(|(low, _)| low))
         .data("difference_high_seconds", |row| row.difference.and_then(|it| it.range).map(|(_, high)| high));
     for (place, prefix) in ["actual_", "baseline_", ""].into_iter().enumerate() {
@@ -118,8 +123,7 @@ pub fn table<'a>(simulation: &'a Simulation, by: &[GroupBy]) -> Table<'a> {
 /// A row for each run under each change.
 pub fn jobs_table<'a>(simulation: &'a Simulation) -> Table<'a> {
     let cluster = &simulation.data.cluster;
-    let start =
-        |outcome: &Outcome, job: &Job| outcome.starts[job.index].map(|start| Cell::time(start.at, cluster.zone));
+    let start = |outcome: &Outcome, job: &Job| outcome.starts[job.index].map(|start| Cell::time(start, cluster.zone));
     let jobs = simulation.counted.iter().map(|&index| &simulation.jobs[index]);
     Table::of(jobs.flat_map(|job| simulation.variants().iter().map(move |variant| (job, variant))))
         .data("job_id", |(job, _)| job.id)
@@ -131,28 +135,23 @@ pub fn jobs_table<'a>(simulation: &'a Simulation) -> Table<'a> {
         .shown_if(simulation.changed.len() > 1)
         .text("submit", "Submitted", |(job, _)| Cell::time(job.submit, cluster.zone))
         .text("actual_start", "Started", move |(job, _)| start(&simulation.actual, job))
-        .text("baseline_start", "Replayed", move |(job, _)| start(&simulation.baseline.outcomes[0], job))
-        .text("start", "Changed", move |(job, variant)| start(&variant.outcomes[0], job))
+        .text("baseline_start", "Replayed", move |(job, _)| start(&simulation.baseline.outcome, job))
+        .text("start", "Changed", move |(job, variant)| start(&variant.outcome, job))
         .shown_if(!simulation.changed.is_empty())
         .build()
         .of_cluster(&cluster.name)
 }
 
-/// What happened, the replay with no change, and each replay with one.
-pub fn outcomes<'a>(simulation: &'a Simulation) -> Vec<(&'a str, &'a Outcome)> {
-    let changed = simulation.changed.iter().map(|played| (played.label.as_str(), &played.outcomes[0]));
-    [("Actual", &simulation.actual), ("Replayed", &simulation.baseline.outcomes[0])]
-        .into_iter()
-        .chain(changed)
-        .collect()
-}
-
-/// For all jobs together.
+/// For all jobs together: what happened, the replay with no change, and each replay with one.
 pub fn overall<'a>(simulation: &'a Simulation) -> Table<'a> {
-    let row = |(label, outcome): (&'a str, &Outcome)| {
-        (label, simulation.waits(outcome, &simulation.counted), outcome.utilisation)
-    };
-    Table::of(outcomes(simulation).into_iter().map(row))
+    let changed = simulation
+        .changed
+        .iter()
+        .map(|played| (if simulation.changed.len() > 1 { played.label.as_str() } else { "Changed" }, &played.outcome));
+    let all = [("Actual", &simulation.actual), ("Replayed", &simulation.baseline.outcome)].into_iter().chain(changed);
+    let (labels, outcomes): (Vec<&str>, Vec<&Outcome>) = all.unzip();
+    let rows = labels.into_iter().zip(simulation.waits(&outcomes, &simulation.counted)).zip(outcomes);
+    Table::of(rows.map(|((label, waits), outcome)| (label, waits, outcome.utilisation)))
         .text("outcome", "All jobs", |(label, ..)| *label)
         .number("mean", "Mean h", Style::SecondsAsHours, |(_, waits, _)| waits.mean)
         .number("median", "Median h", Style::SecondsAsHours, |(_, waits, _)| waits.median)
@@ -180,11 +179,11 @@ fn group_name(by: &[GroupBy], names: &[Text]) -> String {
 }
 
 /// Who pays for one change and who gains, among those for whom that is clear, and what it does to the cluster.
-pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> String {
+pub fn verdict(simulation: &Simulation, changed: &Played) -> String {
     let (mut longer, mut shorter, mut shut_out) = (Vec::new(), Vec::new(), Vec::new());
-    for JobGroup { names, jobs } in simulation.groups(by) {
-        let (name, difference) = (group_name(by, &names), simulation.difference(changed, &jobs));
-        match simulation.effect(changed, &jobs) {
+    for (place, group) in simulation.groups.iter().enumerate() {
+        let (name, difference) = (group_name(&simulation.by, &group.names), changed.difference(place));
+        match simulation.effect(changed, place) {
             Effect::Longer => longer.extend(difference.map(|difference| (name, difference))),
             Effect::Shorter => shorter.extend(difference.map(|difference| (name, difference))),
             Effect::ShutOut => shut_out.push(name),
@@ -194,7 +193,7 @@ pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> Str
     let mut clauses = Vec::new();
     if !shut_out.is_empty() {
         let jobs = counted(simulation.shut_out(changed, &simulation.counted), "job");
-        clauses.push(format!("{jobs} of {} would never start", first_few(shut_out)));
+        clauses.push(format!("{jobs} of {} {}", first_few(shut_out), never_start(simulation, changed)));
     }
     for (mut groups, word) in [(longer, "longer"), (shorter, "shorter")] {
         groups.sort_by(|a, b| b.1.seconds().abs().total_cmp(&a.1.seconds().abs()));
@@ -207,26 +206,43 @@ pub fn verdict(simulation: &Simulation, by: &[GroupBy], changed: &Played) -> Str
         );
     }
     let effect = if clauses.is_empty() { "no one's mean wait clearly changes".into() } else { clauses.join("; ") };
-    let [without, with] =
-        [&simulation.baseline, changed].map(|played| format!("{:.0}%", 100.0 * played.outcomes[0].utilisation));
-    let busy = if with == without { format!("stay at {with}") } else { format!("be {with} in place of {without}") };
-    format!("With {}, {effect}. The CPUs in use would {busy}.", changed.proposal)
+    format!("With {}, {effect}. {}", prose::listed(&changed.proposal), busy(simulation, changed))
 }
 
-fn first_few(mut names: Vec<String>) -> String {
+fn never_start(simulation: &Simulation, played: &Played) -> String {
+    match played.horizon.filter(|_| played.impossible == 0) {
+        Some(last) => format!("would not have started by {}", day(last, simulation.data.cluster.zone)),
+        None => "would never start".into(),
+    }
+}
+
+fn busy(simulation: &Simulation, changed: &Played) -> String {
+    let [without, with] = [&simulation.baseline.outcome, &changed.outcome];
+    let [before, after] = [without, with].map(|outcome| format!("{:.0}%", 100.0 * outcome.utilisation));
+    let part = if before == after { format!("stay at {after}") } else { format!("be {after} in place of {before}") };
+    let gain = with.held - without.held;
+    let hours = (gain.abs() > LEAST_GAIN * without.held).then(|| {
+        let word = if gain > 0.0 { "more" } else { "fewer" };
+        format!(", and jobs would get {} {word} CPU-hours in the window", number::amount(Seconds(gain.abs()).hours()))
+    });
+    format!("The CPUs in use would {part}{}.", hours.unwrap_or_default())
+}
+
+pub(super) fn first_few(mut names: Vec<String>) -> String {
     let more = names.drain(MOST_NAMED.min(names.len())..).count();
     names.extend((more > 0).then(|| format!("{more} more")));
     prose::listed(&names)
 }
 
-pub fn trust(simulation: &Simulation, by: &[GroupBy]) -> String {
-    let Some(ReplayError { mean, worst }) = simulation.error(by) else {
+pub fn trust(simulation: &Simulation) -> String {
+    let Some(ReplayError { mean, worst }) = simulation.error() else {
         return "Jobs hardly waited, in reality or replayed with no change.".into();
     };
     let worst = worst.filter(|(_, part)| *part > mean + 0.005);
     let is_far_off = mean > POOR || worst.as_ref().is_some_and(|(_, part)| *part > 2.0 * POOR);
-    let worst =
-        worst.map(|(names, part)| format!(", and {} at worst ({})", number::percent(part), group_name(by, &names)));
+    let worst = worst.map(|(names, part)| {
+        format!(", and {} at worst ({})", number::percent(part), group_name(&simulation.by, &names))
+    });
     format!(
         "{} with no change, these mean waits are {} off what happened on average{}.{}",
         if mean > POOR { "Do not rely on these figures: replayed" } else { "Replayed" },
@@ -237,7 +253,7 @@ pub fn trust(simulation: &Simulation, by: &[GroupBy]) -> String {
 }
 
 pub fn range_method(simulation: &Simulation) -> Option<String> {
-    let repeats = simulation.changed.first()?.outcomes.len() - 1;
+    let repeats = simulation.changed.first()?.replays - 1;
     (repeats > 0).then(|| {
         format!(
             "A range includes the group's own error, and the spread of {} with slightly other submit and run times.",
@@ -251,17 +267,25 @@ pub fn casualties(simulation: &Simulation) -> Vec<String> {
     let mut sentences = Vec::new();
     for played in [&simulation.baseline].into_iter().chain(&simulation.changed) {
         let with = if played.label.is_empty() { "no change" } else { &played.label };
-        let is_never = |index: &&usize| played.outcomes[0].starts[**index].is_none();
+        let is_never = |index: &&usize| played.outcome.wait(**index).is_none();
         let never: Vec<&usize> = simulation.counted.iter().filter(is_never).collect();
         if !never.is_empty() {
             let labels: Vec<&str> =
                 never.iter().take(MOST_LISTED).map(|&&index| simulation.jobs[index].label.as_str()).collect();
             let more = if never.len() > MOST_LISTED { " and more; --by job has them all" } else { "" };
-            let why = if never.len() == played.impossible.len() { "can never run" } else { "would never start" };
+            let why =
+                if never.len() == played.impossible { "can never run".into() } else { never_start(simulation, played) };
             sentences.push(format!(
                 "With {with}, {} {why}, and no mean counts them: {}{more}.",
                 counted(never.len(), "job"),
                 labels.join(", ")
+            ));
+        }
+        if played.late > simulation.baseline.late + simulation.counted.len() / 100 {
+            sentences.push(format!(
+                "With {with}, {} would start after the stored data ends. No later job competes with them, so their \
+                 waits are too short if anything.",
+                counted(played.late, "job")
             ));
         }
         sentences.extend(
@@ -279,12 +303,17 @@ pub fn gaps<'a>(simulation: &'a Simulation) -> Table<'a> {
         .build()
 }
 
-/// All that follows the table.
-pub fn commentary(simulation: &Simulation, by: &[GroupBy]) -> String {
-    let trust =
-        [Some(trust(simulation, by)), range_method(simulation), Some(starving(simulation)), Some(CAVEAT.into())];
-    let mut parts =
-        vec![prose::grid(overall(simulation)), prose::wrap(&trust.into_iter().flatten().collect::<Vec<_>>().join(" "))];
+/// All that follows the table. That may be the one of the budgets already.
+pub fn commentary(simulation: &Simulation, has_budgets: bool) -> String {
+    let trust = [Some(trust(simulation)), range_method(simulation), Some(starving(simulation)), Some(CAVEAT.into())];
+    let mut parts = Vec::new();
+    if let Some((budgets, more)) = budget_words::excerpt(simulation).filter(|_| !has_budgets) {
+        parts.extend([prose::grid(budgets)].into_iter().chain(more));
+    }
+    parts.extend([
+        prose::grid(overall(simulation)),
+        prose::wrap(&Vec::from_iter(trust.into_iter().flatten()).join(" ")),
+    ]);
     parts.extend(casualties(simulation).iter().map(|sentence| prose::wrap(sentence)));
     parts.extend((!simulation.gaps.is_empty()).then(|| prose::grid(gaps(simulation))));
     parts.join("\n\n")

@@ -7,31 +7,36 @@ use crate::model::error::{ErrorContext, Result};
 use crate::model::time::HOUR;
 use crate::output::chart::picture::{MOST_ROWS, Panel, Picture};
 use crate::output::chart::{self, Axis, Chart, GREY, INK, NameRows, PALETTE, Series, SeriesShape};
-use crate::queue::simulate::groups::{GroupBy, JobGroup};
+use crate::queue::simulate::groups::{JobGroup, mean_waits};
 use crate::queue::simulate::words::CAVEAT;
 use crate::queue::simulate::{self, Played, Simulation};
 
 /// The charts show the groups that the changes move most.
 const MOST_BARS: usize = 12;
 
-pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
+pub fn page(simulation: &Simulation) -> Result<String> {
     let mut sections = Vec::new();
     for changed in &simulation.changed {
-        let chart = waits_chart(simulation, by, Some(changed), MOST_BARS).into();
+        let chart = waits_chart(simulation, Some(changed), MOST_BARS).into();
         sections.push(
-            Section::new("Who would wait longer?", simulate::words::verdict(simulation, by, changed))
-                .half()
-                .with([chart]),
+            Section::new("Who would wait longer?", simulate::words::verdict(simulation, changed)).half().with([chart]),
         );
     }
-    let trust = Section::new("Can we trust it?", simulate::words::trust(simulation, by)).half();
-    sections.push(trust.with([waits_chart(simulation, by, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
+    if let Some((budgets, more)) = simulate::budget_words::excerpt(simulation) {
+        let mut verdicts = simulation.changed.iter().filter_map(|it| simulate::budget_words::verdict(simulation, it));
+        let answer = verdicts.next().filter(|_| simulation.changed.len() == 1);
+        let answer = answer.unwrap_or_else(|| "Each at the end of its period, or of the window".into());
+        let section = Section::new("What would become of the budgets?", answer);
+        sections.push(section.with([Block::from(budgets)]).with(more.map(Block::Aside)));
+    }
+    let trust = Section::new("Can we trust it?", simulate::words::trust(simulation)).half();
+    sections.push(trust.with([waits_chart(simulation, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
     let overall = Section::new("What about the cluster as a whole?", "Waits and utilisation over all jobs")
         .with([Block::from(simulate::words::overall(simulation))]);
     let casualties = simulate::words::casualties(simulation).into_iter().map(Block::Paragraph);
     sections.push(overall.with(casualties).with([Block::Aside(simulate::words::starving(simulation))]));
     let figures = Section::new("What are the figures?", "Mean waits from eligibility, in hours")
-        .with([Block::from(simulate::words::table(simulation, by))]);
+        .with([Block::from(simulate::words::table(simulation))]);
     sections.push(
         figures
             .with(simulate::words::range_method(simulation).map(Block::Aside))
@@ -48,51 +53,46 @@ pub fn page(simulation: &Simulation, by: &[GroupBy]) -> Result<String> {
 }
 
 /// The page's charts, with their verdicts.
-pub fn picture(simulation: &Simulation, by: &[GroupBy]) -> Picture {
+pub fn picture(simulation: &Simulation) -> Picture {
     let mut panels = Vec::new();
     for changed in &simulation.changed {
-        let chart = waits_chart(simulation, by, Some(changed), MOST_ROWS);
-        panels.push(Panel { text: simulate::words::verdict(simulation, by, changed), chart });
+        let chart = waits_chart(simulation, Some(changed), MOST_ROWS);
+        panels.push(Panel { text: simulate::words::verdict(simulation, changed), chart });
     }
-    panels.push(Panel {
-        text: simulate::words::trust(simulation, by),
-        chart: waits_chart(simulation, by, None, MOST_ROWS),
-    });
+    panels.push(Panel { text: simulate::words::trust(simulation), chart: waits_chart(simulation, None, MOST_ROWS) });
     Picture { heading: simulate::words::caption(simulation), panels }
 }
 
 /// The replay with no change, beside the one with `changed` or else beside what happened.
-fn waits_chart(simulation: &Simulation, by: &[GroupBy], changed: Option<&Played>, most: usize) -> Chart {
-    let (baseline, other) =
-        (&simulation.baseline.outcomes[0], changed.map_or(&simulation.actual, |played| &played.outcomes[0]));
-    let hours = |outcome, group: &JobGroup| {
-        simulation.waits(outcome, &group.jobs).mean.map_or(f64::NAN, |mean| mean / HOUR as f64)
-    };
-    let mut rows: Vec<(JobGroup, [f64; 2])> = Vec::new();
-    for group in simulation.groups(by) {
-        let pair = [hours(baseline, &group), hours(other, &group)];
-        rows.push((group, pair));
+fn waits_chart(simulation: &Simulation, changed: Option<&Played>, most: usize) -> Chart {
+    let mut rows: Vec<(usize, &JobGroup, [f64; 2])> = Vec::new();
+    for (place, group) in simulation.groups.iter().enumerate() {
+        let pair = match changed {
+            Some(played) => played.difference(place).map(|it| [it.without, it.with]),
+            None => mean_waits([&simulation.baseline.outcome, &simulation.actual], &group.jobs),
+        };
+        rows.push((place, group, pair.map_or([f64::NAN; 2], |pair| pair.map(|mean| mean / HOUR as f64))));
     }
-    let weight = |(group, [a, b]): &(JobGroup, [f64; 2])| {
+    let weight = |(_, group, [a, b]): &(usize, &JobGroup, [f64; 2])| {
         if changed.is_some() { (a - b).abs() } else { group.jobs.len() as f64 }
     };
     if rows.len() > most {
         rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     }
     let bars = |label: &str, colour, side: usize| {
-        Series::new(label, colour, SeriesShape::Bar, rows.iter().map(|(_, pair)| pair[side]).enumerate())
+        Series::new(label, colour, SeriesShape::Bar, rows.iter().map(|(.., pair)| pair[side]).enumerate())
     };
     let mut series = vec![bars("Replayed with no change", GREY, 0)];
     if let Some(played) = changed {
         series.push(bars(&format!("With {}", played.label), PALETTE[0], 1));
-        let ends = rows.iter().enumerate().filter_map(|(row, (group, [without, _]))| {
-            let (low, high) = simulation.difference(played, &group.jobs)?.range?;
+        let ends = rows.iter().enumerate().filter_map(|(row, (place, _, [without, _]))| {
+            let (low, high) = played.difference(*place)?.range?;
             Some([low, high].map(|end| (row, (without + end / HOUR as f64).max(0.0))))
         });
         series.push(Series::new("Its range", INK, SeriesShape::Mark, ends.flatten()));
     } else {
         series.push(bars("What happened", PALETTE[1], 1));
     }
-    let names: Vec<String> = rows.iter().map(|(group, _)| group.names.join(" ")).collect();
+    let names: Vec<String> = rows.iter().map(|(_, group, _)| group.names.join(" ")).collect();
     chart::by_name(NameRows::first(most, &names), Axis::of("Mean wait in hours"), &series)
 }

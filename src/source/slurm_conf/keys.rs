@@ -120,6 +120,17 @@ pub static PARTITION_KEYS: &[Key<Partition>] = &[
         PreemptMode::parse(value).map(|mode| partition.rules.preempt_mode = Some(mode))
     }),
     Key::new("LLN", Takes::Word, |partition, value| boolean(value).map(|is_on| partition.rules.is_lln = is_on)),
+    // These are read as in a site's own file.
+    Key::new("State", Takes::Word, |_, _| Ok(())),
+    Key::new("MaxTime", Takes::Word, |_, _| Ok(())),
+    Key::new("MinNodes", Takes::Word, |_, _| Ok(())),
+    Key::new("MaxNodes", Takes::Word, |_, _| Ok(())),
+    Key::new("QOS", Takes::Word, |_, _| Ok(())),
+    Key::new("AllowAccounts", Takes::List, |_, _| Ok(())),
+    Key::new("DenyAccounts", Takes::List, |_, _| Ok(())),
+    Key::new("AllowQos", Takes::List, |_, _| Ok(())),
+    Key::new("DenyQos", Takes::List, |_, _| Ok(())),
+    Key::new("OverSubscribe", Takes::Words(&["no", "exclusive"]), |_, _| Ok(())),
 ];
 
 impl<T> Key<T> {

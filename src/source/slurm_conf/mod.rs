@@ -61,6 +61,10 @@ pub fn set_in_partition(settings: &mut Settings, name: &str, key: &str, value: &
     let kinds = with_new(settings, new);
     match settings.partitions.get_mut(name) {
         Some(own) if key.eq_ignore_ascii_case("Nodes") => partition::set_nodes(own, &kinds, value),
+        Some(own) if key.eq_ignore_ascii_case("OverSubscribe") => {
+            own.whole_nodes = value.eq_ignore_ascii_case("exclusive");
+            Ok(())
+        }
         Some(own) => partition::set(own, &pair(key, value)),
         None => Ok(()),
     }
