@@ -21,7 +21,7 @@ use crate::model::time::{DAY, Period, Time, Window};
 use crate::usage::efficiency::EfficiencySums;
 use crate::usage::efficiency::used::Used;
 use crate::usage::filters::lineages;
-use crate::usage::groups::{Group, GroupBy, GroupSums};
+use crate::usage::groups::{Group, GroupSums, GroupTally};
 use crate::usage::{self, Key, Question, utilisation};
 
 /// The most CPUs in each class of job but the last.
@@ -281,10 +281,10 @@ impl Sums {
         let view = data.view()?;
         let by = |key| Question::new(window, &Vec::from_iter([key].into_iter().chain(grain.map(Key::of_period))));
         let (accounts, partitions) = (Question { depth: Some(depth.max(1)), ..by(Key::Account) }, by(Key::Partition));
-        let accounts = GroupBy::new(data, &accounts, at, |sum: &mut Sum, run: &ChargedRun, stretch| {
+        let accounts = GroupTally::new(data, &accounts, at, |sum: &mut Sum, run: &ChargedRun, stretch| {
             sum.add(&view, run, stretch, window);
         });
-        let partitions = GroupBy::new(data, &partitions, at, |sizes: &mut BySize, run: &ChargedRun, stretch| {
+        let partitions = GroupTally::new(data, &partitions, at, |sizes: &mut BySize, run: &ChargedRun, stretch| {
             sizes[SIZES.partition_point(|&most| most < run.priced.cpus)].add(&view, run, stretch, window);
         });
         let ((of_accounts, of_partitions), _) = data.tally(&(&accounts, &partitions))?;

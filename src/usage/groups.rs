@@ -43,12 +43,12 @@ pub fn group_by<S: GroupSums>(
     at: Time,
     add: impl Fn(&mut S, &ChargedRun, Window) + Sync,
 ) -> Result<Vec<Group<S>>> {
-    let grouping = GroupBy::new(data, question, at, add);
+    let grouping = GroupTally::new(data, question, at, add);
     Ok(grouping.groups(data.tally(&grouping)?.0))
 }
 
 /// As `group_by`, for a caller who has several share one scan.
-pub struct GroupBy<'a, S, F> {
+pub struct GroupTally<'a, S, F> {
     data: &'a ClusterData,
     question: &'a Question,
     stretches: Vec<Window>,
@@ -67,7 +67,7 @@ pub struct GroupBy<'a, S, F> {
 type Slot = ([Text; 4], usize);
 const NAMED: [Key; 4] = [Key::Account, Key::User, Key::Partition, Key::Qos];
 
-impl<'a, S: GroupSums, F: Fn(&mut S, &ChargedRun, Window) + Sync> GroupBy<'a, S, F> {
+impl<'a, S: GroupSums, F: Fn(&mut S, &ChargedRun, Window) + Sync> GroupTally<'a, S, F> {
     pub fn new(data: &'a ClusterData, question: &'a Question, at: Time, add: F) -> Self {
         let follows_tree = question.tree || question.depth.is_some();
         let accounts = question.only.iter().find(|(key, _)| *key == Key::Account).map(|(_, names)| names);
@@ -140,7 +140,7 @@ impl<'a, S: GroupSums, F: Fn(&mut S, &ChargedRun, Window) + Sync> GroupBy<'a, S,
     }
 }
 
-impl<S: GroupSums, F: Fn(&mut S, &ChargedRun, Window) + Sync> Tally for GroupBy<'_, S, F> {
+impl<S: GroupSums, F: Fn(&mut S, &ChargedRun, Window) + Sync> Tally for GroupTally<'_, S, F> {
     type Sum = HashMap<Slot, (u64, S)>;
 
     fn window(&self) -> Option<Window> {

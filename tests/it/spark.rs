@@ -106,10 +106,10 @@ fn the_job_agrees_with_shares_usage_and_sshare() {
 #[test]
 fn the_job_refuses_what_it_cannot_read_before_spark_starts() {
     let sandbox = Recording::named("churn-26.05").imported();
-    sandbox.write("newer/current/manifest.json", r#"{"format_version": 3}"#);
+    sandbox.write("newer/current/manifest.json", r#"{"format_version": 4}"#);
     let lines =
         ["nowhere --out u.csv", "newer --out u.csv", "store store --out u.csv", "store --cluster x --out u.csv"];
-    spark(&sandbox, &lines).refused(&["cannot read", "format version 3", "each cluster once", "the cluster x"]);
+    spark(&sandbox, &lines).refused(&["cannot read", "format version 4", "each cluster once", "the cluster x"]);
     let pbs = r#"{"clusters": {"old": {"settings": [{"value": {"pbs": {"entity": "euser"}}}]}}}"#;
     sandbox.write("pbs/current/manifest.json", pbs);
     spark(&sandbox, &["pbs --out u.csv"]).refused(&["old runs PBS"]);

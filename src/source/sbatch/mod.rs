@@ -7,7 +7,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use self::options::{Spec, Takes};
+use self::options::{OptionValue, Spec};
 use self::request::Asked;
 use super::lines::quoted;
 use crate::model::error::{Error, ErrorContext, Result};
@@ -152,8 +152,8 @@ fn split(line: &str) -> Result<Vec<String>> {
 fn take(word: &Word, next: &mut dyn FnMut() -> Option<String>, asked: &mut Asked) -> Result<()> {
     let mut give = |spec: Spec, flag: &str, attached: Option<&str>| {
         let value = match (spec.takes, attached) {
-            (Takes::Nothing, Some(_)) => return Err(Error::new("it takes no value").at(flag)),
-            (Takes::Value, None) => Some(next().ok_or_else(|| Error::new("it has no value").at(flag))?),
+            (OptionValue::Nothing, Some(_)) => return Err(Error::new("it takes no value").at(flag)),
+            (OptionValue::Value, None) => Some(next().ok_or_else(|| Error::new("it has no value").at(flag))?),
             _ => attached.map(String::from),
         };
         let too_early = |since| (format!("{}: Slurm has no {flag} before {since}", word.place), Release(0)..since);
@@ -170,7 +170,7 @@ fn take(word: &Word, next: &mut dyn FnMut() -> Option<String>, asked: &mut Asked
     })?;
     for (at, letter) in letters.char_indices() {
         let (spec, flag) = (options::short(letter)?, format!("-{letter}"));
-        if spec.takes != Takes::Nothing {
+        if spec.takes != OptionValue::Nothing {
             return give(spec, &flag, Some(&letters[at + 1..]).filter(|rest| !rest.is_empty()));
         }
         give(spec, &flag, None)?;

@@ -64,7 +64,7 @@ const FORMS: [(&str, &str, &str); 19] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Takes {
+pub enum OptionValue {
     Nothing,
     AttachedValue,
     Value,
@@ -74,7 +74,7 @@ pub enum Takes {
 pub struct Spec {
     pub name: &'static str,
     short: &'static str,
-    pub takes: Takes,
+    pub takes: OptionValue,
     pub since: Option<Release>,
 }
 
@@ -82,9 +82,9 @@ fn all() -> impl Iterator<Item = Spec> {
     OPTIONS.split_whitespace().map(|entry| {
         let (entry, since) = entry.split_once('@').unwrap_or((entry, ""));
         let takes = match entry.chars().last() {
-            Some('=') => Takes::Value,
-            Some('?') => Takes::AttachedValue,
-            _ => Takes::Nothing,
+            Some('=') => OptionValue::Value,
+            Some('?') => OptionValue::AttachedValue,
+            _ => OptionValue::Nothing,
         };
         let names = entry.trim_end_matches(['=', '?']);
         let (name, short) = names.split_once('/').unwrap_or((names, ""));

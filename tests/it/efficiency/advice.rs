@@ -250,6 +250,8 @@ fn real_slurm_gives_an_advised_job_fewer_resources_but_enough() {
         let before = advised(&lab.sandbox, id);
         let options = before["suggested_options"].as_str().unwrap_or_else(|| panic!("{before}"));
         let next = lab.submit("u01", "physics", 1000, 60, options);
+        // The scheduler runs only when the clock moves.
+        lab.advance(5);
         let shown =
             psv(&lab.run(&format!("echo 'CPUs|Nodes|Memory'; squeue -h -t R -j {next} -o '%C|%D|%m'")).ok().stdout);
         let [cpus, mib] = ["CPUs", "Memory"].map(|name| shown[0][name].trim_end_matches('M').parse::<i64>().unwrap());

@@ -119,7 +119,7 @@ fn the_next_pull_fills_the_new_columns_and_keeps_the_runs_that_slurm_has_purged(
     let mut expected = recording.imported_at(february).all_runs();
     for run in expected.iter_mut().filter(|run| run["job_id"].as_i64() <= Some(20)) {
         assert_ne!(std::mem::replace(&mut run["submit_options"], "".into()), "");
-        for column in ["array_throttle", "steps", "step_nodes"] {
+        for column in ["array_throttle", "steps", "step_nodes", "step_tasks", "parallel_steps", "oom_steps"] {
             run[column] = Value::Null;
         }
     }

@@ -16,6 +16,7 @@ use crate::output::chart::{self, Axis, GREY, NameRows, PALETTE, Series, SeriesSh
 use crate::output::number::{amount, counted, grouped, percent};
 use crate::output::prose::{duration, listed, period_name};
 use crate::report::Report;
+use crate::report::origin::Origin;
 use crate::report::review::{Review, ReviewRow, Totals, has_hole};
 use crate::usage::efficiency::EfficiencySums;
 use crate::usage::efficiency::words::summary;
@@ -210,9 +211,10 @@ fn partitions(report: &Report, datasets: &mut Datasets) -> Section {
         in_part.or(review.utilisation(cluster, Some(&part.name), CPUS, part.totals.seconds, review.window)).is_none()
     };
     let note = review.partitions.iter().any(is_unknown).then(|| {
-        Block::note(
-            "a partition's utilisation is left out where no slurm.conf in the store gives its size for that time",
-        )
+        let source = if report.origin == Origin::Slurm { "no slurm.conf" } else { "nothing" };
+        Block::note(format!(
+            "a partition's utilisation is left out where {source} in the store gives its size for that time"
+        ))
     });
     let used = review.partitions.iter().filter(|part| part.totals.runs > 0).count();
     Section::new("Where did jobs run?", format!("In {}", counted(used, "partition")))
