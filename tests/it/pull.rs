@@ -418,8 +418,10 @@ fn repeated_pulls_from_a_live_cluster_equal_a_full_one() {
     }
     let full = Sandbox::new();
     lab.run(&format!("sfair pull --db \"$DB\" --store {}", full.path("store").display())).ok();
-    let expected = full.all_runs();
-    assert_eq!(lab.sandbox.all_runs(), expected);
+    // Only a pull at the time can have seen a job in squeue.
+    let recorded = "select columns(lambda c: c not like 'seen_%') from jobs order by job_id, submit, start";
+    let expected = full.duckdb(recorded);
+    assert_eq!(lab.sandbox.duckdb(recorded), expected);
     assert!(
         expected.iter().any(|run| run["state"] == "REQUEUED")
             && expected.iter().any(|run| run["job_id"] == 999 && run["end"] == run["start"])

@@ -12,6 +12,8 @@ pub struct PreparedSql {
     /// The names that its WITH clauses define.
     pub own_tables: Vec<String>,
     pub casts_to_date: bool,
+    /// It has both a UNION and a COUNT.
+    pub may_count_a_union: bool,
 }
 
 pub fn prepare(sql: &str) -> Result<PreparedSql> {
@@ -30,8 +32,10 @@ pub fn prepare(sql: &str) -> Result<PreparedSql> {
     let own_tables = defined.collect();
     let is_cast = |token: &Token| *token == Token::DoubleColon || keyword(token) == Keyword::AS;
     let casts_to_date = words.windows(2).any(|pair| is_cast(pair[0]) && keyword(pair[1]) == Keyword::DATE);
+    let has = |wanted: Keyword| words.iter().any(|token| keyword(token) == wanted);
+    let may_count_a_union = has(Keyword::UNION) && has(Keyword::COUNT);
     limits::check(&tokens)?;
-    Ok(PreparedSql { sql: tokens.iter().map(Token::to_string).collect(), own_tables, casts_to_date })
+    Ok(PreparedSql { sql: tokens.iter().map(Token::to_string).collect(), own_tables, casts_to_date, may_count_a_union })
 }
 
 fn quote_columns(words: &mut [&mut Token]) {

@@ -92,6 +92,8 @@ fn answer(scope: &QueryScope, script: &SqlScript, given: &[(String, String)]) ->
     }
     // A comparison with a parameter would be folded into the cross join, where polars cannot mix types of number.
     let plan = context.execute(&statement.sql).map_err(explained)?.with_predicate_pushdown(values.is_empty());
+    // polars would count each side by itself, and add them in a type of number that this build of it lacks.
+    let plan = plan.with_projection_pushdown(!statement.may_count_a_union);
     let frame = plan.collect_with_engine(Engine::Streaming).map_err(explained)?.unwrap_single();
     Ok(QueryResult { frame, notes: notes(scope, &sources, &statement)? })
 }
