@@ -12,6 +12,8 @@ use crate::model::tree::{AssocIndex, Tree};
 
 /// The seconds for which Slurm keeps a requeued job back, by default.
 const REQUEUE_DELAY: std::ops::RangeInclusive<i64> = 120..=122;
+/// A pull asks squeue within this many seconds of its as-of time.
+const SAME_PULL: i64 = 120;
 
 pub struct RunView<'a> {
     pub cluster: &'a Cluster,
@@ -142,13 +144,27 @@ impl<'a> RunView<'a> {
         run.start().is_some() && (run.start() != run.end() || (!run.tres_alloc().is_empty() && was_placed()))
     }
 
+    /// Whether the run still waits, and its `seen_` fields are from the last pull.
+    pub fn is_seen_now(&self, run: &(impl RunFields + ?Sized)) -> bool {
+        run.start().or(run.end()).is_none() && run.seen_waiting() >= Some(self.cluster.as_of - SAME_PULL)
+    }
+
+    /// Whether a job that has not run is held or dependent, although its row may have an eligible time.
+    fn is_kept_out(&self, run: &(impl RunFields + ?Sized)) -> bool {
+        if self.is_seen_now(run) {
+            return run.seen_priority() == Some(0) || run.seen_reason().starts_with("Dependency");
+        }
+        // A job that is requeued and held gets the eligible time of any requeued job, and keeps it until it is released.
+        let delay = || Some(run.eligible()? - run.submit()?);
+        let is_ahead = run.eligible() > Some(self.cluster.as_of);
+        run.priority() == Some(0) && (is_ahead || delay().is_some_and(|delay| REQUEUE_DELAY.contains(&delay)))
+    }
+
     /// The time in which only the queue kept the run from starting: not a hold, a dependency or a begin time.
     /// It ends at `Time::NEVER` while the run still waits. A run that carries on from a resize did not wait.
     pub fn wait(&self, run: &(impl RunFields + ?Sized)) -> Option<Window> {
         let has_run = self.has_run(run);
-        // A job that is requeued and held gets the eligible time of any requeued job, and keeps it until it is released.
-        let delay = || Some(run.eligible()? - run.submit()?);
-        if !has_run && run.priority() == Some(0) && delay().is_some_and(|delay| REQUEUE_DELAY.contains(&delay)) {
+        if !has_run && self.is_kept_out(run) {
             return None;
         }
         // In slurmdbd's own rows and PBS's, a job without an eligible time was held. A requeue also wipes that time.

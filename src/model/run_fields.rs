@@ -13,10 +13,11 @@ macro_rules! with_scanned_fields {
         $then! {
             numbers: assoc_id array_job_id array_task_id array_pending het_job_id reservation_id cpus cpus_req nodes
                 time_limit_seconds suspended_seconds array_throttle priority step_nodes used_cpu_ms peak_mem_kib
-                peak_gpu_percent peak_gpu_mem_kib node_mem_kib step_tasks parallel_steps task_mem_kib oom_steps;
-            times: submit eligible start end;
+                peak_gpu_percent peak_gpu_mem_kib node_mem_kib step_tasks parallel_steps task_mem_kib oom_steps
+                seen_priority;
+            times: submit eligible start end seen_waiting;
             texts: job_label account user group partition qos state tres_alloc tres_req tres_used suspensions node_list
-                reason qos_req constraints submit_options exclusive seen_options seen_partitions;
+                reason qos_req constraints submit_options exclusive licenses seen_options seen_partitions seen_reason;
         }
     };
 }

@@ -127,8 +127,8 @@ pub fn unexplained_note(rows: &[QueueRow]) -> Option<String> {
     let mut odd = rows.iter().filter(|row| row.entry.job().unexplained != 0);
     let first = odd.next()?.entry.label();
     Some(format!(
-        "for {}, such as {first}, the priority stored at submission was not what the weights give, and the difference is \
-         kept as unexplained points. A nice value in a script, site points or an admin's priority can cause that",
+        "for {}, such as {first}, Slurm's own figure for the priority is not what the weights give, and the difference \
+         is kept as unexplained points. Options in a script, site points or an admin's priority can cause that",
         counted(1 + odd.count(), "job")
     ))
 }

@@ -9,7 +9,7 @@ use crate::model::Text;
 use crate::model::run::Run;
 
 /// The options that are kept, each with its short form.
-const KEPT: [(&str, &str); 32] = [
+const KEPT: [(&str, &str); 34] = [
     ("array", "a"),
     ("begin", "b"),
     ("contiguous", ""),
@@ -25,6 +25,7 @@ const KEPT: [(&str, &str); 32] = [
     ("gpus-per-task", ""),
     ("hint", ""),
     ("hold", "H"),
+    ("licenses", "L"),
     ("mincpus", ""),
     ("nice", ""),
     ("no-requeue", ""),
@@ -37,6 +38,7 @@ const KEPT: [(&str, &str); 32] = [
     ("ntasks-per-socket", ""),
     ("overcommit", "O"),
     ("oversubscribe", "s"),
+    ("partition", "p"),
     ("requeue", ""),
     ("spread-job", ""),
     ("switches", ""),
@@ -85,6 +87,9 @@ pub fn scheduling_options(line: &str, job_name: &str, component: usize) -> Text 
         if name == "job-name" {
             // The job's own name tells how many words it takes up.
             job_name.split(' ').skip(1).for_each(|part| _ = words.next_if_eq(&part));
+        } else if name == "partition" && !value.is_some_and(|names| names.contains(',')) {
+            // A single partition has a column of its own. Of a list, that column keeps only the one that the job got.
+            kept.remove(name);
         } else if KEPT.iter().any(|(long, _)| *long == name) && value.is_none_or(is_plain) {
             kept.insert(name, value);
         }

@@ -1,5 +1,6 @@
 //! `queue` and `audit --priorities`, against what sprio and squeue printed on full clusters.
 
+mod drawn;
 mod random;
 mod sites;
 

@@ -40,6 +40,14 @@ fn a_pull_keeps_what_only_slurmctld_knows_of_a_waiting_job() {
         let text = |column: &str| row[column].as_str().unwrap();
         assert_eq!(format!("{} {} {}", text("seen_reason"), text("seen_partitions"), row["seen_priority"]), line);
     }
+    let queue = lab.sandbox.rows("queue");
+    for (line, id) in shown.lines().zip(1..) {
+        let (own, theirs) = (queue.iter().find(|own| own["job_id"] == id).unwrap(), Vec::from_iter(line.split(' ')));
+        assert_eq!([&own["reason"], &own["nice"]], [&json!(theirs[0]), &json!((id == 5).then_some(7))], "{own}");
+        assert!((own["priority"].as_i64().unwrap_or(0) - theirs[2].parse::<i64>().unwrap()).abs() <= 2, "{own}");
+        assert!(own["place"].is_null() && own["estimated_start"].is_null(), "{own}");
+    }
+    lab.sandbox.run("explain --job 5").ok().says(&["waits for job 1 (waiting) and job 2 (waiting)"]);
 
     lab.run("scancel 1").ok();
     let later = lab.advance(2);

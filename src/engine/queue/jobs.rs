@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::licenses::with_licenses;
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
@@ -17,6 +18,22 @@ use crate::store::scan::StoredRun;
 
 /// squeue's word for a task that waits because its array runs as many as it may.
 pub const THROTTLED: &str = "JobArrayTaskLimit";
+/// The same for a job whose licences are in use.
+pub const LACKS_LICENSES: &str = "Licenses";
+/// squeue's words for a job that waiting does not help. Their causes can be changes that were made with `scontrol`.
+const BARRED: [&str; 11] = [
+    "AccountNotAllowed",
+    "BadConstraints",
+    "DependencyNeverSatisfied",
+    "InvalidAccount",
+    "InvalidQOS",
+    "PartitionConfig",
+    "PartitionDown",
+    "PartitionInactive",
+    "PartitionNodeLimit",
+    "PartitionTimeLimit",
+    "QOSNotAllowed",
+];
 /// Slurm plans a job without a time limit as if it had this one.
 pub const UNLIMITED: i64 = 365 * DAY;
 /// What `--nice` means without a value.
@@ -50,17 +67,19 @@ pub struct Ask {
 impl Ask {
     pub fn of(view: &RunView, run: &impl RunFields) -> Self {
         let tres = match [run.tres_req(), run.tres_alloc()].into_iter().find(|tres| !tres.is_empty()) {
-            Some(tres) => tres.into(),
+            Some(tres) => with_licenses(tres, run),
             None => run.cpus_req().map(|cpus| format!("{CPU}={cpus}").into()).unwrap_or_default(),
         };
         let knows_more = !run.seen_options().is_empty() || !["", "no"].contains(&run.exclusive());
-        let has_list = view.has_run(run) && run.seen_partitions().contains(',');
+        let named = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("partition="));
+        let list = Some(run.seen_partitions()).filter(|list| !list.is_empty()).or_else(named);
+        let list = list.filter(|list| list.contains(',') && list.split(',').any(|name| name == run.partition()));
         Self {
             assoc: view.payer(run),
             user: run.user().into(),
             account: run.account().into(),
             partitions: run.partition().into(),
-            partition_list: if has_list { run.seen_partitions() } else { "" }.into(),
+            partition_list: list.filter(|_| view.has_run(run)).unwrap_or_default().into(),
             qos: run.qos().into(),
             qos_list: if run.qos_req().contains(',') { run.qos_req() } else { "" }.into(),
             tres,
@@ -112,6 +131,15 @@ impl Ask {
             ..Run::default()
         }
     }
+}
+
+/// What squeue showed of a waiting job at the last pull.
+#[derive(Debug, Clone)]
+pub struct SeenInQueue {
+    /// Empty if the scheduler had not yet looked at the job.
+    pub reason: Text,
+    /// With several partitions, the highest.
+    pub priority: Option<i64>,
 }
 
 /// What Slurm gives a job beyond its `tres_req`, which has only the least of each thing. A count of 0 is as asked.
@@ -173,9 +201,10 @@ pub struct Job {
     pub reason: Text,
     /// Its priority when it was submitted.
     pub stored_priority: Option<i64>,
+    pub seen: Option<Box<SeenInQueue>>,
     /// As squeue or its command line gives it.
     pub nice: i64,
-    /// The points that its stored priority has beyond what is known to make it up.
+    /// The points that Slurm's own figure for its priority has beyond what is known to make it up.
     pub unexplained: i64,
     pub layout: JobLayout,
 }
@@ -195,6 +224,11 @@ impl Job {
             (["PREEMPTED", "REQUEUED", "NODE_FAIL"].contains(&run.state()), Irregularity::CutShort),
             (run.suspended_seconds() > Some(0) || !run.suspensions().is_empty(), Irregularity::Suspended),
         ];
+        let seen = view
+            .is_seen_now(run)
+            .then(|| Box::new(SeenInQueue { reason: run.seen_reason().into(), priority: run.seen_priority() }));
+        let seen_reason = seen.as_ref().map(|seen| seen.reason.as_str());
+        let reason = seen_reason.filter(|reason| !["", "Priority", "Resources"].contains(reason));
         Some(Self {
             index: 0,
             id: run.job_id(),
@@ -212,10 +246,11 @@ impl Job {
             has_ended: run.end().is_some(),
             irregularity: irregularities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
             is_backfilled: run.backfilled(),
-            held: run.tres_alloc().into(),
+            held: with_licenses(run.tres_alloc(), run),
             node_list: run.node_list().into(),
-            reason: run.reason().into(),
+            reason: reason.unwrap_or(run.reason()).into(),
             stored_priority: run.priority(),
+            seen,
             nice: ask.option("nice").map_or(0, |nice| nice.parse().unwrap_or(DEFAULT_NICE)),
             unexplained: 0,
             layout: JobLayout::default(),
@@ -230,6 +265,20 @@ impl Job {
 
     pub fn is_waiting(&self, at: Time) -> bool {
         self.submit <= at && at < self.waited_until
+    }
+
+    /// For a job that is not eligible: whether a hold is the cause.
+    pub fn is_held(&self) -> bool {
+        match &self.seen {
+            Some(seen) => seen.priority == Some(0),
+            None => self.reason.starts_with("JobHeld") || self.stored_priority == Some(0),
+        }
+    }
+
+    /// Whether squeue showed that it cannot start as things are. With several partitions, its reason is of only one.
+    pub fn is_barred(&self) -> bool {
+        !self.ask.partitions.contains(',')
+            && self.seen.as_ref().is_some_and(|seen| BARRED.contains(&seen.reason.as_str()))
     }
 
     pub fn is_eligible(&self, at: Time) -> bool {

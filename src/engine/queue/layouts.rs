@@ -86,7 +86,7 @@ fn as_given(map: &NodeMap, job: &Job, like: &mut LikeRuns) -> JobLayout {
     JobLayout {
         cpus: small(cpus),
         // Memory for each node grows with nodes that the job need not get again.
-        memory: if has_more_nodes { 0 } else { small(held.count(MEM)) },
+        memory: if has_more_nodes && held.count(GPU) == 0 { 0 } else { small(held.count(MEM)) },
         gpus: small(held.count(GPU)),
         nodes: small(nodes),
         spreads: false,
@@ -95,7 +95,7 @@ fn as_given(map: &NodeMap, job: &Job, like: &mut LikeRuns) -> JobLayout {
 }
 
 /// With the CPUs that come with each GPU, or with both threads of each core.
-fn by_defaults(settings: &Settings, ask: &Ask) -> JobLayout {
+pub fn by_defaults(settings: &Settings, ask: &Ask) -> JobLayout {
     let Some(partition) = ask.waits_in().find_map(|name| settings.partitions.get(name)) else {
         return JobLayout::default();
     };
@@ -103,7 +103,9 @@ fn by_defaults(settings: &Settings, ask: &Ask) -> JobLayout {
     let (asked_cpus, names_cpus) = (asked.count(CPU).max(1), ask.option("cpus-per-task").is_some());
     let usual = partition.rules.per_gpu.cpus.or(settings.rules.per_gpu.cpus);
     let for_each_gpu = ask.number("cpus-per-gpu").or(usual.filter(|_| !names_cpus && asked_cpus <= asked.count(GPU)));
-    let used = asked_cpus.max(for_each_gpu.unwrap_or(0).saturating_mul(asked.count(GPU)));
+    let most_gpus = partition.nodes.iter().map(|kind| kind.tres.count(GPU)).max().filter(|&most| most > 0);
+    let nodes_for_gpus = most_gpus.map_or(0, |most| (asked.count(GPU) + most - 1) / most);
+    let used = asked_cpus.max(nodes_for_gpus).max(for_each_gpu.unwrap_or(0).saturating_mul(asked.count(GPU)));
     let uses_one_thread = ask.option("hint") == Some("nomultithread")
         || ask.number("threads-per-core") == Some(1)
         || (settings.rules.not_applied.contains("CR_ONE_TASK_PER_CORE") && !names_cpus && used == asked_cpus);

@@ -3,7 +3,8 @@
 pub mod dependencies;
 pub mod fairshare;
 pub mod jobs;
-mod layouts;
+pub mod layouts;
+mod licenses;
 pub mod limits;
 pub mod model;
 pub mod nodes;
@@ -11,6 +12,7 @@ pub mod order;
 mod preemption;
 pub mod prepared;
 pub mod priorities;
+pub mod seen_priority;
 pub mod stored_priority;
 pub mod unavailability;
 pub mod walk;

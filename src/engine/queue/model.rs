@@ -18,6 +18,7 @@ use crate::model::settings::{Partition, PartitionState, PreemptType};
 use crate::model::time::{Time, Window};
 use crate::model::tres::{BILLING, CPU, GPU, MEM, NODE, Tres};
 use crate::policy::billing;
+use crate::policy::limits::counters::Counters;
 use crate::policy::limits::{Controller, Route};
 use crate::policy::multifactor::{Ageing, Term};
 use crate::policy::scheduler::input::{Begun, Choice, Parameters, Site, Submission, Task};
@@ -76,6 +77,7 @@ impl<'a> Model<'a> {
             nodes: map.nodes.clone(),
             partitions: settings.partitions.keys().map(|name| map.of_partition(name)).collect(),
             shapes: Vec::new(),
+            recorded_nodes: Vec::new(),
             counters: controller.counters.clone(),
             unavailable: unavailability::load(data, &map, jobs, known)?,
             classes,
@@ -194,12 +196,13 @@ impl<'a> Model<'a> {
             let task = |job: &&Job| Task {
                 run_time: job.span.map_or(job.ask.planned_seconds(), Window::seconds),
                 cancelled: if job.span.is_some() { Time::NEVER } else { job.waited_until },
+                recorded: None,
             };
             // Only a begin time is known before it has come.
             let has_begin_time = first.ask.option("begin").is_some() || first.ready > Some(as_of);
             let ready = first.ready.filter(|&ready| ready <= known.to || has_begin_time);
             let ready = if tasks.is_empty() { from } else { ready.unwrap_or(Time::NEVER) }.max(first.submit);
-            let needs_choices = !tasks.is_empty() || !self.site.classes.is_empty();
+            let needs_choices = (!tasks.is_empty() || !self.site.classes.is_empty()) && !first.is_barred();
             let submission = Submission {
                 ready,
                 aged_from: if ready <= from || self.site.accrues_always {
@@ -218,6 +221,42 @@ impl<'a> Model<'a> {
         link_dependencies(&mut all, known);
         self.place_running(&mut all);
         all
+    }
+
+    /// Tells the replay where each job really ran. That is for a replay of the past, and never for an estimate.
+    pub fn add_recorded_nodes(&mut self, all: &mut [Submitted]) {
+        let (mut places, sets) = (HashMap::<&Text, usize>::default(), &mut self.site.recorded_nodes);
+        for Submitted { submission, tasks, .. } in all {
+            for (task, job) in submission.tasks.iter_mut().zip(tasks).filter(|(_, job)| !job.node_list.is_empty()) {
+                let place = *places.entry(&job.node_list).or_insert_with(|| {
+                    sets.push(self.map.set(&job.node_list));
+                    sets.len() - 1
+                });
+                task.recorded = job.span.map(|span| (span.from, place));
+            }
+        }
+    }
+
+    /// What real runs had spent under limits by each of `instants`, which are in order. `None` without such a limit.
+    pub fn spent_by(&mut self, jobs: &[Job], instants: &[Time]) -> Option<Vec<Counters>> {
+        let mut gates = self.choices.values().flatten().flat_map(|choice| &choice.gates);
+        gates.find(|gate| gate.counter.quantity.is_cumulative())?;
+        let (mut changes, from) = (Vec::new(), self.limits.controller.at);
+        for job in jobs {
+            let Some(span) = job.span.filter(|span| span.to > from) else { continue };
+            let (counters, held) = (&mut self.site.counters, Tres::from_stored(&job.held));
+            let limit_use = self.limits.limit_use(counters, &job.ask, &job.ask.partitions, &held);
+            changes.extend([(span.from.max(from), true, limit_use.clone()), (span.to, false, limit_use)]);
+        }
+        changes.sort_by_key(|(at, ..)| *at);
+        let (mut counters, mut changes, mut all) = (self.site.counters.clone(), changes.iter().peekable(), Vec::new());
+        for &instant in instants {
+            while let Some((at, starts, limit_use)) = changes.next_if(|(at, ..)| *at <= instant) {
+                if *starts { counters.add(limit_use, *at, *at, &[]) } else { counters.remove(limit_use, *at, *at, &[]) }
+            }
+            all.push(counters.without_jobs(instant));
+        }
+        Some(all)
     }
 
     fn place_running(&mut self, all: &mut [Submitted]) {
@@ -286,7 +325,7 @@ fn link_dependencies(all: &mut [Submitted], known: Window) {
             continue;
         }
         let (job, ready) = (all[place].tasks[0], all[place].submission.ready);
-        let is_held = job.stored_priority == Some(0) || job.reason == "DependencyNeverSatisfied";
+        let is_held = job.is_held() || job.reason == "DependencyNeverSatisfied";
         let ids = match job.ask.option("dependency").map(dependencies::named) {
             Some((ids, true)) if ready < Time::NEVER || !is_held => ids,
             _ if ready <= known.to => ended.just_before(job).map(Job::queue_id).into_iter().collect(),

@@ -84,7 +84,11 @@ impl<'a> NodeMap<'a> {
         if asked.gpus > 0 {
             // `--gpus` without `--nodes` is recorded as a request for one node.
             let most_gpus = partition.nodes.iter().map(|kind| kind.tres.count(GPU)).fold(1, i64::max);
-            min_nodes = min_nodes.max(each(asked.gpus, most_gpus)).max(layout.nodes.into());
+            let fewest = each(asked.gpus, most_gpus);
+            if !takes_whole_nodes && (fewest > min_nodes || layout.spreads) {
+                return self.with_spread_gpus(ask, layout, name, fewest.max(min_nodes));
+            }
+            min_nodes = min_nodes.max(fewest).max(layout.nodes.into());
         }
         let (allowed, [largest, smallest]) = self.allowed(ask, name, &tres, min_nodes);
         let given = |given: u32, asked: i64| if takes_whole_nodes || given == 0 { asked } else { given.into() };
@@ -111,6 +115,26 @@ impl<'a> NodeMap<'a> {
             memory_per_cpu,
             takes_whole_nodes,
             is_spread_out: partition.rules.is_lln || self.settings.rules.is_lln,
+            ..Shape::default()
+        }
+    }
+
+    /// For a job whose GPUs may lie on any nodes. Its CPUs and memory go with each GPU if they can, or else with each node.
+    fn with_spread_gpus(&self, ask: &Ask, layout: JobLayout, partition: &str, min_nodes: i64) -> Shape {
+        let tres = Tres::from_stored(&ask.tres);
+        let asked = resources(&tres);
+        let (cpus, memory) = (asked.cpus.max(layout.cpus.into()).max(1), asked.memory.max(layout.memory.into()));
+        let goes_with_gpus = cpus % asked.gpus == 0;
+        let parts = if goes_with_gpus { asked.gpus } else { min_nodes.max(layout.nodes.into()) };
+        let each_node = Resources { cpus: each(cpus, parts), memory: memory / parts, gpus: 1 };
+        Shape {
+            allowed: self.allowed(ask, partition, &tres, asked.gpus).0,
+            min_nodes,
+            cpus,
+            each_node,
+            spread_gpus: asked.gpus,
+            each_gpu: if goes_with_gpus { each_node } else { Resources::default() },
+            ..Shape::default()
         }
     }
 
@@ -141,7 +165,7 @@ impl<'a> NodeMap<'a> {
     }
 }
 
-/// `allocation` guesses, and can overbook one node while it leaves room on another. This moves CPUs and memory off the
+/// `allocation` guesses, and can overbook one node while it leaves room on another. This moves resources off the
 /// overbooked nodes, along chains of jobs that have nodes in common, to wherever there is room.
 pub fn rebalance(mut allocations: Vec<&mut NodeAllocation>, free: &mut [Resources]) {
     allocations.retain(|allocation| allocation.len() > 1);
@@ -151,7 +175,7 @@ pub fn rebalance(mut allocations: Vec<&mut NodeAllocation>, free: &mut [Resource
             jobs_on.entry(node).or_default().push((job, place));
         }
     }
-    let parts: [fn(&mut Resources) -> &mut i64; 2] = [|all| &mut all.cpus, |all| &mut all.memory];
+    let parts: [fn(&mut Resources) -> &mut i64; 3] = [|all| &mut all.cpus, |all| &mut all.memory, |all| &mut all.gpus];
     for part in parts {
         for overbooked in 0..free.len() {
             while *part(&mut free[overbooked]) < 0 {

@@ -55,7 +55,7 @@ pub fn order<'j>(jobs: &'j [Job], calculator: &PriorityCalculator) -> Vec<QueueE
     let mut entries = Vec::new();
     for tasks in by_submission(jobs.iter().filter(|job| job.is_waiting(calculator.at))) {
         let (job, is_eligible) = (tasks[0], tasks.iter().any(|task| task.is_eligible(calculator.at)));
-        let is_held = !is_eligible && (job.reason.starts_with("JobHeld") || job.stored_priority == Some(0));
+        let is_held = !is_eligible && job.is_held();
         for partition in job.ask.waits_in() {
             let points = (calculator.is_multifactor() && !is_held).then(|| calculator.points(job, partition));
             entries.push(QueueEntry {

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::jobs::{self, Ask, Job};
-use super::layouts;
 use super::limits::shared::SharedLimits;
+use super::{layouts, licenses};
 use crate::engine::data::ClusterData;
 use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
@@ -13,6 +13,10 @@ use crate::model::time::{Time, Window};
 use crate::policy::limits::Controller;
 use crate::policy::limits::accrual::{Accrual, AccrualLimit};
 use crate::policy::limits::counters::Counters;
+
+/// A job that has to wait for a place under a limit on accrual gets it in the scheduler's next pass. In the lab, that
+/// comes about this many seconds after the place is free.
+const NEXT_PASS: i64 = 25;
 
 /// As `jobs::load`, with each job's layout and the time from which it gains age, as far as those were known by the
 /// window's end.
@@ -25,6 +29,7 @@ pub fn load(data: &ClusterData, window: Window) -> Result<Vec<Job>> {
     let settings = cluster.settings.at(window.to);
     settings.require(Need::Priority)?;
     let mut jobs = jobs::load(data, window, |_| true)?;
+    licenses::learn(settings, &mut jobs, window.to);
     layouts::learn(settings, &mut jobs, window.to);
     follow_accrual(cluster, &mut jobs, window.to);
     Ok(jobs)
@@ -56,6 +61,7 @@ fn follow_accrual(cluster: &Cluster, jobs: &mut [Job], until: Time) {
         }
     }
     for (index, since) in found {
-        jobs[index].aged_from = since;
+        let is_late = since > jobs[index].submit + 1 && since < Time::NEVER;
+        jobs[index].aged_from = if is_late { since + NEXT_PASS } else { since };
     }
 }

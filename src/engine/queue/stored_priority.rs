@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::jobs::{Ask, Job, JobLayout};
+use super::jobs::{Ask, Job, JobLayout, percentile};
 use super::layouts::likeness;
 use super::priorities::{PriorityCalculator, last_calculation};
 use crate::engine::data::ClusterData;
@@ -192,7 +192,42 @@ pub fn learn_from(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) ->
         // A known nice value may have been set after the priority was stored.
         jobs[job].unexplained = if jobs[job].nice == 0 { stored - ours } else { 0 };
     }
-    Ok(unchecked + differing - odd.len())
+    let inherited = share_among_like_jobs(jobs, &comparisons, wanted);
+    Ok((unchecked + differing - odd.len()).saturating_sub(inherited))
+}
+
+/// Like jobs mostly come from one script. So if most of those that were checked have about the same unexplained points,
+/// all that differ from the weights get the median, and so do the `wanted` ones that were not checked. Gives the number
+/// of the latter.
+///
+/// One job's figure is rough: its row can have been written late, and a stored priority of 1 is only Slurm's lowest.
+fn share_among_like_jobs(jobs: &mut [Job], comparisons: &[Comparison], wanted: impl Fn(&Job) -> bool) -> usize {
+    if jobs.iter().all(|job| job.unexplained == 0) {
+        return 0;
+    }
+    let mut of_kind = HashMap::<[Text; 4], Vec<&Comparison>>::default();
+    for comparison in comparisons.iter().filter(|one| jobs[one.job].nice == 0) {
+        of_kind.entry(likeness(&jobs[comparison.job].ask)).or_default().push(comparison);
+    }
+    let mut shared = HashMap::default();
+    for (kind, checked) in of_kind.into_iter().filter(|(_, checked)| checked.len() > 1) {
+        let points = |one: &&Comparison| jobs[one.job].unexplained;
+        let mut exact: Vec<i64> = checked.iter().filter(|one| one.stored > 1).map(points).collect();
+        let usual = percentile(&mut exact, 50).or_else(|| checked.iter().map(points).min()).unwrap_or(0);
+        let is_alike = |one: &&&Comparison| one.stored == 1 || 10 * (points(one) - usual).abs() <= usual.abs();
+        if usual != 0 && 2 * checked.iter().filter(is_alike).count() > checked.len() {
+            shared.insert(kind, usual);
+        }
+    }
+    let mut inherited = 0;
+    for job in jobs.iter_mut().filter(|job| !shared.is_empty() && job.nice == 0 && wanted(job)) {
+        let is_checked = comparisons.binary_search_by_key(&job.index, |one| one.job).is_ok();
+        if let Some(&points) = shared.get(&likeness(&job.ask)).filter(|_| !is_checked || job.unexplained != 0) {
+            job.unexplained = points;
+            inherited += usize::from(!is_checked);
+        }
+    }
+    inherited
 }
 
 /// A job that ran in one partition, with the priority of another, named both. So did the like jobs that ran in the other.

@@ -136,7 +136,11 @@ fn date_reservations(all: &mut [NodeUnavailability], map: &NodeMap, jobs: &[Job]
         }
         let nodes = map.set(&job.node_list);
         for one in reservations[first..last].iter_mut().filter(|one| one.nodes.meets(&nodes)) {
-            one.reservation.iter_mut().for_each(|own| own.known_from = own.known_from.max(start + 1));
+            let Some(own) = &mut one.reservation else { continue };
+            let unreserved = |cpus| nodes.iter().map(|node| map.nodes[node].capacity.cpus - cpus).sum::<i64>();
+            if own.cpus_on_each.is_none_or(|cpus| Tres::from_stored(&job.held).count(CPU) > unreserved(cpus)) {
+                own.known_from = own.known_from.max(start + 1);
+            }
         }
     }
 }

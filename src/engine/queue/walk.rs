@@ -38,21 +38,20 @@ pub fn factors(snapshot: &Snapshot, jobs: &[Job]) -> Vec<(AssocIndex, f64)> {
             .map(|span| span.clip(Window::new(at - snapshot.settings.calc_period, at)));
         let held = Tres::from_stored(&job.held);
         let weight = span.map_or(0, |span| span.seconds() * held.get(BILLING).unwrap_or(held.count(CPU))) as f64;
+        // A held job gets no priority, and so fixes no factor.
+        let is_priced = job.is_waiting(at) && (job.is_eligible(at) || !job.is_held());
         list.extend(
-            job.ask
-                .assoc
-                .map(|assoc| (listed, assoc, weight, job.is_waiting(at)))
-                .filter(|_| weight > 0.0 || job.is_waiting(at)),
+            job.ask.assoc.map(|assoc| (listed, assoc, weight, is_priced)).filter(|_| weight > 0.0 || is_priced),
         );
     }
     list.sort_by_key(|(listed, ..)| *listed);
     let mut weights = vec![0.0; snapshot.tree.size()];
     list.iter().for_each(|&(_, assoc, weight, _)| weights[assoc] += weight);
     let (mut own, mut all, mut fixed) = (vec![0.0; weights.len()], 0.0, HashMap::default());
-    for (_, assoc, weight, is_waiting) in list {
+    for (_, assoc, weight, is_priced) in list {
         let charge = fresh(assoc) * ratio(weight, weights[assoc]);
         (own[assoc], all) = (own[assoc] + charge, all + charge);
-        if is_waiting {
+        if is_priced {
             fixed.entry(assoc).or_insert((own[assoc], all));
         }
     }

@@ -187,6 +187,18 @@ impl Counters {
         }
     }
 
+    /// Only what has been spent by `at`.
+    pub fn without_jobs(&self, at: Time) -> Self {
+        let mut emptied = self.clone();
+        emptied.restart(at);
+        for (scope, full) in emptied.scopes.iter_mut().zip(&self.scopes) {
+            for (place, amount) in scope.amounts.iter_mut().enumerate() {
+                amount.spent_seconds = full.amount_at(place, at, &self.resets).spent_seconds;
+            }
+        }
+        emptied
+    }
+
     /// The scope's place, if anything has been counted for it.
     pub fn find(&self, scope: &Scope) -> Option<usize> {
         self.places.get(scope).copied()

@@ -115,10 +115,10 @@ impl BackfillPlan {
                 first = window.to;
             }
         }
-        let ahead = state.unavailable(first.min(state.now + state.site.parameters.window + choice.time_limit));
-        let reserved =
-            ahead.filter(|one| one.reservation.is_some() && one.window.to > start && one.nodes.meets(allowed));
-        reserved.map(|one| one.window.to).fold(first, Time::min)
+        let ahead = Window::new(start, first.min(state.now + state.site.parameters.window + choice.time_limit));
+        let reserved = state.calendar.reservations(ahead, choice.reservation, choice.time_limit);
+        let reserved = reserved.inspect(|_| state.spend(4)).filter(|(one, _)| one.nodes.meets(allowed));
+        reserved.map(|(_, opening)| opening).fold(first, Time::min)
     }
 
     /// The job's earliest start, and its nodes.

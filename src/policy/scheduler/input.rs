@@ -20,6 +20,8 @@ pub struct Site {
     /// Each partition's nodes.
     pub partitions: Vec<NodeSet>,
     pub shapes: Vec<Shape>,
+    /// The sets of nodes that jobs really got.
+    pub recorded_nodes: Vec<NodeSet>,
     /// With what had been spent when the replay begins, and no running job.
     pub counters: Counters,
     /// In order of their starts.
@@ -173,6 +175,8 @@ pub struct Task {
     pub run_time: i64,
     /// When it is cancelled, if it is still waiting then.
     pub cancelled: Time,
+    /// When it really started, and its nodes then, as a place in `Site::recorded_nodes`.
+    pub recorded: Option<(Time, usize)>,
 }
 
 #[derive(Debug, Clone)]

@@ -4,9 +4,11 @@
 //! starts later jobs that delay no job ahead of them.
 
 mod backfill;
+mod calendar;
 mod cycle;
 pub mod input;
 pub mod nodes;
+mod recorded;
 mod replay;
 mod spent;
 pub mod state;

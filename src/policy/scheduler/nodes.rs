@@ -99,6 +99,10 @@ pub struct Shape {
     pub cpus_per_task: i64,
     /// In MiB. Where it is not 0, it stands in for the memory of `each_node`.
     pub memory_per_cpu: i64,
+    /// If it is not 0, the job needs this many GPUs, on any nodes. Offers are then in GPUs, and `cpus` is not read.
+    pub spread_gpus: i64,
+    /// What comes with each of those.
+    pub each_gpu: Resources,
     pub takes_whole_nodes: bool,
     /// The least loaded nodes go first, where otherwise jobs are packed.
     pub is_spread_out: bool,
@@ -128,6 +132,10 @@ impl Shape {
         {
             return 0;
         }
+        if self.spread_gpus > 0 {
+            let others = [(free.cpus, self.each_gpu.cpus), (free.memory, self.each_gpu.memory)];
+            return others.into_iter().filter_map(|(free, each)| free.checked_div(each)).fold(free.gpus, i64::min);
+        }
         let has_memory_for_all = free.cpus.saturating_mul(self.memory_per_cpu) <= free.memory;
         let cpus = if has_memory_for_all { free.cpus } else { free.memory / self.memory_per_cpu };
         if self.cpus_per_task > 1 && !self.takes_whole_nodes { cpus - cpus % self.cpus_per_task } else { cpus }
@@ -135,7 +143,12 @@ impl Shape {
 
     /// Whether so many `nodes`, which together offer `cpus`, are enough.
     pub fn is_met_by(&self, nodes: i64, cpus: i64) -> bool {
-        nodes >= self.min_nodes && cpus >= self.cpus
+        nodes >= self.min_nodes && cpus >= self.needs().0
+    }
+
+    /// In the unit of an offer: in all, and at least on each node.
+    fn needs(&self) -> (i64, i64) {
+        if self.spread_gpus > 0 { (self.spread_gpus, 1) } else { (self.cpus, self.each_node.cpus) }
     }
 
     /// Whether the job could start on the `usable` nodes. It is quicker than `place`.
@@ -174,7 +187,8 @@ impl Shape {
                 _ => stretches.push(Stretch { first: index, nodes: 1, cpus, weight }),
             }
         }
-        let (mut allocation, mut nodes_left, mut cpus_left) = (NodeAllocation::new(), self.min_nodes, self.cpus);
+        let (mut allocation, mut nodes_left, (mut cpus_left, least)) =
+            (NodeAllocation::new(), self.min_nodes, self.needs());
         while nodes_left > 0 || cpus_left > 0 {
             let rank = |stretch: &Stretch| match stretch.cpus >= cpus_left && stretch.nodes as i64 >= nodes_left {
                 true => (stretch.weight, false, stretch.cpus),
@@ -189,10 +203,10 @@ impl Shape {
             }
             for &(node, offer) in chosen {
                 if nodes_left > 0 || cpus_left > 0 {
-                    let for_the_others = (nodes_left - 1).max(0) * self.each_node.cpus;
-                    let share =
-                        self.share(&nodes[node], offer.min(cpus_left - for_the_others).max(self.each_node.cpus));
-                    (nodes_left, cpus_left) = (nodes_left - 1, cpus_left - share.cpus.min(offer));
+                    let used = offer.min(cpus_left - (nodes_left - 1).max(0) * least).max(least);
+                    let share = self.share(&nodes[node], used);
+                    let taken = if self.spread_gpus > 0 { share.gpus } else { share.cpus };
+                    (nodes_left, cpus_left) = (nodes_left - 1, cpus_left - taken.min(offer));
                     allocation.push((node, share));
                 }
             }
@@ -200,13 +214,16 @@ impl Shape {
         Some(allocation)
     }
 
-    /// What the job holds on a node on which it uses `cpus`.
-    fn share(&self, node: &Node, cpus: i64) -> Resources {
+    /// What the job holds on a node of whose offer it has `used` so much.
+    fn share(&self, node: &Node, used: i64) -> Resources {
         if self.takes_whole_nodes {
             return node.capacity;
         }
+        let (cpus, memory, gpus) = match self.spread_gpus {
+            0 => (used, used.saturating_mul(self.memory_per_cpu), self.each_node.gpus),
+            _ => (self.each_node.cpus.max(used * self.each_gpu.cpus), used * self.each_gpu.memory, used),
+        };
         let units = (cpus + node.cpus_per_unit - 1) / node.cpus_per_unit;
-        let memory = self.each_node.memory.max(cpus.saturating_mul(self.memory_per_cpu));
-        Resources { cpus: units * node.cpus_per_unit, memory, gpus: self.each_node.gpus }
+        Resources { cpus: units * node.cpus_per_unit, memory: memory.max(self.each_node.memory), gpus }
     }
 }

@@ -8,12 +8,16 @@ use foldhash::HashMap;
 
 use super::input::{Choice, Fairshare, Site, Submission};
 use super::nodes::{NodeAllocation, NodeSet};
+use super::recorded::RecordedPlacement;
 use super::spent::SpentLimits;
 use super::state::{RunKey, Running, SchedulerState};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{Time, Window};
 use crate::policy::limits::accrual::Accrual;
 use crate::policy::multifactor;
+
+/// More arrivals than this are sorted into the queue together.
+const FEW_ARRIVALS: usize = 64;
 
 /// A task's first start.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -72,6 +76,7 @@ pub struct ReplayedQueue<'a, F> {
     fairshare: F,
     pub spent: SpentLimits<'a>,
     accrual: Accrual,
+    history: RecordedPlacement,
     /// In the scheduler's order.
     pub queue: Vec<Entry<'a>>,
     /// The submissions in the queue whose last task has left it.
@@ -98,6 +103,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             fairshare,
             spent: SpentLimits::default(),
             accrual: Accrual::default(),
+            history: RecordedPlacement::new(site),
             queue: Vec::new(),
             finished: Vec::new(),
             requeued: Vec::new(),
@@ -151,7 +157,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     pub fn next_event(&self) -> Time {
         let resets = &self.state.site.counters.resets;
         let reset = resets.iter().find(|&&reset| reset > self.state.now && !self.queue.is_empty());
-        let times = [first_time(&self.ends), first_time(&self.cancellations), self.state.next_unavailability_change()];
+        let times = [first_time(&self.ends), first_time(&self.cancellations), self.state.calendar.next_change()];
         let next = times.into_iter().chain(reset.copied()).fold(self.next_arrival(), Time::min);
         let (now, next) = (self.state.now, next.min(self.fairshare.next_night()));
         let mut gates = self.queue.iter().flat_map(|entry| &entry.choice.gates);
@@ -254,13 +260,14 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     /// Whether any submission has arrived.
     pub fn admit_arrivals(&mut self) -> bool {
-        let before = self.arrivals.len();
+        let mut arrived = Vec::new();
         while let Some((aged_from, submission)) = pop_due(&mut self.arrivals, self.state.now) {
             self.progress[submission].aged_from = aged_from.min(self.state.now);
             self.join_accrual(submission, self.waiting_tasks(submission));
-            self.enqueue(submission);
+            arrived.push(submission);
         }
-        self.arrivals.len() < before
+        self.enqueue(&arrived);
+        !arrived.is_empty()
     }
 
     fn join_accrual(&mut self, submission: usize, tasks: usize) {
@@ -278,14 +285,20 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         Entry { submission, choice, place, priority: multifactor::priority(points) }
     }
 
-    fn enqueue(&mut self, submission: usize) {
-        if self.waiting_tasks(submission) == 0 {
-            return;
+    fn enqueue(&mut self, submissions: &[usize]) {
+        let is_many = submissions.len() > FEW_ARRIVALS;
+        for &submission in submissions {
+            let choices =
+                if self.waiting_tasks(submission) > 0 { self.submissions[submission].choices.len() } else { 0 };
+            for place in 0..choices {
+                let entry = self.entry(submission, place, self.state.now);
+                self.spent.meet(entry.choice);
+                let ahead = || self.queue.partition_point(|other| other.rank() < entry.rank());
+                self.queue.insert(if is_many { self.queue.len() } else { ahead() }, entry);
+            }
         }
-        for place in 0..self.submissions[submission].choices.len() {
-            let entry = self.entry(submission, place, self.state.now);
-            self.spent.meet(entry.choice);
-            self.queue.insert(self.queue.partition_point(|other| other.rank() < entry.rank()), entry);
+        if is_many {
+            self.queue.sort_by_key(Entry::rank);
         }
     }
 
@@ -317,12 +330,15 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     pub fn start(&mut self, Entry { submission, choice, .. }: Entry, allocation: NodeAllocation) {
         let (now, progress) = (self.state.now, &mut self.progress[submission]);
-        let run_time = progress.reruns.pop().unwrap_or_else(|| {
+        let (run_time, recorded) = progress.reruns.pop().map(|run_time| (run_time, None)).unwrap_or_else(|| {
             progress.starts.push(Some(Start { at: now, eligible: progress.eligible }));
-            self.submissions[submission].tasks[progress.starts.len() - 1].run_time
+            let task = self.submissions[submission].tasks[progress.starts.len() - 1];
+            (task.run_time, task.recorded)
         });
+        let span = Window::new(now, now + run_time.max(1));
+        let allocation = self.history.follow(&self.state, choice, span, recorded, allocation);
         self.leave_queue(submission);
-        self.run(submission, choice, Window::new(now, now + run_time.max(1)), allocation);
+        self.run(submission, choice, span, allocation);
         self.drop_cancelled(submission);
     }
 
@@ -365,9 +381,8 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             self.state.spend(self.queue.len() / 2);
             self.finished.clear();
         }
-        while let Some(submission) = self.requeued.pop() {
-            self.enqueue(submission);
-        }
+        let requeued = std::mem::take(&mut self.requeued);
+        self.enqueue(&requeued);
     }
 
     /// Whether it started anything.

@@ -4,7 +4,8 @@ use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::input::{Choice, NodeUnavailability, Site};
+use super::calendar::Calendar;
+use super::input::{Choice, Site};
 use super::nodes::{NodeAllocation, NodeSet, Resources, Shape};
 use crate::model::time::{Time, Window};
 use crate::policy::limits::counters::{Counters, LimitGate};
@@ -42,9 +43,7 @@ pub struct SchedulerState<'a> {
     releases: OnceCell<Vec<Release>>,
     started: usize,
     pub counters: Counters,
-    /// The outages and reservations that have begun and not ended, and those that are yet to begin.
-    current: Vec<&'a NodeUnavailability>,
-    coming: &'a [NodeUnavailability],
+    pub calendar: Calendar<'a>,
     /// The replay's cost so far, in steps of a few nanoseconds. Unlike a clock, it is the same every time.
     pub work: Cell<u64>,
 }
@@ -60,8 +59,7 @@ impl<'a> SchedulerState<'a> {
             running: BTreeMap::new(),
             started: 0,
             counters: site.counters.clone(),
-            current: Vec::new(),
-            coming: &site.unavailable,
+            calendar: Calendar::new(&site.unavailable),
             work: Cell::new(0),
         };
         state.follow_unavailability();
@@ -70,11 +68,7 @@ impl<'a> SchedulerState<'a> {
 
     /// Takes in the outages and reservations that have begun or ended by now. Says whether any has.
     pub fn follow_unavailability(&mut self) -> bool {
-        let now = self.now;
-        let (begun, coming) = self.coming.split_at(self.coming.iter().take_while(|one| one.window.from <= now).count());
-        self.coming = coming;
-        self.current.extend(begun);
-        let ended: Vec<_> = self.current.extract_if(.., |one| one.window.to <= now).collect();
+        let (begun, ended) = self.calendar.advance(self.now);
         for (one, sign) in begun.iter().map(|one| (one, -1)).chain(ended.iter().map(|&one| (one, 1))) {
             let Some(cpus) = one.reservation.as_ref().and_then(|own| own.cpus_on_each) else { continue };
             for node in one.nodes.iter() {
@@ -83,19 +77,6 @@ impl<'a> SchedulerState<'a> {
             }
         }
         !begun.is_empty() || !ended.is_empty()
-    }
-
-    /// When the next outage or reservation begins or ends.
-    pub fn next_unavailability_change(&self) -> Time {
-        let next_begins = self.coming.first().map_or(Time::NEVER, |next| next.window.from);
-        self.current.iter().map(|one| one.window.to).fold(next_begins, Time::min)
-    }
-
-    /// The outages and reservations that are not over and begin before `until`, as far as the scheduler knows of them.
-    pub fn unavailable(&self, until: Time) -> impl Iterator<Item = &'a NodeUnavailability> {
-        let coming = self.coming.iter().take_while(move |one| one.window.from < until);
-        let known = coming.filter(|one| one.reservation.as_ref().is_some_and(|own| own.known_from <= self.now));
-        self.current.iter().copied().chain(known).inspect(|_| self.spend(2))
     }
 
     pub fn start(
@@ -139,22 +120,27 @@ impl<'a> SchedulerState<'a> {
 
     /// Whether the limits let the job start now. Under a full limit on nodes, it can still share those that count already.
     pub fn is_within_limits(&self, choice: &Choice) -> bool {
-        let can_share = |gate| self.fits_now(choice, &self.nodes_within(gate, &self.shape(choice).allowed));
+        let can_share = |gate: &LimitGate| {
+            let mut nodes = self.counted_nodes(choice, &self.shape(choice).allowed);
+            let others = self.with_room.and(&self.shape(choice).allowed);
+            let mut others: Vec<usize> = others.iter().filter(|&node| !nodes.contains(node)).collect();
+            others.sort_by_key(|&node| -self.free[node].cpus);
+            others.truncate((gate.limit - self.counters.value(gate.counter, self.now)).max(0) as usize);
+            nodes.add_all(&others.into_iter().collect());
+            self.fits_now(choice, &nodes)
+        };
         choice
             .gates
             .iter()
             .all(|gate| self.counters.has_room(gate, self.now) || (gate.counter.is_of_nodes && can_share(gate)))
     }
 
-    /// Those of the `usable` nodes that count against a limit on nodes already, and as many others as it has room for.
-    fn nodes_within(&self, gate: &LimitGate, usable: &NodeSet) -> NodeSet {
-        let (mut nodes, mut others): (Vec<usize>, Vec<usize>) =
-            usable.and(&self.with_room).iter().partition(|&node| self.counters.holds_node(gate.counter, node));
-        others.sort_by_key(|&node| -self.free[node].cpus);
-        self.spend(4 * others.len());
-        others.truncate((gate.limit - self.counters.value(gate.counter, self.now)).max(0) as usize);
-        nodes.extend(others);
-        nodes.into_iter().collect()
+    /// Those of the `usable` nodes that count against one of the job's limits on nodes already.
+    fn counted_nodes(&self, choice: &Choice, usable: &NodeSet) -> NodeSet {
+        let gates = || choice.gates.iter().filter(|gate| gate.counter.is_of_nodes);
+        let with_room = usable.and(&self.with_room);
+        self.spend(4 * with_room.count() as usize);
+        with_room.iter().filter(|&node| gates().any(|gate| self.counters.holds_node(gate.counter, node))).collect()
     }
 
     /// Whether the job stays within its limits on nodes, if it gets these.
@@ -165,18 +151,19 @@ impl<'a> SchedulerState<'a> {
         })
     }
 
-    /// `allocation`, or else another on the `usable` nodes that keeps the job within its limits on nodes.
+    /// Under a limit on nodes, Slurm first tries those that count already. If they are not enough it chooses as usual,
+    /// which gave `allocation`, and holds the job if that is beyond the limit.
     pub fn within_node_limits(
         &self,
         choice: &Choice,
         usable: &NodeSet,
         allocation: NodeAllocation,
     ) -> Option<NodeAllocation> {
-        if self.keeps_node_limits(choice, &allocation) {
+        if !choice.gates.iter().any(|gate| gate.counter.is_of_nodes) {
             return Some(allocation);
         }
-        let gates = choice.gates.iter().filter(|gate| gate.counter.is_of_nodes);
-        self.place_now(choice, &gates.fold(usable.clone(), |usable, gate| self.nodes_within(gate, &usable)))
+        let shared = self.place_now(choice, &self.counted_nodes(choice, usable));
+        shared.into_iter().chain([allocation]).find(|nodes| self.keeps_node_limits(choice, nodes))
     }
 
     pub fn spend(&self, work: usize) {
@@ -190,27 +177,42 @@ impl<'a> SchedulerState<'a> {
     /// The nodes that the job may use from `start` on, as far as outages and reservations go.
     pub fn open_nodes(&self, choice: &Choice, start: Time) -> NodeSet {
         let (mut nodes, run) = (self.shape(choice).allowed.clone(), Window::new(start, start + choice.time_limit));
-        let is_own = |one: &&NodeUnavailability| {
-            one.window.to > start && one.reservation.as_ref().is_some_and(|own| Some(own.id) == choice.reservation)
-        };
-        let own = choice.reservation.and_then(|_| self.unavailable(start + 1).find(is_own));
-        let own = own.and_then(|one| Some((&one.nodes, one.reservation.as_ref()?)));
+        let own = choice.reservation.and_then(|id| {
+            let mut at_start = self.calendar.reservations(Window::new(start, start + 1), None, 0);
+            at_start.find_map(|(one, _)| Some((&one.nodes, one.reservation.as_ref().filter(|own| own.id == id)?)))
+        });
         if let Some((reserved, _)) = own.filter(|(_, own)| !own.is_flexible) {
             nodes = nodes.and(reserved);
         }
-        let may_overlap = own.is_some_and(|(_, own)| own.may_overlap);
-        for one in self.unavailable(run.to) {
-            let is_in_the_way = one.reservation.as_ref().is_none_or(|other| {
-                Some(other.id) != choice.reservation
-                    && other.cpus_on_each.is_none()
-                    && !may_overlap
-                    && one.window.to > start
-            });
-            if is_in_the_way {
-                nodes.remove_all(&one.nodes);
+        for outage in self.calendar.current.iter().filter(|one| one.reservation.is_none()) {
+            nodes.remove_all(&outage.nodes);
+            self.spend(2);
+        }
+        if own.is_some_and(|(_, own)| own.may_overlap) {
+            return nodes;
+        }
+        for (one, _) in self.calendar.reservations(run, choice.reservation, choice.time_limit) {
+            self.spend(4);
+            match one.reservation.as_ref().and_then(|other| other.cpus_on_each) {
+                Some(cpus) => {
+                    let is_short = |&node: &usize| !self.leaves_room(choice, node, cpus, one.window.from, start);
+                    one.nodes.iter().filter(is_short).for_each(|node| nodes.set(node, false));
+                }
+                None => nodes.remove_all(&one.nodes),
             }
         }
         nodes
+    }
+
+    /// Whether a reservation of some `cpus` of the node, which begins `from` that time, leaves the job enough of it.
+    fn leaves_room(&self, choice: &Choice, node: usize, cpus: i64, from: Time, start: Time) -> bool {
+        let (shape, mut left) = (self.shape(choice), self.site.nodes[node].capacity.cpus - cpus);
+        if start == self.now && from > self.now {
+            let staying = self.releases().iter().filter(|one| one.node == node && one.deadline > from);
+            left -= staying.map(|one| one.held.cpus).sum::<i64>();
+            self.spend(self.running.len());
+        }
+        !shape.takes_whole_nodes && left >= shape.each_node.cpus
     }
 
     /// Whether outages and reservations leave the job enough nodes, busy or not. One that they do not blocks no other.
@@ -229,8 +231,12 @@ impl<'a> SchedulerState<'a> {
     }
 
     pub fn place_now(&self, choice: &Choice, usable: &NodeSet) -> Option<NodeAllocation> {
-        self.fits_now(choice, usable)
-            .then(|| self.shape(choice).place(&self.site.nodes, &self.free, &usable.and(&self.with_room)))?
+        self.place_shape(self.shape(choice), usable)
+    }
+
+    pub fn place_shape(&self, shape: &Shape, usable: &NodeSet) -> Option<NodeAllocation> {
+        let usable = usable.and(&self.with_room);
+        self.fits(shape, &self.free, &usable).then(|| shape.place(&self.site.nodes, &self.free, &usable))?
     }
 
     pub fn may_preempt(&self, choice: &Choice) -> bool {

@@ -31,6 +31,7 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
             .map(|cpus| Shape { allowed: all.clone(), min_nodes: 1, cpus, each_node, ..Shape::default() })
             .collect(),
         partitions: vec![all],
+        recorded_nodes: Vec::new(),
         counters: Counters::new(Time(0), vec![CPU.into(), NODE.into()]),
         unavailable: Vec::new(),
         accrues_always: false,
@@ -44,7 +45,8 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
 fn job(ready: i64, cpus: usize, runs: i64, limit: i64) -> Submission {
     let choice =
         Choice { tier: (0, 1), shape: cpus, fixed_points: 5.0, time_limit: limit * MINUTE, ..Choice::default() };
-    let (ready, tasks) = (Time(ready * MINUTE), vec![Task { run_time: runs * MINUTE, cancelled: Time::NEVER }]);
+    let (ready, tasks) =
+        (Time(ready * MINUTE), vec![Task { run_time: runs * MINUTE, cancelled: Time::NEVER, recorded: None }]);
     Submission {
         ready,
         aged_from: ready,
@@ -152,6 +154,30 @@ fn a_reservation_of_some_cores_leaves_the_others_to_everyone() {
 }
 
 #[test]
+fn a_job_that_needs_the_reserved_cores_too_keeps_clear_of_them_beforehand() {
+    let mut site = site(1, true);
+    site.shapes[4].each_node.cpus = 4;
+    let reservation = Some(Reserved { cpus_on_each: Some(1), ..Reserved::default() });
+    let window = Window::new(Time(30 * MINUTE), Time(40 * MINUTE));
+    site.unavailable.push(NodeUnavailability { window, nodes: site.partitions[0].clone(), reservation });
+    assert_eq!(starts(&site, &[job(0, 4, 5, 35), job(1, 3, 5, 35)]), [40, 1]);
+}
+
+#[test]
+fn a_job_gets_its_real_nodes_only_if_it_starts_when_it_really_did() {
+    let mut site = site(2, false);
+    site.shapes[4].each_node.cpus = 4;
+    site.recorded_nodes = [0, 1].map(|node| [node].into_iter().collect()).into();
+    // Left to itself, the second job joins the first, and the third has a whole node.
+    for (real_start, third) in [(1, 31), (20, 2)] {
+        let mut jobs = [job(0, 2, 60, 60), job(1, 2, 30, 60), job(2, 4, 5, 5)];
+        jobs[0].tasks[0].recorded = Some((Time(0), 0));
+        jobs[1].tasks[0].recorded = Some((Time(real_start * MINUTE), 1));
+        assert_eq!(starts(&site, &jobs), [0, 1, third]);
+    }
+}
+
+#[test]
 fn an_array_keeps_to_its_throttle_and_a_cancelled_task_never_starts() {
     let mut array = Submission { throttle: 2, ..job(0, 1, 10, 10) };
     array.tasks = vec![array.tasks[0]; 5];
@@ -171,6 +197,16 @@ fn a_job_keeps_clear_of_a_reservation_ahead_but_not_of_an_outage() {
     assert_eq!(starts(&site, &[job(0, 1, 5, 35), job(35, 1, 5, 5)]), [40, 40]);
     site.unavailable[0].reservation = None;
     assert_eq!(starts(&site, &[job(0, 1, 5, 35), job(35, 1, 5, 5)]), [0, 40]);
+}
+
+#[test]
+fn a_job_starts_in_the_first_gap_between_reservations_that_holds_its_time_limit() {
+    let mut site = site(1, true);
+    for from in [10, 30, 50, 90] {
+        let (window, nodes) = (Window::new(Time(from * MINUTE), Time((from + 5) * MINUTE)), site.partitions[0].clone());
+        site.unavailable.push(NodeUnavailability { window, nodes, reservation: Some(Reserved::default()) });
+    }
+    assert_eq!(starts(&site, &[job(0, 4, 5, 15), job(0, 4, 5, 30), job(0, 4, 5, 40)]), [15, 55, 95]);
 }
 
 #[test]

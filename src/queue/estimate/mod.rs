@@ -20,6 +20,7 @@ use crate::engine::queue::model::{Model, Submitted};
 use crate::engine::queue::unavailability::{self, ShutOut};
 use crate::model::error::Result;
 use crate::model::time::{DAY, MINUTE, Time, Window};
+use crate::policy::charge::Charge;
 use crate::policy::limits::Controller;
 use crate::policy::scheduler::input::{Site, Submission};
 use crate::policy::scheduler::state::SchedulerState;
@@ -33,6 +34,8 @@ const TRIED_INSTANTS: i64 = 20;
 const TRIED_DAYS: i64 = 28;
 const FUTURES_A_TRY: u64 = 5;
 const WORK_A_TRY: u64 = 15_000_000;
+/// Each holds its whole queue in memory.
+const INSTANTS_AT_ONCE: usize = 2;
 /// Of the jobs that waited at such an instant.
 const MOST_CASES: usize = 300;
 /// The scheduler starts within this time any job that it can. One that has been eligible for longer and has not started,
@@ -59,6 +62,7 @@ pub enum NoEstimate {
     CannotStart,
     LimitSpent,
     NodesDown,
+    NodesUnknown,
 }
 
 impl NoEstimate {
@@ -69,6 +73,7 @@ impl NoEstimate {
             Self::CannotStart => "its partition, its nodes or its limits do not let it start as things are",
             Self::LimitSpent => "a limit on past use holds it for as far as the replays go",
             Self::NodesDown => "nodes that it needs are down or reserved, with no end known",
+            Self::NodesUnknown => "the nodes of its partition are not known",
         }
     }
 }
@@ -87,8 +92,6 @@ struct Estimator<'e> {
     queue: &'e Queue<'e>,
     model: Model<'e>,
     present: Present<'e>,
-    /// In order of time.
-    past: Vec<Present<'e>>,
 }
 
 impl Queue<'_> {
@@ -99,7 +102,7 @@ impl Queue<'_> {
         if !self.jobs.iter().any(|job| job.is_waiting(controller.at) && wanted(job)) {
             return Ok(HashMap::default());
         }
-        let estimator = Estimator::new(self, model);
+        let mut estimator = Estimator::new(self, model);
         let current = estimator.present.current.iter().enumerate();
         let places: Vec<usize> =
             current.filter(|(_, one)| one.tasks.iter().any(|job| wanted(job))).map(|(place, _)| place).collect();
@@ -128,6 +131,11 @@ impl Queue<'_> {
         Ok(JobForecast { forecast: forecasts[0], room: estimator.room_at_limits(place), variants })
     }
 
+    /// From when the records have every job.
+    fn first_job(&self) -> Time {
+        self.data.extent().from.max(self.record_from)
+    }
+
     fn model<'m>(&'m self, controller: &'m Controller<'m>) -> Result<Model<'m>> {
         let known = Window::new(controller.at - TRIED_DAYS * DAY, controller.at);
         Model::new(self.data, controller, &self.calculator, &self.jobs, known)
@@ -154,34 +162,41 @@ fn instants_to_try(jobs: &[Job], at: Time, first_job: Time) -> Vec<Time> {
 
 impl<'e> Estimator<'e> {
     fn new(queue: &'e Queue<'e>, mut model: Model<'e>) -> Self {
-        let (at, first_job, as_of) = (queue.calculator.at, queue.data.extent().from, queue.data.cluster.as_of);
-        let mut present_at = |at| Present::new(&mut model, &queue.jobs, at, first_job, as_of);
-        let past = instants_to_try(&queue.jobs, at, first_job).into_iter().map(&mut present_at).collect();
-        Self { queue, present: present_at(at), model, past }
+        let (at, as_of) = (queue.calculator.at, queue.data.cluster.as_of);
+        Self { queue, present: Present::new(&mut model, &queue.jobs, at, queue.first_job(), as_of), model }
+    }
+
+    /// How the guesses fared at past `instants`, for which `counts` has the usage.
+    fn tries(&mut self, instants: &[Time], counts: Vec<Vec<Charge>>, charger: &Charger) -> Vec<PastInstant> {
+        let (queue, cluster) = (self.queue, &self.queue.data.cluster);
+        let (mut past, mut counts) = (Vec::new(), counts.into_iter());
+        for instants in instants.chunks(INSTANTS_AT_ONCE) {
+            let present_at = |&at| Present::new(&mut self.model, &queue.jobs, at, queue.first_job(), cluster.as_of);
+            let states: Vec<_> = instants.iter().map(present_at).zip(&mut counts).collect();
+            past.par_extend(states.into_par_iter().map(|(then, counts)| {
+                self.try_at(&then, &ReplayStart::new(cluster, charger, then.at, counts, &self.model.runs))
+            }));
+        }
+        past
     }
 
     /// For the current submissions at `places`, which are in order, and then for the last of them as each of `variants`.
     fn forecasts(
-        &self,
+        &mut self,
         places: &[usize],
         variants: &[(&Job, Submission)],
     ) -> Result<(Vec<StartForecast>, Vec<StartForecast>)> {
-        let (data, present, site) = (self.queue.data, &self.present, &self.model.site);
+        let (data, at) = (self.queue.data, self.present.at);
         let Some(&last) = places.last() else { return Ok(Default::default()) };
         let charger = Charger::new(data.view()?, &data.overrides);
-        let instants: Vec<Time> = self.past.iter().chain([present]).map(|one| one.at).collect();
-        let mut counts = counts_at(data, &instants)?;
-        let origin = |at, counts| ReplayStart::new(&data.cluster, &charger, at, counts, &self.model.runs);
-        let now = origin(present.at, counts.pop().unwrap_or_default());
-        let past: Vec<_> = self
-            .past
-            .par_iter()
-            .zip(counts)
-            .map(|(then, counts)| self.try_at(then, &origin(then.at, counts)))
-            .collect();
-        let (calibration, part_held) =
-            (Calibration::learn(&past, present.at), calibration::part_held(&past, present.at));
+        let instants = instants_to_try(&self.queue.jobs, at, self.queue.first_job());
+        let mut counts = counts_at(data, &[&instants[..], &[at]].concat())?;
+        let counts_now = counts.pop().unwrap_or_default();
+        let past = self.tries(&instants, counts, &charger);
+        let (calibration, part_held) = (Calibration::learn(&past, at), calibration::part_held(&past, at));
 
+        let (present, site) = (&self.present, &self.model.site);
+        let now = ReplayStart::new(&data.cluster, &charger, at, counts_now, &self.model.runs);
         let budget = MOST_WORK / (1 + variants.len() as u64);
         let play = |variant: Option<&Submission>, seed: u64| {
             present.play(site, &now, seed, last + 1, budget / FEWEST_FUTURES, |submissions| {
@@ -197,6 +212,11 @@ impl<'e> Estimator<'e> {
         };
         let recent = RecentWaits::new(&self.queue.jobs, present.at);
         let forecast = |job: &Job, submission: &Submission, starts, may_be_overdue| {
+            let partitions = &self.queue.calculator.settings.partitions;
+            let is_unknown = |name| partitions.get(name).is_none_or(|own| own.rules.unknown_size.is_some());
+            if submission.choices.is_empty() && job.ask.waits_in().all(is_unknown) {
+                return Err(NoEstimate::NodesUnknown);
+            }
             let (guesses, is_overdue) = guesses(site, present.at, job, submission, starts, &recent, may_be_overdue)?;
             let (seconds, basis) = calibration.estimate(&guesses);
             let [earliest, start, latest] = seconds.map(|seconds| present.at + seconds);

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::LimitState;
 use crate::engine::queue::jobs::{Ask, Job};
+use crate::engine::queue::layouts;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::request::{Per, Request};
@@ -129,6 +130,8 @@ fn as_request(ask: &Ask, controller: &Controller) -> Request {
     if default.is_some_and(|each| each.count.saturating_mul(tres.count(CPU)) == tres.count(MEM)) {
         tres.0.remove(MEM);
     }
+    // Slurm checks its limits again once it has added the CPUs that come with GPUs or cores.
+    tres.add(CPU, (i64::from(layouts::by_defaults(controller.settings, ask).cpus) - tres.count(CPU)).max(0));
     // Typed GRES repeat the untyped entry, which `shape` sums from them again.
     let has_types =
         |name: &str| tres.iter().any(|(other, _)| other.split_once(':').is_some_and(|(kind, _)| kind == name));

@@ -7,7 +7,7 @@ use crate::engine::queue::dependencies::{self, Ends};
 use crate::engine::queue::jobs::{Ask, Irregularity, Job};
 use crate::engine::queue::model::Model;
 
-use crate::model::settings::PreemptMode;
+use crate::model::settings::{PreemptMode, PreemptType, Release};
 use crate::model::time::{MINUTE, Window};
 use crate::model::tres::{CPU, GPU, NODE, Tres};
 
@@ -42,6 +42,8 @@ const AT_SUBMISSION: [&str; 9] = [
     "PrioritySiteFactorPlugin",
     "TopologyPlugin",
 ];
+/// From this release on, slurmdbd keeps each job's licences.
+const LICENSES_RECORDED: Release = Release(2302);
 const OPTIONS: [&str; 6] = ["contiguous", "deadline", "oversubscribe", "spread-job", "switches", "time-min"];
 
 pub struct NotModelled {
@@ -160,8 +162,12 @@ fn of_site(data: &ClusterData, model: &Model, jobs: &[&Job], window: Window) -> 
     let has_gpus = model.site.nodes.iter().any(|node| node.capacity.gpus > 0);
     let others = [
         (
-            !settings.rules.licenses.is_empty() && is_untracked("license/"),
-            "licences, unless AccountingStorageTRES has them: they never run out",
+            !settings.rules.licenses.is_empty() && settings.release < Some(LICENSES_RECORDED),
+            "licences that only a script asks for, unless AccountingStorageTRES has them: they never run out",
+        ),
+        (
+            settings.rules.preempt_type == Some(PreemptType::Qos),
+            "any GraceTime, PreemptExemptTime or WITHIN of a QOS: preemption is at once, and only of another QOS",
         ),
         (has_gpus && is_untracked(GPU), "GPUs, unless AccountingStorageTRES has them: they never run out"),
         (

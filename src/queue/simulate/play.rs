@@ -144,7 +144,8 @@ impl Replays<'_> {
         let is_kept =
             |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
         // A job that started in the first second is replayed too.
-        let submitted = model.submissions(jobs.iter().filter(is_kept), Window::new(from - 1, data.cluster.as_of));
+        let mut submitted = model.submissions(jobs.iter().filter(is_kept), Window::new(from - 1, data.cluster.as_of));
+        model.add_recorded_nodes(&mut submitted);
         let run_times = RunTimes::new(&jobs, data.cluster.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
         let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, &[from])?.remove(0), &model.runs)

@@ -43,7 +43,7 @@ impl FoundJob {
     pub fn new(data: &ClusterData, id: &str, at: Time) -> Result<Self> {
         let is_id = !id.is_empty() && id.split(['_', '+']).all(|part| part.parse::<u32>().is_ok());
         let missing = match job::find(data, id) {
-            Ok(runs) => return Ok(Self { runs, is_live: false }),
+            Ok(runs) => return Self::stored(data, runs, at),
             Err(error) if is_id && at >= data.cluster.as_of && slurm::is_installed("scontrol") => error,
             Err(error) => return Err(error),
         };
@@ -56,6 +56,18 @@ impl FoundJob {
             return Err(Error { cause: format!("job {id} is {state}, and newer than the store"), ..missing });
         }
         Ok(Self { runs, is_live: true })
+    }
+
+    /// What squeue showed at the last pull takes the place of what slurmdbd was told earlier.
+    fn stored(data: &ClusterData, mut runs: Vec<Run>, at: Time) -> Result<Self> {
+        let view = data.view()?;
+        for run in runs.iter_mut().filter(|run| at >= data.cluster.as_of && view.is_seen_now(&**run)) {
+            run.priority = run.seen_priority;
+            if !run.seen_reason.is_empty() {
+                run.reason = run.seen_reason.clone();
+            }
+        }
+        Ok(Self { runs, is_live: false })
     }
 }
 
@@ -159,7 +171,8 @@ impl<'a> WaitQuestion<'a> {
         let mut explanation =
             waits.iter().find(|wait| wait.run == run).map(|wait| self.explanation(wait)).transpose()?;
         if let Some(explanation) = &mut explanation {
-            explanation.is_limited = verdict != LimitVerdict::Fits;
+            explanation.is_limited =
+                verdict == LimitVerdict::Never || (verdict == LimitVerdict::Waits && explanation.awaits().is_none());
             if verdict != LimitVerdict::Never {
                 let added = self.add_queue(explanation, &limits, &mut notes);
                 or_note(added, "the queue is left out", &mut notes);

@@ -6,7 +6,7 @@ use super::contest::{Contender, OrderCause, PriorityHistory, counts, share_nodes
 use super::obstructions::{LimitTimes, Obstructions};
 use super::{NOTICEABLE, Wait, WaitState};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::Job;
+use crate::engine::queue::jobs::{Job, LACKS_LICENSES};
 use crate::engine::queue::order::{QueueEntry, order};
 use crate::engine::queue::prepared;
 use crate::engine::queue::priorities::{PriorityCalculator, last_calculation};
@@ -78,6 +78,8 @@ pub struct Queued {
     pub limit_seconds: i64,
     /// squeue's words for those limits, the one that held it longest first.
     pub limits: Vec<Text>,
+    /// It waits, and running jobs have licences that it needs.
+    pub lacks_licenses: bool,
     /// The reservations that kept it from its nodes during its wait, in order.
     pub reserved: Vec<ShutOut>,
     pub reserved_seconds: i64,
@@ -142,6 +144,8 @@ impl Queued {
             },
             limit_seconds: obstructions.limits.seconds(window),
             limits: longest_first(&obstructions.limits),
+            lacks_licenses: wait.state == WaitState::Waiting
+                && obstructions.limits.at(wait.until).is_some_and(|reason| reason == LACKS_LICENSES),
             reserved_seconds: Window::union(reserved.iter().map(|one| one.window.clip(window)).collect())
                 .into_iter()
                 .map(Window::seconds)

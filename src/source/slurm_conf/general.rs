@@ -16,6 +16,8 @@ const NOT_APPLIED: &NotApplied = &[
     ("JobSubmitPlugins", ""),
     ("MCSPlugin", "mcs/none"),
     ("NodeFeaturesPlugins", ""),
+    ("PreemptExemptTime", "0 -1 00:00:00"),
+    ("PreemptParameters", ""),
     ("PreemptType", "preempt/none"),
     ("PriorityParameters", ""),
     ("PrioritySiteFactorPlugin", "site_factor/none"),

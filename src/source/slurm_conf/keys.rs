@@ -101,6 +101,10 @@ pub static CLUSTER_KEYS: &[Key<Settings>] = &[
         set_preempt_type,
     ),
     Key::new("PreemptMode", Takes::PreemptMode, |settings, value| {
+        settings.rules.not_applied.retain(|key| !key.starts_with("PreemptMode="));
+        let others =
+            entries(value).map(str::to_uppercase).filter(|word| ["GANG", "PRIORITY", "WITHIN"].contains(&&**word));
+        settings.rules.not_applied.extend(others.map(|word| format!("PreemptMode={word}")));
         PreemptMode::parse(value).map(|mode| settings.rules.preempt_mode = mode)
     }),
     Key::new("AccountingStorageEnforce", Takes::Words(&ENFORCED), set_enforcement),

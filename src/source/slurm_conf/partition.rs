@@ -19,6 +19,7 @@ const NOT_APPLIED: &NotApplied = &[
     ("DisableRootJobs", "no false 0"),
     ("ExclusiveUser", "no false 0"),
     ("Exclusive", "no none node"),
+    ("GraceTime", "0"),
     ("MaxCPUsPerSocket", ""),
     ("OverSubscribe", "no exclusive yes yes:4"),
     ("Shared", "no exclusive yes yes:4"),

@@ -150,3 +150,51 @@ fn on_another_sites_trace_the_ranges_hold_about_eight_starts_in_ten() {
     let mean = parts.iter().sum::<f64>() / parts.len() as f64;
     assert!(parts.len() >= 4 && (0.65..0.97).contains(&mean), "{parts:?}");
 }
+
+#[test]
+fn the_tres_term_leaves_out_specialised_cores_and_an_unsized_partition_is_named() {
+    let nodes = "NodeName=n1 CPUs=16 CoresPerSocket=16 CoreSpecCount=1\nPartitionName=p Nodes=n1";
+    let conf = format!("PriorityWeightTRES=CPU=30000\n{nodes}\nPartitionName=cloud Nodes=c[1-4]");
+    let sandbox = site(&conf, &["u|p|05:00|||cpu=5,node=1||", "v|cloud|05:00|||cpu=5,node=1||"]);
+    let rows = sandbox.run("queue --format json").ok().notes(&["size of partition cloud is not known"]).rows();
+    assert_eq!(number(&row(&rows, &[("job_label", "1")])["tres_points"]).round(), 30_000.0 * 5.0 / 15.0);
+    assert_eq!(row(&rows, &[("job_label", "2")])["no_estimate"], "the nodes of its partition are not known");
+}
+
+#[test]
+fn gpus_that_lie_on_several_nodes_need_not_be_even() {
+    let jobs = [
+        "u|p|01:00|01:00|09:00|cpu=1,gres/gpu=2,node=1|cpu=1,gres/gpu=2,node=1|g1",
+        "v|p|01:10|01:10|02:00|cpu=1,gres/gpu=6,node=1|cpu=2,gres/gpu=6,node=2|g[1-2]",
+        "w|p|01:20|02:00|03:00|cpu=1,gres/gpu=1,node=1|cpu=1,gres/gpu=1,node=1|g2",
+    ];
+    let sandbox = site("NodeName=g[1-2] CPUs=8 Gres=gpu:4\nPartitionName=p Nodes=g[1-2]", &jobs);
+    assert_eq!(replayed_starts(&sandbox), ["01:00", "01:10", "02:00"]);
+}
+
+#[test]
+fn settings_that_the_replay_lacks_are_listed() {
+    let conf = "SchedulerParameters=sched_interval=-1\nPreemptMode=GANG\nLicenses=solver:2\nNodeName=n1 CPUs=4\n\
+        PartitionName=p Nodes=n1 ExclusiveUser=YES OverSubscribe=FORCE:2";
+    let listed = ["sched_interval=-1", "PreemptMode=GANG", "licences", "ExclusiveUser", "OverSubscribe"];
+    site(conf, &["u|p|01:00|01:00|02:00|cpu=1,node=1|cpu=1,node=1|n1"]).run("simulate").ok().says(&listed);
+}
+
+#[test]
+fn a_row_without_a_reason_gets_one_from_its_options() {
+    let recording = Recording::named("campus-22.05");
+    let (sandbox, snapshot) = (recording.imported_at(&recording.snapshots[0]), &recording.snapshots[0]);
+    let sacct = "JobID|Cluster|Account|User|Partition|Submit|Eligible|Start|End|State|NCPUS|SubmitLine\n";
+    let cases = [("-H", "JobHeldUser"), ("-d afterok:1", "Dependency"), ("--begin=tomorrow", "BeginTime")];
+    let job = |(id, (option, _))| {
+        format!(
+            "{id}|campus|physics|u01|shared|2026-10-06T17:00:00|Unknown|Unknown|Unknown|PENDING|1|sbatch {option} j\n"
+        )
+    };
+    sandbox.write("sacct.psv", sacct.to_owned() + &String::from_iter((9001..).zip(cases).map(job)));
+    sandbox.run(&format!("import sacct sacct.psv {}", recording.flags(snapshot))).ok();
+    let rows = sandbox.rows("queue --no-estimates");
+    for (id, (_, reason)) in (9001..).zip(cases) {
+        assert_eq!(row(&rows, &[("job_label", &id.to_string())])["reason"], reason);
+    }
+}

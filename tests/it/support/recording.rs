@@ -31,7 +31,7 @@ impl Recording {
         Self::at(&project("tests/data/recordings").join(name))
     }
 
-    fn at(folder: &Path) -> Self {
+    pub fn at(folder: &Path) -> Self {
         let facts = std::fs::read(folder.join("recording.json")).unwrap();
         Self { folder: folder.to_owned(), ..serde_json::from_slice(&facts).unwrap() }
     }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::engine::queue::jobs::Ask;
+use crate::engine::queue::jobs::{Ask, LACKS_LICENSES};
 use crate::model::Text;
 use crate::model::limits::Limit;
 use crate::model::time::{MINUTE, Time};
@@ -122,7 +122,7 @@ impl<'a> SharedLimits<'a> {
         }
         for (name, &limit) in controller.settings.rules.licenses.iter().filter(|(name, _)| tres.count(name) > 0) {
             let (place, room) = (counters.place(Scope::Cluster), limit - tres.count(name));
-            let gate = |counter| LimitGate { counter, sets_aside: false, room, limit, reason: "Licenses".into() };
+            let gate = |counter| LimitGate { counter, sets_aside: false, room, limit, reason: LACKS_LICENSES.into() };
             gates.extend(counters.counter(place, Quantity::Held, name).map(gate));
         }
         gates.iter().all(|gate| gate.room >= 0).then_some(gates)

@@ -68,6 +68,8 @@ pub struct WaitText {
     pub details: Vec<String>,
     /// It tells all that Slurm's last reason would.
     pub is_explained: bool,
+    /// It awaits another job, by whose end any limit that is full now may have room.
+    pub is_dependent: bool,
 }
 
 /// A job that has yet to start, and the verdict on it.
@@ -103,8 +105,12 @@ impl Pending<'_> {
         let Self { naming, job, answer, .. } = *self;
         let (controller, label, verdict) = (naming.controller, &job.job_label, answer.assessment.verdict);
         let reason = answer.assessment.reason().unwrap_or_default();
+        let is_deferred = verdict == LimitVerdict::Waits && wait.as_ref().is_some_and(|wait| wait.is_dependent);
+        let (verdict, is_refused) =
+            if is_deferred { (LimitVerdict::Fits, false) } else { (verdict, answer.assessment.refusal.is_some()) };
         let headline = match (verdict, &wait) {
             (LimitVerdict::Never, _) => format!("Job {label} can never start as submitted ({reason})."),
+            (LimitVerdict::Waits, _) if is_refused => format!("Job {label} cannot start as things are ({reason})."),
             (LimitVerdict::Waits, _) => format!("Job {label} waits for room under a limit ({reason})."),
             (LimitVerdict::Fits, Some(wait)) => wait.opening.clone(),
             (LimitVerdict::Fits, None) if controller.settings.pbs.is_some() => format!("Job {label} is pending."),
@@ -121,8 +127,9 @@ impl Pending<'_> {
             body(naming, answer, false) + &update.map(|line| format!("For the first: {line}\n")).unwrap_or_default();
         let mut blocks = match wait {
             None => vec![opening + &limits],
+            Some(wait) if is_deferred => [vec![opening], wait.details].concat(),
             Some(wait) if verdict == LimitVerdict::Fits => [vec![opening], wait.details, vec![limits]].concat(),
-            Some(wait) if verdict == LimitVerdict::Never => vec![opening + &limits, wrap(&wait.opening)],
+            Some(wait) if verdict == LimitVerdict::Never || is_refused => vec![opening + &limits, wrap(&wait.opening)],
             Some(wait) => [vec![opening + &limits, wrap(&wait.opening)], wait.details].concat(),
         };
         let age = if self.is_live {

@@ -20,6 +20,7 @@ use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::time::{MINUTE, Period, Time, Window};
 use crate::model::tres::{CPU, Tres};
+use crate::policy::scheduler::input::Site;
 use crate::policy::scheduler::{Bounds, replay};
 use crate::queue::waits::contest::thinned;
 
@@ -176,10 +177,13 @@ fn check<'j>(
         states.push(model.submissions(present, Window::new(at, as_of)));
     }
     let charger = Charger::new(data.view()?, &data.overrides);
-    let counts = counts_at(data, &checks.iter().map(|(at, _)| *at).collect::<Vec<_>>())?;
-    type Check<'a> = (Time, Option<&'a Job>);
-    let play = |((&(at, started), submitted), counts): ((&Check, Vec<Submitted<'j>>), _)| {
+    let instants: Vec<Time> = checks.iter().map(|(at, _)| *at).collect();
+    let (counts, spent) = (counts_at(data, &instants)?, model.spent_by(jobs, &instants));
+    let play = |(place, (submitted, counts)): (usize, (Vec<Submitted<'j>>, _))| {
+        let (at, started) = checks[place];
         let origin = ReplayStart::new(&data.cluster, &charger, at, counts, &model.runs);
+        let then = spent.as_ref().map(|all| Site { counters: all[place].clone(), ..model.site.clone() });
+        let site = then.as_ref().unwrap_or(&model.site);
         let submissions: Vec<_> = submitted.iter().map(|one| one.submission.clone()).collect();
         let bounds = Bounds {
             window: Window::new(at, at + SLACK),
@@ -188,7 +192,7 @@ fn check<'j>(
             allowance: u64::MAX,
         };
         let mut cases = Vec::new();
-        for (one, starts) in submitted.iter().zip(replay(&model.site, &submissions, origin.begin(), &bounds).starts) {
+        for (one, starts) in submitted.iter().zip(replay(site, &submissions, origin.begin(), &bounds).starts) {
             let is_checked = |&(place, job): &(usize, &&Job)| match started {
                 Some(started) => job.index == started.index,
                 None => place == 0 && job.is_eligible(at) && job.waited_until > at + SLACK + LATE,
@@ -199,7 +203,7 @@ fn check<'j>(
         }
         cases
     };
-    Ok(checks.par_iter().zip(states).zip(counts).flat_map_iter(play).collect())
+    Ok(states.into_par_iter().zip(counts).enumerate().flat_map_iter(play).collect())
 }
 
 /// `runs` are the group's own, and `cases` those in which the model saw room for a job of the group.

@@ -9,6 +9,7 @@ use crate::model::Text;
 use crate::model::cluster::Cluster;
 use crate::model::settings::Settings;
 use crate::model::time::{MINUTE, Time, Window};
+use crate::model::tres::{CPU, Tres};
 use crate::output::number::{amount, counted};
 use crate::output::prose::{Voice, listed, ordinal, short, wrap};
 
@@ -54,12 +55,12 @@ impl WaitExplanation<'_> {
     pub fn so_far(&self) -> WaitText {
         let (outlook, now) = (self.outlook.as_ref(), self.wait.until);
         let mut details = vec![wrap(&sentences([self.parts(), self.passed()])), self.priority(String::new())];
-        if !self.is_limited && self.shut_out().is_empty() {
+        if !self.is_limited && !self.lacks_licenses() && self.shut_out().is_empty() {
             // Its priority is then the answer, and goes first.
             details.reverse();
         }
         if self.wait.eligible.is_some() {
-            let needs = format!("It needs {}.", request(self.wait.run));
+            let needs = self.needs();
             details.push(wrap(&sentences([needs].into_iter().chain(outlook.map(|outlook| self.room(outlook))))));
         }
         details.extend(outlook.map(|own| wrap(&sentences([expected(own, now, self.cluster.zone), advice(own, now)]))));
@@ -67,6 +68,7 @@ impl WaitExplanation<'_> {
             opening: self.opening(),
             details,
             is_explained: self.wait.eligible.is_some() || self.awaits().is_some(),
+            is_dependent: self.awaits().is_some(),
         }
     }
 
@@ -93,6 +95,17 @@ impl WaitExplanation<'_> {
         text
     }
 
+    /// A single CPU more is only the rounding to whole cores.
+    fn needs(&self) -> String {
+        let (asks, asked) = (request(self.wait.run), Tres::from_stored(&self.wait.run.tres_req).count(CPU));
+        match self.standing().map(|standing| standing.own.job.layout.cpus as usize) {
+            Some(given) if given as i64 > asked + 1 => {
+                format!("It asks for {asks}, and such a job is given {}.", counted(given, "CPU"))
+            }
+            _ => format!("It needs {asks}."),
+        }
+    }
+
     fn settings(&self) -> &Settings {
         self.cluster.settings.at(self.wait.until)
     }
@@ -109,6 +122,10 @@ impl WaitExplanation<'_> {
         self.queued.as_ref().filter(|_| self.is_waiting()).map_or(&[], |queued| &queued.shut_out)
     }
 
+    fn lacks_licenses(&self) -> bool {
+        self.queued.as_ref().is_some_and(|queued| queued.lacks_licenses)
+    }
+
     /// How long, and its place, after whatever else holds it. It follows the verdict of a limit that holds the job.
     fn opening(&self) -> String {
         let (label, length) = (&self.wait.run.job_label, length(self.wait.seconds()));
@@ -118,6 +135,7 @@ impl WaitExplanation<'_> {
             None => "but its place in the queue is not known".into(),
         };
         let obstacle = self.awaits().or_else(|| self.shut_out().first().map(|first| self.unavailable(first)));
+        let obstacle = obstacle.or_else(|| self.lacks_licenses().then(|| "a licence that running jobs have.".into()));
         let since = if self.is_limited && self.standing().is_none() {
             format!("It has waited {length}.")
         } else {
@@ -133,7 +151,7 @@ impl WaitExplanation<'_> {
     }
 
     /// The jobs that it still depends on. It completes "It waits for".
-    fn awaits(&self) -> Option<String> {
+    pub fn awaits(&self) -> Option<String> {
         let open =
             self.awaited.iter().filter(|one| one.end.is_none() && self.is_waiting() && self.wait.eligible.is_none());
         let name =
@@ -263,9 +281,7 @@ impl WaitExplanation<'_> {
         parts.push(self.behind(standing));
         if own.job.unexplained != 0 {
             let points = whole(own.job.unexplained);
-            parts.push(format!(
-                "The priority that Slurm stored at submission has {points} points that sfair cannot explain."
-            ));
+            parts.push(format!("Slurm's own figure for its priority has {points} points that sfair cannot explain."));
         }
         let both = own.points.zip(first.as_ref().and_then(|first| first.points));
         let table = both.map(|(own, first)| side_by_side(["yours", "first"], [own, first], |term| self.remark(term)));
@@ -325,7 +341,7 @@ impl WaitExplanation<'_> {
     }
 
     fn room(&self, outlook: &Outlook) -> String {
-        match outlook.room.filter(|_| self.shut_out().is_empty()) {
+        match outlook.room.filter(|_| self.shut_out().is_empty() && !self.lacks_licenses()) {
             Some(time) if time > self.wait.until => {
                 format!(
                     "If the running jobs go on to their time limits, that much comes free on {}.",

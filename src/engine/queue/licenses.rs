@@ -1,0 +1,53 @@
+//! The licences of a job. Its TRES have only those that `AccountingStorageTRES` names.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::jobs::{Ask, Job, LACKS_LICENSES};
+use super::layouts::likeness;
+use crate::model::Text;
+use crate::model::run_fields::RunFields;
+use crate::model::settings::Settings;
+use crate::model::time::Time;
+use crate::model::tres::Tres;
+use crate::source::amounts;
+
+/// `tres` with the licences that the run is known to ask for, unless it has a choice among them.
+pub fn with_licenses(tres: &str, run: &impl RunFields) -> Text {
+    let on_command_line = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("licenses="));
+    let list = Some(run.licenses()).filter(|list| !list.is_empty()).or_else(on_command_line);
+    let Some(list) = list.filter(|list| !tres.is_empty() && !list.contains('|')) else { return tres.into() };
+    let mut all = Tres::from_stored(tres);
+    for (name, count) in list.split([',', ';']).filter_map(|entry| amounts::counted("license", entry).ok()) {
+        all.0.entry(name.into()).or_insert(count);
+    }
+    all.to_string().into()
+}
+
+/// Before 23.02, a licence in a script leaves no trace but the reason of a job that waited for it. Where the site has
+/// only one kind, such a job and its like are taken to need one.
+pub fn learn(settings: &Settings, jobs: &mut [Job], known_until: Time) {
+    let names = Vec::from_iter(settings.rules.licenses.keys());
+    let [name] = names[..] else { return };
+    let has_waited = |job: &&Job| {
+        job.reason == LACKS_LICENSES && job.has_started(known_until) && !job.ask.tres.contains(name.as_str())
+    };
+    let kind = |ask: &Ask| (likeness(ask), ask.qos.clone());
+    let kinds: HashSet<_> = jobs.iter().filter(has_waited).map(|job| kind(&job.ask)).collect();
+    let with_one = |tres: &str| -> Text {
+        let mut tres = Tres::from_stored(tres);
+        tres.add(name, 1);
+        tres.to_string().into()
+    };
+    let mut changed = HashMap::<Arc<Ask>, Option<Arc<Ask>>>::default();
+    for job in jobs.iter_mut().filter(|_| !kinds.is_empty()) {
+        let ask = changed.entry(Arc::clone(&job.ask)).or_insert_with_key(|ask| {
+            kinds.contains(&kind(ask)).then(|| Arc::new(Ask { tres: with_one(&ask.tres), ..Ask::clone(ask) }))
+        });
+        if let Some(ask) = ask {
+            job.ask = Arc::clone(ask);
+            job.held = if job.held.is_empty() { Text::default() } else { with_one(&job.held) };
+        }
+    }
+}
