@@ -53,7 +53,7 @@ def forecasts(sfair: list[str], waits: dict[str, Wait], at: int) -> list[Forecas
 
 
 def measure(sfair: list[str], count: int) -> tuple[int, float, float, float]:
-    """The instants with a queue, and the means over them of the part held and of the two median errors in hours."""
+    """The instants with a queue, the mean part held over them, and the median of their median errors in hours, ours and the rival's."""
     started = rows(sfair, "query", "select job_label, submit, start from jobs where start is not null")
     waits = {row["job_label"]: Wait(unix(row["submit"]), unix(row["start"])) for row in started}
     submits = sorted(wait.submit for wait in waits.values())

@@ -28,9 +28,12 @@ use crate::policy::scheduler::state::SchedulerState;
 const FEWEST_FUTURES: u64 = 7;
 const MOST_FUTURES: u64 = 31;
 /// For all futures together. It takes a second or two.
-const MOST_WORK: u64 = 280_000_000;
+const MOST_WORK: u64 = 180_000_000;
 /// Estimates are tried at this many instants of the last four weeks, each with at most so many futures and so much work.
 const TRIED_INSTANTS: i64 = 20;
+/// On a long queue they are fewer and get less work, so that they meet about this many waiting jobs in all.
+const JOBS_IN_TRIES: i64 = 120_000;
+const FEWEST_TRIED_INSTANTS: i64 = 6;
 const TRIED_DAYS: i64 = 28;
 const FUTURES_A_TRY: u64 = 5;
 const WORK_A_TRY: u64 = 15_000_000;
@@ -142,13 +145,13 @@ impl Queue<'_> {
     }
 }
 
-/// Evenly spread among the instants of the last weeks at which an eligible job waited.
-fn instants_to_try(jobs: &[Job], at: Time, first_job: Time) -> Vec<Time> {
+/// At most `count`, evenly spread among the instants of the last weeks at which an eligible job waited.
+fn instants_to_try(jobs: &[Job], at: Time, first_job: Time, count: i64) -> Vec<Time> {
     let span = Window::new(first_job.max(at - TRIED_DAYS * DAY), at);
     let waits = Window::union(
         jobs.iter().filter_map(Job::wait).map(|wait| wait.clip(span)).filter(|wait| wait.seconds() > AT_ONCE).collect(),
     );
-    let step = (waits.iter().map(|wait| wait.seconds()).sum::<i64>() / TRIED_INSTANTS).max(10 * MINUTE);
+    let step = (waits.iter().map(|wait| wait.seconds()).sum::<i64>() / count).max(10 * MINUTE);
     let (mut instants, mut ahead) = (Vec::new(), step / 2);
     for wait in waits {
         while ahead < wait.seconds() {
@@ -164,6 +167,11 @@ impl<'e> Estimator<'e> {
     fn new(queue: &'e Queue<'e>, mut model: Model<'e>) -> Self {
         let (at, as_of) = (queue.calculator.at, queue.data.cluster.as_of);
         Self { queue, present: Present::new(&mut model, &queue.jobs, at, queue.first_job(), as_of), model }
+    }
+
+    fn most_tries(&self) -> i64 {
+        let waiting = self.present.current.iter().filter(|one| !one.tasks.is_empty()).count() as i64;
+        (JOBS_IN_TRIES / waiting.max(1)).clamp(FEWEST_TRIED_INSTANTS, TRIED_INSTANTS)
     }
 
     /// How the guesses fared at past `instants`, for which `counts` has the usage.
@@ -189,7 +197,7 @@ impl<'e> Estimator<'e> {
         let (data, at) = (self.queue.data, self.present.at);
         let Some(&last) = places.last() else { return Ok(Default::default()) };
         let charger = Charger::new(data.view()?, &data.overrides);
-        let instants = instants_to_try(&self.queue.jobs, at, self.queue.first_job());
+        let instants = instants_to_try(&self.queue.jobs, at, self.queue.first_job(), self.most_tries());
         let mut counts = counts_at(data, &[&instants[..], &[at]].concat())?;
         let counts_now = counts.pop().unwrap_or_default();
         let past = self.tries(&instants, counts, &charger);
@@ -206,10 +214,11 @@ impl<'e> Estimator<'e> {
                 own.choices = variant.choices.clone();
             })
         };
-        let count = (budget / play(None, 0).work.max(1)).clamp(FEWEST_FUTURES, MOST_FUTURES);
-        let futures = |variant: Option<&Submission>| -> Vec<Future> {
-            (0..count).into_par_iter().map(|seed| play(variant, seed)).collect()
-        };
+        let mut as_it_is: Vec<Future> = (0..FEWEST_FUTURES).into_par_iter().map(|seed| play(None, seed)).collect();
+        let count = (budget / as_it_is[0].work.max(1)).clamp(FEWEST_FUTURES, MOST_FUTURES);
+        as_it_is.par_extend((FEWEST_FUTURES..count).into_par_iter().map(|seed| play(None, seed)));
+        // A change is judged only against a start that the replays reach.
+        let seeds = 0..if futures::starts(&as_it_is, last).is_some() { count } else { 0 };
         let recent = RecentWaits::new(&self.queue.jobs, present.at);
         let forecast = |job: &Job, submission: &Submission, starts, may_be_overdue| {
             let partitions = &self.queue.calculator.settings.partitions;
@@ -222,15 +231,16 @@ impl<'e> Estimator<'e> {
             let [earliest, start, latest] = seconds.map(|seconds| present.at + seconds);
             Ok(Estimate { start, earliest, latest, basis, is_overdue, part_held })
         };
-        let as_it_is = futures(None);
         let of_place = |&place: &usize| {
             let Submitted { submission, tasks, .. } = &present.current[place];
             forecast(tasks[0], submission, futures::starts(&as_it_is, place), true)
         };
-        let of_variant = |(job, submission): &(&Job, Submission)| {
-            forecast(job, submission, futures::starts(&futures(Some(submission)), last), false)
-        };
-        Ok((places.iter().map(of_place).collect(), variants.iter().map(of_variant).collect()))
+        let mut of_variants = Vec::new();
+        for (job, submission) in variants {
+            let changed: Vec<Future> = seeds.clone().into_par_iter().map(|seed| play(Some(submission), seed)).collect();
+            of_variants.push(forecast(job, submission, futures::starts(&changed, last), false));
+        }
+        Ok((places.iter().map(of_place).collect(), of_variants))
     }
 
     /// The guesses that would have been made at a past instant, under today's policy, and what came of them.
@@ -240,9 +250,9 @@ impl<'e> Estimator<'e> {
         site.counters.restart(then.at);
         let watched = then.current.iter().rposition(|one| !one.tasks.is_empty()).map_or(0, |last| last + 1);
         let (mut futures, mut work) = (Vec::<Future>::new(), 0);
-        while (futures.len() as u64) < FUTURES_A_TRY && work + futures.last().map_or(0, |last| last.work) <= WORK_A_TRY
-        {
-            futures.push(then.play(&site, origin, futures.len() as u64, watched, WORK_A_TRY, |_| {}));
+        let most_work = WORK_A_TRY * self.most_tries() as u64 / TRIED_INSTANTS as u64;
+        while (futures.len() as u64) < FUTURES_A_TRY && work + futures.last().map_or(0, |last| last.work) <= most_work {
+            futures.push(then.play(&site, origin, futures.len() as u64, watched, most_work, |_| {}));
             work += futures[futures.len() - 1].work;
         }
         let (recent, mut cases) = (RecentWaits::new(&self.queue.jobs, then.at), Vec::new());
