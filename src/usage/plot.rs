@@ -29,6 +29,7 @@ pub fn picture(question: &Question, windows: &[(&Cluster, Window)], rows: &[Usag
                 name: name(question, row),
                 window: row.group.window,
                 hours: Seconds(row.group.seconds[index]).hours().0,
+                cpu_seconds: row.group.seconds[0],
             };
             let held: Vec<HeldHours> = own.iter().map(held).collect();
             let chart = match finest.and_then(Key::period) {
@@ -46,6 +47,8 @@ struct HeldHours {
     name: String,
     window: Window,
     hours: f64,
+    /// It orders the series, so that a name has the same colour in the chart of each TRES.
+    cpu_seconds: f64,
 }
 
 /// A row's names, without its dates.
@@ -76,14 +79,18 @@ fn over_time(
     tres: &str,
 ) -> Chart {
     let window = held.iter().map(|one| one.window).reduce(Window::joined).unwrap_or(Window::new(asked.to, asked.to));
-    let mut by_name = BTreeMap::<String, BTreeMap<_, f64>>::new();
-    for one in held.into_iter().filter(|one| one.hours > 0.0) {
-        *by_name.entry(one.name).or_default().entry(period.around(one.window.from, cluster.zone).from).or_default() +=
-            one.hours;
+    let mut by_name = BTreeMap::<String, (f64, BTreeMap<_, f64>)>::new();
+    for one in held {
+        let (cpu_seconds, points) = by_name.entry(one.name).or_default();
+        *cpu_seconds += one.cpu_seconds;
+        if one.hours > 0.0 {
+            *points.entry(period.around(one.window.from, cluster.zone).from).or_default() += one.hours;
+        }
     }
+    let mut named = Vec::from_iter(by_name);
+    named.sort_by(|(_, (a, _)), (_, (b, _))| b.total_cmp(a));
     let shape = if stacks { SeriesShape::Bar } else { SeriesShape::Line };
-    let mut series: Vec<_> = by_name.into_iter().map(|(name, points)| Series::new(name, GREY, shape, points)).collect();
-    series.sort_by(|a, b| b.total().total_cmp(&a.total()));
+    let series = named.into_iter().map(|(name, (_, points))| Series::new(name, GREY, shape, points)).collect();
     let title = format!("{} a {}", hours_of(tres), period_name(period));
     chart::by_period(period, window, cluster.zone, Axis::of(&title), &chart::largest_in_colour(series))
 }

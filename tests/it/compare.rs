@@ -87,7 +87,7 @@ fn the_demo_needs_no_server_and_its_suggestions_work() {
         .ok()
         .says(&["p-climate 0.000000 0.750000 0.707107 0.7145", "SFAIR_STORE='my demo/store'"]);
     assert!(sandbox.read("my demo/report/index.html").contains("<svg") && !sandbox.path("store").exists());
-    assert!(sandbox.read("my demo/simulation.html").contains("astro would wait"));
+    assert!(sandbox.read("my demo/simulation.html").contains("shorter for astro"));
     let (mut store, mut suggestions) = ("", 0);
     for line in ran.stdout.lines() {
         store = line.strip_prefix("  export SFAIR_STORE=").unwrap_or(store);

@@ -327,3 +327,14 @@ fn the_private_form_names_no_other_account() {
     }
     assert_snapshot!("private", transcript(&sandbox, ["-A genomics --private", "u09 --private"]));
 }
+
+#[test]
+fn a_number_is_taken_as_a_job() {
+    let sandbox = Recording::named("fairtree-26.05").imported();
+    for (short, long) in [("214", "--job 214"), ("192_2", "--job 192_2"), ("214 --vs 195", "--job 214 --vs-job 195")] {
+        let [short, long] = [short, long].map(|flags| sandbox.run(&format!("explain {flags}")).ok().stdout);
+        assert_eq!(short, long);
+    }
+    let unknown = sandbox.run("explain 467000").refused(&["job", "467000"]);
+    assert!(!unknown.stderr.contains("u0"), "{}", unknown.stderr);
+}

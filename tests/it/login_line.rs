@@ -22,8 +22,8 @@ fn the_line_comes_from_the_users_own_file() {
     // team-a has used 4,871 of its 2,000 hours, and sshare gives this user 0.069.
     let from_store = line("bin").says(&["team-a: 2,871 CPU-hours over budget, fairshare 0.07 (9th of 10)."]);
     assert_eq!((from_store.stdout.lines().count(), from_store.stderr.as_str()), (1, ""));
-    // team-b has hours of its own, but the fund above it is 284 over.
-    line("u04").says(&["team-b: no CPU-hours left in a budget that it draws on"]);
+    // team-c has hours of its own, but the fund above it is 284 over.
+    line("u04").says(&["team-c: no CPU-hours left in a budget that it draws on"]);
     sandbox.run("me --write").ok();
     std::fs::remove_dir_all(sandbox.path("store")).unwrap();
     let without_age = |text: &str| text.split(" As of").next().unwrap().to_owned();

@@ -89,17 +89,23 @@ pub fn headline(statements: &Statements, account: &AccountStatement) -> String {
         let rest = if account.has_unpriced() { " for the usage that has a rate" } else { "" };
         format!("{verb} {}{rest}", sum_of_money(owed.abs(), &statements.money))
     });
-    let closing = |ledger: &Ledger| {
-        let left = match ledger.closing()?.hours {
-            Some(hours) if hours.0 < 0.0 => format!("{} {} overspent", amount(-hours), unit(&ledger.tres)),
-            Some(hours) => format!("{} {} left", amount(hours), unit(&ledger.tres)),
-            None => format!("an unknown balance of {}", unit(&ledger.tres)),
-        };
-        Some(if ledger.scope.is_plain() { left } else { format!("{left} ({})", scope_words(&ledger.scope)) })
-    };
-    let left: Vec<String> = account.ledgers.iter().filter_map(closing).collect();
-    let left = if left.is_empty() { "has no budget".into() } else { format!("has {}", listed(&left)) };
-    format!("{} {}", account.account, owed.into_iter().chain([left]).collect::<Vec<_>>().join(", and "))
+    let (mut left, mut over) = (Vec::new(), Vec::new());
+    for ledger in &account.ledgers {
+        let Some(closing) = ledger.closing() else { continue };
+        let unit = unit(&ledger.tres);
+        let scope = if ledger.scope.is_plain() { String::new() } else { format!(" ({})", scope_words(&ledger.scope)) };
+        match closing.hours {
+            Some(hours) if hours.0 < 0.0 => over.push(format!("{} {unit} over its budget{scope}", amount(-hours))),
+            Some(hours) => left.push(format!("{} {unit} left{scope}", amount(hours))),
+            None => left.push(format!("an unknown balance of {unit}{scope}")),
+        }
+    }
+    if left.is_empty() && over.is_empty() {
+        left.push("no budget".into());
+    }
+    let balances = [("has", left), ("is", over)].into_iter().filter(|(_, parts)| !parts.is_empty());
+    let clauses = owed.into_iter().chain(balances.map(|(verb, parts)| format!("{verb} {}", listed(&parts))));
+    format!("{} {}", account.account, Vec::from_iter(clauses).join(", and "))
 }
 
 /// For each TRES of which more or less was charged than was held: why.

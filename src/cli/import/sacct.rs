@@ -65,7 +65,7 @@ impl ImportSacct {
         for merged in &mut written.clusters {
             merged.reminders.push(format!(
                 "{}: within a window of time, sacct leaves out jobs that are held or wait for another, so they are not \
-                 counted against limits on submitted jobs",
+                 counted against limits on submitted jobs; `pull` or `import dump` has them",
                 merged.cluster
             ));
             if written.store.files(StoredTable::Qos, &merged.cluster).next().is_none() {

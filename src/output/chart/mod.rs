@@ -204,7 +204,7 @@ pub fn largest_in_colour(mut all: Vec<Series<Time>>) -> Vec<Series<Time>> {
         if series.shape == SeriesShape::Bar {
             series.points.iter().for_each(|&(time, value)| *other.entry(time).or_default() += value);
         }
-        if !series.label.is_empty() {
+        if !series.label.is_empty() && !series.points.is_empty() {
             on_request.push(Series { shape: SeriesShape::OnRequest, ..series });
         }
     }

@@ -78,8 +78,10 @@ impl TimeAxis {
         };
         let mut stretches: Vec<Window> = period.covering(self.whole, self.zone).collect();
         stretches.retain(|stretch| stretch.from >= self.whole.from);
-        let least = stretches.len().div_ceil(MOST_TICKS).max(1);
-        let round = if period == Period::Month { [1, 2, 3, 6, 12] } else { [1, 2, 7, 14, 21] };
+        // A day's label is wider than a month's.
+        let most = if period == Period::Day { MOST_TICKS - 1 } else { MOST_TICKS };
+        let least = stretches.len().div_ceil(most).max(1);
+        let round = if period == Period::Month { [1, 2, 3, 6, 12] } else { [1, 2, 3, 7, 14] };
         let step = round.into_iter().find(|&step| step >= least && period != Period::Year).unwrap_or(least);
         let is_off_beat = |stretch: &Window| !(stretch.from.date(self.zone).month0() as usize).is_multiple_of(step);
         let skipped = stretches.iter().take_while(|stretch| period == Period::Month && is_off_beat(stretch)).count();

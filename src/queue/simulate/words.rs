@@ -234,6 +234,11 @@ pub(super) fn first_few(mut names: Vec<String>) -> String {
     prose::listed(&names)
 }
 
+/// Whether the replay with no change is too far from what happened to rely on.
+pub fn is_poor(simulation: &Simulation) -> bool {
+    simulation.error().is_some_and(|error| error.mean > POOR)
+}
+
 pub fn trust(simulation: &Simulation) -> String {
     let Some(ReplayError { mean, worst }) = simulation.error() else {
         return "Jobs hardly waited, in reality or replayed with no change.".into();

@@ -65,6 +65,9 @@ fn section(overview: &Overview, listing: &UserLimits) -> String {
     lines.extend(overview.waiting.by_assoc.get(&assoc).map(|jobs| own_jobs::text(jobs, controller.cluster.zone)));
     lines.extend(overview.runaways.get(&assoc).map(|ids| wrap(&runaways(ids))));
     let balances = overview.balances(assoc);
+    if balances.iter().any(|balance| balance.is_stopped && !balance.scope.is_narrowed()) {
+        lines.push("Slurm is holding this account's jobs, because a limit is reached.".into());
+    }
     lines.extend(balances.iter().map(|balance| wrap(&budget(overview, balance))));
     if overview.lacks_budgets {
         lines.push(wrap(FAULTY_SHEET));

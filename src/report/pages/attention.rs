@@ -73,7 +73,7 @@ pub fn front(checked: &CheckedReport, datasets: &Datasets) -> Vec<Section> {
             ..item(first)
         }
     };
-    let kinds = (groups.len() < checked.findings.len()).then(|| format!(", of {}", counted(groups.len(), "kind")));
+    let kinds = (groups.len() < checked.findings.len()).then(|| format!(", in {}", counted(groups.len(), "group")));
     let count = counted(checked.findings.len(), "finding") + &kinds.unwrap_or_default();
     let attention = match groups.len() {
         0 => Section::new(

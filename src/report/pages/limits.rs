@@ -75,12 +75,13 @@ impl<'a> AccountLimits<'a> {
                 (!line.partition.is_empty()).then(|| format!(" in partition {}", line.partition)),
                 (held.len() < listing.qos.len()).then(|| format!(" under the QOS {}", listed(&names))),
             ];
-            reasons.push(format!(
-                "The limit that is set on {} is reached: {}. Jobs{} cannot start.",
-                self.naming.source(&rule.source),
-                phrase(rule),
-                which.into_iter().flatten().collect::<String>()
-            ));
+            let (source, which) = (self.naming.source(&rule.source), which.into_iter().flatten().collect::<String>());
+            reasons.push(match is_closed(rule) {
+                true => format!("Jobs{which} cannot start, because {source} is set to run none."),
+                false => {
+                    format!("The limit that is set on {source} is reached: {}. Jobs{which} cannot start.", phrase(rule))
+                }
+            });
         }
         Holds { is_total: !reasons.is_empty() && own.qos.iter().all(|qos| closed.contains(qos)), reasons }
     }
@@ -150,6 +151,10 @@ fn can_hold_a_job(rule: &Rule) -> bool {
     !matches!(rule.bound.quantity(), Quantity::Nothing)
 }
 
+fn is_closed(rule: &Rule) -> bool {
+    rule.value == 0 && rule.bound.quantity() == Quantity::RunningJobs
+}
+
 fn is_used_up(line: &ListedLimit) -> bool {
     let rule = &line.rule;
     match rule.bound.quantity() {
@@ -179,6 +184,9 @@ fn figure(rule: &Rule, number: i64) -> String {
 
 /// `at most 2,000 CPU-hours used, for all its jobs together`
 fn phrase(rule: &Rule) -> String {
+    if is_closed(rule) {
+        return "no job may run".into();
+    }
     let (what, is_of_one_job) = match rule.bound.quantity() {
         Quantity::RunningJobs => (" running", false),
         Quantity::SubmittedJobs => (" running or waiting", false),

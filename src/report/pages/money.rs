@@ -67,7 +67,8 @@ pub fn sections(report: &Report, bills: Option<&Result<Bills>>, datasets: &mut D
         bills.has_unpriced.then(|| "Some usage has no rate, and is in no amount.".to_owned()),
     ];
     let months = Table::of(&bills.months)
-        .text("from", "From", |month| Cell::time(month.window.from, zone))
+        .for_people("From", |month| month.window.from.date(zone).to_string())
+        .data("from", |month| Cell::time(month.window.from, zone))
         .data("to", |month| Cell::time(month.window.to, zone))
         .data("amount", |month| number(Some(month.amount)))
         .data("currency", |month| &month.money.currency)

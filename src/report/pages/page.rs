@@ -126,6 +126,13 @@ pub struct GridCell {
     pub href: Option<String>,
 }
 
+impl GridCell {
+    /// Whether it may take several lines. A long name may not, so that it can stay in view beside its figures.
+    pub fn is_prose(&self) -> bool {
+        self.text.len() > 24 && self.text.contains(' ')
+    }
+}
+
 impl Grid {
     /// Whether a phone shows each row as a card, in which every figure stands under its label. An administrator's
     /// long tables stay tables, to be sorted and compared.

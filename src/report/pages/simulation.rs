@@ -30,7 +30,8 @@ pub fn page(simulation: &Simulation) -> Result<String> {
         sections.push(section.with([Block::from(budgets)]).with(more.map(Block::Aside)));
     }
     let trust = Section::new("Can we trust it?", simulate::words::trust(simulation)).half();
-    sections.push(trust.with([waits_chart(simulation, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
+    let place = if simulate::words::is_poor(simulation) { 0 } else { sections.len() };
+    sections.insert(place, trust.with([waits_chart(simulation, None, MOST_BARS).into(), Block::Aside(CAVEAT.into())]));
     let overall = Section::new("What about the cluster as a whole?", "Waits and utilisation over all jobs")
         .with([Block::from(simulate::words::overall(simulation))]);
     let casualties = simulate::words::casualties(simulation).into_iter().map(Block::Paragraph);

@@ -266,7 +266,7 @@ impl<'a> OwnBudgets<'a> {
         if steps.is_empty() && is_held {
             steps.push("Ask the cluster's administrators to raise the limit that is reached.".into());
         }
-        let answer = if steps.is_empty() { "Slow down, or ask for more hours" } else { "Ask for more" };
+        let answer = if steps.is_empty() { "Slow down, or ask for more hours" } else { "Ask the administrators" };
         let is_tight = |row: &&&Balance| !has_nothing(row) && (row.status >= Status::Warning || is_restricted(row));
         steps.extend(self.rows.iter().filter(is_tight).map(|row| self.pacing(row)));
         steps.dedup();

@@ -72,14 +72,15 @@ fn a_page_says_no_exactly_where_fits_does() {
         let text = words(&sandbox, "lab");
         assert_says(&text, &[answer]);
         assert!(!text.contains("faculty") && text.contains("raise the limit") != answer.starts_with("Yes"), "{text}");
+        assert_eq!(sandbox.run("me --user ann").ok().stdout.contains("Slurm is holding"), is_held, "{limit}");
         let fits = sandbox.run("fits --user ann --cpus 1 --time 1");
-        assert_eq!(fits.code != Some(0), is_held, "{limit}: {fits:?}");
+        assert_eq!(fits.stdout.starts_with("This job waits") || fits.code == Some(1), is_held, "{limit}: {fits:?}");
     }
 }
 
 #[test]
 fn a_page_names_the_stage_and_each_budget_that_the_account_draws_on() {
-    let sheet = "lab,month,,,,cpu,100,month,2026-03-01,,\nlab,,ann,,,cpu,500,year,,,\nfaculty,,,,,cpu,9000,year,,,\n";
+    let sheet = "lab,month,,,,cpu,100,month,2026-03-01,,\nlab,,ann,,,cpu,500,month,,,\nfaculty,,,,,cpu,9000,4 weeks,2026-03-01,,\n";
     let sandbox = site(STAGES, sheet);
     sandbox.run("report --out report").ok();
     // lab has been charged 130 hours in March, and is stopped at 300.
@@ -92,7 +93,7 @@ fn a_page_names_the_stage_and_each_budget_that_the_account_draws_on() {
     assert_says(&words(&sandbox, "lab"), &expected);
     sandbox.run("me --user bob").ok().says(&["stage 'low', in which the priority factor is at most 0.01", expected[2]]);
     sandbox.run("me --user bob --short").ok().says(&["lab: 30 CPU-hours over budget (stage 'low')"]);
-    assert_says(&words(&sandbox, "other"), &["your jobs draw on the budget of an account above you", "every year"]);
+    assert_says(&words(&sandbox, "other"), &["your jobs draw on the budget of an account above you", "every 28 days"]);
 }
 
 /// February is closed at 0.10 for a CPU-hour, and the rate is then doubled from March.
@@ -171,10 +172,14 @@ fn the_page_of_a_closed_month_has_its_refund_its_total_and_a_facultys_projects()
 
 #[test]
 fn the_page_of_a_poor_replay_warns_before_it_answers() {
-    // sacct's text has none of the limits that really held these jobs back.
-    let (recording, sandbox) = (Recording::named("busy-22.05"), Sandbox::new());
-    let sacct = recording.file(recording.last(), "sacct.psv");
-    sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
+    // These jobs waited ten hours on an empty cluster, for a reason that is not on record.
+    let sandbox = site("", "lab,,,,,cpu,1000,month,,,\n");
+    let job = |id| {
+        format!("{id}|lab|ann|batch|normal|2026-03-06T00:00:00|2026-03-06T10:00:00|2026-03-06T11:00:00|cpu=1,node=1\n")
+    };
+    let jobs: String = (100..120).map(job).collect();
+    sandbox.write("late.psv", format!("JobID|Account|User|Partition|QOS|Submit|Start|End|AllocTRES\n{jobs}"));
+    sandbox.run("import sacct late.psv").ok();
     sandbox.run("simulate --set PriorityWeightAge=0,100000 --repeats 0 --out report/accounts/poor.html").ok();
     let text = words(&sandbox, "poor");
     assert!(text.starts_with("Can we trust it? Do not rely on these figures"), "{text}");
