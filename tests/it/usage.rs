@@ -67,10 +67,8 @@ fn filters_and_top_choose_among_the_groups() {
     assert_eq!(sandbox.rows("usage --month 2026-03 --by user --partition gpu --top 3"), all[..3]);
     let science = sandbox.rows("usage --by cluster --account science --tree");
     assert_eq!(science, sandbox.rows("usage --by cluster --account physics,biology,genomics"));
-    assert!(
-        sandbox.rows("usage --by user --account science").is_empty()
-            && sandbox.rows("usage --by week --month 2020-01").is_empty()
-    );
+    assert_eq!(science, sandbox.rows("usage --by cluster --account science"));
+    assert!(sandbox.rows("usage --by week --month 2020-01").is_empty());
     sandbox.run("usage --month 2020-01").ok().notes(&["outside the stored jobs"]);
     sandbox.run("usage --from 1970-01-01").ok();
     sandbox.run("usage --account phisics").refused(&["unknown account", "physics"]);
