@@ -83,6 +83,40 @@ fn a_store_of_format_version_2_opens_whole() {
     sandbox.run("audit --cluster elbe --forget").ok().says(&["12 March 2026"]);
 }
 
+#[test]
+fn plans_of_format_version_2_and_their_journal_open_whole() {
+    let sandbox = Sandbox::new();
+    for folder in ["2", "2-beside"] {
+        copy_in(&sandbox, folder, "");
+    }
+    sandbox.run("check").ok();
+    sandbox.run("explain u01 --cluster elbe").ok().says(&["An association priority of 0.750000"]);
+    for plan in ["priority.plan", "limits.plan"] {
+        sandbox.run(&format!("apply {plan} --yes --force")).refused(&["sacctmgr is not on PATH"]);
+    }
+}
+
+/// It holds `monthly-22.05`, with February closed and a plan of limits applied.
+#[test]
+fn a_store_and_plan_of_format_version_3_open_whole() {
+    let (sandbox, recording) = (Sandbox::new(), Recording::named("monthly-22.05"));
+    copy_in(&sandbox, "3", "");
+    sandbox.write("rates.csv", "tres,rate\ncpu,5\n");
+    let is_whole = || {
+        sandbox.run("check").ok();
+        assert_equals_snapshot(&sandbox, &recording, recording.last());
+        sandbox.run("statement --month 2026-02").ok().says(&["closed on", "p-fusion owes 30.64 EUR"]);
+        assert_eq!(row(&sandbox.rows("budgets"), &[("account", "p-climate")])["stage"], "half gone");
+        sandbox.run("apply limits.plan --yes --force").refused(&["sacctmgr is not on PATH"]);
+    };
+    is_whole();
+    // The journal still knows which budgets were accepted.
+    sandbox.write("budgets.csv", sandbox.read("budgets.csv").replace("36000", "3600"));
+    sandbox.run("plan limits").ok().says(&["rested on 36,000"]);
+    recording.import_into(&sandbox, recording.last());
+    is_whole();
+}
+
 /// Each command with its help, parents first.
 fn helps(sandbox: &Sandbox, command: &str) -> Vec<(String, String)> {
     let help = sandbox.run(&format!("{command} -h")).ok().stdout;

@@ -266,7 +266,7 @@ impl StatementCommand {
             } else if self.out.is_none() && self.xlsx.is_none() {
                 parts.extend(statements.accounts.iter().map(|own| statement::words::text(statements, own)));
                 let is_whole_bill = self.account.is_empty() && statements.total().is_some();
-                parts.extend(is_whole_bill.then(|| format!("These are {}.", statement::words::summary(statements))));
+                parts.extend(is_whole_bill.then(|| format!("That makes {}.", statement::words::summary(statements))));
             } else {
                 let places: Vec<String> =
                     self.out.iter().chain(&self.xlsx).map(|path| path.display().to_string()).collect();
