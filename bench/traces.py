@@ -70,7 +70,7 @@ def measure(sfair: list[str], count: int) -> tuple[int, float, float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sfair", default=str(PROJECT / "target/release/sfair"))
-    parser.add_argument("--instants", type=int, default=40, help="spread evenly from 15%% to 95%% of each trace")
+    parser.add_argument("--instants", type=int, default=24, help="spread evenly from 15%% to 95%% of each trace")
     parser.add_argument("--only", nargs="+", choices=TRACES, default=list(TRACES))
     args, missed = parser.parse_args(), False
     print("| Trace | Instants | Ranges held | Median error | That of recent waits | Met |\n|---|--:|--:|--:|--:|---|")

@@ -49,6 +49,14 @@ fn a_pull_keeps_what_only_slurmctld_knows_of_a_waiting_job() {
     }
     lab.sandbox.run("explain --job 5").ok().says(&["waits for job 1 (waiting) and job 2 (waiting)"]);
 
+    // slurm.conf still has the partition as up.
+    lab.run("scontrol update partitionname=batch state=down").ok();
+    lab.run("sbatch --uid u01 --gid u01 -A a -p batch -t 10 -o /dev/null --wrap true").ok();
+    let now = lab.advance(2);
+    lab.pull();
+    let stuck = lab.sandbox.run("explain --job 7").ok().says(&["PartitionDown"]);
+    assert!(!stuck.stdout.contains("fits every limit") && !stuck.stdout.contains("Expect it"), "{}", stuck.stdout);
+
     lab.run("scancel 1").ok();
     let later = lab.advance(2);
     lab.pull();

@@ -173,7 +173,7 @@ pub struct Submission {
 #[derive(Debug, Clone, Copy)]
 pub struct Task {
     pub run_time: i64,
-    /// When it is cancelled, if it is still waiting then.
+    /// When it is cancelled, for one that never really ran. If the replay has started it by then, its run ends.
     pub cancelled: Time,
     /// When it really started, and its nodes then, as a place in `Site::recorded_nodes`.
     pub recorded: Option<(Time, usize)>,

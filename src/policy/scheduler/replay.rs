@@ -333,7 +333,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         let (run_time, recorded) = progress.reruns.pop().map(|run_time| (run_time, None)).unwrap_or_else(|| {
             progress.starts.push(Some(Start { at: now, eligible: progress.eligible }));
             let task = self.submissions[submission].tasks[progress.starts.len() - 1];
-            (task.run_time, task.recorded)
+            (task.run_time.min(task.cancelled - now), task.recorded)
         });
         let span = Window::new(now, now + run_time.max(1));
         let allocation = self.history.follow(&self.state, choice, span, recorded, allocation);

@@ -183,6 +183,9 @@ fn an_array_keeps_to_its_throttle_and_a_cancelled_task_never_starts() {
     array.tasks = vec![array.tasks[0]; 5];
     array.tasks[4].cancelled = Time(15 * MINUTE);
     assert_eq!(starts(&site(2, true), &[array]), [0, 0, 10, 10, -1]);
+    let mut jobs = [job(0, 4, 60, 60), job(1, 4, 5, 5)];
+    jobs[0].tasks[0].cancelled = Time(15 * MINUTE);
+    assert_eq!(starts(&site(1, true), &jobs), [0, 15]);
 }
 
 #[test]

@@ -146,8 +146,21 @@ impl WaitExplanation<'_> {
             Some(obstacle) => format!("Job {label} waits for {obstacle} {since}"),
             None if self.is_limited => since,
             None if self.settings().pbs.is_some() => format!("Job {label} has waited {length}, {place}."),
-            None => format!("Job {label} has waited {length}. It fits every limit, {place}."),
+            None => match self.unexplained_reason() {
+                Some(reason) => format!(
+                    "Job {label} has waited {length}, {place}. Slurm gives the reason {reason}, whose cause is not in \
+                     the records."
+                ),
+                None => format!("Job {label} has waited {length}. It fits every limit, {place}."),
+            },
         }
+    }
+
+    /// What squeue showed at the last pull, if nothing that is known holds the job.
+    fn unexplained_reason(&self) -> Option<&str> {
+        let is_free = !self.is_limited && !self.lacks_licenses() && self.shut_out().is_empty();
+        let is_now = self.is_waiting() && self.wait.eligible.is_some() && self.wait.until >= self.cluster.as_of;
+        self.wait.other_reason().filter(|reason| is_free && is_now && *reason == self.wait.run.seen_reason)
     }
 
     /// The jobs that it still depends on. It completes "It waits for".
@@ -234,7 +247,9 @@ impl WaitExplanation<'_> {
             limited.is_some_and(|queued| queued.limits.iter().any(|limit| limit == reason))
                 || (reason.starts_with("ReqNodeNotAvail") && !(reserved.is_empty() && self.shut_out().is_empty()))
         };
-        let other = wait.other_reason().filter(|reason| is_of_this_time && !is_told(reason));
+        let other = wait
+            .other_reason()
+            .filter(|reason| is_of_this_time && !is_told(reason) && self.unexplained_reason().is_none());
         let other = other.map(|reason| format!("Slurm also recorded the reason {reason}, but not for how long."));
         let text = sentences([ineligible, limits.unwrap_or_default(), reserved, other.unwrap_or_default()]);
         let knows_limits = self.queued.is_some() && !self.settings().assumed && !self.cluster.qos.is_empty();
