@@ -307,6 +307,7 @@ impl WaitExplanation<'_> {
         let (is, go) = if self.is_waiting() { ("is", "go") } else { ("was", "went") };
         let part = |count: usize| match standing.place.0 - 1 {
             1 => "the job".into(),
+            2 if count == 2 => "both jobs".into(),
             all if all == count => format!("all {}", counted(all, "job")),
             all => format!("{} of the {}", whole(count as i64), counted(all, "job")),
         };
