@@ -154,6 +154,12 @@ impl<'a> RunView<'a> {
         if self.is_seen_now(run) {
             return run.seen_priority() == Some(0) || run.seen_reason().starts_with("Dependency");
         }
+        // sacct's text may lack the field of the eligible time, so an empty one needs a second sign.
+        if run.eligible().is_none() {
+            let mut options = run.submit_options().split([' ', '=']);
+            return options.any(|name| ["begin", "dependency", "hold"].contains(&name))
+                || ["Dependency", "JobHeld"].iter().any(|word| run.reason().starts_with(word));
+        }
         // A job that is requeued and held gets the eligible time of any requeued job, and keeps it until it is released.
         let delay = || Some(run.eligible()? - run.submit()?);
         let is_ahead = run.eligible() > Some(self.cluster.as_of);

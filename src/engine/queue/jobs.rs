@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::licenses::with_licenses;
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
@@ -13,7 +12,8 @@ use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
-use crate::model::tres::CPU;
+use crate::model::tres::{CPU, Tres};
+use crate::source::amounts;
 use crate::store::scan::StoredRun;
 
 /// squeue's word for a task that waits because its array runs as many as it may.
@@ -131,6 +131,18 @@ impl Ask {
             ..Run::default()
         }
     }
+}
+
+/// A run's TRES have only the licences that `AccountingStorageTRES` names. This adds its others, unless it has a choice.
+fn with_licenses(tres: &str, run: &impl RunFields) -> Text {
+    let on_command_line = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("licenses="));
+    let list = Some(run.licenses()).filter(|list| !list.is_empty()).or_else(on_command_line);
+    let Some(list) = list.filter(|list| !tres.is_empty() && !list.contains('|')) else { return tres.into() };
+    let mut all = Tres::from_stored(tres);
+    for (name, count) in list.split([',', ';']).filter_map(|entry| amounts::counted("license", entry).ok()) {
+        all.0.entry(name.into()).or_insert(count);
+    }
+    all.to_string().into()
 }
 
 /// What squeue showed of a waiting job at the last pull.

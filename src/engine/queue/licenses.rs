@@ -1,4 +1,4 @@
-//! The licences of a job. Its TRES have only those that `AccountingStorageTRES` names.
+//! The licences that jobs need, where their rows do not name them.
 
 use std::sync::Arc;
 
@@ -7,23 +7,9 @@ use foldhash::{HashMap, HashSet};
 use super::jobs::{Ask, Job, LACKS_LICENSES};
 use super::layouts::likeness;
 use crate::model::Text;
-use crate::model::run_fields::RunFields;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tres::Tres;
-use crate::source::amounts;
-
-/// `tres` with the licences that the run is known to ask for, unless it has a choice among them.
-pub fn with_licenses(tres: &str, run: &impl RunFields) -> Text {
-    let on_command_line = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("licenses="));
-    let list = Some(run.licenses()).filter(|list| !list.is_empty()).or_else(on_command_line);
-    let Some(list) = list.filter(|list| !tres.is_empty() && !list.contains('|')) else { return tres.into() };
-    let mut all = Tres::from_stored(tres);
-    for (name, count) in list.split([',', ';']).filter_map(|entry| amounts::counted("license", entry).ok()) {
-        all.0.entry(name.into()).or_insert(count);
-    }
-    all.to_string().into()
-}
 
 /// Before 23.02, a licence in a script leaves no trace but the reason of a job that waited for it. Where the site has
 /// only one kind, such a job and its like are taken to need one.

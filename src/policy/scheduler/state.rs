@@ -349,8 +349,12 @@ impl<'a> SchedulerState<'a> {
             );
             counters.add(&run.choice.limit_use, self.now, deadline, &nodes);
         }
-        assert_eq!(free, self.free);
         assert!(free.iter().all(|left| left.cpus >= 0 && left.memory >= 0 && left.gpus >= 0), "{free:?}");
+        for one in &self.calendar.current {
+            let reserved = one.reservation.as_ref().and_then(|own| own.cpus_on_each).unwrap_or(0);
+            one.nodes.iter().for_each(|node| free[node].cpus -= reserved);
+        }
+        assert_eq!(free, self.free);
         assert!(free.iter().enumerate().all(|(node, left)| self.with_room.contains(node) == (left.cpus > 0)));
         for gate in self.running.values().flat_map(|run| &run.choice.gates) {
             let value = self.counters.value(gate.counter, self.now);
