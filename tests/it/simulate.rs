@@ -347,10 +347,10 @@ fn the_diagnosis_passes_a_model_that_fits_and_finds_a_limit_that_the_store_lacks
     let part = |row: &Value, [some, all]: [&str; 2]| number(&row[some]) / number(&row[all]);
     assert!(part(&rows[0], ["starts_right", "starts"]) > 0.9, "{}", rows[0]);
     assert!(part(&rows[0], ["seconds_with_room", "waited_seconds"]) < 0.05, "{}", rows[0]);
-    // sacct's text has no limits. u09 was really held to 224 CPUs, and so never had more than 192.
-    let (recording, sandbox) = (Recording::named("busy-22.05"), Sandbox::new());
+    // sacct's text has no limits. The account of u06 was really held to 64 CPUs.
+    let (recording, sandbox) = (Recording::named("../sites/random-05"), Sandbox::new());
     let sacct = recording.file(recording.last(), "sacct.psv");
     sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
     let rows = sandbox.rows("simulate --diagnose");
-    assert_eq!(row(&rows, &[("name", "u09")])["likely_cause"], "a limit of about 192 CPUs", "{rows:#?}");
+    assert_eq!(row(&rows, &[("name", "u06")])["likely_cause"], "a limit of about 64 CPUs", "{rows:#?}");
 }
