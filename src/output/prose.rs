@@ -44,6 +44,14 @@ pub fn listed(items: &[String]) -> String {
     }
 }
 
+/// `a, b, c and 2 more`, for a sentence that must stay short.
+pub fn first_few(mut names: Vec<String>) -> String {
+    const NAMED: usize = 3;
+    let more = names.drain(NAMED.min(names.len())..).count();
+    names.extend((more > 0).then(|| format!("{more} more")));
+    listed(&names)
+}
+
 /// The first few of `items`, and how many more there are.
 pub fn some_of(items: &[String], separator: &str) -> String {
     const SHOWN: usize = 10;

@@ -82,7 +82,10 @@ fn one_recording_predicts_another_within_a_fifth() {
         unchanged.push(error(&rows, "actual_wait_seconds", &format!("{real}-22.05")));
     }
     println!("{errors:.3?}, and assuming no change {unchanged:.3?}");
-    assert!(mean(&errors) < 0.2 && errors[3] < unchanged[3] / 2.0, "{errors:?}, and assuming no change {unchanged:?}");
+    assert!(
+        mean(&errors) < 0.2 && mean(&errors) < mean(&unchanged) / 2.0,
+        "{errors:?}, and assuming no change {unchanged:?}"
+    );
 }
 
 #[test]

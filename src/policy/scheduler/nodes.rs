@@ -122,7 +122,7 @@ struct Stretch {
 
 impl Shape {
     /// The CPUs that a node with `free` resources has for this job.
-    #[inline]
+    #[inline(always)]
     pub fn offer(&self, node: &Node, free: Resources) -> i64 {
         let is_too_busy = self.takes_whole_nodes && free.cpus < node.capacity.cpus;
         if free.cpus < self.each_node.cpus

@@ -271,7 +271,8 @@ impl<'a> SchedulerState<'a> {
 
     fn releases(&self) -> &[Release] {
         self.releases.get_or_init(|| {
-            let (mut releases, mut running) = (Vec::new(), self.running.iter().peekable());
+            let mut releases = Vec::with_capacity(self.running.len() + self.site.nodes.len());
+            let mut running = self.running.iter().peekable();
             while let Some((&(deadline, _), run)) = running.next() {
                 releases.extend(run.allocation.iter().map(|&(node, held)| Release {
                     deadline,
@@ -296,8 +297,10 @@ impl<'a> SchedulerState<'a> {
             return None;
         }
         let (mut offering, mut count, mut cpus) = (usable.and(&self.with_room), 0, 0);
-        for offer in offering.iter().map(|node| shape.offer(&nodes[node], self.free[node])) {
-            (count, cpus) = (count + i64::from(offer > 0), cpus + offer);
+        let mut offers = vec![0; nodes.len()];
+        for node in offering.iter() {
+            offers[node] = shape.offer(&nodes[node], self.free[node]);
+            (count, cpus) = (count + i64::from(offers[node] > 0), cpus + offers[node]);
         }
         self.spend(offering.count() as usize + nodes.len() / 4);
         if shape.is_met_by(count, cpus) {
@@ -311,9 +314,9 @@ impl<'a> SchedulerState<'a> {
                 if deadline > until {
                     return None;
                 }
-                let before = shape.offer(&nodes[node], free[node]);
                 free[node].add(held, 1);
                 let after = shape.offer(&nodes[node], free[node]);
+                let before = std::mem::replace(&mut offers[node], after);
                 (count, cpus) = (count + i64::from(after > 0) - i64::from(before > 0), cpus + after - before);
                 offering.set(node, after > 0);
                 (latest, is_in_the_way) = (deadline, true);

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::budgets::{BudgetOutcome, StageEntry};
-use super::words::first_few;
 use super::{Played, Simulation};
 use crate::budgets::words::{day, title, unit};
 use crate::model::time::Time;
 use crate::model::units::Hours;
 use crate::output::columns::TableBuilder;
 use crate::output::number::{amount, counted};
-use crate::output::prose;
+use crate::output::prose::{self, first_few};
 use crate::output::table::{Cell, Style, Table};
 
 /// The answer by account lists no more budgets than this.

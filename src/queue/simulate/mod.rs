@@ -14,7 +14,7 @@ use self::budgets::BudgetOutcome;
 use self::difference::Difference;
 use self::gaps::NotModelled;
 use self::groups::{GroupBy, JobGroup};
-use self::night::{ExportedLimits, Night};
+use self::night::{ExportedLimits, NightlyPolicy};
 use self::play::Replays;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Irregularity, Job};
@@ -23,6 +23,7 @@ use crate::engine::queue::priorities::last_calculation;
 use crate::engine::queue::stored_priority;
 use crate::model::error::{Error, Result};
 use crate::model::time::{DAY, Time, Window};
+use crate::model::units::Seconds;
 use crate::policy::multifactor::Ageing;
 use crate::queue::job_move::JobMove;
 
@@ -39,13 +40,13 @@ pub struct Policy {
     /// Each in plain words, with what it replaces.
     pub proposal: Vec<String>,
     pub data: ClusterData,
-    pub night: Night,
+    pub night: NightlyPolicy,
     pub moves: Vec<JobMove>,
 }
 
 impl Policy {
     pub fn unchanged(data: ClusterData) -> Self {
-        Self { label: String::new(), proposal: Vec::new(), data, night: Night::default(), moves: Vec::new() }
+        Self { label: String::new(), proposal: Vec::new(), data, night: NightlyPolicy::default(), moves: Vec::new() }
     }
 }
 
@@ -68,7 +69,7 @@ pub struct Outcome {
     /// By job. It is empty unless the starts were asked for.
     pub starts: Vec<Option<Time>>,
     /// The CPU-seconds that jobs held within the window, and their part of what the cluster had.
-    pub held: f64,
+    held: f64,
     pub utilisation: f64,
 }
 
@@ -90,6 +91,8 @@ pub struct Played {
     pub replays: usize,
     /// By group. `None` where no job starts both with the change and without.
     pub differences: Vec<Option<Difference>>,
+    /// The CPU time that jobs gain within the window, if all replays agree that they gain or lose some.
+    pub gain: Option<Seconds>,
     /// How many counted jobs fit nowhere, or are beyond a limit.
     pub impossible: usize,
     /// How many start only after the stored data ends.

@@ -35,7 +35,7 @@ const OPEN: Value = Value::Number(1 << 50);
 
 /// What the nightly job does under one policy.
 #[derive(Clone, Default)]
-pub struct Night {
+pub struct NightlyPolicy {
     pub factors: Option<ExportedFactors>,
     pub limits: Option<ExportedLimits>,
     /// The answer is to say what becomes of the budgets.
@@ -79,7 +79,7 @@ fn counted_on(state: &BudgetState, tree: &Tree) -> Option<AssocIndex> {
     state.budget.scope.sole_holder(tree, state.assoc).filter(|_| !is_unit_name(&state.budget.tres))
 }
 
-impl Night {
+impl NightlyPolicy {
     pub fn is_played(&self) -> bool {
         self.factors.is_some() || self.reads_budgets()
     }
@@ -138,8 +138,8 @@ impl Night {
 }
 
 /// The nights of one replay.
-pub struct Nights<'a> {
-    night: &'a Night,
+pub struct ReplayedNights<'a> {
+    night: &'a NightlyPolicy,
     data: &'a ClusterData,
     origin: &'a ReplayStart<'a>,
     stepped: Stepped<'a>,
@@ -159,10 +159,10 @@ pub struct Nights<'a> {
     points: Vec<f64>,
 }
 
-impl<'a> Nights<'a> {
+impl<'a> ReplayedNights<'a> {
     /// The first night is at the replay's start. What is exported by `until` stays.
     pub fn new(
-        night: &'a Night,
+        night: &'a NightlyPolicy,
         data: &'a ClusterData,
         origin: &'a ReplayStart<'a>,
         window: Window,
@@ -259,7 +259,7 @@ impl<'a> Nights<'a> {
     }
 }
 
-impl Fairshare for &mut Nights<'_> {
+impl Fairshare for &mut ReplayedNights<'_> {
     fn charge(&mut self, choice: &Choice, span: Window) {
         self.stepped.charge(choice, span);
         if self.budgets.is_some() {

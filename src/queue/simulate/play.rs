@@ -9,7 +9,7 @@ use super::budgets::{self, BudgetOutcome};
 use super::difference::Difference;
 use super::gaps::{self, NotModelled};
 use super::groups::{JobGroup, mean_waits};
-use super::night::{ExportedLimits, Night, Nights};
+use super::night::{ExportedLimits, NightlyPolicy, ReplayedNights};
 use super::{AFTERMATH, Outcome, Played, Policy, Progress};
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
@@ -23,6 +23,7 @@ use crate::model::error::{Error, Result};
 use crate::model::plan::spoken;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tres::{CPU, Tres};
+use crate::model::units::Seconds;
 use crate::output::prose::listed;
 use crate::policy::formula::Formula;
 use crate::policy::limits::Controller;
@@ -36,6 +37,8 @@ use crate::queue::run_times::RunTimes;
 const MOST_DELAY: i64 = 5 * MINUTE;
 /// and each run up to this part longer or shorter.
 const MOST_STRETCH: f64 = 0.02;
+/// The CPU time within a window moves by less than this part whenever a few jobs start in another order.
+const LEAST_GAIN: f64 = 0.02;
 /// A job that has not started this long after the last submission never does.
 const PATIENCE: i64 = 400 * DAY;
 /// The work that backfill's plans may take for each job, and in a whole replay however few the jobs are.
@@ -63,7 +66,8 @@ fn cpus(tres: &str) -> f64 {
 impl Replays<'_> {
     /// What really happened, what the model leaves out of it, and notes on the usage that the replays start from.
     pub fn survey(&self) -> Result<(Outcome, Vec<NotModelled>, Vec<String>)> {
-        let (night, from) = (Night { limits: self.limits_in_force, ..Night::default() }, self.loaded.from);
+        let (night, from) =
+            (NightlyPolicy { limits: self.limits_in_force, ..NightlyPolicy::default() }, self.loaded.from);
         let data = &*night.prepared(self.real, self.loaded)?;
         let timeline = Timeline::new(data, &[from], &[])?;
         let (controller, calculator) =
@@ -112,7 +116,12 @@ impl Replays<'_> {
         let (baseline, others) = self.play(&Policy::unchanged(self.real.clone()), |_, outcome| outcome)?;
         let means = |pair: [&Outcome; 2]| -> Vec<_> { groups.iter().map(|it| mean_waits(pair, &it.jobs)).collect() };
         let compared = |policy: &Policy| {
-            let (mut played, perturbed) = self.play(policy, |place, outcome| means([&others[place], &outcome]))?;
+            let keep = |place: usize, one: Outcome| (means([&others[place], &one]), one.held - others[place].held);
+            let (mut played, kept) = self.play(policy, keep)?;
+            let (perturbed, gains): (Vec<Vec<_>>, Vec<f64>) = kept.into_iter().unzip();
+            let gain = played.outcome.held - baseline.outcome.held;
+            let is_clear = |other: &f64| other * gain.signum() > LEAST_GAIN * baseline.outcome.held;
+            played.gain = gains.iter().chain([&gain]).all(is_clear).then_some(Seconds(gain));
             let difference = |(place, group): (usize, &JobGroup)| {
                 let first = mean_waits([actual, &baseline.outcome, &played.outcome], &group.jobs)?;
                 Some(Difference::new(first, &Vec::from_iter(perturbed.iter().filter_map(|means| means[place]))))
@@ -133,7 +142,7 @@ impl Replays<'_> {
     /// Gives also what `keep` makes of each perturbed replay's place and outcome.
     fn play<T: Send>(&self, policy: &Policy, keep: impl Fn(usize, Outcome) -> T + Sync) -> Result<(Played, Vec<T>)> {
         let Window { from, to } = self.loaded;
-        let night = Night { limits: policy.night.limits.or(self.limits_in_force), ..policy.night.clone() };
+        let night = NightlyPolicy { limits: policy.night.limits.or(self.limits_in_force), ..policy.night.clone() };
         let last_night = night.last(&policy.data, self.window.to, Window::new(to + AFTERMATH, to + PATIENCE))?;
         let data = &*night.prepared(&policy.data, Window::new(from, last_night))?;
         let jobs: Cow<[Job]> = job_move::moved(self.jobs, &policy.moves, data, from);
@@ -159,7 +168,7 @@ impl Replays<'_> {
         let one = |seed: usize| -> Result<(Outcome, Replayed, Vec<BudgetOutcome>)> {
             let submissions = self.submissions(&submitted, &run_times, seed as u64);
             let (replayed, budgets) = if night.is_played() {
-                let mut nights = Nights::new(&night, &policy.data, &origin, self.window, last_night)?;
+                let mut nights = ReplayedNights::new(&night, &policy.data, &origin, self.window, last_night)?;
                 (replay(site, &submissions, &mut nights, &bounds), nights.finish()?)
             } else {
                 (replay(site, &submissions, origin.begin(), &bounds), Vec::new())
@@ -186,6 +195,7 @@ impl Replays<'_> {
                 outcome,
                 replays: 1 + self.repeats,
                 differences: Vec::new(),
+                gain: None,
                 impossible: impossible.map(|job| job.index).filter(is_counted).count(),
                 late: late.map(|(index, _)| index).filter(is_counted).count(),
                 horizon: night.limits.map(|_| last_night),

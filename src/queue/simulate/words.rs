@@ -8,16 +8,13 @@ use crate::engine::queue::jobs::Job;
 use crate::model::Text;
 use crate::model::units::{Hours, Seconds};
 use crate::output::number::{self, counted};
-use crate::output::prose;
+use crate::output::prose::{self, first_few};
 use crate::output::table::{Cell, Style, Table};
 use crate::usage::Key;
 
 /// Above this error, the replay says little about the cluster.
 const POOR: f64 = 0.25;
-/// The CPU time within a window moves by less than this part whenever a few jobs start in another order.
-const LEAST_GAIN: f64 = 0.02;
 const MOST_LISTED: usize = 8;
-const MOST_NAMED: usize = 3;
 pub const CAVEAT: &str =
     "This replays the jobs that were submitted. Under another policy, people might have sent others.";
 
@@ -220,18 +217,11 @@ fn busy(simulation: &Simulation, changed: &Played) -> String {
     let [without, with] = [&simulation.baseline.outcome, &changed.outcome];
     let [before, after] = [without, with].map(|outcome| format!("{:.0}%", 100.0 * outcome.utilisation));
     let part = if before == after { format!("stay at {after}") } else { format!("be {after} in place of {before}") };
-    let gain = with.held - without.held;
-    let hours = (gain.abs() > LEAST_GAIN * without.held).then(|| {
+    let hours = changed.gain.map(|Seconds(gain)| {
         let word = if gain > 0.0 { "more" } else { "fewer" };
         format!(", and jobs would get {} {word} CPU-hours in the window", number::amount(Seconds(gain.abs()).hours()))
     });
     format!("The CPUs in use would {part}{}.", hours.unwrap_or_default())
-}
-
-pub(super) fn first_few(mut names: Vec<String>) -> String {
-    let more = names.drain(MOST_NAMED.min(names.len())..).count();
-    names.extend((more > 0).then(|| format!("{more} more")));
-    prose::listed(&names)
 }
 
 /// Whether the replay with no change is too far from what happened to rely on.

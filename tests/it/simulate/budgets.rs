@@ -85,6 +85,17 @@ fn without_safe_slurms_own_limit_kills_what_runs_when_it_is_reached() {
     let rows = sandbox.rows(&format!("simulate --by budget --repeats 0 {change}"));
     assert_near(&rows[0]["used_hours"], 150.0, 1.0);
     sandbox.run(&format!("simulate {change}")).ok().says(&["jobs of lab (2 Mar)", "kill 1 running job"]);
+    // Another account's reset is no reason to drop the limit.
+    sandbox.write("sfair.toml", "[cluster.c]\nusage_resets = [{ at = '2026-03-05', account = 'other' }]");
+    assert_eq!(starts(&sandbox, change)[2], "04-01T00:00");
+}
+
+#[test]
+fn a_job_that_slurms_own_limit_holds_starts_once_the_counter_has_decayed() {
+    let sandbox = site("limits,safe", &DAILY[..2]);
+    let change = "--set PriorityUsageResetPeriod=NONE --half-life 10-0 --set-limit lab:GrpTRESMins=cpu=15000";
+    // The second job needs 200 of the 250 hours, so the first one's 100 must halve. Their middle was at 17:00.
+    assert_eq!(starts(&sandbox, change)[1][..7], *"03-11T1");
 }
 
 #[test]

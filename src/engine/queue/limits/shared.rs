@@ -64,8 +64,14 @@ impl<'a> SharedLimits<'a> {
     /// To apply it as it first was would shut out jobs that really ran.
     pub fn is_outdated(&self, ask: &Ask, partition: &str, rule: &Rule) -> bool {
         let Some(later) = self.later.as_ref().filter(|_| rule.bound.quantity().is_cumulative()) else { return false };
-        later.cluster.usage_resets.iter().any(|reset| (self.controller.at..later.at).contains(&reset.at))
+        let was_cleared = later.cluster.usage_resets.iter().any(|it| (self.controller.at..later.at).contains(&it.at));
+        (was_cleared && self.is_real(ask, partition, rule))
             || !later.rules(&route(ask, partition)).iter().any(|other| other.is_same(rule))
+    }
+
+    /// Whether the limit was really there, and is not a what-if's.
+    fn is_real(&self, ask: &Ask, partition: &str, rule: &Rule) -> bool {
+        self.real.as_ref().is_none_or(|real| real.rules(&route(ask, partition)).iter().any(|own| own.is_same(rule)))
     }
 
     /// What the job adds to the counters while it holds `tres`.
@@ -109,9 +115,7 @@ impl<'a> SharedLimits<'a> {
                 continue;
             }
             if check.verdict == LimitVerdict::Never {
-                let was_there =
-                    |real: &Controller| real.rules(&route(ask, partition)).iter().any(|own| own.is_same(rule));
-                if has_run && self.real.as_ref().is_none_or(was_there) { continue } else { return None }
+                if has_run && self.is_real(ask, partition, rule) { continue } else { return None }
             }
             let (Some(scope), Some(room)) = (&rule.scope, check.room) else { continue };
             let place = counters.place(scope.clone());
