@@ -16,13 +16,13 @@ const MOST_REMEDIES: usize = 10;
 
 /// What a cause means, and what to do about it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Remedy {
+pub struct AuditRemedy {
     words: String,
     /// The line for the config file to which the words lead up.
     config_line: Option<String>,
 }
 
-impl Remedy {
+impl AuditRemedy {
     pub fn on_one_line(&self) -> String {
         self.config_line.as_ref().map_or(self.words.clone(), |line| format!("{} {line}", self.words))
     }
@@ -127,22 +127,22 @@ pub fn commentary(audit: &Audit, cluster: &Cluster) -> String {
         summary += &format!(" Usage starts from the reading adopted for {}.", reading.at.spoken(cluster.zone));
     }
     let remedies = remedies(audit, cluster);
-    [wrap(&summary)].into_iter().chain(remedies.iter().map(Remedy::wrapped)).collect::<Vec<_>>().join("\n\n")
+    [wrap(&summary)].into_iter().chain(remedies.iter().map(AuditRemedy::wrapped)).collect::<Vec<_>>().join("\n\n")
 }
 
 /// What each distinct cause means and what to do about it, those of mismatches first.
-pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<Remedy> {
+pub fn remedies(audit: &Audit, cluster: &Cluster) -> Vec<AuditRemedy> {
     let mut rows: Vec<&AuditRow> = audit.rows.iter().collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.verdict));
     let mut seen = foldhash::HashSet::default();
     let causes =
         rows.iter().filter_map(|row| row.cause.as_ref()).filter(|cause| !matches!(cause, UsageCause::Elsewhere(_)));
-    let mut remedies: Vec<Remedy> =
+    let mut remedies: Vec<AuditRemedy> =
         causes.map(|cause| remedy(cause, cluster)).filter(|remedy| seen.insert(remedy.clone())).collect();
     if remedies.len() > MOST_REMEDIES {
         let rest = remedies.split_off(MOST_REMEDIES).len();
         let words = format!("{}: see `sfair audit --format csv`", counted(rest, "more cause"));
-        remedies.push(Remedy { words, config_line: None });
+        remedies.push(AuditRemedy { words, config_line: None });
     }
     remedies
 }
@@ -172,7 +172,7 @@ fn brief(cause: &UsageCause) -> String {
     }
 }
 
-fn remedy(cause: &UsageCause, cluster: &Cluster) -> Remedy {
+fn remedy(cause: &UsageCause, cluster: &Cluster) -> AuditRemedy {
     let detail: &str = match cause {
         UsageCause::Phase { period } => &format!(
             "Slurm recalculates every {}, and the database does not say when. Nothing to do",
@@ -234,7 +234,7 @@ fn remedy(cause: &UsageCause, cluster: &Cluster) -> Remedy {
     if config_line.is_some() {
         words += &format!(" To record it, add under [cluster.{}] in the config file:", cluster.name);
     }
-    Remedy { words, config_line }
+    AuditRemedy { words, config_line }
 }
 
 fn reset(times: Window, zone: Tz) -> String {

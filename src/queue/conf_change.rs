@@ -13,7 +13,7 @@ use crate::model::settings::{NodeKind, Partition, PreemptMode, Settings, named_n
 use crate::model::tres::{BUILT_IN, CPU, MEM, NODE};
 use crate::policy::scheduler::input::Parameters;
 use crate::source::slurm_conf;
-use crate::source::slurm_conf::keys::{CLUSTER_KEYS, FLAGS, Key, PARTITION_KEYS, Takes, entries, whole_within};
+use crate::source::slurm_conf::keys::{CLUSTER_KEYS, ConfKey, FLAGS, PARTITION_KEYS, Takes, entries, whole_within};
 
 const NODE_NAME: &str = "NodeName";
 /// Those of a node's line that the model reads.
@@ -81,7 +81,7 @@ impl ConfChange {
             })?;
             let change = |pair| {
                 let (key, value) = split(pair)?;
-                let key = Key::find(PARTITION_KEYS, key)
+                let key = ConfKey::find(PARTITION_KEYS, key)
                     .ok_or_else(|| not_read("key of a partition", key, PARTITION_KEYS.iter().map(|key| key.name)))?;
                 let each = |value: &str| Self {
                     partition: Some(name.into()),
@@ -98,7 +98,7 @@ impl ConfChange {
             return Ok(changes);
         }
         let parameter = parameter_names().into_iter().find(|name| name.eq_ignore_ascii_case(key));
-        let (key, takes) = match (Key::find(CLUSTER_KEYS, key), parameter) {
+        let (key, takes) = match (ConfKey::find(CLUSTER_KEYS, key), parameter) {
             (Some(key), _) => (key.name, Some(&key.takes)),
             (None, Some(name)) => (name, None),
             _ => return Err(not_read("key", key, CLUSTER_KEYS.iter().map(|key| key.name).chain(parameter_names()))),

@@ -3,7 +3,7 @@
 use super::datasets::Datasets;
 use super::page::{Block, Grid, Item, Link, Section};
 use super::{AUDIT, CHANGES, file_name};
-use crate::audit::words::Remedy;
+use crate::audit::words::AuditRemedy;
 use crate::audit::{self, Audit, findings, reconcile};
 use crate::model::cluster::Cluster;
 use crate::model::error::Result;
@@ -42,7 +42,8 @@ pub fn audit_finding(audited: &Result<Audit>, cluster: &Cluster) -> Option<Findi
             account: None,
             summary: audit::words::summary(done),
             evidence: String::new(),
-            remedy: Vec::from_iter(audit::words::remedies(done, cluster).iter().map(Remedy::on_one_line)).join(" "),
+            remedy: Vec::from_iter(audit::words::remedies(done, cluster).iter().map(AuditRemedy::on_one_line))
+                .join(" "),
             command,
         }),
         Err(error) => Some(Finding {
@@ -157,7 +158,7 @@ fn all_findings(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Sect
         blocks.push(Block::Items(vec![Item {
             id: anchor(&first.key),
             href: page.filter(|_| first.kind() == "budget"),
-            detail: format!("{} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
+            detail: format!("{} AuditRemedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
             ..item(first)
         }]));
         if group.len() > 1 {

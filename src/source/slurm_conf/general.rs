@@ -1,6 +1,6 @@
 //! The keys that hold for the whole cluster.
 
-use super::keys::{CLUSTER_KEYS, Key};
+use super::keys::{CLUSTER_KEYS, ConfKey};
 use super::syntax::Pair;
 use super::values::*;
 use crate::model::error::{Error, Result};
@@ -78,7 +78,7 @@ pub fn set(settings: &mut Settings, pair: &Pair) -> Result<bool> {
             let not_applied = SELECTION_NOT_APPLIED.into_iter().filter(|word| words.contains(&word.to_lowercase()));
             rules.not_applied.extend(not_applied.map(String::from));
         }
-        name => match Key::find(CLUSTER_KEYS, name) {
+        name => match ConfKey::find(CLUSTER_KEYS, name) {
             Some(key) => (key.set)(settings, value)?,
             None => return Ok(false),
         },

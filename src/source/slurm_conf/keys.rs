@@ -13,7 +13,7 @@ use crate::model::time::{DAY, MINUTE, Period};
 use crate::source::amounts;
 
 /// A key of the whole cluster's `Settings`, or of one `Partition`.
-pub struct Key<T> {
+pub struct ConfKey<T> {
     pub name: &'static str,
     pub takes: Takes,
     pub set: fn(&mut T, &str) -> Result<()>,
@@ -59,85 +59,89 @@ pub const FLAGS: [&str; 13] = [
     "SMALL_RELATIVE_TO_TIME",
 ];
 
-pub static CLUSTER_KEYS: &[Key<Settings>] = &[
-    Key::new("PriorityWeightAge", WEIGHT, |settings, value| set_weight(settings, "age", value)),
-    Key::new("PriorityWeightAssoc", WEIGHT, |settings, value| set_weight(settings, "assoc", value)),
-    Key::new("PriorityWeightFairshare", WEIGHT, |settings, value| set_weight(settings, "fairshare", value)),
-    Key::new("PriorityWeightJobSize", WEIGHT, |settings, value| set_weight(settings, "jobsize", value)),
-    Key::new("PriorityWeightPartition", WEIGHT, |settings, value| set_weight(settings, "partition", value)),
-    Key::new("PriorityWeightQOS", WEIGHT, |settings, value| set_weight(settings, "qos", value)),
-    Key::new("PriorityWeightTRES", Takes::TresWeights, set_tres_weights),
-    Key::new("PriorityFlags", Takes::Flags, set_flags),
-    Key::new("PriorityDecayHalfLife", Takes::Minutes(0), |settings, value| {
+pub static CLUSTER_KEYS: &[ConfKey<Settings>] = &[
+    ConfKey::new("PriorityWeightAge", WEIGHT, |settings, value| set_weight(settings, "age", value)),
+    ConfKey::new("PriorityWeightAssoc", WEIGHT, |settings, value| set_weight(settings, "assoc", value)),
+    ConfKey::new("PriorityWeightFairshare", WEIGHT, |settings, value| set_weight(settings, "fairshare", value)),
+    ConfKey::new("PriorityWeightJobSize", WEIGHT, |settings, value| set_weight(settings, "jobsize", value)),
+    ConfKey::new("PriorityWeightPartition", WEIGHT, |settings, value| set_weight(settings, "partition", value)),
+    ConfKey::new("PriorityWeightQOS", WEIGHT, |settings, value| set_weight(settings, "qos", value)),
+    ConfKey::new("PriorityWeightTRES", Takes::TresWeights, set_tres_weights),
+    ConfKey::new("PriorityFlags", Takes::Flags, set_flags),
+    ConfKey::new("PriorityDecayHalfLife", Takes::Minutes(0), |settings, value| {
         duration_seconds(value).map(|seconds| settings.half_life = seconds)
     }),
-    Key::new("PriorityCalcPeriod", Takes::Minutes(1), |settings, value| {
+    ConfKey::new("PriorityCalcPeriod", Takes::Minutes(1), |settings, value| {
         duration_seconds(value).map(|seconds| settings.calc_period = seconds.max(MINUTE))
     }),
-    Key::new("PriorityUsageResetPeriod", Takes::Word, set_reset_period),
-    Key::new("PriorityMaxAge", Takes::Minutes(0), |settings, value| {
+    ConfKey::new("PriorityUsageResetPeriod", Takes::Word, set_reset_period),
+    ConfKey::new("PriorityMaxAge", Takes::Minutes(0), |settings, value| {
         duration_seconds(value).map(|age| settings.rules.max_age = (age != 7 * DAY).then_some(age))
     }),
-    Key::new("PriorityFavorSmall", Takes::Word, |settings, value| {
+    ConfKey::new("PriorityFavorSmall", Takes::Word, |settings, value| {
         boolean(value).map(|is_on| settings.rules.favors_small = is_on)
     }),
-    Key::new("PriorityType", Takes::Plugin(&["priority/multifactor", "priority/basic"]), |settings, value| {
+    ConfKey::new("PriorityType", Takes::Plugin(&["priority/multifactor", "priority/basic"]), |settings, value| {
         settings.basic_priority = value.to_lowercase().ends_with("basic");
         settings.has_default_priority_type = false;
         Ok(())
     }),
-    Key::new("FairShareDampeningFactor", Takes::Whole(1..=u16::MAX as i64), |settings, value| {
+    ConfKey::new("FairShareDampeningFactor", Takes::Whole(1..=u16::MAX as i64), |settings, value| {
         number(value).map(|factor| settings.dampening = factor.max(1.0))
     }),
-    Key::new("SchedulerType", Takes::Plugin(&["sched/backfill", "sched/builtin"]), |settings, value| {
+    ConfKey::new("SchedulerType", Takes::Plugin(&["sched/backfill", "sched/builtin"]), |settings, value| {
         settings.rules.is_builtin = value.to_lowercase().ends_with("builtin");
         Ok(())
     }),
-    Key::new("SchedulerParameters", Takes::SchedulerParameters, set_scheduler_parameters),
-    Key::new("SelectType", Takes::Plugin(&["select/cons_tres", "select/cons_res", "select/linear"]), set_select_type),
-    Key::new(
+    ConfKey::new("SchedulerParameters", Takes::SchedulerParameters, set_scheduler_parameters),
+    ConfKey::new(
+        "SelectType",
+        Takes::Plugin(&["select/cons_tres", "select/cons_res", "select/linear"]),
+        set_select_type,
+    ),
+    ConfKey::new(
         "PreemptType",
         Takes::Plugin(&["preempt/none", "preempt/qos", "preempt/partition_prio"]),
         set_preempt_type,
     ),
-    Key::new("PreemptMode", Takes::PreemptMode, |settings, value| {
+    ConfKey::new("PreemptMode", Takes::PreemptMode, |settings, value| {
         settings.rules.not_applied.retain(|key| !key.starts_with("PreemptMode="));
         let others =
             entries(value).map(str::to_uppercase).filter(|word| ["GANG", "PRIORITY", "WITHIN"].contains(&&**word));
         settings.rules.not_applied.extend(others.map(|word| format!("PreemptMode={word}")));
         PreemptMode::parse(value).map(|mode| settings.rules.preempt_mode = mode)
     }),
-    Key::new("AccountingStorageEnforce", Takes::Words(&ENFORCED), set_enforcement),
-    Key::new("Licenses", Takes::List, set_licenses),
+    ConfKey::new("AccountingStorageEnforce", Takes::Words(&ENFORCED), set_enforcement),
+    ConfKey::new("Licenses", Takes::List, set_licenses),
 ];
 
-pub static PARTITION_KEYS: &[Key<Partition>] = &[
+pub static PARTITION_KEYS: &[ConfKey<Partition>] = &[
     // A partition's nodes are looked up among the others' by `set_in_partition`, or among a file's node lines.
-    Key::new("Nodes", Takes::List, |_, _| Ok(())),
-    Key::new("PriorityTier", PARTITION_PRIORITY, |partition, value| {
+    ConfKey::new("Nodes", Takes::List, |_, _| Ok(())),
+    ConfKey::new("PriorityTier", PARTITION_PRIORITY, |partition, value| {
         unless_one(value).map(|tier| partition.rules.tier = tier)
     }),
-    Key::new("PriorityJobFactor", PARTITION_PRIORITY, |partition, value| {
+    ConfKey::new("PriorityJobFactor", PARTITION_PRIORITY, |partition, value| {
         unless_one(value).map(|factor| partition.rules.job_factor = factor)
     }),
-    Key::new("PreemptMode", Takes::PreemptMode, |partition, value| {
+    ConfKey::new("PreemptMode", Takes::PreemptMode, |partition, value| {
         PreemptMode::parse(value).map(|mode| partition.rules.preempt_mode = Some(mode))
     }),
-    Key::new("LLN", Takes::Word, |partition, value| boolean(value).map(|is_on| partition.rules.is_lln = is_on)),
+    ConfKey::new("LLN", Takes::Word, |partition, value| boolean(value).map(|is_on| partition.rules.is_lln = is_on)),
     // These are read as in a site's own file.
-    Key::new("State", Takes::Word, |_, _| Ok(())),
-    Key::new("MaxTime", Takes::Word, |_, _| Ok(())),
-    Key::new("MinNodes", Takes::Word, |_, _| Ok(())),
-    Key::new("MaxNodes", Takes::Word, |_, _| Ok(())),
-    Key::new("QOS", Takes::Word, |_, _| Ok(())),
-    Key::new("AllowAccounts", Takes::List, |_, _| Ok(())),
-    Key::new("DenyAccounts", Takes::List, |_, _| Ok(())),
-    Key::new("AllowQos", Takes::List, |_, _| Ok(())),
-    Key::new("DenyQos", Takes::List, |_, _| Ok(())),
-    Key::new("OverSubscribe", Takes::Words(&["no", "exclusive"]), |_, _| Ok(())),
+    ConfKey::new("State", Takes::Word, |_, _| Ok(())),
+    ConfKey::new("MaxTime", Takes::Word, |_, _| Ok(())),
+    ConfKey::new("MinNodes", Takes::Word, |_, _| Ok(())),
+    ConfKey::new("MaxNodes", Takes::Word, |_, _| Ok(())),
+    ConfKey::new("QOS", Takes::Word, |_, _| Ok(())),
+    ConfKey::new("AllowAccounts", Takes::List, |_, _| Ok(())),
+    ConfKey::new("DenyAccounts", Takes::List, |_, _| Ok(())),
+    ConfKey::new("AllowQos", Takes::List, |_, _| Ok(())),
+    ConfKey::new("DenyQos", Takes::List, |_, _| Ok(())),
+    ConfKey::new("OverSubscribe", Takes::Words(&["no", "exclusive"]), |_, _| Ok(())),
 ];
 
-impl<T> Key<T> {
+impl<T> ConfKey<T> {
     const fn new(name: &'static str, takes: Takes, set: fn(&mut T, &str) -> Result<()>) -> Self {
         Self { name, takes, set }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::general::fault;
-use super::keys::{Key, PARTITION_KEYS, unless_one};
+use super::keys::{ConfKey, PARTITION_KEYS, unless_one};
 use super::nodes::Nodes;
 use super::syntax::{ConfPairs, Pair, value};
 use super::values::*;
@@ -105,7 +105,7 @@ pub fn set(partition: &mut Partition, pair: &Pair) -> Result<()> {
         "priority" => (rules.tier, rules.job_factor) = (unless_one(&pair.value)?, unless_one(&pair.value)?),
         "reqresv" => rules.needs_reservation = boolean(&pair.value)?,
         "rootonly" => rules.is_root_only = boolean(&pair.value)?,
-        name => Key::find(PARTITION_KEYS, name).map_or(Ok(()), |key| (key.set)(partition, &pair.value))?,
+        name => ConfKey::find(PARTITION_KEYS, name).map_or(Ok(()), |key| (key.set)(partition, &pair.value))?,
     }
     Ok(())
 }
