@@ -37,7 +37,7 @@ def unix(text: str) -> int:
 
 
 def rows(sfair: list[str], *arguments: str) -> list[dict[str, Any]]:
-    return json.loads(subprocess.run([*sfair, *arguments, "--format", "json"], capture_output=True, check=True).stdout)
+    return list(json.loads(subprocess.run([*sfair, *arguments, "--format", "json"], capture_output=True, check=True).stdout))
 
 
 def forecasts(sfair: list[str], waits: dict[str, Wait], at: int) -> list[Forecast]:

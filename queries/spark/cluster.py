@@ -96,7 +96,7 @@ class Cluster:
         ):
             histories.setdefault((row["account"], row["user"], row["partition"]), []).append(row)
         self.histories = {ROOT: [{"id": None, "parent": "", "deleted": False, "valid_from": 0}]} | histories
-        holders: dict[int, set[Key]] = {}
+        holders: dict[object, set[Key]] = {}
         for key, history in self.histories.items():
             for row in history:
                 holders.setdefault(row["id"], set()).add(key)

@@ -148,7 +148,7 @@ impl ReportCommand {
         findings.extend(budgets::words::findings(&report.balances));
         findings.extend(pending::findings(&report.limits.controller, &report.limits.stuck()));
         if !context.config.export.nightly.is_empty() {
-            findings.extend(unbudgeted::findings(data, report.snapshot.at));
+            findings.extend(unbudgeted::findings(data, report.snapshot.at)?);
         }
         findings.extend(policy_findings(data, &report.snapshot, report.influences.as_ref())?);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));

@@ -3,13 +3,15 @@
 use foldhash::HashSet;
 
 use crate::engine::data::ClusterData;
+use crate::model::error::Result;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Time;
 
-pub fn findings(data: &ClusterData, at: Time) -> Vec<Finding> {
-    let Some(Ok(sheet)) = &data.budgets.sheet else { return Vec::new() };
+pub fn findings(data: &ClusterData, at: Time) -> Result<Vec<Finding>> {
+    let Some(Ok(sheet)) = &data.budgets.sheet else { return Ok(Vec::new()) };
     // The night keeps an accepted budget in force until someone agrees that it is gone.
-    let accepted = data.cluster.journal.accepted_rows().into_values().flat_map(|rows| &rows.budgets);
+    let journal = data.store.journal(&data.cluster.name)?;
+    let accepted = journal.accepted_rows().into_values().flat_map(|rows| &rows.budgets);
     let begun =
         sheet.budgets.iter().chain(accepted).filter(|budget| budget.grants.iter().any(|grant| grant.start() <= at));
     let budgeted: HashSet<&str> = begun.map(|budget| budget.account.as_str()).collect();
@@ -29,5 +31,5 @@ pub fn findings(data: &ClusterData, at: Time) -> Vec<Finding> {
             });
         }
     }
-    findings
+    Ok(findings)
 }

@@ -27,9 +27,11 @@ fn every_command_has_a_man_page_with_examples() {
     sandbox.run("man --out man1").ok();
     assert_eq!(sandbox.run("man").ok().stdout, sandbox.read("man1/sfair.1"));
     let help = sandbox.run("--help").ok().stdout;
-    let listed = help.split_once("Commands:\n").unwrap().1.split_once("\n\n").unwrap().0.lines();
+    let listed = help.split_once("Global options:").unwrap().0.lines();
     let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    for command in commands.filter(|command| !["", "help"].contains(command)) {
+    let commands: Vec<&str> = commands.filter(|command| !["", "help"].contains(command)).collect();
+    assert!(commands.len() >= 25, "{help}");
+    for command in commands {
         let has_subcommands = sandbox.read(&format!("man1/sfair-{command}.1")).contains(".SH SUBCOMMANDS");
         assert!(
             has_subcommands || sandbox.read(&format!("man1/sfair-{command}.1")).contains(".SH EXAMPLES"),

@@ -81,7 +81,7 @@ fn who_would_wait_has_the_same_means_by_job_as_by_account() {
     let (_, rows) = executed_on("busy-store", "who-would-wait", frame);
     assert_eq!(rows.len(), 5);
     for row in &rows {
-        assert_near(&row["start"], number(&row["wait_seconds"]), 1e-6);
-        assert_near(&row["actual_start"], number(&row["actual_wait_seconds"]), 1e-6);
+        assert_near(&row["wait_seconds"], number(&row["wait_seconds_right"]), 1e-6);
+        assert_near(&row["actual_wait_seconds"], number(&row["actual_wait_seconds_right"]), 1e-6);
     }
 }

@@ -228,6 +228,8 @@ class Year:
             self.fault(f"the night exited with {done.returncode}")
         if self.typo and not done.stdout:
             self.fault(f"the mail is silent on {self.typo}")
+        if self.typo and re.search(r"NEW +p\d has no budget", done.stdout):
+            self.fault("the mail calls an account unlimited whose last accepted budget is in force")
         self.last_night = cluster.now
         time.sleep(0.2)  # slurmdbd passes changes on to slurmctld in the background
         self.check_priorities()

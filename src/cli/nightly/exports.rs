@@ -45,6 +45,8 @@ pub struct Exports {
     pub has_applied: bool,
     /// By cluster: the accounts whose rows of the budget sheet look like a mistake.
     pub suspect_rows: BTreeMap<String, BTreeSet<Text>>,
+    /// By cluster, where some rows are suspect: its data, with the accepted rows in their place.
+    pub trusted: BTreeMap<String, ClusterData>,
     /// By cluster: how many accounts wait for an administrator, for any reason.
     pub held: BTreeMap<String, usize>,
 }
@@ -99,6 +101,9 @@ impl Exports {
         let suspects = suspects.transpose()?.unwrap_or_default();
         let trusted = review.map_or_else(|| data.clone(), |review| review.trusted(&suspects));
         self.suspect_rows.insert(name.clone(), suspects.iter().map(|it| it.account.clone()).collect());
+        if !suspects.is_empty() {
+            self.trusted.insert(name.clone(), trusted.clone());
+        }
         let (mut held, mut proposals) = (suspects.clone(), Vec::new());
         for &kind in &config.nightly {
             let exported = self.export(cluster, &trusted, kind).and_then(|left_out| {

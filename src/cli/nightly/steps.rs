@@ -95,6 +95,12 @@ impl NightlyCommand {
             let events = events.entry(data.cluster.name.clone()).or_default();
             failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
+        // The pages and the mail show the budgets that are in force.
+        for data in &mut clusters {
+            if let Some(trusted) = exports.trusted.remove(&data.cluster.name) {
+                data.budgets.sheet = trusted.budgets.sheet;
+            }
+        }
         let mut reported = self.report(context, &clusters, listings, archive, progress);
         for Balances { cluster, balances, .. } in reported.iter_mut().flatten().map(|reported| &mut reported.statement)
         {

@@ -5,6 +5,8 @@ pub mod calibration;
 mod futures;
 mod recent;
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -29,6 +31,8 @@ const FEWEST_FUTURES: u64 = 7;
 const MOST_FUTURES: u64 = 31;
 /// For all futures together. It takes a second or two.
 const MOST_WORK: u64 = 180_000_000;
+/// Each future holds its own copy of the queue. However many cores there are, those at once hold about this many jobs.
+const JOBS_AT_ONCE: usize = 100_000;
 /// Estimates are tried at this many instants of the last four weeks, each with at most so many futures and so much work.
 const TRIED_INSTANTS: i64 = 20;
 /// On a long queue they are fewer and get less work, so that they meet about this many waiting jobs in all.
@@ -214,9 +218,16 @@ impl<'e> Estimator<'e> {
                 own.choices = variant.choices.clone();
             })
         };
-        let mut as_it_is: Vec<Future> = (0..FEWEST_FUTURES).into_par_iter().map(|seed| play(None, seed)).collect();
+        let play_each = |variant: Option<&Submission>, seeds: Range<u64>| {
+            let mut played = Vec::<Future>::new();
+            for seeds in Vec::from_iter(seeds).chunks(JOBS_AT_ONCE.div_ceil(present.current.len())) {
+                played.par_extend(seeds.par_iter().map(|&seed| play(variant, seed)));
+            }
+            played
+        };
+        let mut as_it_is = play_each(None, 0..FEWEST_FUTURES);
         let count = (budget / as_it_is[0].work.max(1)).clamp(FEWEST_FUTURES, MOST_FUTURES);
-        as_it_is.par_extend((FEWEST_FUTURES..count).into_par_iter().map(|seed| play(None, seed)));
+        as_it_is.extend(play_each(None, FEWEST_FUTURES..count));
         // A change is judged only against a start that the replays reach.
         let seeds = 0..if futures::starts(&as_it_is, last).is_some() { count } else { 0 };
         let recent = RecentWaits::new(&self.queue.jobs, present.at);
@@ -237,7 +248,7 @@ impl<'e> Estimator<'e> {
         };
         let mut of_variants = Vec::new();
         for (job, submission) in variants {
-            let changed: Vec<Future> = seeds.clone().into_par_iter().map(|seed| play(Some(submission), seed)).collect();
+            let changed = play_each(Some(submission), seeds.clone());
             of_variants.push(forecast(job, submission, futures::starts(&changed, last), false));
         }
         Ok((places.iter().map(of_place).collect(), of_variants))

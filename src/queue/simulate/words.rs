@@ -135,6 +135,9 @@ pub fn jobs_table<'a>(simulation: &'a Simulation) -> Table<'a> {
         .text("baseline_start", "Replayed", move |(job, _)| start(&simulation.baseline.outcome, job))
         .text("start", "Changed", move |(job, variant)| start(&variant.outcome, job))
         .shown_if(!simulation.changed.is_empty())
+        .data("actual_wait_seconds", |(job, _)| simulation.actual.wait(job.index))
+        .data("baseline_wait_seconds", |(job, _)| simulation.baseline.outcome.wait(job.index))
+        .data("wait_seconds", |(job, variant)| variant.outcome.wait(job.index))
         .build()
         .of_cluster(&cluster.name)
 }

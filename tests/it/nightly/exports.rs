@@ -82,12 +82,13 @@ fn an_edit_that_stops_an_account_waits_for_an_administrator_and_then_kills_no_jo
     lab.advance(7 * HOUR);
     lab.sandbox.write("budgets.csv", sheet(360));
     for _ in 0..2 {
-        lab.run(LIVE_NIGHT).ok().says(&[
+        let night = lab.run(LIVE_NIGHT).ok().says(&[
             "HELD",
             "gives a 360 CPU-hours",
             "rested on 3,600",
             "sfair apply store/brook-limits.proposed.plan",
         ]);
+        assert!(!night.stdout.contains("a has used"), "the findings rest on the mistyped row: {night:?}");
     }
     assert_eq!(metric(&lab.sandbox, r#"sfair_export_held_accounts{cluster="brook"}"#), 1.0);
     let probe = |lab: &mut Lab, user, account| {
