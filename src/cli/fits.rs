@@ -7,6 +7,7 @@ use super::{Context, Outcome, terminal};
 use crate::budgets::statement::price::JobPrice;
 use crate::budgets::statement::rate_sheet::RateSheet;
 use crate::engine::data::ClusterData;
+use crate::model::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
 use crate::model::error::{Error, Result};
 use crate::model::records::Reservation;
 use crate::model::request::{Per, Request, UNLIMITED_MINUTES};
@@ -18,7 +19,6 @@ use crate::policy::limits::verdict::LimitVerdict;
 use crate::queue::limits::pending::StartAdvice;
 use crate::queue::limits::words::{fits, obstacles};
 use crate::queue::limits::{CountersFor, LimitState};
-use crate::source::amounts::{parse_count, parse_memory, parse_time_limit, set_gpus};
 use crate::source::sbatch;
 use crate::store::manifest::StoredTable;
 

@@ -2,13 +2,14 @@
 
 use foldhash::HashMap;
 
+use crate::model::amounts;
 use crate::model::association::{AssocKey, Association, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, LimitValue};
 use crate::model::plan::{Change, Setting, Value};
 use crate::model::settings::{Need, Settings};
 use crate::slurm;
-use crate::source::{amounts, slurm_conf};
+use crate::source::slurm_conf;
 
 const FORMAT: &str = "format=Account,User,Partition,ParentName,Fairshare,Priority,GrpTRESMins,GrpJobs,GrpTRES";
 

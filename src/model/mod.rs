@@ -1,5 +1,6 @@
 //! The values that every other module passes around. No I/O.
 
+pub mod amounts;
 pub mod association;
 pub mod budget;
 pub mod budget_scope;

@@ -1,7 +1,6 @@
 //! Outside formats, each turned into `model` values.
 
 mod allocations;
-pub mod amounts;
 pub mod budgets;
 pub mod contacts;
 pub mod input;

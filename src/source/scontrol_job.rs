@@ -1,7 +1,7 @@
 //! Reads what `scontrol show job` prints, for jobs that are newer than the store.
 
-use super::amounts::{self, parse_time_limit};
 use crate::model::Text;
+use crate::model::amounts::{self, parse_time_limit};
 use crate::model::run::Run;
 use crate::model::time::MINUTE;
 

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::amounts::whole;
 use super::submit_line::{is_plain, joined};
 use crate::model::Text;
+use crate::model::amounts::whole;
 use crate::model::run::Run;
 use crate::model::time::Time;
 

@@ -7,13 +7,13 @@ use foldhash::{HashMap, HashSet};
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
+use crate::model::amounts;
 use crate::model::error::Result;
 use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
 use crate::model::tres::{CPU, Tres};
-use crate::source::amounts;
 use crate::store::scan::StoredRun;
 
 /// squeue's word for a task that waits because its array runs as many as it may.

@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
+use crate::model::amounts::whole;
 use crate::model::error::{Error, Result};
 use crate::model::guarantee::Guarantee;
 use crate::model::run_fields::RunFields;
 use crate::model::time::{MINUTE, Time, Window};
 use crate::model::tres::{NODE, Tres};
-use crate::source::amounts::whole;
 use crate::store::scan::StoredRun;
 
 /// Slurm's default `sched_interval`: a job can wait this long for a free node while nothing is wrong.

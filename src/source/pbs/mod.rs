@@ -17,11 +17,11 @@ use compact_str::{ToCompactString, format_compact};
 use foldhash::HashSet;
 
 use self::record::PbsRecord;
-use super::amounts::whole;
 use super::input::Input;
 use super::lines::{RowCount, each_line, not_a};
 use super::outlet::Outlet;
 use crate::model::Text;
+use crate::model::amounts::whole;
 use crate::model::error::{Error, Result};
 use crate::model::pbs::Owner;
 use crate::model::run::{self, Allocation, Run, Source, VANISHED};

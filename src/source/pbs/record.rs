@@ -2,9 +2,9 @@
 
 use chrono::NaiveDateTime;
 
+use crate::model::amounts::{NO_VALUE, whole};
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
-use crate::source::amounts::{NO_VALUE, whole};
 use crate::source::lines::{not_a, quoted};
 
 /// These come before the job's name, which is not quoted and could imitate them. The rest come after it.

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::record::PbsRecord;
+use crate::model::amounts::whole;
 use crate::model::error::Result;
 use crate::model::tres::{CPU, GPU, MEM, NODE, Tres};
-use crate::source::amounts::whole;
 use crate::source::lines::not_a;
 
 /// `[[hours:]minutes:]seconds[.fraction]`

@@ -5,8 +5,8 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::values::is_nothing;
+use crate::model::amounts::{NO_VALUE, whole};
 use crate::model::time::{DAY, HOUR, MINUTE, Time};
-use crate::source::amounts::{NO_VALUE, whole};
 
 /// A time as it is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

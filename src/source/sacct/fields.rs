@@ -1,7 +1,7 @@
 //! sacct's fields: those that sfair keeps, and what each can look like.
 
 use super::{clock, values};
-use crate::source::amounts;
+use crate::model::amounts;
 
 /// The fields that are kept, under sacct's names.
 #[allow(clippy::upper_case_acronyms)]

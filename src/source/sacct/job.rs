@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::values::pending_tasks;
 use crate::model::Text;
+use crate::model::amounts::NO_VALUE;
 use crate::model::error::{Error, Result};
 use crate::model::run::OUT_OF_MEMORY;
 use crate::model::run::{RESIZING, Run, Source};
@@ -12,7 +13,6 @@ use crate::model::steps::{GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINIS
 use crate::model::time::{MINUTE, Time};
 use crate::model::tres::{CPU, MEM, Tres};
 use crate::source::allocations::AllocatedTres;
-use crate::source::amounts::NO_VALUE;
 use crate::source::lines::not_a;
 use crate::source::slurmdb::jobs::label;
 

@@ -11,13 +11,14 @@ use super::fields::KEPT;
 use super::steps::{MEASURES, Measured};
 use super::values::{self, JobId, JobPart};
 use crate::model::Text;
+use crate::model::amounts;
 use crate::model::error::{Error, Result};
 use crate::model::run::{Allocation, Run, Source};
 use crate::model::time::MINUTE;
 use crate::model::tres::{self, Tres};
 use crate::source::allocations::{AllocatedTres, Allocations};
 use crate::source::lines::{RowCount, not_a};
-use crate::source::{amounts, submit_line};
+use crate::source::submit_line;
 
 /// The states of a job that has not ended.
 const UNDER_WAY: [&str; 8] =

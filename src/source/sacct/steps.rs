@@ -6,11 +6,11 @@ use super::clock::Readings;
 use super::fields::Field::{self, *};
 use super::values;
 use crate::model::Text;
+use crate::model::amounts;
 use crate::model::run::{OUT_OF_MEMORY, Run};
 use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals, UNFINISHED};
 use crate::model::time::{HOUR, MINUTE, Time};
 use crate::model::tres::{CPU, MEM, NODE};
-use crate::source::amounts;
 use crate::source::lines::RowCount;
 
 /// Without any of these, a step tells nothing that its job does not.

@@ -1,8 +1,8 @@
 //! Single values of sacct's text. Each reader gives `None` for text that it cannot read, and `Some(None)` for
 //! Slurm's ways of saying that there is no value.
 
+use crate::model::amounts::{self, whole};
 use crate::model::time;
-use crate::source::amounts::{self, whole};
 
 const NOTHING: [&str; 7] = ["Unknown", "None", "UNLIMITED", "Partition_Limit", "INVALID", "N/A", "(null)"];
 

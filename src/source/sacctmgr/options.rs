@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::model::Text;
+use crate::model::amounts;
 use crate::model::association::{Association, Shares};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit::{self, *};
 use crate::model::limits::{LimitValue, Limits};
 use crate::model::qos::Qos;
 use crate::model::tres::{CPU, MEM, NODE};
-use crate::source::amounts;
 use crate::source::lines::not_a;
 use crate::source::table::key;
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{JobScript, options};
+use crate::model::amounts::{array_tasks, counted, parse_count, parse_memory, parse_time_limit, whole};
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
 use crate::model::request::{Per, TresAmount, is_gpu};
 use crate::model::settings::Release;
 use crate::model::tres::{CPU, GPU, MEM};
-use crate::source::amounts::{array_tasks, counted, parse_count, parse_memory, parse_time_limit, whole};
 
 /// Options whose effect, or whose acceptance, depends on more than the store knows.
 const UNCHECKED: &str = "batch bb bbf cluster-constraint contiguous core-spec cpu-freq deadline dependency export-file \

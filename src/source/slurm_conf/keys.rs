@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::values::{boolean, count, duration_seconds, is_unset, number, words};
+use crate::model::amounts;
 use crate::model::error::{Error, Result};
 use crate::model::settings::{Partition, PreemptMode, PreemptType, Settings, Weights};
 use crate::model::time::{DAY, MINUTE, Period};
-use crate::source::amounts;
 
 /// A key of the whole cluster's `Settings`, or of one `Partition`.
 pub struct ConfKey<T> {

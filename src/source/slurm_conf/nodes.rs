@@ -6,10 +6,10 @@ use foldhash::HashMap;
 
 use super::syntax::{ConfPairs, value, with_defaults};
 use super::values::{count, is_unset};
+use crate::model::amounts;
 use crate::model::settings::{NodeKind, Partition};
 use crate::model::tres::{CPU, MEM, NODE, Tres};
 use crate::model::{Text, hostlist};
-use crate::source::amounts;
 
 /// The nodes and node sets that one configuration defines.
 #[derive(Default)]

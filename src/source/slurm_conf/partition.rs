@@ -7,11 +7,11 @@ use super::keys::{ConfKey, PARTITION_KEYS, unless_one};
 use super::nodes::Nodes;
 use super::syntax::{ConfPairs, Pair, value};
 use super::values::*;
+use crate::model::amounts;
 use crate::model::error::{Error, Result};
 use crate::model::hostlist;
 use crate::model::settings::{Admission, Need, NodeKind, Partition, PartitionState, Weights};
 use crate::model::tres::{BILLING, CPU, NODE, Tres};
-use crate::source::amounts;
 
 const NOT_APPLIED: &NotApplied = &[
     ("AllocNodes", "all"),

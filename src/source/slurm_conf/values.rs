@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::syntax::Pair;
+use crate::model::amounts;
 use crate::model::error::{Error, Result};
 use crate::model::request::{Per, TresAmount};
 use crate::model::settings::{Overtime, PerGpu};
 use crate::model::time::MINUTE;
-use crate::source::amounts;
 
 pub fn is_unset(value: &str) -> bool {
     ["", "(null)", "none", "n/a", "unlimited", "infinite"].contains(&value.to_lowercase().as_str())

@@ -160,7 +160,7 @@ impl StepDecoder {
             return Err(Error::new("a step row has the wrong number of columns"));
         };
         let micros = |seconds: &DbValue, micros: &DbValue| {
-            let seconds = seconds.int().and_then(crate::source::amounts::if_set)?;
+            let seconds = seconds.int().and_then(crate::model::amounts::if_set)?;
             seconds.checked_mul(1_000_000)?.checked_add(micros.finite().unwrap_or(0))
         };
         let cpu_micros = micros(user, user_micros).zip(micros(system, system_micros));

@@ -1,10 +1,10 @@
 //! Counts, sizes, time limits and TRES lists, as Slurm's commands print them and as its files and options take them.
 
-use crate::model::error::{Error, Result};
-use crate::model::request::{Per, Request, UNLIMITED_MINUTES, is_gpu};
-use crate::model::time::{MINUTE, parse_duration};
-use crate::model::tres::{self, Tres};
-use crate::model::units::Minutes;
+use super::error::{Error, Result};
+use super::request::{Per, Request, UNLIMITED_MINUTES, is_gpu};
+use super::time::{MINUTE, parse_duration};
+use super::tres::{self, Tres};
+use super::units::Minutes;
 
 /// Slurm's 32-bit "no value"; "unlimited" is the next number.
 pub const NO_VALUE: i64 = 0xffff_fffe;
