@@ -142,7 +142,8 @@ fn a_night_reads_rollups_by_an_index_in_every_release() {
         let each_table = |sql: &str| {
             ["assoc_usage", "usage"].map(|table| sql.replace("TABLE", &format!("alpine_{table}_hour_table"))).concat()
         };
-        database.sql(&each_table("update TABLE set mod_time = time_start + 3600;"));
+        // Until a busy server purges the old times from the index, they mislead its optimiser. So the tables are rebuilt.
+        database.sql(&each_table("update TABLE set mod_time = time_start + 3600; alter table TABLE force;"));
         let sandbox = pulled(&database.url(), &flags);
         database.sql(&each_table(
             "update TABLE set mod_time = 1775556500, alloc_secs = alloc_secs + 1 where time_start = 1775548800; analyze table TABLE;",
