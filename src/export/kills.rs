@@ -43,18 +43,18 @@ pub fn kills(base: &Base, headrooms: &[Headroom]) -> Result<Vec<Kill>> {
     for Headroom { assoc, tres, hours } in headrooms {
         let Some(runs) = below.get(assoc) else { continue };
         let count = |run: &Job| Tres::from_stored(&run.held).count(tres) as f64;
-        let factor = |run: &Job| cluster.qos.get(&run.ask.qos).map_or(1.0, |qos| qos.at(base.at).usage_factor);
-        let charges = runs.iter().map(|run| (run.deadline, count(run) * factor(run))).collect();
+        let factor = |run: &Job| cluster.qos.get(run.ask.qos.as_str()).map_or(1.0, |qos| qos.at(base.at).usage_factor);
+        let charges = runs.iter().map(|run| (run.deadline(), count(run) * factor(run))).collect();
         let Some(spent) = spent_at(base.at, hours.seconds(), charges) else { continue };
         let is_killed = |run: &&&Job| {
             let partition_qos =
-                settings.partitions.get(&run.ask.partitions).and_then(|partition| partition.qos.as_ref());
+                settings.partitions.get(run.ask.partitions.as_str()).and_then(|partition| partition.qos.as_deref());
             let escapes =
-                partition_qos.into_iter().chain([&run.ask.qos]).any(|qos| qos_limit(base, qos, tres).is_some());
-            count(run) > 0.0 && (spent == base.at || run.deadline > spent) && !escapes
+                partition_qos.into_iter().chain([run.ask.qos.as_str()]).any(|qos| qos_limit(base, qos, tres).is_some());
+            count(run) > 0.0 && (spent == base.at || run.deadline() > spent) && !escapes
         };
         let jobs: Vec<String> =
-            runs.iter().filter(is_killed).map(|run| format!("{} ({})", run.label, run.ask.user)).collect();
+            runs.iter().filter(is_killed).map(|run| format!("{} ({})", run.label(), run.ask.user)).collect();
         if !jobs.is_empty() {
             let account = tree.association(*assoc).account.clone();
             kills.push(Kill { account, jobs, at: Some(spent).filter(|&spent| spent > base.at) });

@@ -22,6 +22,11 @@ impl Time {
     /// Later than any job, yet safe to add to and to print.
     pub const NEVER: Self = Self(253_370_764_800);
 
+    /// `None` in place of `NEVER`.
+    pub fn known(self) -> Option<Self> {
+        (self < Self::NEVER).then_some(self)
+    }
+
     pub fn local(self, zone: Tz) -> DateTime<Tz> {
         DateTime::from_timestamp(self.0, 0).unwrap_or_default().with_timezone(&zone)
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{Ask, Job};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::Job;
 use crate::engine::subject;
 use crate::model::Text;
 use crate::model::cluster::Cluster;
@@ -62,7 +63,7 @@ impl JobMove {
         let parent = |&assoc: &AssocIndex| (assoc != Tree::ROOT).then(|| roster.parent_of(roster.latest(assoc)));
         match &self.moved {
             Moved::Partition(name) => job.ask.waits_in().any(|own| own == name),
-            Moved::Qos(name) => job.ask.qos == *name,
+            Moved::Qos(name) => *name == job.ask.qos,
             Moved::Associations(all) => {
                 std::iter::successors(job.ask.assoc, parent).take(roster.histories().len()).any(|up| all.contains(&up))
             }
@@ -88,7 +89,7 @@ impl JobMove {
 pub fn moved<'j>(jobs: &'j [Job], moves: &[JobMove], data: &ClusterData, from: Time) -> Cow<'j, [Job]> {
     let (mut all, mut asks) = (Cow::Borrowed(jobs), HashMap::<&Ask, Option<Arc<Ask>>>::default());
     for job in jobs.iter().filter(|job| !moves.is_empty() && job.waited_until >= from) {
-        let sent = |one: &JobMove| Arc::new(Ask { partition_list: one.to.clone(), ..Ask::clone(&job.ask) });
+        let sent = |one: &JobMove| Arc::new(Ask { partition_list: one.to.as_str().into(), ..Ask::clone(&job.ask) });
         if let Some(ask) = asks.entry(&job.ask).or_insert_with(|| moves.iter().find(|it| it.takes(data, job)).map(sent))
         {
             all.to_mut()[job.index].ask = Arc::clone(ask);

@@ -18,7 +18,8 @@ use foldhash::{HashMap, HashSet};
 
 use self::limits::{CountersFor, LimitState};
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{Ask, Job, JobLayout, LACKS_LICENSES, THROTTLED};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::{Job, JobLayout, LACKS_LICENSES, THROTTLED};
 use crate::engine::queue::nodes::NodeMap;
 use crate::engine::queue::order::{QueueEntry, order};
 use crate::engine::queue::priorities::PriorityCalculator;
@@ -127,7 +128,7 @@ impl<'a> Queue<'a> {
             reasons.push(if let Some(seen) = seen {
                 blocked.extend((seen.reason == "Resources").then_some(entry.partition));
                 Some(seen.reason.clone())
-            } else if job.throttle.is_some_and(|throttle| running >= throttle) {
+            } else if job.throttle().is_some_and(|throttle| running >= throttle) {
                 Some(THROTTLED.into())
             } else if !entry.is_eligible {
                 why_ineligible(job)
@@ -163,15 +164,17 @@ fn record_from(data: &ClusterData, at: Time) -> Result<Time> {
 
 /// A row keeps only its last reason, and from Slurm 24.11 a waiting job's has none. Its options then stand in.
 fn why_ineligible(job: &Job) -> Option<Text> {
-    if HOLDS.iter().any(|hold| job.reason.starts_with(hold)) && (job.reason != "BeginTime" || job.eligible.is_some()) {
-        return Some(job.reason.clone());
+    if HOLDS.iter().any(|hold| job.reason.starts_with(hold))
+        && (job.reason != "BeginTime" || job.eligible.known().is_some())
+    {
+        return Some(job.reason.as_str().into());
     }
     let has = |option| job.ask.option(option).is_some();
     let signs = [
         (has("hold"), "JobHeldUser"),
         (job.is_held(), "JobHeld"),
         (has("dependency"), "Dependency"),
-        (has("begin") || (job.eligible.is_some() && job.waited_until == Time::NEVER), "BeginTime"),
+        (has("begin") || (job.eligible.known().is_some() && job.waited_until == Time::NEVER), "BeginTime"),
     ];
     signs.into_iter().find(|(is_so, _)| *is_so).map(|(_, reason)| reason.into())
 }

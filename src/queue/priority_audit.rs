@@ -63,7 +63,7 @@ pub fn against_sprio(queue: &Queue, listing: &[SprioRow], taken: Time) -> Result
     let compare = |row: &SprioRow| {
         let mut possible = Vec::<Points>::new();
         if let Some(job) = waiting.get(&row.job_id) {
-            for partition in row.partition.as_ref().unwrap_or(&job.ask.partitions).split(',') {
+            for partition in row.partition.as_deref().unwrap_or(&job.ask.partitions).split(',') {
                 let both =
                     [now, &others[0], &others[1]].map(|calculator| calculator.possible_points(job, partition)).concat();
                 for factor in job
@@ -103,7 +103,7 @@ pub fn against_stored(data: &ClusterData, at: Time) -> Result<Vec<Compared>> {
     let jobs = prepared::load(data, recent)?;
     let (comparisons, _) = stored_priority::compare(data, &jobs, |job| job.submit >= recent.from)?;
     let compared = |stored_priority::Comparison { job, stored, ours, doubt, .. }| {
-        let (job_id, partition) = (jobs[job].id, Some(jobs[job].ask.partitions.clone()));
+        let (job_id, partition) = (jobs[job].id, Some(jobs[job].ask.partitions.as_str().into()));
         Compared { job_id, partition, is_stored: true, slurm: stored, ours: Some(ours), doubt, terms: Vec::new() }
     };
     Ok(comparisons.into_iter().map(compared).collect())

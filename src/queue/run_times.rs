@@ -48,7 +48,7 @@ impl<'j> RunTimes<'j> {
             for user in [Some(tasks[0].ask.user.as_str()), None] {
                 times.submissions.entry((user, tasks[0].ask.time_limit.is_some())).or_default().push(parts.clone());
             }
-            times.arrays.extend(tasks[0].array.map(|array| (array, parts)));
+            times.arrays.extend(tasks[0].array().map(|array| (array, parts)));
         }
         times.submissions.values_mut().for_each(|all| all.sort_by(|a, b| largest(a).total_cmp(&largest(b))));
         times
@@ -62,7 +62,7 @@ impl<'j> RunTimes<'j> {
             let longer = &all[all.partition_point(|parts| largest(parts) <= used)..];
             longer.get((luck * longer.len() as f64) as usize)
         };
-        let own = job.array.and_then(|array| self.arrays.get(&array)).filter(|parts| largest(parts) > used);
+        let own = job.array().and_then(|array| self.arrays.get(&array)).filter(|parts| largest(parts) > used);
         let model = own.or_else(|| longer(Some(&job.ask.user), ENOUGH)).or_else(|| longer(None, 1));
         let part =
             model.map_or(1.0, |parts| parts[rng.usize(parts.partition_point(|&part| part <= used)..parts.len())]);

@@ -40,11 +40,11 @@ pub fn table<'a>(rows: &'a [QueueRow<'a>], at: Time, zone: Tz) -> Table<'a> {
     let mut table = Table::of(rows)
         .data("job_id", |row| row.entry.job().queue_id())
         .text("job_label", "Job", |row| row.entry.label())
-        .text("user", "User", |row| &row.entry.job().ask.user)
-        .text("account", "Account", |row| &row.entry.job().ask.account)
+        .text("user", "User", |row| row.entry.job().ask.user.as_str())
+        .text("account", "Account", |row| row.entry.job().ask.account.as_str())
         .text("partition", "Partition", |row| row.entry.partition)
         .shown_if(varies(&|row| Some(row.entry.partition.into())))
-        .data("qos", |row| &row.entry.job().ask.qos)
+        .data("qos", |row| row.entry.job().ask.qos.as_str())
         .text("place", "Place", |row| row.entry.place)
         .number("waited_seconds", "Hours waited", Style::SecondsAsHours, move |row| at - row.entry.job().submit)
         .number("priority", "Priority", Style::Amount, |row| row.entry.points.map(|points| points.priority()))
@@ -53,7 +53,7 @@ pub fn table<'a>(rows: &'a [QueueRow<'a>], at: Time, zone: Tz) -> Table<'a> {
         let shown = move |row: &&QueueRow| {
             row.entry
                 .points
-                .map(|points| if term == Term::Nice { row.entry.job().nice } else { points[term].round() as i64 })
+                .map(|points| if term == Term::Nice { row.entry.job().ask.nice() } else { points[term].round() as i64 })
         };
         table = match term {
             Term::Nice => table.data("nice", shown),

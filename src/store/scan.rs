@@ -125,6 +125,11 @@ impl Store {
         self.fold_batches(cluster, window, begin, |total, batch| batch.runs().for_each(|run| step(total, &run)))
     }
 
+    /// How many rows a fold over `window` meets.
+    pub fn most_runs(&self, cluster: &str, window: Window) -> usize {
+        self.files(StoredTable::Jobs, cluster).filter(|entry| entry.meets(window)).map(|entry| entry.rows).sum()
+    }
+
     fn fold_files<A: Send>(
         &self,
         cluster: &str,

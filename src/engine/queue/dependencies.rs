@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::jobs::{Job, THROTTLED};
-use crate::model::time::{MINUTE, Time};
+use crate::model::time::MINUTE;
 
 /// slurmctld finds that a dependency is met in its next pass.
 pub const LONGEST_LAG: i64 = MINUTE + 5;
@@ -22,17 +22,15 @@ pub fn named(dependency: &str) -> (Vec<i64>, bool) {
 }
 
 /// When each user's runs ended.
-pub struct Ends<'j>(HashMap<&'j str, Vec<(Time, &'j Job)>>);
+pub struct Ends<'j>(HashMap<&'j str, Vec<&'j Job>>);
 
 impl<'j> Ends<'j> {
     pub fn new(jobs: impl IntoIterator<Item = &'j Job>) -> Self {
         let mut ends = HashMap::<_, Vec<_>>::default();
         for job in jobs.into_iter().filter(|job| job.has_ended) {
-            ends.entry(job.ask.user.as_str())
-                .or_default()
-                .push((job.span.map_or(job.waited_until, |span| span.to), job));
+            ends.entry(job.ask.user.as_str()).or_default().push(job);
         }
-        ends.values_mut().for_each(|own| own.sort_by_key(|(end, job)| (*end, job.index)));
+        ends.values_mut().for_each(|own| own.sort_unstable_by_key(|job| (job.end(), job.index)));
         Self(ends)
     }
 
@@ -40,10 +38,10 @@ impl<'j> Ends<'j> {
     pub fn just_before(&self, job: &Job) -> Option<&'j Job> {
         let has_other_cause = ["begin", "hold"].iter().any(|name| job.ask.option(name).is_some())
             || [THROTTLED, "BeginTime", "JobHeld"].iter().any(|word| job.reason.starts_with(word));
-        let ready = job.ready.filter(|&ready| ready > job.submit + LONGEST_LAG && !has_other_cause)?;
+        let ready = job.ready.known().filter(|&ready| ready > job.submit + LONGEST_LAG && !has_other_cause)?;
         let own = self.0.get(job.ask.user.as_str())?;
-        let recent = own[..own.partition_point(|(end, _)| *end <= ready)].iter().rev();
-        let mut recent = recent.take_while(|(end, _)| ready - *end <= LONGEST_LAG).map(|(_, other)| *other);
+        let recent = own[..own.partition_point(|other| other.end() <= ready)].iter().rev().copied();
+        let mut recent = recent.take_while(|other| ready - other.end() <= LONGEST_LAG);
         recent.find(|other| other.index < job.index && other.queue_id() != job.queue_id())
     }
 }

@@ -1,19 +1,17 @@
 //! The one record of a waiting or running job, and the one loader of such jobs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use foldhash::{HashMap, HashSet};
+use arcstr::ArcStr;
+use compact_str::ToCompactString;
 
+use super::ask::{Ask, SharedCopies, with_licenses};
 use crate::engine::data::ClusterData;
 use crate::engine::view::RunView;
 use crate::model::Text;
-use crate::model::amounts;
 use crate::model::error::Result;
-use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
-use crate::model::time::{DAY, MINUTE, Time, Window};
-use crate::model::tree::AssocIndex;
-use crate::model::tres::{CPU, Tres};
+use crate::model::time::{MINUTE, Time, Window};
 use crate::store::scan::StoredRun;
 
 /// squeue's word for a task that waits because its array runs as many as it may.
@@ -34,116 +32,8 @@ const BARRED: [&str; 11] = [
     "PartitionTimeLimit",
     "QOSNotAllowed",
 ];
-/// Slurm plans a job without a time limit as if it had this one.
-pub const UNLIMITED: i64 = 365 * DAY;
-/// What `--nice` means without a value.
-const DEFAULT_NICE: i64 = 100;
-
-/// What like jobs have in common.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Ask {
-    pub assoc: Option<AssocIndex>,
-    pub user: Text,
-    pub account: Text,
-    /// Joined by commas. Once a job has started, only the one that it got is known.
-    pub partitions: Text,
-    /// All that it named, where those are known to be more than `partitions`.
-    pub partition_list: Text,
-    pub qos: Text,
-    /// All that it named, if it named several.
-    pub qos_list: Text,
-    pub tres: Text,
-    /// In seconds: its own, or else its partition's.
-    pub time_limit: Option<i64>,
-    pub has_own_time_limit: bool,
-    /// Those of its command line.
-    pub options: Text,
-    /// All its options, where slurmctld or slurmdbd showed more than the command line.
-    pub known_options: Text,
-    pub constraints: Text,
-    pub reservation: Option<i64>,
-}
-
-impl Ask {
-    pub fn of(view: &RunView, run: &impl RunFields) -> Self {
-        let tres = match [run.tres_req(), run.tres_alloc()].into_iter().find(|tres| !tres.is_empty()) {
-            Some(tres) => with_licenses(tres, run),
-            None => run.cpus_req().map(|cpus| format!("{CPU}={cpus}").into()).unwrap_or_default(),
-        };
-        let knows_more = !run.seen_options().is_empty() || !["", "no"].contains(&run.exclusive());
-        let named = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("partition="));
-        let list = Some(run.seen_partitions()).filter(|list| !list.is_empty()).or_else(named);
-        let list = list.filter(|list| list.contains(',') && list.split(',').any(|name| name == run.partition()));
-        Self {
-            assoc: view.payer(run),
-            user: run.user().into(),
-            account: run.account().into(),
-            partitions: run.partition().into(),
-            partition_list: list.filter(|_| view.has_run(run)).unwrap_or_default().into(),
-            qos: run.qos().into(),
-            qos_list: if run.qos_req().contains(',') { run.qos_req() } else { "" }.into(),
-            tres,
-            time_limit: view.time_limit(run),
-            has_own_time_limit: run.time_limit_seconds().is_some(),
-            options: run.submit_options().into(),
-            known_options: if knows_more { run.scheduling_options() } else { Text::default() },
-            constraints: run.constraints().into(),
-            reservation: run.reservation_id(),
-        }
-    }
-
-    /// The partitions in which the job waits.
-    pub fn waits_in(&self) -> impl Iterator<Item = &str> + Clone {
-        if self.partition_list.is_empty() { &self.partitions } else { &self.partition_list }.split(',')
-    }
-
-    /// The QOS under which the job waits, joined by commas.
-    pub fn waits_under(&self) -> &Text {
-        if self.qos_list.is_empty() { &self.qos } else { &self.qos_list }
-    }
-
-    /// The time limit with which Slurm plans, in seconds.
-    pub fn planned_seconds(&self) -> i64 {
-        self.time_limit.unwrap_or(UNLIMITED).clamp(1, UNLIMITED)
-    }
-
-    /// The value of an option, which is empty for a flag.
-    pub fn option(&self, name: &str) -> Option<&str> {
-        let all = if self.known_options.is_empty() { &self.options } else { &self.known_options };
-        let mut options = all.split(' ').map(|option| option.split_once('=').unwrap_or((option, "")));
-        options.find(|(own, _)| *own == name).map(|(_, value)| value)
-    }
-
-    pub fn number(&self, name: &str) -> Option<i64> {
-        self.option(name)?.parse().ok()
-    }
-
-    /// As a run that holds `tres` in `partition`.
-    pub fn as_run(&self, partition: &str, tres: &str) -> Run {
-        Run {
-            user: self.user.clone(),
-            account: self.account.clone(),
-            partition: partition.into(),
-            qos: self.qos.clone(),
-            tres_req: self.tres.clone(),
-            tres_alloc: tres.into(),
-            time_limit_seconds: self.time_limit,
-            ..Run::default()
-        }
-    }
-}
-
-/// A run's TRES have only the licences that `AccountingStorageTRES` names. This adds its others, unless it has a choice.
-fn with_licenses(tres: &str, run: &impl RunFields) -> Text {
-    let on_command_line = || run.submit_options().split(' ').find_map(|option| option.strip_prefix("licenses="));
-    let list = Some(run.licenses()).filter(|list| !list.is_empty()).or_else(on_command_line);
-    let Some(list) = list.filter(|list| !tres.is_empty() && !list.contains('|')) else { return tres.into() };
-    let mut all = Tres::from_stored(tres);
-    for (name, count) in list.split([',', ';']).filter_map(|entry| amounts::counted("license", entry).ok()) {
-        all.0.entry(name.into()).or_insert(count);
-    }
-    all.to_string().into()
-}
+/// Each thread hands in this many jobs at a time.
+const ADDED_AT_ONCE: usize = 1024;
 
 /// What squeue showed of a waiting job at the last pull.
 #[derive(Debug, Clone)]
@@ -178,58 +68,56 @@ pub enum Irregularity {
     Suspended,
 }
 
-/// One row of `jobs`: a job, a task of an array, or the tasks of an array that have not started.
+/// What only some rows have, such as those of an array.
+#[derive(Debug, Clone)]
+pub struct Particulars {
+    label: Text,
+    array: Option<i64>,
+    tasks: i64,
+    throttle: Option<i64>,
+    start_before_resize: Option<Time>,
+}
+
+/// One row of `jobs`: a job, a task of an array, or the tasks of an array that have not started. A replay of a year
+/// holds a million of these, so it is kept small.
 #[derive(Debug, Clone)]
 pub struct Job {
     /// Its place among the jobs that were loaded with it.
     pub index: usize,
     pub ask: Arc<Ask>,
     pub id: i64,
-    pub label: Text,
-    pub array: Option<i64>,
-    pub tasks: i64,
-    pub throttle: Option<i64>,
+    pub particulars: Option<Box<Particulars>>,
     pub submit: Time,
-    /// From when no hold, dependency, begin time or throttle stood in its way.
-    pub eligible: Option<Time>,
+    /// From when no hold, dependency, begin time or throttle stood in its way, or `Time::NEVER`.
+    pub eligible: Time,
     /// The same without the throttle.
-    pub ready: Option<Time>,
+    pub ready: Time,
     /// From when it gains age, which a limit on accrual can put off. `Time::NEVER` if it has not begun to.
     pub aged_from: Time,
     /// When it started or was cancelled; `Time::NEVER` while it waits.
     pub waited_until: Time,
     /// `None` for a job that has not run. A run can last no time.
     pub span: Option<Window>,
-    /// When its run reaches its time limit.
-    pub deadline: Time,
     /// Its run is over, and its end was recorded.
     pub has_ended: bool,
     pub irregularity: Option<Irregularity>,
     /// Whether backfill started it, if that is known.
     pub is_backfilled: Option<bool>,
-    pub held: Text,
-    pub node_list: Text,
+    pub held: ArcStr,
+    pub node_list: ArcStr,
     /// The last reason for which it waited, other than Priority and Resources.
-    pub reason: Text,
+    pub reason: ArcStr,
     /// Its priority when it was submitted.
-    pub stored_priority: Option<i64>,
+    pub stored_priority: Option<u32>,
     pub seen: Option<Box<SeenInQueue>>,
-    /// As squeue or its command line gives it.
-    pub nice: i64,
     /// The points that Slurm's own figure for its priority has beyond what is known to make it up.
     pub unexplained: i64,
     pub layout: JobLayout,
 }
 
 impl Job {
-    fn new(view: &RunView, run: &impl RunFields, asks: &mut HashSet<Arc<Ask>>) -> Option<Self> {
-        let ask = Ask::of(view, run);
-        let ask = asks.get(&ask).cloned().unwrap_or_else(|| {
-            let new = Arc::new(ask);
-            asks.insert(Arc::clone(&new));
-            new
-        });
-        let (span, eligible) = (view.span(run), view.wait(run).map(|wait| wait.from));
+    fn new(view: &RunView, run: &impl RunFields) -> Option<Self> {
+        let (span, eligible) = (view.span(run), view.wait(run).map_or(Time::NEVER, |wait| wait.from));
         let irregularities = [
             (view.resumed_at(run).is_some(), Irregularity::Resized),
             (run.het_job_id().is_some(), Irregularity::Heterogeneous),
@@ -241,38 +129,71 @@ impl Job {
             .then(|| Box::new(SeenInQueue { reason: run.seen_reason().into(), priority: run.seen_priority() }));
         let seen_reason = seen.as_ref().map(|seen| seen.reason.as_str());
         let reason = seen_reason.filter(|reason| !["", "Priority", "Resources"].contains(reason));
-        Some(Self {
-            index: 0,
-            id: run.job_id(),
+        let particulars = Particulars {
             label: run.job_label().into(),
             array: run.array_job_id(),
             tasks: if view.has_run(run) { 1 } else { run.array_pending().unwrap_or(1) },
             throttle: run.array_throttle(),
+            start_before_resize: view.resumed_at(run).and(run.start()),
+        };
+        let is_plain = particulars.label.parse() == Ok(run.job_id())
+            && matches!(particulars, Particulars { array: None, tasks: 1, start_before_resize: None, .. });
+        Some(Self {
+            index: 0,
+            id: run.job_id(),
+            particulars: (!is_plain).then(|| Box::new(particulars)),
             submit: run.submit().or(run.start())?,
             eligible,
             ready: eligible,
             aged_from: Time::NEVER,
             waited_until: span.map(|span| span.from).or(run.end()).unwrap_or(Time::NEVER),
             span: span.filter(|_| view.has_run(run)),
-            deadline: run.start().map_or(Time::NEVER, |start| start + ask.planned_seconds()),
             has_ended: run.end().is_some(),
             irregularity: irregularities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
             is_backfilled: run.backfilled(),
             held: with_licenses(run.tres_alloc(), run),
             node_list: run.node_list().into(),
             reason: reason.unwrap_or(run.reason()).into(),
-            stored_priority: run.priority(),
+            stored_priority: run.priority().and_then(|priority| priority.try_into().ok()),
             seen,
-            nice: ask.option("nice").map_or(0, |nice| nice.parse().unwrap_or(DEFAULT_NICE)),
             unexplained: 0,
             layout: JobLayout::default(),
-            ask,
+            ask: Arc::new(Ask::of(view, run)),
         })
+    }
+
+    /// As squeue writes it, such as `12` or `12_3`.
+    pub fn label(&self) -> Text {
+        self.particulars.as_ref().map_or_else(|| self.id.to_compact_string(), |own| own.label.clone())
+    }
+
+    pub fn array(&self) -> Option<i64> {
+        self.particulars.as_ref()?.array
+    }
+
+    /// How many tasks the row stands for.
+    pub fn tasks(&self) -> i64 {
+        self.particulars.as_ref().map_or(1, |own| own.tasks)
+    }
+
+    pub fn throttle(&self) -> Option<i64> {
+        self.particulars.as_ref()?.throttle
+    }
+
+    /// When its run reaches its time limit.
+    pub fn deadline(&self) -> Time {
+        let start = self.particulars.as_ref().and_then(|own| own.start_before_resize);
+        start.or(self.span.map(|span| span.from)).map_or(Time::NEVER, |start| start + self.ask.planned_seconds())
+    }
+
+    /// From when its age counts in its priority.
+    pub fn age_counts_from(&self, accrues_always: bool) -> Time {
+        if accrues_always { self.submit } else { self.aged_from }
     }
 
     /// The id that squeue and sprio show while it waits.
     pub fn queue_id(&self) -> i64 {
-        self.array.unwrap_or(self.id)
+        self.array().unwrap_or(self.id)
     }
 
     pub fn is_waiting(&self, at: Time) -> bool {
@@ -294,12 +215,18 @@ impl Job {
     }
 
     pub fn is_eligible(&self, at: Time) -> bool {
-        self.eligible.is_some_and(|eligible| eligible <= at)
+        self.eligible <= at
     }
 
     /// The time in which only the queue kept it from starting, as `RunView::wait` has it.
     pub fn wait(&self) -> Option<Window> {
-        self.eligible.map(|eligible| Window::new(eligible.max(self.submit).min(self.waited_until), self.waited_until))
+        let from = self.eligible.known()?.max(self.submit);
+        Some(Window::new(from.min(self.waited_until), self.waited_until))
+    }
+
+    /// When its run ended, or else its wait.
+    pub fn end(&self) -> Time {
+        self.span.map_or(self.waited_until, |span| span.to)
     }
 
     pub fn has_started(&self, by: Time) -> bool {
@@ -315,41 +242,59 @@ impl Job {
 /// The `wanted` jobs that waited or ran within `window`, both ends included, in order of submission.
 pub fn load(data: &ClusterData, window: Window, wanted: impl Fn(&StoredRun) -> bool + Sync) -> Result<Vec<Job>> {
     let (view, dropped) = (data.view()?, &data.overrides.dropped_runs);
-    let parts = data.fold_rows(window, <(Vec<Job>, HashSet<Arc<Ask>>)>::default, |(jobs, asks), run| {
+    // Room that is never filled costs nothing, whereas a list that grows is copied.
+    let room = Vec::with_capacity(data.store.most_runs(&data.cluster.name, window));
+    let all = Mutex::new((room, SharedCopies::default()));
+    let add = |jobs: &mut Vec<Job>| {
+        let (all, copies) = &mut *all.lock().unwrap_or_else(PoisonError::into_inner);
+        for job in jobs.iter_mut() {
+            copies.share(&mut job.ask);
+            [&mut job.held, &mut job.node_list, &mut job.reason].into_iter().for_each(|text| copies.share_text(text));
+        }
+        all.append(jobs);
+    };
+    let rests = data.fold_rows(window, Vec::new, |jobs, run| {
         let is_there =
             view.end(run).is_none_or(|end| end >= window.from) && run.submit().or(run.start()) <= Some(window.to);
         if is_there && wanted(run) && !run.start().is_some_and(|start| dropped.contains(&(run.job_id(), start))) {
-            jobs.extend(Job::new(&view, run, asks));
+            jobs.extend(Job::new(&view, run));
+        }
+        if jobs.len() == ADDED_AT_ONCE {
+            add(jobs);
         }
     })?;
-    let mut parts = parts.into_iter().map(|(jobs, _)| jobs);
-    let mut jobs = parts.next().unwrap_or_default();
-    parts.for_each(|part| jobs.extend(part));
+    rests.into_iter().for_each(|mut jobs| add(&mut jobs));
+    let (mut jobs, _) = all.into_inner().unwrap_or_else(PoisonError::into_inner);
     // An array's last task takes the array's own id, which is the lowest.
-    jobs.sort_unstable_by_key(|job| (job.submit, job.queue_id(), job.waited_until, job.id));
-    for tasks in jobs.chunk_by_mut(|a, b| a.array.is_some() && a.array == b.array) {
+    jobs.sort_unstable_by_key(|job| (job.submit, job.queue_id(), job.waited_until, job.id, job.end()));
+    for tasks in jobs.chunk_by_mut(|a, b| a.array().is_some() && a.array() == b.array()) {
         see_through_throttle(tasks);
     }
     for (index, job) in jobs.iter_mut().enumerate() {
-        (job.index, job.aged_from) = (index, job.ready.unwrap_or(Time::NEVER));
+        (job.index, job.aged_from) = (index, job.ready);
     }
     Ok(jobs)
 }
 
 /// A task's eligible time is when its array's throttle let it go, but it has been gaining age with the first tasks.
 fn see_through_throttle(tasks: &mut [Job]) {
-    let given = tasks.iter().find_map(|task| task.throttle);
-    let unthrottled = tasks.iter().filter(|task| task.reason != THROTTLED).filter_map(|task| task.eligible).min();
+    let given = tasks.iter().find_map(Job::throttle);
+    let unthrottled =
+        tasks.iter().filter(|task| task.reason != THROTTLED).filter_map(|task| task.eligible.known()).min();
     // sacct's text can lack the reason. A throttle then shows as tasks that became eligible after the first ones.
-    let is_later =
-        |task: &Job| task.reason.is_empty() && unthrottled.is_some_and(|first| task.eligible > Some(first + MINUTE));
+    let is_later = |task: &Job| {
+        task.reason.is_empty() && unthrottled.is_some_and(|first| task.eligible.known() > Some(first + MINUTE))
+    };
     let was_throttled = tasks.iter().any(|task| task.reason == THROTTLED || is_later(task));
     if given.is_none() && !was_throttled {
         return;
     }
-    let ready = unthrottled.or(was_throttled.then_some(tasks[0].submit));
+    let ready = unthrottled.or(was_throttled.then_some(tasks[0].submit)).unwrap_or(Time::NEVER);
     let throttle = given.unwrap_or_else(|| most_at_once(tasks));
-    tasks.iter_mut().for_each(|task| (task.ready, task.throttle) = (ready, Some(throttle)));
+    for task in tasks {
+        task.ready = ready;
+        task.particulars.iter_mut().for_each(|own| own.throttle = Some(throttle));
+    }
 }
 
 fn most_at_once(tasks: &[Job]) -> i64 {
@@ -364,18 +309,23 @@ fn most_at_once(tasks: &[Job]) -> i64 {
     most
 }
 
-/// `jobs`, with the tasks of each array together, in order of submission.
-pub fn by_submission<'j>(jobs: impl IntoIterator<Item = &'j Job>) -> Vec<Vec<&'j Job>> {
-    let (mut groups, mut arrays) = (Vec::<Vec<&Job>>::new(), HashMap::default());
-    for job in jobs {
-        let place = match job.array {
-            Some(array) => *arrays.entry((array, job.submit, &job.ask)).or_insert(groups.len()),
-            None => groups.len(),
-        };
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(job);
-    }
-    groups
+/// `jobs`, which are in the order of `load`, with those tasks of each array together that ask for the same.
+pub fn by_submission<'j>(jobs: impl IntoIterator<Item = &'j Job>) -> impl Iterator<Item = Vec<&'j Job>> {
+    let mut jobs = jobs.into_iter().peekable();
+    let of_next_array = move || {
+        let first = jobs.next()?;
+        let is_its_task =
+            |job: &&Job| job.array().is_some() && (job.array(), job.submit) == (first.array(), first.submit);
+        let mut groups = vec![vec![first]];
+        while let Some(task) = jobs.next_if(is_its_task) {
+            match groups.iter_mut().find(|group| group[0].ask == task.ask) {
+                Some(group) => group.push(task),
+                None => groups.push(vec![task]),
+            }
+        }
+        Some(groups)
+    };
+    std::iter::from_fn(of_next_array).flatten()
 }
 
 /// The wait that `percent` of `waits` do not exceed. It reorders them.

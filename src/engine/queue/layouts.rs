@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use foldhash::HashMap;
 
-use super::jobs::{Ask, Job, JobLayout};
+use super::ask::Ask;
+use super::jobs::{Job, JobLayout};
 use super::nodes::NodeMap;
-use crate::model::Text;
 use crate::model::request::Per;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
@@ -19,10 +20,10 @@ use crate::model::tres::{CPU, GPU, MEM, NODE, Tres};
 const OF_TIMING: [&str; 6] = ["array", "begin", "deadline", "dependency", "hold", "nice"];
 
 /// Like jobs have the same user, TRES, constraints and options, whatever their time limits and QOS.
-pub fn likeness(ask: &Ask) -> [Text; 4] {
+pub fn likeness(ask: &Ask) -> [ArcStr; 4] {
     let options =
         ask.options.split(' ').filter(|option| !OF_TIMING.contains(&option.split('=').next().unwrap_or_default()));
-    [ask.user.clone(), ask.tres.clone(), ask.constraints.clone(), options.collect()]
+    [ask.user.clone(), ask.tres.clone(), ask.constraints.clone(), options.collect::<String>().into()]
 }
 
 /// What the runs of like jobs in one partition show.
@@ -44,7 +45,7 @@ pub fn learn(settings: &Settings, jobs: &mut [Job], known_until: Time) {
     let (mut of_ask, mut group_of) = (HashMap::<*const Ask, usize>::default(), Vec::with_capacity(jobs.len()));
     for job in jobs.iter_mut() {
         let group = *of_ask.entry(Arc::as_ptr(&job.ask)).or_insert_with(|| {
-            let first_partition: Text = job.ask.partitions.split(',').next().unwrap_or_default().into();
+            let first_partition: ArcStr = job.ask.partitions.split(',').next().unwrap_or_default().into();
             let next = places.len();
             *places.entry((first_partition, likeness(&job.ask))).or_insert(next)
         });

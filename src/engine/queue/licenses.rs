@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use foldhash::{HashMap, HashSet};
 
-use super::jobs::{Ask, Job, LACKS_LICENSES};
+use super::ask::Ask;
+use super::jobs::{Job, LACKS_LICENSES};
 use super::layouts::likeness;
-use crate::model::Text;
 use crate::model::settings::Settings;
 use crate::model::time::Time;
 use crate::model::tres::Tres;
@@ -21,7 +22,7 @@ pub fn learn(settings: &Settings, jobs: &mut [Job], known_until: Time) {
     };
     let kind = |ask: &Ask| (likeness(ask), ask.qos.clone());
     let kinds: HashSet<_> = jobs.iter().filter(has_waited).map(|job| kind(&job.ask)).collect();
-    let with_one = |tres: &str| -> Text {
+    let with_one = |tres: &str| -> ArcStr {
         let mut tres = Tres::from_stored(tres);
         tres.add(name, 1);
         tres.to_string().into()
@@ -33,7 +34,7 @@ pub fn learn(settings: &Settings, jobs: &mut [Job], known_until: Time) {
         });
         if let Some(ask) = ask {
             job.ask = Arc::clone(ask);
-            job.held = if job.held.is_empty() { Text::default() } else { with_one(&job.held) };
+            job.held = if job.held.is_empty() { ArcStr::new() } else { with_one(&job.held) };
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The queue: its jobs, their limits, priorities and order, and the input for a replay of the scheduler.
 
+pub mod ask;
 pub mod dependencies;
 pub mod fairshare;
 pub mod jobs;
@@ -14,5 +15,6 @@ pub mod prepared;
 pub mod priorities;
 pub mod seen_priority;
 pub mod stored_priority;
+pub mod submissions;
 pub mod unavailability;
 pub mod walk;

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use foldhash::HashMap;
 
-use super::dependencies::{self, Ends, LONGEST_LAG};
-use super::jobs::{Ask, Job, JobLayout, by_submission};
+use super::ask::Ask;
+use super::jobs::{Job, JobLayout, by_submission};
 use super::limits::shared::SharedLimits;
 use super::nodes::{self, NodeMap};
 use super::priorities::PriorityCalculator;
+use super::submissions::{PlacedRun, Submissions};
 use super::{preemption, unavailability};
 use crate::engine::data::ClusterData;
 use crate::model::Text;
@@ -21,20 +23,11 @@ use crate::policy::billing;
 use crate::policy::limits::counters::Counters;
 use crate::policy::limits::{Controller, Route};
 use crate::policy::multifactor::{Ageing, Term};
-use crate::policy::scheduler::input::{Begun, Choice, Parameters, Site, Submission, Task};
+use crate::policy::scheduler::input::{Choice, Parameters, Site};
 use crate::policy::scheduler::nodes::{NodeSet, Resources, Shape};
 
 /// The most tasks that one row stands for in a replay.
 const MOST_TASKS: i64 = 100_000;
-
-/// A submission, with the rows that it was made from.
-#[derive(Clone)]
-pub struct Submitted<'j> {
-    pub submission: Submission,
-    /// One for each of its tasks, and one for each of those that are running.
-    pub tasks: Vec<&'j Job>,
-    pub running: Vec<&'j Job>,
-}
 
 /// Jobs that agree in this have the same choices: the request, the layout, the own points, and whether the job has run.
 type Kind = (Arc<Ask>, JobLayout, i64, bool);
@@ -48,10 +41,10 @@ pub struct Model<'a> {
     class_names: Vec<&'a str>,
     /// Each shape's place in the site's, with the CPUs and nodes that it gets on an idle cluster.
     shapes: HashMap<Shape, Option<(usize, i64, i64)>>,
-    choices: HashMap<Kind, Vec<Arc<Choice>>>,
+    choices: HashMap<Kind, Arc<[Choice]>>,
     /// The choice of a running job, by its request and what it holds.
-    held: HashMap<(Arc<Ask>, Text), Arc<Choice>>,
-    users: HashMap<Text, usize>,
+    held: HashMap<(Arc<Ask>, ArcStr), Arc<Choice>>,
+    users: HashMap<ArcStr, usize>,
     /// A run for each partition, QOS and allocation that a choice leads to.
     pub runs: Vec<Run>,
     run_places: HashMap<[Text; 3], usize>,
@@ -95,17 +88,18 @@ impl<'a> Model<'a> {
     }
 
     /// Where the job can run. For one that really `has_run`, whatever would have kept it from that is left out.
-    pub fn choices(&mut self, job: &Job, has_run: bool) -> Vec<Arc<Choice>> {
-        let kind = (Arc::clone(&job.ask), job.layout, job.unexplained - job.nice, has_run);
+    pub fn choices(&mut self, job: &Job, has_run: bool) -> Arc<[Choice]> {
+        let kind = (Arc::clone(&job.ask), job.layout, job.unexplained, has_run);
         if let Some(known) = self.choices.get(&kind) {
             return known.clone();
         }
-        let choices: Vec<_> = job.ask.waits_in().filter_map(|partition| self.choice(job, partition, has_run)).collect();
+        let choices: Arc<[_]> =
+            job.ask.waits_in().filter_map(|partition| self.choice(job, partition, has_run)).collect();
         self.choices.insert(kind, choices.clone());
         choices
     }
 
-    fn choice(&mut self, job: &Job, name: &str, has_run: bool) -> Option<Arc<Choice>> {
+    fn choice(&mut self, job: &Job, name: &str, has_run: bool) -> Option<Choice> {
         let (ask, settings) = (&job.ask, self.calculator.settings);
         let partition = settings.partitions.get(name)?;
         let has_run = has_run && name == ask.partitions;
@@ -122,7 +116,7 @@ impl<'a> Model<'a> {
         tres.0.insert(BILLING.into(), billing::weighted(&tres, &partition.billing_weights, settings) as i64);
         let gates = self.limits.gates(&mut self.site.counters, ask, name, &tres, has_run)?;
         let accrual = self.limits.accrual(&mut self.site.counters, ask, name);
-        Some(Choice { shape, gates, accrual, ..self.holding(job, name, &tres) }.into())
+        Some(Choice { shape, gates, accrual, ..self.holding(job, name, &tres) })
     }
 
     /// A job in a reservation keeps to its nodes. In one of cores it takes nothing from the others, who have lost those.
@@ -160,7 +154,7 @@ impl<'a> Model<'a> {
         let (ask, calculator) = (&job.ask, self.calculator);
         let class = if calculator.settings.rules.preempt_type == Some(PreemptType::Qos) { &ask.qos } else { name };
         let points = calculator.fixed_points(job, name);
-        let key = [name.into(), ask.qos.clone(), tres.to_string().into()];
+        let key = [name.into(), ask.qos.as_str().into(), tres.to_string().into()];
         let run = *self.run_places.entry(key).or_insert_with_key(|[_, _, held]| {
             self.runs.push(ask.as_run(name, held));
             self.runs.len() - 1
@@ -181,65 +175,48 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// `jobs` as a replay that begins at `known.from` meets them, from what the records showed by `known.to`. Each task
-    /// runs for as long as it did, or else to its limit.
-    pub fn submissions<'j>(&mut self, jobs: impl IntoIterator<Item = &'j Job>, known: Window) -> Vec<Submitted<'j>> {
-        let (from, as_of, mut all) = (known.from, self.limits.controller.cluster.as_of, Vec::new());
+    /// `jobs` as a replay that begins at `known.from` meets them, from what the records showed by `known.to`.
+    pub fn submissions<'j>(
+        &mut self,
+        jobs: &'j [Job],
+        wanted: impl Fn(&Job) -> bool,
+        known: Window,
+    ) -> Submissions<'j> {
+        let (from, as_of, jobs) =
+            (known.from, self.limits.controller.cluster.as_of, jobs.iter().filter(|job| wanted(job)));
+        let mut all = Submissions::new(known, as_of, self.site.accrues_always, jobs.clone().count());
+        let mut all_running = Vec::new();
         for rows in by_submission(jobs) {
             let running: Vec<&Job> = rows.iter().copied().filter(|job| job.is_running(from, as_of)).collect();
             let waiting = rows
                 .iter()
-                .filter(|job| job.waited_until > from && (job.ready.is_some() || job.waited_until > known.to));
+                .filter(|job| job.waited_until > from && (job.ready < Time::NEVER || job.waited_until > known.to));
             let tasks: Vec<&Job> =
-                waiting.flat_map(|&job| std::iter::repeat_n(job, job.tasks.clamp(1, MOST_TASKS) as usize)).collect();
+                waiting.flat_map(|&job| std::iter::repeat_n(job, job.tasks().clamp(1, MOST_TASKS) as usize)).collect();
             let Some(&first) = tasks.first().or(running.first()) else { continue };
-            let task = |job: &&Job| Task {
-                run_time: job.span.map_or(job.ask.planned_seconds(), Window::seconds),
-                cancelled: if job.span.is_some() { Time::NEVER } else { job.waited_until },
-                recorded: None,
-            };
-            // Only a begin time is known before it has come.
-            let has_begin_time = first.ask.option("begin").is_some() || first.ready > Some(as_of);
-            let ready = first.ready.filter(|&ready| ready <= known.to || has_begin_time);
-            let ready = if tasks.is_empty() { from } else { ready.unwrap_or(Time::NEVER) }.max(first.submit);
             let needs_choices = (!tasks.is_empty() || !self.site.classes.is_empty()) && !first.is_barred();
-            let submission = Submission {
-                ready,
-                aged_from: if ready <= from || self.site.accrues_always {
-                    self.calculator.aged_from(first)
-                } else {
-                    ready
-                },
-                after: Vec::new(),
-                choices: if needs_choices { self.choices(first, first.has_started(known.to)) } else { Vec::new() },
-                tasks: tasks.iter().map(task).collect(),
-                throttle: first.throttle.unwrap_or(i64::MAX),
-                running: Vec::new(),
-            };
-            all.push(Submitted { submission, tasks, running });
+            let choices = if needs_choices { self.choices(first, first.has_started(known.to)) } else { Arc::default() };
+            let place = all.push(tasks, choices);
+            all_running.extend(running.into_iter().map(|job| (place, job)));
         }
-        link_dependencies(&mut all, known);
-        self.place_running(&mut all);
+        self.place_running(all_running, &mut all);
+        all.link_dependencies();
         all
     }
 
     /// Tells the replay where each job really ran. That is for a replay of the past, and never for an estimate.
-    pub fn add_recorded_nodes(&mut self, all: &mut [Submitted]) {
-        let (mut places, sets) = (HashMap::<&Text, usize>::default(), &mut self.site.recorded_nodes);
-        for Submitted { submission, tasks, .. } in all {
-            for (task, job) in submission.tasks.iter_mut().zip(tasks).filter(|(_, job)| !job.node_list.is_empty()) {
-                let place = *places.entry(&job.node_list).or_insert_with(|| {
-                    sets.push(self.map.set(&job.node_list));
-                    sets.len() - 1
-                });
-                task.recorded = job.span.map(|span| (span.from, place));
-            }
+    pub fn add_recorded_nodes<'j>(&mut self, jobs: &'j [Job], all: &mut Submissions<'j>) {
+        for job in jobs.iter().filter(|job| !job.node_list.is_empty()) {
+            all.recorded_nodes.entry(&job.node_list).or_insert_with(|| {
+                self.site.recorded_nodes.push(self.map.set(&job.node_list));
+                self.site.recorded_nodes.len() - 1
+            });
         }
     }
 
     /// What real runs had spent under limits by each of `instants`, which are in order. `None` without such a limit.
     pub fn spent_by(&mut self, jobs: &[Job], instants: &[Time]) -> Option<Vec<Counters>> {
-        let mut gates = self.choices.values().flatten().flat_map(|choice| &choice.gates);
+        let mut gates = self.choices.values().flat_map(|own| own.iter()).flat_map(|choice| &choice.gates);
         gates.find(|gate| gate.counter.quantity.is_cumulative())?;
         let (mut changes, from) = (Vec::new(), self.limits.controller.at);
         for job in jobs {
@@ -259,89 +236,35 @@ impl<'a> Model<'a> {
         Some(all)
     }
 
-    fn place_running(&mut self, all: &mut [Submitted]) {
+    /// Each of the `running` jobs comes with the place of its submission.
+    fn place_running<'j>(&mut self, mut running: Vec<(usize, &'j Job)>, all: &mut Submissions<'j>) {
         // Only a job on a single node is known to hold all that it has there, so those are placed first.
-        let turn =
-            |job: &Job| if job.node_list.is_empty() { 2 } else { usize::from(job.node_list.contains([',', '['])) };
+        running.sort_by_key(|(_, job)| (job.node_list.is_empty(), job.node_list.contains([',', '['])));
         let mut free: Vec<Resources> = self.site.nodes.iter().map(|node| node.capacity).collect();
-        all.iter_mut().for_each(|one| one.running.sort_by_key(|job| turn(job)));
-        for now in 0..3 {
-            for Submitted { submission, running, .. } in all.iter_mut() {
-                for job in running.iter().filter(|job| turn(job) == now) {
-                    let (key, name) = ((Arc::clone(&job.ask), job.held.clone()), &job.ask.partitions);
-                    if !self.held.contains_key(&key) {
-                        let choice = self.holding(job, name, &Tres::from_stored(&job.held));
-                        self.held.insert(key.clone(), choice.into());
-                    }
-                    let partition = self.calculator.settings.partitions.get(name);
-                    let shape = partition
-                        .filter(|_| now == 2 || job.ask.reservation.is_some())
-                        .map(|own| self.shape(job, name, own));
-                    let is_in_reserved_cores = shape.as_ref().is_some_and(|shape| shape.cpus == 0);
-                    submission.running.push(Begun {
-                        choice: Arc::clone(&self.held[&key]),
-                        span: job.span.unwrap_or(Window::ALWAYS),
-                        allocation: if is_in_reserved_cores {
-                            Vec::new()
-                        } else {
-                            self.map.allocation(job, shape.as_ref(), &mut free)
-                        },
-                    });
-                }
+        for (place, job) in running {
+            let (key, name) = ((Arc::clone(&job.ask), job.held.clone()), &job.ask.partitions);
+            if !self.held.contains_key(&key) {
+                let choice = self.holding(job, name, &Tres::from_stored(&job.held));
+                self.held.insert(key.clone(), choice.into());
             }
+            let partition = self.calculator.settings.partitions.get(name.as_str());
+            let needs_shape = job.node_list.is_empty() || job.ask.reservation.is_some();
+            let shape = partition.filter(|_| needs_shape).map(|own| self.shape(job, name, own));
+            let is_in_reserved_cores = shape.as_ref().is_some_and(|shape| shape.cpus == 0);
+            let allocation =
+                if is_in_reserved_cores { Vec::new() } else { self.map.allocation(job, shape.as_ref(), &mut free) };
+            let choice = Arc::clone(&self.held[&key]);
+            all.running.entry(place).or_default().push(PlacedRun { job, choice, allocation });
         }
-        let running = all.iter_mut().flat_map(|one| &mut one.submission.running);
-        nodes::rebalance(running.map(|begun| &mut begun.allocation).collect(), &mut free);
+        nodes::rebalance(all.running.values_mut().flatten().map(|run| &mut run.allocation).collect(), &mut free);
     }
 }
 
 /// Whether the partition starts jobs, and admits this one.
 fn is_open(controller: &Controller, ask: &Ask, name: &str) -> bool {
-    let route = ask.assoc.map(|assoc| Route { assoc, partition: name.into(), qos: ask.qos.clone() });
+    let route = ask.assoc.map(|assoc| Route { assoc, partition: name.into(), qos: ask.qos.as_str().into() });
     controller.partition(name).is_some_and(|own| matches!(own.rules.state, PartitionState::Up | PartitionState::Drain))
         && route.is_none_or(|route| {
             controller.partition_refusal(&route).is_none() && controller.below_threshold(&route).is_none()
         })
-}
-
-/// Lets each dependent job follow the jobs that it awaited, in place of becoming eligible when it really did. A job
-/// that is never eligible even so loses its choices.
-fn link_dependencies(all: &mut [Submitted], known: Window) {
-    let is_late = |one: &Submitted| one.submission.ready > known.from && !one.tasks.is_empty();
-    let (mut places, mut ends) = (HashMap::<i64, Vec<usize>>::default(), Vec::new());
-    if !all.iter().any(|one| {
-        is_late(one) && (one.submission.ready > one.tasks[0].submit || one.tasks[0].ask.option("dependency").is_some())
-    }) {
-        return;
-    }
-    for (place, one) in all.iter().enumerate() {
-        let jobs = || one.tasks.iter().chain(&one.running);
-        places.entry(one.tasks.first().unwrap_or_else(|| &one.running[0]).queue_id()).or_default().push(place);
-        ends.push(jobs().map(|job| job.span.map_or(job.waited_until, |span| span.to)).max().unwrap_or(Time::NEVER));
-    }
-    let ended = Ends::new(all.iter().flat_map(|one| one.tasks.iter().chain(&one.running).copied()));
-    for place in 0..all.len() {
-        if !is_late(&all[place]) {
-            continue;
-        }
-        let (job, ready) = (all[place].tasks[0], all[place].submission.ready);
-        let is_held = job.is_held() || job.reason == "DependencyNeverSatisfied";
-        let ids = match job.ask.option("dependency").map(dependencies::named) {
-            Some((ids, true)) if ready < Time::NEVER || !is_held => ids,
-            _ if ready <= known.to => ended.just_before(job).map(Job::queue_id).into_iter().collect(),
-            _ => Vec::new(),
-        };
-        let after: Vec<usize> =
-            ids.iter().filter_map(|id| places.get(id)).flatten().copied().filter(|&other| other < place).collect();
-        let can_end = |&other: &usize| all[other].tasks.is_empty() || !all[other].submission.choices.is_empty();
-        let last_end = after.iter().map(|&other| ends[other]).max().filter(|_| after.iter().all(can_end));
-        let submission = &mut all[place].submission;
-        match last_end {
-            Some(end) if ready == Time::NEVER || ready <= end.max(job.submit) + LONGEST_LAG => {
-                (submission.after, submission.ready, submission.aged_from) = (after, job.submit, job.submit);
-            }
-            _ if ready == Time::NEVER => submission.choices.clear(),
-            _ => {}
-        }
-    }
 }

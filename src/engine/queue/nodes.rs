@@ -2,7 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::jobs::{Ask, Job, JobLayout};
+use super::ask::Ask;
+use super::jobs::{Job, JobLayout};
 use crate::model::hostlist;
 use crate::model::request::Per;
 use crate::model::settings::{NodeKind, Partition, Settings, named_nodes};

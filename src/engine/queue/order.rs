@@ -32,18 +32,20 @@ impl<'j> QueueEntry<'j> {
 
     /// As squeue writes it: `12`, or `12_[3-5,8]`.
     pub fn label(&self) -> Text {
-        let index = |task: &&Job| task.label.split_once('_')?.1.parse::<i64>().ok();
+        let index = |task: &&Job| task.label().split_once('_')?.1.parse::<i64>().ok();
         let mut indexes: Vec<i64> = self.tasks.iter().filter_map(index).collect();
         indexes.sort_unstable();
         let range = |run: &[i64]| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),
         };
-        let listed = self.tasks.iter().filter_map(|task| task.label.split_once('[')?.1.split([']', '%']).next());
-        let parts: Vec<String> =
-            indexes.chunk_by(|a, b| a + 1 == *b).map(range).chain(listed.map(String::from)).collect();
+        let listed = self
+            .tasks
+            .iter()
+            .filter_map(|task| task.label().split_once('[')?.1.split([']', '%']).next().map(String::from));
+        let parts: Vec<String> = indexes.chunk_by(|a, b| a + 1 == *b).map(range).chain(listed).collect();
         if self.tasks.len() == 1 {
-            self.job().label.clone()
+            self.job().label()
         } else {
             format!("{}_[{}]", self.job().queue_id(), parts.join(",")).into()
         }

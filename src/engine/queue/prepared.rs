@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use super::jobs::{self, Ask, Job};
+use super::ask::Ask;
+use super::jobs::{self, Job};
 use super::limits::shared::SharedLimits;
 use super::{layouts, licenses};
 use crate::engine::data::ClusterData;
@@ -43,7 +44,7 @@ fn follow_accrual(cluster: &Cluster, jobs: &mut [Job], until: Time) {
     // Within a second, jobs leave before others join.
     let mut events: Vec<(Time, bool, usize)> = Vec::new();
     for job in jobs.iter() {
-        let Some(ready) = job.ready.filter(|&ready| ready < job.waited_until) else { continue };
+        let Some(ready) = job.ready.known().filter(|&ready| ready < job.waited_until) else { continue };
         let partition = job.ask.waits_in().next().unwrap_or_default();
         if !of_ask.entry(&job.ask).or_insert_with(|| limits.accrual(&mut counters, &job.ask, partition)).is_empty() {
             events.extend([(ready, true, job.index), (job.waited_until, false, job.index)]);
@@ -52,7 +53,7 @@ fn follow_accrual(cluster: &Cluster, jobs: &mut [Job], until: Time) {
     events.sort_unstable();
     let (mut accrual, mut found) = (Accrual::default(), Vec::new());
     for (at, joins, index) in events {
-        let tasks = jobs[index].tasks.max(1) as usize;
+        let tasks = jobs[index].tasks().max(1) as usize;
         if joins {
             accrual.join(index, &of_ask[&*jobs[index].ask], tasks, at);
         } else {

@@ -87,7 +87,7 @@ impl<'a> PriorityCalculator<'a> {
     fn fixed_points_if(&self, job: &Job, partition: &str, is_tried: bool) -> Points {
         let (ask, tres) = (&job.ask, &Tres::from_stored(&job.ask.tres));
         let cpus = if is_tried { self.cpus_on_trial(job, tres, partition) } else { tres.count(CPU) };
-        let (assoc, qos, time_limit, nice) = (ask.assoc, ask.qos.as_str(), ask.time_limit, job.nice);
+        let (assoc, qos, time_limit, nice) = (ask.assoc, ask.qos.as_str(), ask.time_limit, ask.nice());
         let mut points =
             self.multifactor.fixed_points(&JobInPartition { assoc, partition, qos, tres, cpus, time_limit, nice });
         points[Term::Unexplained] = job.unexplained as f64;
@@ -107,7 +107,7 @@ impl<'a> PriorityCalculator<'a> {
 
     /// `Time::NEVER` for a job that has not begun to gain age.
     pub fn aged_from(&self, job: &Job) -> Time {
-        if self.settings.has_flag("ACCRUE_ALWAYS") { job.submit } else { job.aged_from }
+        job.age_counts_from(self.settings.has_flag("ACCRUE_ALWAYS"))
     }
 
     /// As `points`, and as they are before the scheduler has first tried to place the job.

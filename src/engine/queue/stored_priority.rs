@@ -6,9 +6,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use foldhash::{HashMap, HashSet};
 
-use super::jobs::{Ask, Job, JobLayout, percentile};
+use super::ask::Ask;
+use super::jobs::{Job, JobLayout, percentile};
 use super::layouts::likeness;
 use super::priorities::{PriorityCalculator, last_calculation};
 use crate::engine::data::ClusterData;
@@ -55,8 +57,8 @@ impl Alternative {
         let (mut job, mut ask) = (job.clone(), Ask::clone(&job.ask));
         match self {
             Self::Cpus(cpus) => job.layout = JobLayout { cpus: *cpus, ..job.layout },
-            Self::Partition(name) => ask.partitions = name.clone(),
-            Self::Qos(name) => ask.qos = name.clone(),
+            Self::Partition(name) => ask.partitions = name.as_str().into(),
+            Self::Qos(name) => ask.qos = name.as_str().into(),
         }
         Job { ask: Arc::new(ask), ..job }
     }
@@ -92,9 +94,9 @@ pub fn compare(data: &ClusterData, jobs: &[Job], wanted: impl Fn(&Job) -> bool) 
         let settings = data.cluster.settings.at(job.submit);
         // A task's row is written when the task leaves its array, and a held job's has 0. One that became
         // eligible later may be a rerun whose first row is not among `jobs`.
-        job.array.is_none()
+        job.array().is_none()
             && !rerun.contains(&job.id)
-            && job.ready.is_none_or(|ready| ready - job.submit < MINUTE)
+            && job.ready.known().is_none_or(|ready| ready - job.submit < MINUTE)
             && job.stored_priority > Some(0)
             && !settings.assumed
             && !settings.basic_priority
@@ -131,7 +133,7 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
     let instants = Vec::from_iter(instants);
     let (calculators, mut comparisons) = (PriorityCalculator::each(data, &instants)?, Vec::new());
     let nearest = |job: &Job| {
-        let (stored, mut possible) = (job.stored_priority.unwrap_or(0), Vec::new());
+        let (stored, mut possible) = (job.stored_priority.map_or(0, i64::from), Vec::new());
         for calculator in times(job).map(|at| &calculators[instants.partition_point(|&other| other < at)]) {
             let (ageing, period) = (Ageing::of(calculator.settings), calculator.settings.calc_period);
             let age = |at: Time| ageing.points(at.min(job.submit + delay) - calculator.aged_from(job));
@@ -146,7 +148,7 @@ fn if_written_within(data: &ClusterData, jobs: &[&Job], delay: i64) -> Result<Ve
     };
     for job in &jobs[first..] {
         let own = &calculators[instants.partition_point(|&at| at < job.submit).min(instants.len() - 1)];
-        let stored = job.stored_priority.unwrap_or(0);
+        let stored = job.stored_priority.map_or(0, i64::from);
         let mut comparison =
             Comparison { job: job.index, stored, ours: nearest(job), doubt: doubt(own), alternative: None };
         if !comparison.agrees() && comparison.doubt == 0 {
@@ -190,7 +192,7 @@ pub fn learn_from(data: &ClusterData, jobs: &mut [Job], wanted: impl Fn(&Job) ->
     }
     for &&Comparison { job, stored, ours, .. } in &odd {
         // A known nice value may have been set after the priority was stored.
-        jobs[job].unexplained = if jobs[job].nice == 0 { stored - ours } else { 0 };
+        jobs[job].unexplained = if jobs[job].ask.nice() == 0 { stored - ours } else { 0 };
     }
     let inherited = share_among_like_jobs(jobs, &comparisons, wanted);
     Ok((unchecked + differing - odd.len()).saturating_sub(inherited))
@@ -205,8 +207,8 @@ fn share_among_like_jobs(jobs: &mut [Job], comparisons: &[Comparison], wanted: i
     if jobs.iter().all(|job| job.unexplained == 0) {
         return 0;
     }
-    let mut of_kind = HashMap::<[Text; 4], Vec<&Comparison>>::default();
-    for comparison in comparisons.iter().filter(|one| jobs[one.job].nice == 0) {
+    let mut of_kind = HashMap::<[ArcStr; 4], Vec<&Comparison>>::default();
+    for comparison in comparisons.iter().filter(|one| jobs[one.job].ask.nice() == 0) {
         of_kind.entry(likeness(&jobs[comparison.job].ask)).or_default().push(comparison);
     }
     let mut shared = HashMap::default();
@@ -220,7 +222,7 @@ fn share_among_like_jobs(jobs: &mut [Job], comparisons: &[Comparison], wanted: i
         }
     }
     let mut inherited = 0;
-    for job in jobs.iter_mut().filter(|job| !shared.is_empty() && job.nice == 0 && wanted(job)) {
+    for job in jobs.iter_mut().filter(|job| !shared.is_empty() && job.ask.nice() == 0 && wanted(job)) {
         let is_checked = comparisons.binary_search_by_key(&job.index, |one| one.job).is_ok();
         if let Some(&points) = shared.get(&likeness(&job.ask)).filter(|_| !is_checked || job.unexplained != 0) {
             job.unexplained = points;
@@ -232,13 +234,13 @@ fn share_among_like_jobs(jobs: &mut [Job], comparisons: &[Comparison], wanted: i
 
 /// A job that ran in one partition, with the priority of another, named both. So did the like jobs that ran in the other.
 fn take_alternatives(jobs: &mut [Job], comparisons: &[Comparison]) {
-    let mut lists = HashMap::<[Text; 4], Vec<Text>>::default();
+    let mut lists = HashMap::<[ArcStr; 4], Vec<ArcStr>>::default();
     for comparison in comparisons {
         let job = &mut jobs[comparison.job];
         match &comparison.alternative {
             Some(Alternative::Cpus(cpus)) if job.layout.nodes == 0 => job.layout.cpus = *cpus,
             Some(Alternative::Partition(first)) if job.span.is_some() => {
-                let list = lists.entry(likeness(&job.ask)).or_insert_with(|| vec![first.clone()]);
+                let list = lists.entry(likeness(&job.ask)).or_insert_with(|| vec![first.as_str().into()]);
                 list.extend(Some(job.ask.partitions.clone()).filter(|own| !list.contains(own)));
             }
             _ => {}

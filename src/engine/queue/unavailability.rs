@@ -130,7 +130,7 @@ fn date_reservations(all: &mut [NodeUnavailability], map: &NodeMap, jobs: &[Job]
     for job in jobs.iter().filter(|job| job.ask.reservation.is_none()) {
         let Some(start) = job.span.map(|span| span.from).filter(|&start| start <= known_until) else { continue };
         let [first, last] =
-            [start + 1, job.deadline].map(|time| reservations.partition_point(|one| one.window.from < time));
+            [start + 1, job.deadline()].map(|time| reservations.partition_point(|one| one.window.from < time));
         if first >= last {
             continue;
         }

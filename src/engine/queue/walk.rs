@@ -30,8 +30,8 @@ pub fn factors(snapshot: &Snapshot, jobs: &[Job]) -> Vec<(AssocIndex, f64)> {
     // A task takes over its array's place in the list as it starts, and the rest of the array goes to the end.
     let (mut list, mut last_splits) = (Vec::new(), HashMap::<i64, Time>::default());
     for job in jobs.iter().filter(|job| job.submit <= at) {
-        let listed = job.array.and_then(|array| last_splits.get(&array).copied()).unwrap_or(job.submit);
-        last_splits.extend(job.array.zip(Some(job.waited_until).filter(|&start| start <= at)));
+        let listed = job.array().and_then(|array| last_splits.get(&array).copied()).unwrap_or(job.submit);
+        last_splits.extend(job.array().zip(Some(job.waited_until).filter(|&start| start <= at)));
         let span = job
             .span
             .filter(|span| span.to >= at)

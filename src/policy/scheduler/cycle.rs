@@ -52,7 +52,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     /// Whether it started anything. `allowance` is the work that each start earns.
     pub(super) fn backfill_cycle(&mut self, tested: &[Entry<'a>], planning: &mut Planning, allowance: u64) -> bool {
-        let (mut plan, started_before) = (BackfillPlan::new(&self.state), self.runs.len());
+        let (mut plan, started_before) = (BackfillPlan::new(&self.state), self.state.started);
         // Only starts outlive a cycle, so it ends with the last entry that could still start now.
         let mut rest = self.up_to_last_that_fits(tested, &mut plan);
         planning.cycles += usize::from(!rest.is_empty());
@@ -71,12 +71,14 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         planning.hurried += usize::from(!rest.is_empty());
         for &entry in rest {
             self.start_if_room(entry, &mut plan);
-            let (standing, waiting) =
-                (planning.standing.get(&(entry.submission, entry.place)), self.waiting_tasks(entry.submission));
+            let (standing, waiting) = (
+                planning.standing.get(&(entry.submission, entry.place)),
+                self.progress.waiting_tasks(entry.submission),
+            );
             standing.into_iter().flatten().take(waiting).for_each(|promise| plan.keep(promise.clone()));
         }
         self.tidy();
-        self.runs.len() > started_before
+        self.state.started > started_before
     }
 
     fn up_to_last_that_fits<'e>(&self, entries: &'e [Entry<'a>], plan: &mut BackfillPlan) -> &'e [Entry<'a>] {
@@ -116,7 +118,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             return Vec::new();
         }
         let (most, mut promises) = (self.state.site.parameters.most_for_an_array as usize, Vec::new());
-        while self.may_start(entry) && promises.len() < self.waiting_tasks(entry.submission).min(most) {
+        while self.may_start(entry) && promises.len() < self.progress.waiting_tasks(entry.submission).min(most) {
             match plan.find(&self.state, entry.choice) {
                 BackfillResult::StartsNow(allocation) => self.start(entry, allocation),
                 BackfillResult::Promised(promise) => {

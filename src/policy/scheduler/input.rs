@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use super::nodes::{Node, NodeAllocation, NodeSet, Shape};
 use crate::model::Text;
@@ -154,19 +153,27 @@ pub struct Choice {
 
 /// A job, or the tasks of an array, which start in turn.
 #[derive(Debug, Clone)]
-pub struct Submission {
+pub struct Submission<'c> {
+    /// Nothing happens to it before this.
+    pub submit: Time,
     /// From when it may start.
     pub ready: Time,
     /// From when it gains age, unless a limit on accrual or a dependency makes that later.
     pub aged_from: Time,
     /// The places of the submissions that must have ended before it may start.
     pub after: Vec<usize>,
-    pub choices: Vec<Arc<Choice>>,
+    pub choices: &'c [Choice],
     pub tasks: Vec<Task>,
     /// The most tasks that may run at once.
     pub throttle: i64,
     /// Those of its tasks that are running when the replay begins.
-    pub running: Vec<Begun>,
+    pub running: Vec<Begun<'c>>,
+}
+
+impl Submission<'_> {
+    pub fn delay(&mut self, seconds: i64) {
+        (self.ready, self.aged_from) = (self.ready + seconds, self.aged_from + seconds);
+    }
 }
 
 /// The replay knows how long a task runs, but its scheduler sees only the time limit.
@@ -180,8 +187,8 @@ pub struct Task {
 }
 
 #[derive(Debug, Clone)]
-pub struct Begun {
-    pub choice: Arc<Choice>,
+pub struct Begun<'c> {
+    pub choice: &'c Choice,
     pub span: Window,
     pub allocation: NodeAllocation,
 }

@@ -8,6 +8,7 @@ mod calendar;
 mod cycle;
 pub mod input;
 pub mod nodes;
+mod progress;
 mod recorded;
 mod replay;
 mod spent;
@@ -17,9 +18,8 @@ mod tests;
 
 use self::backfill::Cycles;
 use self::cycle::Planning;
-use self::input::{Fairshare, Site, Submission};
+use self::input::{Choice, Fairshare, Site, Submission};
 use self::replay::ReplayedQueue;
-pub use self::replay::Start;
 use crate::model::time::{Time, Window};
 use crate::policy::limits::counters::Counter;
 
@@ -34,14 +34,29 @@ pub struct Bounds {
     pub allowance: u64,
 }
 
+/// A task's first start.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Start {
+    pub submission: usize,
+    pub task: usize,
+    pub at: Time,
+    /// From when no dependency or throttle stood in its way.
+    pub eligible: Time,
+}
+
+/// What a replay reports as it goes.
+pub enum Happening<'c> {
+    Started(Start),
+    /// A run is to hold its resources for this time.
+    Holds(&'c Choice, Window),
+    /// A run was ended early, and leaves this part of that time.
+    Leaves(&'c Choice, Window),
+}
+
 pub struct Replayed {
-    /// By submission, then by task.
-    pub starts: Vec<Vec<Option<Start>>>,
     /// The time up to which it ran.
     pub reached: Time,
     pub work: u64,
-    /// Each run's kind and span, in order of start.
-    pub runs: Vec<(usize, Window)>,
     pub preemptions: usize,
     /// The runs that a `GrpTRESMins` ended.
     pub kills: usize,
@@ -51,16 +66,22 @@ pub struct Replayed {
     pub hurried: f64,
 }
 
-/// `submissions` are in order of submission, which decides between equal priorities.
-pub fn replay(site: &Site, submissions: &[Submission], fairshare: impl Fairshare, bounds: &Bounds) -> Replayed {
-    let mut replay = ReplayedQueue::new(site, submissions, fairshare, bounds.window.from);
+/// `submissions` are in order of submission, which decides between equal priorities. Each is taken when its time comes
+/// and dropped when it has ended, so a long replay needs no more memory than a short one.
+pub fn replay<'a>(
+    site: &'a Site,
+    submissions: impl IntoIterator<Item = Submission<'a>> + 'a,
+    fairshare: impl Fairshare,
+    bounds: &Bounds,
+    report: impl FnMut(Happening) + 'a,
+) -> Replayed {
+    let submissions = Box::new(submissions.into_iter());
+    let mut replay = ReplayedQueue::new(site, submissions, fairshare, bounds.window.from, Box::new(report));
     let mut planning = Planning::default();
     let reached = play(&mut replay, &mut planning, bounds);
     Replayed {
-        starts: replay.take_starts(),
         reached,
         work: replay.state.work.get(),
-        runs: replay.runs,
         preemptions: replay.preemptions,
         kills: replay.kills,
         limits_reached: replay.spent.reached,
@@ -100,7 +121,7 @@ fn play(replay: &mut ReplayedQueue<impl Fairshare>, planning: &mut Planning, bou
         } else if is_changed || is_recalculated {
             cycles.ask(now);
         }
-        while unfinished < bounds.watched && !replay.has_task_to_start(unfinished) {
+        while unfinished < bounds.watched && replay.progress.has_nothing_to_start(unfinished) {
             unfinished += 1;
         }
         let event = match replay.next_event() {

@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::iter::Peekable;
 
 use foldhash::HashMap;
 
 use super::input::{Choice, Fairshare, Site, Submission};
 use super::nodes::{NodeAllocation, NodeSet};
+use super::progress::AllProgress;
 use super::recorded::RecordedPlacement;
 use super::spent::SpentLimits;
 use super::state::{RunKey, Running, SchedulerState};
+use super::{Happening, Start};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{Time, Window};
 use crate::policy::limits::accrual::Accrual;
@@ -19,19 +21,11 @@ use crate::policy::multifactor;
 /// More arrivals than this are sorted into the queue together.
 const FEW_ARRIVALS: usize = 64;
 
-/// A task's first start.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Start {
-    pub at: Time,
-    /// From when no dependency or throttle stood in its way.
-    pub eligible: Time,
-}
-
 /// One of a waiting submission's choices.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub submission: usize,
-    pub choice: &'a Arc<Choice>,
+    pub choice: &'a Choice,
     /// The choice's place among the submission's.
     pub place: usize,
     priority: i64,
@@ -45,19 +39,6 @@ impl Entry<'_> {
     }
 }
 
-/// What has become of one submission.
-struct Progress {
-    /// A task that was cancelled has `None`, and those that still wait have nothing yet.
-    starts: Vec<Option<Start>>,
-    running: i64,
-    aged_from: Time,
-    eligible: Time,
-    /// How many of the submissions that it depends on have not ended.
-    awaited: usize,
-    /// The run times of its tasks that were preempted, and wait to run again.
-    reruns: Vec<i64>,
-}
-
 /// The earliest comes first.
 type Agenda<T> = BinaryHeap<Reverse<(Time, T)>>;
 
@@ -69,10 +50,12 @@ fn pop_due<T: Ord>(agenda: &mut Agenda<T>, now: Time) -> Option<T> {
     if first_time(agenda) <= now { agenda.pop().map(|Reverse((_, item))| item) } else { None }
 }
 
+type Submissions<'a> = Box<dyn Iterator<Item = Submission<'a>> + 'a>;
+
 pub struct ReplayedQueue<'a, F> {
     pub state: SchedulerState<'a>,
-    submissions: &'a [Submission],
-    progress: Vec<Progress>,
+    to_come: Peekable<Submissions<'a>>,
+    pub progress: AllProgress<'a>,
     fairshare: F,
     pub spent: SpentLimits<'a>,
     accrual: Accrual,
@@ -89,17 +72,23 @@ pub struct ReplayedQueue<'a, F> {
     ends: Agenda<RunKey>,
     /// For each submission that has not ended, those that depend on it.
     followers: HashMap<usize, Vec<usize>>,
-    pub runs: Vec<(usize, Window)>,
+    report: Box<dyn FnMut(Happening) + 'a>,
     pub preemptions: usize,
     pub kills: usize,
 }
 
 impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
-    pub fn new(site: &'a Site, submissions: &'a [Submission], fairshare: F, from: Time) -> Self {
+    pub fn new(
+        site: &'a Site,
+        submissions: Submissions<'a>,
+        fairshare: F,
+        from: Time,
+        report: Box<dyn FnMut(Happening) + 'a>,
+    ) -> Self {
         let mut replay = Self {
             state: SchedulerState::new(site, from),
-            submissions,
-            progress: Vec::with_capacity(submissions.len()),
+            progress: AllProgress::with_capacity(submissions.size_hint().0),
+            to_come: submissions.peekable(),
             fairshare,
             spent: SpentLimits::default(),
             accrual: Accrual::default(),
@@ -111,42 +100,35 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             cancellations: Agenda::new(),
             ends: Agenda::new(),
             followers: HashMap::default(),
-            runs: Vec::new(),
+            report,
             preemptions: 0,
             kills: 0,
         };
-        for (index, Submission { ready, aged_from, after, tasks, running, .. }) in submissions.iter().enumerate() {
-            let (starts, reruns, aged_from) = (Vec::new(), Vec::new(), *aged_from);
-            replay.progress.push(Progress {
-                starts,
-                running: 0,
-                aged_from,
-                eligible: *ready,
-                awaited: after.len(),
-                reruns,
-            });
-            if after.is_empty() {
-                replay.arrivals.push(Reverse((from.max(*ready), (aged_from, index))));
-            }
-            for &awaited in after {
-                replay.followers.entry(awaited).or_default().push(index);
-            }
-            let cancelled = tasks.chunk_by(|a, b| a.cancelled == b.cancelled).map(|tasks| tasks[0].cancelled);
-            replay.cancellations.extend(cancelled.filter(|&at| at < Time::NEVER).map(|at| Reverse((at, index))));
-            for begun in running {
-                replay.run(index, &begun.choice, begun.span, begun.allocation.clone());
-            }
-        }
+        replay.take_submissions();
         replay
     }
 
-    /// By submission, then by task.
-    pub fn take_starts(&mut self) -> Vec<Vec<Option<Start>>> {
-        let of_all_tasks = |(mut progress, submission): (Progress, &Submission)| {
-            progress.starts.resize(submission.tasks.len(), None);
-            progress.starts
-        };
-        self.progress.drain(..).zip(self.submissions).map(of_all_tasks).collect()
+    /// Takes all that are submitted by the next arrival, which each of them can bring forward.
+    fn take_submissions(&mut self) {
+        while let Some(mut next) = self.to_come.next_if(|next| next.submit <= first_time(&self.arrivals)) {
+            let (after, running) = (std::mem::take(&mut next.after), std::mem::take(&mut next.running));
+            let index = self.progress.add(next);
+            for awaited in after {
+                if self.progress.get(awaited).is_some() {
+                    self.followers.entry(awaited).or_default().push(index);
+                    self.progress[index].awaited += 1;
+                }
+            }
+            let Submission { ready, aged_from, tasks, .. } = &self.progress[index].submission;
+            if self.progress[index].awaited == 0 {
+                self.arrivals.push(Reverse((self.state.now.max(*ready), (*aged_from, index))));
+            }
+            let cancelled = tasks.chunk_by(|a, b| a.cancelled == b.cancelled).map(|tasks| tasks[0].cancelled);
+            self.cancellations.extend(cancelled.filter(|&at| at < Time::NEVER).map(|at| Reverse((at, index))));
+            for begun in running {
+                self.run(index, begun.choice, begun.span, begun.allocation);
+            }
+        }
     }
 
     pub fn next_arrival(&self) -> Time {
@@ -173,7 +155,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         if is_night {
             self.fairshare.run_night(&mut self.state.counters);
         }
-        for key in self.spent.check(&self.state, self.queue.iter().map(|entry| &**entry.choice)) {
+        for key in self.spent.check(&self.state, self.queue.iter().map(|entry| entry.choice)) {
             if let Some(Running { submission, .. }) = self.cut_short(key) {
                 self.kills += 1;
                 self.release_followers(submission);
@@ -182,20 +164,11 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         is_night || self.kills > kills
     }
 
-    fn cut_short(&mut self, key: RunKey) -> Option<Running> {
+    fn cut_short(&mut self, key: RunKey) -> Option<Running<'a>> {
         let (run, now) = (self.end(key)?, self.state.now);
-        self.runs[key.1].1.to = now;
-        self.fairshare.cut_short(&run.choice, run.span, now);
+        (self.report)(Happening::Leaves(run.choice, Window::new(now, run.span.to)));
+        self.fairshare.cut_short(run.choice, run.span, now);
         Some(run)
-    }
-
-    pub fn waiting_tasks(&self, submission: usize) -> usize {
-        let progress = &self.progress[submission];
-        self.submissions[submission].tasks.len() - progress.starts.len() + progress.reruns.len()
-    }
-
-    pub fn has_task_to_start(&self, submission: usize) -> bool {
-        self.waiting_tasks(submission) > 0 && !self.submissions[submission].choices.is_empty()
     }
 
     /// Whether any run has ended.
@@ -210,10 +183,10 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     }
 
     /// `None` if the run was preempted earlier.
-    fn end(&mut self, key: RunKey) -> Option<Running> {
+    fn end(&mut self, key: RunKey) -> Option<Running<'a>> {
         let run = self.state.end(key)?;
         let progress = &mut self.progress[run.submission];
-        if progress.running == self.submissions[run.submission].throttle {
+        if progress.running == progress.submission.throttle {
             progress.eligible = self.state.now;
         }
         progress.running -= 1;
@@ -232,9 +205,10 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     /// Drops the submission's next tasks, as far as they have been cancelled.
     fn drop_cancelled(&mut self, submission: usize) {
-        let (tasks, now) = (&self.submissions[submission].tasks, self.state.now);
-        while tasks.get(self.progress[submission].starts.len()).is_some_and(|task| task.cancelled <= now) {
-            self.progress[submission].starts.push(None);
+        while let Some(own) = self.progress.get_mut(submission)
+            && own.submission.tasks.get(own.done).is_some_and(|task| task.cancelled <= self.state.now)
+        {
+            own.done += 1;
             self.leave_queue(submission);
             self.release_followers(submission);
         }
@@ -242,11 +216,11 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     /// If the submission has ended, those that awaited only it become eligible.
     fn release_followers(&mut self, submission: usize) {
-        if self.waiting_tasks(submission) > 0 || self.progress[submission].running > 0 {
+        if !self.progress.drop_if_ended(submission) {
             return;
         }
         for follower in self.followers.remove(&submission).unwrap_or_default() {
-            let progress = &mut self.progress[follower];
+            let Some(progress) = self.progress.get_mut(follower) else { continue };
             progress.awaited -= 1;
             if progress.awaited == 0 {
                 progress.eligible = progress.eligible.max(self.state.now);
@@ -262,23 +236,26 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     pub fn admit_arrivals(&mut self) -> bool {
         let mut arrived = Vec::new();
         while let Some((aged_from, submission)) = pop_due(&mut self.arrivals, self.state.now) {
-            self.progress[submission].aged_from = aged_from.min(self.state.now);
-            self.join_accrual(submission, self.waiting_tasks(submission));
+            if let Some(progress) = self.progress.get_mut(submission) {
+                progress.aged_from = aged_from.min(self.state.now);
+                self.join_accrual(submission, self.progress.waiting_tasks(submission));
+            }
             arrived.push(submission);
+            self.take_submissions();
         }
         self.enqueue(&arrived);
         !arrived.is_empty()
     }
 
     fn join_accrual(&mut self, submission: usize, tasks: usize) {
-        let limits = self.submissions[submission].choices.first().map(|choice| &choice.accrual);
+        let limits = self.progress[submission].submission.choices.first().map(|choice| &choice.accrual);
         if let Some(limits) = limits.filter(|limits| !limits.is_empty()) {
             self.accrual.join(submission, limits, tasks, self.progress[submission].aged_from);
         }
     }
 
     fn entry(&self, submission: usize, place: usize, at: Time) -> Entry<'a> {
-        let choice = &self.submissions[submission].choices[place];
+        let choice = &self.progress[submission].submission.choices[place];
         let fairshare = choice.assoc.map_or(0.0, |assoc| self.fairshare.points(assoc));
         let aged_from = self.accrual.since(submission).unwrap_or(self.progress[submission].aged_from);
         let points = choice.fixed_points + self.state.site.ageing.points(at - aged_from) + fairshare;
@@ -288,8 +265,11 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     fn enqueue(&mut self, submissions: &[usize]) {
         let is_many = submissions.len() > FEW_ARRIVALS;
         for &submission in submissions {
-            let choices =
-                if self.waiting_tasks(submission) > 0 { self.submissions[submission].choices.len() } else { 0 };
+            let choices = if self.progress.waiting_tasks(submission) > 0 {
+                self.progress[submission].submission.choices.len()
+            } else {
+                0
+            };
             for place in 0..choices {
                 let entry = self.entry(submission, place, self.state.now);
                 self.spent.meet(entry.choice);
@@ -315,24 +295,26 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
     /// Whether another of the entry's tasks may run, as far as their array's throttle and limits go.
     pub fn may_start(&self, Entry { submission, choice, .. }: Entry) -> bool {
         self.state.spend(6);
-        self.waiting_tasks(submission) > 0
-            && self.progress[submission].running < self.submissions[submission].throttle
+        self.progress
+            .get(submission)
+            .is_some_and(|own| own.waiting_tasks() > 0 && own.running < own.submission.throttle)
             && self.state.is_within_limits(choice)
     }
 
     /// One of the submission's tasks has started or was cancelled.
     fn leave_queue(&mut self, submission: usize) {
         self.accrual.leave(submission, self.state.now);
-        if self.waiting_tasks(submission) == 0 {
+        if self.progress.waiting_tasks(submission) == 0 {
             self.finished.push(submission);
         }
     }
 
-    pub fn start(&mut self, Entry { submission, choice, .. }: Entry, allocation: NodeAllocation) {
+    pub fn start(&mut self, Entry { submission, choice, .. }: Entry<'a>, allocation: NodeAllocation) {
         let (now, progress) = (self.state.now, &mut self.progress[submission]);
         let (run_time, recorded) = progress.reruns.pop().map(|run_time| (run_time, None)).unwrap_or_else(|| {
-            progress.starts.push(Some(Start { at: now, eligible: progress.eligible }));
-            let task = self.submissions[submission].tasks[progress.starts.len() - 1];
+            let (task, eligible) = (progress.submission.tasks[progress.done], progress.eligible);
+            (self.report)(Happening::Started(Start { submission, task: progress.done, at: now, eligible }));
+            progress.done += 1;
             (task.run_time.min(task.cancelled - now), task.recorded)
         });
         let span = Window::new(now, now + run_time.max(1));
@@ -356,7 +338,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
                     continue;
                 }
             };
-            if self.waiting_tasks(submission) == 0 {
+            if self.progress.waiting_tasks(submission) == 0 {
                 self.progress[submission].aged_from = now;
                 self.requeued.push(submission);
             }
@@ -366,10 +348,10 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
         Some(allocation)
     }
 
-    fn run(&mut self, submission: usize, choice: &Arc<Choice>, span: Window, allocation: NodeAllocation) {
+    fn run(&mut self, submission: usize, choice: &'a Choice, span: Window, allocation: NodeAllocation) {
         self.ends.push(Reverse((span.to, self.state.start(submission, choice, span, allocation))));
         self.progress[submission].running += 1;
-        self.runs.push((choice.run, span));
+        (self.report)(Happening::Holds(choice, span));
         self.fairshare.charge(choice, span);
     }
 
@@ -387,7 +369,7 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
 
     /// Whether it started anything.
     pub fn main_pass(&mut self, depth: usize) -> bool {
-        let (site, runs_before) = (self.state.site, self.runs.len());
+        let (site, runs_before) = (self.state.site, self.state.started);
         let (mut blocked, mut blocked_reservations) = (Vec::<usize>::new(), Vec::new());
         for place in 0..self.queue.len().min(depth) {
             let (entry, choice) = (self.queue[place], self.queue[place].choice);
@@ -417,12 +399,12 @@ impl<'a, F: Fairshare> ReplayedQueue<'a, F> {
             }
         }
         self.tidy();
-        self.runs.len() > runs_before
+        self.state.started > runs_before
     }
 
     pub fn may_reserve(&self, entry: Entry) -> bool {
         let parameters = &self.state.site.parameters;
-        let age = self.state.now - self.progress[entry.submission].eligible;
+        let age = self.progress.get(entry.submission).map_or(0, |own| self.state.now - own.eligible);
         entry.priority >= parameters.least_priority_to_reserve && age >= parameters.least_age_to_reserve
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::calendar::Calendar;
 use super::input::{Choice, Site};
@@ -13,9 +12,9 @@ use crate::policy::limits::counters::{Counters, LimitGate};
 /// Slurm looks for a job's earliest start in steps that begin with this many seconds, and double.
 const FIRST_STEP: i64 = 30;
 
-pub struct Running {
+pub struct Running<'a> {
     pub submission: usize,
-    pub choice: Arc<Choice>,
+    pub choice: &'a Choice,
     pub span: Window,
     allocation: NodeAllocation,
 }
@@ -38,10 +37,11 @@ pub struct SchedulerState<'a> {
     free: Vec<Resources>,
     /// The nodes with a free CPU.
     with_room: NodeSet,
-    running: BTreeMap<RunKey, Running>,
+    running: BTreeMap<RunKey, Running<'a>>,
     /// `running` laid out flat, since backfill goes through it many times between two changes.
     releases: OnceCell<Vec<Release>>,
-    started: usize,
+    /// How many runs have started.
+    pub started: usize,
     pub counters: Counters,
     pub calendar: Calendar<'a>,
     /// The replay's cost so far, in steps of a few nanoseconds. Unlike a clock, it is the same every time.
@@ -79,17 +79,9 @@ impl<'a> SchedulerState<'a> {
         !begun.is_empty() || !ended.is_empty()
     }
 
-    pub fn start(
-        &mut self,
-        submission: usize,
-        choice: &Arc<Choice>,
-        span: Window,
-        allocation: NodeAllocation,
-    ) -> RunKey {
-        let (key, run) = (
-            (span.from + choice.time_limit, self.started),
-            Running { submission, choice: Arc::clone(choice), span, allocation },
-        );
+    pub fn start(&mut self, submission: usize, choice: &'a Choice, span: Window, allocation: NodeAllocation) -> RunKey {
+        let (key, run) =
+            ((span.from + choice.time_limit, self.started), Running { submission, choice, span, allocation });
         self.count(&run, key.0, 1);
         self.running.insert(key, run);
         self.started += 1;
@@ -97,10 +89,10 @@ impl<'a> SchedulerState<'a> {
     }
 
     pub fn runs_where(&self, is_wanted: impl Fn(&Choice) -> bool) -> Vec<RunKey> {
-        self.running.iter().filter(|(_, run)| is_wanted(&run.choice)).map(|(key, _)| *key).collect()
+        self.running.iter().filter(|(_, run)| is_wanted(run.choice)).map(|(key, _)| *key).collect()
     }
 
-    pub fn end(&mut self, key: RunKey) -> Option<Running> {
+    pub fn end(&mut self, key: RunKey) -> Option<Running<'a>> {
         self.running.remove(&key).inspect(|run| self.count(run, key.0, -1))
     }
 
@@ -347,7 +339,7 @@ impl<'a> SchedulerState<'a> {
             run.allocation.iter().for_each(|&(node, held)| free[node].add(held, -1));
             let nodes: Vec<usize> = run.allocation.iter().map(|&(node, _)| node).collect();
             assert!(
-                nodes.iter().all(|&node| self.shape(&run.choice).allowed.contains(node)),
+                nodes.iter().all(|&node| self.shape(run.choice).allowed.contains(node)),
                 "a run is on a wrong node"
             );
             counters.add(&run.choice.limit_use, self.now, deadline, &nodes);

@@ -1,10 +1,8 @@
 //! Replays on a few nodes of four CPUs, which can be followed by hand. Times are in minutes.
 
-use std::sync::Arc;
-
 use super::input::{Choice, Class, Fairshare, NodeUnavailability, Parameters, Reserved, Site, Submission, Task};
 use super::nodes::{Node, NodeSet, Resources, Shape};
-use super::{Bounds, replay};
+use super::{Bounds, Happening, Replayed, replay};
 use crate::model::settings::PreemptMode;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::model::tree::AssocIndex;
@@ -42,29 +40,37 @@ fn site(nodes: usize, has_backfill: bool) -> Site {
     }
 }
 
-fn job(ready: i64, cpus: usize, runs: i64, limit: i64) -> Submission {
+fn job(ready: i64, cpus: usize, runs: i64, limit: i64) -> Submission<'static> {
     let choice =
         Choice { tier: (0, 1), shape: cpus, fixed_points: 5.0, time_limit: limit * MINUTE, ..Choice::default() };
     let (ready, tasks) =
         (Time(ready * MINUTE), vec![Task { run_time: runs * MINUTE, cancelled: Time::NEVER, recorded: None }]);
     Submission {
+        submit: ready,
         ready,
         aged_from: ready,
         after: Vec::new(),
-        choices: vec![choice.into()],
+        choices: vec![choice].leak(),
         tasks,
         throttle: i64::MAX,
         running: Vec::new(),
     }
 }
 
-fn with(mut job: Submission, edit: impl Fn(&mut Choice)) -> Submission {
-    edit(Arc::make_mut(&mut job.choices[0]));
-    job
+fn with(job: Submission<'static>, edit: impl Fn(&mut Choice)) -> Submission<'static> {
+    let choices = job.choices.to_vec().leak();
+    edit(&mut choices[0]);
+    Submission { choices, ..job }
 }
 
 /// Puts a job of one node under a limit that all such jobs share.
-fn limited(site: &mut Site, job: Submission, quantity: Quantity, tres: &str, limit: i64) -> Submission {
+fn limited(
+    site: &mut Site,
+    job: Submission<'static>,
+    quantity: Quantity,
+    tres: &str,
+    limit: i64,
+) -> Submission<'static> {
     let (held, minutes) =
         (Tres::from_stored(&format!("cpu={},node=1", job.choices[0].shape)), job.choices[0].time_limit / MINUTE);
     let limit_use = site.counters.limit_use(vec![Scope::Cluster], &held, 1.0);
@@ -76,15 +82,21 @@ fn limited(site: &mut Site, job: Submission, quantity: Quantity, tres: &str, lim
     })
 }
 
+/// With the start of each submission's tasks.
+fn played(site: &Site, jobs: &[Submission]) -> (Replayed, Vec<Vec<Option<Time>>>) {
+    let bounds = Bounds { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
+    let mut starts = Vec::from_iter(jobs.iter().map(|job| vec![None; job.tasks.len()]));
+    let replayed = replay(site, jobs.to_vec(), (), &bounds, |happening| {
+        if let Happening::Started(start) = happening {
+            assert_eq!(starts[start.submission][start.task].replace(start.at), None);
+        }
+    });
+    (replayed, starts)
+}
+
 /// -1 stands for never.
 fn starts(site: &Site, jobs: &[Submission]) -> Vec<i64> {
-    let bounds = Bounds { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
-    replay(site, jobs, (), &bounds)
-        .starts
-        .concat()
-        .into_iter()
-        .map(|start| start.map_or(-1, |start| start.at.0 / MINUTE))
-        .collect()
+    played(site, jobs).1.concat().into_iter().map(|start| start.map_or(-1, |start| start.0 / MINUTE)).collect()
 }
 
 #[test]
@@ -131,6 +143,14 @@ fn a_dependent_job_follows_the_job_that_it_awaits() {
     let jobs = [job(0, 4, 20, 60), job(1, 4, 10, 10), Submission { after: vec![1], ..job(2, 1, 5, 5) }];
     assert_eq!(starts(&site(1, true), &jobs), [0, 20, 30]);
     assert_eq!(starts(&site(2, true), &jobs), [0, 1, 11]);
+    let long_after = [job(0, 4, 5, 5), job(20, 4, 5, 5), Submission { after: vec![0], ..job(30, 1, 5, 5) }];
+    assert_eq!(starts(&site(1, true), &long_after), [0, 20, 30]);
+}
+
+#[test]
+fn a_job_that_is_ready_late_does_not_hold_up_those_that_are_submitted_after_it() {
+    let late = Submission { submit: Time(0), ..job(50, 4, 5, 5) };
+    assert_eq!(starts(&site(1, true), &[late, job(10, 4, 5, 5), job(20, 4, 5, 5)]), [50, 10, 20]);
 }
 
 #[test]
@@ -214,8 +234,7 @@ fn a_job_starts_in_the_first_gap_between_reservations_that_holds_its_time_limit(
 
 #[test]
 fn a_preempted_job_is_cancelled_or_runs_again_in_whole_or_in_part() {
-    let mut low = with(job(0, 4, 60, 60), |it| it.class = Some(0));
-    Arc::make_mut(&mut low.choices[0]).fixed_points = 9.0;
+    let low = with(job(0, 4, 60, 60), |it| (it.class, it.fixed_points) = (Some(0), 9.0));
     let jobs = [low, with(job(20, 4, 10, 10), |it| it.class = Some(1)), job(25, 4, 5, 5)];
     for (mode, last) in [(PreemptMode::Cancel, 30), (PreemptMode::Requeue, 90), (PreemptMode::Suspend, 70)] {
         let classes = [Vec::new(), vec![0]].map(|victims| Class { rank: 0, mode, victims, level: 0 }).into();
@@ -273,11 +292,10 @@ fn on_random_clusters_every_task_starts_once_and_keeps_to_the_rules() {
             new.after.extend((index > 0 && random.u8(..5) == 0).then(|| random.usize(..index)));
             jobs.push(if random.bool() { limited(&mut site, new, quantity, tres, limit) } else { new });
         }
-        let bounds = Bounds { window: Window::ALWAYS, watched: jobs.len(), most_work: u64::MAX, allowance: u64::MAX };
-        let replayed = replay(&site, &jobs, (), &bounds);
+        let (replayed, starts) = played(&site, &jobs);
         preemptions += replayed.preemptions;
         let spans = |index: usize| -> Vec<Window> {
-            let starts = replayed.starts[index].iter().map(|start| start.expect("every task starts").at);
+            let starts = starts[index].iter().map(|start| start.expect("every task starts"));
             starts.map(|at| Window::new(at, at + jobs[index].tasks[0].run_time)).collect()
         };
         for (index, job) in jobs.iter().enumerate() {

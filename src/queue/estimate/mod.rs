@@ -6,6 +6,7 @@ mod futures;
 mod recent;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -18,13 +19,14 @@ use crate::engine::charged::Charger;
 use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::Job;
 use crate::engine::queue::limits;
-use crate::engine::queue::model::{Model, Submitted};
+use crate::engine::queue::model::Model;
+use crate::engine::queue::submissions::Submitted;
 use crate::engine::queue::unavailability::{self, ShutOut};
 use crate::model::error::Result;
 use crate::model::time::{DAY, MINUTE, Time, Window};
 use crate::policy::charge::Charge;
 use crate::policy::limits::Controller;
-use crate::policy::scheduler::input::{Site, Submission};
+use crate::policy::scheduler::input::{Choice, Site, Submission};
 use crate::policy::scheduler::state::SchedulerState;
 
 const FEWEST_FUTURES: u64 = 7;
@@ -110,13 +112,13 @@ impl Queue<'_> {
             return Ok(HashMap::default());
         }
         let mut estimator = Estimator::new(self, model);
-        let current = estimator.present.current.iter().enumerate();
-        let places: Vec<usize> =
-            current.filter(|(_, one)| one.tasks.iter().any(|job| wanted(job))).map(|(place, _)| place).collect();
+        let current = &estimator.present.current;
+        let places =
+            Vec::from_iter(current.places().filter(|&place| current.tasks(place).iter().any(|job| wanted(job))));
         let (forecasts, _) = estimator.forecasts(&places, &[])?;
         let mut by_job = HashMap::default();
         for (place, forecast) in places.into_iter().zip(forecasts) {
-            by_job.extend(estimator.present.current[place].tasks.iter().map(|task| (task.index, forecast)));
+            by_job.extend(estimator.present.current.tasks(place).iter().map(|task| (task.index, forecast)));
         }
         Ok(by_job)
     }
@@ -128,12 +130,7 @@ impl Queue<'_> {
         let Some(place) = estimator.present.find(job) else {
             return Ok(JobForecast { forecast: Err(NoEstimate::NotEligible), room: None, variants: Vec::new() });
         };
-        let mut changed = Vec::new();
-        for variant in variants {
-            let mut submission = estimator.present.current[place].submission.clone();
-            submission.choices = estimator.model.choices(variant, false);
-            changed.push((variant, submission));
-        }
+        let changed = Vec::from_iter(variants.iter().map(|job| (job, estimator.model.choices(job, false))));
         let (forecasts, variants) = estimator.forecasts(&[place], &changed)?;
         Ok(JobForecast { forecast: forecasts[0], room: estimator.room_at_limits(place), variants })
     }
@@ -174,7 +171,7 @@ impl<'e> Estimator<'e> {
     }
 
     fn most_tries(&self) -> i64 {
-        let waiting = self.present.current.iter().filter(|one| !one.tasks.is_empty()).count() as i64;
+        let waiting = self.present.waiting().count() as i64;
         (JOBS_IN_TRIES / waiting.max(1)).clamp(FEWEST_TRIED_INSTANTS, TRIED_INSTANTS)
     }
 
@@ -196,7 +193,7 @@ impl<'e> Estimator<'e> {
     fn forecasts(
         &mut self,
         places: &[usize],
-        variants: &[(&Job, Submission)],
+        variants: &[(&Job, Arc<[Choice]>)],
     ) -> Result<(Vec<StartForecast>, Vec<StartForecast>)> {
         let (data, at) = (self.queue.data, self.present.at);
         let Some(&last) = places.last() else { return Ok(Default::default()) };
@@ -210,17 +207,10 @@ impl<'e> Estimator<'e> {
         let (present, site) = (&self.present, &self.model.site);
         let now = ReplayStart::new(&data.cluster, &charger, at, counts_now, &self.model.runs);
         let budget = MOST_WORK / (1 + variants.len() as u64);
-        let play = |variant: Option<&Submission>, seed: u64| {
-            present.play(site, &now, seed, last + 1, budget / FEWEST_FUTURES, |submissions| {
-                let (own, Some(variant)) = (&mut submissions[last], variant) else { return };
-                let longest = variant.choices.iter().map(|choice| choice.time_limit).max().unwrap_or(1);
-                own.tasks.iter_mut().for_each(|task| task.run_time = task.run_time.min(longest));
-                own.choices = variant.choices.clone();
-            })
-        };
-        let play_each = |variant: Option<&Submission>, seeds: Range<u64>| {
+        let play = |variant, seed: u64| present.play(site, &now, seed, last + 1, budget / FEWEST_FUTURES, variant);
+        let play_each = |variant, seeds: Range<u64>| {
             let mut played = Vec::<Future>::new();
-            for seeds in Vec::from_iter(seeds).chunks(JOBS_AT_ONCE.div_ceil(present.current.len())) {
+            for seeds in Vec::from_iter(seeds).chunks(JOBS_AT_ONCE.div_ceil(present.current.places().len())) {
                 played.par_extend(seeds.par_iter().map(|&seed| play(variant, seed)));
             }
             played
@@ -243,13 +233,14 @@ impl<'e> Estimator<'e> {
             Ok(Estimate { start, earliest, latest, basis, is_overdue, part_held })
         };
         let of_place = |&place: &usize| {
-            let Submitted { submission, tasks, .. } = &present.current[place];
-            forecast(tasks[0], submission, futures::starts(&as_it_is, place), true)
+            let Submitted { submission, tasks, .. } = present.current.get(place);
+            forecast(tasks[0], &submission, futures::starts(&as_it_is, place), true)
         };
         let mut of_variants = Vec::new();
-        for (job, submission) in variants {
-            let changed = play_each(Some(submission), seeds.clone());
-            of_variants.push(forecast(job, submission, futures::starts(&changed, last), false));
+        for (job, choices) in variants {
+            let changed = play_each(Some(choices), seeds.clone());
+            let submission = Submission { choices, ..present.current.get(last).submission };
+            of_variants.push(forecast(job, &submission, futures::starts(&changed, last), false));
         }
         Ok((places.iter().map(of_place).collect(), of_variants))
     }
@@ -259,17 +250,17 @@ impl<'e> Estimator<'e> {
         let mut site = self.model.site.clone();
         site.unavailable = unavailability::as_known(&site.unavailable, then.at);
         site.counters.restart(then.at);
-        let watched = then.current.iter().rposition(|one| !one.tasks.is_empty()).map_or(0, |last| last + 1);
+        let waiting = Vec::from_iter(then.waiting());
+        let watched = waiting.last().map_or(0, |last| last + 1);
         let (mut futures, mut work) = (Vec::<Future>::new(), 0);
         let most_work = WORK_A_TRY * self.most_tries() as u64 / TRIED_INSTANTS as u64;
         while (futures.len() as u64) < FUTURES_A_TRY && work + futures.last().map_or(0, |last| last.work) <= most_work {
-            futures.push(then.play(&site, origin, futures.len() as u64, watched, most_work, |_| {}));
+            futures.push(then.play(&site, origin, futures.len() as u64, watched, most_work, None));
             work += futures[futures.len() - 1].work;
         }
         let (recent, mut cases) = (RecentWaits::new(&self.queue.jobs, then.at), Vec::new());
-        let waiting: Vec<usize> = (0..watched).filter(|&place| !then.current[place].tasks.is_empty()).collect();
         for &place in waiting.iter().step_by(waiting.len().div_ceil(MOST_CASES).max(1)) {
-            let (submission, job) = (&then.current[place].submission, then.current[place].tasks[0]);
+            let (submission, job) = (&then.current.get(place).submission, then.current.tasks(place)[0]);
             // What had been spent at that time is not worked out, so the jobs that it held are left out.
             let was_spent = submission
                 .choices
@@ -287,14 +278,14 @@ impl<'e> Estimator<'e> {
     }
 
     fn room_at_limits(&self, place: usize) -> Option<Time> {
-        let (site, at, own) = (&self.model.site, self.present.at, &self.present.current[place]);
+        let (site, at, own) = (&self.model.site, self.present.at, self.present.current.get(place));
         let mut state = SchedulerState::new(site, at);
-        for begun in self.present.current.iter().flat_map(|one| &one.submission.running) {
-            state.start(0, &begun.choice, begun.span, begun.allocation.clone());
+        for begun in self.present.current.iter().flat_map(|one| one.submission.running) {
+            state.start(0, begun.choice, begun.span, begun.allocation);
         }
         let open_from = open_from(site, at, own.tasks[0], &own.submission);
         let room = |choice| state.earliest(choice, &state.open_nodes(choice, open_from), Time::NEVER);
-        own.submission.choices.iter().filter_map(|choice| room(choice)).map(|(time, _)| time.max(open_from)).min()
+        own.submission.choices.iter().filter_map(room).map(|(time, _)| time.max(open_from)).min()
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::LimitState;
-use crate::engine::queue::jobs::{Ask, Job};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::Job;
 use crate::engine::queue::layouts;
 use crate::model::Text;
 use crate::model::error::Result;
@@ -97,12 +98,11 @@ impl LimitState<'_> {
         let is_stuck = |answer: &StartAdvice| {
             answer.assessment.verdict == LimitVerdict::Never && self.require_settings(answer).is_ok()
         };
-        for Job { ask, label, tasks, .. } in
-            self.pending.iter().filter(|job| user.is_none_or(|user| job.ask.user == user))
-        {
+        for job @ Job { ask, .. } in self.pending.iter().filter(|job| user.is_none_or(|user| job.ask.user == user)) {
             if let Some(answer) = verdicts.entry(ask).or_insert_with(|| self.judge_ask(ask).filter(is_stuck)) {
-                let first = || Stuck { jobs: 0, first: label.clone(), answer: answer.clone() };
-                groups.entry((&ask.account, &ask.user, answer.assessment.reason())).or_insert_with(first).jobs += tasks;
+                let first = || Stuck { jobs: 0, first: job.label(), answer: answer.clone() };
+                groups.entry((&ask.account, &ask.user, answer.assessment.reason())).or_insert_with(first).jobs +=
+                    job.tasks();
             }
         }
         groups.into_values().collect()
@@ -113,10 +113,10 @@ impl LimitState<'_> {
 fn as_request(ask: &Ask, controller: &Controller) -> Request {
     let mut tres = Tres::from_stored(&ask.tres);
     let mut request = Request {
-        user: ask.user.clone(),
-        account: ask.account.clone(),
-        partition: ask.partitions.clone(),
-        qos: ask.waits_under().clone(),
+        user: ask.user.as_str().into(),
+        account: ask.account.as_str().into(),
+        partition: ask.partitions.as_str().into(),
+        qos: ask.waits_under().as_str().into(),
         minutes: ask.time_limit.filter(|_| ask.has_own_time_limit).map(|seconds| (seconds + MINUTE - 1) / MINUTE),
         // Older releases record one node for a job that names no number of them.
         nodes: tres.0.remove(NODE).filter(|&nodes| nodes > 1),

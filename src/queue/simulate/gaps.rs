@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 
 use crate::engine::data::ClusterData;
+use crate::engine::queue::ask::Ask;
 use crate::engine::queue::dependencies::{self, Ends};
-use crate::engine::queue::jobs::{Ask, Irregularity, Job};
+use crate::engine::queue::jobs::{Irregularity, Job};
 use crate::engine::queue::model::Model;
 
 use crate::model::settings::{PreemptMode, PreemptType, Release};
@@ -78,7 +79,7 @@ pub fn find(data: &ClusterData, model: &mut Model, jobs: &[&Job], window: Window
 }
 
 fn of_job(job: &Job, follows_others: bool) -> impl Iterator<Item = &'static str> {
-    let is_late = job.ready.is_some_and(|ready| ready > job.submit + MINUTE) && !follows_others;
+    let is_late = job.ready.known().is_some_and(|ready| ready > job.submit + MINUTE) && !follows_others;
     let late = is_late
         .then_some("holds, begin times and dependencies that the records do not show: they end when they really did");
     let open = (!job.has_ended).then_some("run times of jobs that have not ended: they are guessed");
@@ -136,7 +137,7 @@ fn of_ask(data: &ClusterData, model: &mut Model, ask: &Ask, window: Window) -> V
             "GRES other than GPUs: they never run out",
         ),
         (
-            data.cluster.qos.get(&ask.qos).is_some_and(|qos| qos.at(window.from).has_flag("NoReserve")),
+            data.cluster.qos.get(ask.qos.as_str()).is_some_and(|qos| qos.at(window.from).has_flag("NoReserve")),
             "the QOS flag NoReserve",
         ),
     ];

@@ -31,10 +31,10 @@ impl GroupBy {
     /// With a number to sort by.
     fn of(self, data: &ClusterData, job: &Job) -> (i64, Text) {
         match self {
-            Self::Usage(Key::Account) => (0, job.ask.account.clone()),
-            Self::Usage(Key::User) => (0, job.ask.user.clone()),
-            Self::Usage(Key::Partition) => (0, job.ask.partitions.clone()),
-            Self::Usage(Key::Qos) => (0, job.ask.qos.clone()),
+            Self::Usage(Key::Account) => (0, job.ask.account.as_str().into()),
+            Self::Usage(Key::User) => (0, job.ask.user.as_str().into()),
+            Self::Usage(Key::Partition) => (0, job.ask.partitions.as_str().into()),
+            Self::Usage(Key::Qos) => (0, job.ask.qos.as_str().into()),
             Self::Usage(key) => (0, usage::label(data, key, job.submit)),
             Self::Size => match Tres::from_stored(&job.ask.tres).count(CPU).min(1 << 40) {
                 ..=1 => (1, "1".into()),

@@ -76,6 +76,19 @@ pub struct Outcome {
 impl Outcome {
     const UNSTARTED: u32 = u32::MAX;
 
+    fn new(jobs: usize, keeps_starts: bool) -> Self {
+        let starts = vec![None; if keeps_starts { jobs } else { 0 }];
+        Self { waits: vec![Self::UNSTARTED; jobs], starts, held: 0.0, utilisation: 0.0 }
+    }
+
+    /// A job that stands for many tasks has several starts, and the first counts.
+    fn add_start(&mut self, job: usize, at: Time, eligible: Time) {
+        if self.wait(job).is_none() {
+            self.waits[job] = (at - eligible).clamp(0, i32::MAX.into()) as u32;
+            self.starts.get_mut(job).into_iter().for_each(|start| *start = Some(at));
+        }
+    }
+
     /// `None` for a job that does not start.
     pub fn wait(&self, job: usize) -> Option<i64> {
         Some(self.waits[job]).filter(|&wait| wait != Self::UNSTARTED).map(i64::from)
@@ -151,7 +164,7 @@ fn load(data: &ClusterData, window: Window) -> Result<(Vec<Job>, Window)> {
     stored_priority::learn_from(data, &mut jobs, |job| job.waited_until > loaded.from)?;
     // What carries on from a resize must hold its resources too.
     for job in jobs.iter_mut().filter(|job| job.irregularity == Some(Irregularity::Resized)) {
-        job.ready = Some(job.submit);
+        job.ready = job.submit;
     }
     Ok((jobs, loaded))
 }

@@ -16,8 +16,9 @@ use crate::engine::data::ClusterData;
 use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::Job;
 use crate::engine::queue::limits;
-use crate::engine::queue::model::{Model, Submitted};
+use crate::engine::queue::model::Model;
 use crate::engine::queue::priorities::PriorityCalculator;
+use crate::engine::queue::submissions::Submitted;
 use crate::engine::timeline::Timeline;
 use crate::model::error::{Error, Result};
 use crate::model::plan::spoken;
@@ -28,8 +29,8 @@ use crate::output::prose::listed;
 use crate::policy::formula::Formula;
 use crate::policy::limits::Controller;
 use crate::policy::limits::counters::Scope;
-use crate::policy::scheduler::input::{Site, Submission};
-use crate::policy::scheduler::{Bounds, Replayed, Start, replay};
+use crate::policy::scheduler::input::{Choice, Site, Submission};
+use crate::policy::scheduler::{Bounds, Happening, Replayed, Start, replay};
 use crate::queue::job_move;
 use crate::queue::run_times::RunTimes;
 
@@ -73,13 +74,13 @@ impl Replays<'_> {
         let (controller, calculator) =
             (limits::before_replay(data, from)?, PriorityCalculator::new(&timeline.snapshot(from))?);
         let mut model = Model::new(data, &controller, &calculator, &[], self.loaded)?;
-        let held =
-            self.jobs.iter().filter_map(|job| Some(cpus(&job.held) * job.span?.clip(self.window).seconds() as f64));
-        let start = |job: &Job| {
-            let at = job.span?.from;
-            Some((job.index, Start { at, eligible: job.wait().map_or(at, |wait| wait.from) }))
-        };
-        let actual = self.outcome(&model.site, self.jobs.iter().filter_map(start), held.sum(), self.keeps_starts);
+        let mut actual = Outcome::new(self.jobs.len(), self.keeps_starts);
+        for job in self.jobs {
+            let Some(span) = job.span else { continue };
+            actual.add_start(job.index, span.from, job.wait().map_or(span.from, |wait| wait.from));
+            actual.held += cpus(&job.held) * span.clip(self.window).seconds() as f64;
+        }
+        actual.utilisation = actual.held / self.capacity(&model.site);
         let counted: Vec<&Job> = self.counted.iter().map(|&index| &self.jobs[index]).collect();
         Ok((actual, gaps::find(data, &mut model, &counted, self.window), timeline.notes))
     }
@@ -151,39 +152,48 @@ impl Replays<'_> {
         let mut model = Model::new(data, &controller, &calculator, &jobs, self.loaded)?;
         model.limits.real = Some(Controller::new(&self.real.cluster, from));
         let is_kept =
-            |job: &&Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
+            |job: &Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
         // A job that started in the first second is replayed too.
-        let mut submitted = model.submissions(jobs.iter().filter(is_kept), Window::new(from - 1, data.cluster.as_of));
-        model.add_recorded_nodes(&mut submitted);
+        let mut submitted = model.submissions(&jobs, is_kept, Window::new(from - 1, data.cluster.as_of));
+        model.add_recorded_nodes(&jobs, &mut submitted);
         let run_times = RunTimes::new(&jobs, data.cluster.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
         let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, &[from])?.remove(0), &model.runs)
             .knowing(to);
-        let is_watched = |one: &Submitted| one.tasks.first().is_some_and(|job| job.submit < self.window.to);
-        let watched = submitted.iter().rposition(is_watched).map_or(0, |last| last + 1);
+        let is_watched = |&place: &usize| submitted.tasks(place).first().is_some_and(|job| job.submit < self.window.to);
+        let watched = submitted.places().rfind(is_watched).map_or(0, |last| last + 1);
         let allowance = (LEAST_PLANNING / jobs.len() as u64).max(PLANNING_A_JOB);
         let bounds = Bounds { window: Window::new(from, to + PATIENCE), watched, most_work: u64::MAX, allowance };
         let (site, run_cpus) = (&model.site, Vec::from_iter(model.runs.iter().map(|run| cpus(&run.tres_alloc))));
 
-        let one = |seed: usize| -> Result<(Outcome, Replayed, Vec<BudgetOutcome>)> {
-            let submissions = self.submissions(&submitted, &run_times, seed as u64);
+        let is_counted = |job: &Job| self.counted.binary_search(&job.index).is_ok();
+        // It gives also how many counted jobs start after the stored data ends.
+        let one = |seed: usize| -> Result<(Outcome, usize, Replayed, Vec<BudgetOutcome>)> {
+            let submissions = submitted.iter().map(|one| self.perturbed(one, &run_times, seed as u64));
+            let (mut outcome, mut late) = (Outcome::new(jobs.len(), self.keeps_starts && seed == 0), 0);
+            let held = |choice: &Choice, span: Window| run_cpus[choice.run] * span.clip(self.window).seconds() as f64;
+            let report = |happening: Happening| match happening {
+                Happening::Started(Start { submission, task, at, eligible }) => {
+                    let job = submitted.tasks(submission)[task];
+                    outcome.add_start(job.index, at, eligible);
+                    late += usize::from(at > data.cluster.as_of && is_counted(job));
+                }
+                Happening::Holds(choice, span) => outcome.held += held(choice, span),
+                Happening::Leaves(choice, span) => outcome.held -= held(choice, span),
+            };
             let (replayed, budgets) = if night.is_played() {
                 let mut nights = ReplayedNights::new(&night, &policy.data, &origin, self.window, last_night)?;
-                (replay(site, &submissions, &mut nights, &bounds), nights.finish()?)
+                (replay(site, submissions, &mut nights, &bounds, report), nights.finish()?)
             } else {
-                (replay(site, &submissions, origin.begin(), &bounds), Vec::new())
+                (replay(site, submissions, origin.begin(), &bounds, report), Vec::new())
             };
             self.progress.advance();
-            let held = replayed.runs.iter().map(|&(run, span)| run_cpus[run] * span.clip(self.window).seconds() as f64);
-            let outcome = self.outcome(site, starts(&submitted, &replayed), held.sum(), self.keeps_starts && seed == 0);
-            Ok((outcome, replayed, if night.shows_budgets { budgets } else { Vec::new() }))
+            outcome.utilisation = outcome.held / self.capacity(site);
+            Ok((outcome, late, replayed, if night.shows_budgets { budgets } else { Vec::new() }))
         };
-        let is_counted = |index: &usize| self.counted.binary_search(index).is_ok();
         let first = || -> Result<Played> {
-            let (outcome, replayed, budgets) = one(0)?;
-            let impossible =
-                submitted.iter().filter(|one| one.submission.choices.is_empty()).flat_map(|one| &one.tasks);
-            let late = starts(&submitted, &replayed).filter(|(_, start)| start.at > data.cluster.as_of);
+            let (outcome, late, replayed, budgets) = one(0)?;
+            let impossible = submitted.places().filter(|&place| submitted.choices(place).is_empty());
             let holder = |&(counter, at): &(_, Time)| match site.counters.scope_of(counter)? {
                 Scope::Association(assoc) => Some((spoken(&controller.tree.association(*assoc).key()), at)),
                 Scope::Qos(name) => Some((format!("the QOS {name}"), at)),
@@ -196,8 +206,8 @@ impl Replays<'_> {
                 replays: 1 + self.repeats,
                 differences: Vec::new(),
                 gain: None,
-                impossible: impossible.map(|job| job.index).filter(is_counted).count(),
-                late: late.map(|(index, _)| index).filter(is_counted).count(),
+                impossible: impossible.flat_map(|place| submitted.tasks(place)).filter(|job| is_counted(job)).count(),
+                late,
                 horizon: night.limits.map(|_| last_night),
                 preemptions: replayed.preemptions,
                 kills: replayed.kills,
@@ -206,7 +216,7 @@ impl Replays<'_> {
                 hurried: replayed.hurried,
             })
         };
-        let perturbed = |place: usize| one(place + 1).map(|(outcome, _, budgets)| (keep(place, outcome), budgets));
+        let perturbed = |place: usize| one(place + 1).map(|(outcome, .., budgets)| (keep(place, outcome), budgets));
         let (played, others) =
             rayon::join(first, || (0..self.repeats).into_par_iter().map(perturbed).collect::<Result<Vec<_>>>());
         let (mut played, (kept, others)): (Played, (Vec<T>, Vec<_>)) = (played?, others?.into_iter().unzip());
@@ -216,7 +226,7 @@ impl Replays<'_> {
 
     /// A job that has not run to its end takes after those of its user that have: their median with the seed 0, and any
     /// of them with another. Another seed also perturbs each job, in the same way under every policy.
-    fn submissions<'j>(&self, submitted: &[Submitted<'j>], run_times: &RunTimes<'j>, seed: u64) -> Vec<Submission> {
+    fn perturbed<'s, 'j>(&self, one: Submitted<'s, 'j>, run_times: &RunTimes<'j>, seed: u64) -> Submission<'s> {
         let random = |job: &Job| Rng::with_seed(seed << 40 | job.index as u64);
         let run_time = |job: &'j Job| {
             let (mut rng, elapsed) = (random(job), job.span.map_or(0, Window::seconds));
@@ -228,43 +238,20 @@ impl Replays<'_> {
                 run_times.draw(job, elapsed, luck, &mut rng)
             }
         };
-        let mut submissions = Vec::new();
-        for Submitted { submission, tasks, running } in submitted {
-            let mut submission = submission.clone();
-            let delay = tasks.first().filter(|_| seed > 0).map_or(0, |first| random(first).fork().i64(0..=MOST_DELAY));
-            (submission.ready, submission.aged_from) = (submission.ready + delay, submission.aged_from + delay);
-            for (task, job) in submission.tasks.iter_mut().zip(tasks) {
-                task.run_time = run_time(job);
-            }
-            for (begun, job) in submission.running.iter_mut().zip(running) {
-                begun.span.to = (begun.span.from + run_time(job)).max(self.loaded.from + 1);
-            }
-            submissions.push(submission);
+        let Submitted { mut submission, tasks, running } = one;
+        submission
+            .delay(tasks.first().filter(|_| seed > 0).map_or(0, |first| random(first).fork().i64(0..=MOST_DELAY)));
+        for (task, job) in submission.tasks.iter_mut().zip(tasks) {
+            task.run_time = run_time(job);
         }
-        submissions
+        for (begun, run) in submission.running.iter_mut().zip(running) {
+            begun.span.to = (begun.span.from + run_time(run.job)).max(self.loaded.from + 1);
+        }
+        submission
     }
 
-    /// From the jobs' starts, of which a job that stands for many tasks has several, and the CPU-seconds `held`.
-    fn outcome(&self, site: &Site, starts: impl Iterator<Item = (usize, Start)>, held: f64, is_whole: bool) -> Outcome {
-        let capacity = site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>();
-        let mut outcome = Outcome {
-            waits: vec![Outcome::UNSTARTED; self.jobs.len()],
-            starts: vec![None; if is_whole { self.jobs.len() } else { 0 }],
-            held,
-            utilisation: held / (capacity * self.window.seconds() as f64),
-        };
-        for (index, Start { at, eligible }) in starts {
-            if outcome.wait(index).is_none() {
-                outcome.waits[index] = (at - eligible).clamp(0, i32::MAX.into()) as u32;
-                outcome.starts.get_mut(index).into_iter().for_each(|start| *start = Some(at));
-            }
-        }
-        outcome
+    /// In CPU-seconds within the window.
+    fn capacity(&self, site: &Site) -> f64 {
+        site.nodes.iter().map(|node| node.capacity.cpus as f64).sum::<f64>() * self.window.seconds() as f64
     }
-}
-
-/// Each with its job's index.
-fn starts(submitted: &[Submitted], replayed: &Replayed) -> impl Iterator<Item = (usize, Start)> {
-    let each = submitted.iter().zip(&replayed.starts).flat_map(|(one, own)| one.tasks.iter().zip(own));
-    each.filter_map(|(job, start)| Some((job.index, (*start)?)))
 }

@@ -124,10 +124,10 @@ pub fn jobs_table<'a>(simulation: &'a Simulation) -> Table<'a> {
     let jobs = simulation.counted.iter().map(|&index| &simulation.jobs[index]);
     Table::of(jobs.flat_map(|job| simulation.variants().iter().map(move |variant| (job, variant))))
         .data("job_id", |(job, _)| job.id)
-        .text("job_label", "Job", |(job, _)| &job.label)
-        .text("user", "User", |(job, _)| &job.ask.user)
-        .text("account", "Account", |(job, _)| &job.ask.account)
-        .text("partition", "Partition", |(job, _)| &job.ask.partitions)
+        .text("job_label", "Job", |(job, _)| job.label())
+        .text("user", "User", |(job, _)| job.ask.user.as_str())
+        .text("account", "Account", |(job, _)| job.ask.account.as_str())
+        .text("partition", "Partition", |(job, _)| job.ask.partitions.as_str())
         .text("change", "Change", |(_, variant)| variant.label.as_str())
         .shown_if(simulation.changed.len() > 1)
         .text("submit", "Submitted", |(job, _)| Cell::time(job.submit, cluster.zone))
@@ -268,8 +268,7 @@ pub fn casualties(simulation: &Simulation) -> Vec<String> {
         let is_never = |index: &&usize| played.outcome.wait(**index).is_none();
         let never: Vec<&usize> = simulation.counted.iter().filter(is_never).collect();
         if !never.is_empty() {
-            let labels: Vec<&str> =
-                never.iter().take(MOST_LISTED).map(|&&index| simulation.jobs[index].label.as_str()).collect();
+            let labels: Vec<_> = never.iter().take(MOST_LISTED).map(|&&index| simulation.jobs[index].label()).collect();
             let more = if never.len() > MOST_LISTED { " and more; --by job has them all" } else { "" };
             let why =
                 if never.len() == played.impossible { "can never run".into() } else { never_start(simulation, played) };

@@ -109,7 +109,7 @@ pub fn why_first(
     started.lead_over(waiting).unwrap_or_else(|| match started.job.is_backfilled {
         None | Some(true) if !settings.rules.is_builtin => OrderCause::Backfill,
         // The main scheduler passes no job that could run, so something held this one.
-        _ if is_limit(&waiting.job.reason) => OrderCause::Limit(waiting.job.reason.clone()),
+        _ if is_limit(&waiting.job.reason) => OrderCause::Limit(waiting.job.reason.as_str().into()),
         _ => OrderCause::Unknown,
     })
 }
@@ -167,7 +167,9 @@ impl<'a> PriorityHistory<'a> {
                 let calculator = history.nearest(at);
                 let ours = |partition| Contender::new(calculator, job, partition, job.submit).priority();
                 let mut both = job.ask.partitions.split(',').map(|partition| ours(partition).zip(job.stored_priority));
-                both.any(|both| both.is_none_or(|(ours, stored)| (ours - stored).abs() <= ROUNDING + doubt(calculator)))
+                both.any(|both| {
+                    both.is_none_or(|(ours, stored)| (ours - i64::from(stored)).abs() <= ROUNDING + doubt(calculator))
+                })
             };
             around_submission(job).into_iter().any(agrees)
         };
@@ -190,7 +192,8 @@ impl<'a> PriorityHistory<'a> {
 /// The places of a few jobs with a stored priority that were submitted at about the same time as the one at
 /// `subject`, each by another user.
 fn witnesses(jobs: &[Job], subject: usize) -> Vec<usize> {
-    let mut near: Vec<&Job> = jobs.iter().filter(|job| job.array.is_none() && job.stored_priority > Some(0)).collect();
+    let mut near: Vec<&Job> =
+        jobs.iter().filter(|job| job.array().is_none() && job.stored_priority > Some(0)).collect();
     near.sort_by_key(|job| job.index.abs_diff(subject));
     let mut users = HashSet::from_iter([&jobs[subject].ask.user]);
     near.into_iter().filter(|job| users.insert(&job.ask.user)).take(WITNESSES).map(|job| job.index).collect()

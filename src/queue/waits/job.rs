@@ -10,8 +10,9 @@ use super::words::json::WaitJson;
 use super::{NOTICEABLE, Wait};
 use crate::engine::data::ClusterData;
 use crate::engine::job;
+use crate::engine::queue::ask::Ask;
 use crate::engine::queue::dependencies::{self, Ends, LONGEST_LAG};
-use crate::engine::queue::jobs::{self, Ask};
+use crate::engine::queue::jobs;
 use crate::engine::view::Phase;
 use crate::fairshare::explain::Explanation;
 use crate::model::Text;
@@ -245,7 +246,7 @@ impl<'a> WaitQuestion<'a> {
             })?;
             let before = jobs.iter().find(|job| wait.is_of(job)).and_then(|own| Ends::new(&jobs).just_before(own));
             let inferred = |job: &jobs::Job| Awaited {
-                label: job.label.clone(),
+                label: job.label(),
                 end: Some(eligible),
                 is_running: false,
                 is_inferred: true,

@@ -113,7 +113,7 @@ impl<'r> Wait<'r> {
     }
 
     fn is_of(&self, job: &Job) -> bool {
-        (job.id, &job.label, job.submit) == (self.run.job_id, &self.run.job_label, self.submit)
+        (job.id, &job.label(), job.submit) == (self.run.job_id, &self.run.job_label, self.submit)
     }
 }
 

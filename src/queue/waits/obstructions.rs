@@ -4,7 +4,8 @@ use foldhash::HashMap;
 
 use super::contest::OrderCause;
 use crate::engine::data::ClusterData;
-use crate::engine::queue::jobs::{Ask, Job};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::Job;
 use crate::engine::queue::limits::kept::CountersFor;
 use crate::engine::queue::limits::shared::SharedLimits;
 use crate::engine::queue::limits::{self, NodeNumbers};
@@ -85,8 +86,8 @@ impl LimitTimes {
             }
             let (limit_use, nodes) = (&uses[&(&*other.ask, other.held.as_str())], numbers.of(other, &counters));
             match starts {
-                true => counters.add(limit_use, at, other.deadline, &nodes),
-                false => counters.remove(limit_use, at, other.deadline, &nodes),
+                true => counters.add(limit_use, at, other.deadline(), &nodes),
+                false => counters.remove(limit_use, at, other.deadline(), &nodes),
             }
             since = at;
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Wait;
-use crate::engine::queue::jobs::{Ask, Job, JobLayout};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::{Job, JobLayout};
 use crate::engine::queue::unavailability::ShutOut;
 use crate::model::error::Result;
 
@@ -62,8 +63,9 @@ impl Outlook {
             let helps = forecast.ok().zip(estimate).and_then(|(before, after)| helps(before, after, at));
             trials.push(Trial { change, estimate, helps, price });
         }
-        let is_earlier_task = |other: &Job| other.array.is_some() && other.array == job.array && other.is_waiting(at);
-        let is_of_earlier_task = job.tasks > 1 || jobs[..job.index].iter().any(is_earlier_task);
+        let is_earlier_task =
+            |other: &Job| other.array().is_some() && other.array() == job.array() && other.is_waiting(at);
+        let is_of_earlier_task = job.tasks() > 1 || jobs[..job.index].iter().any(is_earlier_task);
         Ok(Some(Self { forecast, is_of_earlier_task, room, trials }))
     }
 }
@@ -113,11 +115,11 @@ fn in_better_qos(job: &Job, limits: &LimitState) -> Option<(RequestChange, Ask)>
     let is_open = |ask: &Ask| limits.holding(ask).is_none();
     let higher = controller.granted_qos(ask.assoc?).into_iter().filter(|qos| priority(qos) > priority(&ask.qos));
     let best = higher
-        .map(|qos| Ask { qos, qos_list: Default::default(), ..Ask::clone(ask) })
+        .map(|qos| Ask { qos: qos.as_str().into(), qos_list: Default::default(), ..Ask::clone(ask) })
         .filter(is_open)
         .max_by_key(|ask| priority(&ask.qos))?;
     let (account, partition) = Default::default();
-    Some((RequestChange::Route { account, partition, qos: best.qos.clone() }, best))
+    Some((RequestChange::Route { account, partition, qos: best.qos.as_str().into() }, best))
 }
 
 #[cfg(test)]

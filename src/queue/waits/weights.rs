@@ -71,7 +71,7 @@ fn submissions(jobs: &[Job]) -> Vec<(&Job, Window)> {
     let mut submissions = Vec::new();
     for tasks in by_submission(jobs) {
         let until = tasks.iter().map(|task| task.waited_until).max().unwrap_or_default();
-        submissions.extend(tasks[0].eligible.map(|eligible| (tasks[0], Window::new(eligible, until))));
+        submissions.extend(tasks[0].eligible.known().map(|eligible| (tasks[0], Window::new(eligible, until))));
     }
     submissions.sort_by_key(|(_, wait)| wait.from);
     submissions

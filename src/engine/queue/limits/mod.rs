@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use self::kept::{CountersFor, Kept};
 use self::shared::scopes;
 use self::spent::SpentTally;
-use super::jobs::{self, Ask, Job};
+use super::ask::Ask;
+use super::jobs::{self, Job};
 use crate::engine::data::ClusterData;
 use crate::engine::timeline::Timeline;
 use crate::model::cluster::Cluster;
@@ -117,16 +118,16 @@ pub fn count_jobs(data: &ClusterData, controller: &mut Controller, kept: &Kept) 
     let (mut pending, mut numbers) = (HashMap::<&Ask, i64>::default(), NodeNumbers::default());
     for job in &jobs {
         if job.is_waiting(known) {
-            *pending.entry(&job.ask).or_default() += job.tasks;
-        } else if job.is_running(known, as_of) && (at == known || job.deadline > at) {
+            *pending.entry(&job.ask).or_default() += job.tasks();
+        } else if job.is_running(known, as_of) && (at == known || job.deadline() > at) {
             let mut scopes = scopes(controller, &job.ask, &job.ask.partitions, &job.ask.qos);
             scopes.retain(|scope| kept.has(scope));
             let usage_factor = controller.usage_factor(&job.ask.qos);
             let counters = &mut controller.counters;
             let limit_use = counters.limit_use(scopes, &Tres::from_stored(&job.held), usage_factor);
             let nodes = numbers.of(job, counters);
-            counters.add(&limit_use, at, job.deadline.max(at), &nodes);
-            controller.running.push((job.label.clone(), limit_use));
+            counters.add(&limit_use, at, job.deadline().max(at), &nodes);
+            controller.running.push((job.label(), limit_use));
         }
     }
     for (ask, count) in pending {

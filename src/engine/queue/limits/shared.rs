@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::engine::queue::jobs::{Ask, LACKS_LICENSES};
+use crate::engine::queue::ask::Ask;
+use crate::engine::queue::jobs::LACKS_LICENSES;
 use crate::model::Text;
 use crate::model::limits::Limit;
 use crate::model::time::{MINUTE, Time};
@@ -23,8 +24,8 @@ pub fn scopes(controller: &Controller, ask: &Ask, partitions: &str, qos: &str) -
     all_qos.dedup();
     let mut scopes: Vec<Scope> = controller.tree.path_up(payer).map(Scope::Association).collect();
     for qos in all_qos {
-        scopes.push(Scope::QosAccount(qos.clone(), ask.account.clone()));
-        scopes.push(Scope::QosUser(qos.clone(), ask.user.clone()));
+        scopes.push(Scope::QosAccount(qos.clone(), ask.account.as_str().into()));
+        scopes.push(Scope::QosUser(qos.clone(), ask.user.as_str().into()));
         scopes.push(Scope::Qos(qos));
     }
     scopes.push(Scope::Cluster);
@@ -32,7 +33,7 @@ pub fn scopes(controller: &Controller, ask: &Ask, partitions: &str, qos: &str) -
 }
 
 fn route(ask: &Ask, partition: &str) -> Route {
-    Route { assoc: ask.assoc.unwrap_or(Tree::ROOT), partition: partition.into(), qos: ask.qos.clone() }
+    Route { assoc: ask.assoc.unwrap_or(Tree::ROOT), partition: partition.into(), qos: ask.qos.as_str().into() }
 }
 
 /// Its methods take the counters that the jobs will be put into, which begin as the controller's.

@@ -7,6 +7,7 @@ pub mod words;
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use crate::engine::charged::Charger;
@@ -14,14 +15,15 @@ use crate::engine::data::ClusterData;
 use crate::engine::queue::fairshare::{ReplayStart, counts_at};
 use crate::engine::queue::jobs::{Irregularity, Job, THROTTLED};
 use crate::engine::queue::limits;
-use crate::engine::queue::model::{Model, Submitted};
+use crate::engine::queue::model::Model;
 use crate::engine::queue::priorities::PriorityCalculator;
+use crate::engine::queue::submissions::Submissions;
 use crate::model::Text;
 use crate::model::error::Result;
 use crate::model::time::{MINUTE, Period, Time, Window};
 use crate::model::tres::{CPU, Tres};
 use crate::policy::scheduler::input::Site;
-use crate::policy::scheduler::{Bounds, replay};
+use crate::policy::scheduler::{Bounds, Happening, replay};
 use crate::queue::waits::contest::thinned;
 
 /// The model has this long for a start.
@@ -92,12 +94,7 @@ impl<'a> Diagnosis<'a> {
     pub fn new(data: &'a ClusterData, window: Window) -> Result<Self> {
         let (jobs, loaded) = super::load(data, window)?;
         let window = Window::new(window.from, window.to.min(data.cluster.as_of - SLACK - LATE).max(window.from + 1));
-        let present: i64 = jobs
-            .iter()
-            .map(|job| {
-                Window::new(job.submit, job.span.map_or(job.waited_until, |span| span.to)).clip(window).seconds()
-            })
-            .sum();
+        let present: i64 = jobs.iter().map(|job| Window::new(job.submit, job.end()).clip(window).seconds()).sum();
         let count = (MOST_JOBS_MET / 2 / (present / window.seconds()).max(1) as usize)
             .min(PriorityCalculator::most_instants(data));
         let count = count.clamp(20, MOST_CHECKS);
@@ -116,11 +113,13 @@ impl<'a> Diagnosis<'a> {
         checks.sort_by_key(|(at, _)| *at);
 
         let cases = check(data, &jobs, loaded, &checks)?;
-        let name = |by, job: &Job, at: Time| match by {
-            Breakdown::Cluster => data.cluster.name.as_str().into(),
-            Breakdown::User => job.ask.user.clone(),
-            Breakdown::Partition => job.ask.partitions.clone(),
-            Breakdown::Day => at.date(data.cluster.zone).to_string().into(),
+        let name = |by, job: &Job, at: Time| -> Text {
+            match by {
+                Breakdown::Cluster => data.cluster.name.as_str().into(),
+                Breakdown::User => job.ask.user.as_str().into(),
+                Breakdown::Partition => job.ask.partitions.as_str().into(),
+                Breakdown::Day => at.date(data.cluster.zone).to_string().into(),
+            }
         };
         let mut members = BTreeMap::from([((Breakdown::Cluster, Text::from(&data.cluster.name)), Vec::new())]);
         let all_waiting = cases.iter().filter(|case| case.is_waiting).count();
@@ -129,7 +128,7 @@ impl<'a> Diagnosis<'a> {
                 members.entry((by, name(by, case.job, case.at))).or_default().push(case);
             }
         }
-        let has_eligible_times = jobs.iter().any(|job| job.eligible != Some(job.submit));
+        let has_eligible_times = jobs.iter().any(|job| job.eligible != job.submit);
         let mut groups = Vec::new();
         for ((by, own), cases) in members {
             let (waiting, starts): (Vec<Case>, Vec<Case>) = cases.into_iter().partition(|case| case.is_waiting);
@@ -170,35 +169,44 @@ fn check<'j>(
     let (controller, calculator) =
         (limits::before_replay(data, loaded.from)?, PriorityCalculator::each(data, &[loaded.from])?.remove(0));
     let (mut model, as_of) = (Model::new(data, &controller, &calculator, jobs, loaded)?, data.cluster.as_of);
-    let mut states: Vec<Vec<Submitted>> = Vec::new();
+    let mut states: Vec<Submissions> = Vec::new();
     for &(at, _) in checks {
-        let submitted = jobs.iter().take_while(|job| job.submit <= at + SLACK);
-        let present = submitted.filter(|job| job.waited_until > at || job.is_running(at, as_of));
-        states.push(model.submissions(present, Window::new(at, as_of)));
+        let submitted = &jobs[..jobs.partition_point(|job| job.submit <= at + SLACK)];
+        let is_present = |job: &Job| job.waited_until > at || job.is_running(at, as_of);
+        states.push(model.submissions(submitted, is_present, Window::new(at, as_of)));
     }
     let charger = Charger::new(data.view()?, &data.overrides);
     let instants: Vec<Time> = checks.iter().map(|(at, _)| *at).collect();
     let (counts, spent) = (counts_at(data, &instants)?, model.spent_by(jobs, &instants));
-    let play = |(place, (submitted, counts)): (usize, (Vec<Submitted<'j>>, _))| {
+    let play = |(place, (submitted, counts)): (usize, (Submissions<'j>, _))| {
         let (at, started) = checks[place];
         let origin = ReplayStart::new(&data.cluster, &charger, at, counts, &model.runs);
         let then = spent.as_ref().map(|all| Site { counters: all[place].clone(), ..model.site.clone() });
         let site = then.as_ref().unwrap_or(&model.site);
-        let submissions: Vec<_> = submitted.iter().map(|one| one.submission.clone()).collect();
         let bounds = Bounds {
             window: Window::new(at, at + SLACK),
-            watched: submissions.len(),
+            watched: submitted.places().len(),
             most_work: MOST_WORK_A_CHECK,
             allowance: u64::MAX,
         };
-        let mut cases = Vec::new();
-        for (one, starts) in submitted.iter().zip(replay(site, &submissions, origin.begin(), &bounds).starts) {
+        let (mut cases, mut starts) = (Vec::new(), HashSet::default());
+        replay(site, submitted.iter().map(|one| one.submission), origin.begin(), &bounds, |happening| {
+            if let Happening::Started(start) = happening {
+                starts.insert((start.submission, start.task));
+            }
+        });
+        for own in submitted.places() {
             let is_checked = |&(place, job): &(usize, &&Job)| match started {
                 Some(started) => job.index == started.index,
                 None => place == 0 && job.is_eligible(at) && job.waited_until > at + SLACK + LATE,
             };
-            if let Some((place, &job)) = one.tasks.iter().enumerate().find(is_checked) {
-                cases.push(Case { job, at, is_waiting: started.is_none(), model_starts_it: starts[place].is_some() });
+            if let Some((place, &job)) = submitted.tasks(own).iter().enumerate().find(is_checked) {
+                cases.push(Case {
+                    job,
+                    at,
+                    is_waiting: started.is_none(),
+                    model_starts_it: starts.contains(&(own, place)),
+                });
             }
         }
         cases
@@ -209,14 +217,14 @@ fn check<'j>(
 /// `runs` are the group's own, and `cases` those in which the model saw room for a job of the group.
 fn missing_fact(by: Breakdown, cases: &[Case], runs: &[&Job], within: Window, has_eligible_times: bool) -> MissingFact {
     let fits_most = |count: usize| count as f64 >= MOST_CASES * cases.len() as f64;
-    let mut reasons = BTreeMap::<&Text, usize>::new();
+    let mut reasons = BTreeMap::<&str, usize>::new();
     for case in cases.iter().filter(|case| {
         !["", "None", "Priority", "Resources", "Dependency", "BeginTime", THROTTLED].contains(&case.job.reason.as_str())
     }) {
         *reasons.entry(&case.job.reason).or_default() += 1;
     }
     if let Some((reason, _)) = reasons.into_iter().find(|(_, count)| fits_most(*count)) {
-        return MissingFact::Reason(reason.clone());
+        return MissingFact::Reason(reason.into());
     }
     let cpus = |job: &Job| Tres::from_stored(if job.held.is_empty() { &job.ask.tres } else { &job.held }).count(CPU);
     let at_its_peak = |amount: &dyn Fn(&Job) -> i64| {

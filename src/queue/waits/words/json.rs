@@ -24,7 +24,7 @@ impl Serialize for PriorityJson<'_> {
         fields.serialize_entry("priority", &points.map(|points| points.priority()))?;
         for term in Term::ALL {
             match term {
-                Term::Nice => fields.serialize_entry("nice", &points.and(self.0).map(|own| own.job.nice)),
+                Term::Nice => fields.serialize_entry("nice", &points.and(self.0).map(|own| own.job.ask.nice())),
                 _ => fields.serialize_entry(&format!("{}_points", term.name()), &points.map(|points| points[term])),
             }?;
         }

@@ -111,7 +111,7 @@ fn priorities(versus: &JobVersus, [first, second]: &[Contender; 2]) -> String {
     let were = if versus.waits[0].state == WaitState::Started { "were" } else { "are" };
     let totals = format!("Their priorities {were} {} and {}.", whole(own.priority()), whole(other.priority()));
     let inferred = [first, second].into_iter().filter(|one| one.job.unexplained != 0).map(|one| {
-        format!("The unexplained points of job {} are from the priority stored at its submission.", one.job.label)
+        format!("The unexplained points of job {} are from the priority stored at its submission.", one.job.label())
     });
     let table = side_by_side([&labels[0], &labels[1]], [own, other], |_| String::new());
     format!("{}\n{table}", wrap(&sentences([totals].into_iter().chain(inferred)))).trim_end().into()
