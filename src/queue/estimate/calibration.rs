@@ -16,6 +16,8 @@ const FEWEST_INSTANTS: usize = 4;
 const UNTAUGHT_MARGIN: f64 = 0.4;
 /// That margin counts as much as what this many instants teach.
 const UNTAUGHT_INSTANTS: f64 = 3.0;
+/// The replay is clearly the better guess if its error is under this part of the other's.
+const CLEARLY_BETTER: f64 = 0.8;
 
 /// What an estimate rests on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +34,7 @@ impl EstimateBasis {
     }
 }
 
-/// Two guesses at the seconds that a job has yet to wait. Each is a low one, the median and a high one.
+/// Two guesses at the seconds that a job has yet to wait. Each is a low one, the likely one and a high one.
 #[derive(Debug, Clone, Copy)]
 pub struct Guesses {
     /// `None` where the replays did not get as far as the start, or where they start a job at once that has not started.
@@ -56,6 +58,12 @@ impl Guesses {
             EstimateBasis::Both => [0, 1, 2].map(|place| replay[place].midpoint(recent[place])),
             EstimateBasis::RecentWaits => recent,
         }
+    }
+
+    /// As `on`, with ends that take in both guesses if the range `spans_both`.
+    fn range(&self, basis: EstimateBasis, spans_both: bool) -> [f64; 3] {
+        let [own, replay, recent] = [basis, EstimateBasis::Replay, EstimateBasis::RecentWaits].map(|it| self.on(it));
+        if spans_both { [replay[0].min(recent[0]), own[1], replay[2].max(recent[2])] } else { own }
     }
 }
 
@@ -120,6 +128,8 @@ fn quantile(evidence: &[Evidence], part: f64, value: impl Fn(&Evidence) -> f64) 
 #[derive(Clone, Copy)]
 struct Recipe {
     basis: EstimateBasis,
+    /// Where neither guess is clearly the better, a job on which they differ is more in doubt than others.
+    spans_both: bool,
     /// What is added to the range's two ends.
     margins: [f64; 2],
 }
@@ -134,7 +144,7 @@ impl Recipe {
             &[EstimateBasis::RecentWaits]
         };
         if instants.len() < FEWEST_INSTANTS {
-            return Self { basis: bases[0], margins: [-UNTAUGHT_MARGIN, UNTAUGHT_MARGIN] };
+            return Self { basis: bases[0], spans_both: false, margins: [-UNTAUGHT_MARGIN, UNTAUGHT_MARGIN] };
         }
         let trust = instants.len() as f64 / (instants.len() as f64 + UNTAUGHT_INSTANTS);
         let evidence: Vec<Evidence> = instants.into_iter().flatten().collect();
@@ -146,11 +156,16 @@ impl Recipe {
             evidence.iter().map(miss).sum()
         };
         let basis = bases.iter().copied().min_by(|&a, &b| error(a).total_cmp(&error(b))).unwrap_or(bases[0]);
+        let spans_both = error(EstimateBasis::Replay) >= CLEARLY_BETTER * error(EstimateBasis::RecentWaits);
         let margin = |end: usize, part: f64| {
-            quantile(&evidence, part, |one| one.guesses.scaled(one.seconds) - one.guesses.on(basis)[end])
+            quantile(&evidence, part, |one| one.guesses.scaled(one.seconds) - one.guesses.range(basis, spans_both)[end])
         };
         let untaught = (1.0 - trust) * UNTAUGHT_MARGIN;
-        Self { basis, margins: [trust * margin(0, TAIL) - untaught, trust * margin(2, 1.0 - TAIL) + untaught] }
+        Self {
+            basis,
+            spans_both,
+            margins: [trust * margin(0, TAIL) - untaught, trust * margin(2, 1.0 - TAIL) + untaught],
+        }
     }
 }
 
@@ -167,8 +182,8 @@ impl Calibration {
 
     /// The seconds until the earliest, the likely and the latest start.
     pub fn estimate(&self, guesses: &Guesses) -> ([i64; 3], EstimateBasis) {
-        let Recipe { basis, margins } = self.recipes[usize::from(guesses.replay.is_some())];
-        let [low, middle, high] = guesses.on(basis);
+        let Recipe { basis, spans_both, margins } = self.recipes[usize::from(guesses.replay.is_some())];
+        let [low, middle, high] = guesses.range(basis, spans_both);
         let range = [(low + margins[0]).min(middle), middle, (high + margins[1]).max(middle)];
         (range.map(|one| guesses.least + ((one.exp() - PADDING).round() as i64).max(0)), basis)
     }
@@ -188,4 +203,42 @@ pub fn part_held(past: &[PastInstant], now: Time) -> Option<f64> {
         parts.extend((decided > 0).then(|| f64::from(held) / f64::from(decided)));
     }
     (parts.len() >= FEWEST_INSTANTS).then(|| parts.iter().sum::<f64>() / parts.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::{DAY, HOUR};
+
+    fn guesses(replay: i64, recent: i64) -> Guesses {
+        Guesses { replay: Some([replay * HOUR; 3]), recent: [recent * HOUR; 3], least: 0 }
+    }
+
+    /// From a job on each of twenty days, for which `case` gives the two guesses and the real wait, in hours.
+    fn learned(case: impl Fn(i64) -> [i64; 3]) -> Calibration {
+        let instant = |day: i64| {
+            let (at, [replay, recent, real]) = (Time(day * 10 * DAY), case(day));
+            let case = PastCase { guesses: guesses(replay, recent), waited_until: at + real * HOUR, has_run: true };
+            PastInstant { at, cases: vec![case] }
+        };
+        Calibration::learn(&Vec::from_iter((0..20).map(instant)), Time::NEVER)
+    }
+
+    #[test]
+    fn a_guess_that_has_been_right_is_believed() {
+        let ([earliest, likely, latest], basis) = learned(|day| [1 + day, 5, 1 + day]).estimate(&guesses(2, 40));
+        assert_eq!((likely, basis), (2 * HOUR, EstimateBasis::Replay));
+        assert!(earliest > HOUR && latest < 3 * HOUR);
+        let ([_, likely, _], basis) = learned(|day| [5, 1 + day, 1 + day]).estimate(&guesses(2, 40));
+        assert_eq!((likely, basis), (40 * HOUR, EstimateBasis::RecentWaits));
+    }
+
+    #[test]
+    fn where_each_guess_is_right_as_often_the_range_holds_both_and_is_narrow_if_they_agree() {
+        let calibration = learned(|day| [2, 20, [2, 20][day as usize % 2]]);
+        let ([earliest, _, latest], _) = calibration.estimate(&guesses(40, 1));
+        assert!(earliest <= HOUR && latest >= 40 * HOUR);
+        let ([earliest, _, latest], _) = calibration.estimate(&guesses(10, 10));
+        assert!(earliest > 9 * HOUR && latest < 11 * HOUR);
+    }
 }

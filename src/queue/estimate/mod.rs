@@ -271,7 +271,7 @@ impl<'e> Estimator<'e> {
                 guesses(&site, then.at, job, submission, futures::starts(&futures, place), &recent, true)
                 && !was_spent
             {
-                cases.push(PastCase { guesses, waited_until: job.waited_until, has_run: job.span.is_some() });
+                cases.push(PastCase { guesses, waited_until: job.waited_until, has_run: job.span().is_some() });
             }
         }
         PastInstant { at: then.at, cases }
