@@ -42,12 +42,19 @@ pub fn each_line(mut input: Input, mut each: impl FnMut(Line) -> Result<()>) -> 
         }
         let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&bytes);
         let (text, is_ended) = (text.trim_end_matches(['\n', '\r']), text.ends_with('\n'));
-        // Many rows would otherwise be read as one.
-        if number == 1 && text.contains('\r') {
-            let error = Error::new("its lines end in a carriage return alone").at(&input.name);
-            return Err(error.hint("save it with Unix or Windows line ends, or pass it through: tr '\\r' '\\n'"));
+        if number == 1 {
+            refuse_bare_returns(&input.name, text)?;
         }
         each(Line { text, file: &input.name, number, is_ended })?;
+    }
+    Ok(())
+}
+
+/// Many rows would otherwise be read as one. Only the first line tells, since a job's name can hold any character.
+pub fn refuse_bare_returns(origin: &str, text: &str) -> Result<()> {
+    if text.lines().next().is_some_and(|first| first.trim_end().contains('\r')) {
+        let error = Error::new("its lines end in a carriage return alone").at(origin);
+        return Err(error.hint("save it with Unix or Windows line ends, or pass it through: tr '\\r' '\\n'"));
     }
     Ok(())
 }

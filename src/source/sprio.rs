@@ -8,7 +8,7 @@ use crate::model::listing::SprioRow;
 pub const FORMAT: &str = "%i|%r|%Y|%S|%A|%B|%F|%J|%P|%Q|%N|%T";
 
 pub fn parse(origin: &str, text: &str) -> Result<Vec<SprioRow>> {
-    let mut lines = lines(text);
+    let mut lines = lines(origin, text)?;
     let heading =
         lines.find(|(_, line, _)| line.contains("JOBID") && line.contains("PRIORITY")).map(|(_, line, _)| line);
     let heading = heading.ok_or_else(|| {
@@ -51,13 +51,15 @@ fn read(row: &ListingRow) -> Result<SprioRow> {
     let each_tres = |field: &str| {
         field.split(',').filter(|part| !part.is_empty()).map(|part| part.rsplit('=').next()?.parse::<i64>().ok()).sum()
     };
-    let has_name = fields("PARTITION").count() > 1 || points("PARTITION").is_none();
+    // The partition's name and its points have one heading too. A name that is a number is taken to come first.
+    let name = fields("PARTITION").find(|field| field.parse::<f64>().is_err());
+    let name = name.or(fields("PARTITION").next().filter(|_| fields("PARTITION").count() > 1));
     let [age, association, fairshare, size, partition, qos] =
         ["AGE", "ASSOC", "FAIRSHARE", "JOBSIZE", "PARTITION", "QOS"].map(points);
     let nice = points("NICE").map(|nice| points("SITE").unwrap_or(0) - nice);
     Ok(SprioRow {
         job_id: whole("JOBID")?,
-        partition: fields("PARTITION").next().filter(|_| has_name).map(Into::into),
+        partition: name.map(Into::into),
         priority: whole("PRIORITY")?,
         terms: [
             age,

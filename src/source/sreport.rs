@@ -22,7 +22,7 @@ static TITLE: LazyLock<Regex> = LazyLock::new(|| {
 pub fn parse(origin: &str, text: &str, cluster: &str, zone: Tz) -> Result<Sreport> {
     let (mut window, mut unit, mut header, mut other) = (None, None, None, None);
     let mut accounts = Vec::new();
-    for (number, line, next) in table::lines(text) {
+    for (number, line, next) in table::lines(origin, text)? {
         let here = |error: Error| {
             let hint = error.hint.clone().unwrap_or_else(|| HOW_TO_SAVE.into());
             error.at(format!("{origin}:{number}")).hint(hint)

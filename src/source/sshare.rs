@@ -15,7 +15,7 @@ const HOW_TO_SAVE: &str = "save the listing with `sshare -a -l -m -P`, headings 
 pub fn parse(origin: &str, text: &str, cluster: &str) -> Result<Sshare> {
     let mut listing = Sshare { origin: origin.to_owned(), taken: None, rows: Vec::new() };
     let (mut header, mut section, mut other) = (None, Label::default(), None);
-    for (number, line, next) in table::lines(text) {
+    for (number, line, next) in table::lines(origin, text)? {
         let here = |error: Error| error.at(format!("{origin}:{number}")).hint(HOW_TO_SAVE);
         if let Some(name) = line.strip_prefix("CLUSTER: ") {
             section.text = name.trim().into();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::lines::not_a;
+use super::lines::{not_a, refuse_bare_returns};
 use crate::model::error::{Error, Result};
 use crate::model::listing::Label;
 
@@ -205,10 +205,11 @@ fn is_rule(line: &str) -> bool {
 }
 
 /// Each line with its number and the line after it.
-pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+pub fn lines<'t>(origin: &str, text: &'t str) -> Result<impl Iterator<Item = (usize, &'t str, &'t str)> + use<'t>> {
+    refuse_bare_returns(origin, text)?;
     let lines = text.lines();
     let next = lines.clone().skip(1).chain([""]);
-    lines.zip(next).enumerate().map(|(index, (line, next))| (index + 1, line, next))
+    Ok(lines.zip(next).enumerate().map(|(index, (line, next))| (index + 1, line, next)))
 }
 
 /// Whether a row of `named` belongs to `cluster`. A row that names none does.

@@ -229,5 +229,10 @@ fn the_audit_passes_real_priorities_and_names_a_wrong_term() {
         assert!(count("database", "match") > 10 * count("database", "unknown"), "{name}");
         sandbox.write("sprio.txt", listing.replacen("|2000|", "|2100|", 1));
         sandbox.run(&audit).exits(1).says(&["qos 2100, 2000"]);
+        let reversed = listing.lines().map(|line| Vec::from_iter(line.rsplit('|')).join("|") + "\n");
+        sandbox.write("sprio.txt", reversed.collect::<String>());
+        assert_eq!(sandbox.run(&audit).ok().rows(), rows);
+        sandbox.write("sprio.txt", listing.replace('\n', "\r"));
+        sandbox.run(&audit).refused(&["sprio.txt", "carriage return"]);
     }
 }

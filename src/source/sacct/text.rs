@@ -9,7 +9,7 @@ use crate::model::Text;
 use crate::model::error::{Error, Result};
 use crate::model::run::Run;
 use crate::source::input::Input;
-use crate::source::lines::{LONGEST_LINE, Line, RowCount, each_line, too_long};
+use crate::source::lines::{LONGEST_LINE, Line, RowCount, each_line, refuse_bare_returns, too_long};
 use crate::source::outlet::Outlet;
 
 /// A title or a pasted command may come before the header.
@@ -89,6 +89,7 @@ pub fn read(mut input: Input, options: &Options, outlet: &mut Outlet) -> Result<
 
 /// The layout that a file begins with, and the line of its header; 0 if it has none.
 fn first_layout(head: &str, name: &str, options: &Options) -> Result<(Layout, usize)> {
+    refuse_bare_returns(name, head)?;
     let lines = || head.lines().take(MOST_LINES_BEFORE_HEADER);
     for (index, line) in lines().enumerate() {
         let Some(layout) = Layout::of_header(line, options.delimiter) else { continue };
