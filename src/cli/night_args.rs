@@ -7,7 +7,7 @@ use super::plan::{configured_source, named_source};
 use super::what_if::Variation;
 use super::{Context, terminal};
 use crate::engine::data::ClusterData;
-use crate::export::wanted::{STAGES_SOURCE, ValueSource};
+use crate::export::wanted::{STAGES_SOURCE, ValueSource, find_funds};
 use crate::export::{limits, priority};
 use crate::model::error::{Error, Result};
 use crate::model::plan::PlanKind;
@@ -79,6 +79,14 @@ impl NightArgs {
         } else if sources.is_empty() && self.default.is_some() {
             return Err(Error::new("--default needs --formula or --nightly"));
         }
+        let factors = |formula| -> Result<_> {
+            if config.boost > 0.0 && data.budgets.sheet.is_none() {
+                return Err(Error::new("the config file's boost needs a budget sheet").hint("name one with --budgets"));
+            }
+            let (cluster, at) = (&data.cluster, data.cluster.as_of);
+            let funds = find_funds(&config.funds, cluster, &cluster.roster.tree_at(at), at)?;
+            Ok(Some(ExportedFactors { formula, default, boost: config.boost, funds }))
+        };
         let mut variations = Vec::new();
         for source in sources {
             let (mut night, own) = (ProposedNight::default(), &data.cluster.settings.last().value);
@@ -89,15 +97,13 @@ impl NightArgs {
                 {
                     night.slurms_own = Some(formula);
                 }
-                Some(ValueSource::Formula(formula)) => {
-                    night.factors = Some(ExportedFactors { formula: Some(formula), default });
-                }
+                Some(ValueSource::Formula(formula)) => night.factors = factors(Some(formula))?,
                 Some(ValueSource::Stages) if !has_factors => {
                     return Err(Error::new(
                         "no [[stage]] in the config file has a factor, so there is nothing to export",
                     ));
                 }
-                Some(ValueSource::Stages) => night.factors = Some(ExportedFactors { formula: None, default }),
+                Some(ValueSource::Stages) => night.factors = factors(None)?,
                 Some(ValueSource::Sheet(_)) => {
                     terminal::notes(["the replay leaves out the values that are set by hand"])
                 }
@@ -110,8 +116,6 @@ impl NightArgs {
                 night.sheet = Some(sheet.clone()?.name.clone());
                 night.may_kill = config.kill_jobs;
             }
-            let is_boosted = night.factors.is_some() && config.boost > 0.0;
-            terminal::notes(is_boosted.then_some("the replay leaves out the config file's boost for bought hours"));
             let (label, words) = night.words(&today, data);
             let apply = move |policy: &mut Policy| night.put_in_force(policy);
             variations.extend(
@@ -173,6 +177,7 @@ impl ProposedNight {
         }
         let has_factors = cluster.stages.iter().any(|stage| stage.factor.is_some());
         night.shows_budgets |= self.sheet.is_some()
+            || self.factors.as_ref().is_some_and(|factors| factors.boost > 0.0)
             || formula.is_some_and(|formula| has_factors || formula.is_some_and(|it| it.needs().budgets));
         night.factors.clone_from(&self.factors);
         night.limits = self.sheet.as_ref().map(|_| ExportedLimits { may_kill: self.may_kill, since: Time::DAWN });

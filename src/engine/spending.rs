@@ -5,6 +5,7 @@ use crate::model::budget::Spending;
 use crate::model::stage::Restrictions;
 use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
+use crate::model::units::Hours;
 use crate::policy::budget::BudgetState;
 use crate::policy::formula::levels::inherited;
 use crate::policy::stages::StageStatus;
@@ -16,6 +17,7 @@ pub struct BudgetSpending<'a> {
     pub stage: StageStatus,
     /// The highest associations of which it counts every job.
     pub holders: Vec<AssocIndex>,
+    pub has_bought_hours: bool,
 }
 
 impl<'a> BudgetUsage<'a> {
@@ -53,7 +55,9 @@ impl<'a> BudgetUsage<'a> {
                 stage: stage.current.as_ref().map(|stage| stage.index),
                 restrictions: stage.restrictions,
             };
-            budgets.push(BudgetSpending { holders: scope.holders(tree, state.assoc), state, spending, stage });
+            let (holders, has_bought_hours) =
+                (scope.holders(tree, state.assoc), funds.bought_hours().min(funds.remaining()) > Hours::ZERO);
+            budgets.push(BudgetSpending { state, spending, stage, holders, has_bought_hours });
         }
         budgets
     }

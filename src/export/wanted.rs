@@ -7,15 +7,17 @@ use crate::budgets::balances::{self, Balances, Detail};
 use crate::budgets::stages::AssocRestrictions;
 use crate::engine::subject::Name;
 use crate::model::association::{AssocKey, ROOT};
+use crate::model::cluster::Cluster;
 use crate::model::error::{Error, Result};
 use crate::model::plan::{PlanKind, spoken};
+use crate::model::time::Time;
 use crate::model::tree::{AssocIndex, Tree};
 use crate::model::units::Hours;
 use crate::output::prose::some_of;
 use crate::policy::formula::Formula;
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
-use crate::policy::priority::boosted;
+use crate::policy::priority;
 use crate::source::values::{self, GivenValues};
 
 pub enum ValueSource {
@@ -166,31 +168,28 @@ pub fn cap_by_stages(statement: &Balances, tree: &Tree, wanted: &mut Wanted) -> 
     (!capped.is_empty()).then(|| format!("A stage caps the factor of {}.", some_of(&capped, ", ")))
 }
 
+/// The accounts that `funds` names in the config file.
+pub fn find_funds(names: &[String], cluster: &Cluster, tree: &Tree, at: Time) -> Result<Vec<AssocIndex>> {
+    let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(cluster, tree, at);
+    Ok(names.iter().map(fund).collect::<Result<Vec<_>>>().map_err(|error| error.at("export.funds"))?.concat())
+}
+
 /// Lifts those whose nearest budget has bought hours left, and says who they are.
 pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequest) -> Result<String> {
-    let fund = |name: &String| Name { account: Some(name), ..Name::default() }.find(&base.own.cluster, tree, base.at);
-    let funds =
-        request.funds.iter().map(fund).collect::<Result<Vec<_>>>().map_err(|error| error.at("export.funds"))?.concat();
+    let funds = find_funds(request.funds, &base.own.cluster, tree, base.at)?;
     let statement = balances::statement(&base.own, base.at, Detail::Balances)?;
     if statement.sheet.is_none() {
         return Err(Error::new("a boost needs a budget sheet, whose `once` rows are the bought hours")
             .hint("name one with --budgets, or plan with --boost 0"));
     }
-    let mut has_bought = vec![None; tree.size()];
-    for balance in statement.balances.iter().filter(|balance| !balance.scope.is_narrowed()) {
-        let is_fund = tree.path_up(balance.assoc).any(|up| funds.contains(&up));
-        let can_spend =
-            balance.bought_hours > Hours::ZERO && balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);
-        *has_bought[balance.assoc].get_or_insert(false) |= can_spend && !is_fund;
-    }
-    let buyers: Vec<AssocIndex> = tree.accounts().filter(|&assoc| has_bought[assoc] == Some(true)).collect();
+    let budgets = statement.balances.iter().filter(|balance| !balance.scope.is_narrowed()).map(|balance| {
+        let can_spend = balance.available_hours.is_none_or(|hours| hours > Hours::ZERO);
+        (balance.assoc, balance.bought_hours > Hours::ZERO && can_spend)
+    });
+    let buyers = priority::boost(tree, &mut wanted.factors, budgets, &funds, request.boost);
     wanted.reads_usage = true;
     if buyers.is_empty() {
         return Ok("No account has bought hours left, so none is boosted.".into());
-    }
-    for assoc in tree.walk() {
-        let has_bought = inherited(tree, &has_bought, assoc) == Some(true);
-        wanted.factors[assoc] = wanted.factors[assoc].map(|factor| boosted(factor, has_bought, request.boost));
     }
     let names: Vec<String> = buyers.iter().map(|&assoc| tree.association(assoc).account.to_string()).collect();
     Ok(format!(

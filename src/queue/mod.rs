@@ -67,7 +67,7 @@ impl<'a> Queue<'a> {
         }
         let (record_from, is_current) = (record_from(data, at)?, seen_priority::is_current(data, at));
         let mut jobs = prepared::load(data, Window::new(record_from, at))?;
-        let is_unseen = |job: &Job| job.is_waiting(at) && !(is_current && job.seen.is_some());
+        let is_unseen = |job: &Job| job.is_waiting(at) && !(is_current && job.seen().is_some());
         let unchecked = stored_priority::learn_from(data, &mut jobs, is_unseen)?;
         if is_current {
             seen_priority::learn_from(data, &mut jobs)?;
@@ -123,7 +123,7 @@ impl<'a> Queue<'a> {
         for entry in entries {
             let job = entry.job();
             let running = running_tasks.get(&job.queue_id()).copied().unwrap_or(0);
-            let seen = entry.tasks.iter().find_map(|task| task.seen.as_ref());
+            let seen = entry.tasks.iter().find_map(|task| task.seen());
             let seen = seen.filter(|seen| !seen.reason.is_empty() && seen_priority::is_current(self.data, at));
             reasons.push(if let Some(seen) = seen {
                 blocked.extend((seen.reason == "Resources").then_some(entry.partition));

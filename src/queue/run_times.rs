@@ -33,7 +33,7 @@ fn largest(parts: &Parts) -> f64 {
 
 /// The job's run time, if it had ended by `at`.
 pub fn known(job: &Job, at: Time) -> Option<i64> {
-    job.span.filter(|span| job.has_ended && span.to <= at).map(|span| span.seconds())
+    job.span().filter(|span| job.has_ended && span.to <= at).map(|span| span.seconds())
 }
 
 impl<'j> RunTimes<'j> {

@@ -319,7 +319,7 @@ fn a_partition_can_be_closed_or_added_and_jobs_sent_to_another() {
     let sandbox = busy();
     let by =
         |key: &str, change: &str| sandbox.rows(&format!("simulate --to 2026-09-03 --by {key} --repeats 0 {change}"));
-    for change in ["State=DOWN", "Nodes=", "AllowAccounts=teach"] {
+    for change in ["State=DOWN", "Nodes=", "AllowAccounts=teach", "DenyQos=normal,high", "MaxTime=1", "MinNodes=9"] {
         let rows = by("partition", &format!("--set 'PartitionName=gpu {change}'"));
         let [gpu, batch] = ["gpu", "batch"].map(|name| row(&rows, &[("partition", name)]));
         assert_eq!([&gpu["unstarted_runs"], &batch["unstarted_runs"]], [&gpu["runs"], &Value::from(0)], "{change}");
@@ -345,15 +345,66 @@ fn new_nodes_shorten_their_partitions_waits_and_nodes_that_are_down_lengthen_the
 }
 
 #[test]
-fn the_diagnosis_passes_a_model_that_fits_and_finds_a_limit_that_the_store_lacks() {
+fn the_diagnosis_passes_a_model_that_fits() {
     let rows = Recording::named("campus-22.05").imported().rows("simulate --diagnose");
     let part = |row: &Value, [some, all]: [&str; 2]| number(&row[some]) / number(&row[all]);
     assert!(part(&rows[0], ["starts_right", "starts"]) > 0.9, "{}", rows[0]);
     assert!(part(&rows[0], ["seconds_with_room", "waited_seconds"]) < 0.05, "{}", rows[0]);
-    // sacct's text has no limits. The account of u06 was really held to 64 CPUs.
-    let (recording, sandbox) = (Recording::named("../sites/random-05"), Sandbox::new());
-    let sacct = recording.file(recording.last(), "sacct.psv");
-    sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
-    let rows = sandbox.rows("simulate --diagnose");
-    assert_eq!(row(&rows, &[("name", "u06")])["likely_cause"], "a limit of about 64 CPUs", "{rows:#?}");
+    assert!(rows.iter().all(|row| row["likely_cause"].is_null()), "{rows:#?}");
+}
+
+#[test]
+fn from_sacct_alone_the_diagnosis_names_what_the_lab_really_had() {
+    // On these clusters, language used up its GrpTRESMins, genomes was held to 64 CPUs, and each user to three jobs.
+    let expected = [
+        ("03", "u08", "a limit that keeps jobs of language out for good"),
+        ("03", "general", "a limit that keeps jobs of language out for good"),
+        ("05", "u06", "a limit of about 64 CPUs for genomes"),
+        ("12", "u02", "a limit of 3 running jobs"),
+    ];
+    for (site, name, cause) in expected {
+        let (recording, sandbox) = (Recording::named(&format!("../sites/random-{site}")), Sandbox::new());
+        let sacct = recording.file(recording.last(), "sacct.psv");
+        sandbox.run(&format!("import sacct {} {}", sacct.display(), recording.flags(recording.last()))).ok();
+        let rows = sandbox.rows("simulate --diagnose");
+        assert_eq!(row(&rows, &[("name", name)])["likely_cause"], cause, "{rows:#?}");
+    }
+}
+
+#[test]
+fn the_diagnosis_tells_a_limit_on_jobs_from_one_on_run_minutes_and_from_another_order() {
+    // ann submits forty jobs at once to 100 CPUs. `run` gives each one's CPUs, and the hours of its start and its limit.
+    let cause = |run: &dyn Fn(i64) -> [i64; 3]| {
+        let (sandbox, first) = (Sandbox::new(), seconds("2026-03-01T00:00:00").unwrap());
+        let line = |id: i64| {
+            let ([cpus, start, end], submit) = (run(id), first + id);
+            let hours = end - start;
+            let [start, end] = [start, end].map(|hours| first + 60 + 3600 * hours);
+            format!(
+                "{}|lab|ann|all|{submit}|{}|{start}|{end}|{hours}:00:00|COMPLETED|cpu={cpus},node=1\n",
+                id + 1,
+                submit + 1
+            )
+        };
+        let header = "JobID|Account|User|Partition|Submit|Eligible|Start|End|Timelimit|State|AllocTRES\n";
+        sandbox.write("sacct.psv", header.to_owned() + &(0..40).map(line).collect::<String>());
+        sandbox.write(
+            "slurm.conf",
+            "ClusterName=c\nSelectType=select/cons_tres\nNodeName=n1 CPUs=100\nPartitionName=all Nodes=ALL\n",
+        );
+        sandbox.run("import sacct sacct.psv --timezone UTC --slurm-conf slurm.conf").ok();
+        row(&sandbox.rows("simulate --diagnose"), &[("name", "ann")])["likely_cause"].clone()
+    };
+    assert_eq!(cause(&|id| [1 + id % 7, id / 3, id / 3 + 1]), "a limit of 3 running jobs");
+    // Two jobs of ten CPUs run at once, the second from when the first has five hours left. More jobs and more CPUs
+    // ran before, but only for an hour.
+    assert_eq!(
+        cause(&|id| match id {
+            0 => [50, 0, 1],
+            1..=10 => [1, 0, 1],
+            _ => [10, 5 * id - 54, 5 * id - 44],
+        }),
+        "a limit of about 9,000 CPU-minutes left to run"
+    );
+    assert_eq!(cause(&|id| [100, 39 - id, 40 - id]), "another order of the jobs");
 }

@@ -76,6 +76,7 @@ pub struct Particulars {
     tasks: i64,
     throttle: Option<i64>,
     start_before_resize: Option<Time>,
+    seen: Option<SeenInQueue>,
 }
 
 /// One row of `jobs`: a job, a task of an array, or the tasks of an array that have not started. A replay of a year
@@ -96,8 +97,8 @@ pub struct Job {
     pub aged_from: Time,
     /// When it started or was cancelled; `Time::NEVER` while it waits.
     pub waited_until: Time,
-    /// `None` for a job that has not run. A run can last no time.
-    pub span: Option<Window>,
+    /// `Time::NEVER` for a job that has not run.
+    pub ran_until: Time,
     /// Its run is over, and its end was recorded.
     pub has_ended: bool,
     pub irregularity: Option<Irregularity>,
@@ -109,7 +110,6 @@ pub struct Job {
     pub reason: ArcStr,
     /// Its priority when it was submitted.
     pub stored_priority: Option<u32>,
-    pub seen: Option<Box<SeenInQueue>>,
     /// The points that Slurm's own figure for its priority has beyond what is known to make it up.
     pub unexplained: i64,
     pub layout: JobLayout,
@@ -126,8 +126,8 @@ impl Job {
         ];
         let seen = view
             .is_seen_now(run)
-            .then(|| Box::new(SeenInQueue { reason: run.seen_reason().into(), priority: run.seen_priority() }));
-        let seen_reason = seen.as_ref().map(|seen| seen.reason.as_str());
+            .then(|| SeenInQueue { reason: run.seen_reason().into(), priority: run.seen_priority() });
+        let seen_reason = seen.is_some().then(|| run.seen_reason());
         let reason = seen_reason.filter(|reason| !["", "Priority", "Resources"].contains(reason));
         let particulars = Particulars {
             label: run.job_label().into(),
@@ -135,9 +135,10 @@ impl Job {
             tasks: if view.has_run(run) { 1 } else { run.array_pending().unwrap_or(1) },
             throttle: run.array_throttle(),
             start_before_resize: view.resumed_at(run).and(run.start()),
+            seen,
         };
         let is_plain = particulars.label.parse() == Ok(run.job_id())
-            && matches!(particulars, Particulars { array: None, tasks: 1, start_before_resize: None, .. });
+            && matches!(particulars, Particulars { array: None, tasks: 1, start_before_resize: None, seen: None, .. });
         Some(Self {
             index: 0,
             id: run.job_id(),
@@ -147,7 +148,7 @@ impl Job {
             ready: eligible,
             aged_from: Time::NEVER,
             waited_until: span.map(|span| span.from).or(run.end()).unwrap_or(Time::NEVER),
-            span: span.filter(|_| view.has_run(run)),
+            ran_until: span.filter(|_| view.has_run(run)).map_or(Time::NEVER, |span| span.to),
             has_ended: run.end().is_some(),
             irregularity: irregularities.into_iter().find_map(|(is_so, name)| is_so.then_some(name)),
             is_backfilled: run.backfilled(),
@@ -155,7 +156,6 @@ impl Job {
             node_list: run.node_list().into(),
             reason: reason.unwrap_or(run.reason()).into(),
             stored_priority: run.priority().and_then(|priority| priority.try_into().ok()),
-            seen,
             unexplained: 0,
             layout: JobLayout::default(),
             ask: Arc::new(Ask::of(view, run)),
@@ -180,10 +180,19 @@ impl Job {
         self.particulars.as_ref()?.throttle
     }
 
+    pub fn seen(&self) -> Option<&SeenInQueue> {
+        self.particulars.as_ref()?.seen.as_ref()
+    }
+
+    /// `None` for a job that has not run. A run can last no time.
+    pub fn span(&self) -> Option<Window> {
+        Some(Window::new(self.waited_until, self.ran_until.known()?))
+    }
+
     /// When its run reaches its time limit.
     pub fn deadline(&self) -> Time {
         let start = self.particulars.as_ref().and_then(|own| own.start_before_resize);
-        start.or(self.span.map(|span| span.from)).map_or(Time::NEVER, |start| start + self.ask.planned_seconds())
+        start.or(self.span().map(|span| span.from)).map_or(Time::NEVER, |start| start + self.ask.planned_seconds())
     }
 
     /// From when its age counts in its priority.
@@ -202,7 +211,7 @@ impl Job {
 
     /// For a job that is not eligible: whether a hold is the cause.
     pub fn is_held(&self) -> bool {
-        match &self.seen {
+        match self.seen() {
             Some(seen) => seen.priority == Some(0),
             None => self.reason.starts_with("JobHeld") || self.stored_priority == Some(0),
         }
@@ -210,8 +219,7 @@ impl Job {
 
     /// Whether squeue showed that it cannot start as things are. With several partitions, its reason is of only one.
     pub fn is_barred(&self) -> bool {
-        !self.ask.partitions.contains(',')
-            && self.seen.as_ref().is_some_and(|seen| BARRED.contains(&seen.reason.as_str()))
+        !self.ask.partitions.contains(',') && self.seen().is_some_and(|seen| BARRED.contains(&seen.reason.as_str()))
     }
 
     pub fn is_eligible(&self, at: Time) -> bool {
@@ -226,16 +234,16 @@ impl Job {
 
     /// When its run ended, or else its wait.
     pub fn end(&self) -> Time {
-        self.span.map_or(self.waited_until, |span| span.to)
+        self.ran_until.known().unwrap_or(self.waited_until)
     }
 
     pub fn has_started(&self, by: Time) -> bool {
-        self.span.is_some_and(|span| span.from <= by)
+        self.span().is_some_and(|span| span.from <= by)
     }
 
     /// A run that is still open at the as-of time ends then, and yet runs.
     pub fn is_running(&self, at: Time, as_of: Time) -> bool {
-        self.span.is_some_and(|span| span.from <= at && (at < span.to || (span.to == as_of && !self.has_ended)))
+        self.span().is_some_and(|span| span.from <= at && (at < span.to || (span.to == as_of && !self.has_ended)))
     }
 }
 
@@ -299,7 +307,7 @@ fn see_through_throttle(tasks: &mut [Job]) {
 
 fn most_at_once(tasks: &[Job]) -> i64 {
     let mut changes: Vec<(Time, i64)> =
-        tasks.iter().filter_map(|task| task.span).flat_map(|span| [(span.from, 1), (span.to, -1)]).collect();
+        tasks.iter().filter_map(|task| task.span()).flat_map(|span| [(span.from, 1), (span.to, -1)]).collect();
     changes.sort_unstable();
     let (mut running, mut most) = (0, 1);
     for (_, change) in changes {

@@ -114,8 +114,8 @@ impl<'a> Model<'a> {
             tres.0.extend((given > 0).then(|| (name.into(), given)));
         }
         tres.0.insert(BILLING.into(), billing::weighted(&tres, &partition.billing_weights, settings) as i64);
-        let gates = self.limits.gates(&mut self.site.counters, ask, name, &tres, has_run)?;
-        let accrual = self.limits.accrual(&mut self.site.counters, ask, name);
+        let gates = self.limits.gates(&mut self.site.counters, ask, name, &tres, has_run)?.into();
+        let accrual = self.limits.accrual(&mut self.site.counters, ask, name).into();
         Some(Choice { shape, gates, accrual, ..self.holding(job, name, &tres) })
     }
 
@@ -220,7 +220,7 @@ impl<'a> Model<'a> {
         gates.find(|gate| gate.counter.quantity.is_cumulative())?;
         let (mut changes, from) = (Vec::new(), self.limits.controller.at);
         for job in jobs {
-            let Some(span) = job.span.filter(|span| span.to > from) else { continue };
+            let Some(span) = job.span().filter(|span| span.to > from) else { continue };
             let (counters, held) = (&mut self.site.counters, Tres::from_stored(&job.held));
             let limit_use = self.limits.limit_use(counters, &job.ask, &job.ask.partitions, &held);
             changes.extend([(span.from.max(from), true, limit_use.clone()), (span.to, false, limit_use)]);

@@ -14,7 +14,7 @@ pub fn is_current(data: &ClusterData, at: Time) -> bool {
 }
 
 pub fn of(job: &Job) -> Option<i64> {
-    job.seen.as_ref()?.priority.filter(|&priority| priority > 0)
+    job.seen()?.priority.filter(|&priority| priority > 0)
 }
 
 /// Keeps as unexplained points what the weights cannot have given at any moment of the last calculation period.

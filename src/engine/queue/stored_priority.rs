@@ -239,7 +239,7 @@ fn take_alternatives(jobs: &mut [Job], comparisons: &[Comparison]) {
         let job = &mut jobs[comparison.job];
         match &comparison.alternative {
             Some(Alternative::Cpus(cpus)) if job.layout.nodes == 0 => job.layout.cpus = *cpus,
-            Some(Alternative::Partition(first)) if job.span.is_some() => {
+            Some(Alternative::Partition(first)) if job.span().is_some() => {
                 let list = lists.entry(likeness(&job.ask)).or_insert_with(|| vec![first.as_str().into()]);
                 list.extend(Some(job.ask.partitions.clone()).filter(|own| !list.contains(own)));
             }
@@ -250,7 +250,7 @@ fn take_alternatives(jobs: &mut [Job], comparisons: &[Comparison]) {
         return;
     }
     // A job that has not started still has its own list.
-    for job in jobs.iter_mut().filter(|job| job.span.is_some() && job.ask.partition_list.is_empty()) {
+    for job in jobs.iter_mut().filter(|job| job.span().is_some() && job.ask.partition_list.is_empty()) {
         if let Some(list) = lists.get(&likeness(&job.ask)).filter(|list| list.contains(&job.ask.partitions)) {
             job.ask = Arc::new(Ask { partition_list: list.join(",").into(), ..Ask::clone(&job.ask) });
         }

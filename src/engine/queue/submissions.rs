@@ -103,13 +103,13 @@ impl<'j> Submissions<'j> {
         let ready = if after.is_empty() { self.ready(place) } else { first.submit };
         let has_aged = after.is_empty() && (ready <= self.known.from || self.accrues_always);
         let task = |job: &&Job| Task {
-            run_time: job.span.map_or(job.ask.planned_seconds(), Window::seconds),
-            cancelled: if job.span.is_some() { Time::NEVER } else { job.waited_until },
-            recorded: job.span.map(|span| span.from).zip(self.recorded_nodes.get(job.node_list.as_str()).copied()),
+            run_time: job.span().map_or(job.ask.planned_seconds(), Window::seconds),
+            cancelled: if job.span().is_some() { Time::NEVER } else { job.waited_until },
+            recorded: job.span().map(|span| span.from).zip(self.recorded_nodes.get(job.node_list.as_str()).copied()),
         };
         let begun = running.iter().map(|PlacedRun { job, choice, allocation }| Begun {
             choice,
-            span: job.span.unwrap_or(Window::ALWAYS),
+            span: job.span().unwrap_or(Window::ALWAYS),
             allocation: allocation.clone(),
         });
         let submission = Submission {

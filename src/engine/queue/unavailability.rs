@@ -128,7 +128,7 @@ fn reservation(map: &NodeMap, row: Reservation, window: Window) -> NodeUnavailab
 fn date_reservations(all: &mut [NodeUnavailability], map: &NodeMap, jobs: &[Job], known_until: Time) {
     let mut reservations: Vec<_> = all.iter_mut().filter(|one| one.reservation.is_some()).collect();
     for job in jobs.iter().filter(|job| job.ask.reservation.is_none()) {
-        let Some(start) = job.span.map(|span| span.from).filter(|&start| start <= known_until) else { continue };
+        let Some(start) = job.span().map(|span| span.from).filter(|&start| start <= known_until) else { continue };
         let [first, last] =
             [start + 1, job.deadline()].map(|time| reservations.partition_point(|one| one.window.from < time));
         if first >= last {

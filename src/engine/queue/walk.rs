@@ -33,7 +33,7 @@ pub fn factors(snapshot: &Snapshot, jobs: &[Job]) -> Vec<(AssocIndex, f64)> {
         let listed = job.array().and_then(|array| last_splits.get(&array).copied()).unwrap_or(job.submit);
         last_splits.extend(job.array().zip(Some(job.waited_until).filter(|&start| start <= at)));
         let span = job
-            .span
+            .span()
             .filter(|span| span.to >= at)
             .map(|span| span.clip(Window::new(at - snapshot.settings.calc_period, at)));
         let held = Tres::from_stored(&job.held);

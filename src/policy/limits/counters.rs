@@ -90,9 +90,9 @@ pub struct Counter {
 /// What a running job adds to the counters.
 #[derive(Debug, Clone, Default)]
 pub struct LimitUse {
-    pub scopes: Vec<usize>,
+    pub scopes: Box<[usize]>,
     /// In the order of `ScopeCounters::amounts`.
-    counts: Vec<f64>,
+    counts: Box<[f64]>,
     usage_factor: f64,
 }
 

@@ -147,8 +147,8 @@ pub struct Choice {
     /// In seconds.
     pub time_limit: i64,
     pub limit_use: LimitUse,
-    pub gates: Vec<LimitGate>,
-    pub accrual: Vec<AccrualLimit>,
+    pub gates: Box<[LimitGate]>,
+    pub accrual: Box<[AccrualLimit]>,
 }
 
 /// A job, or the tasks of an array, which start in turn.

@@ -77,7 +77,7 @@ fn limited(
     let counter = site.counters.counter(limit_use.scopes[0], quantity, tres).unwrap();
     let needed = held.get(tres).unwrap_or(1) * if quantity == Quantity::RunMinutes { minutes } else { 1 };
     with(job, |it| {
-        it.gates.push(LimitGate { counter, sets_aside: false, room: limit - needed, limit, reason: "".into() });
+        it.gates = [LimitGate { counter, sets_aside: false, room: limit - needed, limit, reason: "".into() }].into();
         it.limit_use = limit_use.clone();
     })
 }
@@ -157,7 +157,7 @@ fn a_job_that_is_ready_late_does_not_hold_up_those_that_are_submitted_after_it()
 fn a_job_beyond_a_limit_on_accrual_gains_no_age() {
     let site = Site { ageing: Ageing { weight: 1000.0, longest: 1000 * MINUTE }, ..site(1, false) };
     let jobs = |most| {
-        let flood = |ready| with(job(ready, 4, 10, 10), |it| it.accrual = vec![AccrualLimit { scope: 0, most }]);
+        let flood = |ready| with(job(ready, 4, 10, 10), |it| it.accrual = [AccrualLimit { scope: 0, most }].into());
         [job(0, 4, 60, 60), flood(1), flood(2), job(20, 4, 10, 10)]
     };
     assert_eq!(starts(&site, &jobs(2)), [0, 60, 70, 80]);
@@ -287,7 +287,7 @@ fn on_random_clusters_every_task_starts_once_and_keeps_to_the_rules() {
             let (minutes, class, points) = (random.i64(1..60), random.usize(..2), random.f64() * 100.0);
             let mut new = job(5 * index as i64, random.usize(1..=8), random.i64(1..=minutes), minutes);
             new = with(new, |it| (it.class, it.tier.0, it.fixed_points) = (Some(class), class as i64, points));
-            new = with(new, |it| it.accrual = vec![AccrualLimit { scope: class, most: 2 }]);
+            new = with(new, |it| it.accrual = [AccrualLimit { scope: class, most: 2 }].into());
             (new.tasks, new.throttle) = (vec![new.tasks[0]; random.usize(1..4)], random.i64(1..4));
             new.after.extend((index > 0 && random.u8(..5) == 0).then(|| random.usize(..index)));
             jobs.push(if random.bool() { limited(&mut site, new, quantity, tres, limit) } else { new });

@@ -8,6 +8,7 @@ use crate::engine::data::ClusterData;
 use crate::engine::queue::jobs::{Job, percentile};
 use crate::model::Text;
 use crate::model::tres::{CPU, Tres};
+use crate::model::units::Seconds;
 use crate::usage::{self, Key};
 
 /// A group that waits less than this on average can be far off in percent, and yet hardly off.
@@ -95,6 +96,8 @@ pub struct SimulatedWaits {
 pub struct ReplayError {
     /// Weighted by the groups' jobs, as a part of all real waiting.
     pub mean: f64,
+    /// The same in seconds a job, where jobs really waited too little for a part of that to mean much.
+    pub in_seconds: Option<Seconds>,
     /// The group that is furthest off, and by what part of its real wait.
     pub worst: Option<(Vec<Text>, f64)>,
 }
@@ -144,7 +147,8 @@ impl Simulation<'_> {
             parts.extend((real.max(replayed) >= LEAST_TELLING_WAIT).then(|| (names.clone(), part)));
         }
         let least = 60.0 * self.counted.len() as f64;
+        let in_seconds = (total < least).then(|| Seconds(wrong / self.counted.len() as f64));
         let worst = parts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
-        (total >= least || wrong >= least).then(|| ReplayError { mean: wrong / total.max(1.0), worst })
+        (total >= least || wrong >= least).then(|| ReplayError { mean: wrong / total.max(1.0), in_seconds, worst })
     }
 }

@@ -180,7 +180,7 @@ impl<'a> Simulation<'a> {
             (&data.cluster, request);
         let (jobs, loaded) = load(data, window)?;
         let is_dropped = |job: &Job| {
-            let key = job.span.map(|span| (job.id, span.from));
+            let key = job.span().map(|span| (job.id, span.from));
             changes.iter().any(|policy| key.is_some_and(|key| policy.data.overrides.dropped_runs.contains(&key)))
         };
         let is_submitted = |job: &&Job| {
@@ -189,7 +189,7 @@ impl<'a> Simulation<'a> {
         let counted: Vec<usize> = jobs
             .iter()
             .filter(is_submitted)
-            .filter(|job| job.span.is_some() && !is_dropped(job))
+            .filter(|job| job.span().is_some() && !is_dropped(job))
             .map(|job| job.index)
             .collect();
         if counted.is_empty() {

@@ -26,6 +26,7 @@ use crate::policy::formula::Formula;
 use crate::policy::formula::levels::inherited;
 use crate::policy::formula::snapshot::Snapshot;
 use crate::policy::limits::counters::{Counter, Counters, Quantity, Scope};
+use crate::policy::priority;
 use crate::policy::scheduler::input::{Choice, Fairshare};
 
 /// When the cron line and the timer that come with sfair start a night.
@@ -50,6 +51,9 @@ pub struct ExportedFactors {
     pub formula: Option<Formula>,
     /// The factor for those who get none.
     pub default: Option<f64>,
+    /// For bought hours, and the accounts whose hours were not bought.
+    pub boost: f64,
+    pub funds: Vec<AssocIndex>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,15 +64,19 @@ pub struct ExportedLimits {
 
 impl ExportedFactors {
     /// By association.
-    pub fn of(&self, snapshot: &Snapshot) -> Result<Vec<Option<f64>>> {
+    pub fn of(&self, snapshot: &Snapshot, budgets: &[BudgetSpending]) -> Result<Vec<Option<f64>>> {
         let tree = &snapshot.tree;
         let own: Vec<_> = match &self.formula {
             Some(formula) => formula.results(snapshot)?.iter().map(|result| result.fairshare).collect(),
             None => vec![Some(1.0); tree.size()],
         };
-        let factor = |assoc| {
+        let mut factors = Vec::from_iter(tree.indexes().map(|assoc| inherited(tree, &own, assoc).or(self.default)));
+        let whole = budgets.iter().filter(|budget| !budget.state.budget.scope.is_narrowed());
+        let bought = whole.map(|budget| (budget.state.assoc, budget.has_bought_hours));
+        priority::boost(tree, &mut factors, bought, &self.funds, self.boost);
+        let factor = |assoc: AssocIndex| {
             let stage = inherited(tree, &snapshot.spending, assoc).map(|spending| spending.restrictions);
-            inherited(tree, &own, assoc).or(self.default).map(|factor| stage.unwrap_or_default().capped(factor))
+            factors[assoc].map(|factor| stage.unwrap_or_default().capped(factor))
         };
         Ok(tree.indexes().map(factor).collect())
     }
@@ -291,14 +299,13 @@ impl Fairshare for &mut ReplayedNights<'_> {
     /// A night on which a unit or the formula cannot be worked out exports nothing.
     fn run_night(&mut self, counters: &mut Counters) {
         let Some(at) = self.to_come.pop().filter(|&at| self.count_use(at).is_ok()) else { return };
-        if let Some(usage) = &self.budgets {
-            let budgets = usage.each_budget(&self.stepped.snapshot.tree, at);
-            if at < self.window.to {
-                self.stages.note(at, &budgets);
-            }
-            if self.night.limits.is_some_and(|limits| limits.since <= at + HOUR) {
-                counters.set_caps(self.caps(&budgets, counters, at));
-            }
+        let budgets =
+            self.budgets.as_ref().map_or(Vec::new(), |usage| usage.each_budget(&self.stepped.snapshot.tree, at));
+        if at < self.window.to {
+            self.stages.note(at, &budgets);
+        }
+        if self.night.limits.is_some_and(|limits| limits.since <= at + HOUR) {
+            counters.set_caps(self.caps(&budgets, counters, at));
         }
         let Some(factors) = &self.night.factors else { return };
         if factors.formula.is_some() {
@@ -308,7 +315,7 @@ impl Fairshare for &mut ReplayedNights<'_> {
         if let Some(usage) = &self.budgets {
             snapshot.spending = usage.spending(&snapshot.tree, at);
         }
-        if let Ok(factors) = factors.of(snapshot) {
+        if let Ok(factors) = factors.of(snapshot, &budgets) {
             let weight = self.data.cluster.settings.at(at).weight("assoc");
             self.points = factors.into_iter().map(|factor| weight * factor.unwrap_or(0.0)).collect();
         }

@@ -76,7 +76,7 @@ impl Replays<'_> {
         let mut model = Model::new(data, &controller, &calculator, &[], self.loaded)?;
         let mut actual = Outcome::new(self.jobs.len(), self.keeps_starts);
         for job in self.jobs {
-            let Some(span) = job.span else { continue };
+            let Some(span) = job.span() else { continue };
             actual.add_start(job.index, span.from, job.wait().map_or(span.from, |wait| wait.from));
             actual.held += cpus(&job.held) * span.clip(self.window).seconds() as f64;
         }
@@ -99,7 +99,7 @@ impl Replays<'_> {
         let timeline = Timeline::new(data, &[last], &Vec::from_iter(read))?;
         timeline.require_known()?;
         if let Some((formula, factors)) = formula.zip(night.factors.as_ref()) {
-            let factors = factors.of(&timeline.snapshot(last))?;
+            let factors = factors.of(&timeline.snapshot(last), &[])?;
             let mut asks = self.counted.iter().map(|&index| &self.jobs[index].ask);
             if let Some(ask) = asks.find(|ask| ask.assoc.is_some_and(|assoc| factors[assoc].is_none())) {
                 return Err(Error::new(format!("the {} formula gives no factor to {}", formula.name(), ask.account))
@@ -149,17 +149,17 @@ impl Replays<'_> {
         let jobs: Cow<[Job]> = job_move::moved(self.jobs, &policy.moves, data, from);
         let (controller, calculator) =
             (limits::before_replay(data, from)?, PriorityCalculator::each(data, &[from])?.remove(0));
+        let counts = counts_at(data, &[from])?.remove(0);
         let mut model = Model::new(data, &controller, &calculator, &jobs, self.loaded)?;
         model.limits.real = Some(Controller::new(&self.real.cluster, from));
         let is_kept =
-            |job: &Job| !job.span.is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
+            |job: &Job| !job.span().is_some_and(|span| data.overrides.dropped_runs.contains(&(job.id, span.from)));
         // A job that started in the first second is replayed too.
         let mut submitted = model.submissions(&jobs, is_kept, Window::new(from - 1, data.cluster.as_of));
         model.add_recorded_nodes(&jobs, &mut submitted);
         let run_times = RunTimes::new(&jobs, data.cluster.as_of);
         let charger = Charger::new(data.view()?, &data.overrides);
-        let origin = ReplayStart::new(&data.cluster, &charger, from, counts_at(data, &[from])?.remove(0), &model.runs)
-            .knowing(to);
+        let origin = ReplayStart::new(&data.cluster, &charger, from, counts, &model.runs).knowing(to);
         let is_watched = |&place: &usize| submitted.tasks(place).first().is_some_and(|job| job.submit < self.window.to);
         let watched = submitted.places().rfind(is_watched).map_or(0, |last| last + 1);
         let allowance = (LEAST_PLANNING / jobs.len() as u64).max(PLANNING_A_JOB);
@@ -229,8 +229,8 @@ impl Replays<'_> {
     fn perturbed<'s, 'j>(&self, one: Submitted<'s, 'j>, run_times: &RunTimes<'j>, seed: u64) -> Submission<'s> {
         let random = |job: &Job| Rng::with_seed(seed << 40 | job.index as u64);
         let run_time = |job: &'j Job| {
-            let (mut rng, elapsed) = (random(job), job.span.map_or(0, Window::seconds));
-            let is_over = job.span.is_some_and(|span| job.has_ended || span.to < self.real.cluster.as_of);
+            let (mut rng, elapsed) = (random(job), job.span().map_or(0, Window::seconds));
+            let is_over = job.span().is_some_and(|span| job.has_ended || span.to < self.real.cluster.as_of);
             let luck = if seed == 0 { 0.5 } else { rng.f64() };
             if is_over {
                 (elapsed as f64 * (1.0 + MOST_STRETCH * (2.0 * luck - 1.0))) as i64

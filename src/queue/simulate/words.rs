@@ -8,7 +8,7 @@ use crate::engine::queue::jobs::Job;
 use crate::model::Text;
 use crate::model::units::{Hours, Seconds};
 use crate::output::number::{self, counted};
-use crate::output::prose::{self, first_few};
+use crate::output::prose::{self, duration, first_few};
 use crate::output::table::{Cell, Style, Table};
 use crate::usage::Key;
 
@@ -233,7 +233,7 @@ pub fn is_poor(simulation: &Simulation) -> bool {
 }
 
 pub fn trust(simulation: &Simulation) -> String {
-    let Some(ReplayError { mean, worst }) = simulation.error() else {
+    let Some(ReplayError { mean, in_seconds, worst }) = simulation.error() else {
         return "Jobs hardly waited, in reality or replayed with no change.".into();
     };
     let worst = worst.filter(|(_, part)| *part > mean + 0.005);
@@ -244,7 +244,7 @@ pub fn trust(simulation: &Simulation) -> String {
     format!(
         "{} with no change, these mean waits are {} off what happened on average{}.{}",
         if mean > POOR { "Do not rely on these figures: replayed" } else { "Replayed" },
-        number::percent(mean),
+        in_seconds.map_or_else(|| number::percent(mean), duration),
         worst.unwrap_or_default(),
         if is_far_off { " `sfair simulate --diagnose` looks for the cause." } else { "" }
     )

@@ -66,7 +66,7 @@ impl LimitTimes {
         let (mut uses, mut numbers) = (HashMap::<(&Ask, &str), LimitUse>::default(), NodeNumbers::default());
         let mut changes: Vec<(Time, bool, &Job)> = Vec::new();
         for other in jobs.iter().filter(|_| !gates.is_empty()) {
-            let Some(span) = other.span else { continue };
+            let Some(span) = other.span() else { continue };
             // A run counts from the second after its start, so that the room which it took was there until it took it.
             let to = if other.is_running(as_of, as_of) { Time::NEVER } else { span.to };
             let counted = Window::new(span.from + 1, to).clip(window);

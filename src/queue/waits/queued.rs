@@ -169,7 +169,7 @@ fn passing<'j>(jobs: &'j [Job], own: &Job, window: Window, mut rivals: Rivals<'j
     let mut passing = Vec::new();
     for other in &jobs[own.index + 1..] {
         // A row that carries on from a resize has no eligible time.
-        let Some(start) = other.span.map(|span| span.from).filter(|_| other.eligible.known().is_some()) else {
+        let Some(start) = other.span().map(|span| span.from).filter(|_| other.eligible.known().is_some()) else {
             continue;
         };
         let is_rival = other.queue_id() != own.queue_id() && other.ask.reservation == own.ask.reservation;

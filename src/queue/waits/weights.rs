@@ -79,7 +79,7 @@ fn submissions(jobs: &[Job]) -> Vec<(&Job, Window)> {
 
 /// A sample of the starts. A sample of instants would miss the jobs whose priority starts them at once.
 fn contests<'j>(submissions: &[(&'j Job, Window)], is_telling: impl Fn(Time) -> bool) -> Vec<Contest<'j>> {
-    let starts = submissions.iter().filter_map(|&(job, _)| Some((job.span?.from, job)));
+    let starts = submissions.iter().filter_map(|&(job, _)| Some((job.span()?.from, job)));
     let starts: Vec<(Time, &Job)> = starts.filter(|&(at, _)| is_telling(at)).collect();
     // A QOS or a partition that few jobs use is seen too.
     let mut by_kind = HashMap::<_, Vec<_>>::default();

@@ -112,6 +112,40 @@ fn a_users_budget_in_a_sites_own_unit_caps_only_that_users_jobs() {
     assert_eq!(starts(&sandbox, "--nightly")[2..], ["03-02T12:00", "03-02T15:00", "03-02T12:00", "03-02T12:00"]);
 }
 
+#[test]
+fn a_qos_usage_factor_changes_how_soon_slurms_own_limit_is_reached() {
+    let sandbox = site("limits,qos,safe", &DAILY[..3]);
+    sandbox.write("qos.psv", "Name|Priority|UsageFactor\nnormal|0|1.000000\n");
+    sandbox.run("import sacctmgr qos.psv --cluster c").ok();
+    // Of 350 hours, each job may use 200 and uses 100. At half price all three fit, and at double only the first.
+    let limit = "--set-limit lab:GrpTRESMins=cpu=21000 --set-limit qos/normal:UsageFactor";
+    assert_eq!(starts(&sandbox, &format!("{limit}=0.5")), ["03-01T12:00", "03-02T12:00", "03-03T12:00"]);
+    assert_eq!(starts(&sandbox, &format!("{limit}=2"))[..2], ["03-01T12:00", "04-01T00:00"]);
+}
+
+#[test]
+fn the_night_lifts_an_account_with_bought_hours_as_the_plan_does() {
+    // One job fills the cluster, and ann's was submitted before cat's.
+    let sandbox = site("limits", &[("ann", 2, 10, 5), ("cat", 2, 10, 3)]);
+    sandbox.write("budgets.csv", "account,hours,period,from\nlab,500,month,\nother,500,once,2026-03-01\n");
+    let config =
+        "budgets = 'budgets.csv'\nstage = [{ name = 'over', at = 100, factor = 0 }]\n[export]\nformula = 'stages'";
+    let change = "--nightly priority --set 'NodeName=n2 State=DOWN'";
+    sandbox.write("sfair.toml", config);
+    assert_eq!(starts(&sandbox, change), ["03-02T12:00", "03-02T17:00"]);
+    sandbox.write("sfair.toml", format!("{config}\nboost = 3"));
+    assert_eq!(starts(&sandbox, change), ["03-02T15:00", "03-02T12:00"]);
+    sandbox.write("sfair.toml", format!("{config}\nboost = 3\nfunds = ['other']"));
+    assert_eq!(starts(&sandbox, change), ["03-02T12:00", "03-02T17:00"]);
+}
+
+#[test]
+fn an_error_against_waits_of_next_to_nothing_is_given_as_a_time() {
+    let sandbox = site("limits", &[("ann", 2, 10, 4), ("ann", 2, 10, 4), ("cat", 2, 10, 4)]);
+    // The replay has room for two of the three, so one of the four jobs waits four hours.
+    sandbox.run("simulate").ok().says(&["Do not rely on these figures", "are 1 hour off what happened"]);
+}
+
 /// The files of the lab's `busy-stages`.
 fn staged(name: &str) -> std::path::PathBuf {
     project("tests/data/busy-stages-22.05").join(name)

@@ -3,6 +3,7 @@
 //! In a replay, one wrong start changes all later ones. Here the model is put back on what really happened at each of
 //! many instants, and asked only what it would start in the next minutes. A fault then shows once, at its place.
 
+pub mod missing;
 pub mod words;
 
 use std::collections::BTreeMap;
@@ -10,18 +11,18 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
+use self::missing::{MissingFact, Records};
 use crate::engine::charged::Charger;
 use crate::engine::data::ClusterData;
 use crate::engine::queue::fairshare::{ReplayStart, counts_at};
-use crate::engine::queue::jobs::{Irregularity, Job, THROTTLED};
+use crate::engine::queue::jobs::{Irregularity, Job};
 use crate::engine::queue::limits;
 use crate::engine::queue::model::Model;
 use crate::engine::queue::priorities::PriorityCalculator;
 use crate::engine::queue::submissions::Submissions;
 use crate::model::Text;
 use crate::model::error::Result;
-use crate::model::time::{MINUTE, Period, Time, Window};
-use crate::model::tres::{CPU, Tres};
+use crate::model::time::{MINUTE, Time, Window};
 use crate::policy::scheduler::input::Site;
 use crate::policy::scheduler::{Bounds, Happening, replay};
 use crate::queue::waits::contest::thinned;
@@ -35,8 +36,8 @@ const MOST_CHECKS: usize = 400;
 /// A large cluster gets fewer checks, so that they meet no more jobs than this in all.
 const MOST_JOBS_MET: usize = 400_000;
 const MOST_WORK_A_CHECK: u64 = 2_000_000;
-/// A cause is named if it fits this part of a group's cases.
-const MOST_CASES: f64 = 0.6;
+/// Fewer starts than this can be missed by chance.
+const FEWEST_MISSED: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breakdown {
@@ -44,19 +45,6 @@ pub enum Breakdown {
     User,
     Partition,
     Day,
-}
-
-/// The fact that the model most likely lacks.
-#[derive(Debug, Clone, PartialEq)]
-pub enum MissingFact {
-    /// Slurm's last reason for most of the jobs.
-    Reason(Text),
-    /// The group's running jobs were at the most that it ever had.
-    MostJobs(i64),
-    /// The same of its CPUs: the job would have taken it beyond that.
-    MostCpus(i64),
-    EligibleTimes,
-    Unknown,
 }
 
 /// How the model fares with one user, partition or day, or with all jobs.
@@ -69,14 +57,14 @@ pub struct GroupFit {
     /// For how long eligible jobs waited, and for how much of that the model saw room. An array counts once.
     pub waited_seconds: i64,
     pub seconds_with_room: i64,
-    /// `None` for the cluster, and where the model hardly saw room.
+    /// `None` for the cluster, and where the model and the records hardly part.
     pub missing: Option<MissingFact>,
 }
 
 pub struct Diagnosis<'a> {
     pub data: &'a ClusterData,
     pub window: Window,
-    /// The cluster comes first. Within a breakdown, the most time with room does.
+    /// The cluster comes first. Within a breakdown, those with a likely cause do, and then the most time with room.
     pub groups: Vec<GroupFit>,
 }
 
@@ -103,7 +91,7 @@ impl<'a> Diagnosis<'a> {
             (0..count as i64).map(|place| (window.from + step * place + step / 2, None)).collect();
         let is_start = |job: &&Job| {
             job.irregularity != Some(Irregularity::Resized)
-                && job.span.is_some_and(|span| window.from < span.from && span.from < window.to)
+                && job.span().is_some_and(|span| window.from < span.from && span.from < window.to)
         };
         checks.extend(
             thinned(jobs.iter().filter(is_start).collect(), count)
@@ -122,13 +110,15 @@ impl<'a> Diagnosis<'a> {
             }
         };
         let mut members = BTreeMap::from([((Breakdown::Cluster, Text::from(&data.cluster.name)), Vec::new())]);
-        let all_waiting = cases.iter().filter(|case| case.is_waiting).count();
+        // Jobs that never start can have most of the waiting, and would hide the others.
+        let all_waiting = cases.iter().filter(|case| case.is_waiting && case.job.span().is_some()).count();
         for case in cases {
             for by in [Breakdown::Cluster, Breakdown::User, Breakdown::Partition, Breakdown::Day] {
                 members.entry((by, name(by, case.job, case.at))).or_default().push(case);
             }
         }
-        let has_eligible_times = jobs.iter().any(|job| job.eligible != job.submit);
+        members.retain(|(_, name), _| !name.is_empty());
+        let records = Records { cluster: &data.cluster, jobs: &jobs, window };
         let mut groups = Vec::new();
         for ((by, own), cases) in members {
             let (waiting, starts): (Vec<Case>, Vec<Case>) = cases.into_iter().partition(|case| case.is_waiting);
@@ -137,24 +127,22 @@ impl<'a> Diagnosis<'a> {
                 && with_room.len() >= 3
                 && 20 * with_room.len() >= waiting.len()
                 && 50 * with_room.len() >= all_waiting;
-            let missing = is_telling.then(|| {
-                let (runs, within): (Vec<&Job>, _) = match by {
-                    Breakdown::Day => (jobs.iter().collect(), Period::Day.around(with_room[0].at, data.cluster.zone)),
-                    _ => (jobs.iter().filter(|job| name(by, job, job.submit) == own).collect(), window),
-                };
-                missing_fact(by, &with_room, &runs, within, has_eligible_times)
-            });
+            let starts_right = starts.iter().filter(|case| case.model_starts_it).count();
+            let missed = starts.len() - starts_right;
+            let misses_many = by != Breakdown::Cluster && missed >= FEWEST_MISSED && 3 * missed > starts.len();
+            let missing = is_telling.then(|| records.missing_fact(by, &with_room));
+            let missing = missing.or(misses_many.then_some(MissingFact::Order));
             groups.push(GroupFit {
                 by,
                 name: own,
                 starts: starts.len(),
-                starts_right: starts.iter().filter(|case| case.model_starts_it).count(),
+                starts_right,
                 waited_seconds: step * waiting.len() as i64,
                 seconds_with_room: step * with_room.len() as i64,
                 missing,
             });
         }
-        groups.sort_by_key(|group| (group.by, -group.seconds_with_room));
+        groups.sort_by_key(|group| (group.by, group.missing.is_none(), -group.seconds_with_room));
         Ok(Self { data, window, groups })
     }
 }
@@ -212,50 +200,4 @@ fn check<'j>(
         cases
     };
     Ok(states.into_par_iter().zip(counts).enumerate().flat_map_iter(play).collect())
-}
-
-/// `runs` are the group's own, and `cases` those in which the model saw room for a job of the group.
-fn missing_fact(by: Breakdown, cases: &[Case], runs: &[&Job], within: Window, has_eligible_times: bool) -> MissingFact {
-    let fits_most = |count: usize| count as f64 >= MOST_CASES * cases.len() as f64;
-    let mut reasons = BTreeMap::<&str, usize>::new();
-    for case in cases.iter().filter(|case| {
-        !["", "None", "Priority", "Resources", "Dependency", "BeginTime", THROTTLED].contains(&case.job.reason.as_str())
-    }) {
-        *reasons.entry(&case.job.reason).or_default() += 1;
-    }
-    if let Some((reason, _)) = reasons.into_iter().find(|(_, count)| fits_most(*count)) {
-        return MissingFact::Reason(reason.into());
-    }
-    let cpus = |job: &Job| Tres::from_stored(if job.held.is_empty() { &job.ask.tres } else { &job.held }).count(CPU);
-    let at_its_peak = |amount: &dyn Fn(&Job) -> i64| {
-        let in_use = in_use(runs, within, amount);
-        let peak = in_use.iter().map(|(_, sum)| *sum).max().unwrap_or(0);
-        let at =
-            |time: Time| in_use[..in_use.partition_point(|(from, _)| *from <= time)].last().map_or(0, |(_, sum)| *sum);
-        fits_most(cases.iter().filter(|case| at(case.at) + amount(case.job) > peak).count()).then_some(peak)
-    };
-    let of_jobs = || at_its_peak(&|_| 1).filter(|&peak| by == Breakdown::User && peak > 0).map(MissingFact::MostJobs);
-    let of_cpus = || at_its_peak(&cpus).filter(|&peak| by == Breakdown::Day || peak > 0).map(MissingFact::MostCpus);
-    of_jobs().or_else(of_cpus).unwrap_or(if has_eligible_times {
-        MissingFact::Unknown
-    } else {
-        MissingFact::EligibleTimes
-    })
-}
-
-/// The sum of `amount` over the running jobs, from each time within `window` at which it changes.
-fn in_use(runs: &[&Job], window: Window, amount: &dyn Fn(&Job) -> i64) -> Vec<(Time, i64)> {
-    let mut changes = Vec::new();
-    for job in runs {
-        if let Some(span) = job.span.map(|span| span.clip(window)).filter(|span| span.seconds() > 0) {
-            changes.extend([(span.from, amount(job)), (span.to, -amount(job))]);
-        }
-    }
-    changes.sort_unstable();
-    let mut sum = 0;
-    for (_, change) in &mut changes {
-        sum += *change;
-        *change = sum;
-    }
-    changes
 }

@@ -1,6 +1,7 @@
 //! A diagnosis as a table and sentences.
 
-use super::{Breakdown, Diagnosis, GroupFit, MissingFact};
+use super::missing::{MissingFact, RunningAmount};
+use super::{Breakdown, Diagnosis, GroupFit};
 use crate::output::number::{amount, counted, percent};
 use crate::output::prose::wrap;
 use crate::output::table::{Style, Table};
@@ -9,7 +10,7 @@ use crate::queue::waits::contest::is_limit;
 /// Of each breakdown, people see this many groups, and get advice on the first.
 const MOST_SHOWN: usize = 3;
 const GIVE_LIMITS: &str =
-    "Give sfair the limits with `sfair pull` or `sfair import sacctmgr`, or try one with --set-limit.";
+    "Give sfair the shares and limits with `sfair pull` or `sfair import sacctmgr`, or try a limit with --set-limit.";
 const GIVE_EVENTS: &str =
     "Outages and reservations come only from slurmdbd's database: use `sfair pull` or `sfair import dump`.";
 const GIVE_NODES: &str =
@@ -23,8 +24,8 @@ impl Breakdown {
 
 /// The likely cause in a few words, and how to give sfair what it lacks.
 fn advice(group: &GroupFit) -> Option<(String, &'static str)> {
-    Some(match (group.missing.as_ref()?, group.by) {
-        (MissingFact::Reason(reason), _) => {
+    Some(match group.missing.as_ref()? {
+        MissingFact::Reason(reason) => {
             let remedy = match reason.as_str() {
                 limit if is_limit(limit) => GIVE_LIMITS,
                 other if other.starts_with("ReqNode") || other.starts_with("Reserv") => GIVE_EVENTS,
@@ -32,21 +33,32 @@ fn advice(group: &GroupFit) -> Option<(String, &'static str)> {
             };
             (format!("Slurm's reason {reason}"), remedy)
         }
-        (MissingFact::MostJobs(most), _) => {
-            (format!("a limit of {}", counted(*most as usize, "running job")), GIVE_LIMITS)
+        MissingFact::Limit { of, most, holder } => {
+            let limit = match of {
+                RunningAmount::Jobs => counted(*most as usize, "running job"),
+                RunningAmount::Cpus => format!("about {} CPUs", amount(*most as f64)),
+                RunningAmount::CpuMinutes => format!("about {} CPU-minutes left to run", amount(*most as f64)),
+            };
+            let whose = if *holder == group.name { String::new() } else { format!(" for {holder}") };
+            (format!("a limit of {limit}{whose}"), GIVE_LIMITS)
         }
-        (MissingFact::MostCpus(most), Breakdown::User) => {
-            (format!("a limit of about {} CPUs", amount(*most as f64)), GIVE_LIMITS)
-        }
-        (MissingFact::MostCpus(most), Breakdown::Partition) => {
-            (format!("no more than {} CPUs to use", amount(*most as f64)), GIVE_NODES)
-        }
-        (MissingFact::MostCpus(_), _) => ("nodes that were down or reserved".into(), GIVE_EVENTS),
-        (MissingFact::EligibleTimes, _) => (
+        MissingFact::Spent(account) => (format!("a limit that keeps jobs of {account} out for good"), GIVE_LIMITS),
+        MissingFact::FewerCpus(most) => (format!("no more than {} CPUs to use", amount(*most as f64)), GIVE_NODES),
+        MissingFact::NodesOut => ("nodes that were down or reserved".into(), GIVE_EVENTS),
+        MissingFact::Closed => ("a partition that was closed".into(), GIVE_NODES),
+        MissingFact::AllButJobs => (
+            "shares, limits or outages that sfair was not given".into(),
+            "`sfair pull` gets them all, and `sfair import sacctmgr` the shares and limits.",
+        ),
+        MissingFact::EligibleTimes => (
             "holds or dependencies".into(),
             "The records have no eligible times: import sacct's output with the field Eligible.",
         ),
-        (MissingFact::Unknown, _) => (
+        MissingFact::Order => (
+            "another order of the jobs".into(),
+            "Give sfair the shares with `sfair pull` or `sfair import sacctmgr`. `sfair audit --priorities` checks the weights.",
+        ),
+        MissingFact::Unknown => (
             "options in the scripts, or other priorities".into(),
             "`sfair audit --priorities` checks the weights. Constraints and command lines come with `sfair pull`.",
         ),
@@ -58,7 +70,7 @@ fn shown<'a>(diagnosis: &'a Diagnosis) -> impl Iterator<Item = &'a [GroupFit]> {
         let count = groups
             .iter()
             .take(MOST_SHOWN)
-            .filter(|group| group.by == Breakdown::Cluster || group.seconds_with_room > 0)
+            .filter(|group| group.by == Breakdown::Cluster || group.seconds_with_room > 0 || group.missing.is_some())
             .count();
         &groups[..count]
     })
