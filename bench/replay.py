@@ -1,6 +1,7 @@
 """A full cluster of 1,000 shared nodes, for the speed of `simulate` and `queue`."""
 import functools
 import gzip
+import os
 import random
 import subprocess
 from collections.abc import Iterator
@@ -137,6 +138,10 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
     month = run("simulate", "--month", "2026-01")
     table.ratio("`simulate`, a month", month.seconds, "`shares`", shares.seconds, 60)
     table.size("Its memory", month.megabytes, 500)
+    sweep: Command = [binary, "--store", store, "simulate", "--from", "2026-01-01", "--to", "2026-01-08", "--repeats", "1", "--set"]
+    two, eight = (once([*sweep, "PriorityWeightAge=" + ",".join(str(1000 * value) for value in range(count))],
+                       {**os.environ, "RAYON_NUM_THREADS": "2"}) for count in (2, 8))
+    table.ratio("The memory of a sweep of eight values, on two threads", eight.megabytes, "two values", two.megabytes, 1.25, "MB")
     year = run("simulate", "--from", "2026-01-01")
     table.ratio("`simulate`, a year", year.seconds, "a month", month.seconds, 15)
     table.size("Its memory", year.megabytes, 500)

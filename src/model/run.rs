@@ -172,41 +172,6 @@ impl Run {
         [self.cpus, self.gpus, self.nodes, self.mem_mib, self.billing] = allocation.counts;
     }
 
-    fn step_sums(&self) -> StepSums {
-        [
-            self.steps,
-            self.step_nodes,
-            self.used_cpu_ms,
-            self.peak_mem_kib,
-            self.node_mem_kib,
-            self.peak_gpu_percent,
-            self.peak_gpu_mem_kib,
-            self.step_tasks,
-            self.parallel_steps,
-            self.task_mem_kib,
-            self.oom_steps,
-        ]
-    }
-
-    /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
-    pub fn set_step_sums(&mut self, sums: StepSums) {
-        if self.end.is_some() {
-            [
-                self.steps,
-                self.step_nodes,
-                self.used_cpu_ms,
-                self.peak_mem_kib,
-                self.node_mem_kib,
-                self.peak_gpu_percent,
-                self.peak_gpu_mem_kib,
-                self.step_tasks,
-                self.parallel_steps,
-                self.task_mem_kib,
-                self.oom_steps,
-            ] = sums;
-        }
-    }
-
     fn seen(&self) -> SeenWaiting {
         let texts = [&self.seen_reason, &self.seen_partitions, &self.seen_options].map(Text::clone);
         (self.seen_waiting, self.seen_priority, texts)
@@ -272,8 +237,8 @@ impl Run {
         let (mut winner, loser) = if rank(&self) >= rank(other) { (self, other) } else { (other.clone(), &self) };
         // Slurm purges steps before their jobs, and sacct can leave them out. So the fuller sums stay, and stay together.
         let fullness = |run: &Self| (run.used_cpu_ms.is_some(), run.peak_mem_kib.is_some(), run.steps);
-        let sums = if fullness(loser) > fullness(&winner) { loser.step_sums() } else { winner.step_sums() };
-        winner.set_step_sums(sums);
+        let sums = StepSums::of(if fullness(loser) > fullness(&winner) { loser } else { &winner });
+        sums.give_to(&mut winner);
         // A blank in one sighting by squeue is a fact, so the later sighting stays whole.
         let seen = if loser.seen_waiting > winner.seen_waiting { loser.seen() } else { winner.seen() };
         winner.set_seen(seen.clone());
@@ -298,7 +263,7 @@ impl Run {
         }
         with_run_fields!(fill);
         winner.set_seen(seen);
-        winner.set_step_sums(sums);
+        sums.give_to(&mut winner);
         if rank(&winner).1 != rank(loser).1 {
             // These describe the wait, which is over.
             (winner.reason, winner.array_pending) = (reason, array_pending);

@@ -1,23 +1,44 @@
 //! What a run's steps used. The store keeps these sums with the run, and not the steps themselves.
 
+use super::run::Run;
 use super::time::{Time, Window};
 
-/// The columns of `jobs` that come from steps, in the order of `StepSums`.
-pub const STEP_COLUMNS: [&str; 11] = [
-    "steps",
-    "step_nodes",
-    "used_cpu_ms",
-    "peak_mem_kib",
-    "node_mem_kib",
-    "peak_gpu_percent",
-    "peak_gpu_mem_kib",
-    "step_tasks",
-    "parallel_steps",
-    "task_mem_kib",
-    "oom_steps",
-];
+macro_rules! step_sums {
+    ($($name:ident)*) => {
+        /// The columns of `jobs` that come from steps.
+        #[derive(Debug, Clone, Copy, Default)]
+        pub struct StepSums {
+            $(pub $name: Option<i64>,)*
+        }
 
-pub type StepSums = [Option<i64>; STEP_COLUMNS.len()];
+        impl StepSums {
+            pub const COUNT: usize = [$(stringify!($name)),*].len();
+
+            pub fn of(run: &Run) -> Self {
+                Self { $($name: run.$name,)* }
+            }
+
+            /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
+            pub fn give_to(self, run: &mut Run) {
+                if run.end.is_some() {
+                    $(run.$name = self.$name;)*
+                }
+            }
+
+            pub fn cells(self) -> [Option<i64>; Self::COUNT] {
+                [$(self.$name),*]
+            }
+
+            pub fn from_cells([$($name),*]: [Option<i64>; Self::COUNT]) -> Self {
+                Self { $($name),* }
+            }
+        }
+    };
+}
+step_sums!(
+    steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib step_tasks parallel_steps
+    task_mem_kib oom_steps
+);
 
 /// The names under which Slurm gathers figures on GPUs.
 pub const GPU_UTIL: &str = "gres/gpuutil";
@@ -146,19 +167,21 @@ pub fn sum_up(steps: &[Step]) -> StepSums {
     let one_if_it_lasts =
         |step: &Step| step.is_launched().then(|| step.span().is_none_or(|span| span.seconds() > 0).into());
     let parallel = most_at_once(steps, one_if_it_lasts).map_or(0, |count| count.max(1));
-    [
-        Some(steps.len() as i64),
-        own().filter_map(|step| if step.kind == StepKind::Script { Some(0) } else { step.nodes.or(Some(1)) }).max(),
-        micros.filter(|_| has_cpu).map(|micros| micros.saturating_add(500) / 1000),
-        kib(largest(Step::memory).filter(|_| has_memory)),
-        kib(most_at_once(steps, Step::memory_on_a_node).filter(|_| has_memory)),
-        most_at_once(steps, |step| step.totals.gpu_percent).filter(|_| has_cpu),
-        kib(most_at_once(steps, |step| step.totals.gpu_mem).filter(|_| has_cpu)),
-        launched().try_fold(0, |most, step| Some(step.tasks()?.max(most))),
-        Some(parallel),
-        kib(most_at_once(steps, Step::memory_of_a_task).filter(|_| has_memory)),
-        Some(steps.iter().filter(|step| step.is_out_of_memory).count() as i64),
-    ]
+    StepSums {
+        steps: Some(steps.len() as i64),
+        step_nodes: own()
+            .filter_map(|step| if step.kind == StepKind::Script { Some(0) } else { step.nodes.or(Some(1)) })
+            .max(),
+        used_cpu_ms: micros.filter(|_| has_cpu).map(|micros| micros.saturating_add(500) / 1000),
+        peak_mem_kib: kib(largest(Step::memory).filter(|_| has_memory)),
+        node_mem_kib: kib(most_at_once(steps, Step::memory_on_a_node).filter(|_| has_memory)),
+        peak_gpu_percent: most_at_once(steps, |step| step.totals.gpu_percent).filter(|_| has_cpu),
+        peak_gpu_mem_kib: kib(most_at_once(steps, |step| step.totals.gpu_mem).filter(|_| has_cpu)),
+        step_tasks: launched().try_fold(0, |most, step| Some(step.tasks()?.max(most))),
+        parallel_steps: Some(parallel),
+        task_mem_kib: kib(most_at_once(steps, Step::memory_of_a_task).filter(|_| has_memory)),
+        oom_steps: Some(steps.iter().filter(|step| step.is_out_of_memory).count() as i64),
+    }
 }
 
 /// The highest sum of `figure` over steps that ran at the same time, as if they had reached their peaks together.
@@ -197,8 +220,8 @@ mod tests {
 
     /// CPU time, the largest step's memory, and the most on a node.
     fn used(steps: &[Step]) -> [Option<i64>; 3] {
-        let [_, _, cpu, peak, node, ..] = sum_up(steps);
-        [cpu, peak, node]
+        let sums = sum_up(steps);
+        [sums.used_cpu_ms, sums.peak_mem_kib, sums.node_mem_kib]
     }
 
     #[test]

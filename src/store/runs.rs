@@ -99,29 +99,34 @@ impl MergeBatch {
             return Ok(());
         }
         let zone = transaction.manifest.clusters.get(&entry.cluster).map_or(Tz::UTC, |state| state.zone);
-        let places = candidates.iter().enumerate().filter(|(_, candidate)| **candidate).map(|(place, _)| place);
-        let mut kept = vec![true; candidates.len()];
-        for (place, stored) in places.zip(file.chosen_rows::<Run>(candidates.clone())?) {
-            let same = self.position(&stored, |run| run.is_same(&stored));
-            let Some(index) = same.or_else(|| self.position(&stored, |run| reads_the_same(run, &stored, zone))) else {
-                continue;
-            };
-            let Some(mut incoming) = self.runs[index].take() else { continue };
-            if incoming.assoc_id.is_some() && incoming.assoc_id == stored.assoc_id && !stored.user.is_empty() {
-                // slurmdbd names a run's user through this id, which is someone else's once the database is rebuilt.
-                // A real rename reaches the runs with the associations.
-                incoming.user.clone_from(&stored.user);
+        let (mut places, mut kept) =
+            ((0..candidates.len()).filter(|&place| candidates[place]), vec![true; candidates.len()]);
+        file.each_batch(None, Some(candidates.clone()), |rows: &mut Vec<Run>| {
+            for (stored, place) in rows.iter().zip(&mut places) {
+                kept[place] = !self.replaces(stored, zone, is_old);
             }
-            let merged = if is_old { stored.clone().merged_with(&incoming) } else { incoming.merged_with(&stored) };
-            if merged != stored {
-                self.runs[index] = Some(merged);
-                kept[place] = false;
-            }
-        }
+        })?;
         if kept.contains(&false) {
             transaction.replace(&entry.cluster, std::slice::from_ref(entry), &file.chosen_rows::<Run>(kept)?)?;
         }
         Ok(())
+    }
+
+    /// Whether the batch has the run in another form than the `stored` one. If it has the same, that is taken out.
+    fn replaces(&mut self, stored: &Run, zone: Tz, is_old: bool) -> bool {
+        let same = self.position(stored, |run| run.is_same(stored));
+        let Some(index) = same.or_else(|| self.position(stored, |run| reads_the_same(run, stored, zone))) else {
+            return false;
+        };
+        let Some(mut incoming) = self.runs[index].take() else { return false };
+        if incoming.assoc_id.is_some() && incoming.assoc_id == stored.assoc_id && !stored.user.is_empty() {
+            // slurmdbd names a run's user through this id, which is someone else's once the database is rebuilt.
+            // A real rename reaches the runs with the associations.
+            incoming.user.clone_from(&stored.user);
+        }
+        let merged = if is_old { stored.clone().merged_with(&incoming) } else { incoming.merged_with(stored) };
+        self.runs[index] = Some(merged).filter(|merged| merged != stored);
+        self.runs[index].is_some()
     }
 }
 

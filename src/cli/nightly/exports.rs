@@ -43,12 +43,17 @@ pub struct Exports {
     pub failures: Vec<Error>,
     /// An apply has begun, so the journal is no longer the one that the clusters were loaded with.
     pub has_applied: bool,
-    /// By cluster: the accounts whose rows of the budget sheet look like a mistake.
-    pub suspect_rows: BTreeMap<String, BTreeSet<Text>>,
-    /// By cluster, where some rows are suspect: its data, with the accepted rows in their place.
-    pub trusted: BTreeMap<String, ClusterData>,
+    /// By cluster, where some rows of the budget sheet look like a mistake.
+    pub suspect_sheets: BTreeMap<String, SuspectSheet>,
     /// By cluster: how many accounts wait for an administrator, for any reason.
     pub held: BTreeMap<String, usize>,
+}
+
+pub struct SuspectSheet {
+    /// Those whose rows look like a mistake.
+    pub accounts: BTreeSet<Text>,
+    /// The cluster's data, with the accepted rows in their place.
+    pub trusted: ClusterData,
 }
 
 /// One cluster, as the night found it.
@@ -100,9 +105,9 @@ impl Exports {
         let suspects = review.as_ref().map(|review| review.suspects(data.cluster.as_of, config.max_edited_percent()));
         let suspects = suspects.transpose()?.unwrap_or_default();
         let trusted = review.map_or_else(|| data.clone(), |review| review.trusted(&suspects));
-        self.suspect_rows.insert(name.clone(), suspects.iter().map(|it| it.account.clone()).collect());
         if !suspects.is_empty() {
-            self.trusted.insert(name.clone(), trusted.clone());
+            let accounts = suspects.iter().map(|it| it.account.clone()).collect();
+            self.suspect_sheets.insert(name.clone(), SuspectSheet { accounts, trusted: trusted.clone() });
         }
         let (mut held, mut proposals) = (suspects.clone(), Vec::new());
         for &kind in &config.nightly {

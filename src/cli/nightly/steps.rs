@@ -1,6 +1,6 @@
 //! The steps of a night, in their order: pull, audit and export, close, report, tell.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::exports::{Exports, Mode};
 use super::report_archive::ReportArchive;
@@ -87,18 +87,17 @@ impl NightlyCommand {
             clusters = self.clusters(context).unwrap_or(clusters);
         }
         // No month is closed from rows that look like a mistake, and no owner is told of them.
-        let is_suspect =
-            |cluster: &str, account: &Text| exports.suspect_rows.get(cluster).is_some_and(|all| all.contains(account));
-        for data in
-            clusters.iter().filter(|data| exports.suspect_rows.get(&data.cluster.name).is_none_or(BTreeSet::is_empty))
-        {
+        let is_suspect = |cluster: &str, account: &Text| {
+            exports.suspect_sheets.get(cluster).is_some_and(|sheet| sheet.accounts.contains(account))
+        };
+        for data in clusters.iter().filter(|data| !exports.suspect_sheets.contains_key(&data.cluster.name)) {
             let events = events.entry(data.cluster.name.clone()).or_default();
             failures.extend(statements::run(context, (!self.dry_run).then_some(lock), &clusters, data, events).err());
         }
         // The pages and the mail show the budgets that are in force.
         for data in &mut clusters {
-            if let Some(trusted) = exports.trusted.remove(&data.cluster.name) {
-                data.budgets.sheet = trusted.budgets.sheet;
+            if let Some(sheet) = exports.suspect_sheets.get(&data.cluster.name) {
+                data.budgets.sheet.clone_from(&sheet.trusted.budgets.sheet);
             }
         }
         let mut reported = self.report(context, &clusters, listings, archive, progress);

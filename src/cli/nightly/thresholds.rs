@@ -83,7 +83,7 @@ impl<'a> Thresholds<'a> {
             }
             let known = self.nights.thresholds.get(&key).copied();
             let mut reached =
-                if balance.stage.is_some() { highest_reached(balance, &config.thresholds) } else { known };
+                if balance.remaining_hours.is_some() { highest_reached(balance, &config.thresholds) } else { known };
             if let Some(threshold) = reached.filter(|_| reached > known) {
                 let stage = Some(balance.stage_name())
                     .filter(|name| !name.is_empty())

@@ -174,7 +174,7 @@ impl Cutter {
         match read {
             Ok((cluster, mut run)) => {
                 if !own.is_empty() {
-                    run.set_step_sums(steps::sum_up(&own));
+                    steps::sum_up(&own).give_to(&mut run);
                 }
                 outlet.run(&cluster, run)
             }

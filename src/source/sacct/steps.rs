@@ -125,9 +125,9 @@ impl Gatherer {
     /// Gives `run` the sums of its steps or, where the input has none that are sure to be its own, those in its row.
     pub fn end(&mut self, run: &mut Run) {
         match self.of_job.take() {
-            Some(_) if !self.steps.is_empty() && !self.has_gap => run.set_step_sums(steps::sum_up(&self.steps)),
+            Some(_) if !self.steps.is_empty() && !self.has_gap => steps::sum_up(&self.steps).give_to(run),
             Some(own) => {
-                run.set_step_sums(steps::sum_up(&[own]));
+                steps::sum_up(&[own]).give_to(run);
                 (run.steps, run.step_nodes, run.oom_steps) = (None, None, None);
                 (run.step_tasks, run.parallel_steps, run.task_mem_kib) = (None, None, None);
             }

@@ -254,7 +254,7 @@ impl ClusterReader<'_> {
                     let mut run = decoder.decode(values)?;
                     incremental::advance(&mut reader.position, &run, reader.request.now);
                     if let Some(key) = run.job_db_inx.filter(|_| run.end.is_some()) {
-                        run.set_step_sums(sums.get(key)?.unwrap_or_default());
+                        sums.get(key)?.unwrap_or_default().give_to(&mut run);
                         reader.position.awaiting_steps.extend(sums.unfinished.get(&key));
                     }
                     if reader.resume.is_none() || seen.insert((run.job_id, run.submit)) {

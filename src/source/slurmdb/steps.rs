@@ -12,7 +12,7 @@ use tempfile::SpooledTempFile;
 use super::catalogue::Catalogue;
 use super::query::{Database, DbValue, Decode, TableQuery};
 use crate::model::error::{Error, ErrorContext, Result};
-use crate::model::steps::{self, GPU_MEM, GPU_UTIL, STEP_COLUMNS, Step, StepKind, StepSums, TaskTotals};
+use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, StepSums, TaskTotals};
 use crate::model::tres::{CPU, MEM};
 
 const BATCH: i64 = -5;
@@ -22,7 +22,7 @@ const INTERACTIVE: i64 = -6;
 const OUT_OF_MEMORY: u64 = 11;
 
 /// A job's key and its sums, in which a negative number stands for none.
-type Record = [[u8; 8]; 1 + STEP_COLUMNS.len()];
+type Record = [[u8; 8]; 1 + StepSums::COUNT];
 const BLOCK_RECORDS: usize = 256;
 const MOST_BYTES_IN_MEMORY: usize = 4 << 20;
 const SPILLING: &str = "cannot keep the steps' sums on the store's disk";
@@ -90,7 +90,7 @@ impl SumsByJob {
             return Ok(());
         }
         let mut record: Record = [key.to_le_bytes(); _];
-        for (cell, sum) in record[1..].iter_mut().zip(steps::sum_up(own)) {
+        for (cell, sum) in record[1..].iter_mut().zip(steps::sum_up(own).cells()) {
             *cell = sum.unwrap_or(-1).to_le_bytes();
         }
         self.rest.push(record);
@@ -109,7 +109,7 @@ impl SumsByJob {
         let block = self.block_of(key).context(|| SPILLING)?;
         let record = block.binary_search_by_key(&key, key_of).ok().map(|place| block[place]);
         let sum = |record: &Record, column: usize| Some(i64::from_le_bytes(record[1 + column])).filter(|&sum| sum >= 0);
-        Ok(record.map(|record| std::array::from_fn(|column| sum(&record, column))))
+        Ok(record.map(|record| StepSums::from_cells(std::array::from_fn(|column| sum(&record, column)))))
     }
 
     /// The records among which `key` is, if it is anywhere.
