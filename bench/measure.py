@@ -48,6 +48,13 @@ def once(command: Command, env: dict[str, str] | None = None, out: Path = Path("
         return Cost(seconds, int(memory.read()) * 1024 / 1e6)
 
 
+def bare(command: Command) -> Cost:
+    """Only the time, for a command so brief that starting GNU time would be a third of it."""
+    began = Clock.now()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return Cost(Clock.now() - began)
+
+
 def in_turn(*runs: Callable[[], Cost], rounds: int) -> list[Cost]:
     """Each one's median time and highest peak. They take turns, so that a busy spell slows all alike."""
     costs = zip(*([run() for run in runs] for _ in range(rounds)))

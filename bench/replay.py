@@ -1,7 +1,6 @@
 """A full cluster of 1,000 shared nodes, for the speed of `simulate` and `queue`."""
 import functools
 import gzip
-import os
 import random
 import subprocess
 from collections.abc import Iterator
@@ -138,9 +137,9 @@ def measure(binary: Path, work: Path, jobs: int, table: Table) -> None:
     month = run("simulate", "--month", "2026-01")
     table.ratio("`simulate`, a month", month.seconds, "`shares`", shares.seconds, 60)
     table.size("Its memory", month.megabytes, 500)
-    sweep: Command = [binary, "--store", store, "simulate", "--from", "2026-01-01", "--to", "2026-01-08", "--repeats", "1", "--set"]
-    two, eight = (once([*sweep, "PriorityWeightAge=" + ",".join(str(1000 * value) for value in range(count))],
-                       {**os.environ, "RAYON_NUM_THREADS": "2"}) for count in (2, 8))
+    sweep: Command = ["taskset", "-c", "0,1", binary, "--store", store, "simulate", "--from", "2026-01-01", "--to", "2026-01-08"]
+    values = (",".join(str(1000 * value) for value in range(count)) for count in (2, 8))
+    two, eight = (once([*sweep, "--repeats", "1", "--set", f"PriorityWeightAge={listed}"]) for listed in values)
     table.ratio("The memory of a sweep of eight values, on two threads", eight.megabytes, "two values", two.megabytes, 1.25, "MB")
     year = run("simulate", "--from", "2026-01-01")
     table.ratio("`simulate`, a year", year.seconds, "a month", month.seconds, 15)

@@ -20,7 +20,7 @@ import saved_queries
 import statements
 import steps
 from aged import Aged
-from measure import QUESTION, REPORT, Clock, Command, Cost, Table, disk_megabytes, fresh, in_turn, once
+from measure import QUESTION, REPORT, Clock, Command, Cost, Table, bare, disk_megabytes, fresh, in_turn, once
 from workload import FIRST_GROWN, NAME, PROJECT, Database, pulled_columns
 
 YEAR = ("2025-03-20", "2026-03-20")
@@ -112,6 +112,9 @@ class Bench:
         small = self.work / "store-one-job"
         fresh(small, self.sfair("import", "sacct", one_job, "--timezone", "UTC", store=small))
         once(self.sfair("me", "--write", "--me-dir", own_files, store=small))
+        line = self.sfair("me", "--short", "--user", "nobody", "--me-dir", own_files)
+        ours, shares = in_turn(lambda: bare(line), lambda: bare(self.sfair("shares")), rounds=25)
+        self.table.ratio("`me --short`", ours.seconds, "`shares`", shares.seconds, 0.1)
         asked: list[tuple[str, Command, float | None]] = [
             ("`explain`", ["explain", "user0"], QUESTION),
             ("`explain --vs`", ["explain", "user0", "--vs", "user1"], QUESTION),
@@ -120,7 +123,6 @@ class Bench:
             ("`limits`", ["limits", "user0"], QUESTION),
             ("`fits`", ["fits", "--user", "user0", "--account", "proj0", "--cpus", "4", "--time", "60"], QUESTION),
             ("`me`", ["me"], QUESTION),
-            ("`me --short`", ["me", "--short", "--user", "nobody", "--me-dir", own_files], 0.1),
             ("A year's `backtest` of three formulas", backtest, REPORT),
             ("The same as CSV, six million rows", [*backtest, "--format", "csv"], REPORT),
             ("`report`, 520 accounts", ["report", "--out", self.work / "report", "--budgets", sheet], REPORT),

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::args::At;
 use super::fits::calling_user;
-use super::{Context, Outcome, terminal};
+use super::{Context, Outcome, start_threads, terminal};
 use crate::engine::data::ClusterData;
 use crate::model::error::{Error, Result};
 use crate::model::time::Time;
@@ -65,6 +65,7 @@ impl MeCommand {
             }
             return terminal::print_text(&me::line::text(&summaries, context.now)).map(|()| Outcome::Done);
         }
+        start_threads()?;
         let summaries = match (context.store(), folder) {
             (Ok(store), _) => self.make_summaries(context, &store, &user)?,
             (Err(_), Some(folder)) => read(folder)?,
@@ -106,6 +107,7 @@ impl MeCommand {
     }
 
     fn write_all(&self, context: &Context, folder: &Path) -> Result<Outcome> {
+        start_threads()?;
         let store = context.store()?;
         for data in context.all_data(&store)? {
             let written = write_summaries(folder, &data, self.at.resolve(&data.cluster)?, !self.no_estimates)?;

@@ -49,7 +49,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::{Context, Globals};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 
 /// Slurm usage and fairshare: recomputed exactly, explained, and exported back through sacctmgr.
 #[derive(Parser)]
@@ -130,6 +130,10 @@ enum Command {
 
 impl Command {
     fn start(self, globals: Globals) -> Result<Outcome> {
+        // `me` runs at every login, and starts the threads only once it needs the store.
+        if !matches!(self, Self::Me(_)) {
+            start_threads()?;
+        }
         // One writes the config file, and the other has a cluster of its own.
         let context = match self {
             Self::Init(_) | Self::Demo(_) => Context::with_config(globals, Default::default()),
@@ -192,6 +196,12 @@ const NOT_DONE: u8 = 2;
 /// A login node is shared, and each thread needs memory of its own.
 const MOST_THREADS: usize = 8;
 
+fn start_threads() -> Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    started.map_err(|error| Error::new(format!("cannot start {threads} threads: {error}")))
+}
+
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let cli =
@@ -205,11 +215,6 @@ pub fn run() -> ExitCode {
         };
     if cli.globals.verbose {
         terminal::start_log();
-    }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    if let Err(error) = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global() {
-        terminal::say(&format!("error: cannot start {threads} threads: {error}"));
-        return NOT_DONE.into();
     }
     std::panic::set_hook(Box::new(|panic| {
         terminal::say(&format!("error: a fault in sfair itself; please report it: {panic}"))

@@ -1,7 +1,6 @@
 //! A run: one allocation of one job, or its wait for one.
 
 use super::Text;
-use super::steps::StepSums;
 use super::time::{Time, Window};
 use super::tres::{self, Tres};
 
@@ -164,6 +163,43 @@ impl Allocation {
         }
     }
 }
+
+macro_rules! step_sums {
+    ($($name:ident)*) => {
+        /// The columns of `jobs` that come from steps.
+        #[derive(Debug, Clone, Copy, Default)]
+        pub struct StepSums {
+            $(pub $name: Option<i64>,)*
+        }
+
+        impl StepSums {
+            pub const COUNT: usize = [$(stringify!($name)),*].len();
+
+            pub fn of(run: &Run) -> Self {
+                Self { $($name: run.$name,)* }
+            }
+
+            /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
+            pub fn give_to(self, run: &mut Run) {
+                if run.end.is_some() {
+                    $(run.$name = self.$name;)*
+                }
+            }
+
+            pub fn cells(self) -> [Option<i64>; Self::COUNT] {
+                [$(self.$name),*]
+            }
+
+            pub fn from_cells([$($name),*]: [Option<i64>; Self::COUNT]) -> Self {
+                Self { $($name),* }
+            }
+        }
+    };
+}
+step_sums!(
+    steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib step_tasks parallel_steps
+    task_mem_kib oom_steps
+);
 
 impl Run {
     /// Sets `tres_alloc` and the columns that repeat its most used entries.

@@ -1,44 +1,7 @@
 //! What a run's steps used. The store keeps these sums with the run, and not the steps themselves.
 
-use super::run::Run;
+use super::run::StepSums;
 use super::time::{Time, Window};
-
-macro_rules! step_sums {
-    ($($name:ident)*) => {
-        /// The columns of `jobs` that come from steps.
-        #[derive(Debug, Clone, Copy, Default)]
-        pub struct StepSums {
-            $(pub $name: Option<i64>,)*
-        }
-
-        impl StepSums {
-            pub const COUNT: usize = [$(stringify!($name)),*].len();
-
-            pub fn of(run: &Run) -> Self {
-                Self { $($name: run.$name,)* }
-            }
-
-            /// A run that has not ended takes none, since Slurm gives a step its figures only at its end.
-            pub fn give_to(self, run: &mut Run) {
-                if run.end.is_some() {
-                    $(run.$name = self.$name;)*
-                }
-            }
-
-            pub fn cells(self) -> [Option<i64>; Self::COUNT] {
-                [$(self.$name),*]
-            }
-
-            pub fn from_cells([$($name),*]: [Option<i64>; Self::COUNT]) -> Self {
-                Self { $($name),* }
-            }
-        }
-    };
-}
-step_sums!(
-    steps step_nodes used_cpu_ms peak_mem_kib node_mem_kib peak_gpu_percent peak_gpu_mem_kib step_tasks parallel_steps
-    task_mem_kib oom_steps
-);
 
 /// The names under which Slurm gathers figures on GPUs.
 pub const GPU_UTIL: &str = "gres/gpuutil";

@@ -12,7 +12,8 @@ use tempfile::SpooledTempFile;
 use super::catalogue::Catalogue;
 use super::query::{Database, DbValue, Decode, TableQuery};
 use crate::model::error::{Error, ErrorContext, Result};
-use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, StepSums, TaskTotals};
+use crate::model::run::StepSums;
+use crate::model::steps::{self, GPU_MEM, GPU_UTIL, Step, StepKind, TaskTotals};
 use crate::model::tres::{CPU, MEM};
 
 const BATCH: i64 = -5;

@@ -135,6 +135,12 @@ fn the_night_lifts_an_account_with_bought_hours_as_the_plan_does() {
     assert_eq!(starts(&sandbox, change), ["03-02T12:00", "03-02T17:00"]);
     sandbox.write("sfair.toml", format!("{config}\nboost = 3"));
     assert_eq!(starts(&sandbox, change), ["03-02T15:00", "03-02T12:00"]);
+    sandbox.write("tree.cfg", "Cluster - 'c'\nParent - 'root'\nUser - 'root'\nAccount - 'lab'\nAccount - 'other'\nParent - 'lab'\nUser - 'ann'\nParent - 'other'\nUser - 'cat'\n");
+    sandbox.run("import sacctmgr tree.cfg").ok();
+    sandbox
+        .run("plan priority --commands")
+        .ok()
+        .says(&["name=other cluster=c set priority=1000000", "name=root cluster=c set priority=250000"]);
     sandbox.write("sfair.toml", format!("{config}\nboost = 3\nfunds = ['other']"));
     assert_eq!(starts(&sandbox, change), ["03-02T12:00", "03-02T17:00"]);
 }
