@@ -7,11 +7,12 @@ use crate::engine::queue::ask::Ask;
 use crate::engine::queue::jobs::{Job, THROTTLED};
 use crate::model::Text;
 use crate::model::cluster::Cluster;
-use crate::model::time::{MINUTE, Period, Time, Window};
+use crate::model::time::{DAY, MINUTE, Period, Time, Window};
 use crate::model::tres::{CPU, Tres};
 
 /// A cause is named if it fits this part of a group's cases.
 const MOST_CASES: f64 = 0.6;
+/// An account stands out if it has this part of them.
 const NEARLY_ALL: f64 = 0.9;
 /// Slurm's reasons that the model has, or that say nothing.
 const KNOWN_REASONS: [&str; 7] = ["", "None", "Priority", "Resources", "Dependency", "BeginTime", THROTTLED];
@@ -39,7 +40,7 @@ pub enum MissingFact {
     Spent(Text),
     /// The partition never had more CPUs in use.
     FewerCpus(i64),
-    /// The same of the cluster on that day.
+    /// The cluster never had more CPUs in use on that day.
     NodesOut,
     /// No job started in the partition any more.
     Closed,
@@ -98,21 +99,17 @@ impl Records<'_> {
         let Ask { user, account, .. } = commonest(cases, |ask| &ask.user);
         let (of_user, of_account) =
             (self.jobs_where(|ask| ask.user == *user), self.jobs_where(|ask| ask.account == *account));
-        let longest = of_account
-            .iter()
-            .filter(|job| job.span().is_some())
-            .filter_map(|job| job.wait())
-            .map(Window::seconds)
-            .max();
-        let is_stuck = |case: &&Case| case.job.waited_until == Time::NEVER && Some(self.window.to - case.at) > longest;
+        let started = of_account.iter().filter(|job| job.span().is_some());
+        let longest = started.filter_map(|job| job.wait()).map(Window::seconds).max().unwrap_or(DAY);
+        let is_stuck = |case: &&Case| case.job.waited_until == Time::NEVER && self.window.to - case.at > longest;
         let mut found = vec![(MissingFact::Spent(account.as_str().into()), cases.iter().filter(is_stuck).count())];
         let users_cases = Vec::from_iter(cases.iter().copied().filter(|case| case.job.ask.user == *user));
         for (holder, runs, cases) in [(user, &of_user, &users_cases[..]), (account, &of_account, cases)] {
             for of in [RunningAmount::Jobs, RunningAmount::Cpus, RunningAmount::CpuMinutes] {
                 let (most, count) = beyond_peak(runs, self.window, of, cases);
-                let is_named = most > 0 && !holder.is_empty();
-                found
-                    .extend(is_named.then(|| (MissingFact::Limit { of, most, holder: holder.as_str().into() }, count)));
+                if most > 0 && !holder.is_empty() {
+                    found.push((MissingFact::Limit { of, most, holder: holder.as_str().into() }, count));
+                }
             }
         }
         found
