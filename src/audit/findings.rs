@@ -60,7 +60,7 @@ pub fn digest(findings: &[Finding]) -> String {
         let names = some_of(others.iter().map(|other| subject(other)));
         let likewise = if others.is_empty() { String::new() } else { format!(" Likewise {names}.") };
         let body =
-            [format!("{}{likewise}", first.evidence), format!("AuditRemedy: {}", first.remedy)].map(|text| wrap(&text));
+            [format!("{}{likewise}", first.evidence), format!("Remedy: {}", first.remedy)].map(|text| wrap(&text));
         let command = first.command.iter().map(|command| format!("$ {command}"));
         let body = textwrap::indent(&body.into_iter().chain(command).collect::<Vec<_>>().join("\n"), "  ");
         format!("{}\n{body}", wrap(&format!("{}: {}", first.severity.name().to_uppercase(), first.summary)))

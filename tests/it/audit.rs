@@ -305,6 +305,7 @@ fn a_runaway_job_is_named_as_cause_and_as_finding() {
     let sandbox = pulled(&recording, "update tundra_job_table set time_end = 0, state = 1 where id_job = 2");
     let rows = audit(&sandbox, &last_listing(&recording), "").exits(1).rows();
     assert_cause(row(&rows, &[("account", "b2"), ("user", "")]), "mismatch", "runaway job 2");
+    sandbox.run("audit --policy").exits(1).says(&[" Remedy: "]);
     let findings = sandbox.run("audit --policy --format json").exits(1).rows();
     // 12 CPUs from 1 June 00:20 to 15 June 12:00, less a limit of 32:41.
     assert!(row(&findings, &[("key", "runaway-jobs/b2")])["evidence"].as_str().unwrap().contains("3,780 CPU-hours"));

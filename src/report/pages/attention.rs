@@ -158,7 +158,7 @@ fn all_findings(checked: &CheckedReport, datasets: &mut Datasets) -> Option<Sect
         blocks.push(Block::Items(vec![Item {
             id: anchor(&first.key),
             href: page.filter(|_| first.kind() == "budget"),
-            detail: format!("{} AuditRemedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
+            detail: format!("{} Remedy: {} Its key is {}.", first.evidence, first.remedy, first.key),
             ..item(first)
         }]));
         if group.len() > 1 {
