@@ -80,11 +80,15 @@ impl NightArgs {
             return Err(Error::new("--default needs --formula or --nightly"));
         }
         let factors = |formula| -> Result<_> {
-            if config.boost > 0.0 && data.budgets.sheet.is_none() {
-                return Err(Error::new("the config file's boost needs a budget sheet").hint("name one with --budgets"));
+            let (cluster, at, mut funds) = (&data.cluster, data.cluster.as_of, Vec::new());
+            if config.boost > 0.0 {
+                if data.budgets.sheet.is_none() {
+                    return Err(
+                        Error::new("the config file's boost needs a budget sheet").hint("name one with --budgets")
+                    );
+                }
+                funds = find_funds(&config.funds, cluster, &cluster.roster.tree_at(at), at)?;
             }
-            let (cluster, at) = (&data.cluster, data.cluster.as_of);
-            let funds = find_funds(&config.funds, cluster, &cluster.roster.tree_at(at), at)?;
             Ok(Some(ExportedFactors { formula, default, boost: config.boost, funds }))
         };
         let mut variations = Vec::new();

@@ -45,10 +45,12 @@ pub fn plan(base: &Base, kind: PlanKind, request: &ExportRequest) -> Result<Draf
         by_hand.map(|assoc| (snapshot.tree.association(assoc).key(), wanted.factors[assoc])).collect();
     let recipe = format!("{:?}", (by_hand, request.expression, request.default, request.boost, request.funds))
         + &base.policy_checksum();
-    let boost_note = (request.boost > 0.0).then(|| boost(base, &snapshot.tree, &mut wanted, request)).transpose()?;
     let has_caps = base.own.cluster.stages.iter().any(|stage| stage.factor.is_some());
     let reads_budgets = has_caps || request.boost > 0.0 || formulas.iter().any(|formula| formula.needs().budgets);
     let statement = reads_budgets.then(|| balances::statement(&base.own, base.at, Detail::Balances)).transpose()?;
+    let boosted = statement.as_ref().filter(|_| request.boost > 0.0);
+    let boost_note =
+        boosted.map(|statement| boost(base, statement, &snapshot.tree, &mut wanted, request)).transpose()?;
     let stage_note = statement
         .as_ref()
         .filter(|_| has_caps)

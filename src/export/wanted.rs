@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Base;
-use crate::budgets::balances::{self, Balances, Detail};
+use crate::budgets::balances::Balances;
 use crate::budgets::stages::AssocRestrictions;
 use crate::engine::subject::Name;
 use crate::model::association::{AssocKey, ROOT};
@@ -175,9 +175,14 @@ pub fn find_funds(names: &[String], cluster: &Cluster, tree: &Tree, at: Time) ->
 }
 
 /// Lifts those whose nearest budget has bought hours left, and says who they are.
-pub fn boost(base: &Base, tree: &Tree, wanted: &mut Wanted, request: &ExportRequest) -> Result<String> {
+pub fn boost(
+    base: &Base,
+    statement: &Balances,
+    tree: &Tree,
+    wanted: &mut Wanted,
+    request: &ExportRequest,
+) -> Result<String> {
     let funds = find_funds(request.funds, &base.own.cluster, tree, base.at)?;
-    let statement = balances::statement(&base.own, base.at, Detail::Balances)?;
     if statement.sheet.is_none() {
         return Err(Error::new("a boost needs a budget sheet, whose `once` rows are the bought hours")
             .hint("name one with --budgets, or plan with --boost 0"));

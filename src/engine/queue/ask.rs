@@ -7,14 +7,15 @@ use foldhash::HashSet;
 
 use crate::engine::view::RunView;
 use crate::model::amounts;
+use crate::model::request::UNLIMITED_MINUTES;
 use crate::model::run::Run;
 use crate::model::run_fields::RunFields;
-use crate::model::time::DAY;
+use crate::model::time::MINUTE;
 use crate::model::tree::AssocIndex;
 use crate::model::tres::{CPU, Tres};
 
 /// Slurm plans a job without a time limit as if it had this one.
-pub const UNLIMITED: i64 = 365 * DAY;
+const UNLIMITED: i64 = UNLIMITED_MINUTES * MINUTE;
 /// What `--nice` means without a value.
 const DEFAULT_NICE: i64 = 100;
 
